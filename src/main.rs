@@ -1,0 +1,9 @@
+//! trueup keeps a Kubernetes cluster equal to a directory of manifests.
+//! `docs/architecture.md` maps the modules.
+
+mod disk;
+mod object;
+mod reconcile;
+mod status;
+
+fn main() {}

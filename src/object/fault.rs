@@ -1,0 +1,78 @@
+//! Where something was declared, and what is wrong there.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The place of a declaration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The `trueup/source` mark: an absolute path with links unresolved, or `builtin:…`. For rendered
+    /// stacks it lies inside the stack's folder.
+    pub source: Arc<str>,
+    /// From 1; 0 when there is no line to give.
+    pub line: u32,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.source)?;
+        if self.line > 0 { write!(f, ":{}", self.line) } else { Ok(()) }
+    }
+}
+
+/// Something that a person has to put right. No field may hold a secret value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fault {
+    /// Absolute; the status shows it relative to its manifest directory.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+    pub object: Option<String>,
+    /// The cause, on one line.
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// The text of `line`, unless it could belong to a Secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snippet: Option<String>,
+}
+
+impl Fault {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..Self::default() }
+    }
+
+    pub fn in_file(self, file: impl AsRef<Path>) -> Self {
+        Self { file: Some(file.as_ref().to_string_lossy().into_owned()), ..self }
+    }
+
+    pub fn at(self, origin: &Origin) -> Self {
+        Self { line: (origin.line > 0).then_some(origin.line), ..self.in_file(&*origin.source) }
+    }
+
+    pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    /// `file:line:column`, as far as it is known.
+    pub fn place(&self) -> Option<String> {
+        let numbers = self.line.into_iter().chain(self.line.and(self.column));
+        Some(numbers.fold(self.file.clone()?, |place, number| format!("{place}:{number}")))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for part in self.place().iter().chain(&self.object) {
+            write!(f, "{part}: ")?;
+        }
+        f.write_str(&self.message)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+    }
+}
+
+impl std::error::Error for Fault {}

@@ -1,0 +1,17 @@
+//! Objects, their identity and their checksums. Nothing here does I/O.
+
+mod checksum;
+mod fault;
+mod id;
+mod manifest;
+mod marks;
+mod scope;
+mod stack;
+
+pub use checksum::Checksum;
+pub use fault::{Fault, Origin};
+pub use id::{GroupKind, ObjectId, ObjectRef};
+pub use manifest::{Definition, Flaw, Object};
+pub use marks::{Marks, Mode};
+pub use scope::Scopes;
+pub use stack::{Content, DirectoryState, HandEdits, Reading, SourceUpdate, StackName, StackSettings};

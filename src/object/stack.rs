@@ -1,0 +1,85 @@
+//! Stacks, as their sources hand them to the planner.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Object};
+
+pub type StackName = Arc<str>;
+
+/// What to do with fields that someone added with kubectl.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum HandEdits {
+    #[default]
+    Report,
+    Revert,
+}
+
+/// The part of `trueup.yaml` that outlasts rendering.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StackSettings {
+    pub depends_on: Vec<StackName>,
+    pub hand_edits: Option<HandEdits>,
+    pub health_timeout: Duration,
+    pub rollback: bool,
+}
+
+impl Default for StackSettings {
+    fn default() -> Self {
+        let health_timeout = Duration::from_secs(300);
+        Self { depends_on: Vec::new(), hand_edits: None, health_timeout, rollback: false }
+    }
+}
+
+/// What a stack declares.
+#[derive(Clone, Debug, Default)]
+pub struct Content {
+    /// In a stable order. An object of an unchanged file is the same `Arc` as last time, which is how
+    /// the planner's work follows the size of the change. Duplicates are the planner's to judge.
+    pub objects: Vec<Arc<Object>>,
+    pub settings: StackSettings,
+    /// Files and folders with a `.skip`: live objects from there are neither written nor pruned.
+    pub frozen: Vec<Arc<str>>,
+    pub warnings: Vec<Fault>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Reading {
+    Read(Content),
+    /// Never empty.
+    Faulted(Vec<Fault>),
+    /// Being written or rendered, or its `SHA256SUMS` does not match yet. Holds all pruning.
+    Pending {
+        reason: String,
+        /// A result follows with no one's help, so a pass waits for it.
+        working: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DirectoryState {
+    Present,
+    /// It holds no stack at all, as an absent mount would look.
+    Empty,
+    Absent,
+    Unreadable(Fault),
+}
+
+/// One batch of news from the sources. The planner takes it whole, so a move is never seen half done.
+#[derive(Debug)]
+pub enum SourceUpdate {
+    /// The configured directories in layer order; sent first and on every change.
+    Directories(Vec<(Arc<str>, DirectoryState)>),
+    /// The stack that now goes by this name, after layering and masking.
+    Stack {
+        name: StackName,
+        /// The absolute path of its file or folder with links unresolved, or its `builtin:` name.
+        path: Arc<str>,
+        reading: Reading,
+    },
+    Removed(StackName),
+}

@@ -1,0 +1,5 @@
+//! The loop that joins files, planner, cluster and store.
+
+mod command;
+
+pub use command::{Handle, Reply, Request};

@@ -1,0 +1,47 @@
+//! Where services post what the status should say about them.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::watch;
+
+use super::{Notice, ServiceStatus};
+use crate::object::Checksum;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Posted {
+    pub services: Vec<ServiceStatus>,
+    /// By the poster's own key.
+    pub notices: BTreeMap<&'static str, Notice>,
+    /// Of the documents that the embedded apiserver runs with.
+    pub checksums: BTreeMap<String, Checksum>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Board(watch::Sender<Posted>);
+
+impl Board {
+    /// Readers wake only if the edit changed something.
+    pub fn edit(&self, edit: impl FnOnce(&mut Posted)) {
+        self.0.send_if_modified(|posted| {
+            let before = posted.clone();
+            edit(posted);
+            *posted != before
+        });
+    }
+
+    /// Posts or withdraws a notice, and logs it if it is new.
+    pub fn notice(&self, key: &'static str, notice: Option<Notice>) {
+        self.edit(|posted| match notice {
+            Some(notice) if posted.notices.get(key).is_some_and(|old| old.fault == notice.fault) => {}
+            Some(notice) => {
+                tracing::warn!("{}", notice.fault);
+                posted.notices.insert(key, notice);
+            }
+            None => drop(posted.notices.remove(key)),
+        });
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Posted> {
+        self.0.subscribe()
+    }
+}

@@ -1,0 +1,306 @@
+//! The status document and its parts.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::object::{Checksum, Fault, StackName};
+
+/// Wall-clock seconds since 1970, for people to read. No timer depends on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    pub fn now() -> Self {
+        Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs()))
+    }
+
+    pub fn after(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_secs()))
+    }
+}
+
+impl std::fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const END_OF_9999: u64 = 253_402_300_799;
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.0.min(END_OF_9999))).fmt(f)
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let time =
+            humantime::parse_rfc3339(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
+        Ok(Self(time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    pub version: String,
+    pub node: String,
+    /// The config's `name`.
+    pub name: String,
+    pub time: Timestamp,
+    pub converged: bool,
+    pub healthy: bool,
+    pub checksum: Checksum,
+    pub objects: usize,
+    pub apiserver: Apiserver,
+    /// Only under leader election.
+    pub role: Option<Role>,
+    /// A pause of all stacks.
+    pub paused: Option<Pause>,
+    pub stacks: Vec<StackStatus>,
+    pub held: Vec<Held>,
+    /// Deletions that wait out `prune.delay`, or a finalizer.
+    pub pending: Vec<PendingDeletion>,
+    pub hand_edits: Vec<HandEdit>,
+    /// Trouble that belongs to no stack.
+    pub notices: Vec<Notice>,
+    /// The latest changes of each action, oldest first.
+    pub recent: Vec<Change>,
+    /// Changes since the daemon started.
+    pub totals: BTreeMap<ChangeKind, u64>,
+    pub services: Vec<ServiceStatus>,
+    /// Of the embedded apiserver's audit and admission documents.
+    pub checksums: BTreeMap<String, Checksum>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Apiserver {
+    pub reachable: bool,
+    /// Why it is not.
+    pub message: Option<String>,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Leader,
+    Standby,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Pause {
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StackState {
+    /// Applied and healthy.
+    Ready,
+    /// Being applied, or applied and not yet healthy.
+    #[default]
+    Progressing,
+    /// Something passing stands in the way.
+    Waiting,
+    /// A person has to act.
+    Failed,
+    Paused,
+    RolledBack,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StackStatus {
+    pub name: StackName,
+    pub state: StackState,
+    pub since: Timestamp,
+    /// The one being enforced; 0 before the first.
+    pub revision: u32,
+    pub objects: usize,
+    pub applied: usize,
+    /// Of the objects that report health, how many there are and how many are ready.
+    pub with_health: usize,
+    pub ready: usize,
+    /// A few words, such as "enforcing revision 4", or the story of a rollback.
+    pub note: Option<String>,
+    pub paused: Option<Pause>,
+    /// What keeps the stack from converging. The first 20 of each list are given.
+    pub errors: Vec<Problem>,
+    pub unhealthy: Vec<Problem>,
+    pub warnings: Vec<Fault>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Problem {
+    #[serde(flatten)]
+    pub fault: Fault,
+    /// It may pass by itself.
+    pub waiting: bool,
+    pub since: Timestamp,
+    pub next_try: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Held {
+    pub object: String,
+    pub stack: StackName,
+    pub reason: String,
+    pub remedy: String,
+    /// Releases this deletion and those held with it; absent where no token can.
+    pub token: Option<String>,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PendingDeletion {
+    pub object: String,
+    pub stack: StackName,
+    pub due: Timestamp,
+    /// Why it is still there after that time.
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HandEdit {
+    pub object: String,
+    pub stack: StackName,
+    pub manager: String,
+    pub fields: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Notice {
+    #[serde(flatten)]
+    pub fault: Fault,
+    /// The node does not count as converged while this stands.
+    pub blocking: bool,
+    pub since: Timestamp,
+}
+
+impl Notice {
+    pub fn blocking(fault: Fault) -> Self {
+        Self { fault, blocking: true, since: Timestamp::now() }
+    }
+
+    pub fn warning(fault: Fault) -> Self {
+        Self { blocking: false, ..Self::blocking(fault) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ChangeKind {
+    Created,
+    Updated,
+    Adopted,
+    Repaired,
+    Recreated,
+    Pruned,
+    RolledBack,
+}
+
+/// Something that we did to the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub time: Timestamp,
+    pub action: ChangeKind,
+    pub stack: StackName,
+    /// Absent for a rollback.
+    pub object: Option<String>,
+    /// For a repair, the field manager that caused the drift, where the cluster shows one.
+    pub by: Option<String>,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ServiceState {
+    /// For its dependencies.
+    #[default]
+    Waiting,
+    Starting,
+    Ready,
+    Restarting,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ServiceStatus {
+    pub name: String,
+    pub state: ServiceState,
+    pub restarts: u32,
+    /// Why it last failed, until it is ready again.
+    pub message: Option<String>,
+}
+
+/// The answer to `status KIND/NAME`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ObjectStatus {
+    pub object: String,
+    pub stack: StackName,
+    pub file: String,
+    pub line: Option<u32>,
+    pub converged: bool,
+    pub healthy: bool,
+    /// One word: applied, applying, waiting, failed, ignored, paused or unwanted.
+    pub state: String,
+    /// Absent for kinds that report none.
+    pub health: Option<String>,
+    pub problem: Option<Problem>,
+    pub last_change: Option<Timestamp>,
+    pub last_drift: Option<Drift>,
+    pub hand_edits: Vec<HandEdit>,
+    pub held: Option<Held>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Drift {
+    pub time: Timestamp,
+    pub what: String,
+    pub by: Option<String>,
+}
+
+/// One line of `history`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RevisionStatus {
+    pub revision: u32,
+    pub time: Timestamp,
+    pub objects: usize,
+    /// It was seen healthy at some time.
+    pub healthy: bool,
+    pub enforced: bool,
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+}
+
+/// What changes often enough to be pushed, for systemd's status line and progress bars.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The first pass was tried, or the apiserver was found unreachable.
+    pub tried: bool,
+    pub reachable: bool,
+    pub converged: bool,
+    pub healthy: bool,
+    pub objects: usize,
+    pub applied: usize,
+    pub failed_stacks: usize,
+    pub held: usize,
+}
