@@ -1,0 +1,87 @@
+//! How a request can fail.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    /// No answer came, or none that could be read.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{}", .0.message)]
+    Refused(Box<Refusal>),
+    #[error("this daemon does not hold the lease")]
+    Fenced,
+}
+
+/// An answer other than success. Its text may quote the request.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Refusal {
+    pub code: u16,
+    /// Empty when the answer was no Kubernetes Status, such as the 404 of an unserved path.
+    pub reason: String,
+    pub message: String,
+    pub details: Details,
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    pub name: String,
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+    pub field: String,
+}
+
+impl ApiError {
+    pub(super) fn from_answer(code: u16, retry_after: Option<Duration>, body: &[u8]) -> Self {
+        let status = serde_json::from_slice(body).unwrap_or_else(|_| {
+            let message = String::from_utf8_lossy(body).trim().chars().take(300).collect();
+            Refusal { message, ..Refusal::default() }
+        });
+        Self::Refused(Box::new(Refusal { code, retry_after, ..status }))
+    }
+
+    /// Names the innermost cause, which is the one that a person can act on.
+    pub(super) fn unreachable(error: &dyn std::error::Error) -> Self {
+        let innermost = std::iter::successors(Some(error), |error| error.source()).last();
+        Self::Unreachable(innermost.unwrap_or(error).to_string())
+    }
+
+    /// Leaves out the parser's text, which can quote the answer.
+    pub(super) fn unreadable(_: serde_json::Error) -> Self {
+        Self::Unreachable("the server's answer could not be read".into())
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        if let Self::Refused(refusal) = self { Some(refusal) } else { None }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.refusal().map(|refusal| refusal.code)
+    }
+
+    /// The server says that this object does not exist. A bare 404 proves nothing of the kind.
+    pub fn is_missing_object(&self) -> bool {
+        self.refusal().is_some_and(|refusal| refusal.code == 404 && !refusal.details.name.is_empty())
+    }
+
+    /// The fault may lie with the connection and not with this request.
+    pub fn suggests_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(401 | 502 | 504))
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.refusal()?.retry_after
+    }
+}
