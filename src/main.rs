@@ -2,6 +2,7 @@
 //! `docs/architecture.md` maps the modules.
 
 mod cluster;
+mod config;
 mod disk;
 mod object;
 mod reconcile;

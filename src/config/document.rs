@@ -1,0 +1,219 @@
+//! One config file: its keys checked one by one, so that every fault is found and has a place.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use serde_json::{Map, Value, json};
+
+use super::locations::tidy;
+use super::{Config, rules, unknown_key};
+use crate::object::Fault;
+
+const PATH_KEYS: [&str; 11] = [
+    "directories",
+    "stateDir",
+    "kubeconfig",
+    "sops.ageKeyFile",
+    "programs.binDir",
+    "controlPlane.etcd.caFile",
+    "controlPlane.etcd.certFile",
+    "controlPlane.etcd.keyFile",
+    "components.apiserverConfig.auditPolicyFile",
+    "components.apiserverConfig.validatingWebhookKubeconfig",
+    "components.apiserverConfig.mutatingWebhookKubeconfig",
+];
+
+pub struct Document {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Document {
+    /// The keys that are right, with paths made absolute. The others go to `faults`.
+    pub fn settings(&self, schema: &Value, faults: &mut Vec<Fault>) -> Map<String, Value> {
+        // By way of YAML's own value type, which refuses a key that is given twice.
+        let read = serde_yaml::from_str::<serde_yaml::Value>(&self.text).and_then(|mut yaml| {
+            yaml.apply_merge()?;
+            serde_json::to_value(yaml).map_err(de::Error::custom)
+        });
+        match read {
+            Ok(value) => self.section(&[], value, schema, faults),
+            Err(error) => {
+                let message = error.to_string();
+                let cause = message.split(" at line ").next().unwrap_or_default();
+                let fault = Fault::new(format!("not valid YAML: {cause}")).with_remedy("correct the syntax");
+                faults.push(self.place(fault, error.location()));
+                Map::new()
+            }
+        }
+    }
+
+    /// Gives `fault` the place of the key at `path`; it has no line if this file lacks the key.
+    pub fn at_key(&self, fault: Fault, path: &[&str]) -> Fault {
+        let found = self.seek::<IgnoredAny>(path, true).err();
+        self.place(fault, found.and_then(|error| error.location()))
+    }
+
+    fn place(&self, fault: Fault, location: Option<serde_yaml::Location>) -> Fault {
+        let (line, column) = location.map(|at| (at.line() as u32, at.column() as u32)).unzip();
+        Fault { line, column, ..fault.in_file(&self.path) }
+    }
+
+    fn section(
+        &self,
+        at: &[&str],
+        value: Value,
+        schema: &Value,
+        faults: &mut Vec<Fault>,
+    ) -> Map<String, Value> {
+        let entries = match value {
+            Value::Object(entries) => entries,
+            Value::Null => Map::new(),
+            _ => {
+                let name = if at.is_empty() { "the config".into() } else { format!("`{}`", at.join(".")) };
+                let remedy = match schema["properties"].get("enabled") {
+                    Some(_) => "write {enabled: true} or {enabled: false}",
+                    None => "write `key: value` lines",
+                };
+                faults.push(self.at_key(Fault::new(format!("{name} must be a map")).with_remedy(remedy), at));
+                Map::new()
+            }
+        };
+        let mut kept = Map::new();
+        for (key, value) in entries {
+            let path = [at, &[&key]].concat();
+            let open = Some(&schema["additionalProperties"]).filter(|schema| schema.is_object());
+            let checked = match schema["properties"].get(&key).or(open) {
+                Some(schema) if schema["type"] == "object" => {
+                    Ok(self.section(&path, value, schema, faults).into())
+                }
+                Some(schema) => self.leaf(&path, value, schema),
+                None => {
+                    let known = schema["properties"].as_object().into_iter().flat_map(Map::keys);
+                    Err(unknown_key(&path.join("."), &known.map(String::as_str).collect::<Vec<_>>()))
+                }
+            };
+            match checked {
+                Ok(value) => drop(kept.insert(key, value)),
+                Err(fault) => faults.push(self.at_key(fault, &path)),
+            }
+        }
+        kept
+    }
+
+    fn leaf(&self, path: &[&str], value: Value, schema: &Value) -> Result<Value, Fault> {
+        let key = path.join(".");
+        let is_text = |schema: &Value| schema["type"] == "string" || schema["type"][0] == "string";
+        // Text is taken as typed: `1.10` must not become `1.1`.
+        let mut value = match value {
+            Value::Null => return Ok(value),
+            Value::Bool(_) | Value::Number(_) if is_text(schema) => {
+                self.seek::<String>(path, false).ok().flatten().map_or(value, Value::from)
+            }
+            Value::Array(_) if is_text(&schema["items"]) => {
+                self.seek::<Vec<String>>(path, false).ok().flatten().map_or(value, Value::from)
+            }
+            value => value,
+        };
+        let alone = path.iter().rev().fold(value.clone(), |inner, key| json!({ *key: inner }));
+        if let Err(error) = Config::deserialize(alone) {
+            let remedy = match schema["type"].as_str() {
+                Some("array") if !value.is_array() => "write a list, such as [a, b]",
+                Some("boolean") => "write true or false",
+                _ => "correct the value, or remove the key to get its default",
+            };
+            let cause = error.to_string().replace("u16", "a port from 1 to 65535");
+            return Err(Fault::new(format!("`{key}`: {cause}")).with_remedy(remedy));
+        }
+        let items = match &mut value {
+            Value::Array(items) => items.as_mut_slice(),
+            single => std::slice::from_mut(single),
+        };
+        for item in items {
+            rules::check_value(path, item)?;
+            if let (true, Some(text)) = (PATH_KEYS.contains(&key.as_str()), item.as_str()) {
+                rules::check_path(&key, text)?;
+                let folder = self.path.parent().unwrap_or(Path::new("/"));
+                *item = tidy(&folder.join(text)).to_string_lossy().into();
+            }
+        }
+        Ok(value)
+    }
+
+    fn seek<T: de::DeserializeOwned>(
+        &self,
+        path: &[&str],
+        stop: bool,
+    ) -> Result<Option<T>, serde_yaml::Error> {
+        Seek { path, stop, wanted: PhantomData }.deserialize(serde_yaml::Deserializer::from_str(&self.text))
+    }
+}
+
+/// Reads the value at `path`. With `stop` it fails at the last key instead, since an error is the only
+/// way in which the parser tells a place.
+struct Seek<'a, T> {
+    path: &'a [&'a str],
+    stop: bool,
+    wanted: PhantomData<T>,
+}
+
+impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Seek<'_, T> {
+    type Value = Option<T>;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Option<T>, D::Error> {
+        match self.path {
+            [] => T::deserialize(deserializer).map(Some),
+            _ => deserializer.deserialize_map(self),
+        }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Seek<'_, T> {
+    type Value = Option<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Option<T>, A::Error> {
+        let key = Key { name: self.path[0], stop: self.stop && self.path.len() == 1 };
+        let mut found = None;
+        while let Some(matches) = map.next_key_seed(key)? {
+            if matches {
+                found = map.next_value_seed(Seek { path: &self.path[1..], ..self })?;
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(found)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Key<'a> {
+    name: &'a str,
+    stop: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Key<'_> {
+    type Value = bool;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Key<'_> {
+    type Value = bool;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E: de::Error>(self, key: &str) -> Result<bool, E> {
+        if key == self.name && self.stop { Err(E::custom("found")) } else { Ok(key == self.name) }
+    }
+}

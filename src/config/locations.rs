@@ -1,0 +1,66 @@
+//! Where things are when no one says.
+
+use std::env;
+use std::path::{Component, Path, PathBuf};
+
+use crate::object::Fault;
+
+pub const SYSTEM_CONFIG: &str = "/etc/trueup/config.yaml";
+
+/// What the config takes from the process, so that tests can stand in for it.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    pub root: bool,
+    pub config: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub config_home: Option<PathBuf>,
+    pub state_home: Option<PathBuf>,
+}
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let path = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        // The XDG specification has relative values ignored.
+        let xdg = |name: &str, fallback: &str| {
+            path(name).filter(|path| path.is_absolute()).or_else(|| Some(env::home_dir()?.join(fallback)))
+        };
+        Self {
+            root: rustix::process::geteuid().is_root(),
+            config: path("TRUEUP_CONFIG"),
+            state_dir: path("TRUEUP_STATE_DIR"),
+            config_home: xdg("XDG_CONFIG_HOME", ".config"),
+            state_home: xdg("XDG_STATE_HOME", ".local/state"),
+        }
+    }
+
+    pub fn default_config(&self) -> PathBuf {
+        match &self.config_home {
+            Some(home) if !self.root => home.join("trueup/config.yaml"),
+            _ => SYSTEM_CONFIG.into(),
+        }
+    }
+}
+
+/// `path` from the working directory.
+pub fn absolute(path: &Path) -> Result<PathBuf, Fault> {
+    let fault = |error| Fault::new(format!("cannot use the path `{}`: {error}", path.display()));
+    let path = std::path::absolute(path).map_err(fault)?;
+    path.to_str().ok_or_else(|| fault(std::io::Error::other("it is not UTF-8")))?;
+    Ok(tidy(&path))
+}
+
+/// One spelling for one place, since paths end up in the `trueup/source` mark. Links stay unresolved,
+/// except where `..` leaves one.
+pub fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidied, part| {
+        if part == Component::ParentDir {
+            if tidied.is_symlink() {
+                tidied = tidied.canonicalize().unwrap_or(tidied);
+            }
+            tidied.pop();
+        } else {
+            tidied.push(part);
+        }
+        tidied
+    })
+}

@@ -1,0 +1,232 @@
+//! The effective config. Doc comments here are the descriptions in the JSON Schema.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::object::HandEdits;
+
+/// Declares sections of the config: each key with its type and its default.
+macro_rules! sections {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $key:ident: $type:ty = $default:expr,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+        pub struct $name { $($(#[$meta])* pub $key: $type,)* }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    )*};
+}
+
+sections! {
+    /// The configuration of trueup.
+    Config {
+        /// The owner name. Daemons that share a cluster and not their files each need their own.
+        name: String = "default".into(),
+        /// Manifest directories. A stack in a later one replaces its namesake in an earlier one.
+        directories: Vec<PathBuf> = vec!["/usr/lib/trueup/manifests.d".into(), "/etc/trueup/manifests.d".into()],
+        /// Where revisions, keys, programs and the embedded control plane's data are kept.
+        state_dir: PathBuf = "/var/lib/trueup".into(),
+        /// Attach to this cluster and start no control plane.
+        kubeconfig: Option<PathBuf> = None,
+        /// How often everything is checked again although nothing was seen to change.
+        #[serde(with = "duration")]
+        #[schemars(with = "String")]
+        resync_interval: Duration = Duration::from_secs(300),
+        prune: Prune = Prune::default(),
+        hand_edits: HandEdits = HandEdits::Report,
+        /// Values for `${NAME}` in stacks that turn `substitute` on.
+        vars: BTreeMap<String, String> = BTreeMap::new(),
+        sops: Sops = Sops::default(),
+        metrics: Metrics = Metrics::default(),
+        /// Lets several daemons of one name share a cluster, with one writing at a time.
+        leader_election: OptIn = OptIn::default(),
+        programs: Programs = Programs::default(),
+        control_plane: ControlPlane = ControlPlane::default(),
+        components: Components = Components::default(),
+        /// `--dir` was given, so the directories are not known to be the whole desired set.
+        #[serde(skip)]
+        directories_overridden: bool = false,
+        /// The main config file, which need not exist.
+        #[serde(skip)]
+        file: PathBuf = super::locations::SYSTEM_CONFIG.into(),
+    }
+
+    OptIn {
+        enabled: bool = false,
+    }
+
+    OptOut {
+        enabled: bool = true,
+    }
+
+    /// Deletion of objects that are no longer declared.
+    Prune {
+        enabled: bool = true,
+        /// How long an object stays after its declaration is gone.
+        #[serde(with = "duration")]
+        #[schemars(with = "String")]
+        delay: Duration = Duration::from_secs(30),
+        /// Tokens from `trueup prune`, which approve held deletions.
+        approve: Vec<String> = Vec::new(),
+    }
+
+    Sops {
+        /// The age key that decrypts SOPS files.
+        age_key_file: Option<PathBuf> = None,
+    }
+
+    Metrics {
+        /// Serve /metrics, /healthz and /readyz here, e.g. 127.0.0.1:9464.
+        listen: Option<SocketAddr> = None,
+    }
+
+    /// The upstream programs that trueup runs.
+    Programs {
+        /// Look for programs here first.
+        bin_dir: Option<PathBuf> = None,
+        /// Install programs that are missing.
+        install: bool = true,
+    }
+
+    /// The embedded control plane. Unused when `kubeconfig` is set.
+    ControlPlane {
+        /// The address on which the apiserver listens.
+        bind_address: IpAddr = Ipv4Addr::LOCALHOST.into(),
+        /// The apiserver's port.
+        #[schemars(range(min = 1))]
+        port: u16 = 6443,
+        /// More host names and addresses for the apiserver's certificate.
+        subject_alt_names: Vec<String> = Vec::new(),
+        etcd: Etcd = Etcd::default(),
+        controller_manager: OptOut = OptOut::default(),
+        scheduler: OptOut = OptOut::default(),
+        extra_args: ExtraArgs = ExtraArgs::default(),
+    }
+
+    /// An etcd cluster to use in place of the embedded one.
+    Etcd {
+        /// Client URLs. Empty: run the embedded etcd.
+        servers: Vec<String> = Vec::new(),
+        ca_file: Option<PathBuf> = None,
+        cert_file: Option<PathBuf> = None,
+        key_file: Option<PathBuf> = None,
+    }
+
+    /// More flags for each program, as `--flag=value`.
+    ExtraArgs {
+        etcd: Vec<String> = Vec::new(),
+        apiserver: Vec<String> = Vec::new(),
+        controller_manager: Vec<String> = Vec::new(),
+        scheduler: Vec<String> = Vec::new(),
+    }
+
+    /// The built-in components.
+    Components {
+        /// OpenShift's default security context constraints. On unless `kubeconfig` is set.
+        default_sccs: OptOut = OptOut::default(),
+        apiserver_config: ApiserverConfig = ApiserverConfig::default(),
+        /// Suspends the static tokens of service accounts that turn automount off.
+        token_invalidator: OptIn = OptIn::default(),
+        aws_security_groups: AwsSecurityGroups = AwsSecurityGroups::default(),
+        cdi_rbac: CdiRbac = CdiRbac::default(),
+    }
+
+    /// The apiserver's audit policy and admission configuration.
+    ApiserverConfig {
+        /// On unless `kubeconfig` is set.
+        enabled: bool = true,
+        /// The namespace of the two ConfigMaps.
+        namespace: String = "kube-system".into(),
+        /// Starts the name of the admission ConfigMap.
+        prefix: String = "trueup".into(),
+        /// Replaces the embedded audit policy.
+        audit_policy_file: Option<PathBuf> = None,
+        /// Credentials that the apiserver presents to validating webhooks.
+        validating_webhook_kubeconfig: Option<PathBuf> = None,
+        /// Credentials that the apiserver presents to mutating webhooks.
+        mutating_webhook_kubeconfig: Option<PathBuf> = None,
+    }
+
+    /// The Job that opens AWS security groups for Calico on OpenShift.
+    AwsSecurityGroups {
+        enabled: bool = false,
+        namespace: String = "tigera-operator".into(),
+        /// Replaces quay.io/.
+        registry: Option<String> = None,
+        /// Replaces `tigera` in the image's path.
+        image_path: Option<String> = None,
+        /// Goes directly before the last part of the image's path.
+        image_prefix: Option<String> = None,
+        /// The image's tag, in place of v1.34.0.
+        version: Option<String> = None,
+        /// Pins the image by digest. Unless empty, it must list tigera/operator.
+        image_set: Vec<PinnedImage> = Vec::new(),
+        /// Names of image pull Secrets in the namespace.
+        pull_secrets: Vec<String> = Vec::new(),
+    }
+
+    /// The RBAC of the Containerized Data Importer's controller.
+    CdiRbac {
+        enabled: bool = false,
+        /// The namespace of the ServiceAccount `cdi-sa`.
+        namespace: String = "cdi".into(),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PinnedImage {
+    /// Without registry or tag, e.g. tigera/operator.
+    pub image: String,
+    /// Starts with `sha256:`.
+    pub digest: String,
+}
+
+impl Config {
+    /// Whether trueup runs its own control plane.
+    pub fn embedded(&self) -> bool {
+        self.kubeconfig.is_none()
+    }
+
+    /// The kubeconfig with which the daemon reaches its cluster.
+    pub fn cluster_kubeconfig(&self) -> PathBuf {
+        self.kubeconfig.clone().unwrap_or_else(|| self.state_dir.join("reconciler.kubeconfig"))
+    }
+
+    /// The JSON Schema of a config file.
+    pub fn schema() -> serde_json::Value {
+        let settings =
+            schemars::generate::SchemaSettings::draft2020_12().with(|s| s.inline_subschemas = true);
+        settings.into_generator().into_root_schema_for::<Self>().to_value()
+    }
+}
+
+mod duration {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    /// Far longer ones overflow when they are added to the time of day.
+    const LONGEST: Duration = Duration::from_secs(10 * 366 * 86_400);
+
+    pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(*duration))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        match humantime::parse_duration(&String::deserialize(deserializer)?) {
+            Ok(duration) if duration <= LONGEST => Ok(duration),
+            Ok(_) => Err(de::Error::custom("longer than ten years")),
+            Err(_) => Err(de::Error::custom("expected a duration with its unit, such as 30s, 5m or 1h")),
+        }
+    }
+}
