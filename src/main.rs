@@ -1,6 +1,7 @@
 //! trueup keeps a Kubernetes cluster equal to a directory of manifests.
 //! `docs/architecture.md` maps the modules.
 
+mod cli;
 mod cluster;
 mod config;
 mod disk;
@@ -8,4 +9,6 @@ mod object;
 mod reconcile;
 mod status;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,114 @@
+//! The command line: wiring and printing only. Each command is a file with its `Args` and its `run`.
+
+mod completions;
+mod config;
+mod context;
+mod logging;
+mod man;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use context::{BadConfig, Context};
+use output::Format;
+
+macro_rules! commands {
+    ($($name:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        enum Command { $($name($module::Args),)* }
+
+        impl Command {
+            fn run(self, context: &Context) -> anyhow::Result<Exit> {
+                match self { $(Self::$name(args) => $module::run(args, context),)* }
+            }
+        }
+    };
+}
+
+// In the order of `--help`.
+commands! {
+    Config => config,
+    Completions => completions,
+    Man => man,
+}
+
+/// Keeps a Kubernetes cluster equal to a directory of manifests
+#[derive(Parser)]
+#[command(name = "trueup", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Options of every command")]
+    context: Context,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  trueup run --dir ./manifests         Start a control plane and keep it equal
+  trueup status                        See what is wrong and what changed last
+  trueup diff --dir ./next             See what other files would change
+  trueup status --wait 5m --healthy    Wait for a rollout, in a script";
+
+/// The exit codes that scripts rely on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Success = 0,
+    /// The command failed, or its answer is no.
+    Failure = 1,
+    /// A wrong call or a bad config.
+    Usage = 2,
+    NoDaemon = 3,
+}
+
+impl Exit {
+    fn success_if(good: bool) -> Self {
+        if good { Self::Success } else { Self::Failure }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, context } = Cli::parse();
+    logging::start(&context.log, false);
+    let exit = command.run(&context).unwrap_or_else(|error| report(&error));
+    logging::flush();
+    ExitCode::from(exit as u8)
+}
+
+/// Tells the user why a command ended, and picks the exit code.
+fn report(error: &anyhow::Error) -> Exit {
+    if let Some(BadConfig(faults)) = error.downcast_ref() {
+        faults.iter().for_each(|fault| tracing::error!("{fault}"));
+        return Exit::Usage;
+    }
+    tracing::error!("{error:#}");
+    Exit::Failure
+}
+
+/// Runs the asynchronous part of a command, and does not wait for blocking work that it left behind.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_a_summary_and_examples_that_fit_80_columns() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            let name = command.get_name();
+            assert!(command.get_about().is_some(), "{name} has no summary");
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(examples.contains(&format!("trueup {name}")), "{name} has no example");
+            assert!(examples.lines().all(|line| line.len() <= 80), "{name}:\n{examples}");
+        }
+    }
+}
