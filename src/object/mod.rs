@@ -5,13 +5,16 @@ mod fault;
 mod id;
 mod manifest;
 mod marks;
+mod mask;
 mod scope;
 mod stack;
+pub mod text;
 
 pub use checksum::Checksum;
 pub use fault::{Fault, Origin};
 pub use id::{GroupKind, ObjectId, ObjectRef};
 pub use manifest::{Definition, Flaw, Object};
 pub use marks::{Marks, Mode};
+pub use mask::{MASK, mask};
 pub use scope::Scopes;
 pub use stack::{Content, DirectoryState, HandEdits, Reading, SourceUpdate, StackName, StackSettings};

@@ -1,0 +1,39 @@
+//! Hiding the values of a sensitive object.
+
+use serde_json::Value;
+
+pub const MASK: &str = "***";
+
+/// For objects that are `sensitive`. Keys stay. A Secret loses its data; any other kind may hold a
+/// decrypted value anywhere, so it loses every value but its identity.
+pub fn mask(object: &mut Value) {
+    let secret = object["kind"] == "Secret" && object["apiVersion"] == "v1";
+    for (key, value) in object.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), value) {
+            ("apiVersion" | "kind", _) => {}
+            ("type" | "immutable", _) if secret => {}
+            ("metadata", Value::Object(metadata)) => {
+                for (key, value) in metadata {
+                    match key.as_str() {
+                        "name" | "namespace" => {}
+                        _ if !secret => hide(value),
+                        _ => {
+                            let copy = value.get_mut("kubectl.kubernetes.io/last-applied-configuration");
+                            copy.into_iter().for_each(hide);
+                        }
+                    }
+                }
+            }
+            (_, value) => hide(value),
+        }
+    }
+}
+
+fn hide(value: &mut Value) {
+    match value {
+        Value::Object(entries) => entries.values_mut().for_each(hide),
+        Value::Array(items) => items.iter_mut().for_each(hide),
+        Value::Null => {}
+        _ => *value = MASK.into(),
+    }
+}

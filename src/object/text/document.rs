@@ -1,0 +1,90 @@
+//! What the YAML and JSON parsers hand to the reader.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::json;
+
+/// Expands the variables in a scalar's text, or says why it cannot.
+pub type Expand<'a> = &'a (dyn Fn(&str) -> Result<String, String> + Sync);
+
+pub const UNEXPANDED: &str = "set it under `vars` in the config, or write `$${` for a literal `${`";
+
+/// From 1, within the text that was parsed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    pub const START: Self = Self { line: 1, column: 1 };
+
+    /// Where one arrives by passing over `text`.
+    pub fn after(self, text: &str) -> Self {
+        match text.rsplit_once('\n') {
+            Some((above, last)) => {
+                let breaks = above.bytes().filter(|byte| *byte == b'\n').count() + 1;
+                Self { line: self.line + breaks, column: last.chars().count() + 1 }
+            }
+            None => Self { column: self.column + text.chars().count(), ..self },
+        }
+    }
+
+    /// Places a position that counts from `self`.
+    pub fn plus(self, inner: Self) -> Self {
+        let column = if inner.line == 1 { self.column + inner.column - 1 } else { inner.column };
+        Self { line: self.line + inner.line - 1, column }
+    }
+}
+
+#[derive(Debug)]
+pub struct Problem {
+    pub at: Position,
+    pub message: String,
+    /// A few characters of the text, added to the message unless they may be secret.
+    pub quote: Option<String>,
+    pub remedy: &'static str,
+}
+
+impl Problem {
+    pub fn new(at: Position, message: impl Into<String>, remedy: &'static str) -> Self {
+        Self { at, message: message.into(), quote: None, remedy }
+    }
+
+    pub fn unexpanded(at: Position, message: String) -> Self {
+        Self::new(at, message, UNEXPANDED)
+    }
+
+    pub fn quoting(self, text: &str) -> Self {
+        Self { quote: Some(text.chars().take(60).collect()), ..self }
+    }
+}
+
+pub struct Document<'a> {
+    pub at: Position,
+    /// Without `items`.
+    pub root: Value,
+    /// The root's `items`, or its elements if it is a list. They are kept as JSON text, which is far
+    /// smaller than a tree, since only a `kind` further down tells whether each is an object of its own.
+    pub items: Option<Vec<(Position, Cow<'a, str>)>>,
+    /// Text in which paths can be looked up, where it starts, and which of its documents this is.
+    pub source: (&'a str, Position, usize),
+    /// Variables are yet to be expanded.
+    pub verbatim: bool,
+}
+
+impl Document<'_> {
+    pub fn into_value(self) -> Value {
+        let Some(items) = self.items else { return self.root };
+        let items = items.iter().map(|(_, text)| json::tree(text)).collect();
+        match self.root {
+            Value::Object(mut entries) => {
+                entries.insert("items".into(), items);
+                entries.into()
+            }
+            _ => items,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! JSON documents, one after another.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
+
+use super::document::{Document, Position, Problem};
+use super::limits::{Budget, MAP, NODE, check_depth};
+use super::scalar::whole_if_possible;
+
+/// Checks the syntax and finds the documents, building nothing.
+pub fn split(text: &str) -> Result<Vec<(Position, &str)>, Problem> {
+    let documents = Deserializer::from_str(text).into_iter::<&RawValue>().collect::<Result<Vec<_>, _>>();
+    Ok(place(text, Position::START, documents.map_err(|error| problem(&error, Position::START))?))
+}
+
+pub fn document(at: Position, text: &str) -> Result<Document<'_>, Problem> {
+    let invalid = |error| problem(&error, at);
+    let (mut root, mut list) = (Value::Null, text.starts_with('[').then_some(text));
+    if text.starts_with('{') {
+        let mut entries: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(invalid)?;
+        list = entries.get("items").map(|items| items.get()).filter(|items| items.starts_with('['));
+        entries.retain(|key, _| list.is_none() || key != "items");
+        let mut budget = Budget::default();
+        let built = entries.into_iter().map(|(key, raw)| {
+            measure(raw.get(), 1, at, &mut budget)?;
+            let located = |error| problem(&error, place(text, at, [raw])[0].0);
+            Ok((key, parse(raw.get()).map_err(located)?))
+        });
+        root = Value::Object(built.collect::<Result<_, _>>()?);
+    } else if list.is_none() {
+        root = parse(text).map_err(invalid)?;
+    }
+    let mut items = None;
+    if let Some(list) = list {
+        let found = place(text, at, serde_json::from_str::<Vec<&RawValue>>(list).map_err(invalid)?);
+        for (at, item) in &found {
+            measure(item, 0, *at, &mut Budget::default())?;
+            parse(item).map_err(|error| problem(&error, *at))?;
+        }
+        items = Some(found.into_iter().map(|(at, item)| (at, Cow::Borrowed(item))).collect());
+    }
+    Ok(Document { at, root, items, source: (text, at, 0), verbatim: true })
+}
+
+/// Of an item that has passed a parser once.
+pub fn tree(text: &str) -> Value {
+    parse(text).unwrap_or_default()
+}
+
+fn parse(text: &str) -> serde_json::Result<Value> {
+    let mut reader = Deserializer::from_str(text);
+    reader.disable_recursion_limit();
+    let mut value = Value::deserialize(&mut reader)?;
+    normalize_numbers(&mut value);
+    Ok(value)
+}
+
+fn normalize_numbers(value: &mut Value) {
+    match value {
+        Value::Object(entries) => entries.values_mut().for_each(normalize_numbers),
+        Value::Array(items) => items.iter_mut().for_each(normalize_numbers),
+        Value::Number(number) if !number.is_i64() => {
+            *value = whole_if_possible(number.as_f64().unwrap_or_default());
+        }
+        _ => {}
+    }
+}
+
+/// The positions of parts that were borrowed from `text`, in order.
+fn place<'a>(
+    text: &'a str,
+    mut at: Position,
+    parts: impl IntoIterator<Item = &'a RawValue>,
+) -> Vec<(Position, &'a str)> {
+    let mut passed = 0;
+    let placed = parts.into_iter().map(|part| {
+        let offset = part.get().as_ptr().addr() - text.as_ptr().addr();
+        (at, passed) = (at.after(&text[passed..offset]), offset);
+        (at, part.get())
+    });
+    placed.collect()
+}
+
+/// Applies the limits to valid JSON before a tree is built from it.
+fn measure(text: &str, mut depth: usize, at: Position, budget: &mut Budget) -> Result<(), Problem> {
+    let (mut quoted, mut escaped, mut memory) = (false, false, text.len());
+    for byte in text.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => quoted = !quoted,
+            _ if quoted => {}
+            b'{' | b'[' => {
+                (depth, memory) = (depth + 1, memory + if byte == b'{' { MAP } else { 2 * NODE });
+                check_depth(depth, at)?;
+            }
+            b'}' | b']' => depth -= 1,
+            b',' => memory += NODE,
+            _ => {}
+        }
+    }
+    budget.allocate(memory, at)
+}
+
+fn problem(error: &serde_json::Error, start: Position) -> Problem {
+    let message = error.to_string();
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    let at = start.plus(Position { line: error.line().max(1), column: error.column().max(1) });
+    Problem::new(at, format!("invalid JSON: {cause}"), "correct the syntax")
+}

@@ -1,0 +1,22 @@
+//! YAML and JSON text to objects, read as kubectl reads it, and back.
+
+mod document;
+mod encoding;
+mod events;
+mod json;
+mod limits;
+mod print;
+mod reader;
+mod report;
+mod scalar;
+mod section;
+#[cfg(test)]
+mod tests;
+mod unpack;
+mod yaml;
+
+pub use document::Expand;
+pub use encoding::decode;
+pub use limits::{MAX_FILE_BYTES, MAX_OBJECTS};
+pub use print::to_yaml;
+pub use reader::{Parsed, Reader, fault_at, values};

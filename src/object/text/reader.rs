@@ -1,0 +1,137 @@
+//! Text to checked objects, one document at a time.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::document::{Document, Expand, Position, Problem};
+use super::events::locate;
+use super::json;
+use super::limits::{Budget, MAX_OBJECTS};
+use super::report::{Reporter, Secrecy};
+use super::section::{Section, sections};
+use super::unpack::Unpacker;
+use super::yaml::Builder;
+use crate::object::{Fault, Flaw, Object};
+
+/// A file that is no manifest at all could give a fault a line.
+pub const MAX_FAULTS: usize = 1000;
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub objects: Vec<Arc<Object>>,
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+pub struct Reader<'a> {
+    /// The objects' origin, and the file that faults name.
+    pub source: Arc<str>,
+    /// For objects that name none.
+    pub namespace: &'a str,
+    /// The text was decrypted: no fault quotes it, and its objects are sensitive.
+    pub secret: bool,
+    pub expand: Option<Expand<'a>>,
+}
+
+/// Sees each object before it is checked. It may edit it, and returns whether to keep it.
+type Prepare<'a> = &'a mut dyn FnMut(&mut Value) -> bool;
+
+impl<'a> Reader<'a> {
+    pub fn new(source: impl Into<Arc<str>>, namespace: &'a str) -> Self {
+        Self { source: source.into(), namespace, secret: false, expand: None }
+    }
+
+    /// Reads on past a fault, to report them all.
+    pub fn read(&self, text: &str) -> Parsed {
+        self.read_with(text, &mut |_| true)
+    }
+
+    pub fn read_with(&self, text: &str, prepare: Prepare) -> Parsed {
+        let mut parsed = Parsed::default();
+        self.documents(text, &mut parsed, &mut |document, reporter, expand, parsed| {
+            let expand = expand.filter(|_| document.verbatim);
+            Unpacker { reader: self, reporter, expand, prepare, parsed, findings: Vec::new() }
+                .unpack(document);
+        });
+        parsed.objects.shrink_to_fit();
+        parsed
+    }
+
+    fn documents(
+        &self,
+        text: &str,
+        parsed: &mut Parsed,
+        take: &mut dyn FnMut(Document, &Reporter, Option<Expand>, &mut Parsed),
+    ) {
+        let (secrecy, mut budget) = (Secrecy::new(text, self.secret), Budget::default());
+        for section in sections(text) {
+            let reporter = Reporter::new(&self.source, section, &secrecy);
+            let expand = self.expand.filter(|_| !opts_out_of_variables(section.text));
+            let start = section.text.trim_start();
+            let as_json = start.starts_with(['{', '[']).then(|| json::split(section.text));
+            let mut read = || {
+                if let Some(Ok(documents)) = &as_json {
+                    return documents.iter().try_for_each(|(at, text)| {
+                        json::document(*at, text).map(|document| take(document, &reporter, expand, parsed))
+                    });
+                }
+                let mut builder = Builder::new(section.text, &mut budget, expand)?;
+                loop {
+                    let (document, sound) = (builder.next_document(), builder.faults.is_empty());
+                    parsed
+                        .faults
+                        .extend(builder.faults.drain(..).take(MAX_FAULTS).map(|p| reporter.fault(p)));
+                    parsed.warnings.extend(builder.warnings.drain(..).take(20).map(|p| reporter.fault(p)));
+                    match document? {
+                        Some(document) if sound => take(document, &reporter, expand, parsed),
+                        Some(_) => {}
+                        None => return Ok(()),
+                    }
+                }
+            };
+            if let Err(problem) = read() {
+                // Neither parser takes it. The one that got further has the better idea of why.
+                let further =
+                    |other: &Problem| (other.at.line, other.at.column) > (problem.at.line, problem.at.column);
+                let other = as_json.and_then(Result::err).filter(further);
+                parsed.faults.push(reporter.fault(other.unwrap_or(problem)));
+            }
+            parsed.warnings.truncate(MAX_FAULTS);
+            if parsed.faults.len() >= MAX_FAULTS {
+                parsed.faults.truncate(MAX_FAULTS);
+                let message = format!("reading stopped after {MAX_FAULTS} faults");
+                parsed.faults.push(Fault::new(message).in_file(&*self.source));
+                return;
+            }
+            if budget.is_spent() || parsed.objects.len() > MAX_OBJECTS {
+                return;
+            }
+        }
+    }
+}
+
+/// The documents of a file that holds no manifests, such as settings. Empty ones are left out.
+pub fn values(text: &str, file: &str, secret: bool) -> Result<Vec<Value>, Vec<Fault>> {
+    let (mut parsed, mut values) = (Parsed::default(), Vec::new());
+    let reader = Reader { secret, ..Reader::new(file, "") };
+    reader.documents(text, &mut parsed, &mut |document, _, _, _| values.push(document.into_value()));
+    values.retain(|value| !value.is_null());
+    if parsed.faults.is_empty() { Ok(values) } else { Err(parsed.faults) }
+}
+
+/// Places a flaw of the first document that [`values`] returns.
+pub fn fault_at(text: &str, file: &str, flaw: Flaw) -> Fault {
+    let at = locate(text, 0, &[&flaw.path])[0].unwrap_or(Position::START);
+    let secrecy = Secrecy::new(text, false);
+    let reporter = Reporter::new(file, Section { text, lines_above: 0 }, &secrecy);
+    reporter.fault(Problem::new(at, flaw.message, flaw.remedy))
+}
+
+/// Flux's mark for an object that holds `${…}` of its own, such as a shell script.
+fn opts_out_of_variables(text: &str) -> bool {
+    text.lines().filter(|line| !line.trim_start().starts_with('#')).any(|line| {
+        let after = line.split_once("kustomize.toolkit.fluxcd.io/substitute").map(|(_, after)| after);
+        after.is_some_and(|after| after.trim_start_matches([':', ' ', '"', '\'']).starts_with("disabled"))
+    })
+}

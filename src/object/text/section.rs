@@ -1,0 +1,41 @@
+//! Cutting text at its `---` lines before parsing, as kubectl does. A fault then spoils one section only.
+
+#[derive(Clone, Copy)]
+pub struct Section<'a> {
+    pub text: &'a str,
+    pub lines_above: usize,
+}
+
+pub fn sections(text: &str) -> impl Iterator<Item = Section<'_>> {
+    let (mut rest, mut lines) = (text, 0);
+    std::iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let (whole, lines_above) = (rest, lines);
+        // A directive belongs to the document after the separator.
+        let (mut directive, mut content) = (false, false);
+        for line in whole.split_inclusive('\n') {
+            let length = whole.len() - rest.len();
+            (rest, lines) = (&rest[line.len()..], lines + 1);
+            if is_separator(line) && (content || !directive) {
+                return Some(Section { text: &whole[..length], lines_above });
+            }
+            if !content {
+                directive |= line.starts_with('%');
+                content = !line.starts_with('%') && !is_blank(line);
+            }
+        }
+        Some(Section { text: whole, lines_above })
+    })
+}
+
+fn is_separator(line: &str) -> bool {
+    // Joining files with `cat` leaves their byte-order marks in.
+    let line = line.strip_prefix('\u{feff}').unwrap_or(line);
+    line.starts_with("---") && is_blank(line.trim_start_matches('-'))
+}
+
+fn is_blank(line: &str) -> bool {
+    line.trim_start().chars().next().is_none_or(|first| first == '#')
+}

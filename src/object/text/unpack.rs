@@ -1,0 +1,150 @@
+//! The objects of one document, which may be a list of them.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::document::{Document, Expand, Position, Problem, UNEXPANDED};
+use super::events::locate;
+use super::json;
+use super::limits::MAX_OBJECTS;
+use super::reader::{MAX_FAULTS, Parsed, Reader};
+use super::report::Reporter;
+use crate::object::{Fault, Flaw, Object, Origin};
+
+/// What is wrong with one object. Flaws are placed once their document is done, all in one pass.
+pub struct Finding {
+    at: Position,
+    object: Option<String>,
+    flaw: Flaw,
+    fatal: bool,
+}
+
+pub struct Unpacker<'a, 'r, 'p> {
+    pub reader: &'a Reader<'a>,
+    pub reporter: &'a Reporter<'r>,
+    pub expand: Option<Expand<'a>>,
+    pub prepare: &'a mut (dyn FnMut(&mut Value) -> bool + 'p),
+    pub parsed: &'a mut Parsed,
+    pub findings: Vec<Finding>,
+}
+
+impl Unpacker<'_, '_, '_> {
+    pub fn unpack(mut self, document: Document) {
+        let (text, start, index) = document.source;
+        self.document(document);
+        if self.findings.is_empty() {
+            return;
+        }
+        let paths: Vec<_> = self.findings.iter().map(|finding| &finding.flaw.path[..]).collect();
+        let places = locate(text, index, &paths);
+        for (Finding { at, object, flaw, fatal }, place) in self.findings.into_iter().zip(places) {
+            let at = place.map_or(at, |place| start.plus(place));
+            let fault = Fault { object, ..self.reporter.fault(Problem::new(at, flaw.message, flaw.remedy)) };
+            if fatal { &mut self.parsed.faults } else { &mut self.parsed.warnings }.push(fault);
+        }
+    }
+
+    fn document(&mut self, document: Document) {
+        let is_map = document.root.is_object();
+        match &document.items {
+            Some(items) if !is_map || is_list(&document.root) => {
+                for (index, (at, text)) in items.iter().enumerate() {
+                    let path = is_map.then(|| "items".to_owned()).into_iter().chain([index.to_string()]);
+                    self.value(json::tree(text), &document.root, *at, path.collect());
+                }
+            }
+            None if document.root.is_null() => {}
+            _ => {
+                let at = document.at;
+                self.value(document.into_value(), &Value::Null, at, Vec::new());
+            }
+        }
+    }
+
+    fn value(&mut self, mut value: Value, list: &Value, at: Position, path: Vec<String>) {
+        if self.parsed.objects.len() > MAX_OBJECTS || self.findings.len() > 2 * MAX_FAULTS && self.failed() {
+            return;
+        }
+        let unnamed = |message: String, remedy| {
+            let flaw = Flaw { path: path.clone(), message, remedy };
+            Finding { at, object: None, flaw, fatal: true }
+        };
+        if !value.is_object() {
+            let remedy = "list the file in .trueupignore if it is no manifest";
+            return self.findings.push(unnamed("this is not a map with apiVersion and kind".into(), remedy));
+        }
+        if is_list(&value) && (value["items"].is_array() || value["items"].is_null()) {
+            let Value::Array(items) = value["items"].take() else { return };
+            for (index, item) in items.into_iter().enumerate() {
+                self.value(item, &value, at, [&path[..], &["items".into(), index.to_string()]].concat());
+            }
+            return;
+        }
+        let item_kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+        if let Some(kind) = item_kind.filter(|kind| !kind.is_empty() && value["kind"].is_null()) {
+            value["kind"] = kind.into();
+            if value["apiVersion"].is_null() {
+                value["apiVersion"] = list["apiVersion"].clone();
+            }
+        }
+        if let Some(Err(message)) = self.expand.map(|expand| expand_strings(&mut value, expand)) {
+            return self.findings.push(unnamed(message, UNEXPANDED));
+        }
+        if !(self.prepare)(&mut value) {
+            return;
+        }
+        if self.parsed.objects.len() == MAX_OBJECTS {
+            let message = format!("the file holds more than the limit of {MAX_OBJECTS} objects");
+            self.findings.push(unnamed(message, "split it into several stacks"));
+        }
+        self.object(value, at, &path);
+    }
+
+    fn failed(&self) -> bool {
+        self.findings.last().is_some_and(|finding| finding.fatal)
+    }
+
+    fn object(&mut self, value: Value, at: Position, path: &[String]) {
+        let metadata = &value["metadata"];
+        let parts = [&value["kind"], &metadata["namespace"], &metadata["name"]].map(Value::as_str);
+        let named = parts[0].and(parts[2]).map(|_| parts.into_iter().flatten().collect::<Vec<_>>().join("/"));
+        let mut note = |flaw: Flaw, fatal| {
+            let flaw = Flaw { path: [path, &flaw.path].concat(), ..flaw };
+            self.findings.push(Finding { at, object: named.clone(), flaw, fatal });
+        };
+        if metadata["ownerReferences"].as_array().is_some_and(|owners| !owners.is_empty()) {
+            let message = "it has ownerReferences, so the cluster deletes it whenever that owner is absent";
+            note(Flaw::new(&["metadata", "ownerReferences"], message, "remove them"), false);
+        }
+        let origin = Origin { source: self.reader.source.clone(), line: self.reporter.line(at.line) };
+        match Object::new(value, self.reader.namespace, origin) {
+            Ok(mut object) => {
+                object.sensitive |= self.reader.secret;
+                self.parsed.objects.push(Arc::new(object));
+            }
+            Err(flaws) => flaws.into_iter().for_each(|flaw| note(flaw, true)),
+        }
+    }
+}
+
+/// A custom kind may end in `List` or have `items`, but unlike a list it has a name.
+fn is_list(value: &Value) -> bool {
+    let kind = value["kind"].as_str().unwrap_or_default();
+    kind == "List" || kind.ends_with("List") && value["metadata"]["name"].is_null() && value["spec"].is_null()
+}
+
+fn expand_strings(value: &mut Value, expand: Expand) -> Result<(), String> {
+    match value {
+        Value::String(text) if text.contains("${") => *text = expand(text)?,
+        Value::Array(items) => items.iter_mut().try_for_each(|item| expand_strings(item, expand))?,
+        Value::Object(entries) => {
+            for (key, mut value) in std::mem::take(entries) {
+                expand_strings(&mut value, expand)?;
+                entries.insert(expand(&key)?, value);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
