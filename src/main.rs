@@ -5,7 +5,9 @@ mod cli;
 mod cluster;
 mod config;
 mod disk;
+mod manager;
 mod object;
+mod programs;
 mod reconcile;
 mod status;
 

@@ -1,0 +1,196 @@
+//! The search order, and how the versions that wrote a node's data bend it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+
+use super::install::{Installer, is_intact};
+use super::{Tool, Version};
+
+pub struct Search {
+    pub(super) bin_dir: Option<PathBuf>,
+    pub(super) path: Vec<PathBuf>,
+    pub(super) installed: PathBuf,
+    pub(super) may_install: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub path: PathBuf,
+    pub version: Version,
+}
+
+/// What a server's version has to fit.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    Any,
+    /// Data that this version wrote.
+    DataOf(Version),
+    /// An apiserver of this version.
+    Apiserver(Version),
+}
+
+impl Need {
+    fn allows(self, version: Version) -> bool {
+        match self {
+            Self::Any => true,
+            Self::DataOf(writer) => version.can_follow(writer),
+            Self::Apiserver(apiserver) => apiserver.can_follow(version),
+        }
+    }
+
+    fn prefers(self, version: Version) -> bool {
+        match self {
+            Self::Any => true,
+            Self::DataOf(other) | Self::Apiserver(other) => version.same_minor(other),
+        }
+    }
+
+    fn describe(self, tool: Tool) -> String {
+        let name = tool.name();
+        match self {
+            Self::Any => format!("no working {name} was found"),
+            Self::DataOf(writer @ Version(major, minor, _)) => format!(
+                "this node's data was written by {name} {writer} and needs version {major}.{minor} or the one after"
+            ),
+            Self::Apiserver(version) => format!("no {name} was found that fits kube-apiserver {version}"),
+        }
+    }
+}
+
+impl Search {
+    /// The first in the search order, whatever its version.
+    pub fn any(&self, tool: Tool) -> anyhow::Result<PathBuf> {
+        let first = || self.candidates(tool.name()).next();
+        if first().is_none() {
+            self.install(tool, Need::Any, || first().is_some()).with_context(|| Need::Any.describe(tool))?;
+        }
+        first().with_context(|| Need::Any.describe(tool))
+    }
+
+    /// A server that meets `need`. Only one in `binDir` is taken as a wish to upgrade; elsewhere the
+    /// minor version in use wins over the search order.
+    pub fn fitting(
+        &self,
+        tool: Tool,
+        need: Need,
+        version_of: impl Fn(&Path) -> anyhow::Result<Version>,
+    ) -> anyhow::Result<Found> {
+        let choose = || -> Result<Found, Vec<String>> {
+            let (mut second_best, mut passed_over) = (None, Vec::new());
+            for path in self.candidates(tool.name()) {
+                let chosen_by_hand = path.parent() == self.bin_dir.as_deref();
+                match version_of(&path) {
+                    Ok(version) if !need.allows(version) => {
+                        passed_over.push(format!("{} is {version}", path.display()))
+                    }
+                    Ok(version) if need.prefers(version) || chosen_by_hand => {
+                        return Ok(Found { path, version });
+                    }
+                    Ok(version) => second_best = second_best.or(Some(Found { path, version })),
+                    Err(error) if chosen_by_hand => {
+                        return Err(vec![format!("{}: {error:#}", path.display())]);
+                    }
+                    Err(error) => passed_over.push(format!("{}: {error:#}", path.display())),
+                }
+            }
+            second_best.ok_or(passed_over)
+        };
+        let explain = |passed_over: Vec<String>| match passed_over.is_empty() {
+            true => need.describe(tool),
+            false => format!("{} ({})", need.describe(tool), passed_over.join("; ")),
+        };
+        choose().or_else(|passed_over| {
+            self.install(tool, need, || choose().is_ok()).context(explain(passed_over))?;
+            choose().map_err(|passed_over| anyhow::anyhow!(explain(passed_over)))
+        })
+    }
+
+    pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        let folders = self.bin_dir.iter().chain(&self.path).chain([&self.installed]);
+        folders.map(move |folder| folder.join(name)).filter(|file| is_intact(file))
+    }
+
+    fn install(&self, tool: Tool, need: Need, done: impl Fn() -> bool) -> anyhow::Result<()> {
+        ensure!(self.may_install, "put one in programs.binDir or on PATH, or turn programs.install on");
+        let mut installers = Installer::available(tool, &self.path);
+        installers.retain(|installer| need.allows(installer.version()));
+        installers.sort_by_key(|installer| !need.prefers(installer.version()));
+        let Some(installer) = installers.first() else {
+            bail!("no pinned release fits; put one that does in programs.binDir")
+        };
+        installer.install(tool, &self.installed, done).context("installing it failed")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn script(path: PathBuf, text: &str) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    fn search(root: &Path, may_install: bool) -> Search {
+        Search {
+            bin_dir: Some(root.join("own")),
+            path: vec![root.join("path")],
+            installed: root.join("bin"),
+            may_install,
+        }
+    }
+
+    /// The folder of the etcd that is chosen among these minor versions.
+    fn choice(minors: &[(&str, u32)], need: Need) -> anyhow::Result<String> {
+        let root = tempfile::tempdir()?;
+        minors.iter().for_each(|(folder, minor)| {
+            script(root.path().join(folder).join("etcd"), &format!("{minor:02}"))
+        });
+        let version_of = |path: &Path| Ok(Version(3, fs::read_to_string(path)?.parse()?, 0));
+        let found = search(root.path(), false).fitting(Tool::Etcd, need, version_of)?;
+        Ok(found.path.strip_prefix(root.path())?.parent().unwrap().display().to_string())
+    }
+
+    #[test]
+    fn the_order_is_bin_dir_then_path_then_the_state_directory() {
+        assert_eq!(choice(&[("own", 4), ("path", 5), ("bin", 6)], Need::Any).unwrap(), "own");
+        assert_eq!(choice(&[("path", 5), ("bin", 6)], Need::Any).unwrap(), "path");
+    }
+
+    #[test]
+    fn the_version_that_wrote_the_data_wins_unless_bin_dir_upgrades_it() {
+        let need = Need::DataOf(Version(3, 4, 16));
+        assert_eq!(choice(&[("own", 6), ("path", 5), ("bin", 4)], need).unwrap(), "bin");
+        assert_eq!(choice(&[("own", 5), ("bin", 4)], need).unwrap(), "own");
+        assert_eq!(choice(&[("path", 5)], need).unwrap(), "path");
+        let refusal = format!("{:#}", choice(&[("path", 6), ("bin", 3)], need).unwrap_err());
+        assert!(
+            refusal.contains("written by etcd 3.4.16") && refusal.contains("path/etcd is 3.6.0"),
+            "{refusal}"
+        );
+    }
+
+    #[test]
+    fn installs_at_once_do_the_work_once_and_a_cut_program_is_installed_again() {
+        let root = tempfile::tempdir().unwrap();
+        let manager = "#!/bin/sh\necho >>\"$0.calls\"\nwhile [ \"$1\" != --prefix ]; do shift; done\n\
+                       mkdir -p \"$2/bin\" && echo \"$3\" >\"$2/bin/helm\"\n";
+        script(root.path().join("manager"), manager);
+        // Copied by another process: a file that this one has had open for writing may still be busy.
+        fs::create_dir(root.path().join("path")).unwrap();
+        super::super::output(super::super::command("cp").current_dir(&root).args(["manager", "path/mamba"]))
+            .unwrap();
+        let find = || search(root.path(), true).any(Tool::Helm).unwrap();
+        let calls = || fs::read(root.path().join("path/mamba.calls")).unwrap().len();
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(find))));
+        assert_eq!(calls(), 1);
+        fs::write(find(), "kube").unwrap();
+        assert_eq!(fs::read_to_string(find()).unwrap(), "kubernetes-helm=4.2.0\n");
+        assert_eq!(calls(), 2);
+    }
+}

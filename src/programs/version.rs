@@ -1,0 +1,52 @@
+//! Versions of programs, and which may take over data that another wrote.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+impl Version {
+    /// Asks etcd or a Kubernetes server.
+    pub fn of(program: &Path) -> anyhow::Result<Self> {
+        let output = super::output(super::command(program).arg("--version"))?;
+        Self::first_in(&output).context("it prints no version")
+    }
+
+    fn first_in(text: &str) -> Option<Self> {
+        text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
+            let mut numbers = word.split('.').map(|number| number.parse().ok());
+            Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
+        })
+    }
+
+    pub fn same_minor(self, other: Self) -> bool {
+        (self.0, self.1) == (other.0, other.1)
+    }
+
+    /// Both etcd and Kubernetes upgrade one minor version at a time, and never downgrade.
+    pub fn can_follow(self, earlier: Self) -> bool {
+        self.same_minor(earlier) || self.same_minor(Self(earlier.0, earlier.1.saturating_add(1), 0))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_as_the_programs_print_them() {
+        assert_eq!(Version::first_in("etcd Version: 3.4.16\nGo Version: go1.16.3"), Some(Version(3, 4, 16)));
+        assert_eq!(Version::first_in("Kubernetes v1.34.3+k0s"), Some(Version(1, 34, 3)));
+        assert_eq!(Version::first_in("usage: 1.2"), None);
+    }
+}
