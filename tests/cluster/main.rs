@@ -1,0 +1,5 @@
+//! Tests of the `trueup` binary against a real etcd and kube-apiserver. One module a topic;
+//! `support` says how to write one.
+
+mod harness;
+mod support;

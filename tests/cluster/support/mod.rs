@@ -1,0 +1,31 @@
+//! What tests and benchmarks stand on. Everything is synchronous, and panics with the reason.
+//!
+//! ```ignore
+//! let sandbox = Sandbox::attached();
+//! sandbox.write("app.yaml", sandbox.config_map("a", "1"));
+//! let _daemon = sandbox.start();
+//! sandbox.converge();
+//!
+//! let (api, audit) = (sandbox.api(), sandbox.audit().starting_now());
+//! api.patch("ConfigMap/a", "kubectl-edit", &json!({"data": {"value": "2"}}));
+//! eventually("the edit is undone", || api.object("ConfigMap/a")["data"]["value"] == "1");
+//! assert_eq!(audit.writes().len(), 1);
+//! ```
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod audit;
+mod daemon;
+mod output;
+pub mod programs;
+mod sandbox;
+mod scratch;
+mod wait;
+
+pub use api::{Answer, Api};
+pub use audit::{Audit, Request};
+pub use daemon::{Daemon, Signal};
+pub use output::Output;
+pub use sandbox::{Sandbox, shared_cluster};
+pub use scratch::{free_port, shared_data};
+pub use wait::{eventually, eventually_within, throughout};
