@@ -3,6 +3,7 @@
 
 mod cli;
 mod cluster;
+mod components;
 mod config;
 mod disk;
 mod manager;
@@ -10,6 +11,7 @@ mod object;
 mod programs;
 mod reconcile;
 mod status;
+mod token_invalidator;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -1,0 +1,28 @@
+//! What the Containerized Data Importer's controller may do.
+
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use serde_json::{Value, json};
+
+use super::component::{Component, embedded_objects, metadata, role_ref, service_account};
+use crate::config::Components;
+use crate::object::Fault;
+
+pub const COMPONENT: Component = Component {
+    name: "builtin:cdi-rbac",
+    depends_on: &[],
+    os: None,
+    enabled: |components| components.cdi_rbac.enabled,
+    objects,
+};
+
+fn objects(components: &Components) -> Result<Vec<Value>, Fault> {
+    let mut objects = embedded_objects("cdi-rbac")?;
+    let mut binding = json!(ClusterRoleBinding {
+        metadata: metadata(None, "cdi-sa"),
+        role_ref: role_ref("ClusterRole", "cdi"),
+        subjects: Some(vec![service_account(&components.cdi_rbac.namespace, "cdi-sa")]),
+    });
+    binding["metadata"]["labels"] = objects.first().map(|role| role["metadata"]["labels"].clone()).into();
+    objects.push(binding);
+    Ok(objects)
+}

@@ -1,0 +1,29 @@
+//! The built-in stacks. Each goes through the same planner as a user's, in the lowest layer.
+
+mod apiserver_config;
+mod audit_policy;
+mod aws_security_groups;
+mod cdi_rbac;
+mod component;
+mod image;
+mod sccs;
+
+pub use apiserver_config::ApiserverDocuments;
+use component::Component;
+
+use crate::config::Config;
+use crate::object::{Reading, StackName};
+
+const ALL: [Component; 5] = [
+    sccs::CRD,
+    sccs::DEFAULTS,
+    apiserver_config::COMPONENT,
+    aws_security_groups::COMPONENT,
+    cdi_rbac::COMPONENT,
+];
+
+/// The enabled components. Reads `auditPolicyFile`, if one is set.
+pub fn stacks(config: &Config) -> Vec<(StackName, Reading)> {
+    let enabled = ALL.iter().filter(|component| (component.enabled)(&config.components));
+    enabled.map(|component| (component.name.into(), component.read(config))).collect()
+}
