@@ -11,6 +11,7 @@ use super::document::Document;
 use super::locations::{Environment, SYSTEM_CONFIG, absolute};
 use super::{Config, rules};
 use crate::object::Fault;
+use crate::object::text::decode;
 
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -102,14 +103,11 @@ fn documents(file: &Path, required: bool, faults: &mut Vec<Fault>) -> Vec<Docume
     if required || !file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         paths.insert(0, file.into());
     }
-    let read = |path: PathBuf| match read_text(&path) {
-        Ok(text) => Some(Document { path, text }),
-        Err(error) => {
-            faults.push(unreadable(&path, error));
-            None
-        }
+    let read = |path: PathBuf| {
+        let bytes = read_bounded(&path).map_err(|error| unreadable(&path, error))?;
+        Ok(Document { text: decode(bytes).map_err(|fault| fault.in_file(&path))?, path })
     };
-    paths.into_iter().filter_map(read).collect()
+    paths.into_iter().filter_map(|path| read(path).map_err(|fault| faults.push(fault)).ok()).collect()
 }
 
 fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -125,14 +123,13 @@ fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(io::Error::other("it is larger than 4 MiB"));
     }
-    let text = String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(bytes)
 }
 
 /// Maps merge, anything else replaces, and null brings the default back.
