@@ -113,7 +113,7 @@ impl Document {
             Value::Bool(_) | Value::Number(_) if is_text(schema) => {
                 self.seek::<String>(path, false).ok().flatten().map_or(value, Value::from)
             }
-            Value::Array(_) if is_text(&schema["items"]) => {
+            Value::Array(ref items) if is_text(&schema["items"]) && !items.contains(&Value::Null) => {
                 self.seek::<Vec<String>>(path, false).ok().flatten().map_or(value, Value::from)
             }
             value => value,
