@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
+use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Handle};
@@ -141,6 +142,26 @@ impl Api {
     #[track_caller]
     pub fn delete(&self, object: &str) {
         self.send("DELETE", &self.path(object), &json!({"propagationPolicy": "Background"})).succeeds();
+    }
+
+    /// The object as it is now, then after each change, for up to two minutes.
+    #[track_caller]
+    pub fn watch(&self, object: &str) -> impl Iterator<Item = Value> + use<> {
+        let path = self.path(object);
+        let (collection, name) = path.rsplit_once('/').unwrap();
+        let uri = format!("{collection}?watch=true&timeoutSeconds=120&fieldSelector=metadata.name={name}");
+        let request = http::Request::get(uri).body(Vec::new().into()).unwrap();
+        let mut body = Self::block_on(self.client.send(request)).unwrap().into_body();
+        let mut unread = Vec::new();
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
+                    let mut event: Value = serde_json::from_slice(unread.drain(..=end).as_slice()).unwrap();
+                    return Some(event["object"].take());
+                }
+                unread.extend(Self::block_on(body.frame())?.ok()?.into_data().ok()?);
+            }
+        })
     }
 
     /// Any request. A patch's method is `PATCH apply`, `PATCH merge`, `PATCH json` or `PATCH strategic-merge`.

@@ -1,0 +1,114 @@
+//! Measures trueup beside `kubectl apply --server-side` and the floor, on a real apiserver.
+//! Run `cargo bench -- --help`.
+
+mod churn;
+mod config_maps;
+mod contenders;
+mod node;
+mod process;
+mod report;
+mod sets;
+#[path = "../../tests/cluster/support/mod.rs"]
+mod support;
+mod workload;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use self::report::{Report, Unit};
+use self::workload::Layout;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Scenario {
+    /// ConfigMaps into an empty namespace, with the daemon's CPU time and memory
+    Create,
+    /// One saved file until it is live, and one drift until it is repaired
+    React,
+    /// A start with nothing changed
+    Restart,
+    /// Status and drift repair while every file changes at once
+    Burst,
+    /// The daemon's requests, disk writes and CPU over --duration
+    Idle,
+    /// Ten objects each of 31 kinds
+    Mixed,
+    /// ../shared/corpus into an empty cluster
+    Corpus,
+    /// `trueup render`, with no cluster; try --sizes 10000,100000
+    Render,
+    /// The embedded control plane's start, beside the same programs started by hand
+    Start,
+    /// Memory of the whole embedded node, and its disk writes while idle for --duration
+    Node,
+    /// Memory, open files and threads over --duration of edits, removals and drift
+    Churn,
+    /// The size of the binary
+    Binary,
+}
+
+/// Runs trueup, kubectl and the floor (16 connections sending ready-made apply requests) in turns, checks
+/// the cluster after each run, and prints a Markdown table. Compare times only within one run.
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --")]
+struct Options {
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "create,react,restart,mixed,corpus,render,start,binary"
+    )]
+    scenarios: Vec<Scenario>,
+    /// Numbers of ConfigMaps of 1 KB
+    #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = clap::value_parser!(u32).range(20..))]
+    sizes: Vec<u32>,
+    #[arg(long, value_delimiter = ',', default_value = "files,one-file,stacks")]
+    layouts: Vec<Layout>,
+    #[arg(long, default_value_t = 1)]
+    rounds: usize,
+    /// Of each idle, node and churn run
+    #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// The binary to measure, in place of the one that cargo built
+    #[arg(long, value_name = "FILE")]
+    trueup: Option<PathBuf>,
+    /// Cargo passes this.
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+impl Options {
+    fn wants(&self, scenario: Scenario) -> bool {
+        self.scenarios.contains(&scenario)
+    }
+}
+
+fn main() {
+    let options = Options::parse();
+    if let Some(binary) = &options.trueup {
+        support::programs::use_trueup(binary.canonicalize().expect("--trueup names a file"));
+    }
+    // It prints when dropped, so a failed check still leaves the figures before it.
+    let report = Report::default();
+    for round in 0..options.rounds {
+        for &size in &options.sizes {
+            for &layout in &options.layouts {
+                config_maps::run(&options, &report, size as usize, layout, round);
+            }
+        }
+        for scenario in &options.scenarios {
+            match scenario {
+                Scenario::Mixed => sets::mixed(&report, round),
+                Scenario::Corpus => sets::corpus(&report, round),
+                Scenario::Start => node::start(&report),
+                Scenario::Node => node::footprint(&report, options.duration),
+                Scenario::Churn => churn::run(&report, options.duration, round as u64),
+                _ => {}
+            }
+        }
+    }
+    if options.wants(Scenario::Binary) {
+        let bytes = support::programs::trueup().metadata().unwrap().len();
+        report.case("as built").add("binary", "trueup", Unit::Bytes, bytes as f64);
+    }
+}

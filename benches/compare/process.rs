@@ -1,0 +1,64 @@
+//! What Linux knows about a process.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub struct Process(pub u32);
+
+impl Process {
+    pub fn resident_bytes(self) -> f64 {
+        self.figure("status", "VmRSS:").expect("the process runs") * 1024.0
+    }
+
+    /// `None` once it has ended.
+    pub fn peak_bytes(self) -> Option<f64> {
+        Some(self.figure("status", "VmHWM:")? * 1024.0)
+    }
+
+    /// To storage, so nothing on a tmpfs counts.
+    pub fn written_bytes(self) -> f64 {
+        self.figure("io", "write_bytes:").expect("I/O accounting")
+    }
+
+    pub fn threads(self) -> f64 {
+        self.figure("status", "Threads:").expect("the process runs")
+    }
+
+    pub fn open_files(self) -> f64 {
+        fs::read_dir(format!("/proc/{}/fd", self.0)).unwrap().count() as f64
+    }
+
+    /// Of all its threads, past ones too. `/proc` has it only in ticks of 10 ms.
+    #[allow(unsafe_code)]
+    pub fn cpu_time(self) -> Duration {
+        let (mut clock, mut time) = (0, libc::timespec::default());
+        // SAFETY: both calls only write through the pointer that they are given.
+        let read = unsafe {
+            libc::clock_getcpuclockid(self.0 as i32, &mut clock) == 0
+                && libc::clock_gettime(clock, &mut time) == 0
+        };
+        assert!(read, "process {} has no CPU clock", self.0);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
+    /// Starts the same program with the same flags, environment and working directory.
+    pub fn command(self) -> Command {
+        let [line, environment] =
+            ["cmdline", "environ"].map(|file| fs::read(format!("/proc/{}/{file}", self.0)).unwrap());
+        let mut words = line[..line.len() - 1].split(|byte| *byte == 0).map(OsStr::from_bytes);
+        let environment = String::from_utf8_lossy(&environment);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).env_clear().envs(environment.split('\0').filter_map(|pair| pair.split_once('=')));
+        command.current_dir(fs::read_link(format!("/proc/{}/cwd", self.0)).unwrap());
+        command
+    }
+
+    fn figure(self, file: &str, label: &str) -> Option<f64> {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.0)).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+    }
+}
