@@ -8,6 +8,7 @@ mod config;
 mod disk;
 mod manager;
 mod object;
+mod plan;
 mod programs;
 mod reconcile;
 mod status;

@@ -99,6 +99,10 @@ impl ObjectId {
         Self(Arc::new(Identity { kind, namespace: namespace.map(Into::into), name: name.into() }))
     }
 
+    pub fn of_namespace(name: &str) -> Self {
+        Self::new(GroupKind::new("", "Namespace"), None, name)
+    }
+
     pub fn kind(&self) -> &GroupKind {
         &self.0.kind
     }

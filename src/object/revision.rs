@@ -1,0 +1,69 @@
+//! One reading of a stack, and how it differs from another.
+
+use std::sync::Arc;
+
+use super::{Checksum, Object, StackSettings};
+
+#[derive(Debug, Default)]
+pub struct Revision {
+    pub objects: Vec<Arc<Object>>,
+    pub settings: StackSettings,
+    /// Of the objects alone, so it is equal on nodes with equal files.
+    pub content: Checksum,
+    members: Checksum,
+}
+
+impl Revision {
+    /// Hashes only what differs from `earlier`.
+    pub fn after(earlier: Option<&Self>, objects: Vec<Arc<Object>>, settings: StackSettings) -> Self {
+        let (mut content, mut members) = earlier.map(|e| (e.content, e.members)).unwrap_or_default();
+        let (gone, fresh) = Self::difference(earlier.map_or(&[], |earlier| &earlier.objects), &objects);
+        for object in gone {
+            content.exclude(&Self::content_of(object));
+            members.exclude(&Self::member(object));
+        }
+        for object in fresh {
+            content.include(&Self::content_of(object));
+            members.include(&Self::member(object));
+        }
+        Self { objects, settings, content, members }
+    }
+
+    /// Covers the objects, their files and the settings, but no comment or line number.
+    pub fn digest(&self) -> Checksum {
+        let StackSettings { depends_on, hand_edits, health_timeout, rollback } = &self.settings;
+        let flags = [hand_edits.map_or(0, |choice| 1 + choice as u8), u8::from(*rollback)];
+        let timeout = health_timeout.as_millis().to_le_bytes();
+        let fixed: [&[u8]; 3] = [&self.members.0, &flags, &timeout];
+        Checksum::of_parts(fixed.into_iter().chain(depends_on.iter().map(|name| name.as_bytes())))
+    }
+
+    /// Identifies one declaration: this content, in this file.
+    pub fn member(object: &Object) -> Checksum {
+        Checksum::of_parts([&Self::content_of(object).0, object.origin.source.as_bytes()])
+    }
+
+    fn content_of(object: &Object) -> Checksum {
+        Checksum::of_parts([object.declared.namespace().unwrap_or_default().as_bytes(), &object.checksum.0])
+    }
+
+    /// The parts of both lists that lie between their shared start and their shared end.
+    pub fn difference<'a>(
+        old: &'a [Arc<Object>],
+        new: &'a [Arc<Object>],
+    ) -> (&'a [Arc<Object>], &'a [Arc<Object>]) {
+        let shared = |(a, b): &(&Arc<Object>, &Arc<Object>)| Arc::ptr_eq(a, b);
+        let start = old.iter().zip(new).take_while(shared).count();
+        let (old, new) = (&old[start..], &new[start..]);
+        let end = old.iter().rev().zip(new.iter().rev()).take_while(shared).count();
+        (&old[..old.len() - end], &new[..new.len() - end])
+    }
+}
+
+/// What is known of a stack's stored revisions without loading one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RevisionHead {
+    pub number: u32,
+    pub digest: Checksum,
+    pub last_healthy: Option<u32>,
+}

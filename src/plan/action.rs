@@ -1,0 +1,170 @@
+//! What the planner asks for, and what comes back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Live;
+use crate::object::{Checksum, Fault, GroupKind, Object, ObjectId, Revision, StackName};
+use crate::status::Change;
+
+/// How the cluster serves a kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub plural: String,
+    /// One that is known to be served.
+    pub version: String,
+    pub namespaced: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Action {
+    pub id: ObjectId,
+    pub stack: StackName,
+    pub resource: Arc<Resource>,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    Write(Write),
+    Delete { uid: Box<str> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// New content.
+    Apply,
+    /// Content that was applied before.
+    Repair,
+    /// A dry run, and a write only if its result differs from the live object.
+    Verify,
+    /// A dry run for the revision with this digest.
+    Trial(Checksum),
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub purpose: Purpose,
+    pub object: Arc<Object>,
+    /// For the `trueup/checksum` mark.
+    pub checksum: Checksum,
+    /// Of the ConfigMaps and Secrets that a `restart-on-change` workload uses.
+    pub config: Option<Checksum>,
+    /// The version that the index holds; without one, nothing is forced until we know whose it is.
+    pub known_version: Option<u64>,
+    /// The uid hash of the object that we last wrote under this identity, and whether it was adopted.
+    pub last_written: Option<(u64, bool)>,
+    pub adopted: bool,
+    pub may_adopt: bool,
+    pub may_recreate: bool,
+    /// JSON pointers that keep their live value.
+    pub ceded: Vec<String>,
+    pub ca_injected: bool,
+    pub revert_hand_edits: bool,
+    /// The manager that caused the drift being repaired.
+    pub drifter: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    Created,
+    Adopted,
+    Changed,
+    Unchanged,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Written(Written, Box<Live>),
+    /// The dry run found nothing wrong.
+    Valid,
+    /// For a write: the old object was deleted to make way.
+    Deleted,
+    /// There was nothing to delete, or another object has taken the name.
+    Gone,
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// Free of secret values.
+    pub message: String,
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The manifest must change.
+    Invalid,
+    /// It may pass, as a dead webhook or a missing namespace does.
+    Obstacle,
+    /// The object changed under us; try again at once.
+    Raced,
+    Outage,
+    Throttled(Duration),
+    /// Another trueup owns it.
+    Foreign,
+    /// It is live without our label and is to be left alone.
+    Left,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), remedy: None }
+    }
+
+    pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub fn fault(&self, id: &ObjectId, object: &Object) -> Fault {
+        let fault = Fault::new(&self.message).at(&object.origin);
+        Fault { object: Some(id.to_string()), remedy: self.remedy.clone(), ..fault }
+    }
+}
+
+/// Work for the loop that is no write to a desired object.
+#[derive(Debug)]
+pub enum Effect {
+    /// Start or restart following a kind, preferably in this version.
+    Watch {
+        kind: GroupKind,
+        version: Option<Box<str>>,
+    },
+    Unwatch(GroupKind),
+    /// Reread the files, then call [`super::Planner::scanned`] with this time.
+    Rescan(Instant),
+    Store {
+        stack: StackName,
+        number: u32,
+        revision: Arc<Revision>,
+        previous: Option<Arc<Revision>>,
+    },
+    MarkHealthy {
+        stack: StackName,
+        number: u32,
+    },
+    /// Answer with [`super::Planner::loaded`].
+    Load {
+        stack: StackName,
+        number: u32,
+    },
+    SaveHolds,
+    SaveBaselines,
+    Changed {
+        change: Change,
+        subject: Option<(ObjectId, Arc<Object>)>,
+    },
+    /// Trouble that was not there before.
+    Trouble {
+        stack: StackName,
+        fault: Fault,
+        waiting: bool,
+    },
+    Held {
+        object: ObjectId,
+        stack: StackName,
+        reason: String,
+    },
+}

@@ -1,0 +1,116 @@
+//! Plans that are only looked at: the desired set with no cluster, and what a pass would do.
+
+use std::sync::Arc;
+
+use super::stack::Unread;
+use super::{Action, Memory, Now, Options, Planner};
+use crate::object::{DirectoryState, Fault, Object, ObjectId, SourceUpdate, StackName};
+
+/// The desired set.
+pub struct Resolved {
+    /// By stack, then as the files have them.
+    pub objects: Vec<(ObjectId, StackName, Arc<Object>)>,
+    pub stacks: Vec<StackName>,
+    /// A fault of a whole directory has an empty stack name.
+    pub faults: Vec<(StackName, Fault)>,
+    pub warnings: Vec<Fault>,
+}
+
+pub fn resolve(updates: Vec<SourceUpdate>) -> Resolved {
+    let mut planner =
+        Planner::new(Options { preview: true, ..Options::default() }, Memory::default(), Now::read());
+    planner.update_sources(updates);
+    planner.settle();
+    let mut objects = Vec::new();
+    for (name, stack) in &planner.stacks {
+        for object in stack.enforced.iter().flat_map(|revision| &revision.objects) {
+            let id = planner.scopes.identify(object);
+            let wanted = planner.entries.get(&id).and_then(|entry| entry.wanted.as_ref());
+            if wanted.is_some_and(|wanted| Arc::ptr_eq(&wanted.object, object) && wanted.stack == *name) {
+                objects.push((id, name.clone(), object.clone()));
+            }
+        }
+    }
+    let warnings = planner.stacks.values().flat_map(|stack| &stack.warnings).cloned().collect();
+    Resolved {
+        objects,
+        stacks: planner.stacks.keys().cloned().collect(),
+        faults: planner.source_faults(),
+        warnings,
+    }
+}
+
+/// What a pass would do about one object.
+pub enum Intent {
+    Write(Action),
+    /// Its kind is not served yet, and the same pass would add its CRD.
+    CreateLater(Arc<Object>),
+    Delete,
+    Blocked(String),
+}
+
+impl Planner {
+    /// Every fault that can be found with no cluster.
+    pub fn source_faults(&self) -> Vec<(StackName, Fault)> {
+        let mut faults = Vec::new();
+        for (_, state) in self.directories.iter().flatten() {
+            if let DirectoryState::Unreadable(fault) = state {
+                faults.push((StackName::default(), fault.clone()));
+            }
+        }
+        for (name, stack) in &self.stacks {
+            let unread = match &stack.unread {
+                Some(Unread::Faulted(faults)) => faults.clone(),
+                Some(Unread::Pending { reason, .. }) => vec![Fault::new(reason).in_file(&*stack.path)],
+                None => Vec::new(),
+            };
+            let conflicts = stack.contested.iter().flat_map(|id| self.conflicts(id, &self.entries[id]));
+            let own = unread.into_iter().chain(stack.order_fault.as_deref().cloned());
+            faults
+                .extend(own.map(|fault| (name.clone(), fault)).chain(conflicts.filter(|(of, _)| of == name)));
+        }
+        faults
+    }
+
+    /// Past every gate and delay, but no hold.
+    pub fn intents(&mut self, only: Option<&str>) -> Result<Vec<(ObjectId, StackName, Intent)>, String> {
+        self.review_orphans(true);
+        let mut intents = Vec::new();
+        for (id, entry) in &self.entries {
+            let Some(wanted) = entry.wanted.as_ref().filter(|wanted| !self.is_left_alone(entry, wanted))
+            else {
+                continue;
+            };
+            let shielded = entry.live.as_ref().is_some_and(|live| self.shield(entry, wanted, live).is_some());
+            let Some(purpose) = self.difference(id, entry, wanted).filter(|_| !shielded) else { continue };
+            let intent = match self.write(id, entry, wanted, purpose) {
+                Some(action) => Intent::Write(action),
+                None if self.definers.contains_key(id.kind()) => Intent::CreateLater(wanted.object.clone()),
+                None => Intent::Blocked(
+                    self.decide(id, entry, wanted).why.map(|why| why.message).unwrap_or_default(),
+                ),
+            };
+            intents.push((id.clone(), wanted.stack.clone(), intent));
+        }
+        let free =
+            self.pruning.orphans.iter().filter(|(id, orphan)| orphan.hold.is_none() && !self.is_pruned(id));
+        intents.extend(free.map(|(id, orphan)| (id.clone(), orphan.stack.clone(), Intent::Delete)));
+        intents.retain(|(_, stack, _)| only.is_none_or(|only| *only == **stack));
+        intents.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
+        match only.filter(|only| {
+            intents.is_empty() && !self.stacks.contains_key(*only) && self.held(Some(only)).is_empty()
+        }) {
+            Some(unknown) => Err(self.no_such_stack(unknown)),
+            None => Ok(intents),
+        }
+    }
+
+    /// Whether the same pass would first create or change the Namespace or CRD of this object.
+    pub fn home_comes_first(&self, id: &ObjectId) -> bool {
+        self.homes_of(id).any(|home| {
+            let entry = self.entries.get(&home);
+            entry.and_then(|entry| self.difference(&home, entry, entry.wanted.as_ref()?))
+                == Some(super::Purpose::Apply)
+        })
+    }
+}

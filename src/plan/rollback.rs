@@ -1,0 +1,122 @@
+//! Going back to an earlier revision, on request or when a new one does not turn healthy.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::memory::Rollback;
+use super::stack::{Gate, Probation};
+use super::{Access, Effect, Planner, Subject};
+use crate::object::{Fault, Object, Revision, StackName};
+use crate::status::{Change, ChangeKind};
+
+impl Planner {
+    /// The revision that `rollback` means, or why there is none. The caller checks that it is stored.
+    pub fn rollback_target(&self, name: &StackName, asked: Option<u32>) -> Result<u32, String> {
+        let stack = self.stacks.get(name).ok_or_else(|| self.no_such_stack(name))?;
+        let before = Some(stack.number.saturating_sub(1)).filter(|number| *number > 0);
+        asked.or(before).ok_or_else(|| format!("stack {name} has no earlier revision"))
+    }
+
+    pub fn enforced_revision(&self, name: &StackName) -> Option<u32> {
+        self.stacks.get(name).map(|stack| stack.number)
+    }
+
+    /// Enforces revision `to` until the stack's files change again. `why` goes into the story.
+    pub fn roll_back(&mut self, name: &StackName, to: u32, why: &str) {
+        let Some(stack) = self.stacks.get_mut(name) else { return };
+        let Some((head, files)) = stack.head.zip(stack.latest().map(|latest| latest.digest())) else {
+            return;
+        };
+        let story = format!("rolled back from revision {} to {to} {why}", stack.number);
+        if to == head.number && files == head.digest {
+            self.holds.rolled_back.remove(name);
+        } else {
+            self.holds.rolled_back.insert(name.clone(), Rollback { to, files, story: story.clone() });
+        }
+        stack.probation = Probation::default();
+        let (stack, action) = (name.clone(), ChangeKind::RolledBack);
+        let change =
+            Change { time: self.now.wall, action, stack, object: None, by: None, detail: Some(story) };
+        self.effects.extend([Effect::SaveHolds, Effect::Changed { change, subject: None }]);
+        self.dirty_stacks.insert(name.clone());
+    }
+
+    pub(super) fn start_rolling_back(&mut self, name: &StackName) {
+        let Some((stack, rollback)) = self.stacks.get_mut(name).zip(self.holds.rolled_back.get(name)) else {
+            return;
+        };
+        if stack.restored && stack.loading.is_none() && stack.number != rollback.to {
+            stack.loading = Some(rollback.to);
+            self.effects.push(Effect::Load { stack: name.clone(), number: rollback.to });
+        }
+    }
+
+    pub(super) fn roll_back_to(&mut self, name: &StackName, number: u32, earlier: Option<Revision>) {
+        let Some(stack) = self.stacks.get_mut(name) else { return };
+        stack.number = number;
+        let Some(earlier) = earlier else {
+            // The files stay held back: they are known to be bad, and the cluster runs what was good.
+            let fault =
+                Fault::new(format!("revision {number} is no longer stored, so its drift is not repaired"));
+            let fault = fault.in_file(&*stack.path).with_remedy("change the stack's files");
+            self.effects.push(Effect::Trouble { stack: name.clone(), fault, waiting: false });
+            return self.enforce(name, None);
+        };
+        // An older CRD can destroy stored data, and an older Job would run again.
+        let stays = |object: &Object| {
+            object.kind().is_crd()
+                || object.kind().is_job()
+                || object.kind().pair() == ("", "Pod") && is_hook(object)
+        };
+        let present = stack.accepted.iter().flat_map(|accepted| &accepted.objects);
+        let mut objects: Vec<_> = present.filter(|object| stays(object)).cloned().collect();
+        let kept: HashSet<_> = objects.iter().map(|object| object.declared.clone()).collect();
+        let goes_back = |object: &Arc<Object>| {
+            !stays(object) || object.kind().is_crd() && !kept.contains(&object.declared)
+        };
+        objects.extend(earlier.objects.into_iter().filter(goes_back));
+        self.enforce(name, Some(Arc::new(Revision::after(None, objects, earlier.settings))));
+    }
+
+    /// Marks a revision healthy, or counts the time that it has had.
+    pub(super) fn review_probation(&mut self, name: &StackName) {
+        let (now, paused) = (self.now.instant, self.is_paused(name));
+        let Some(stack) = self.stacks.get_mut(name) else { return };
+        stack.probation.served +=
+            stack.probation.running_since.take().map(|since| now - since).unwrap_or_default();
+        let on_trial = !self.holds.rolled_back.contains_key(name) && stack.gate != Gate::Checking;
+        let Some(head) = stack.head.as_mut().filter(|head| on_trial && head.number == stack.number) else {
+            return;
+        };
+        if head.last_healthy == Some(head.number) || self.access == Access::None || self.options.preview {
+            return;
+        }
+        if stack.standing.healthy {
+            head.last_healthy = Some(head.number);
+            return self.effects.push(Effect::MarkHealthy { stack: name.clone(), number: head.number });
+        }
+        let fair = self.access == Access::Write && self.has_nodes && !paused;
+        let limit = stack.enforced.as_ref().filter(|enforced| enforced.settings.rollback && fair);
+        let Some((limit, good)) =
+            limit.map(|enforced| enforced.settings.health_timeout).zip(head.last_healthy)
+        else {
+            return;
+        };
+        match limit.checked_sub(stack.probation.served).filter(|left| !left.is_zero()) {
+            Some(left) => {
+                stack.probation.running_since = Some(now);
+                self.timers.extend(now.checked_add(left).map(|due| (due, Subject::Stack(name.clone()))));
+            }
+            None => {
+                let cause = self.first_trouble(name).map(|cause| format!(" ({cause})")).unwrap_or_default();
+                let why =
+                    format!("because it was not healthy within {}{cause}", humantime::format_duration(limit));
+                self.roll_back(name, good, &why);
+            }
+        }
+    }
+}
+
+fn is_hook(object: &Object) -> bool {
+    super::traits::Traits::of(&object.declared, object).is_some_and(|traits| traits.runs_once)
+}

@@ -1,0 +1,173 @@
+//! Hands out work: fresh drift first, then the stacks in turn, so that no stack holds up another.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::decide::Task;
+use super::entry::{Entry, Wanted};
+use super::{Access, Action, Planner, Purpose, Subject, Work, Write, prune_rules};
+use crate::object::{ObjectId, StackName};
+
+/// More requests at once gain nothing from one apiserver.
+const WIDTH: usize = 16;
+/// Further places, for fresh drift and for stacks that have nothing running.
+const SPARE: usize = 4;
+
+#[derive(Default)]
+pub struct Queue {
+    urgent: VecDeque<ObjectId>,
+    rotation: VecDeque<StackName>,
+    pub running: usize,
+    /// The server asked for a rest.
+    resting_until: Option<Instant>,
+}
+
+impl Queue {
+    pub fn is_idle(&self) -> bool {
+        self.running == 0 && self.urgent.is_empty() && self.rotation.is_empty()
+    }
+}
+
+impl Planner {
+    /// The next request to start, if there is room. Each must be answered with [`Planner::finish`].
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.settle();
+        let resting = self.queue.resting_until.is_some_and(|end| end > self.now.instant);
+        if self.access != Access::Write || resting || self.queue.running >= WIDTH + SPARE {
+            return None;
+        }
+        let action = self
+            .next_urgent()
+            .or_else(|| self.next_deletion_if_room())
+            .or_else(|| self.next_in_rotation())?;
+        self.queue.running += 1;
+        if let Some(stack) = self.stacks.get_mut(&action.stack) {
+            stack.running += 1;
+        }
+        Some(action)
+    }
+
+    pub(super) fn rest(&mut self, span: Duration) {
+        let end = self.now.instant + span;
+        self.queue.resting_until = self.queue.resting_until.max(Some(end));
+        self.timers.insert((end, Subject::Queue));
+    }
+
+    pub(super) fn enqueue(&mut self, id: &ObjectId, name: &StackName) {
+        let entry = self.entry(id);
+        if entry.busy {
+            return;
+        }
+        if entry.urgent {
+            self.queue.urgent.push_back(id.clone());
+        } else if !std::mem::replace(&mut entry.queued, true) {
+            self.stacks.get_mut(name).into_iter().for_each(|stack| stack.queue.push_back(id.clone()));
+            self.join_rotation(name);
+        }
+    }
+
+    pub(super) fn join_rotation(&mut self, name: &StackName) {
+        if self.stacks.get_mut(name).is_some_and(|stack| !std::mem::replace(&mut stack.in_rotation, true)) {
+            self.queue.rotation.push_back(name.clone());
+        }
+    }
+
+    fn next_urgent(&mut self) -> Option<Action> {
+        while let Some(id) = self.queue.urgent.pop_front() {
+            if let Some(action) = self.start(&id) {
+                return Some(action);
+            }
+        }
+        None
+    }
+
+    fn next_deletion_if_room(&mut self) -> Option<Action> {
+        if self.queue.running < WIDTH { self.next_deletion() } else { None }
+    }
+
+    fn next_in_rotation(&mut self) -> Option<Action> {
+        let crowded = self.queue.running >= WIDTH;
+        // Half the spare places stay free for fresh drift.
+        if self.queue.running >= WIDTH + SPARE / 2 {
+            return None;
+        }
+        let mut passed_over = 0;
+        while passed_over < self.queue.rotation.len() {
+            let name = self.queue.rotation.pop_front()?;
+            let Some(stack) = self.stacks.get_mut(&name) else { continue };
+            if crowded && stack.running > 0 {
+                passed_over += 1;
+                self.queue.rotation.push_back(name);
+                continue;
+            }
+            stack.in_rotation = false;
+            if let Some(action) = self.next_trial(&name).or_else(|| self.next_of_stack(&name)) {
+                self.join_rotation(&name);
+                return Some(action);
+            }
+        }
+        None
+    }
+
+    fn next_of_stack(&mut self, name: &StackName) -> Option<Action> {
+        while let Some(id) = self.stacks.get_mut(name)?.queue.pop_front() {
+            self.entries.get_mut(&id).into_iter().for_each(|entry| entry.queued = false);
+            if let Some(action) = self.start(&id) {
+                return Some(action);
+            }
+        }
+        self.stacks.get_mut(name)?.queue = VecDeque::new();
+        None
+    }
+
+    /// Decides again, because much may have changed while the object was queued.
+    fn start(&mut self, id: &ObjectId) -> Option<Action> {
+        let entry = self.entries.get(id).filter(|entry| !entry.busy)?;
+        let wanted = entry.wanted.as_ref()?;
+        let action = match self.decide(id, entry, wanted).task {
+            Some(Task::Write(purpose)) => self.write(id, entry, wanted, purpose),
+            Some(Task::RepairSuperseded) => {
+                self.write(id, entry, entry.past()?.superseded.as_ref()?, Purpose::Repair)
+            }
+            None => None,
+        };
+        let entry = self.entry(id);
+        (entry.busy, entry.urgent) = (action.is_some(), false);
+        if action.is_none() {
+            self.evaluate(id);
+        }
+        action
+    }
+
+    pub(super) fn write(
+        &self,
+        id: &ObjectId,
+        entry: &Entry,
+        wanted: &Wanted,
+        purpose: Purpose,
+    ) -> Option<Action> {
+        let (marks, live) =
+            (&wanted.object.marks, entry.live.as_ref().filter(|live| live.was_applied_by_us()));
+        let prune = live.and_then(|live| live.prune).filter(|prune| !prune).or(marks.prune);
+        let deletable = prune == Some(true) || !prune_rules::is_protected_kind(id.kind());
+        let write = Write {
+            purpose,
+            object: wanted.object.clone(),
+            checksum: self.published(wanted),
+            config: wanted.config.as_deref().copied(),
+            known_version: live.map(|live| live.version),
+            last_written: entry.baseline.map(|baseline| (baseline.uid, baseline.adopted)),
+            adopted: entry.is_adopted(),
+            // On OpenShift this CRD is the distribution's own.
+            may_adopt: &*wanted.stack != "builtin:scc-crd",
+            may_recreate: marks.recreate.unwrap_or(id.kind().is_job()) && deletable,
+            ceded: self.ceded(id, wanted),
+            ca_injected: live.is_some_and(|live| live.ca_injected),
+            revert_hand_edits: self.reverts_hand_edits(wanted)
+                && live.is_some_and(|live| !live.hand_editors.is_empty()),
+            drifter: entry.past().and_then(|past| past.drift.as_ref()?.by.as_deref()).map(Into::into),
+        };
+        let (stack, resource) = (wanted.stack.clone(), self.resource(id.kind())?);
+        Some(Action { id: id.clone(), stack, resource, work: Work::Write(write) })
+    }
+}

@@ -1,0 +1,98 @@
+//! What an object's content says about other objects.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use crate::object::{GroupKind, Object, ObjectId};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Traits {
+    /// Once it has run, its absence is no drift.
+    pub runs_once: bool,
+    /// The ServiceAccount without which the server refuses it, or a controller deletes it.
+    pub account: Option<ObjectId>,
+    /// For `restart-on-change`.
+    pub config: BTreeSet<ObjectId>,
+    pub scales: Option<ObjectId>,
+}
+
+impl Traits {
+    /// `None`, without parsing, for the many objects that have none.
+    pub fn of(id: &ObjectId, object: &Object) -> Option<Box<Self>> {
+        let telling = matches!(
+            id.kind().pair(),
+            ("", "Pod" | "Secret") | ("batch", "Job") | ("autoscaling", "HorizontalPodAutoscaler")
+        );
+        if !telling && !object.marks.restart_on_change {
+            return None;
+        }
+        let value = object.to_value(id);
+        let (annotations, spec) = (&value["metadata"]["annotations"], &value["spec"]);
+        let is_hook = annotations["helm.sh/hook"].is_string();
+        let account = |name: &Value| Some(id.neighbour("ServiceAccount", name.as_str()?));
+        let mut traits = Self::default();
+        match id.kind().pair() {
+            ("", "Pod") => {
+                (traits.runs_once, traits.account) = (is_hook, account(&spec["serviceAccountName"]))
+            }
+            ("", "Secret") => traits.account = account(&annotations["kubernetes.io/service-account.name"]),
+            ("batch", "Job") => traits.runs_once = is_hook || spec["ttlSecondsAfterFinished"].is_number(),
+            ("autoscaling", _) => traits.scales = scale_target(id.namespace(), &spec["scaleTargetRef"]),
+            _ => {}
+        }
+        if let Some(template) = value.pointer(pod_template_pointer(id.kind()))
+            && object.marks.restart_on_change
+        {
+            collect_config(id, &template["spec"], &mut traits.config);
+        }
+        (traits != Self::default()).then(|| Box::new(traits))
+    }
+}
+
+pub fn pod_template_pointer(kind: &GroupKind) -> &'static str {
+    if kind.pair() == ("batch", "CronJob") { "/spec/jobTemplate/spec/template" } else { "/spec/template" }
+}
+
+pub fn scale_target(namespace: Option<&str>, reference: &Value) -> Option<ObjectId> {
+    let api_version = reference["apiVersion"].as_str().unwrap_or("apps/v1");
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let kind = GroupKind::new(group, reference["kind"].as_str()?);
+    Some(ObjectId::new(kind, namespace, reference["name"].as_str()?))
+}
+
+fn collect_config(workload: &ObjectId, value: &Value, found: &mut BTreeSet<ObjectId>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect_config(workload, item, found)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                let kind = match key.as_str() {
+                    "configMap" | "configMapRef" | "configMapKeyRef" => "ConfigMap",
+                    "secret" | "secretRef" | "secretKeyRef" => "Secret",
+                    _ => {
+                        collect_config(workload, field, found);
+                        continue;
+                    }
+                };
+                let name = field["name"].as_str().or(field["secretName"].as_str());
+                found.extend(name.map(|name| workload.neighbour(kind, name)));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// What each HorizontalPodAutoscaler scales.
+#[derive(Default)]
+pub struct Autoscalers {
+    pub desired: HashMap<ObjectId, ObjectId>,
+    /// Whoever made them; `None` until they have been listed.
+    pub live: Option<BTreeSet<ObjectId>>,
+}
+
+impl Autoscalers {
+    pub fn scale(&self, workload: &ObjectId) -> bool {
+        self.live.as_ref().is_some_and(|targets| targets.contains(workload))
+            || self.desired.values().any(|target| target == workload)
+    }
+}
