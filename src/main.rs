@@ -5,6 +5,7 @@ mod cli;
 mod cluster;
 mod components;
 mod config;
+mod control_plane;
 mod disk;
 mod manager;
 mod object;

@@ -1,11 +1,15 @@
 //! The command line: wiring and printing only. Each command is a file with its `Args` and its `run`.
 
+mod backup;
 mod completions;
 mod config;
 mod context;
+mod kubeconfig;
 mod logging;
 mod man;
 mod output;
+mod restore;
+mod setup;
 
 use std::process::ExitCode;
 
@@ -29,7 +33,11 @@ macro_rules! commands {
 
 // In the order of `--help`.
 commands! {
+    Kubeconfig => kubeconfig,
     Config => config,
+    Setup => setup,
+    Backup => backup,
+    Restore => restore,
     Completions => completions,
     Man => man,
 }

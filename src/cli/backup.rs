@@ -1,0 +1,31 @@
+//! `trueup backup`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Context, Exit, Format, block_on, output};
+use crate::control_plane::backup;
+
+/// Save the embedded control plane's data and keys, running or not
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  trueup backup /mnt/usb/press-07.tar.gz")]
+pub struct Args {
+    /// Where to write it. Whoever can read it can read every Secret
+    file: PathBuf,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+    let config = context.config()?;
+    let saved = block_on(backup::save(&config, &args.file))?;
+    let file = args.file.to_string_lossy();
+    let what =
+        if saved.has_data { "the data and the keys" } else { "the keys, but not your own etcd cluster," };
+    match context.output {
+        Format::Json => {
+            output::print_json(&json!({"file": file, "time": saved.time, "data": saved.has_data}))?
+        }
+        Format::Text => output::print(format!("Saved {what} in {}\n", output::escape(&file)))?,
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,36 @@
+//! `trueup restore`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Context, Exit, Format, block_on, output};
+use crate::control_plane::backup::{self, Restored};
+
+/// Put a backup in place, keeping the present data aside
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  systemctl stop trueup
+  trueup restore /mnt/usb/press-07.tar.gz
+  systemctl start trueup")]
+pub struct Args {
+    /// A file that `trueup backup` made
+    file: PathBuf,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+    let config = context.config()?;
+    let Restored { manifest, kept } = block_on(backup::restore(&config, &args.file))?;
+    let kept = kept.map(|path| path.display().to_string());
+    if context.output == Format::Json {
+        output::print_json(&json!({"time": manifest.time, "data": manifest.has_data, "keptAside": kept}))?;
+        return Ok(Exit::Success);
+    }
+    let what = if manifest.has_data { "the data and the keys" } else { "the keys" };
+    output::print(format!("Restored {what} of {}\n", manifest.time))?;
+    if let Some(kept) = kept {
+        output::print(format!("What was there before is kept in {}\n", output::escape(&kept)))?;
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,41 @@
+//! `trueup setup`
+
+use std::collections::BTreeMap;
+
+use super::{Context, Exit, Format, output};
+use crate::control_plane;
+use crate::programs::{self, Tool};
+
+/// Install missing programs now, for image builds and offline nodes
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  trueup setup                                    Install, and list what is used
+  trueup setup --state-dir rootfs/var/lib/trueup  Prepare an image")]
+pub struct Args {}
+
+pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
+    let mut config = context.config()?;
+    // The setting keeps the daemon from installing by itself; this is a request.
+    config.programs.install = true;
+    let mut found = Vec::new();
+    let mut tools = vec![Tool::Kubectl, Tool::Kustomize, Tool::Helm, Tool::Sops];
+    if config.embedded() {
+        found = control_plane::install(&config)?;
+        tools.extend(config.control_plane.etcd.servers.is_empty().then_some(Tool::Etcdctl));
+    }
+    for tool in tools {
+        found.push((tool, programs::find(&config, tool)?));
+    }
+    let paths: BTreeMap<_, _> =
+        found.iter().map(|(tool, path)| (tool.name(), path.to_string_lossy())).collect();
+    match context.output {
+        Format::Json => output::print_json(&paths)?,
+        Format::Text => {
+            paths.iter().try_for_each(|(name, path)| {
+                output::print(format!("{name:24} {}\n", output::escape(path)))
+            })?;
+        }
+    }
+    Ok(Exit::Success)
+}

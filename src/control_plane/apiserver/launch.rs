@@ -1,0 +1,154 @@
+//! The apiserver's command line and the documents that it names.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::components::ApiserverDocuments;
+use crate::config::Config;
+use crate::control_plane::flags::{Flags, value_in};
+use crate::control_plane::layout::{Layout, derive};
+use crate::control_plane::{etcd, network, pki};
+use crate::disk::create_private_dir;
+use crate::object::Fault;
+use crate::programs::Version;
+
+/// The settings with which a user can keep the apiserver from starting.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    pub documents: ApiserverDocuments,
+    pub extra_args: Vec<String>,
+}
+
+impl Launch {
+    pub fn of(config: &Config) -> Result<Self, Fault> {
+        Ok(Self {
+            documents: ApiserverDocuments::of(config)?,
+            extra_args: config.control_plane.extra_args.apiserver.clone(),
+        })
+    }
+
+    pub fn without_admission(&self) -> Self {
+        let mut launch = self.clone();
+        launch.documents.admission = None;
+        launch.documents.checksums.retain(|key, _| !key.ends_with("admission-config"));
+        launch
+    }
+
+    /// Writes the documents, and gives the arguments.
+    pub fn prepare(&self, config: &Config, layout: &Layout, version: Version) -> anyhow::Result<Vec<String>> {
+        let mut flags = Flags::default();
+        serving(&mut flags, config);
+        storage(&mut flags, config, layout, version);
+        identities(&mut flags, layout);
+
+        let mut document = |flag, name, text: &str| {
+            let path = layout.run().join(name);
+            flags.path(flag, &path);
+            derive(&path, text)
+        };
+        if let Some(admission) = &self.documents.admission {
+            document("admission-control-config-file", "admission.yaml", admission)?;
+        }
+        if let Some(policy) = &self.documents.audit_policy {
+            document("audit-policy-file", "audit-policy.yaml", policy)?;
+        }
+        // These flags cannot be combined with the document.
+        let by_flags = value_in(&self.extra_args, "anonymous-auth").is_some()
+            || value_in(&self.extra_args, "oidc-issuer-url").is_some()
+            || value_in(&self.extra_args, "authentication-config").is_some();
+        if version >= Version(1, 32, 0) && !by_flags {
+            document("authentication-config", "authentication.yaml", &anonymous_health_checks())?;
+        } else {
+            flags.set("anonymous-auth", false);
+        }
+        if self.documents.audit_policy.is_some() {
+            let folder = layout.root.join("audit");
+            create_private_dir(&folder)?;
+            flags
+                .path("audit-log-path", folder.join("audit.log"))
+                .set("audit-log-maxsize", 20)
+                .set("audit-log-maxbackup", 3);
+        }
+        Ok(flags.with(&self.extra_args))
+    }
+}
+
+fn anonymous_health_checks() -> String {
+    let conditions = ["/healthz", "/livez", "/readyz"].map(|path| json!({"path": path}));
+    let anonymous = json!({"enabled": true, "conditions": conditions});
+    json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "anonymous": anonymous}).to_string()
+}
+
+fn serving(flags: &mut Flags, config: &Config) {
+    let settings = &config.control_plane;
+    let advertised = network::advertised(settings);
+    let endpoints = match settings.etcd.servers.is_empty() {
+        _ if advertised.is_loopback() => "none",
+        // A lease would cost a disk write every ten seconds.
+        true => "master-count",
+        false => "lease",
+    };
+    flags
+        .set("bind-address", settings.bind_address)
+        .set("secure-port", settings.port)
+        .set("advertise-address", advertised)
+        .set("endpoint-reconciler-type", endpoints)
+        .set("service-cluster-ip-range", network::SERVICE_RANGE)
+        .set("allow-privileged", true)
+        .set("profiling", false)
+        // Otherwise it dials cluster IPs, which lead nowhere without kube-proxy on this machine.
+        .set("enable-aggregator-routing", true)
+        // Otherwise one open watch stretches a stop to a minute.
+        .set("shutdown-watch-termination-grace-period", "2s");
+}
+
+fn storage(flags: &mut Flags, config: &Config, layout: &Layout, version: Version) {
+    let external = &config.control_plane.etcd;
+    flags.path("encryption-provider-config", layout.pki("encryption.yaml"));
+    if external.servers.is_empty() {
+        flags.set("etcd-servers", etcd::CLIENT_URL);
+        // Its lease serves only other apiservers. Later releases may refuse to turn it off.
+        if version < Version(1, 35, 0) {
+            flags.set("feature-gates", "APIServerIdentity=false");
+        }
+        return;
+    }
+    flags.set("etcd-servers", external.servers.join(","));
+    for (flag, file) in [
+        ("etcd-cafile", &external.ca_file),
+        ("etcd-certfile", &external.cert_file),
+        ("etcd-keyfile", &external.key_file),
+    ] {
+        if let Some(file) = file {
+            flags.path(flag, file);
+        }
+    }
+}
+
+fn identities(flags: &mut Flags, layout: &Layout) {
+    let files = [
+        ("client-ca-file", "ca.crt"),
+        ("tls-cert-file", "apiserver.crt"),
+        ("tls-private-key-file", "apiserver.key"),
+        ("kubelet-client-certificate", "kubelet-client.crt"),
+        ("kubelet-client-key", "kubelet-client.key"),
+        ("requestheader-client-ca-file", "front-proxy-ca.crt"),
+        ("proxy-client-cert-file", "front-proxy-client.crt"),
+        ("proxy-client-key-file", "front-proxy-client.key"),
+        ("service-account-key-file", "service-account.key"),
+        ("service-account-signing-key-file", "service-account.key"),
+    ];
+    for (flag, file) in files {
+        flags.path(flag, layout.pki(file));
+    }
+    flags
+        .set("authorization-mode", "Node,RBAC")
+        .set("enable-admission-plugins", "NodeRestriction")
+        .set("service-account-issuer", "https://kubernetes.default.svc.cluster.local")
+        .set("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname")
+        .set("requestheader-allowed-names", pki::FRONT_PROXY_USER)
+        .set("requestheader-username-headers", "X-Remote-User")
+        .set("requestheader-group-headers", "X-Remote-Group")
+        .set("requestheader-extra-headers-prefix", "X-Remote-Extra-");
+}

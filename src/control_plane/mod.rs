@@ -1,0 +1,125 @@
+//! The embedded control plane: upstream etcd and Kubernetes servers as supervised children.
+
+mod apiserver;
+pub mod backup;
+mod child;
+mod clock;
+mod controllers;
+mod etcd;
+mod flags;
+mod layout;
+mod network;
+mod pki;
+mod servers;
+mod transcript;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use layout::Layout;
+pub use pki::{Holder, kubeconfig};
+use pki::{Identity, Pki};
+use servers::Servers;
+
+use crate::config::Config;
+use crate::manager::{Ready, Service};
+use crate::programs::{Found, Tool};
+use crate::status::{Board, Timestamp};
+
+/// Installs missing programs, makes the PKI and writes the kubeconfigs, so it blocks. The caller holds
+/// the state lock. Other services wait for `kube-apiserver`.
+pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Vec<Service>> {
+    let first = config.borrow().clone();
+    network::require_free_port(&first.control_plane)?;
+    let layout = Layout::of(&first);
+    let servers = Servers::open(&layout)?;
+    let pki = std::thread::scope(|scope| {
+        let checked = scope.spawn(|| servers.require(&first));
+        let pki = Pki::open(&layout);
+        checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(pki)
+    })?;
+    pki.provide(Identity::Apiserver, &first.control_plane, Timestamp::now())?;
+    let pki = Mutex::new(pki);
+    let data_replaced = watch::Sender::new(());
+    let plane = Arc::new(Plane { config, board, layout, servers, pki, data_replaced });
+
+    let mut services = vec![apiserver::service(&plane)];
+    if first.control_plane.etcd.servers.is_empty() {
+        services = vec![etcd::service(&plane), services.remove(0).after(Tool::Etcd.name())];
+    }
+    services.extend(controllers::services(&plane).map(|service| service.after(Tool::Apiserver.name())));
+    Ok(services)
+}
+
+/// Installs whichever of the servers that `config` needs are missing, as a start would.
+pub fn install(config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
+    Servers::open(&Layout::of(config))?.require(config)
+}
+
+/// What the services share.
+struct Plane {
+    config: watch::Receiver<Arc<Config>>,
+    board: Board,
+    layout: Layout,
+    servers: Servers,
+    pki: Mutex<Pki>,
+    /// etcd may have gone back in time, which the apiserver's caches cannot follow.
+    data_replaced: watch::Sender<()>,
+}
+
+impl Plane {
+    fn service<F>(
+        self: &Arc<Self>,
+        tool: Tool,
+        run: impl Fn(Arc<Self>, Ready, CancellationToken) -> F + Send + 'static,
+    ) -> Service
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let plane = self.clone();
+        Service::new(tool.name(), move |ready, stop| run(plane.clone(), ready, stop))
+    }
+
+    fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    /// Resolves once `differs` holds, asking again each time that the config is sent.
+    async fn config_comes_to(&self, differs: impl Fn(&Config) -> bool) {
+        if self.config.clone().wait_for(|config| differs(config)).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    async fn program(self: &Arc<Self>, tool: Tool) -> anyhow::Result<Found> {
+        let plane = self.clone();
+        blocking(move || plane.servers.find(&plane.config(), tool)).await
+    }
+
+    /// Puts a server's files right, and says when they are next due for renewal.
+    async fn credentials(self: &Arc<Self>, identity: Identity) -> anyhow::Result<Timestamp> {
+        let plane = self.clone();
+        blocking(move || {
+            let pki = plane.pki.lock().unwrap_or_else(PoisonError::into_inner);
+            pki.provide(identity, &plane.config().control_plane, Timestamp::now())
+        })
+        .await
+    }
+
+    /// A full disk must not take down a server that runs.
+    async fn record_version(self: &Arc<Self>, tool: Tool, found: &Found) {
+        let (plane, version) = (self.clone(), found.version);
+        if let Err(error) = blocking(move || plane.servers.record(tool, version)).await {
+            tracing::warn!("cannot record the version of {}: {error:#}", tool.name());
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
