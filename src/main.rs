@@ -1,6 +1,7 @@
 //! trueup keeps a Kubernetes cluster equal to a directory of manifests.
 //! `docs/architecture.md` maps the modules.
 
+mod admin;
 mod cli;
 mod cluster;
 mod components;

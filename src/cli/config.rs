@@ -2,6 +2,7 @@
 
 use super::{Context, Exit, Format, output};
 use crate::config::Config;
+use crate::object::text::to_yaml;
 
 /// Print the effective config
 #[derive(clap::Args)]
@@ -19,7 +20,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
     match context.output {
         _ if args.schema => output::print_json(&Config::schema())?,
         Format::Json => output::print_json(&context.config()?)?,
-        Format::Text => output::print(serde_yaml::to_string(&context.config()?)?)?,
+        Format::Text => output::print(to_yaml(&serde_json::to_value(context.config()?)?))?,
     }
     Ok(Exit::Success)
 }

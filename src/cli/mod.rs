@@ -4,19 +4,24 @@ mod backup;
 mod completions;
 mod config;
 mod context;
+mod daemon;
 mod kubeconfig;
 mod logging;
 mod man;
 mod output;
 mod restore;
+mod run;
 mod setup;
+mod signals;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
 use context::{BadConfig, Context};
 use output::Format;
+use signals::stop_on_signal;
 
 macro_rules! commands {
     ($($name:ident => $module:ident,)*) => {
@@ -33,6 +38,7 @@ macro_rules! commands {
 
 // In the order of `--help`.
 commands! {
+    Run => run,
     Kubeconfig => kubeconfig,
     Config => config,
     Setup => setup,
@@ -78,7 +84,7 @@ impl Exit {
 
 pub fn main() -> ExitCode {
     let Cli { command, context } = Cli::parse();
-    logging::start(&context.log, false);
+    logging::start(&context.log, matches!(command, Command::Run(_)));
     let exit = command.run(&context).unwrap_or_else(|error| report(&error));
     logging::flush();
     ExitCode::from(exit as u8)
@@ -90,8 +96,22 @@ fn report(error: &anyhow::Error) -> Exit {
         faults.iter().for_each(|fault| tracing::error!("{fault}"));
         return Exit::Usage;
     }
+    if daemon::is_absent(error) {
+        tracing::error!("{error}; {}", daemon::how_to_find());
+        return Exit::NoDaemon;
+    }
     tracing::error!("{error:#}");
     Exit::Failure
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    // Far longer ones overflow when they are added to the time of day.
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 366 * 86_400);
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= TEN_YEARS => Ok(duration),
+        Ok(_) => Err("longer than ten years"),
+        Err(_) => Err("expected a duration with its unit, such as 30s, 5m or 1h"),
+    }
 }
 
 /// Runs the asynchronous part of a command, and does not wait for blocking work that it left behind.

@@ -30,7 +30,27 @@ impl Config {
         Self::load_in(flags, &Environment::of_process())
     }
 
+    /// Where a daemon that has outlived a bad edit of its config is most likely to be found.
+    pub fn state_dir_despite_faults(flags: &Overrides) -> Option<PathBuf> {
+        let salvage = |text: &mut String| {
+            if serde_yaml::from_str::<serde_yaml::Value>(text).is_err() {
+                *text = text.lines().find(|line| line.starts_with("stateDir:")).unwrap_or_default().into();
+            }
+        };
+        Some(Self::gather(flags, &Environment::of_process(), salvage).ok()?.0.state_dir)
+    }
+
     pub(super) fn load_in(flags: &Overrides, environment: &Environment) -> Result<Self, Vec<Fault>> {
+        let (config, faults) = Self::gather(flags, environment, |_| {})?;
+        if faults.is_empty() { Ok(config) } else { Err(faults) }
+    }
+
+    /// The keys that are right, and the faults of the others. `prepare` sees each file's text first.
+    fn gather(
+        flags: &Overrides,
+        environment: &Environment,
+        prepare: impl Fn(&mut String),
+    ) -> Result<(Self, Vec<Fault>), Vec<Fault>> {
         let absolute = |path: &PathBuf| absolute(path).map_err(|fault| vec![fault]);
         let named = flags.config.as_ref().or(environment.config.as_ref()).map(absolute).transpose()?;
         // The systemd unit names the system's file whether or not there is one.
@@ -38,7 +58,8 @@ impl Config {
         let file = named.unwrap_or_else(|| environment.default_config());
 
         let (schema, mut faults, mut merged) = (Self::schema(), Vec::new(), Map::new());
-        let documents = documents(&file, required, &mut faults);
+        let mut documents = documents(&file, required, &mut faults);
+        documents.iter_mut().for_each(|document| prepare(&mut document.text));
         for document in &documents {
             let first = faults.len();
             merge(&mut merged, document.settings(&schema, &mut faults));
@@ -80,7 +101,7 @@ impl Config {
             let mut placed = documents.iter().rev().map(|document| document.at_key(fault.clone(), key));
             faults.push(placed.find(|fault| fault.line.is_some()).unwrap_or(fault));
         }
-        if faults.is_empty() { Ok(config) } else { Err(faults) }
+        Ok((config, faults))
     }
 }
 

@@ -304,3 +304,8 @@ pub struct Summary {
     pub failed_stacks: usize,
     pub held: usize,
 }
+
+/// A state or an action as the JSON spells it, so that text and metrics use the same word.
+pub fn word(variant: impl Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|value| Some(value.as_str()?.to_owned())).unwrap_or_default()
+}

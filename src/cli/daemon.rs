@@ -1,0 +1,80 @@
+//! The daemon, as commands reach it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{BadConfig, Context, Exit, Format, output};
+use crate::admin::{self, AskError};
+use crate::config::Config;
+use crate::object::Fault;
+use crate::reconcile::{Reply, Request};
+use crate::status::Status;
+
+pub struct Daemon {
+    pub state_dir: PathBuf,
+    /// A daemon outlives a bad edit of its config, and must still be reachable to say so.
+    config_faults: Vec<Fault>,
+}
+
+impl Daemon {
+    pub fn locate(context: &Context) -> Result<Self, BadConfig> {
+        match context.config() {
+            Ok(config) => Ok(Self { state_dir: config.state_dir, config_faults: Vec::new() }),
+            Err(bad) => match Config::state_dir_despite_faults(&context.overrides()) {
+                Some(state_dir) => Ok(Self { state_dir, config_faults: bad.0 }),
+                None => Err(bad),
+            },
+        }
+    }
+
+    pub fn ask(&self, request: &Request) -> anyhow::Result<Reply> {
+        let patience = match request {
+            Request::Wait { timeout, .. } => timeout.saturating_add(Duration::from_secs(30)),
+            Request::Sync | Request::Prune { confirm: true, .. } => Duration::from_secs(900),
+            _ => Duration::from_secs(30),
+        };
+        admin::ask(&self.state_dir, request, patience).map_err(|error| match error {
+            AskError::NoDaemon(_) if !self.config_faults.is_empty() => {
+                BadConfig(self.config_faults.clone()).into()
+            }
+            error => error.into(),
+        })
+    }
+
+    /// For requests that are answered with the status.
+    pub fn status(&self, request: &Request) -> anyhow::Result<Status> {
+        match self.ask(request)? {
+            Reply::Status(status) => Ok(*status),
+            _ => Err(unexpected_reply()),
+        }
+    }
+
+    /// For requests that are answered with a sentence, which is printed.
+    pub fn order(context: &Context, request: &Request) -> anyhow::Result<Exit> {
+        let Reply::Done(message) = Self::locate(context)?.ask(request)? else {
+            return Err(unexpected_reply());
+        };
+        match context.output {
+            Format::Json => output::print_json(&serde_json::json!({ "message": message }))?,
+            Format::Text => output::print(format!("{}\n", output::escape(&message)))?,
+        }
+        Ok(Exit::Success)
+    }
+}
+
+pub fn unexpected_reply() -> anyhow::Error {
+    anyhow::anyhow!("the daemon's answer does not fit the question; restart it if trueup was upgraded")
+}
+
+pub fn is_absent(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(AskError::NoDaemon(_)))
+}
+
+/// The next step when no daemon answers.
+pub fn how_to_find() -> &'static str {
+    if !rustix::process::geteuid().is_root() && Path::new("/var/lib/trueup").exists() {
+        "use sudo to reach the system's daemon, or name another with --state-dir"
+    } else {
+        "start it, or name another with --state-dir"
+    }
+}
