@@ -1,0 +1,95 @@
+## The settings of trueup. Every line shows its default; remove the single # to change one.
+## Files in config.d/*.yaml follow in name order: maps merge and lists replace.
+## Edits take effect at once unless marked (restart). `trueup config` prints the result.
+
+## The owner name. Daemons that share a cluster and not their files each need their own. (restart)
+#name: default
+
+## Each file or folder in these is a stack. A later directory's stack replaces its namesake.
+#directories: [/usr/lib/trueup/manifests.d, /etc/trueup/manifests.d]
+
+## The systemd unit overrides this with TRUEUP_STATE_DIR. (restart)
+#stateDir: /var/lib/trueup
+
+## Attach to this cluster and start no control plane. (restart)
+#kubeconfig: null
+
+## Changes are seen by events; the resync covers lost ones.
+#resyncInterval: 5m
+
+#prune:
+#  enabled: true
+#  ## How long an object stays after its declaration is gone.
+#  delay: 30s
+#  ## Tokens from `trueup prune`, which approve held deletions.
+#  approve: []
+
+## Fields that someone added with kubectl: report or revert.
+#handEdits: report
+
+## Values for ${NAME} in stacks that set `substitute: true`.
+#vars: {}
+
+#sops:
+#  ageKeyFile: null
+
+#metrics:
+#  ## For example 127.0.0.1:9464, serving /metrics, /healthz and /readyz.
+#  listen: null
+
+## Several daemons of one name on one cluster, with one writing at a time. (restart)
+#leaderElection:
+#  enabled: false
+
+## etcd, the Kubernetes servers, kustomize, helm and sops.
+#programs:
+#  ## Searched before PATH and the state directory.
+#  binDir: null
+#  ## Install those that are missing.
+#  install: true
+
+## The embedded control plane. Unused when kubeconfig is set.
+#controlPlane:
+#  ## (restart)
+#  bindAddress: 127.0.0.1
+#  ## (restart)
+#  port: 6443
+#  ## More names and addresses for the apiserver's certificate.
+#  subjectAltNames: []
+#  ## With servers, that etcd cluster replaces the embedded one. (restart)
+#  etcd: {servers: [], caFile: null, certFile: null, keyFile: null}
+#  controllerManager: {enabled: true}
+#  scheduler: {enabled: true}
+#  ## Each as --flag=value.
+#  extraArgs: {etcd: [], apiserver: [], controllerManager: [], scheduler: []}
+
+#components:
+#  ## OpenShift's default security context constraints. Off by default when kubeconfig is set.
+#  defaultSccs:
+#    enabled: true
+#  ## The audit policy and admission configuration. Off by default when kubeconfig is set.
+#  apiserverConfig:
+#    enabled: true
+#    namespace: kube-system
+#    prefix: trueup
+#    auditPolicyFile: null
+#    validatingWebhookKubeconfig: null
+#    mutatingWebhookKubeconfig: null
+#  ## Suspends the static tokens of service accounts that turn automount off.
+#  tokenInvalidator:
+#    enabled: false
+#  ## The Job that opens AWS security groups for Calico.
+#  awsSecurityGroups:
+#    enabled: false
+#    namespace: tigera-operator
+#    registry: null
+#    imagePath: null
+#    imagePrefix: null
+#    version: null
+#    ## Each as {image, digest}.
+#    imageSet: []
+#    pullSecrets: []
+#  ## The RBAC of the Containerized Data Importer's controller.
+#  cdiRbac:
+#    enabled: false
+#    namespace: cdi

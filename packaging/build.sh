@@ -1,0 +1,135 @@
+#!/bin/sh
+# Builds the .deb and the .rpm for this machine's architecture. Needs dpkg-deb, rpmbuild and objdump.
+set -eu
+umask 022
+
+usage() {
+    cat >&2 <<END
+usage: $0 [options]
+  --bundle          include etcd, Kubernetes and the renderers, for nodes with no network
+  --bundle-from DIR the same, with the programs in DIR
+  --binary FILE     package this trueup and do not build one
+  --release N       the packages' release number (default 1)
+  --out DIR         where they go (default target/packages)
+END
+    exit 2
+}
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+binary='' bundle='' programs='' release=1 out=$root/target/packages
+while [ $# -gt 0 ]; do
+    case $1 in
+    --bundle) bundle=yes && shift && continue ;;
+    --bundle-from) bundle=yes programs=${2-} ;;
+    --binary) binary=${2-} ;;
+    --release) release=${2-} ;;
+    --out) out=${2-} ;;
+    *) usage ;;
+    esac
+    [ -n "${2-}" ] || usage
+    shift 2
+done
+for tool in dpkg-deb rpmbuild objdump; do
+    command -v $tool >/dev/null || { echo "$0: $tool is missing; on Debian, install rpm and binutils" >&2 && exit 1; }
+done
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+tree=$work/tree
+if [ -z "$binary" ]; then
+    cargo build --release --locked --manifest-path "$root/Cargo.toml" --target-dir "$root/target"
+    binary=$root/target/release/trueup
+fi
+
+# put SOURCE DESTINATION [MODE]
+put() { install -D -m "${3:-644}" "$1" "$tree/$2"; }
+
+# generate DESTINATION ARGUMENTS...
+generate() {
+    destination=$1 && shift
+    "$tree/usr/bin/trueup" "$@" >"$work/generated"
+    put "$work/generated" "$destination"
+}
+
+lay_out() {
+    put "$binary" usr/bin/trueup 755
+    put "$root/systemd/trueup.service" usr/lib/systemd/system/trueup.service
+    put "$root/systemd/trueup.sysusers" usr/lib/sysusers.d/trueup.conf
+    put "$root/config/config.yaml" etc/trueup/config.yaml
+    mkdir -p "$tree/etc/trueup/config.d" "$tree/usr/lib/trueup/manifests.d"
+    generate usr/share/man/man1/trueup.1 man
+    gzip -9n "$tree/usr/share/man/man1/trueup.1"
+    generate usr/share/bash-completion/completions/trueup completions bash
+    generate usr/share/zsh/vendor-completions/_trueup completions zsh
+    generate usr/share/fish/vendor_completions.d/trueup.fish completions fish
+    put "$root/LICENSE" usr/share/doc/trueup/copyright
+    for page in "$root"/docs/*.md; do put "$page" "usr/share/doc/trueup/${page##*/}"; done
+    # Not under doc, which small images leave out.
+    put "$root/systemd/attach.conf" usr/share/trueup/attach.conf
+    put "$root/config/alerts.yaml" usr/share/trueup/alerts.yaml
+}
+
+add_programs() {
+    if [ -z "$programs" ]; then
+        "$tree/usr/bin/trueup" setup --config /dev/null --state-dir "$work/setup"
+        programs=$work/setup/bin:$PATH
+    fi
+    for name in etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl kustomize helm sops; do
+        found=$(PATH=$programs command -v $name) || { echo "$0: there is no $name to bundle" >&2 && exit 1; }
+        put "$found" usr/lib/trueup/bin/$name 755
+    done
+    put "$root/packaging/bundled.yaml" etc/trueup/config.d/00-bundled.yaml
+}
+
+# hook NAME LAST-LINE: the shared steps, followed by the line that picks among them.
+hook() {
+    { cat "$root/packaging/hooks.sh" && echo "$2"; } >"$work/$1"
+    chmod 755 "$work/$1"
+}
+
+# shellcheck disable=SC2016
+build_rpm() {
+    hook post 'installed'
+    hook preun '[ "$1" != 0 ] || removing'
+    hook postun 'reload_units'
+    rpmbuild -bb --quiet "$root/packaging/trueup.spec" --define "_topdir $work/rpm" --define "_rpmdir $out" \
+        --define "_dbpath $work/rpmdb" --define "work $work" --define "v $version" --define "r $release"
+}
+
+# shellcheck disable=SC2016
+build_deb() {
+    hook postinst '[ "$1" != configure ] || installed'
+    hook prerm '[ "$1" != remove ] || removing'
+    hook postrm 'reload_units'
+    mkdir "$tree/DEBIAN"
+    mv "$work/postinst" "$work/prerm" "$work/postrm" "$tree/DEBIAN"
+    echo /etc/trueup/config.yaml >"$tree/DEBIAN/conffiles"
+    glibc=$(objdump -p "$binary" | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p' | sort -V | tail -n 1)
+    cat >"$tree/DEBIAN/control" <<END
+Package: trueup
+Version: $version-$release
+Architecture: $(dpkg --print-architecture)
+Maintainer: ${DEBFULLNAME:-trueup} <${DEBEMAIL:-root@localhost}>
+Installed-Size: $(du -sk "$tree" | cut -f 1)
+Depends: systemd${glibc:+, libc6 (>= $glibc), libgcc-s1}
+Recommends: curl, ca-certificates
+Section: admin
+Priority: optional
+Description: Keeps a Kubernetes edge node equal to a directory of manifests
+ A daemon that applies, repairs and prunes the objects that the files declare,
+ on its own embedded control plane or beside k3s or MicroShift.
+END
+    dpkg-deb --root-owner-group -Zgzip -z6 --build "$tree" "$out" >/dev/null
+}
+
+mkdir -p "$out"
+out=$(cd "$out" && pwd)
+lay_out
+version=$("$tree/usr/bin/trueup" --version | cut -d ' ' -f 2)
+if [ -n "$bundle" ]; then
+    add_programs
+    release=$release+bundled
+fi
+build_rpm
+build_deb
+ls "$out/trueup_$version-${release}_"*.deb "$out/trueup-$version-$release."*.rpm

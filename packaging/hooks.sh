@@ -1,0 +1,25 @@
+#!/bin/sh
+# What both packages do around an install or a removal. Nothing here deletes config, manifests or state.
+set -e
+
+systemd_runs() { [ -d /run/systemd/system ]; }
+
+reload_units() {
+    if systemd_runs; then systemctl daemon-reload || true; fi
+}
+
+# A first install starts nothing: beside k3s, the config has to be set first.
+installed() {
+    systemd-sysusers /usr/lib/sysusers.d/trueup.conf
+    # Manifests may hold Secrets, so only root and the daemon can enter.
+    [ -e /etc/trueup/manifests.d ] || install -d -m 2750 -g trueup /etc/trueup/manifests.d
+    [ -e /var/lib/trueup ] || install -d -m 700 -o trueup -g trueup /var/lib/trueup
+    reload_units
+    if systemd_runs; then systemctl try-restart trueup.service || true; fi
+}
+
+removing() {
+    if systemd_runs; then systemctl stop trueup.service || true; fi
+    systemctl --no-reload --quiet disable trueup.service || true
+}
+

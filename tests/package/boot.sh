@@ -1,0 +1,45 @@
+#!/bin/sh
+# Boots a Debian guest with no network in QEMU, and has it run guest.sh on a bundled .deb: the one check
+# of the unit's sandbox under a real systemd. It takes minutes, so CI leaves it out.
+# Needs root on amd64, debootstrap, e2fsprogs, qemu-system-x86, and age-keygen on PATH.
+set -eu
+
+[ $# = 2 ] || { echo "usage: $0 BUNDLED.deb WORK-DIR   (the guest's files are kept there for reuse)" >&2 && exit 2; }
+here=$(cd "$(dirname "$0")" && pwd)
+deb=$1 work=$2
+guest=$work/root
+
+if [ ! -e "$guest/vmlinuz" ]; then
+    debootstrap --variant=minbase --include=systemd,systemd-sysv,udev,linux-image-cloud-amd64 bookworm "$guest"
+fi
+
+rm -rf "${guest:?}/check"
+mkdir "$guest/check"
+cp "$deb" "$guest/check/trueup.deb"
+cp "$here/guest.sh" "$guest/check"
+cp -r "$here/../../examples/manifests" "$guest/check"
+age-keygen -o "$guest/check/age.key" 2>/dev/null
+cat >"$guest/etc/systemd/system/check.service" <<END
+[Unit]
+Requires=multi-user.target
+After=multi-user.target
+SuccessAction=poweroff-force
+FailureAction=poweroff-force
+
+[Service]
+Type=oneshot
+ExecStart=/bin/sh /check/guest.sh
+StandardOutput=tty
+TTYPath=/dev/ttyS1
+END
+
+rm -f "$work/disk.img"
+mke2fs -q -t ext4 -d "$guest" "$work/disk.img" 6G
+timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nic none -display none -no-reboot \
+    -drive "file=$work/disk.img,format=raw,if=virtio,cache=unsafe" \
+    -kernel "$guest/vmlinuz" -initrd "$guest/initrd.img" \
+    -append 'root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off systemd.unit=check.service' \
+    -serial "file:$work/console.log" -serial "file:$work/check.log"
+rm "$work/disk.img"
+cat "$work/check.log"
+grep -q '^ALL CHECKS PASSED' "$work/check.log"
