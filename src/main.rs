@@ -8,11 +8,13 @@ mod components;
 mod config;
 mod control_plane;
 mod disk;
+mod files;
 mod manager;
 mod object;
 mod plan;
 mod programs;
 mod reconcile;
+mod render;
 mod status;
 mod token_invalidator;
 

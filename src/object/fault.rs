@@ -24,7 +24,7 @@ impl fmt::Display for Origin {
 }
 
 /// Something that a person has to put right. No field may hold a secret value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Fault {
     /// Absolute; the status shows it relative to its manifest directory.

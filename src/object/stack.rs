@@ -10,7 +10,7 @@ use super::{Fault, Object};
 pub type StackName = Arc<str>;
 
 /// What to do with fields that someone added with kubectl.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum HandEdits {
     #[default]
@@ -19,7 +19,7 @@ pub enum HandEdits {
 }
 
 /// The part of `trueup.yaml` that outlasts rendering.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct StackSettings {
     pub depends_on: Vec<StackName>,

@@ -19,4 +19,4 @@ pub use document::Expand;
 pub use encoding::decode;
 pub use limits::{MAX_FILE_BYTES, MAX_OBJECTS};
 pub use print::to_yaml;
-pub use reader::{Parsed, Reader, fault_at, values};
+pub use reader::{Parsed, Reader, fault_at};

@@ -58,6 +58,14 @@ impl<'a> Reader<'a> {
         parsed
     }
 
+    /// The documents of a file that holds no manifests, such as settings. Empty ones are left out.
+    pub fn values(&self, text: &str) -> Result<Vec<Value>, Vec<Fault>> {
+        let (mut parsed, mut values) = (Parsed::default(), Vec::new());
+        self.documents(text, &mut parsed, &mut |document, _, _, _| values.push(document.into_value()));
+        values.retain(|value| !value.is_null());
+        if parsed.faults.is_empty() { Ok(values) } else { Err(parsed.faults) }
+    }
+
     fn documents(
         &self,
         text: &str,
@@ -111,16 +119,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The documents of a file that holds no manifests, such as settings. Empty ones are left out.
-pub fn values(text: &str, file: &str, secret: bool) -> Result<Vec<Value>, Vec<Fault>> {
-    let (mut parsed, mut values) = (Parsed::default(), Vec::new());
-    let reader = Reader { secret, ..Reader::new(file, "") };
-    reader.documents(text, &mut parsed, &mut |document, _, _, _| values.push(document.into_value()));
-    values.retain(|value| !value.is_null());
-    if parsed.faults.is_empty() { Ok(values) } else { Err(parsed.faults) }
-}
-
-/// Places a flaw of the first document that [`values`] returns.
+/// Places a flaw of the first document that [`Reader::values`] returns.
 pub fn fault_at(text: &str, file: &str, flaw: Flaw) -> Fault {
     let at = locate(text, 0, &[&flaw.path])[0].unwrap_or(Position::START);
     let secrecy = Secrecy::new(text, false);

@@ -19,7 +19,7 @@ fn only_fault(text: &str) -> Fault {
 }
 
 fn value(text: &str) -> Value {
-    values(text, "f", false).unwrap_or_else(|faults| panic!("{faults:?} in\n{text}")).remove(0)
+    Reader::new("f", "").values(text).unwrap_or_else(|faults| panic!("{faults:?} in\n{text}")).remove(0)
 }
 
 fn forms(folder: &str) -> impl Iterator<Item = (PathBuf, Result<Vec<Value>, Vec<Fault>>)> {
@@ -104,6 +104,11 @@ fn no_fault_quotes_a_secret() {
 
 #[test]
 fn limits_are_refused_by_name() {
+    // Unoptimised, 200 levels need more than a test thread's stack.
+    std::thread::Builder::new().stack_size(8 << 20).spawn(exceed_each_limit).unwrap().join().unwrap();
+}
+
+fn exceed_each_limit() {
     let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
     for level in 1..12 {
         bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9));

@@ -1,0 +1,24 @@
+//! Scanning and watching directories: which stacks exist, and which of their files changed.
+
+mod burst;
+mod directory;
+mod ignores;
+mod interests;
+mod layers;
+mod mounts;
+pub mod names;
+mod observer;
+mod read;
+mod sums;
+mod walk;
+mod watcher;
+
+pub use ignores::Ignores;
+pub use interests::Owner;
+pub use layers::{Layers, Placement, Shape};
+pub use mounts::Mounts;
+pub use observer::{Kind, Observer};
+pub use read::{File, Unread, read_bytes};
+pub use sums::Sums;
+pub use walk::{Found, Walk};
+pub use watcher::Watcher;

@@ -1,0 +1,98 @@
+//! The last output of each program run, kept across restarts so that random values stay put.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use flate2::Compression;
+use flate2::read::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+use serde::{Deserialize, Serialize};
+
+use super::job::Output;
+use crate::disk::{Cipher, Format, ReadError, create_private_dir};
+use crate::object::Checksum;
+
+const FORMAT: Format = Format { name: "render", version: 1 };
+/// Entries whose source is gone. Some are kept, since it may be on a disk that is not mounted yet.
+const MAX_ORPHANS: usize = 64;
+
+#[derive(Clone)]
+pub struct Cache {
+    folder: PathBuf,
+    cipher: Cipher,
+    /// Held while writing. `None` for commands that must change nothing.
+    writer: Option<Arc<Mutex<()>>>,
+}
+
+/// Stored as deflated JSON, sealed.
+#[derive(Serialize, Deserialize)]
+struct Entry<O> {
+    source: String,
+    key: Checksum,
+    output: O,
+}
+
+impl Cache {
+    pub fn new(state_dir: &Path, cipher: Cipher) -> Self {
+        Self { folder: state_dir.join("renders"), cipher, writer: Some(Arc::default()) }
+    }
+
+    pub fn read_only(state_dir: &Path) -> Option<Self> {
+        Some(Self { writer: None, ..Self::new(state_dir, Cipher::load(state_dir).ok()??) })
+    }
+
+    pub fn load(&self, source: &str, key: Checksum) -> Option<Output> {
+        self.read::<Output>(&self.path(source)).filter(|entry| entry.key == key).map(|entry| entry.output)
+    }
+
+    /// A failure costs only another render after the next restart, so it is logged and no more.
+    pub fn save(&self, source: &str, key: Checksum, output: &Output) {
+        let Some(writer) = &self.writer else { return };
+        let _turn = writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let path = self.path(source);
+        let write = || -> io::Result<()> {
+            if let Err(newer @ ReadError::Newer { .. }) = FORMAT.read(&path) {
+                return Err(io::Error::other(newer));
+            }
+            let mut deflated = DeflateEncoder::new(Vec::new(), Compression::fast());
+            deflated.write_all(&serde_json::to_vec(&Entry { source: source.into(), key, output })?)?;
+            create_private_dir(&self.folder)?;
+            FORMAT.write(&path, &self.cipher.seal(deflated.finish()?))
+        };
+        let is_new = !path.exists();
+        match write() {
+            Ok(()) if is_new => self.trim(),
+            Ok(()) => {}
+            Err(error) => {
+                tracing::warn!("cannot keep the render of {source} in {}: {error}", self.folder.display())
+            }
+        }
+    }
+
+    /// Looks only each time that the folder has grown by `MAX_ORPHANS`, since it must open every entry.
+    fn trim(&self) {
+        let files = std::fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut files: Vec<_> = files.filter(|path| path.extension().is_none()).collect();
+        if files.len() % MAX_ORPHANS != 0 {
+            return;
+        }
+        let is_orphan = |entry: Entry<serde::de::IgnoredAny>| !Path::new(&entry.source).exists();
+        files.retain(|path| self.read(path).is_some_and(is_orphan));
+        files.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
+        files.iter().rev().skip(MAX_ORPHANS).for_each(|path| drop(std::fs::remove_file(path)));
+    }
+
+    fn path(&self, source: &str) -> PathBuf {
+        self.folder.join(&Checksum::of(source).hex()[..32])
+    }
+
+    fn read<O: serde::de::DeserializeOwned>(&self, path: &Path) -> Option<Entry<O>> {
+        let sealed = FORMAT
+            .read(path)
+            .or_else(|error| if self.writer.is_some() { error.or_rebuild() } else { Err(error) });
+        let mut json = Vec::new();
+        DeflateDecoder::new(&self.cipher.open(sealed.ok()??)?[..]).read_to_end(&mut json).ok()?;
+        serde_json::from_slice(&json).ok()
+    }
+}

@@ -1,0 +1,147 @@
+//! Every stack as last read, and what the planner has yet to hear of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::renders::{News, Renders};
+use super::stack::Stack;
+use crate::config::Config;
+use crate::files::{Layers, Observer, Owner, Watcher};
+use crate::object::{DirectoryState, Reading, SourceUpdate, StackName};
+
+pub struct Catalog {
+    pub config: Arc<Config>,
+    pub watcher: Watcher,
+    pub renders: Renders,
+    layers: Layers,
+    stacks: BTreeMap<StackName, Known>,
+    /// Stacks whose reading may have changed.
+    touched: BTreeSet<StackName>,
+    told_directories: Option<Vec<(Arc<str>, DirectoryState)>>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// `None` once it has gone.
+    stack: Option<Stack>,
+    /// The fingerprint of the last reading sent.
+    told: Option<u64>,
+}
+
+impl Catalog {
+    pub fn new(config: Arc<Config>, renders: Renders) -> Self {
+        let (watcher, layers, stacks, touched, told_directories) = Default::default();
+        Self { config, watcher, renders, layers, stacks, touched, told_directories }
+    }
+
+    /// Compares every file's content with what was read before.
+    pub fn scan(&mut self) {
+        self.watch_key();
+        let names = self.layers.scan(&self.config.directories, &mut self.watcher);
+        BTreeSet::from_iter(names).into_iter().for_each(|name| self.read(name));
+    }
+
+    pub fn update(&mut self, changed: BTreeSet<(Owner, Arc<str>)>) {
+        let mut whole = BTreeSet::from_iter(self.layers.update(&changed, &mut self.watcher));
+        let mut parts = BTreeMap::<StackName, Vec<Arc<str>>>::new();
+        for (owner, path) in changed {
+            match owner {
+                Owner::Stack(name) if !whole.contains(&name) => parts.entry(name).or_default().push(path),
+                Owner::AgeKey => {
+                    self.watch_key();
+                    self.renders.retry_failed(true);
+                }
+                _ => {}
+            }
+        }
+        for (name, paths) in parts {
+            let observer = &mut Observer::new(&mut self.watcher, Owner::Stack(name.clone()));
+            let stack = self.stacks.get_mut(&name).and_then(|known| known.stack.as_mut());
+            if stack.is_some_and(|stack| stack.update(&paths, observer)) {
+                &mut self.touched
+            } else {
+                &mut whole
+            }
+            .insert(name);
+        }
+        whole.into_iter().for_each(|name| self.read(name));
+    }
+
+    pub fn notice_mounts(&mut self) {
+        self.update(self.layers.replaced());
+    }
+
+    pub fn hear(&mut self, news: News) {
+        match news {
+            News::Rendered(name) => drop(self.touched.insert(name)),
+            News::Outdated(name) => self.read(name),
+        }
+    }
+
+    fn watch_key(&mut self) {
+        let observer = &mut Observer::new(&mut self.watcher, Owner::AgeKey);
+        observer.forget("");
+        if let Some(key) = self.config.sops.age_key_file.as_ref().and_then(|key| key.to_str()) {
+            observer.track("/", key, key);
+        }
+    }
+
+    fn read(&mut self, name: StackName) {
+        let observer = &mut Observer::new(&mut self.watcher, Owner::Stack(name.clone()));
+        let known = self.stacks.entry(name.clone()).or_default();
+        let old = known.stack.take();
+        match self.layers.place(&name) {
+            Some(placement) => known.stack = Some(Stack::read(&name, placement, old, &self.config, observer)),
+            None => observer.forget(""),
+        }
+        self.touched.insert(name);
+    }
+
+    /// What has changed since the last call. Queues the renders that it turns out to need.
+    pub fn updates(&mut self) -> Vec<SourceUpdate> {
+        let (mut updates, directories) = (Vec::new(), self.layers.states());
+        if self.told_directories.as_ref() != Some(&directories) {
+            updates.push(SourceUpdate::Directories(self.told_directories.insert(directories).clone()));
+        }
+        for name in std::mem::take(&mut self.touched) {
+            let Some(Known { stack: Some(stack), told }) = self.stacks.get_mut(&name) else {
+                self.renders.keep_only(&name, &[]);
+                let was_told = self.stacks.remove(&name).is_some_and(|known| known.told.is_some());
+                updates.extend(was_told.then_some(SourceUpdate::Removed(name)));
+                continue;
+            };
+            let reading = stack.reading(|job| self.renders.progress(&name, job));
+            self.renders.keep_only(&name, &stack.jobs());
+            let print = fingerprint(&stack.path, &reading);
+            if told.replace(print) != Some(print) {
+                updates.push(SourceUpdate::Stack { name, path: stack.path.clone(), reading });
+            }
+        }
+        updates
+    }
+}
+
+fn fingerprint(path: &str, reading: &Reading) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    path.hash(&mut hasher);
+    match reading {
+        Reading::Read(content) => {
+            // By address too, so that the planner and we never hold two copies of an object.
+            let identities = content.objects.iter().map(|object| {
+                (
+                    Arc::as_ptr(object),
+                    object.checksum.short(),
+                    &object.declared,
+                    object.origin.line,
+                    &object.origin.source,
+                )
+            });
+            identities.for_each(|identity| identity.hash(&mut hasher));
+            (&content.settings, &content.frozen, &content.warnings).hash(&mut hasher);
+        }
+        Reading::Faulted(faults) => faults.hash(&mut hasher),
+        Reading::Pending { reason, working } => (reason, working).hash(&mut hasher),
+    }
+    hasher.finish()
+}

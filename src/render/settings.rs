@@ -1,0 +1,128 @@
+//! A stack's `trueup.yaml`.
+
+use serde_json::{Map, Value};
+
+use super::options::{HelmSettings, Options};
+use super::variables::Variables;
+use crate::config::{Config, unknown_key};
+use crate::object::text::{self, Reader};
+use crate::object::{Fault, Flaw};
+
+const KEYS: [&str; 8] =
+    ["namespace", "dependsOn", "substitute", "exclude", "handEdits", "healthTimeout", "rollback", "helm"];
+const HELM_KEYS: [&str; 4] = ["chart", "release", "valuesFiles", "values"];
+
+pub fn parse(path: &str, bytes: Vec<u8>, config: &Config) -> Result<Options, Vec<Fault>> {
+    let text = super::options::text_of(path, bytes).map_err(|fault| vec![fault])?;
+    let mut documents = Reader::new(path, "").values(&text)?;
+    let variables =
+        documents.first().is_some_and(|root| root["substitute"] == true).then(|| Variables::of(config));
+    if let Some(variables) = &variables {
+        // Helm's output is expanded too, so what comes out of its values must pass that unchanged.
+        let expand = |text: &str| Ok(variables.expand(text)?.replace("${", "$${"));
+        documents = Reader { expand: Some(&expand), ..Reader::new(path, "") }.values(&text)?;
+    }
+    let mut fields = Fields { path, text: &text, faults: Vec::new() };
+    if documents.len() > 1 {
+        fields.refuse(&[], "it holds more than one document".into(), "remove the `---` between them");
+    }
+    let mut options = Options { variables, ..Options::default() };
+    for (key, value) in fields.map(&[], documents.into_iter().next().unwrap_or_default(), &KEYS) {
+        fields.set(&mut options, &key, value);
+    }
+    fields.faults.sort_by_key(|fault| fault.line);
+    if fields.faults.is_empty() { Ok(options) } else { Err(fields.faults) }
+}
+
+struct Fields<'a> {
+    path: &'a str,
+    text: &'a str,
+    faults: Vec<Fault>,
+}
+
+impl Fields<'_> {
+    fn set(&mut self, options: &mut Options, key: &str, value: Value) -> Option<()> {
+        let (at, settings) = (&[key], &mut options.settings);
+        match key {
+            "namespace" => options.namespace = self.checked(at, value, "a namespace's name", namespace)?,
+            "dependsOn" => settings.depends_on = self.typed(at, value, "a list of stacks' names")?,
+            "substitute" => drop(self.typed::<bool>(at, value, "true or false")),
+            "exclude" => {
+                options.exclude = self.typed(at, value, "a list of Kind/name or Kind/namespace/name")?
+            }
+            "handEdits" => settings.hand_edits = self.typed(at, value, "report or revert")?,
+            "healthTimeout" => {
+                let duration =
+                    |text: String| humantime::parse_duration(&text).ok().filter(|time| !time.is_zero());
+                settings.health_timeout =
+                    self.checked(at, value, "a duration such as 90s or 5m", duration)?;
+            }
+            "rollback" => settings.rollback = self.typed(at, value, "true or false")?,
+            _ => {
+                let helm = options.helm.insert(HelmSettings::default());
+                for (key, value) in self.map(at, value, &HELM_KEYS) {
+                    self.set_helm(helm, &key, value);
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn set_helm(&mut self, helm: &mut HelmSettings, key: &str, value: Value) -> Option<()> {
+        let at = &["helm", key];
+        match key {
+            "chart" => helm.chart = Some(self.typed(at, value, "the path of a folder or a .tgz")?),
+            "release" => helm.release = Some(self.typed(at, value, "a name")?),
+            "valuesFiles" => helm.values_files = self.typed(at, value, "a list of paths")?,
+            _ => helm.values = self.typed(at, value, "a map")?,
+        }
+        Some(())
+    }
+
+    /// The known entries that have a value.
+    fn map(&mut self, at: &[&str], value: Value, known: &[&str]) -> Map<String, Value> {
+        let entries: Option<Option<Map<_, _>>> = self.typed(at, value, "a map of `key: value` lines");
+        let mut entries = entries.flatten().unwrap_or_default();
+        for key in entries.keys().filter(|key| !known.contains(&key.as_str())) {
+            let at = [at, &[key]].concat();
+            let unknown = unknown_key(&at.join("."), known);
+            self.refuse(&at, unknown.message, &unknown.remedy.unwrap_or_default());
+        }
+        entries.retain(|key, value| known.contains(&key.as_str()) && !value.is_null());
+        entries
+    }
+
+    fn typed<T: serde::de::DeserializeOwned>(
+        &mut self,
+        at: &[&str],
+        value: Value,
+        expected: &str,
+    ) -> Option<T> {
+        self.checked(at, value, expected, Some)
+    }
+
+    fn checked<T: serde::de::DeserializeOwned, U>(
+        &mut self,
+        at: &[&str],
+        value: Value,
+        expected: &str,
+        check: impl Fn(T) -> Option<U>,
+    ) -> Option<U> {
+        let found = serde_json::from_value(value).ok().and_then(check);
+        if found.is_none() {
+            let subject = if at.is_empty() { "the file".to_owned() } else { format!("`{}`", at.join(".")) };
+            self.refuse(at, format!("{subject} must be {expected}"), "correct it");
+        }
+        found
+    }
+
+    fn refuse(&mut self, at: &[&str], message: String, remedy: &str) {
+        let flaw = Flaw { path: at.iter().map(|key| (*key).to_owned()).collect(), message, remedy: "" };
+        self.faults.push(text::fault_at(self.text, self.path, flaw).with_remedy(remedy));
+    }
+}
+
+fn namespace(name: String) -> Option<String> {
+    let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    (plain && (1..=63).contains(&name.len()) && name.trim_matches('-') == name).then_some(name)
+}
