@@ -1,5 +1,6 @@
 //! The whole embedded node, with default settings.
 
+use std::os::unix::net::UnixStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -34,8 +35,10 @@ pub fn start(report: &Report) {
     });
     running.daemon.stop();
 
-    let start = Instant::now();
+    let (start, socket) = (Instant::now(), etcd.get_current_dir().unwrap().join("etcd-client:0"));
     let _etcd = Daemon::spawn(etcd, &sandbox.root.join("etcd.log"));
+    // An apiserver that finds no etcd waits a second before it tries again.
+    poll("etcd listens", || UnixStream::connect(&socket).is_ok());
     let _apiserver = Daemon::spawn(apiserver, &sandbox.root.join("apiserver.log"));
     poll("the apiserver is ready", || api.is_ready());
     case.time("start to apiserver ready", "by hand", start.elapsed());
