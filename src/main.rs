@@ -16,6 +16,7 @@ mod programs;
 mod reconcile;
 mod render;
 mod status;
+mod store;
 mod token_invalidator;
 
 fn main() -> std::process::ExitCode {

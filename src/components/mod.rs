@@ -12,7 +12,7 @@ pub use apiserver_config::ApiserverDocuments;
 use component::Component;
 
 use crate::config::Config;
-use crate::object::{Reading, StackName};
+use crate::object::SourceUpdate;
 
 const ALL: [Component; 5] = [
     sccs::CRD,
@@ -23,7 +23,12 @@ const ALL: [Component; 5] = [
 ];
 
 /// The enabled components. Reads `auditPolicyFile`, if one is set.
-pub fn stacks(config: &Config) -> Vec<(StackName, Reading)> {
+pub fn updates(config: &Config) -> Vec<SourceUpdate> {
     let enabled = ALL.iter().filter(|component| (component.enabled)(&config.components));
-    enabled.map(|component| (component.name.into(), component.read(config))).collect()
+    let update = |component: &Component| SourceUpdate::Stack {
+        name: component.name.into(),
+        path: component.name.into(),
+        reading: component.read(config),
+    };
+    enabled.map(update).collect()
 }

@@ -62,6 +62,20 @@ impl Format {
         Ok(Some(bytes))
     }
 
+    /// Looks at the header alone, so that a newer release's files can be refused before any is touched.
+    pub fn refuse_newer(self, path: &Path) -> Result<(), ReadError> {
+        let mut start = Vec::new();
+        let _ = std::fs::File::open(path)
+            .and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 64), &mut start));
+        let header = String::from_utf8_lossy(&start);
+        let version = header
+            .strip_prefix(&format!("trueup {} ", self.name))
+            .and_then(|rest| rest.split([' ', '\n']).next()?.parse().ok());
+        version
+            .filter(|found| *found > self.version)
+            .map_or(Ok(()), |found| Err(ReadError::Newer { path: path.into(), found, known: self.version }))
+    }
+
     pub fn read_json<T: DeserializeOwned>(self, path: &Path) -> Result<Option<T>, ReadError> {
         let damaged = |_| ReadError::Damaged { path: path.into(), why: "its content is not as expected" };
         self.read(path)?.map(|payload| serde_json::from_slice(&payload).map_err(damaged)).transpose()

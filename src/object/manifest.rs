@@ -72,6 +72,11 @@ impl Object {
         Ok(Self { declared, version, origin, checksum, marks, sensitive, defines, json })
     }
 
+    /// Reads back what [`Self::json`] gave.
+    pub fn from_stored(json: &str, namespace: &str, origin: Origin) -> Option<Self> {
+        Self::new(parse_own(json), namespace, origin).ok()
+    }
+
     pub fn kind(&self) -> &GroupKind {
         self.declared.kind()
     }
@@ -83,10 +88,7 @@ impl Object {
 
     /// The whole object under its resolved identity, without our marks.
     pub fn to_value(&self, id: &ObjectId) -> Value {
-        let mut reader = serde_json::Deserializer::from_str(&self.json);
-        // The text is our own, and its depth was limited when it was read.
-        reader.disable_recursion_limit();
-        let mut value: Value = serde::Deserialize::deserialize(&mut reader).unwrap_or_default();
+        let mut value = parse_own(&self.json);
         if let Some(namespace) = id.namespace() {
             value["metadata"]["namespace"] = namespace.into();
         }
@@ -98,6 +100,13 @@ impl std::fmt::Debug for Object {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {:?} at {}", self.declared, self.checksum, self.origin)
     }
+}
+
+fn parse_own(json: &str) -> Value {
+    let mut reader = serde_json::Deserializer::from_str(json);
+    // Its depth was limited when it was first read.
+    reader.disable_recursion_limit();
+    serde::Deserialize::deserialize(&mut reader).unwrap_or_default()
 }
 
 fn identify(value: &Value, default_namespace: &str) -> Result<(ObjectId, Box<str>), Vec<Flaw>> {

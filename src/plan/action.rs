@@ -124,6 +124,14 @@ impl Failure {
     }
 }
 
+/// One live object, as an Event names it.
+#[derive(Debug)]
+pub struct Reference {
+    pub id: ObjectId,
+    pub version: String,
+    pub uid: Box<str>,
+}
+
 /// Work for the loop that is no write to a desired object.
 #[derive(Debug)]
 pub enum Effect {
@@ -154,7 +162,7 @@ pub enum Effect {
     SaveBaselines,
     Changed {
         change: Change,
-        subject: Option<(ObjectId, Arc<Object>)>,
+        subject: Option<Reference>,
     },
     /// Trouble that was not there before.
     Trouble {

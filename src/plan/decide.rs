@@ -70,6 +70,11 @@ impl Planner {
             return if by_us { Decision::DUE } else { Decision::waiting(why) };
         }
         let Some(purpose) = self.difference(id, entry, wanted) else { return Decision::DONE };
+        let may_be_stale = self.stacks.get(&wanted.stack).is_some_and(|stack| stack.from_store);
+        if may_be_stale && purpose == Purpose::Apply && entry.live.is_some() {
+            let waiting = Decision::waiting("left as it is: it may be newer than the stored revision");
+            return Decision { need: Some(Need::Progress(wanted.stack.clone())), ..waiting };
+        }
         let mut decision = self.permit(id, entry, wanted, purpose);
         let held_up = decision.task.is_none() && decision.progress != Progress::Due;
         let resting = entry.past().and_then(|past| past.repairs.resting_until(self.now.instant));

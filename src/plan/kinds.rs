@@ -121,7 +121,7 @@ impl Planner {
     }
 
     /// Every kind that matters has been listed, or has said why it cannot be.
-    pub(super) fn has_surveyed(&self) -> bool {
+    pub fn has_surveyed(&self) -> bool {
         let pending = |known: &Kind| {
             known.is_needed() && matches!(known.state, KindState::Unknown | KindState::Listing)
         };

@@ -33,13 +33,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use action::{Action, Effect, Failure, FailureKind, Outcome, Purpose, Resource, Work, Write, Written};
+pub use action::{
+    Action, Effect, Failure, FailureKind, Outcome, Purpose, Reference, Resource, Work, Write, Written,
+};
 pub use backoff::doubling;
 pub use health::{Health, assess, reports_health};
 pub use kinds::KindNews;
 pub use live::{Baseline, HandEditor, Live, OtherManager};
-pub use memory::{Holds, Memory, Record};
+pub use memory::{Memory, Record};
 pub use preview::{Intent, Resolved, resolve};
+pub use prune_rules::is_protected_kind;
 pub use traits::{pod_template_pointer, scale_target};
 
 use crate::object::{
@@ -137,7 +140,7 @@ pub struct Planner {
     totals: stack::Totals,
     files: Checksum,
     record: Record,
-    holds: Holds,
+    holds: memory::Holds,
     pause_ends: BTreeMap<Option<StackName>, Instant>,
     pruning: prune::Pruning,
     queue: schedule::Queue,

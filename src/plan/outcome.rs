@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::entry::Setback;
 use super::{
-    Action, Baseline, Effect, Failure, FailureKind, Live, Outcome, Planner, Purpose, Subject, Work, Write,
-    Written, doubling,
+    Action, Baseline, Effect, Failure, FailureKind, Live, Outcome, Planner, Purpose, Reference, Subject,
+    Work, Write, Written, doubling,
 };
 use crate::object::{Fault, ObjectId};
 use crate::status::{Change, ChangeKind};
@@ -107,6 +107,8 @@ impl Planner {
             .and_then(|live| live.hand_editors.first())
             .filter(|_| write.revert_hand_edits);
         let by = editor.map(|editor| editor.name.clone()).or(write.drifter.clone());
+        let subject =
+            Reference { id: id.clone(), version: write.object.version.to_string(), uid: live.uid.clone() };
         self.saw_reply(id, live);
         self.effects.push(Effect::SaveBaselines);
         let Some(kind) = kind else { return };
@@ -119,7 +121,7 @@ impl Planner {
             by: by.filter(|_| repaired).map(|name| name.to_string()),
             detail: (repaired && how == Written::Created).then(|| "it had been deleted".into()),
         };
-        self.effects.push(Effect::Changed { change, subject: Some((id.clone(), write.object.clone())) });
+        self.effects.push(Effect::Changed { change, subject: Some(subject) });
         if how == Written::Created && id.kind().is_namespace() {
             self.retry_where(|waiting| waiting.namespace() == Some(id.name()));
         }
@@ -146,7 +148,12 @@ impl Planner {
                 by: None,
                 detail: None,
             };
-            self.effects.push(Effect::Changed { change, subject: None });
+            let subject = Reference {
+                id: action.id.clone(),
+                version: action.resource.version.clone(),
+                uid: uid.into(),
+            };
+            self.effects.push(Effect::Changed { change, subject: Some(subject) });
         }
     }
 

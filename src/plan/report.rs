@@ -29,6 +29,27 @@ impl Planner {
         self.directories.is_some()
     }
 
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
+    }
+
+    pub fn may_write_now(&self) -> bool {
+        self.access == Access::Write
+    }
+
+    pub fn is_waiting_for_answers(&self) -> bool {
+        self.queue.running > 0
+    }
+
+    pub fn knows_autoscalers(&self) -> bool {
+        self.autoscalers.live.is_some()
+    }
+
+    /// A chart may be waiting for the cluster before it is rendered.
+    pub fn awaits_cluster(&self) -> bool {
+        self.stacks.values().any(|stack| matches!(stack.unread, Some(Unread::Pending { .. })))
+    }
+
     pub fn is_deleting(&self) -> bool {
         !self.pruning.is_idle()
     }
@@ -82,7 +103,12 @@ impl Planner {
     }
 
     /// The held deletions that `target` names, or all.
-    pub fn held(&self, target: Option<&str>) -> Vec<Held> {
+    pub fn held_now(&mut self, target: Option<&str>) -> Vec<Held> {
+        self.review_orphans(true);
+        self.held(target)
+    }
+
+    pub(super) fn held(&self, target: Option<&str>) -> Vec<Held> {
         let named = |(id, orphan): &(&ObjectId, &Orphan)| {
             target.is_none_or(|target| names(target, id, &orphan.stack))
         };
@@ -288,7 +314,7 @@ impl Planner {
         PendingDeletion { object: id.to_string(), stack: orphan.stack.clone(), due, message }
     }
 
-    pub(super) fn directory_notices(&self) -> impl Iterator<Item = Notice> {
+    fn directory_notices(&self) -> impl Iterator<Item = Notice> {
         self.lost_directories().map(|(path, state)| {
             let fault = match state {
                 DirectoryState::Unreadable(fault) => fault.clone(),

@@ -10,19 +10,41 @@ use crate::object::{Fault, Object, Revision, StackName};
 use crate::status::{Change, ChangeKind};
 
 impl Planner {
-    /// The revision that `rollback` means, or why there is none. The caller checks that it is stored.
-    pub fn rollback_target(&self, name: &StackName, asked: Option<u32>) -> Result<u32, String> {
-        let stack = self.stacks.get(name).ok_or_else(|| self.no_such_stack(name))?;
-        let before = Some(stack.number.saturating_sub(1)).filter(|number| *number > 0);
-        asked.or(before).ok_or_else(|| format!("stack {name} has no earlier revision"))
+    /// Asks the store for the revision that `rollback` means; nothing changes unless it is there.
+    pub fn start_rollback(&mut self, name: &StackName, asked: Option<u32>) -> Result<u32, String> {
+        let before = self.enforced_revision(name)?.checked_sub(1).filter(|number| *number > 0);
+        let number = asked.or(before).ok_or_else(|| format!("stack {name} has no earlier revision"))?;
+        match self.stacks.get_mut(name).filter(|stack| stack.loading.is_none()) {
+            Some(stack) => stack.loading = Some(number),
+            None => return Err(format!("stack {name} is loading a revision; try again")),
+        }
+        self.effects.push(Effect::Load { stack: name.clone(), number });
+        self.dirty_stacks.insert(name.clone());
+        Ok(number)
     }
 
-    pub fn enforced_revision(&self, name: &StackName) -> Option<u32> {
-        self.stacks.get(name).map(|stack| stack.number)
+    pub fn is_loading(&self, name: &StackName) -> bool {
+        self.stacks.get(name).is_some_and(|stack| stack.loading.is_some())
+    }
+
+    pub fn rollback_result(&self, name: &StackName, number: u32) -> Result<String, String> {
+        match self.holds.rolled_back.get(name) {
+            _ if self.enforced_revision(name)? != number => {
+                Err(format!("stack {name} has no revision {number}; `trueup history {name}` lists them"))
+            }
+            Some(_) => {
+                Ok(format!("stack {name} is rolled back to revision {number}, until its files change"))
+            }
+            None => Ok(format!("stack {name} is at revision {number}, which its files declare")),
+        }
+    }
+
+    pub fn enforced_revision(&self, name: &StackName) -> Result<u32, String> {
+        self.stacks.get(name).map(|stack| stack.number).ok_or_else(|| self.no_such_stack(name))
     }
 
     /// Enforces revision `to` until the stack's files change again. `why` goes into the story.
-    pub fn roll_back(&mut self, name: &StackName, to: u32, why: &str) {
+    fn roll_back(&mut self, name: &StackName, to: u32, why: &str) {
         let Some(stack) = self.stacks.get_mut(name) else { return };
         let Some((head, files)) = stack.head.zip(stack.latest().map(|latest| latest.digest())) else {
             return;
@@ -52,8 +74,14 @@ impl Planner {
     }
 
     pub(super) fn roll_back_to(&mut self, name: &StackName, number: u32, earlier: Option<Revision>) {
+        if self.holds.rolled_back.get(name).is_none_or(|rollback| rollback.to != number) {
+            if earlier.is_none() {
+                return;
+            }
+            self.roll_back(name, number, "on request");
+        }
         let Some(stack) = self.stacks.get_mut(name) else { return };
-        stack.number = number;
+        (stack.number, stack.from_store) = (number, false);
         let Some(earlier) = earlier else {
             // The files stay held back: they are known to be bad, and the cluster runs what was good.
             let fault =

@@ -116,7 +116,7 @@ impl Planner {
         // With newer files at hand, enforcing it first would only create what they no longer want.
         let superseded = stack.unread.is_none()
             && stack.files.as_ref().is_some_and(|files| files.digest() != revision.digest());
-        stack.fallback = superseded;
+        (stack.fallback, stack.from_store) = (superseded, superseded || stack.unread.is_some());
         if !self.holds.rolled_back.contains_key(name) && !superseded {
             stack.number = number;
             self.enforce(name, Some(revision));
@@ -140,6 +140,9 @@ impl Planner {
     fn accept(&mut self, name: &StackName, files: Arc<Revision>, is_new: bool) {
         let Some(stack) = self.stacks.get_mut(name) else { return };
         stack.trial = None;
+        if std::mem::take(&mut stack.from_store) {
+            self.dirty_objects.extend(stack.tally.troubled.iter().cloned());
+        }
         if stack.enforced.as_ref().is_some_and(|enforced| Arc::ptr_eq(enforced, &files)) {
             return;
         }

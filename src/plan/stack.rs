@@ -28,6 +28,8 @@ pub struct Stack {
     pub restored: bool,
     /// `accepted` is from an earlier run, and is enforced only if the newer files are held up.
     pub fallback: bool,
+    /// What is enforced came from the store, which a crash may have left a revision behind.
+    pub from_store: bool,
     /// The revision that the store is fetching.
     pub loading: Option<u32>,
     /// What the cluster is held to: `accepted`, or an earlier revision after a rollback.

@@ -79,11 +79,6 @@ impl Handle {
         answer.await.unwrap_or_else(|_| Reply::Refused("the daemon is stopping; try again".into()))
     }
 
-    /// One that leads to no loop.
-    pub fn detached() -> Self {
-        Self { calls: mpsc::channel(1).0, summary: watch::channel(Summary::default()).1 }
-    }
-
     pub fn summary(&self) -> watch::Receiver<Summary> {
         self.summary.clone()
     }

@@ -41,6 +41,10 @@ impl Board {
         });
     }
 
+    pub fn is_blocked(&self) -> bool {
+        self.0.borrow().notices.values().any(|notice| notice.blocking)
+    }
+
     pub fn subscribe(&self) -> watch::Receiver<Posted> {
         self.0.subscribe()
     }

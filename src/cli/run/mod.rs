@@ -15,7 +15,7 @@ use super::{Context, Exit, block_on, stop_on_signal};
 use crate::admin::systemd;
 use crate::config::Config;
 use crate::disk::StateLock;
-use crate::reconcile::Handle;
+use crate::reconcile::Reconciler;
 use crate::status::Board;
 use reload::Reloader;
 use services::Services;
@@ -44,7 +44,7 @@ async fn serve(first: Arc<Config>, context: &Context) -> anyhow::Result<()> {
 
     let board = Board::default();
     let (sender, config) = watch::channel(first.clone());
-    let daemon = Handle::detached();
+    let (reconciler, daemon) = Reconciler::open(config.clone(), first.cluster_kubeconfig(), board.clone())?;
     let reloader = Arc::new(Reloader::new(context.overrides(), sender, board.clone(), daemon.clone()));
     let services = Services { config, board, daemon: daemon.clone(), reloader: reloader.clone() };
 
@@ -65,5 +65,5 @@ async fn serve(first: Arc<Config>, context: &Context) -> anyhow::Result<()> {
         systemd::stopping();
         tracing::info!("stopping");
     };
-    tokio::join!(services.run(&stop), attend).0
+    tokio::join!(services.run(reconciler, &stop), attend).0
 }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::Reloader;
 use crate::config::Config;
 use crate::manager::{Manager, Ready, Service};
-use crate::reconcile::Handle;
+use crate::reconcile::{Handle, Reconciler};
 use crate::status::{Board, ServiceState, ServiceStatus};
 use crate::{admin, control_plane, token_invalidator};
 
@@ -26,9 +26,9 @@ pub struct Services {
 
 impl Services {
     /// Runs until `stop`, which it cancels itself if a service fails for good. The control plane stops last.
-    pub async fn run(&self, stop: &CancellationToken) -> anyhow::Result<()> {
+    pub async fn run(&self, reconciler: Reconciler, stop: &CancellationToken) -> anyhow::Result<()> {
         let parts = [Board::default(), Board::default()];
-        let own = vec![self.token_invalidator(), self.admin()];
+        let own = vec![reconciler_service(reconciler), self.token_invalidator(), self.admin()];
         let stop_cluster = CancellationToken::new();
         let own = async {
             let _then = (stop.drop_guard_ref(), stop_cluster.drop_guard_ref());
@@ -114,6 +114,19 @@ impl Services {
             }
         })
     }
+}
+
+/// It ends only when it is stopped, so there is never a second run.
+fn reconciler_service(reconciler: Reconciler) -> Service {
+    let reconciler = std::sync::Mutex::new(Some(reconciler));
+    Service::new("reconciler", move |ready, stop| {
+        let reconciler = reconciler.lock().ok().and_then(|mut unstarted| unstarted.take());
+        async move {
+            anyhow::Context::context(reconciler, "the loop has ended")?
+                .run(move || ready.signal(), stop)
+                .await
+        }
+    })
 }
 
 async fn show_while_enabled(mut config: watch::Receiver<Arc<Config>>, ready: Ready) -> anyhow::Result<()> {

@@ -1,0 +1,29 @@
+//! The names under which one daemon appears in the cluster.
+
+pub const LABEL: &str = "trueup/owner";
+pub const CHECKSUM: &str = "trueup/checksum";
+pub const STACK: &str = "trueup/stack";
+pub const SOURCE: &str = "trueup/source";
+pub const ADOPTED: &str = "trueup/adopted";
+/// On the pod template of a `restart-on-change` workload.
+pub const CONFIG_CHECKSUM: &str = "trueup/config-checksum";
+pub const MANAGER_PREFIX: &str = "trueup:";
+/// Holds the record and the lease.
+pub const HOME: &str = "kube-system";
+
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub name: String,
+    pub manager: String,
+}
+
+impl Owner {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), manager: format!("{MANAGER_PREFIX}{name}") }
+    }
+
+    /// The name of its record and of its lease.
+    pub fn object_name(&self) -> String {
+        format!("trueup-{}", self.name)
+    }
+}

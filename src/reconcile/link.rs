@@ -1,0 +1,292 @@
+//! The connection to the apiserver. When it is lost, every watch ends, and the next one lists afresh.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, mpsc};
+
+use super::Engine;
+use super::task::Task;
+use crate::cluster::{self, Candidate, Connection, Fence, Follower, News, Owner};
+use crate::disk::random;
+use crate::object::{Checksum, Fault, GroupKind};
+use crate::plan::{Access, doubling};
+use crate::status::{Apiserver, Notice, Role, Timestamp};
+
+pub enum Happening {
+    Connected(Box<Contact>),
+    Unreachable(String),
+    News(News),
+}
+
+pub struct Contact {
+    connection: Connection,
+    cluster: String,
+    kubeconfig: Option<Checksum>,
+}
+
+pub struct Link {
+    kubeconfig: PathBuf,
+    owner: Arc<Owner>,
+    /// Under leader election: this process's name, and its permit to write.
+    election: Option<(String, Fence)>,
+    embedded: bool,
+    state: State,
+    poke: Arc<Notify>,
+    pub apiserver: Apiserver,
+    /// An attempt to connect has failed since the last one that did not.
+    pub found_down: bool,
+    pub was_ever_up: bool,
+}
+
+enum State {
+    Connecting { attempts: mpsc::Receiver<Happening>, _task: Task },
+    Up(Box<Session>),
+}
+
+struct Session {
+    contact: Contact,
+    news: mpsc::Receiver<News>,
+    sender: mpsc::Sender<News>,
+    candidate: Option<Candidate>,
+    leading: Option<bool>,
+    kinds: HashMap<GroupKind, Task>,
+    probe: Option<Task>,
+    _watches: Vec<Task>,
+}
+
+impl Link {
+    pub fn start(
+        kubeconfig: PathBuf,
+        owner: Arc<Owner>,
+        electing_as: Option<&String>,
+        embedded: bool,
+    ) -> Self {
+        let identity = |node| format!("{node}_{}", &Checksum(random()).hex()[..8]);
+        let election = electing_as.map(|node| (identity(node), Fence::default()));
+        let poke = Arc::<Notify>::default();
+        let state = connect(&kubeconfig, &owner, &poke, Duration::ZERO);
+        let apiserver =
+            Apiserver { reachable: false, message: Some("connecting".into()), since: Timestamp::now() };
+        Self {
+            kubeconfig,
+            owner,
+            election,
+            embedded,
+            state,
+            poke,
+            apiserver,
+            found_down: false,
+            was_ever_up: false,
+        }
+    }
+
+    pub async fn next(&mut self) -> Happening {
+        let happening = match &mut self.state {
+            State::Connecting { attempts, .. } => attempts.recv().await,
+            State::Up(session) => session.news.recv().await.map(Happening::News),
+        };
+        // A session holds a sender, and the task that connects ends only once it has.
+        happening.unwrap_or(Happening::News(News::Suspect))
+    }
+
+    pub fn try_next(&mut self) -> Option<Happening> {
+        self.session_mut()?.news.try_recv().ok().map(Happening::News)
+    }
+
+    /// Refuses writes once the lease has run out.
+    pub fn connection(&self) -> Option<&Connection> {
+        Some(&self.session()?.contact.connection)
+    }
+
+    pub fn cluster(&self) -> &str {
+        self.session().map_or("", |session| &session.contact.cluster)
+    }
+
+    pub fn sender(&self) -> Option<mpsc::Sender<News>> {
+        Some(self.session()?.sender.clone())
+    }
+
+    /// `None` with no election, and until its result is known.
+    pub fn role(&self) -> Option<Role> {
+        Some(if self.session()?.leading? { Role::Leader } else { Role::Standby })
+    }
+
+    pub fn is_electing(&self) -> bool {
+        self.election.is_some()
+    }
+
+    pub fn has_lost_lease(&self) -> bool {
+        self.election.as_ref().is_some_and(|(_, fence)| !fence.is_open())
+    }
+
+    pub fn candidate(&self) -> Option<Candidate> {
+        self.session()?.candidate.clone()
+    }
+
+    /// Ends the wait before the next attempt to connect.
+    pub fn poke(&self) {
+        self.poke.notify_one();
+    }
+
+    /// Asks the apiserver whether it is still there.
+    pub fn suspect(&mut self) {
+        let Some(session) = self.session_mut().filter(|session| session.probe.is_none()) else { return };
+        let (connection, sender) = (session.contact.connection.clone(), session.sender.clone());
+        session.probe = Some(Task::spawn(async move {
+            let _ = sender.send(News::Probed(cluster::probe(&connection).await)).await;
+        }));
+    }
+
+    pub fn kubeconfig_changed(&self) -> bool {
+        let now = checksum_of(&self.kubeconfig);
+        self.session().is_some_and(|session| now.is_some() && now != session.contact.kubeconfig)
+    }
+
+    pub fn watch(&mut self, kind: GroupKind, version: Option<Box<str>>) {
+        let owner = (*self.owner).clone();
+        let Some(session) = self.session_mut() else { return };
+        let (connection, news) = (session.contact.connection.clone(), session.sender.clone());
+        session
+            .kinds
+            .insert(kind.clone(), Task::spawn(Follower { connection, owner, kind, news }.run(version)));
+    }
+
+    pub fn unwatch(&mut self, kind: &GroupKind) {
+        self.session_mut().and_then(|session| session.kinds.remove(kind));
+    }
+
+    fn begin(&mut self, mut contact: Contact) {
+        let (sender, news) = mpsc::channel(256);
+        let (connection, owner) = (contact.connection.clone(), (*self.owner).clone());
+        let mut watches = vec![
+            Task::spawn(cluster::follow_record(connection.clone(), owner.clone(), sender.clone())),
+            Task::spawn(cluster::follow_nodes(connection.clone(), sender.clone())),
+            Task::spawn(cluster::follow_autoscalers(connection.clone(), sender.clone())),
+        ];
+        let candidate =
+            self.election.clone().map(|(identity, fence)| Candidate { connection, owner, identity, fence });
+        if let Some(candidate) = &candidate {
+            contact.connection = contact.connection.fenced(candidate.fence.clone());
+            watches.push(Task::spawn(candidate.clone().run(sender.clone())));
+        }
+        let kinds = HashMap::new();
+        self.state = State::Up(Box::new(Session {
+            contact,
+            news,
+            sender,
+            candidate,
+            leading: None,
+            kinds,
+            probe: None,
+            _watches: watches,
+        }));
+        if self.found_down && (self.was_ever_up || !self.embedded) {
+            tracing::info!("the apiserver is reachable");
+        }
+        self.apiserver = Apiserver { reachable: true, message: None, since: Timestamp::now() };
+        (self.found_down, self.was_ever_up) = (false, true);
+    }
+
+    fn note_down(&mut self, why: String) {
+        // An embedded apiserver that is still starting is no news.
+        if !std::mem::replace(&mut self.found_down, true) && (self.was_ever_up || !self.embedded) {
+            tracing::warn!("waiting for the apiserver: {why}");
+        }
+        let since = if self.apiserver.reachable { Timestamp::now() } else { self.apiserver.since };
+        self.apiserver = Apiserver { reachable: false, message: Some(why), since };
+    }
+
+    fn session(&self) -> Option<&Session> {
+        if let State::Up(session) = &self.state { Some(session) } else { None }
+    }
+
+    fn session_mut(&mut self) -> Option<&mut Session> {
+        if let State::Up(session) = &mut self.state { Some(session) } else { None }
+    }
+}
+
+impl Engine {
+    pub(super) fn take_happening(&mut self, happening: Happening) {
+        match happening {
+            Happening::Connected(contact) => {
+                self.link.begin(*contact);
+                self.inputs.iter().for_each(|inputs| inputs.sources.cluster_reachable(true));
+            }
+            Happening::Unreachable(why) => self.link.note_down(why),
+            Happening::News(News::Kind(kind, news)) => self.planner.kind_news(&kind, news),
+            Happening::News(News::Nodes(any)) => self.planner.set_has_nodes(any),
+            Happening::News(News::Autoscaled(targets)) => {
+                targets.into_iter().for_each(|targets| self.planner.set_autoscaled(targets))
+            }
+            Happening::News(News::Record { seen, listed }) => self.saw_record(*seen, listed),
+            Happening::News(News::RecordUnreadable(why)) => self.record_trouble(Some(format!("read: {why}"))),
+            Happening::News(News::RecordWritten(result)) => self.wrote_record(result),
+            Happening::News(News::Leading { leading, trouble }) => self.take_role(leading, trouble),
+            Happening::News(News::Suspect) => self.link.suspect(),
+            Happening::News(News::Probed(Ok(cluster))) if cluster != self.link.cluster() => self.reconnect(),
+            Happening::News(News::Probed(Err(error))) if error.code() != Some(429) => {
+                self.link.note_down(error.to_string());
+                self.reconnect();
+            }
+            Happening::News(News::Probed(_)) => {
+                drop(self.link.session_mut().and_then(|session| session.probe.take()))
+            }
+        }
+    }
+
+    pub(super) fn reconnect(&mut self) {
+        let link = &mut self.link;
+        link.state = connect(&link.kubeconfig, &link.owner, &link.poke, Duration::from_millis(100));
+        self.inputs.iter().for_each(|inputs| inputs.sources.cluster_reachable(false));
+        self.keeper.disconnect();
+        self.planner.set_access(Access::None);
+    }
+
+    fn take_role(&mut self, leading: bool, trouble: Option<String>) {
+        let fault = |why| {
+            Fault::new(format!("the Lease cannot be held: {why}"))
+                .with_remedy("allow the kubeconfig's user to write Leases in kube-system")
+        };
+        self.board.notice("lease", trouble.map(fault).map(Notice::blocking));
+        if self.link.session_mut().is_some_and(|session| session.leading.replace(leading) != Some(leading)) {
+            tracing::info!("this node is {}", if leading { "the leader" } else { "a standby" });
+        }
+    }
+}
+
+fn connect(kubeconfig: &Path, owner: &Owner, poke: &Arc<Notify>, pause: Duration) -> State {
+    let (kubeconfig, name, poke) = (kubeconfig.to_owned(), owner.name.clone(), poke.clone());
+    let (sender, attempts) = mpsc::channel(1);
+    let task = Task::spawn(async move {
+        tokio::time::sleep(pause).await;
+        for attempt in 0.. {
+            let contact = async {
+                let checksum = checksum_of(&kubeconfig);
+                let connection = Connection::open(&kubeconfig, &name).await?;
+                Ok(Contact { cluster: cluster::probe(&connection).await?, connection, kubeconfig: checksum })
+            };
+            let error: cluster::ApiError = match contact.await {
+                Ok(contact) => return drop(sender.send(Happening::Connected(Box::new(contact))).await),
+                Err(error) => error,
+            };
+            let _ = sender.send(Happening::Unreachable(error.to_string())).await;
+            let backoff = doubling(
+                Duration::from_millis(100),
+                Duration::from_secs(if attempt < 60 { 1 } else { 5 }),
+                attempt,
+            );
+            match error.retry_after() {
+                Some(asked) => tokio::time::sleep(asked.max(backoff)).await,
+                None => drop(tokio::time::timeout(backoff, poke.notified()).await),
+            }
+        }
+    });
+    State::Connecting { attempts, _task: task }
+}
+
+fn checksum_of(file: &Path) -> Option<Checksum> {
+    std::fs::read(file).ok().map(Checksum::of)
+}

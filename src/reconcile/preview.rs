@@ -1,0 +1,100 @@
+//! What a pass would do. It takes no lock, and writes neither to the cluster nor to the disk.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use futures::{StreamExt, stream};
+
+use super::{Effect, Engine};
+use crate::cluster::foresee;
+use crate::config::Config;
+use crate::object::{Fault, ObjectId, StackName};
+use crate::plan::{Intent, Options, Work};
+use crate::status::{Board, Held};
+use crate::store::File;
+use crate::{components, render};
+
+const LIST_LIMIT: Duration = Duration::from_secs(120);
+
+pub struct Preview {
+    pub changes: Vec<Previewed>,
+    pub held: Vec<Held>,
+    pub faults: Vec<Fault>,
+}
+
+pub struct Previewed {
+    pub object: ObjectId,
+    pub stack: StackName,
+    pub sensitive: bool,
+    pub effect: Effect,
+}
+
+pub async fn preview(
+    config: Arc<Config>,
+    kubeconfig: PathBuf,
+    stack: Option<&str>,
+) -> anyhow::Result<Preview> {
+    // The daemon's cache spares dry runs; without it, everything gets one.
+    let state = &config.state_dir;
+    let memory =
+        super::memory(File::Record.read_json(state).ok().flatten(), File::Applied.read(state).ok().flatten());
+    let options = Options { preview: true, ..super::options(&config) };
+    let mut engine = Engine::new(config.clone(), kubeconfig, Board::default(), options, memory);
+    engine.run_until(|engine| engine.link.connection().is_some()).await?;
+    let read =
+        move || render::read_once(&config, true).into_iter().chain(components::updates(&config)).collect();
+    engine.planner.update_sources(tokio::task::spawn_blocking(read).await?);
+    engine.run_until(|engine| engine.planner.is_quiet() && engine.planner.knows_autoscalers()).await?;
+    engine.planner.resync();
+    let intents = engine.planner.intents(stack).map_err(|why| anyhow!(why))?;
+    let changes = stream::iter(intents)
+        .map(|(object, stack, intent)| engine.foresee(object, stack, intent))
+        .buffered(8);
+    let changes = changes.filter_map(std::future::ready).collect().await;
+    let concerned = |(of, _): &(StackName, Fault)| stack.is_none_or(|stack| of.is_empty() || **of == *stack);
+    let faults =
+        engine.planner.source_faults().into_iter().filter(concerned).map(|(_, fault)| fault).collect();
+    Ok(Preview { changes, held: engine.planner.held_now(stack), faults })
+}
+
+impl Engine {
+    async fn run_until(&mut self, done: impl Fn(&Self) -> bool) -> anyhow::Result<()> {
+        let end = tokio::time::Instant::now() + LIST_LIMIT;
+        loop {
+            self.act();
+            if let Some(why) = self.link.apiserver.message.as_ref().filter(|_| self.link.found_down) {
+                bail!("there is no apiserver to ask: {why}");
+            }
+            if let Some(fault) = &self.keeper.trouble {
+                bail!("{fault}");
+            }
+            if done(self) {
+                return Ok(());
+            }
+            tokio::time::timeout_at(end, self.receive())
+                .await
+                .map_err(|_| anyhow!("the apiserver did not answer in time"))?;
+        }
+    }
+
+    async fn foresee(&self, object: ObjectId, stack: StackName, intent: Intent) -> Option<Previewed> {
+        let (effect, sensitive) = match intent {
+            Intent::Write(action) => {
+                let Work::Write(write) = &action.work else { return None };
+                let home_first = self.planner.home_comes_first(&object);
+                (
+                    foresee(self.link.connection()?, &self.owner, &action, write, home_first).await?,
+                    write.object.sensitive,
+                )
+            }
+            Intent::CreateLater(declared) => {
+                (Effect::Create { after: declared.to_value(&object) }, declared.sensitive)
+            }
+            Intent::Delete => (Effect::Delete, false),
+            Intent::Blocked(why) => (Effect::Error(why), false),
+        };
+        Some(Previewed { object, stack, sensitive, effect })
+    }
+}

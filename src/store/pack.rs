@@ -1,0 +1,77 @@
+//! A pack holds the revisions of one moment, however many stacks they belong to, so that a first boot with
+//! thousands of stacks costs one sync. Its payload is the sealed deltas, the sealed table, and the table's
+//! length in eight bytes.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Cipher, Format, ReadError, create_private_dir};
+use crate::object::{Checksum, StackName};
+use crate::status::Timestamp;
+
+pub const FORMAT: Format = Format { name: "revisions", version: 1 };
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Table {
+    /// It was made by compaction, and every earlier pack is void.
+    pub replaces_earlier: bool,
+    pub revisions: Vec<(StackName, Line)>,
+    pub healthy: Vec<(StackName, u32)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Line {
+    pub number: u32,
+    pub time: Timestamp,
+    pub digest: Checksum,
+    /// Its delta starts from nothing, and not from the revision before.
+    pub whole: bool,
+    pub bytes: Range<usize>,
+}
+
+pub fn folder(state_dir: &Path) -> PathBuf {
+    state_dir.join("revisions")
+}
+
+pub fn path(state_dir: &Path, number: u64) -> PathBuf {
+    folder(state_dir).join(format!("{number:08}"))
+}
+
+pub fn list(state_dir: &Path) -> Vec<u64> {
+    let entries = std::fs::read_dir(folder(state_dir)).into_iter().flatten().flatten();
+    let mut numbers: Vec<u64> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// Returns the payload's size.
+pub fn write(
+    state_dir: &Path,
+    number: u64,
+    cipher: &Cipher,
+    table: &Table,
+    mut deltas: Vec<u8>,
+) -> io::Result<usize> {
+    let sealed = cipher.seal(serde_json::to_vec(table)?);
+    deltas.reserve_exact(sealed.len() + 8);
+    deltas.extend(sealed.iter().chain(&(sealed.len() as u64).to_le_bytes()));
+    create_private_dir(&folder(state_dir))?;
+    FORMAT.write(&path(state_dir, number), &deltas).map(|()| deltas.len())
+}
+
+/// The table and the payload's size.
+pub fn read_table(state_dir: &Path, number: u64, cipher: &Cipher) -> Result<(Table, usize), ReadError> {
+    let path = path(state_dir, number);
+    let payload = FORMAT.read(&path)?.unwrap_or_default();
+    let table = || {
+        let (rest, length) = payload.split_last_chunk()?;
+        let sealed = &rest[rest.len().checked_sub(usize::try_from(u64::from_le_bytes(*length)).ok()?)?..];
+        serde_json::from_slice(&cipher.open(sealed.to_vec())?).ok()
+    };
+    Ok((table().ok_or(ReadError::Damaged { path, why: "store.key does not open it" })?, payload.len()))
+}
