@@ -1,18 +1,28 @@
 //! The command line: wiring and printing only. Each command is a file with its `Args` and its `run`.
 
+mod apply;
 mod backup;
 mod completions;
 mod config;
 mod context;
 mod daemon;
+mod diff;
+mod history;
 mod kubeconfig;
 mod logging;
 mod man;
 mod output;
+mod pause;
+mod prune;
 mod restore;
+mod resume;
+mod rollback;
 mod run;
 mod setup;
 mod signals;
+mod status;
+mod sync;
+mod view;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -20,6 +30,7 @@ use std::time::Duration;
 use clap::Parser;
 
 use context::{BadConfig, Context};
+use daemon::Daemon;
 use output::Format;
 use signals::stop_on_signal;
 
@@ -39,6 +50,15 @@ macro_rules! commands {
 // In the order of `--help`.
 commands! {
     Run => run,
+    Status => status,
+    Diff => diff,
+    Sync => sync,
+    Apply => apply,
+    Pause => pause,
+    Resume => resume,
+    Prune => prune,
+    History => history,
+    Rollback => rollback,
     Kubeconfig => kubeconfig,
     Config => config,
     Setup => setup,

@@ -1,7 +1,11 @@
 //! Tests of the `trueup` binary against a real etcd and kube-apiserver. One module a topic;
 //! `support` says how to write one.
 
+mod commands;
 mod components;
 mod harness;
+mod monitoring;
+mod reload;
 mod support;
+mod systemd;
 mod token_invalidator;

@@ -4,12 +4,13 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::Reloader;
 use crate::config::Config;
-use crate::manager::{Manager, Ready, Service};
+use crate::manager::{self, Manager, Ready, Service};
 use crate::reconcile::{Handle, Reconciler};
 use crate::status::{Board, ServiceState, ServiceStatus};
 use crate::{admin, control_plane, token_invalidator};
@@ -116,19 +117,6 @@ impl Services {
     }
 }
 
-/// It ends only when it is stopped, so there is never a second run.
-fn reconciler_service(reconciler: Reconciler) -> Service {
-    let reconciler = std::sync::Mutex::new(Some(reconciler));
-    Service::new("reconciler", move |ready, stop| {
-        let reconciler = reconciler.lock().ok().and_then(|mut unstarted| unstarted.take());
-        async move {
-            anyhow::Context::context(reconciler, "the loop has ended")?
-                .run(move || ready.signal(), stop)
-                .await
-        }
-    })
-}
-
 async fn show_while_enabled(mut config: watch::Receiver<Arc<Config>>, ready: Ready) -> anyhow::Result<()> {
     loop {
         if config.borrow_and_update().components.token_invalidator.enabled {
@@ -138,4 +126,19 @@ async fn show_while_enabled(mut config: watch::Receiver<Arc<Config>>, ready: Rea
         }
         config.changed().await?;
     }
+}
+
+/// The loop cannot be started twice, so when it fails or panics the process ends and systemd starts afresh.
+fn reconciler_service(reconciler: Reconciler) -> Service {
+    let mut reconciler = Some(reconciler);
+    Service::new("reconciler", move |ready, stop| {
+        let task = reconciler.take().map(|it| tokio::spawn(it.run(move || ready.signal(), stop)));
+        async move {
+            let ended = match task {
+                Some(task) => task.await.unwrap_or_else(|panic| Err(panic.into())),
+                None => Err(anyhow!("the loop has ended")),
+            };
+            ended.map_err(|error| manager::Exit::Fatal(error).into())
+        }
+    })
 }

@@ -1,0 +1,155 @@
+//! A preview as field-level changes. Secret values end here: a `Report` holds none.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::object::{Fault, ObjectId, StackName};
+use crate::reconcile::{Effect, Preview, Previewed};
+use crate::status::Held;
+
+pub const MASK: &str = "***";
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub changes: Vec<Change>,
+    pub held: Vec<Held>,
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Change,
+    Replace,
+    Delete,
+    Error,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub object: String,
+    pub stack: StackName,
+    pub action: Action,
+    pub restarts_pods: bool,
+    /// The error, or why the object must be replaced.
+    pub message: Option<String>,
+    /// Empty unless the object exists before and after.
+    pub fields: Vec<Field>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Field {
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+}
+
+impl From<Preview> for Report {
+    fn from(Preview { changes, held, faults }: Preview) -> Self {
+        Self { changes: changes.into_iter().map(Change::from).collect(), held, faults }
+    }
+}
+
+impl From<Previewed> for Change {
+    fn from(Previewed { object, stack, sensitive, effect }: Previewed) -> Self {
+        let (action, message, versions) = match effect {
+            Effect::Create { .. } => (Action::Create, None, None),
+            Effect::Change { before, after } => (Action::Change, None, Some((before, after))),
+            Effect::Replace { before, after, field } => {
+                (Action::Replace, Some(format!("{field} cannot change in place")), Some((before, after)))
+            }
+            Effect::Delete => (Action::Delete, None, None),
+            Effect::Error(message) => (Action::Error, Some(message), None),
+        };
+        let mut walk = Walk { masked: sensitive || object.kind().is_secret(), fields: Vec::new() };
+        let restarts_pods = versions.is_some_and(|(before, after)| {
+            walk.compare("", Some(&before), Some(&after));
+            restarts_pods(&object, action, &before, &after)
+        });
+        Self { object: object.to_string(), stack, action, restarts_pods, message, fields: walk.fields }
+    }
+}
+
+fn restarts_pods(object: &ObjectId, action: Action, before: &Value, after: &Value) -> bool {
+    let differs = |pointer| before.pointer(pointer) != after.pointer(pointer);
+    let replaced = action == Action::Replace;
+    match object.kind().pair() {
+        ("apps", "Deployment" | "StatefulSet" | "DaemonSet") => {
+            let rolls =
+                after["spec"]["updateStrategy"]["type"] != "OnDelete" && after["spec"]["paused"] != true;
+            replaced || rolls && differs("/spec/template")
+        }
+        ("", "Pod") => replaced || differs("/spec/containers"),
+        ("batch", "Job") | ("apps", "ReplicaSet") | ("", "ReplicationController") => replaced,
+        _ => false,
+    }
+}
+
+struct Walk {
+    masked: bool,
+    fields: Vec<Field>,
+}
+
+impl Walk {
+    fn compare(&mut self, path: &str, before: Option<&Value>, after: Option<&Value>) {
+        if before == after {
+            return;
+        }
+        let found = self.fields.len();
+        let both = |is: fn(&Value) -> bool| before.into_iter().chain(after).all(is);
+        if both(Value::is_object) {
+            let maps = before.into_iter().chain(after).filter_map(Value::as_object);
+            for key in maps.flat_map(|map| map.keys()).collect::<BTreeSet<_>>() {
+                let [before, after] = [before, after].map(|map| map?.get(key));
+                self.compare(&child(path, key), before, after);
+            }
+        } else if both(|list| list.as_array().is_some_and(|items| items.iter().all(Value::is_object))) {
+            let [before, after] = [before, after].map(|list| list.and_then(Value::as_array));
+            self.compare_lists(path, before.map_or(&[], Vec::as_slice), after.map_or(&[], Vec::as_slice));
+        }
+        if self.fields.len() == found {
+            let shown = |value: &Value| if self.masked { MASK.into() } else { value.clone() };
+            self.fields.push(Field { path: path.into(), before: before.map(shown), after: after.map(shown) });
+        }
+    }
+
+    /// Items are paired by name where they have one, so that an insertion does not shift the rest.
+    fn compare_lists(&mut self, path: &str, before: &[Value], after: &[Value]) {
+        // In a decrypted object, a name may be a secret too.
+        let Some((old, new)) = names(before).zip(names(after)).filter(|_| !self.masked) else {
+            for index in 0..before.len().max(after.len()) {
+                self.compare(&format!("{path}[{index}]"), before.get(index), after.get(index));
+            }
+            return;
+        };
+        let kept = |from: &[&str], other: &[&str]| -> Value {
+            from.iter().filter(|name| other.contains(name)).copied().collect()
+        };
+        self.compare(&format!("{path} (order)"), Some(&kept(&old, &new)), Some(&kept(&new, &old)));
+        for name in new.iter().chain(old.iter().filter(|name| !new.contains(name))) {
+            let [before, after] =
+                [before, after].map(|items| items.iter().find(|item| item["name"] == *name));
+            self.compare(&format!("{path}[{name}]"), before, after);
+        }
+    }
+}
+
+/// The items' names, if each has its own.
+fn names(items: &[Value]) -> Option<Vec<&str>> {
+    let names: Vec<_> = items.iter().map(|item| item["name"].as_str()).collect::<Option<_>>()?;
+    (names.iter().collect::<BTreeSet<_>>().len() == names.len()).then_some(names)
+}
+
+fn child(path: &str, key: &str) -> String {
+    match (path, key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))) {
+        ("", true) => key.into(),
+        (_, true) => format!("{path}.{key}"),
+        (_, false) => format!("{path}[{}]", Value::from(key)),
+    }
+}

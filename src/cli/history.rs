@@ -1,0 +1,32 @@
+//! `trueup history`
+
+use super::daemon::{is_absent, unexpected_reply};
+use super::{Context, Daemon, Exit, Format, output, view};
+use crate::reconcile::{Reply, Request};
+use crate::store;
+
+/// List a stack's stored revisions and what each changed
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  trueup history shop")]
+pub struct Args {
+    stack: String,
+}
+
+pub fn run(Args { stack }: Args, context: &Context) -> anyhow::Result<Exit> {
+    let daemon = Daemon::locate(context)?;
+    let revisions = match daemon.ask(&Request::History { stack: stack.as_str().into() }) {
+        Ok(Reply::History(revisions)) => revisions,
+        Ok(_) => return Err(unexpected_reply()),
+        Err(error) if is_absent(&error) => store::history(&daemon.state_dir, &stack)?,
+        Err(error) => return Err(error),
+    };
+    anyhow::ensure!(
+        !revisions.is_empty(),
+        "`{stack}` has no stored revision; `trueup status --all` lists stacks"
+    );
+    match context.output {
+        Format::Json => output::print_json(&revisions)?,
+        Format::Text => output::print(view::history(view::Page::for_stdout(false), &revisions))?,
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,110 @@
+//! The plan, object by object and field by field.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use super::page::{Page, plain};
+use super::trouble;
+use crate::cli::diff::report::{Action, Change, Field, MASK, Report};
+use crate::cli::output::Tone;
+use crate::status::word;
+
+/// A longer change gives each value a line of its own.
+const ONE_LINE: usize = 80;
+
+pub fn diff(mut page: Page, report: &Report) -> String {
+    let mut changes: Vec<_> = report.changes.iter().collect();
+    changes.sort_by_key(|change| &change.stack);
+    for stack in changes.chunk_by(|a, b| a.stack == b.stack) {
+        page.gap();
+        page.line(Tone::Strong, &format!("== {}", stack[0].stack));
+        stack.iter().for_each(|change| object(&mut page, change));
+    }
+    page.gap();
+    report.faults.iter().for_each(|fault| trouble::fault(&mut page, Tone::Bad, "failed", fault, ""));
+    trouble::held(&mut page, &report.held);
+    page.gap();
+    page.line(Tone::Plain, &totals(report));
+    page.finish()
+}
+
+fn object(page: &mut Page, change: &Change) {
+    let tone = match change.action {
+        Action::Create => Tone::Good,
+        Action::Change => Tone::Caution,
+        Action::Replace | Action::Delete | Action::Error => Tone::Bad,
+    };
+    let restarts = if change.restarts_pods { "(restarts pods)" } else { "" };
+    page.spread(&[
+        (tone, format!("{:8}", word(change.action))),
+        plain(&change.object),
+        (tone, restarts.into()),
+    ]);
+    change.message.iter().for_each(|message| page.more(message));
+    change.fields.iter().for_each(|it| field(page, it));
+}
+
+fn field(page: &mut Page, Field { path, before, after }: &Field) {
+    let (sign, tone) = match (before, after) {
+        (None, _) => ('+', Tone::Good),
+        (_, None) => ('-', Tone::Bad),
+        _ => ('~', Tone::Plain),
+    };
+    let values: Vec<_> = before.iter().chain(after).collect();
+    let short = match values.iter().map(|value| inline(value)).collect::<Option<Vec<_>>>() {
+        Some(values) => format!("  {sign} {path}: {}", values.join(" -> ")),
+        None => String::new(),
+    };
+    if (1..=ONE_LINE).contains(&short.chars().count()) {
+        return page.line(tone, &short);
+    }
+    page.line(tone, &format!("  {sign} {path}:"));
+    let [before, after] = [before, after].map(|value| value.as_ref().map(block).unwrap_or_default());
+    let lines = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+    for (index, hunk) in lines.grouped_ops(2).iter().enumerate() {
+        if index > 0 {
+            page.line(Tone::Faint, "      ...");
+        }
+        for line in hunk.iter().flat_map(|operation| lines.iter_changes(operation)) {
+            let (sign, tone) = match line.tag() {
+                ChangeTag::Insert => ('+', Tone::Good),
+                ChangeTag::Delete => ('-', Tone::Bad),
+                ChangeTag::Equal => (' ', Tone::Faint),
+            };
+            page.line(tone, &format!("      {sign} {}", line.value().trim_end_matches('\n')));
+        }
+    }
+}
+
+/// As JSON, so that `"1"` and `1` differ. Text of several lines has no such form.
+fn inline(value: &Value) -> Option<String> {
+    match value.as_str() {
+        Some(MASK) => Some(MASK.into()),
+        Some(text) if text.trim_end().contains('\n') => None,
+        _ => Some(value.to_string()),
+    }
+}
+
+fn block(value: &Value) -> String {
+    match value {
+        Value::Array(items) if !items.is_empty() => items.iter().map(|item| format!("{item}\n")).collect(),
+        _ => inline(value).unwrap_or_else(|| value.as_str().unwrap_or_default().into()),
+    }
+}
+
+fn totals(report: &Report) -> String {
+    let number = |action| report.changes.iter().filter(|change| change.action == action).count();
+    let totals = [
+        (number(Action::Create), "to create"),
+        (number(Action::Change), "to change"),
+        (number(Action::Replace), "to replace"),
+        (number(Action::Delete), "to delete"),
+        (report.held.len(), "held"),
+        (number(Action::Error) + report.faults.len(), "failed"),
+    ];
+    let parts: Vec<_> =
+        totals.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
+    if parts.is_empty() { "Nothing to change.".into() } else { parts.join(", ") }
+}

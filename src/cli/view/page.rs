@@ -1,0 +1,160 @@
+//! Layout: tables, labelled paragraphs that wrap, and times as ages. All text is escaped on the way in.
+
+use crate::cli::output::{Screen, Tone, escape};
+use crate::status::Timestamp;
+
+pub type Cell = (Tone, String);
+
+pub struct Page {
+    screen: Screen,
+    pub now: Timestamp,
+    /// Lists are not cut to fit one screen.
+    pub all: bool,
+    text: String,
+}
+
+/// The room for a paragraph's label.
+const MARGIN: usize = 10;
+
+impl Page {
+    pub fn new(screen: Screen, now: Timestamp, all: bool) -> Self {
+        Self { screen, now, all, text: String::new() }
+    }
+
+    pub fn for_stdout(all: bool) -> Self {
+        Self::new(Screen::stdout(), Timestamp::now(), all)
+    }
+
+    pub fn finish(self) -> String {
+        self.text.trim_end().to_owned() + "\n"
+    }
+
+    /// Ends a block with one empty line.
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// One line as it is, however long.
+    pub fn line(&mut self, tone: Tone, text: &str) {
+        self.text += &self.screen.paint(tone, text);
+        self.text.push('\n');
+    }
+
+    /// Cells two spaces apart. Those that do not fit go on to the next line.
+    pub fn spread(&mut self, cells: &[Cell]) {
+        let mut used = 0;
+        for (tone, text) in cells.iter().filter(|(_, text)| !text.is_empty()) {
+            if used > 0 {
+                let fits = used + 2 + width(text) <= self.screen.width;
+                self.text += if fits { "  " } else { "\n  " };
+                used = if fits { used + 2 } else { 2 };
+            }
+            self.text += &self.screen.paint(*tone, text);
+            used += width(text);
+        }
+        self.text.push('\n');
+    }
+
+    /// Text with a label in the margin. With an empty label it continues the paragraph above.
+    pub fn paragraph(&mut self, tone: Tone, label: &str, text: &str) {
+        self.text += &self.screen.paint(tone, label);
+        self.text += &" ".repeat(MARGIN.saturating_sub(label.len()).max(1));
+        self.wrap(MARGIN, text);
+    }
+
+    pub fn more(&mut self, text: &str) {
+        self.paragraph(Tone::Plain, "", text);
+    }
+
+    /// Breaks at spaces only, so that a path or a name can be copied whole.
+    fn wrap(&mut self, margin: usize, text: &str) {
+        let mut used = margin;
+        for (index, word) in escape(text).split(' ').enumerate() {
+            if index > 0 && used + 1 + width(word) > self.screen.width {
+                self.text += &format!("\n{:margin$}", "");
+                used = margin;
+            } else if index > 0 {
+                self.text.push(' ');
+                used += 1;
+            }
+            self.text += word;
+            used += width(word);
+        }
+        self.text.push('\n');
+    }
+
+    /// A last cell that does not fit moves to a line of its own.
+    pub fn table<const N: usize>(&mut self, headings: [&str; N], rows: Vec<[Cell; N]>) {
+        let rows: Vec<_> =
+            [headings.map(|text| (Tone::Faint, text.into()))].into_iter().chain(rows).collect();
+        let widths: [usize; N] =
+            std::array::from_fn(|column| rows.iter().map(|row| width(&row[column].1)).max().unwrap_or(0));
+        let last_starts: usize = widths[..N - 1].iter().map(|width| width + 2).sum();
+        for row in &rows {
+            let overflows = last_starts + width(&row[N - 1].1) > self.screen.width;
+            let shown = &row[..N - usize::from(overflows && !row[N - 1].1.is_empty())];
+            let padded = shown.iter().zip(widths).map(|((tone, text), room)| {
+                self.screen.paint(*tone, text) + &" ".repeat(room + 2 - width(text))
+            });
+            self.text += padded.collect::<String>().trim_end();
+            self.text.push('\n');
+            if shown.len() < N {
+                self.text += "  ";
+                self.wrap(2, &row[N - 1].1);
+            }
+        }
+    }
+
+    /// The first `most` items, or all if that was asked for, and how many were left out.
+    pub fn cut<'a, T>(&self, items: &'a [T], most: usize) -> (&'a [T], usize) {
+        let shown = if self.all { items.len() } else { most.min(items.len()) };
+        (&items[..shown], items.len() - shown)
+    }
+
+    pub fn age(&self, then: Timestamp) -> String {
+        span(self.now.0.saturating_sub(then.0))
+    }
+
+    pub fn until(&self, then: Timestamp) -> String {
+        span(then.0.saturating_sub(self.now.0))
+    }
+}
+
+fn width(text: &str) -> usize {
+    escape(text).chars().count()
+}
+
+fn span(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..7_200 => format!("{}m", seconds / 60),
+        7_200..172_800 => format!("{}h", seconds / 3_600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub fn plain(text: impl ToString) -> Cell {
+    (Tone::Plain, text.to_string())
+}
+
+/// `1 stack`, `2 stacks`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `a, b and 3 more`.
+pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > most { format!("{shown} and {} more", names.len() - most) } else { shown }
+}
+
+/// Starts with a capital, unless the first word is a name that must be typed as it stands.
+pub fn sentence(text: &str) -> String {
+    let first = text.split(' ').next().unwrap_or_default();
+    if first.is_empty() || first == "trueup" || !first.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        return text.into();
+    }
+    text[..1].to_uppercase() + &text[1..]
+}

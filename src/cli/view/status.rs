@@ -1,0 +1,136 @@
+//! The status screen: the verdict, the stacks, what is wrong, and what happened last.
+
+use super::page::{Cell, Page, count, plain, some_of};
+use super::trouble;
+use crate::cli::output::Tone;
+use crate::status::{Change, ChangeKind, ObjectStatus, StackState, StackStatus, Status, word};
+
+const STACK_ROWS: usize = 8;
+
+pub fn node(mut page: Page, status: &Status, live: bool) -> String {
+    overview(&mut page, status, live);
+    page.finish()
+}
+
+/// For a status that was narrowed to one stack.
+pub fn stack(mut page: Page, status: &Status, live: bool, objects: &[ObjectStatus]) -> String {
+    overview(&mut page, status, live);
+    let row = |object: &ObjectStatus| {
+        let tone = if object.converged { Tone::Plain } else { Tone::Caution };
+        let health = object.health.as_deref().unwrap_or("-");
+        [plain(&object.object), (tone, object.state.clone()), plain(health)]
+    };
+    if !objects.is_empty() {
+        page.gap();
+        page.table(["OBJECT", "STATE", "HEALTH"], objects.iter().map(row).collect());
+    }
+    page.finish()
+}
+
+fn overview(page: &mut Page, status: &Status, live: bool) {
+    heading(page, status, live);
+    page.gap();
+    stacks(page, &status.stacks);
+    page.gap();
+    trouble::all(page, status, live);
+    page.gap();
+    hand_edits(page, status);
+    changes(page, &status.recent);
+}
+
+fn heading(page: &mut Page, status: &Status, live: bool) {
+    let converged = if status.converged { "converged" } else { "not converged" };
+    let verdict = match (live, status.converged, status.healthy) {
+        (false, ..) => (Tone::Bad, "NO DAEMON"),
+        (_, false, _) => (Tone::Bad, "NOT CONVERGED"),
+        (_, true, false) => (Tone::Caution, "CONVERGED, NOT HEALTHY"),
+        (_, true, true) => (Tone::Good, "CONVERGED"),
+    };
+    let connection = match (live, status.apiserver.reachable) {
+        (false, _) => (Tone::Caution, format!("{converged} when saved {} ago", page.age(status.time))),
+        (_, true) => plain("apiserver ready"),
+        (_, false) => (Tone::Bad, "apiserver down".into()),
+    };
+    page.spread(&[
+        (Tone::Strong, status.node.clone()),
+        (verdict.0, verdict.1.into()),
+        plain(format!("files {}", &status.checksum.hex()[..7])),
+        connection,
+        plain(status.role.map(word).unwrap_or_default()),
+    ]);
+    let (objects, stacks) = (count(status.objects, "object"), count(status.stacks.len(), "stack"));
+    page.line(Tone::Faint, &format!("{objects} in {stacks}, trueup {}", status.version));
+}
+
+fn stacks(page: &mut Page, stacks: &[StackStatus]) {
+    let mut ordered: Vec<_> = stacks.iter().collect();
+    ordered.sort_by_key(|stack| (trouble::rank(stack.state), stack.name.starts_with("builtin:")));
+    let troubled = ordered.iter().filter(|stack| stack.state != StackState::Ready).count();
+    // Ready stacks give way when there is trouble to tell.
+    let has_faults = stacks.iter().any(|stack| !stack.errors.is_empty());
+    let (shown, hidden) = page.cut(&ordered, if has_faults { troubled.min(STACK_ROWS) } else { STACK_ROWS });
+    if !shown.is_empty() {
+        let rows = shown.iter().map(|stack| row(page, stack)).collect();
+        page.table(["STACK", "STATE", "APPLIED", "HEALTH", "SINCE", ""], rows);
+    }
+    let rest = count(hidden, "more stack");
+    match troubled.saturating_sub(shown.len()) {
+        _ if hidden == 0 => {}
+        0 if hidden == 1 => page.line(Tone::Faint, &format!("{rest} is ready (--all)")),
+        0 => page.line(Tone::Faint, &format!("{rest} are ready (--all)")),
+        unready => page.line(Tone::Caution, &format!("{rest}, {unready} not ready (--all)")),
+    }
+}
+
+fn row(page: &Page, stack: &StackStatus) -> [Cell; 6] {
+    let tone = match stack.state {
+        StackState::Ready => Tone::Good,
+        StackState::Failed | StackState::RolledBack => Tone::Bad,
+        _ => Tone::Caution,
+    };
+    let health = format!("{}/{} ready", stack.ready, stack.with_health);
+    [
+        plain(&stack.name),
+        (tone, word(stack.state)),
+        plain(format!("{}/{}", stack.applied, stack.objects)),
+        plain(if stack.with_health == 0 { "-" } else { &health }),
+        plain(page.age(stack.since)),
+        plain(stack.note.as_deref().unwrap_or_default()),
+    ]
+}
+
+fn hand_edits(page: &mut Page, status: &Status) {
+    let (shown, hidden) = page.cut(&status.hand_edits, 2);
+    for edit in shown {
+        let fields = some_of(&edit.fields, if page.all { usize::MAX } else { 2 });
+        page.paragraph(Tone::Caution, "edited", &format!("{} by {}: {fields}", edit.object, edit.manager));
+    }
+    trouble::left_out(page, hidden, "more hand edit");
+}
+
+/// Newest first. On one screen: the last change of the files, the last repair and the last deletions.
+fn changes(page: &mut Page, recent: &[Change]) {
+    let mut room = [1, 1, 2, 1];
+    for change in recent.iter().rev() {
+        let (slot, tone) = match change.action {
+            ChangeKind::Repaired => (1, Tone::Caution),
+            ChangeKind::Pruned => (2, Tone::Caution),
+            ChangeKind::RolledBack => (3, Tone::Caution),
+            _ => (0, Tone::Faint),
+        };
+        if room[slot] == 0 && !page.all {
+            continue;
+        }
+        room[slot] -= i32::from(!page.all);
+        let subject = change.object.as_deref().unwrap_or(&change.stack);
+        let cause = match (&change.detail, &change.by) {
+            (Some(detail), Some(by)) => format!(": {detail}, by {by}"),
+            (Some(detail), None) => format!(": {detail}"),
+            (None, Some(by)) => format!(": changed by {by}"),
+            (None, None) => String::new(),
+        };
+        let label =
+            if change.action == ChangeKind::RolledBack { "rollback".into() } else { word(change.action) };
+        page.paragraph(tone, &label, &format!("{subject}, {} ago{cause}", page.age(change.time)));
+    }
+}

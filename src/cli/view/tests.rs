@@ -1,0 +1,216 @@
+//! The screens, 80 columns wide.
+
+use serde_json::{Value, from_value, json};
+
+use super::*;
+use crate::cli::diff::report::Report;
+use crate::cli::output::Screen;
+use crate::object::{Fault, ObjectId};
+use crate::reconcile::{Effect, Preview, Previewed};
+use crate::status::{Held, Status, Timestamp};
+
+const NOW: u64 = 1_800_000_000;
+
+fn ago(seconds: i64) -> Timestamp {
+    Timestamp(NOW.saturating_add_signed(-seconds))
+}
+
+fn page(all: bool) -> Page {
+    Page::new(Screen::PLAIN, ago(0), all)
+}
+
+#[track_caller]
+fn fitting(text: String) -> String {
+    assert!(text.lines().all(|line| line.chars().count() <= 80), "too wide:\n{text}");
+    text
+}
+
+fn ready(name: &str, objects: usize) -> Value {
+    json!({"name": name, "state": "ready", "revision": 1, "objects": objects, "applied": objects, "since": ago(400_000)})
+}
+
+fn calm() -> Status {
+    from_value(json!({
+        "version": "1.2.3", "node": "press-07", "time": ago(600), "converged": true, "healthy": true,
+        "checksum": format!("sha256:9f3c2e1{}", "0".repeat(57)), "objects": 52, "apiserver": {"reachable": true},
+        "stacks": [ready("builtin:default-sccs", 21), ready("monitoring", 27), ready("shop", 4)],
+        "recent": [
+            {"time": ago(400_000), "action": "created", "stack": "shop", "object": "Service/shop/web"},
+            {"time": ago(90_000), "action": "pruned", "stack": "shop", "object": "ConfigMap/shop/old"},
+            {"time": ago(9_000), "action": "updated", "stack": "shop", "object": "Deployment/shop/web"},
+            {"time": ago(300), "action": "repaired", "stack": "shop", "object": "Service/shop/web", "by": "kubectl-edit"},
+        ],
+    }))
+    .unwrap()
+}
+
+fn held_crd() -> Held {
+    from_value(json!({
+        "object": "CustomResourceDefinition/podmonitors.monitoring.coreos.com", "stack": "monitoring",
+        "reason": "deleting it also deletes 1 PodMonitor", "token": "5be1c07a", "since": ago(800),
+        "remedy": "restore the file, or run: trueup prune --yes",
+    }))
+    .unwrap()
+}
+
+fn troubled() -> Status {
+    let mut status =
+        Status { converged: false, healthy: false, objects: 80, held: vec![held_crd()], ..calm() };
+    let stacks = json!([
+        {"name": "site", "state": "waiting", "objects": 2, "applied": 1, "since": ago(840), "errors": [{
+            "file": "site/hmi.yaml", "line": 1, "object": "Ingress/default/hmi", "waiting": true,
+            "message": "webhook validate.nginx.ingress.kubernetes.io has no endpoints",
+            "since": ago(840), "nextTry": ago(-40),
+        }]},
+        {"name": "metallb", "state": "failed", "objects": 26, "applied": 26, "withHealth": 2, "ready": 2,
+         "since": ago(840), "note": "enforcing revision 4", "errors": [{
+            "file": "metallb/native.yaml", "line": 212, "column": 7, "since": ago(840),
+            "message": "a value is missing after ':'", "remedy": "correct the file; nothing in this stack was changed",
+        }]},
+    ]);
+    status.stacks.extend(from_value::<Vec<_>>(stacks).unwrap());
+    let edit = json!({"object": "ConfigMap/shop/settings", "stack": "shop", "manager": "kubectl-patch", "fields": ["data.debug"]});
+    status.hand_edits.push(from_value(edit).unwrap());
+    status
+}
+
+#[test]
+fn a_calm_node() {
+    insta::assert_snapshot!(fitting(node(page(false), &calm(), true)));
+}
+
+#[test]
+fn a_troubled_node_fits_one_screen() {
+    let screen = fitting(node(page(false), &troubled(), true));
+    assert!(screen.lines().count() <= 23, "{screen}");
+    insta::assert_snapshot!(screen);
+}
+
+#[test]
+fn an_outage_a_pause_and_a_rejected_config() {
+    let mut status = Status { converged: false, ..calm() };
+    status.apiserver = from_value(json!({"message": "connection refused", "since": ago(50)})).unwrap();
+    status.paused =
+        from_value(json!({"since": ago(600), "until": ago(-3000), "reason": "line stop"})).unwrap();
+    let services = json!([
+        {"name": "kube-apiserver", "state": "restarting", "restarts": 3, "message": "port 6443 is in use"},
+        {"name": "kube-scheduler", "state": "waiting"},
+    ]);
+    status.services = from_value(services).unwrap();
+    let notice = json!({
+        "file": "/etc/trueup/config.yaml", "line": 3, "column": 1, "blocking": true, "since": ago(20),
+        "message": "the config edit was rejected, and the running config is kept: unknown key `prun`",
+        "remedy": "did you mean `prune`?",
+    });
+    status.notices.push(from_value(notice).unwrap());
+    insta::assert_snapshot!(fitting(node(page(false), &status, true)));
+}
+
+#[test]
+fn a_dead_daemon() {
+    insta::assert_snapshot!(fitting(node(page(false), &calm(), false)));
+}
+
+#[test]
+fn any_amount_of_trouble_is_cut_short_unless_all_is_asked_for() {
+    let mut status = troubled();
+    status.stacks = (0..200).flat_map(|_| troubled().stacks).collect();
+    status.held = (0..200).map(|token| Held { token: Some(token.to_string()), ..held_crd() }).collect();
+    assert!(node(page(false), &status, true).lines().count() < 40);
+    assert_eq!(node(page(true), &status, true).matches("metallb/native.yaml").count(), 200);
+}
+
+#[test]
+fn no_text_from_outside_reaches_the_terminal_raw() {
+    let text = serde_json::to_string(&troubled()).unwrap();
+    let hostile = ["press", "shop", "metallb", "webhook", "revision ", "kubectl", "restore"]
+        .iter()
+        .fold(text, |text, word| text.replace(word, &format!("\\u001b[2J\\nforged {word}")))
+        .replace("\\u001b[2J\\nforged pressing", "pressing");
+    let screen = node(page(true), &serde_json::from_str(&hostile).unwrap(), true);
+    assert!(screen.contains(r"\u{1b}[2J\nforged"));
+    assert!(!screen.contains('\x1b') && !screen.contains("\nforged"), "{screen}");
+}
+
+#[test]
+fn one_object() {
+    let status = json!({
+        "object": "Deployment/shop/web", "stack": "shop", "file": "shop/web.yaml", "line": 12, "converged": true,
+        "state": "applied", "health": "0 of 1 replicas are ready", "lastChange": ago(9_000),
+        "lastDrift": {"time": ago(300), "what": "changed", "by": "kubectl-edit"},
+        "handEdits": [{"manager": "kubectl-patch", "fields": ["spec.paused"]}],
+    });
+    insta::assert_snapshot!(fitting(object(page(true), &from_value(status).unwrap())));
+}
+
+#[test]
+fn revisions_and_held_deletions() {
+    let revisions = json!([
+        {"revision": 1, "time": ago(400_000), "objects": 4, "healthy": true, "enforced": true,
+         "added": ["Namespace/shop", "Service/shop/web", "Deployment/shop/web", "ConfigMap/shop/old"]},
+        {"revision": 2, "time": ago(9_000), "objects": 3, "changed": ["Deployment/shop/web"], "removed": ["ConfigMap/shop/old"]},
+    ]);
+    let history = history(page(false), &from_value::<Vec<_>>(revisions).unwrap());
+    let pruned = pruned(page(true), &["Namespace/old".into()], &[held_crd()]);
+    insta::assert_snapshot!(fitting(history + "\n" + &pruned));
+}
+
+fn previewed(object: &str, effect: Effect) -> Previewed {
+    let object: ObjectId = from_value(object.into()).unwrap();
+    Previewed { object, stack: "shop".into(), sensitive: false, effect }
+}
+
+fn deployment(replicas: u32, image: &str, env: Value) -> Value {
+    let containers = json!([{"name": "web", "image": image, "env": env}]);
+    json!({"spec": {"replicas": replicas, "template": {"spec": {"containers": containers}}}})
+}
+
+#[test]
+fn a_plan_with_every_kind_of_change() {
+    let change = |before, after| Effect::Change { before, after };
+    let file = |port| json!({"data": {"app.ini": format!("[a]\nb=1\nc=2\nd=3\nport={port}\ne=4\n")}});
+    let role = |name| json!({"roleRef": {"name": name}});
+    let (mode, debug) = (json!({"name": "MODE", "value": "a"}), json!({"name": "DEBUG", "value": "1"}));
+    let changes = vec![
+        previewed("Service/shop/web", Effect::Create { after: json!({}) }),
+        previewed(
+            "Deployment.apps/shop/web",
+            change(
+                deployment(2, "nginx:1.27", json!([mode])),
+                deployment(3, "nginx:1.28", json!([debug, mode])),
+            ),
+        ),
+        previewed(
+            "Deployment.apps/shop/api",
+            change(deployment(1, "a", json!([])), deployment(2, "a", json!([]))),
+        ),
+        previewed("ConfigMap/shop/settings", change(file(80), file(8080))),
+        previewed(
+            "Secret/shop/login",
+            change(
+                json!({"data": {"pin": "MQ==", "old": "Mg==", "same": "Mw=="}}),
+                json!({"data": {"pin": "NA==", "same": "Mw=="}}),
+            ),
+        ),
+        previewed(
+            "RoleBinding/shop/web",
+            Effect::Replace { before: role("view"), after: role("edit"), field: "roleRef".into() },
+        ),
+        previewed("ConfigMap/shop/old", Effect::Delete),
+        previewed("Service/shop/db", Effect::Error("spec.ports: Required value".into())),
+    ];
+    let faults = vec![Fault::new("the file is empty").in_file("site/hmi.yaml")];
+    let report = Report::from(Preview { changes, held: vec![held_crd()], faults });
+    insta::assert_snapshot!(fitting(diff(page(true), &report)));
+}
+
+#[test]
+fn a_decrypted_object_shows_no_value_in_text_or_json() {
+    let before = deployment(1, "MARKER-1", json!([{"name": "MARKER-2", "value": "a\nMARKER-3\n"}]));
+    let after = deployment(1, "MARKER-4", json!("MARKER-5"));
+    let change =
+        Previewed { sensitive: true, ..previewed("Deployment.apps/a/b", Effect::Change { before, after }) };
+    let report = Report::from(Preview { changes: vec![change], held: Vec::new(), faults: Vec::new() });
+    let shown = diff(page(true), &report) + &serde_json::to_string(&report).unwrap();
+    assert!(shown.contains("containers[0].image: *** -> ***") && !shown.contains("MARKER"), "{shown}");
+}
