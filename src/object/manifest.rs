@@ -201,6 +201,7 @@ fn strip_server_fields(value: &mut Value) {
         "trueup/source",
         "trueup/stack",
     ];
+    super::exported::strip_bindings(value);
     let Some(root) = value.as_object_mut() else { return };
     root.remove("status");
     let Some(Value::Object(metadata)) = root.get_mut("metadata") else { return };

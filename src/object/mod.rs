@@ -1,6 +1,7 @@
 //! Objects, their identity and their checksums. Nothing here does I/O.
 
 mod checksum;
+mod exported;
 mod fault;
 mod id;
 mod manifest;
