@@ -2,10 +2,12 @@
 
 mod apply;
 mod backup;
+mod check;
 mod completions;
 mod config;
 mod context;
 mod daemon;
+mod desired;
 mod diff;
 mod history;
 mod kubeconfig;
@@ -14,6 +16,7 @@ mod man;
 mod output;
 mod pause;
 mod prune;
+mod render;
 mod restore;
 mod resume;
 mod rollback;
@@ -51,6 +54,8 @@ macro_rules! commands {
 commands! {
     Run => run,
     Status => status,
+    Render => render,
+    Check => check,
     Diff => diff,
     Sync => sync,
     Apply => apply,

@@ -10,5 +10,5 @@ mod trouble;
 
 pub use detail::{history, object, pruned};
 pub use diff::diff;
-pub use page::Page;
+pub use page::{Page, count};
 pub use status::{node, stack};

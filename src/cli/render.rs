@@ -1,0 +1,63 @@
+//! `trueup render`
+
+use super::output::{self, Screen};
+use super::{Context, Exit, Format, desired};
+use crate::config::nearest;
+use crate::object::mask;
+use crate::object::text::to_yaml;
+
+/// Output is written in pieces of about this size, so a large set is never held as text.
+const PIECE: usize = 64 << 10;
+
+/// Print the desired objects, with no cluster
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  trueup render                       Every object, as YAML
+  trueup render shop -o json          One stack's objects, as a JSON array
+  trueup render --dir ./next --show-secrets")]
+pub struct Args {
+    /// Only this stack
+    stack: Option<String>,
+    /// Print the values of Secrets and of decrypted files
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+    let resolved = desired::read(&context.config()?);
+    let is_chosen = |stack: &str| args.stack.as_ref().is_none_or(|chosen| chosen == stack);
+    // A fault with no stack is that of a whole directory, where any stack might lie.
+    let faults = resolved.faults.iter().filter(|(stack, _)| stack.is_empty() || is_chosen(stack));
+    let mut faults: Vec<_> = faults.map(|(_, fault)| fault).collect();
+    faults.dedup();
+    output::eprint(&desired::describe(faults.iter().copied(), &resolved.warnings, Screen::stderr()));
+    if let Some(stack) = args.stack.as_ref().filter(|_| !resolved.stacks.iter().any(|stack| is_chosen(stack)))
+    {
+        let close = nearest(stack, resolved.stacks.iter().map(|stack| &**stack));
+        let hint = close.map(|close| format!("; did you mean `{close}`?")).unwrap_or_default();
+        tracing::error!("there is no stack named `{stack}`{hint}");
+        return Ok(Exit::Usage);
+    }
+    let as_json = context.output == Format::Json;
+    let mut text = String::from(if as_json { "[" } else { "" });
+    for (index, (id, _, object)) in
+        resolved.objects.iter().filter(|(_, stack, _)| is_chosen(stack)).enumerate()
+    {
+        let mut value = object.to_value(id);
+        if object.sensitive && !args.show_secrets {
+            mask(&mut value);
+        }
+        if as_json {
+            text += if index == 0 { "\n  " } else { ",\n  " };
+            text += &output::escape_json(&serde_json::to_string_pretty(&value)?).replace('\n', "\n  ");
+        } else {
+            text.extend(["---\n# ", &output::escape(&object.origin.to_string()), "\n", &to_yaml(&value)]);
+        }
+        if text.len() > PIECE {
+            output::print(std::mem::take(&mut text))?;
+        }
+    }
+    output::print(text + if as_json { "\n]\n" } else { "" })?;
+    Ok(Exit::success_if(faults.is_empty()))
+}
