@@ -26,6 +26,8 @@ mod rollout;
 mod schedule;
 mod sources;
 mod stack;
+#[cfg(test)]
+mod tests;
 mod traits;
 mod trial;
 

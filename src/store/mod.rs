@@ -5,6 +5,8 @@ mod delta;
 mod history;
 mod pack;
 mod revisions;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::collections::{BTreeSet, HashMap};

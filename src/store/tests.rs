@@ -1,0 +1,83 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::pack;
+use super::revisions::{Revisions, Unwritten};
+use crate::disk::Cipher;
+use crate::object::{Object, Origin, Revision, StackSettings};
+use crate::status::Timestamp;
+
+fn secret(name: &str, value: &str) -> Arc<Object> {
+    let manifest = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"pin": value}});
+    Arc::new(Object::new(manifest, "default", Origin { source: "/m/s.yaml".into(), line: 1 }).unwrap())
+}
+
+fn open(folder: &Path, cipher: &Cipher) -> Revisions {
+    Revisions::open(folder, cipher.clone(), |damage| damage.or_rebuild::<()>().map(drop)).unwrap()
+}
+
+/// Stores `count` revisions that each change one of 200 objects, and returns them. Only the first is healthy.
+fn store_edits(store: &mut Revisions, count: u32) -> Vec<Arc<Revision>> {
+    let mut objects: Vec<_> =
+        (0..200).map(|number| secret(&format!("s{number}"), "plaintext-marker")).collect();
+    let mut stored: Vec<Arc<Revision>> = Vec::new();
+    for number in 1..=count {
+        objects[7] = secret("s7", &format!("edit {number}"));
+        let previous = stored.last().cloned();
+        let revision =
+            Arc::new(Revision::after(previous.as_deref(), objects.clone(), StackSettings::default()));
+        store.add(Unwritten {
+            stack: "s".into(),
+            number,
+            time: Timestamp(0),
+            revision: revision.clone(),
+            previous,
+        });
+        store.mark_healthy("s".into(), 1);
+        store.write().unwrap();
+        stored.push(revision);
+    }
+    stored
+}
+
+#[test]
+fn compaction_keeps_the_last_ten_and_the_last_healthy() {
+    let (folder, cipher) = (tempfile::tempdir().unwrap(), Cipher::generate());
+    let stored = store_edits(&mut open(folder.path(), &cipher), 70);
+    let mut store = open(folder.path(), &cipher);
+    assert!(pack::list(folder.path()).len() < 10);
+    assert_eq!(store.heads()["s"].last_healthy, Some(1));
+    for number in [1, 61, 65, 70] {
+        assert_eq!(store.load("s", number).unwrap().digest(), stored[number as usize - 1].digest());
+    }
+    assert!(store.load("s", 30).is_none());
+    let history = store.history("s");
+    assert_eq!(history.iter().map(|line| line.revision).collect::<Vec<_>>(), (61..=70).collect::<Vec<_>>());
+    assert!(history.iter().all(|line| line.changed == ["Secret/default/s7"] && line.added.is_empty()));
+}
+
+#[test]
+fn an_edit_stores_only_its_change_and_no_plain_text() {
+    let (folder, cipher) = (tempfile::tempdir().unwrap(), Cipher::generate());
+    store_edits(&mut open(folder.path(), &cipher), 2);
+    let packs = [1, 2].map(|number| std::fs::read(pack::path(folder.path(), number)).unwrap());
+    assert!(packs[1].len() < 1000, "{} bytes", packs[1].len());
+    assert!(!String::from_utf8_lossy(&packs[1]).contains("edit 2"));
+}
+
+#[test]
+fn revisions_that_build_on_a_damaged_pack_are_not_trusted() {
+    let (folder, cipher) = (tempfile::tempdir().unwrap(), Cipher::generate());
+    let stored = store_edits(&mut open(folder.path(), &cipher), 3);
+    std::fs::write(pack::path(folder.path(), 2), "").unwrap();
+    let mut store = open(folder.path(), &cipher);
+    assert!(store.load("s", 1).is_some() && store.load("s", 3).is_none());
+    assert_ne!(store.heads()["s"].digest, stored[2].digest());
+
+    let (revision, previous) = (stored[2].clone(), Some(stored[2].clone()));
+    store.add(Unwritten { stack: "s".into(), number: 4, time: Timestamp(0), revision, previous });
+    store.write().unwrap();
+    assert_eq!(open(folder.path(), &cipher).load("s", 4).unwrap().digest(), stored[2].digest());
+}
