@@ -71,8 +71,8 @@ impl Planner {
         }
         let Some(purpose) = self.difference(id, entry, wanted) else { return Decision::DONE };
         let may_be_stale = self.stacks.get(&wanted.stack).is_some_and(|stack| stack.from_store);
-        if may_be_stale && purpose == Purpose::Apply && entry.live.is_some() {
-            let waiting = Decision::waiting("left as it is: it may be newer than the stored revision");
+        if may_be_stale && purpose == Purpose::Apply {
+            let waiting = Decision::waiting("left as it is: the cluster may be ahead of the stored revision");
             return Decision { need: Some(Need::Progress(wanted.stack.clone())), ..waiting };
         }
         let mut decision = self.permit(id, entry, wanted, purpose);

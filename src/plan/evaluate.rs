@@ -69,7 +69,9 @@ impl Planner {
         let scales = wanted.and_then(|wanted| wanted.traits.as_ref()?.scales.clone());
         let is_live =
             |earlier: &Wanted| entry.baseline.is_some_and(|baseline| baseline.stamp == earlier.stamp);
-        let superseded = earlier.filter(|earlier| is_live(earlier) && wanted.is_some());
+        // Putting back a Job or a Pod would run it again.
+        let runs = id.kind().is_job() || id.kind().pair() == ("", "Pod");
+        let superseded = earlier.filter(|earlier| is_live(earlier) && wanted.is_some() && !runs);
         entry.amend_past(|past| past.setback = None);
         if superseded.is_some() {
             entry.past_mut().superseded = superseded;

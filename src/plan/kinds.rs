@@ -122,9 +122,7 @@ impl Planner {
 
     /// Every kind that matters has been listed, or has said why it cannot be.
     pub fn has_surveyed(&self) -> bool {
-        let pending = |known: &Kind| {
-            known.is_needed() && matches!(known.state, KindState::Unknown | KindState::Listing)
-        };
+        let pending = |known: &Kind| known.is_needed() && known.state.is_pending();
         self.access != Access::None && !self.kinds.values().any(pending)
     }
 
@@ -179,6 +177,12 @@ impl Planner {
         }
         self.retry_where(|id| *id.kind() == kind);
         self.wake(&Need::Kind(kind));
+    }
+}
+
+impl KindState {
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Unknown | Self::Listing)
     }
 }
 

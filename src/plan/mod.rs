@@ -121,8 +121,8 @@ pub struct Planner {
     access: Access,
     has_nodes: bool,
     scopes: Scopes,
-    /// `None` until the sources have been read once.
-    directories: Option<Vec<(Arc<str>, DirectoryState)>>,
+    has_read_files: bool,
+    directories: Vec<(Arc<str>, DirectoryState)>,
     directories_since: Timestamp,
     stacks: BTreeMap<StackName, Box<Stack>>,
     /// Stacks with a `dependsOn`.
@@ -161,7 +161,8 @@ impl Planner {
             access: Access::None,
             has_nodes: false,
             scopes: Scopes::default(),
-            directories: None,
+            has_read_files: false,
+            directories: Vec::new(),
             directories_since: now.wall,
             stacks: BTreeMap::new(),
             dependents: BTreeSet::new(),
@@ -230,7 +231,7 @@ impl Planner {
 
     /// Judges everything that the inputs since the last call touched.
     pub fn settle(&mut self) {
-        if self.directories.is_none() {
+        if !self.has_read_files {
             return;
         }
         loop {

@@ -110,6 +110,9 @@ impl Planner {
         let subject =
             Reference { id: id.clone(), version: write.object.version.to_string(), uid: live.uid.clone() };
         self.saw_reply(id, live);
+        // The event of this very write may have come first, and looked like drift.
+        let entry = self.entry(id);
+        entry.urgent &= entry.is_drifted();
         self.effects.push(Effect::SaveBaselines);
         let Some(kind) = kind else { return };
         let repaired = kind == ChangeKind::Repaired;

@@ -53,7 +53,7 @@ impl Planner {
     /// Every fault that can be found with no cluster.
     pub fn source_faults(&self) -> Vec<(StackName, Fault)> {
         let mut faults = Vec::new();
-        for (_, state) in self.directories.iter().flatten() {
+        for (_, state) in self.directories.iter() {
             if let DirectoryState::Unreadable(fault) = state {
                 faults.push((StackName::default(), fault.clone()));
             }

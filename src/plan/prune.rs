@@ -151,7 +151,7 @@ impl Planner {
 
     /// Nothing is unread or unlisted, so what no stack claims is really unwanted.
     pub(super) fn knows_everything(&self) -> bool {
-        self.directories.is_some()
+        self.has_read_files
             && self.has_surveyed()
             && self.totals.unread == 0
             && self.lost_directories().next().is_none()
@@ -159,7 +159,7 @@ impl Planner {
 
     /// Works out holds and queue. Unless `now`, reviews of many orphans are spaced out.
     pub(super) fn review_orphans(&mut self, now: bool) {
-        if !self.pruning.stale || self.directories.is_none() {
+        if !self.pruning.stale || !self.has_read_files {
             return;
         }
         self.pruning.queue.clear();

@@ -108,7 +108,7 @@ impl Planner {
 
     /// Directories that cannot be read, or are absent and supplied something.
     pub(super) fn lost_directories(&self) -> impl Iterator<Item = &(Arc<str>, DirectoryState)> {
-        self.directories.iter().flatten().filter(|(path, state)| match state {
+        self.directories.iter().filter(|(path, state)| match state {
             DirectoryState::Unreadable(_) => true,
             DirectoryState::Absent => self.orphaned().any(|(_, _, live)| self.lies_in(live, path)),
             DirectoryState::Present | DirectoryState::Empty => false,

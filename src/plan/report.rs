@@ -20,13 +20,13 @@ impl Planner {
 
     /// Everything that can be done without waiting has been tried.
     pub fn is_quiet(&self) -> bool {
-        self.directories.is_some()
+        self.has_read_files
             && self.has_surveyed()
             && (self.access != Access::Write || (self.totals.working == 0 && self.queue.is_idle()))
     }
 
     pub fn has_read_files(&self) -> bool {
-        self.directories.is_some()
+        self.has_read_files
     }
 
     pub fn stack_count(&self) -> usize {

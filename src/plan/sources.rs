@@ -26,11 +26,12 @@ impl Planner {
         if reorder {
             self.order_stacks();
         }
+        self.has_read_files = true;
     }
 
     /// The layer and state of the configured directory in which a source lies.
     pub(super) fn directory_of(&self, source: &str) -> Option<(usize, &Arc<str>, &DirectoryState)> {
-        let directories = self.directories.iter().flatten().enumerate();
+        let directories = self.directories.iter().enumerate();
         let holding = directories.filter(|(_, (path, _))| Path::new(source).starts_with(&**path));
         let (index, (path, state)) = holding.max_by_key(|(_, (path, _))| path.len())?;
         Some((index + 1, path, state))
@@ -46,8 +47,8 @@ impl Planner {
     }
 
     fn set_directories(&mut self, directories: Vec<(Arc<str>, DirectoryState)>) {
-        if self.directories.as_ref() != Some(&directories) {
-            (self.directories, self.directories_since) = (Some(directories), self.now.wall);
+        if self.directories != directories {
+            (self.directories, self.directories_since) = (directories, self.now.wall);
             let layers: Vec<_> = self.stacks.values().map(|stack| self.layer_of(&stack.path)).collect();
             self.stacks.values_mut().zip(layers).for_each(|(stack, layer)| stack.layer = layer);
             self.touch_all();
@@ -58,8 +59,20 @@ impl Planner {
     fn read_stack(&mut self, name: StackName, path: Arc<str>, reading: Reading) -> bool {
         let layer = self.layer_of(&path);
         let is_new = !self.stacks.contains_key(&name);
+        // A stack that was pruned to the end starts afresh: its last revision is history, not a fallback.
+        let left_nothing = || {
+            self.has_read_files
+                && self.has_surveyed()
+                && self.orphaned().all(|(_, _, live)| live.stack != name)
+        };
+        let restored = is_new && self.dormant.contains_key(&name) && left_nothing();
         let stack = self.stacks.entry(name.clone()).or_insert_with(|| {
-            Box::new(Stack { head: self.dormant.remove(&name), since: self.now.wall, ..Stack::default() })
+            Box::new(Stack {
+                head: self.dormant.remove(&name),
+                restored,
+                since: self.now.wall,
+                ..Stack::default()
+            })
         });
         let moved = !is_new && stack.layer != layer;
         let (was_unread, depended_on) = (stack.unread.is_some(), stack.depends_on().to_vec());

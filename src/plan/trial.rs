@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::entry::Claim;
-use super::kinds::KindState;
+
 use super::stack::{Gate, Progress};
 use super::{Access, Action, Effect, FailureKind, Need, Outcome, Planner, Purpose, Subject, Write};
 use crate::object::{Checksum, Fault, Mode, Object, ObjectId, StackName};
@@ -30,7 +30,11 @@ impl Planner {
             None => (0, Vec::new()),
             Some(trial) if trial.retry_at.is_some_and(|retry| retry > now) => return Gate::Refused,
             Some(trial) if trial.retry_at.is_some() => (trial.rounds + 1, trial.verdict.clone()),
-            Some(trial) if trial.running > 0 || !trial.untried.is_empty() => return trial.gate(),
+            Some(trial) if trial.running > 0 || !trial.untried.is_empty() => {
+                let gate = trial.gate();
+                self.join_rotation(name);
+                return gate;
+            }
             Some(trial) if trial.faults.is_empty() => return Gate::Open,
             Some(trial) => {
                 trial.faults.sort_by_key(|fault| (fault.file.clone(), fault.line));
@@ -73,9 +77,7 @@ impl Planner {
         if edited.len() < 2 {
             return Some(Vec::new());
         }
-        let unlisted = |object: &&Arc<Object>| {
-            matches!(self.kind_state(object.kind()), KindState::Unknown | KindState::Listing)
-        };
+        let unlisted = |object: &&Arc<Object>| self.kind_state(object.kind()).is_pending();
         if let Some(object) = edited.iter().find(unlisted) {
             self.wait_for(Need::Kind(object.kind().clone()), Subject::Stack(name.clone()));
             return None;
@@ -131,6 +133,11 @@ impl Planner {
             return None;
         }
         loop {
+            let kind = self.stacks.get(name)?.trial.as_ref()?.untried.last()?.kind().clone();
+            if self.kind_state(&kind).is_pending() {
+                self.wait_for(Need::Kind(kind), Subject::Stack(name.clone()));
+                return None;
+            }
             let trial = self.stacks.get_mut(name)?.trial.as_mut()?;
             let (object, purpose) = (trial.untried.pop()?, Purpose::Trial(trial.digest));
             let id = self.scopes.identify(&object);
@@ -173,11 +180,10 @@ impl Planner {
         }
     }
 
-    /// Has a refused revision tried again now. One that an outage or a pause cut short starts over.
+    /// Has a refused revision tried again now.
     pub(super) fn retry_trial(&mut self, name: &StackName) {
         let trial = self.stacks.get_mut(name).and_then(|stack| stack.trial.as_mut());
-        if let Some(trial) = trial.filter(|trial| trial.running == 0) {
-            trial.untried.clear();
+        if let Some(trial) = trial.filter(|trial| trial.retry_at.is_some()) {
             trial.retry_at = Some(self.now.instant);
             self.dirty_stacks.insert(name.clone());
         }

@@ -14,8 +14,8 @@ use crate::plan::{Access, doubling};
 use crate::status::{Notice, Role};
 
 /// How long a rival has to answer our first mark before anything is pruned.
-const ANSWER_TIME: Duration = Duration::from_secs(2);
-const BEAT: Duration = Duration::from_secs(3);
+const ANSWER_TIME: Duration = Duration::from_secs(3);
+const BEAT: Duration = Duration::from_secs(2);
 const RIVAL_SILENCE: Duration = Duration::from_secs(12);
 
 pub struct Keeper {

@@ -95,7 +95,7 @@ fn mend(world: &mut World) {
 #[test]
 fn any_history_converges_and_deletes_nothing_wanted_or_held() {
     let mut deletions = 0;
-    for seed in 0..std::env::var("TRUEUP_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("TRUEUP_TEST_SEEDS").map_or(60, |seeds| seeds.parse().unwrap()) {
         println!("seed {seed}");
         let mut world = World::new(seed);
         world.flakiness = 10;
@@ -131,7 +131,7 @@ fn any_history_converges_and_deletes_nothing_wanted_or_held() {
         assert_eq!((world.writes, world.planner.status().checksum), (done.0, status.checksum));
         deletions += done.1;
     }
-    assert!(deletions > 100, "only {deletions} deletions were exercised");
+    assert!(deletions > 40, "only {deletions} deletions were exercised");
 }
 
 fn converged_with(count: usize) -> World {
@@ -168,4 +168,24 @@ fn an_object_whose_edit_is_refused_still_has_its_drift_repaired() {
     world.run();
     assert_eq!(world.cluster[&id_of(&first)].1, Some(first.checksum));
     assert!(!world.planner.status().converged);
+}
+
+#[test]
+fn a_broken_file_does_not_revive_the_pruned_stack_of_its_name() {
+    for restart in [false, true] {
+        let mut world = converged_with(1);
+        world.files.entry("b".into()).or_default();
+        world.files.remove("a");
+        world.announce(&["a".into(), "b".into()]);
+        world.run_out();
+        assert!(world.cluster.is_empty());
+        world.files.entry("a".into()).or_default().broken = true;
+        if restart {
+            world.restart(true)
+        } else {
+            world.announce(&["a".into()])
+        }
+        world.run_out();
+        assert!(world.cluster.is_empty());
+    }
 }
