@@ -45,6 +45,10 @@ impl Reconciler {
                 () = engine.receive() => {}
                 Some((request, reply)) = calls.recv() => {
                     engine.tick();
+                    // A request that follows a config edit is about the edited config.
+                    if config.has_changed().unwrap_or(false) {
+                        engine.reconfigure(config.borrow_and_update().clone());
+                    }
                     waiters.extend(engine.answer(request, reply));
                 }
                 Ok(()) = config.changed() => {
