@@ -193,7 +193,7 @@ fn colour_needs_a_terminal_and_no_name_can_drive_one() {
     let piped = eventually("the fault shows", || {
         Some(sandbox.run(&["status"]).stdout).filter(|it| it.contains("forged"))
     });
-    for text in [piped, sandbox.log(), sandbox.run(&["check"]).text()] {
+    for text in [piped, sandbox.log(), sandbox.run(&["check"]).exits(1).says("forged").text()] {
         assert!(!text.contains('\x1b') && !text.contains("\nERROR forged"), "{text:?}");
     }
     let on_terminal = |no_color: &str| {

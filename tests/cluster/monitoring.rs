@@ -155,7 +155,9 @@ fn a_marker_planted_in_secrets_appears_nowhere() {
         ["status --all", "status valid", "status Secret/valid", "diff", "check", "render", "history valid"]
     {
         for format in ["text", "json"] {
-            seen.push(sandbox.run(&command.split(' ').chain(["-o", format]).collect::<Vec<_>>()).text());
+            let output = sandbox.run(&command.split(' ').chain(["-o", format]).collect::<Vec<_>>());
+            assert!(output.code < 2 || command == "diff", "{output:?}");
+            seen.push(output.text());
         }
     }
     for text in seen {

@@ -63,7 +63,8 @@ fn now() -> String {
 /// The message, followed by the fields that it does not already name.
 fn sentence(line: &Line) -> String {
     let mut sentence = line.message.clone();
-    for (name, value) in line.fields.iter().filter(|(_, value)| !line.message.contains(value)) {
+    let named = |value: &str| line.message.split(' ').any(|word| word.trim_end_matches([':', ',']) == value);
+    for (name, value) in line.fields.iter().filter(|(_, value)| !named(value)) {
         let quote = if value.contains(' ') { "\"" } else { "" };
         let _ = write!(sentence, " {name}={quote}{value}{quote}");
     }

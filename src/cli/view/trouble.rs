@@ -21,14 +21,15 @@ pub fn all(page: &mut Page, status: &Status, live: bool) {
     if live {
         outages(page, status);
     }
-    for notice in &status.notices {
-        let (tone, label) = if notice.blocking { (Tone::Bad, "blocked") } else { (Tone::Caution, "warning") };
-        fault(page, tone, label, &notice.fault, &format!("for {}", page.age(notice.since)));
+    let (blocking, milder): (Vec<_>, Vec<_>) = status.notices.iter().partition(|notice| notice.blocking);
+    for notice in blocking {
+        fault(page, Tone::Bad, "blocked", &notice.fault, &format!("for {}", page.age(notice.since)));
     }
-    pauses(page, status);
     problems(page, status);
+    pauses(page, status);
     held(page, &status.held);
     pending(page, status);
+    milder.iter().for_each(|notice| fault(page, Tone::Caution, "warning", &notice.fault, ""));
     let warnings: Vec<_> = status.stacks.iter().flat_map(|stack| &stack.warnings).collect();
     let (shown, hidden) = page.cut(&warnings, 1);
     shown.iter().for_each(|warning| fault(page, Tone::Caution, "warning", warning, ""));
