@@ -40,22 +40,22 @@ main_job() {
     kill $! && wait $!
 }
 
-dpkg -i "$OVERLAYS/older.deb"
+dpkg --no-triggers -i "$OVERLAYS/older.deb"
 systemd-analyze verify --man=no /usr/lib/systemd/system/trueup.service
 cp -r "$OVERLAYS/examples/." /etc/trueup/manifests.d
 echo "controlPlane: {port: $port, controllerManager: {enabled: false}, scheduler: {enabled: false}}" >>/etc/trueup/config.yaml
 first=$(main_job)
 [ -n "$first" ]
 
-dpkg -i "$OVERLAYS/newer.deb"
-dpkg -r trueup
+dpkg --no-triggers -i "$OVERLAYS/newer.deb"
+dpkg --no-triggers -r trueup
 [ ! -e /usr/bin/trueup ]
-dpkg -i "$OVERLAYS/newer.deb"
+dpkg --no-triggers -i "$OVERLAYS/newer.deb"
 grep -q "port: $port," /etc/trueup/config.yaml
 second=$(main_job)
 [ "$second" = "$first" ]
 
-dpkg -P trueup
+dpkg --no-triggers -P trueup
 [ -e /etc/trueup/manifests.d/site.yaml ]
 [ -d /var/lib/trueup/etcd ]
 [ -z "$(find /var/lib/trueup ! -user trueup)" ]
