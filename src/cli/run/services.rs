@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::Reloader;
+use crate::components::ApiserverDocuments;
 use crate::config::Config;
 use crate::manager::{self, Manager, Ready, Service};
 use crate::reconcile::{Handle, Reconciler};
@@ -64,15 +65,33 @@ impl Services {
         post(ServiceState::Waiting);
         if !self.config.borrow().embedded() {
             let mut summary = self.daemon.summary();
-            while let Some(Ok(())) = stop.run_until_cancelled(summary.changed()).await {
-                post(if summary.borrow().reachable { ServiceState::Ready } else { ServiceState::Waiting });
-            }
+            let follow = async {
+                while summary.changed().await.is_ok() {
+                    post(if summary.borrow().reachable {
+                        ServiceState::Ready
+                    } else {
+                        ServiceState::Waiting
+                    });
+                }
+            };
+            stop.run_until_cancelled(async { tokio::join!(follow, self.post_checksums()) }).await;
             return Ok(());
         }
         let (config, board) = (self.config.clone(), self.board.clone());
         let prepared = tokio::task::spawn_blocking(|| control_plane::services(config, board));
         let Some(services) = stop.run_until_cancelled(prepared).await else { return Ok(()) };
         Manager::new(services??, part.clone())?.run(stop.clone()).await
+    }
+
+    /// Those of the published ConfigMaps. An embedded apiserver posts the ones that it really runs with.
+    async fn post_checksums(&self) {
+        let mut config = self.config.clone();
+        config.mark_changed();
+        while config.changed().await.is_ok() {
+            if let Ok(documents) = ApiserverDocuments::of(&config.borrow_and_update()) {
+                self.board.edit(|posted| posted.checksums = documents.checksums);
+            }
+        }
     }
 
     async fn post_together(&self, parts: &[Board; 2]) -> Infallible {
