@@ -183,7 +183,7 @@ impl Sandbox {
         eventually("the daemon is up", || {
             assert!(daemon.is_running(), "the daemon ended");
             (!embedded || (self.kubeconfig.exists() && Api::connect(&self.kubeconfig).is_ready()))
-                && self.run(&["status"]).code != 3
+                && matches!(self.run(&["status"]).code, 0 | 1)
         });
         daemon
     }
