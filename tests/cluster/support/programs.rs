@@ -2,6 +2,7 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, OnceLock};
@@ -20,6 +21,8 @@ const INSTALLED_BY_SETUP: [&str; 9] = [
     "sops",
 ];
 
+const CONDA_MANAGERS: [&str; 3] = ["micromamba", "mamba", "conda"];
+
 static TRUEUP: OnceLock<PathBuf> = OnceLock::new();
 
 pub fn trueup() -> &'static Path {
@@ -31,13 +34,20 @@ pub fn use_trueup(binary: PathBuf) {
     TRUEUP.set(binary).expect("no sandbox was made yet");
 }
 
-/// For `programs.binDir`. What it lacks is on `PATH`.
+/// For `programs.binDir`. Unless all the programs are on `PATH`, it gets the pinned release of each, so
+/// that a stray kubectl of another version plays no part.
 pub fn bin_dir() -> &'static Path {
     static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
         let _lock = lock_cache();
-        if INSTALLED_BY_SETUP.iter().any(|name| find(name).is_none()) {
+        let installed = INSTALLED_BY_SETUP.iter().all(|name| cache().join("bin").join(name).exists());
+        if !installed && !INSTALLED_BY_SETUP.into_iter().all(|name| on_path(name).is_some()) {
+            let installers = tempfile::tempdir().unwrap();
+            for program in CONDA_MANAGERS.into_iter().chain(["curl"]).filter_map(on_path) {
+                symlink(&program, installers.path().join(program.file_name().unwrap())).unwrap();
+            }
             let mut setup = Command::new(trueup());
-            Output::of(setup.args(["setup", "--config", "/dev/null", "--state-dir"]).arg(cache())).succeeds();
+            setup.args(["setup", "--config", "/dev/null", "--state-dir"]).arg(cache());
+            Output::of(setup.env("PATH", installers.path())).succeeds();
         }
         cache().join("bin")
     });
@@ -49,7 +59,7 @@ pub fn path(name: &str) -> PathBuf {
     bin_dir();
     let _lock = lock_cache();
     if name == "age-keygen" && find(name).is_none() {
-        let manager = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
+        let manager = CONDA_MANAGERS.into_iter().find_map(on_path);
         let mut create = Command::new(manager.expect("age-keygen, micromamba, mamba or conda on PATH"));
         create.args(["create", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"]);
         Output::of(create.arg("--prefix").arg(cache().join("age")).arg("age=1.3.1")).succeeds();
@@ -58,10 +68,12 @@ pub fn path(name: &str) -> PathBuf {
 }
 
 fn find(name: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders =
-        ["bin", "age/bin"].map(|folder| cache().join(folder)).into_iter().chain(env::split_paths(&path));
-    folders.map(|folder| folder.join(name)).find(|file| file.is_file())
+    let installed = ["bin", "age/bin"].map(|folder| cache().join(folder).join(name));
+    installed.into_iter().find(|file| file.is_file()).or_else(|| on_path(name))
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|file| file.is_file())
 }
 
 fn cache() -> PathBuf {
