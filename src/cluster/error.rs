@@ -81,6 +81,12 @@ impl ApiError {
         matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(401 | 502 | 504))
     }
 
+    /// The server's cache for this kind is still filling.
+    pub(super) fn is_warming_up(&self) -> bool {
+        self.refusal()
+            .is_some_and(|refusal| refusal.code == 429 && refusal.message.contains("(re)initializing"))
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         self.refusal()?.retry_after
     }

@@ -35,8 +35,7 @@ impl Follower {
                     let tried = resource.version.clone();
                     let error = self.watch(Arc::new(resource), &mut misses).await;
                     // With a dead conversion webhook, only the stored version can be listed.
-                    if error.to_string().contains("conversion webhook")
-                        || error.to_string().contains("(re)initializing") && misses > 2
+                    if error.to_string().contains("conversion webhook") || error.is_warming_up() && misses > 2
                     {
                         avoid.push(tried);
                         last_error = Some(error);

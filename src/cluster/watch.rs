@@ -9,7 +9,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{ApiError, Call, Connection, Refusal, encode};
 
@@ -135,7 +135,12 @@ impl<T: DeserializeOwned> Watch<T> {
                     encode(next_page)
                 ));
                 let call = if self.query.metadata_only { call.metadata_list() } else { call };
-                let page: Positioned<Vec<T>> = self.connection.json(call).await?;
+                let page: Positioned<Vec<T>> = match self.connection.json(call).await {
+                    Err(error) if error.is_warming_up() => {
+                        empty_page(&self.connection, &self.query).await.ok_or(error)?
+                    }
+                    page => page?,
+                };
                 let Position { resource_version, r#continue: next_page } = page.metadata;
                 let last = next_page.is_empty();
                 self.version = resource_version;
@@ -147,7 +152,17 @@ impl<T: DeserializeOwned> Watch<T> {
                 let parameters = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
                 let call = self.query.call(&format!("{parameters}&resourceVersion={version}"));
                 let call = if self.query.metadata_only { call.metadata_only() } else { call };
-                let body = self.connection.stream(call).await?;
+                let body = match self.connection.stream(call).await {
+                    // Nothing was lost, so there is no need to list again.
+                    Err(error)
+                        if error.is_warming_up()
+                            && self.listed_at.is_some_and(|listed| listed.elapsed() < GRACE) =>
+                    {
+                        sleep(error.retry_after().unwrap_or(LIST_SPACING)).await;
+                        return Ok(None);
+                    }
+                    body => body?,
+                };
                 (self.state, self.lines) =
                     (State::Watching { body, started: Instant::now() }, Lines::default());
                 Ok(None)
@@ -167,6 +182,15 @@ impl<T: DeserializeOwned> Watch<T> {
             }
         }
     }
+}
+
+/// While the cache of a new kind fills, the server refuses lists with a selector for a second or more, but
+/// not a page without one. If that is empty, so is ours.
+async fn empty_page<T>(connection: &Connection, query: &Query) -> Option<Positioned<Vec<T>>> {
+    let call = Call::get(format!("{}?limit=1", query.path)).metadata_list();
+    let page: Positioned<Vec<serde::de::IgnoredAny>> = connection.json(call).await.ok()?;
+    let empty = page.items.is_none_or(|items| items.is_empty()) && page.metadata.r#continue.is_empty();
+    empty.then_some(Positioned { metadata: page.metadata, items: None })
 }
 
 fn read_event<T: DeserializeOwned>(

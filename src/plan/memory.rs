@@ -104,10 +104,17 @@ impl Planner {
         held.chain(unclaimed).flat_map(|(key, baseline)| baseline.encode(key)).collect()
     }
 
-    /// The stacks whose history is worth keeping: those that exist, or left objects behind.
-    pub fn stacks_in_use(&self) -> Option<BTreeSet<StackName>> {
-        let left_behind = self.pruning.orphans.values().map(|orphan| &orphan.stack);
-        self.knows_everything().then(|| self.stacks.keys().chain(left_behind).cloned().collect())
+    /// Forgets the stacks that are gone and left no object behind. If there were any, returns the others.
+    pub fn forget_finished_stacks(&mut self) -> Option<BTreeSet<StackName>> {
+        if self.dormant.is_empty() || !self.knows_everything() {
+            return None;
+        }
+        let left_behind: BTreeSet<_> = self.pruning.orphans.values().map(|orphan| &orphan.stack).collect();
+        let finished: Vec<_> = self.dormant.extract_if(|name, _| !left_behind.contains(name)).collect();
+        if finished.iter().filter(|(name, _)| self.holds.rolled_back.remove(name).is_some()).count() > 0 {
+            self.effects.push(super::Effect::SaveHolds);
+        }
+        (!finished.is_empty()).then(|| self.stacks.keys().chain(self.dormant.keys()).cloned().collect())
     }
 
     /// Drops what is remembered of objects that no file wants any more.

@@ -105,8 +105,8 @@ impl Engine {
         let checksum = Checksum::of(serde_json::to_vec(&status).unwrap_or_default());
         if self.unsaved.status.replace(checksum) != Some(checksum) {
             store.save(File::Status, serde_json::to_vec(&Status { time, ..status }).unwrap_or_default());
-            self.planner.stacks_in_use().into_iter().for_each(|stacks| store.keep_only(stacks));
         }
+        self.planner.forget_finished_stacks().into_iter().for_each(|stacks| store.keep_only(stacks));
     }
 
     /// Lets requests under way end, briefly, so that the next start need not repeat them.

@@ -89,7 +89,7 @@ impl Store {
         self.send(Job::MarkHealthy(stack, number));
     }
 
-    /// The history of other stacks goes at the next compaction.
+    /// The history of other stacks leaves the disk at the next compaction.
     pub fn keep_only(&self, stacks: BTreeSet<StackName>) {
         self.send(Job::KeepOnly(stacks));
     }

@@ -52,7 +52,7 @@ pub struct Revisions {
     packs: Vec<u64>,
     size: usize,
     compacted_size: usize,
-    pub in_use: Option<BTreeSet<StackName>>,
+
     /// Payloads read during the present burst of work.
     read: HashMap<u64, Vec<u8>>,
 }
@@ -65,17 +65,8 @@ impl Revisions {
     ) -> Result<Self, ReadError> {
         let (packs, state_dir) = (pack::list(state_dir), state_dir.to_owned());
         let (stacks, unwritten, read) = Default::default();
-        let mut revisions = Self {
-            state_dir,
-            cipher,
-            stacks,
-            unwritten,
-            packs,
-            size: 0,
-            compacted_size: 0,
-            in_use: None,
-            read,
-        };
+        let mut revisions =
+            Self { state_dir, cipher, stacks, unwritten, packs, size: 0, compacted_size: 0, read };
         for number in revisions.packs.clone() {
             match pack::read_table(&revisions.state_dir, number, &revisions.cipher) {
                 Ok((table, size)) => revisions.index(number, table, size),
@@ -236,9 +227,7 @@ impl Revisions {
     /// Rewrites all packs as one, with each stack's latest revisions and its last healthy one.
     fn compact(&mut self) -> io::Result<()> {
         let (mut table, mut deltas) = (Table { replaces_earlier: true, ..Table::default() }, Vec::new());
-        let mut stacks: Vec<_> = self.stacks.keys().cloned().collect();
-        stacks.retain(|stack| self.in_use.as_ref().is_none_or(|in_use| in_use.contains(stack)));
-        for stack in stacks {
+        for stack in self.stacks.keys().cloned().collect::<Vec<_>>() {
             let entries = self.stacks[&stack].clone();
             let (first_kept, last_healthy) =
                 (entries.len().saturating_sub(KEPT + 1), entries.iter().rposition(|entry| entry.healthy));

@@ -71,15 +71,9 @@ impl Worker {
     fn take(&mut self, job: Job) {
         match job {
             Job::Save(file, payload) => drop(self.unsaved.insert(file, payload)),
-            Job::Add(revision) => {
-                self.revisions
-                    .in_use
-                    .iter_mut()
-                    .for_each(|in_use| drop(in_use.insert(revision.stack.clone())));
-                self.revisions.add(revision);
-            }
+            Job::Add(revision) => self.revisions.add(revision),
             Job::MarkHealthy(stack, number) => self.revisions.mark_healthy(stack, number),
-            Job::KeepOnly(stacks) => self.revisions.in_use = Some(stacks),
+            Job::KeepOnly(stacks) => self.revisions.stacks.retain(|stack, _| stacks.contains(stack)),
             Job::Load(stack, number, reply) => drop(reply.send(self.revisions.load(&stack, number))),
             Job::History(stack, reply) => drop(reply.send(self.revisions.history(&stack))),
             Job::Flush(reply) => drop(reply.send(self.write())),
