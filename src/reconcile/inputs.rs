@@ -18,6 +18,8 @@ pub struct Inputs {
     pub sources: Sources,
     pub batches: mpsc::Receiver<SourceBatch>,
     builtins: BTreeSet<StackName>,
+    /// Built-in stacks that a directory replaces or masks.
+    replaced: BTreeSet<StackName>,
     asked: u64,
     /// The last scan that has been taken in.
     pub answered: u64,
@@ -29,7 +31,15 @@ impl Inputs {
     pub fn start(config: &Arc<Config>, cipher: Cipher, board: Board) -> Self {
         let (sender, batches) = mpsc::channel(4);
         let sources = Sources::start(config.clone(), Some(cipher), board, sender);
-        Self { sources, batches, builtins: BTreeSet::new(), asked: 0, answered: 0, for_pruning: None }
+        Self {
+            sources,
+            batches,
+            builtins: BTreeSet::new(),
+            replaced: BTreeSet::new(),
+            asked: 0,
+            answered: 0,
+            for_pruning: None,
+        }
     }
 
     /// Has every file read again; returns the number of that scan.
@@ -45,20 +55,37 @@ impl Inputs {
 
     /// The built-in stacks as this config has them, and the removal of those that it turns off.
     fn builtins(&mut self, config: &Config) -> Vec<SourceUpdate> {
-        let enabled = components::updates(config);
+        let mut enabled = components::updates(config);
         let name = |update: &SourceUpdate| match update {
             SourceUpdate::Stack { name, .. } => Some(name.clone()),
             _ => None,
         };
+        enabled.retain(|update| name(update).is_none_or(|name| !self.replaced.contains(&name)));
         let earlier = std::mem::replace(&mut self.builtins, enabled.iter().filter_map(name).collect());
         earlier.difference(&self.builtins).cloned().map(SourceUpdate::Removed).chain(enabled).collect()
+    }
+
+    /// Returns whether a built-in stack is no longer replaced.
+    fn note_replacements(&mut self, updates: &[SourceUpdate]) -> bool {
+        let mut uncovered = false;
+        for update in updates {
+            match update {
+                SourceUpdate::Stack { name, .. } if name.starts_with("builtin:") => {
+                    self.builtins.remove(name);
+                    self.replaced.insert(name.clone());
+                }
+                SourceUpdate::Removed(name) => uncovered |= self.replaced.remove(name),
+                _ => {}
+            }
+        }
+        uncovered
     }
 }
 
 impl Engine {
     pub(super) fn take_batch(&mut self, SourceBatch { mut updates, scan }: SourceBatch) {
         let Some(inputs) = &mut self.inputs else { return };
-        if !self.planner.has_read_files() {
+        if inputs.note_replacements(&updates) || !self.planner.has_read_files() {
             updates.extend(inputs.builtins(&self.config));
         }
         if !updates.is_empty() {

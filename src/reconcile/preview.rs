@@ -44,7 +44,7 @@ pub async fn preview(
     let mut engine = Engine::new(config.clone(), kubeconfig, Board::default(), options, memory);
     engine.run_until(|engine| engine.link.connection().is_some()).await?;
     let read =
-        move || render::read_once(&config, true).into_iter().chain(components::updates(&config)).collect();
+        move || components::updates(&config).into_iter().chain(render::read_once(&config, true)).collect();
     engine.planner.update_sources(tokio::task::spawn_blocking(read).await?);
     engine.run_until(|engine| engine.planner.is_quiet() && engine.planner.knows_autoscalers()).await?;
     engine.planner.resync();
