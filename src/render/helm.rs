@@ -1,6 +1,9 @@
 //! Stacks rendered with `helm template`.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
 use super::hooks::Hooks;
 use super::job::{self, Cluster, Failure, Input, Job, Output};
@@ -71,7 +74,7 @@ pub fn job(
 /// A path that `trueup.yaml` names.
 fn find(folder: &str, named: &str, job: &mut Job, observer: &mut Observer) -> Result<(String, Kind), Unread> {
     let leaves = named.split('/').any(|part| part == "..");
-    let real = leaves.then(|| std::fs::canonicalize(folder).ok()).flatten();
+    let real = leaves.then(|| fs::canonicalize(folder).ok()).flatten();
     let path = names::resolve(real.as_ref().and_then(|real| real.to_str()).unwrap_or(folder), named);
     let skip = [&path, SKIP].concat();
     if names::below(&skip, folder).is_some_and(|rest| observer.track(folder, rest, &skip) != Kind::Absent) {
@@ -139,16 +142,19 @@ impl Recipe {
             command.arg(stage.workshop.config.cluster_kubeconfig());
         }
         command.arg(format!("--name-template={}", self.release)).arg(stage.path(self.chart));
-        let ended = stage.run(&mut command)?;
+        let mut ended = stage.run(&mut command)?;
         if ended.status.success() {
             return stage.text(ended.output);
         }
         // The render went well, but the cluster lacks a CRD that may come from this very chart.
-        // With --debug, helm prints what it rendered all the same.
-        if lacks_a_kind(&ended.said()) {
-            let again = stage.run(command.arg("--debug"))?;
-            if again.status.success() || lacks_a_kind(&again.said()) && !again.output.is_empty() {
-                return stage.text(again.output);
+        // What helm writes to files, it does not hold against the cluster's kinds.
+        if ended.said().contains("resource mapping not found") {
+            let folder = stage.path("rendered");
+            ended = stage.run(command.arg("--output-dir").arg(&folder))?;
+            if ended.status.success() {
+                let mut text = Vec::new();
+                stage.prepared(concatenate(&folder, &mut text))?;
+                return stage.text(text);
             }
         }
         let fault = self.fault(stage.job, &stage.complaint(&ended));
@@ -196,6 +202,11 @@ impl Recipe {
     }
 }
 
-fn lacks_a_kind(said: &str) -> bool {
-    said.contains("unable to build kubernetes objects") && said.contains("resource mapping not found")
+fn concatenate(path: &Path, text: &mut Vec<u8>) -> io::Result<()> {
+    if !path.is_dir() {
+        text.extend(fs::read(path)?);
+        return Ok(());
+    }
+    let paths = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<BTreeSet<_>>>()?;
+    paths.iter().try_for_each(|path| concatenate(path, text))
 }

@@ -22,7 +22,8 @@ pub fn secret_values(input: &Input, bytes: Vec<u8>) -> Vec<String> {
         Some(Ok(documents)) => {
             documents.iter().for_each(|document| collect(document, decrypted, &mut values))
         }
-        Some(Err(_)) if !decrypted && !text.contains("Secret") => {}
+        // A template holds words that any complaint might use, and its values come from elsewhere.
+        Some(Err(_)) if !decrypted && (text.contains("{{") || !text.contains("Secret")) => {}
         None if !decrypted && !input.plain_secret => {}
         _ => values.extend(
             text.lines()

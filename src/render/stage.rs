@@ -68,7 +68,7 @@ impl<'a> Stage<'a> {
     pub fn prepared(&self, step: io::Result<()>) -> Result<(), Failure> {
         let place = self.folder.path().parent().unwrap_or(Path::new("")).display();
         step.map_err(|error| {
-            Failure::Passing(self.job.fault(format!("cannot copy the inputs to {place}: {error}")))
+            Failure::Passing(self.job.fault(format!("cannot work in {place}: {error}")))
         })
     }
 

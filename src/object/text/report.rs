@@ -67,6 +67,7 @@ impl<'a> Reporter<'a> {
         let lines = self.lines.get_or_init(|| (!self.secrecy.covers(text)).then(|| text.lines().collect()));
         let snippet = lines.as_ref().and_then(|lines| lines.get(problem.at.line - 1));
         let visible = |c: char| if c.is_control() { ' ' } else { c };
+        let look_alike = lines.as_ref().and_then(|lines| look_alike(lines, problem.at.line - 1));
         let message = match problem.quote.filter(|_| lines.is_some()) {
             Some(quote) => format!("{}: `{}`", problem.message, quote.escape_debug()),
             None => problem.message,
@@ -74,9 +75,22 @@ impl<'a> Reporter<'a> {
         Fault {
             line: Some(self.line(problem.at.line)),
             column: Some(problem.at.column as u32),
-            remedy: Some(problem.remedy.to_owned()).filter(|remedy| !remedy.is_empty()),
+            remedy: Some(look_alike.unwrap_or(problem.remedy).to_owned()).filter(|remedy| !remedy.is_empty()),
             snippet: snippet.map(|line| line.chars().take(MAX_SNIPPET).map(visible).collect()),
             ..Fault::new(message).in_file(self.file)
         }
     }
+}
+
+/// The remedy for what pasting from a web page leaves, and whose fault may show a line early or late.
+fn look_alike(lines: &[&str], index: usize) -> Option<&'static str> {
+    let mut near = lines.iter().skip(index.saturating_sub(1)).take(3).map(|line| line.trim_start_matches(' '));
+    near.find_map(|line| match line {
+        _ if line.contains(":\u{a0}") || line.starts_with("-\u{a0}") => {
+            Some("a no-break space follows a `:` or `-` here or on a line beside it; use a plain space")
+        }
+        _ if line.starts_with("```") => Some("remove the Markdown fence"),
+        _ if line.starts_with("// ") || line.starts_with("/* ") => Some("JSON has no comments, and YAML's start with `#`"),
+        _ => None,
+    })
 }

@@ -138,6 +138,13 @@ fn text_saved_on_other_systems_reads_the_same_or_is_explained() {
     assert!(decode([HEAD.as_bytes(), &[0; 9]].concat()).unwrap_err().message.contains("NUL"));
     assert!(only_fault(&format!("{HEAD}data:\n\u{a0}\u{a0}a: b")).message.contains("no-break space"));
     assert!(only_fault(&format!("{HEAD}data: {{a: \"\u{85}\"}}")).message.contains("U+0085"));
+    for (pasted, remedy) in [
+        (HEAD.replace("v1", "v1\nx:\u{a0}1"), "no-break space"),
+        (format!("```yaml\n{HEAD}```"), "Markdown"),
+        ("{\n  // a note\n  \"kind\": \"A\"\n}".to_owned(), "no comments"),
+    ] {
+        assert!(only_fault(&pasted).remedy.unwrap().contains(remedy), "{pasted}");
+    }
     assert_eq!(read(&format!("{HEAD}\u{feff}---\n\u{feff}{HEAD}")).objects.len(), 2);
 }
 

@@ -120,7 +120,8 @@ impl Unpacker<'_, '_, '_> {
         let origin = Origin { source: self.reader.source.clone(), line: self.reporter.line(at.line) };
         match Object::new(value, self.reader.namespace, origin) {
             Ok(mut object) => {
-                object.sensitive |= self.reader.secret;
+                // The server refuses a misspelt kind, but its values are no less secret for that.
+                object.sensitive |= self.reader.secret || object.kind().kind().eq_ignore_ascii_case("secret");
                 self.parsed.objects.push(Arc::new(object));
             }
             Err(flaws) => flaws.into_iter().for_each(|flaw| note(flaw, true)),
