@@ -4,8 +4,13 @@
 mod commands;
 mod components;
 mod harness;
+mod helm;
+mod kustomize;
+mod manifests;
+mod migrating;
 mod monitoring;
 mod reload;
+mod sops;
 mod support;
 mod systemd;
 mod token_invalidator;

@@ -1,0 +1,109 @@
+//! Files encrypted with the real sops and age.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::helm::write_chart;
+use crate::manifests::{becomes, rendered, shell};
+use crate::support::{Output, Sandbox, programs};
+
+const MARKER: &str = "xyzzy-plugh";
+
+struct Key {
+    file: PathBuf,
+    recipient: String,
+}
+
+impl Key {
+    fn new(node: &Sandbox, name: &str) -> Self {
+        let text = Output::of(&mut Command::new(programs::path("age-keygen"))).succeeds().stdout;
+        let recipient = text.split_whitespace().find(|word| word.starts_with("age1")).unwrap().to_owned();
+        Self { file: node.write(node.root.join(name), text), recipient }
+    }
+
+    fn encrypt(&self, node: &Sandbox, path: &str, text: &str) {
+        let mut sops = Command::new(programs::path("sops"));
+        sops.args(["encrypt", "--age", &self.recipient, "--filename-override", path]).current_dir(&node.root);
+        node.write(path, Output::with_input(&mut sops, text).succeeds().stdout);
+    }
+}
+
+#[test]
+fn files_are_decrypted_in_plain_stacks_kustomizations_and_helm_values() {
+    let node = Sandbox::offline();
+    let key = Key::new(&node, "age.key");
+    node.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    key.encrypt(&node, "plain.yaml", &(node.config_map("a", MARKER) + &node.config_map("b", MARKER)));
+    let object =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "c"}, "stringData": {"a": MARKER}});
+    key.encrypt(&node, "folder/c.json", &object.to_string());
+    node.write(
+        "k/kustomization.yaml",
+        "resources: [d.yaml]\nconfigMapGenerator: [{name: e, envs: [e.env], files: [e.bin]}]",
+    );
+    key.encrypt(&node, "k/d.yaml", &node.config_map("d", MARKER));
+    key.encrypt(&node, "k/e.env", &format!("A={MARKER}\n"));
+    key.encrypt(&node, "k/e.bin", MARKER);
+    write_chart(&node, "h");
+    node.write("h/trueup.yaml", "helm: {valuesFiles: [secrets.yaml]}");
+    key.encrypt(&node, "h/secrets.yaml", &format!("first: {MARKER}"));
+    Key::new(&node, "other.key").encrypt(&node, "h/another-site.yaml", "first: unused");
+    assert_eq!(json!(rendered(&node, &[])).to_string().matches(MARKER).count(), 7);
+    assert!(!node.run(&["render"]).succeeds().says("***").text().contains(MARKER));
+}
+
+#[test]
+fn faults_say_what_is_wrong_and_quote_nothing_decrypted() {
+    let node = Sandbox::offline();
+    let key = Key::new(&node, "age.key");
+    key.encrypt(&node, "tampered.yaml", &node.config_map("a", MARKER));
+    node.run(&["check"]).exits(1).says("set sops.ageKeyFile");
+    node.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    shell(
+        &node.manifests,
+        "sed '/^sops:/,$d' tampered.yaml >cut.yaml; sed -i '/^    namespace:/d' tampered.yaml",
+    );
+    Key::new(&node, "other.key").encrypt(&node, "foreign.yaml", &node.config_map("b", MARKER));
+    key.encrypt(&node, "flawed.yaml", &node.config_map("c", "x").replace("\"x\"", &format!("[{MARKER}]")));
+    write_chart(&node, "h");
+    node.write("h/trueup.yaml", "helm: {valuesFiles: [secrets.yaml]}");
+    node.write(
+        "h/templates/b.yaml",
+        "{{ fail (printf \"bad %s %s\" .Values.first (b64enc .Values.first)) }}",
+    );
+    key.encrypt(&node, "h/secrets.yaml", &format!("first: {MARKER}"));
+    node.write("k/kustomization.yaml", "resources: [a.yaml]");
+    key.encrypt(&node, "k/a.yaml", &format!("apiVersion: v1\nstringData: {{a: {MARKER}}}"));
+    let output = node
+        .run(&["check"])
+        .exits(1)
+        .says("cut.yaml:")
+        .says("changed after it was encrypted")
+        .says("no age key in");
+    let text = output.says("data.value is a list").says("bad *** ***").says("kustomize: ").text();
+    assert!(!text.contains("xyzzy") && !text.contains("plugh") && !text.contains("eHl6enk"), "{text}");
+}
+
+#[test]
+fn a_key_that_arrives_late_is_used_and_no_plain_text_is_left_anywhere() {
+    let node = Sandbox::attached();
+    let (key, place, scratch) =
+        (Key::new(&node, "age.key"), node.root.join("keys/age.key"), node.root.join("tmp"));
+    node.configure(json!({"sops": {"ageKeyFile": place}}));
+    node.write("k/kustomization.yaml", "resources: [a.yaml]");
+    key.encrypt(&node, "k/a.yaml", &node.config_map("a", MARKER));
+    fs::create_dir(&scratch).unwrap();
+    let mut run = node.command(["run"]);
+    run.env("TMPDIR", &scratch);
+    let daemon = node.start_as(run);
+    node.status_when("the key is missed", |status| status["stacks"].to_string().contains("cannot be read"));
+    node.write(&place, fs::read_to_string(&key.file).unwrap());
+    becomes(&node, "a", MARKER);
+    node.converge();
+    shell(&node.root, &format!("! ls -d /dev/shm/trueup-render-{}-*", daemon.pid()));
+    daemon.stop();
+    shell(&node.root, &format!("! grep -rF {MARKER} ."));
+}
