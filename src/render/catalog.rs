@@ -27,6 +27,8 @@ struct Known {
     stack: Option<Stack>,
     /// The fingerprint of the last reading sent.
     told: Option<u64>,
+    /// How many of its renders have ended.
+    renders: u64,
 }
 
 impl Catalog {
@@ -74,7 +76,10 @@ impl Catalog {
 
     pub fn hear(&mut self, news: News) {
         match news {
-            News::Rendered(name) => drop(self.touched.insert(name)),
+            News::Rendered(name) => {
+                self.stacks.entry(name.clone()).or_default().renders += 1;
+                self.touched.insert(name);
+            }
             News::Outdated(name) => self.read(name),
         }
     }
@@ -105,7 +110,7 @@ impl Catalog {
             updates.push(SourceUpdate::Directories(self.told_directories.insert(directories).clone()));
         }
         for name in std::mem::take(&mut self.touched) {
-            let Some(Known { stack: Some(stack), told }) = self.stacks.get_mut(&name) else {
+            let Some(Known { stack: Some(stack), told, renders }) = self.stacks.get_mut(&name) else {
                 self.renders.keep_only(&name, &[]);
                 let was_told = self.stacks.remove(&name).is_some_and(|known| known.told.is_some());
                 updates.extend(was_told.then_some(SourceUpdate::Removed(name)));
@@ -113,7 +118,7 @@ impl Catalog {
             };
             let reading = stack.reading(|job| self.renders.progress(&name, job));
             self.renders.keep_only(&name, &stack.jobs());
-            let print = fingerprint(&stack.path, &reading);
+            let print = fingerprint(&stack.path, (stack.edition(), *renders), &reading);
             if told.replace(print) != Some(print) {
                 updates.push(SourceUpdate::Stack { name, path: stack.path.clone(), reading });
             }
@@ -122,22 +127,15 @@ impl Catalog {
     }
 }
 
-fn fingerprint(path: &str, reading: &Reading) -> u64 {
+/// Objects count by address. `edition` changes whenever new ones were made, which may reuse an address.
+fn fingerprint(path: &str, edition: (u64, u64), reading: &Reading) -> u64 {
     let mut hasher = DefaultHasher::new();
     path.hash(&mut hasher);
     match reading {
         Reading::Read(content) => {
-            // By address too, so that the planner and we never hold two copies of an object.
-            let identities = content.objects.iter().map(|object| {
-                (
-                    Arc::as_ptr(object),
-                    object.checksum.short(),
-                    &object.declared,
-                    object.origin.line,
-                    &object.origin.source,
-                )
-            });
-            identities.for_each(|identity| identity.hash(&mut hasher));
+            let addresses: Vec<usize> =
+                content.objects.iter().map(|object| Arc::as_ptr(object).addr()).collect();
+            (addresses, edition).hash(&mut hasher);
             (&content.settings, &content.frozen, &content.warnings).hash(&mut hasher);
         }
         Reading::Faulted(faults) => faults.hash(&mut hasher),

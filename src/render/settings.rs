@@ -44,7 +44,10 @@ impl Fields<'_> {
     fn set(&mut self, options: &mut Options, key: &str, value: Value) -> Option<()> {
         let (at, settings) = (&[key], &mut options.settings);
         match key {
-            "namespace" => options.namespace = self.checked(at, value, "at most 63 lower-case letters, digits and `-`", namespace)?,
+            "namespace" => {
+                options.namespace =
+                    self.checked(at, value, "at most 63 lower-case letters, digits and `-`", namespace)?
+            }
             "dependsOn" => settings.depends_on = self.typed(at, value, "a list of stacks' names")?,
             "substitute" => drop(self.typed::<bool>(at, value, "true or false")),
             "exclude" => {
@@ -89,7 +92,8 @@ impl Fields<'_> {
             self.refuse(&at, unknown.message, &unknown.remedy.unwrap_or_default());
         }
         // A namespace left blank is more likely a template's mistake than a wish to move everything.
-        entries.retain(|key, value| known.contains(&key.as_str()) && (!value.is_null() || key == "namespace"));
+        entries
+            .retain(|key, value| known.contains(&key.as_str()) && (!value.is_null() || key == "namespace"));
         entries
     }
 

@@ -162,6 +162,10 @@ impl Stack {
         true
     }
 
+    pub fn edition(&self) -> u64 {
+        if let Body::File(tree) | Body::Folder(tree, _) = &self.body { tree.edition } else { 0 }
+    }
+
     /// The programs that it needs run.
     pub fn jobs(&self) -> Vec<&Arc<Job>> {
         match &self.body {

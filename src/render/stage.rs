@@ -67,9 +67,7 @@ impl<'a> Stage<'a> {
 
     pub fn prepared(&self, step: io::Result<()>) -> Result<(), Failure> {
         let place = self.folder.path().parent().unwrap_or(Path::new("")).display();
-        step.map_err(|error| {
-            Failure::Passing(self.job.fault(format!("cannot work in {place}: {error}")))
-        })
+        step.map_err(|error| Failure::Passing(self.job.fault(format!("cannot work in {place}: {error}"))))
     }
 
     /// With a bare environment, so that no kubeconfig, key or plugin of whoever started us takes part.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::job::Job;
 use super::options::{Options, Yield, text_of};
@@ -12,7 +13,13 @@ use crate::object::{Checksum, Fault, Object};
 
 /// In path order, so that a folder's files lie together.
 #[derive(Default)]
-pub struct Tree(Vec<Slot>);
+pub struct Tree {
+    slots: Vec<Slot>,
+    /// Changes, to a number that no tree has had, whenever a file is parsed.
+    pub edition: u64,
+}
+
+static EDITIONS: AtomicU64 = AtomicU64::new(1);
 
 pub struct Slot {
     pub path: Arc<str>,
@@ -31,11 +38,11 @@ pub enum State {
 
 impl Tree {
     pub fn slots(&self) -> &[Slot] {
-        &self.0
+        &self.slots
     }
 
     pub fn digest(&self, path: &str) -> Option<Checksum> {
-        self.0[self.range(path)].first().filter(|slot| *slot.path == *path)?.digest
+        self.slots[self.range(path)].first().filter(|slot| *slot.path == *path)?.digest
     }
 
     /// Replaces all that is known at and below `path` by what was found there now.
@@ -50,7 +57,7 @@ impl Tree {
         // Taken out in place, so that the rest of a large stack does not move when one file is saved.
         let vacant = || Slot { path: Arc::default(), digest: None, state: State::Busy };
         let mut old =
-            self.0[range.clone()].iter_mut().map(|slot| std::mem::replace(slot, vacant())).peekable();
+            self.slots[range.clone()].iter_mut().map(|slot| std::mem::replace(slot, vacant())).peekable();
         let mut fresh = Vec::with_capacity(found.len());
         for (file, found) in found {
             let is_before = |slot: &Slot| *slot.path != *file && Path::new(&*slot.path) < Path::new(&file);
@@ -60,19 +67,23 @@ impl Tree {
                 path: if **path == *file { path.clone() } else { file.into() },
                 ..vacant()
             });
+            let before = slot.digest;
             slot.update(found, options, observer);
+            if slot.digest != before {
+                self.edition = EDITIONS.fetch_add(1, Ordering::Relaxed);
+            }
             fresh.push(slot);
         }
-        if range.len() == self.0.len() {
-            self.0 = fresh;
+        if range.len() == self.slots.len() {
+            self.slots = fresh;
         } else {
-            self.0.splice(range, fresh);
+            self.slots.splice(range, fresh);
         }
     }
 
     fn range(&self, path: &str) -> Range<usize> {
-        let start = self.0.partition_point(|slot| Path::new(&*slot.path) < Path::new(path));
-        start..start + self.0[start..].partition_point(|slot| names::below(&slot.path, path).is_some())
+        let start = self.slots.partition_point(|slot| Path::new(&*slot.path) < Path::new(path));
+        start..start + self.slots[start..].partition_point(|slot| names::below(&slot.path, path).is_some())
     }
 }
 

@@ -84,13 +84,16 @@ impl<'a> Reporter<'a> {
 
 /// The remedy for what pasting from a web page leaves, and whose fault may show a line early or late.
 fn look_alike(lines: &[&str], index: usize) -> Option<&'static str> {
-    let mut near = lines.iter().skip(index.saturating_sub(1)).take(3).map(|line| line.trim_start_matches(' '));
+    let mut near =
+        lines.iter().skip(index.saturating_sub(1)).take(3).map(|line| line.trim_start_matches(' '));
     near.find_map(|line| match line {
         _ if line.contains(":\u{a0}") || line.starts_with("-\u{a0}") => {
             Some("a no-break space follows a `:` or `-` here or on a line beside it; use a plain space")
         }
         _ if line.starts_with("```") => Some("remove the Markdown fence"),
-        _ if line.starts_with("// ") || line.starts_with("/* ") => Some("JSON has no comments, and YAML's start with `#`"),
+        _ if line.starts_with("// ") || line.starts_with("/* ") => {
+            Some("JSON has no comments, and YAML's start with `#`")
+        }
         _ => None,
     })
 }
