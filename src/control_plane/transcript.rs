@@ -79,6 +79,8 @@ fn read(line: &str) -> (Severity, String) {
             .join(": ");
         match entry["level"].as_str() {
             Some("fatal" | "panic") => (Severity::Fatal, text),
+            // It reports every client that hangs up.
+            Some("error") if text.starts_with("transport:") => (Severity::Chatter, text),
             Some("error") => (Severity::Error, text),
             _ => (Severity::Chatter, text),
         }

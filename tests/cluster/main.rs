@@ -2,7 +2,11 @@
 //! `support` says how to write one.
 
 mod commands;
+mod apiserver_documents;
+mod backup;
 mod components;
+mod control_plane;
+mod control_plane_faults;
 mod harness;
 mod helm;
 mod kustomize;
@@ -11,6 +15,7 @@ mod migrating;
 mod monitoring;
 mod reload;
 mod sops;
+mod several_nodes;
 mod support;
 mod systemd;
 mod token_invalidator;

@@ -60,7 +60,7 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
 async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> anyhow::Result<(Child, Client)> {
     let (data, folder) = (plane.layout.data(), plane.layout.run());
     let symptom_of = |error: &anyhow::Error| match error.downcast_ref() {
-        Some(stuck @ Stuck(_)) => Some(stuck.to_string()),
+        Some(stuck @ Stuck(cause)) => repair::may_be_damage(cause).then(|| stuck.to_string()),
         None => Ended::gave_up(error).filter(|cause| repair::may_be_damage(cause)).map(String::from),
     };
     let mut symptom = repair::unnoticed_damage(&plane.layout).map(String::from);
@@ -68,6 +68,10 @@ async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> any
         // One failure may be chance.
         for _ in 0..2 {
             match start(config, program, &data, &folder).await {
+                Err(error) if error.is::<Stuck>() && symptom_of(&error).is_some() => {
+                    symptom = Some(error.to_string());
+                    break;
+                }
                 Err(error) if plane.layout.has_data() => symptom = Some(symptom_of(&error).ok_or(error)?),
                 outcome => return outcome,
             }
