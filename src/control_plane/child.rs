@@ -22,7 +22,8 @@ use crate::programs;
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 const START_LIMIT: Duration = Duration::from_secs(300);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
-/// Go collects when the heap has grown by this percentage; its own default is 100.
+/// Go collects when the heap has grown by this percentage; its own default is 100. The apiserver
+/// keeps that, since even 80 costs it a sixth of its speed.
 const GOGC: &str = "50";
 
 /// Killed when dropped, and when the daemon dies.
@@ -61,7 +62,7 @@ impl Child {
         {
             command.env_remove(variable);
         }
-        if std::env::var_os("GOGC").is_none() {
+        if name != programs::Tool::Apiserver.name() && std::env::var_os("GOGC").is_none() {
             command.env("GOGC", GOGC);
         }
         let spawned = tokio::process::Command::from(command).kill_on_drop(true).spawn();

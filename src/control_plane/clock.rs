@@ -18,7 +18,10 @@ pub async fn reaches(date: Timestamp) {
             TimerfdTimerFlags::ABSTIME,
             &Itimerspec { it_value, it_interval: Timespec::default() },
         )?;
-        AsyncFd::with_interest(timer, Interest::READABLE)?.readable().await.map(drop)
+        // SAFETY: the descriptor is owned, so it stays open and the same while it is registered.
+        #[expect(unsafe_code)]
+        let timer = unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) }?;
+        timer.readable().await.map(drop)
     };
     if let Err(error) = alarm.await {
         tracing::debug!("cannot set a timer for {date}: {error}");

@@ -31,6 +31,7 @@ async fn run(
     ready: Ready,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
+    let mut data_replaced = plane.data_replaced.subscribe();
     let args = arguments(&plane, &plane.config(), tool);
     let edited = plane.config_comes_to(|config| arguments(&plane, config, tool) != args);
     let Some(args) = &args else {
@@ -43,12 +44,16 @@ async fn run(
     };
     let renewal = plane.credentials(identity).await?;
     let mut child = Child::spawn(tool.name(), &program.path, args, &plane.layout.run())?;
-    let settled = || async { Ok(_ = stop.run_until_cancelled(tokio::time::sleep(SETTLING)).await) };
+    let settled = || async {
+        stop.run_until_cancelled(tokio::time::sleep(SETTLING)).await;
+        Ok(())
+    };
     child.until_ready(settled).await?;
     ready.signal();
     let outdated = async {
         tokio::select! {
             () = edited => "its settings changed",
+            _ = data_replaced.changed() => "etcd's data was repaired",
             () = clock::reaches(renewal) => "its certificate is due for renewal",
         }
     };

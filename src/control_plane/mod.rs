@@ -66,7 +66,7 @@ struct Plane {
     layout: Layout,
     servers: Servers,
     pki: Mutex<Pki>,
-    /// etcd may have gone back in time, which the apiserver's caches cannot follow.
+    /// etcd may have gone back in time, which the other servers' caches cannot follow.
     data_replaced: watch::Sender<()>,
 }
 

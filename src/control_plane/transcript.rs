@@ -9,6 +9,8 @@ const LONGEST_LINE: usize = 600;
 /// A running child's errors are shown, but only so many in so long. The rest go to the debug level.
 const ERRORS_SHOWN: u32 = 5;
 const WINDOW: Duration = Duration::from_secs(600);
+const FOREIGN_KEYS: &str = "etcd holds Secrets under a key that this node lacks; give it the keys of the \
+                            cluster's first node with `trueup backup` and `trueup restore`";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Severity {
@@ -30,6 +32,10 @@ impl Transcript {
     /// Returns whether the line was a space alarm.
     pub fn hear(&mut self, child: &str, line: &str) -> bool {
         let (severity, text) = read(line.trim_end());
+        if text.contains("no matching prefix found") && self.worst.0 != Severity::Fatal {
+            tracing::warn!("[{child}] {FOREIGN_KEYS}");
+            self.worst = (Severity::Fatal, FOREIGN_KEYS.into());
+        }
         if severity >= Severity::Error && self.serving && self.may_show() {
             tracing::info!("[{child}] {text}");
         } else {

@@ -57,7 +57,11 @@ impl Client {
 
     pub async fn call(&self, method: &str, body: Value) -> anyhow::Result<Value> {
         let mut answer = None;
-        self.stream(method, body, |message| Ok(answer = Some(message))).await?;
+        self.stream(method, body, |message| {
+            answer = Some(message);
+            Ok(())
+        })
+        .await?;
         answer.context("etcd gave no answer")
     }
 

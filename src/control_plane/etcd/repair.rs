@@ -8,7 +8,6 @@ use anyhow::bail;
 use super::data::{self, Candidate, DATABASE, LOG};
 use crate::config::Config;
 use crate::control_plane::blocking;
-use crate::control_plane::child::Ended;
 use crate::control_plane::layout::{KEYS, Layout, VERSIONS};
 use crate::disk::create_private_dir;
 use crate::object::Fault;
@@ -25,7 +24,7 @@ enum Source {
 
 /// Whether a failure could come from damaged files. With these causes the data may be perfectly good.
 pub fn may_be_damage(cause: &str) -> bool {
-    const OTHER_CAUSES: [&str; 11] = [
+    const OTHER_CAUSES: &[&str] = &[
         "no space left",
         "disk quota",
         "file too large",
@@ -76,10 +75,9 @@ pub async fn repair(config: &Config, layout: &Layout, etcd: &Found, symptom: &st
         };
         if let Err(error) = proved {
             let cause = format!("{error:#}");
-            let killed = cause.contains("ended with signal")
-                || (error.is::<Ended>() && Ended::gave_up(&error).is_none());
-            // A poorer source must not win because the disk or the memory ran out.
-            if killed || !may_be_damage(&cause) {
+            // A poorer source must not win because the machine was slow, or short of disk or memory.
+            let interrupted = ["ended with signal", "timed out", "not ready after", "did not answer"];
+            if interrupted.iter().any(|sign| cause.contains(sign)) || !may_be_damage(&cause) {
                 bail!("{symptom}; a repair failed too: {cause}");
             }
             tracing::debug!("one way to repair etcd failed: {cause}");
