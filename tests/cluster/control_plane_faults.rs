@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
-use crate::control_plane::{etcdctl, ready_after, service};
+use crate::control_plane::{etcdctl, ready_after};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,9 +44,10 @@ fn etcd_alone(flags: &[&str]) -> Sandbox {
 }
 
 fn start_etcd(sandbox: &Sandbox) -> Daemon {
+    let earlier = sandbox.log().len();
     let daemon = Daemon::spawn(sandbox.command(["run"]), &sandbox.log_file);
-    eventually("etcd is ready", || {
-        sandbox.run(&["status"]).code != 3 && service(sandbox, "etcd")["state"] == "ready"
+    eventually("etcd is ready, and the apiserver has had its turn", || {
+        sandbox.log()[earlier..].contains("no-such-flag")
     });
     daemon
 }
