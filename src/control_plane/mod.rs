@@ -14,6 +14,7 @@ mod servers;
 mod transcript;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
@@ -44,7 +45,8 @@ pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::R
     pki.provide(Identity::Apiserver, &first.control_plane, Timestamp::now())?;
     let pki = Mutex::new(pki);
     let data_replaced = watch::Sender::new(());
-    let plane = Arc::new(Plane { config, board, layout, servers, pki, data_replaced });
+    let plane =
+        Arc::new(Plane { config, board, layout, servers, pki, data_replaced, repair_unproven: false.into() });
 
     let mut services = vec![apiserver::service(&plane)];
     if first.control_plane.etcd.servers.is_empty() {
@@ -68,6 +70,8 @@ struct Plane {
     pki: Mutex<Pki>,
     /// etcd may have gone back in time, which the other servers' caches cannot follow.
     data_replaced: watch::Sender<()>,
+    /// etcd has not run since its last repair, so another would only fill the disk with copies.
+    repair_unproven: AtomicBool,
 }
 
 impl Plane {

@@ -129,6 +129,7 @@ fn webhooks_receive_the_credentials_of_their_kubeconfigs() {
 }
 
 /// A loopback HTTPS server: its address, its certificate, and the head of each request in lower case.
+#[expect(deprecated, reason = "ring is the provider that the product is built with")]
 fn webhook() -> (String, String, mpsc::Receiver<String>) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());

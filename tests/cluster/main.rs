@@ -1,9 +1,9 @@
 //! Tests of the `trueup` binary against a real etcd and kube-apiserver. One module a topic;
 //! `support` says how to write one.
 
-mod commands;
 mod apiserver_documents;
 mod backup;
+mod commands;
 mod components;
 mod control_plane;
 mod control_plane_faults;

@@ -8,6 +8,7 @@ mod upkeep;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::anyhow;
 use tokio_util::sync::CancellationToken;
@@ -44,6 +45,7 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
     let has_history = plane.layout.has_data();
     let started = stop.run_until_cancelled(start_or_repair(&plane, &config, &program)).await;
     let Some((child, client)) = started.transpose()? else { return Ok(()) };
+    plane.repair_unproven.store(false, Ordering::Relaxed);
     ready.signal();
     plane.record_version(Tool::Etcd, &program).await;
     let alarms = child.alarms();
@@ -77,8 +79,10 @@ async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> any
             }
         }
     }
+    anyhow::ensure!(!plane.repair_unproven.load(Ordering::Relaxed), symptom.unwrap_or_default());
     let outcome = repair::repair(config, &plane.layout, program, &symptom.unwrap_or_default()).await?;
     plane.board.notice("etcd-repair", Some(Notice::warning(outcome)));
+    plane.repair_unproven.store(true, Ordering::Relaxed);
     plane.data_replaced.send_replace(());
     // Their copy may have been lost with the data.
     let layout = plane.layout.clone();
@@ -110,6 +114,10 @@ pub async fn start(
         .set("max-wals", 2)
         .set("max-snapshots", 2);
     let args = flags.with(&config.control_plane.extra_args.etcd);
+    // A killed etcd leaves its sockets behind, and the next one would find them in use.
+    for url in [CLIENT_URL, PEER_URL] {
+        let _ = std::fs::remove_file(folder.join(url.trim_start_matches("unix://")));
+    }
     let mut child = Child::spawn(Tool::Etcd.name(), &program.path, &args, folder)?;
     let client = Client { folder: folder.into() };
     child.until_ready(|| async { client.usage().await.map(drop) }).await?;

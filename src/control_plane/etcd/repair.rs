@@ -36,6 +36,7 @@ pub fn may_be_damage(cause: &str) -> bool {
         "downgrade",
         "locked",
         "flag",
+        "listen ",
     ];
     let cause = cause.to_lowercase();
     !OTHER_CAUSES.iter().any(|other| cause.contains(other))
