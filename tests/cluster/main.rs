@@ -1,21 +1,37 @@
 //! Tests of the `trueup` binary against a real etcd and kube-apiserver. One module a topic;
 //! `support` says how to write one.
 
+mod adoption;
 mod apiserver_documents;
 mod backup;
 mod commands;
 mod components;
 mod control_plane;
 mod control_plane_faults;
+mod convergence;
 mod harness;
+mod health;
+mod held_deletions;
 mod helm;
+mod kills;
+mod kinds;
 mod kustomize;
 mod manifests;
+mod marks;
 mod migrating;
 mod monitoring;
+mod one_shot;
+mod other_writers;
+mod outages;
+mod pruning;
+mod real_workloads;
+mod refusals;
 mod reload;
+mod revisions;
 mod several_nodes;
 mod sops;
+mod standby;
+mod state_files;
 mod support;
 mod systemd;
 mod token_invalidator;

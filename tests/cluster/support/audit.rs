@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde_json::Value;
 
@@ -18,6 +19,8 @@ rules:
     users: [system:apiserver, system:kube-controller-manager, system:kube-scheduler]
   - level: None
     userGroups: [system:serviceaccounts:kube-system]
+  - level: Request
+    verbs: [delete]
   - level: Metadata
 ";
 
@@ -28,6 +31,8 @@ pub struct Audit {
     /// The daemon's config `name`.
     pub(super) name: String,
     pub(super) offset: u64,
+    /// A request that arrived before this time may still be logged after `offset`.
+    pub(super) since: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +49,8 @@ pub struct Request {
     pub user: String,
     /// When it arrived, in RFC 3339 with microseconds, which sorts as text.
     pub time: String,
+    /// Of a delete; otherwise null.
+    pub options: Value,
 }
 
 impl Request {
@@ -63,7 +70,9 @@ impl Request {
 impl Audit {
     /// Leaves out all that has happened so far.
     pub fn starting_now(&self) -> Self {
-        Self { offset: self.offset + self.text().rfind('\n').map_or(0, |end| end as u64 + 1), ..self.clone() }
+        let offset = self.offset + self.text().rfind('\n').map_or(0, |end| end as u64 + 1);
+        let since = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        Self { offset, since, ..self.clone() }
     }
 
     /// Every request, a watch counting when it starts.
@@ -76,7 +85,7 @@ impl Audit {
             let refused = event["responseStatus"]["code"] != 200;
             (event["stage"] == "ResponseStarted") == (event["verb"] == "watch" && !refused)
         };
-        events.filter(counts).map(|event| read(&event)).collect()
+        events.filter(counts).map(|event| read(&event)).filter(|request| request.time >= self.since).collect()
     }
 
     /// Attempts to change desired objects: no reads, dry runs or bookkeeping.
@@ -117,6 +126,7 @@ fn read(event: &Value) -> Request {
         dry_run: uri.contains("dryRun="),
         user: text("/user/username"),
         time: text("/requestReceivedTimestamp"),
+        options: event["requestObject"].clone(),
         uri,
     }
 }

@@ -16,10 +16,12 @@
 mod api;
 mod audit;
 mod daemon;
+pub mod objects;
 mod output;
 pub mod programs;
 mod sandbox;
 mod scratch;
+mod steps;
 mod wait;
 
 pub use api::{Answer, Api};
@@ -28,4 +30,5 @@ pub use daemon::{Daemon, Signal};
 pub use output::Output;
 pub use sandbox::{Sandbox, shared_cluster};
 pub use scratch::{free_port, shared_data};
+pub use steps::{MOMENT, at_rest, bare_cluster, each, mentions};
 pub use wait::{eventually, eventually_within, throughout};

@@ -234,7 +234,7 @@ impl Sandbox {
     /// The requests of daemons and commands under this sandbox's `name`.
     pub fn audit(&self) -> Audit {
         let name = self.config()["name"].as_str().unwrap_or("default").into();
-        Audit { log: self.audit_log.clone(), api: self.api(), name, offset: 0 }
+        Audit { log: self.audit_log.clone(), api: self.api(), name, offset: 0, since: String::new() }
     }
 
     /// kubectl on the sandbox's cluster. It works in `default` unless told otherwise.

@@ -1,0 +1,151 @@
+//! The annotations with which users steer the daemon, under our names and under other tools'.
+
+use serde_json::{Value, json};
+
+use crate::support::objects::*;
+use crate::support::{MOMENT, Sandbox, bare_cluster, throughout};
+
+#[test]
+fn an_object_marked_to_keep_is_never_pruned() {
+    let marks = [
+        ("own", "trueup/prune", "false"),
+        ("helm", "helm.sh/resource-policy", "keep"),
+        ("flux", "kustomize.toolkit.fluxcd.io/prune", "disabled"),
+        ("argo", "argocd.argoproj.io/sync-options", "Validate=false,Prune=false"),
+    ];
+    let sandbox = Sandbox::attached().anchored();
+    sandbox.declare("marked.yaml", marks.map(|(name, key, value)| config_map(name, "1").marked(key, value)));
+    sandbox.declare("plain.yaml", [config_map("plain", "1"), config_map("marked-live", "1")]);
+    let _daemon = sandbox.launch();
+    let api = sandbox.api();
+    let mark = json!({"metadata": {"annotations": {"trueup/prune": "false"}}});
+    api.patch("ConfigMap/marked-live", "kubectl-annotate", &mark);
+    // Events arrive in order, so after this repair the daemon has seen the mark.
+    api.edit_value("plain", "drifted");
+    api.await_value("plain", "1");
+
+    sandbox.remove("marked.yaml");
+    sandbox.remove("plain.yaml");
+    api.await_gone("ConfigMap/plain");
+    for name in ["own", "helm", "flux", "argo", "marked-live"] {
+        assert_eq!(sandbox.held(name, "never")["token"], Value::Null);
+    }
+    sandbox.run(&["prune", "--yes"]);
+    sandbox.audit().await_deletes(1);
+}
+
+#[test]
+fn a_create_only_object_is_created_when_missing_and_then_left() {
+    let marks =
+        [("own", "trueup/mode", "create-only"), ("flux", "kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent")];
+    let sandbox = Sandbox::attached();
+    let api = sandbox.api();
+    let declare = |value| {
+        let earlier = config_map("earlier", value).marked("trueup/mode", "create-only");
+        let marked = marks.map(|(name, key, mark)| config_map(name, value).marked(key, mark));
+        sandbox.declare("app.yaml", marked.into_iter().chain([earlier]));
+    };
+    let values = || ["own", "flux", "earlier"].map(|name| api.value(name));
+    api.create(&config_map("earlier", "theirs"));
+    declare("1");
+    let daemon = sandbox.launch();
+
+    api.edit_value("own", "edited");
+    declare("2");
+    sandbox.converge();
+    daemon.kill();
+    std::fs::remove_dir_all(&sandbox.state_dir).unwrap();
+    let _daemon = sandbox.launch();
+    throughout(MOMENT, "they are left as they are", || values() == ["edited", "1", "theirs"]);
+
+    api.delete("ConfigMap/flux");
+    api.await_value("flux", "2");
+}
+
+#[test]
+fn an_ignored_object_is_neither_written_nor_pruned_until_the_mark_goes() {
+    let sandbox = Sandbox::attached();
+    let api = sandbox.api();
+    sandbox.declare("app.yaml", ["own", "flux", "live", "dropped"].map(|name| config_map(name, "1")));
+    let _daemon = sandbox.launch();
+    let annotate = |name: &str, mode: Value| {
+        let patch = json!({"metadata": {"annotations": {"trueup/mode": mode}}, "data": {"value": "edited"}});
+        api.patch(&format!("ConfigMap/{name}"), "kubectl-edit", &patch);
+    };
+    let audit = sandbox.audit().starting_now();
+    annotate("live", "ignore".into());
+    annotate("dropped", "ignore".into());
+    api.keeps_value("dropped", "edited");
+    let ignored = |name| config_map(name, "2").marked("trueup/mode", "ignore");
+    let flux = config_map("flux", "2").marked("kustomize.toolkit.fluxcd.io/reconcile", "disabled");
+    sandbox.declare("app.yaml", [ignored("own"), ignored("absent"), flux, config_map("live", "2")]);
+    sandbox.converge();
+    api.edit_value("own", "edited");
+    api.keeps_value("own", "edited");
+    assert_eq!(audit.writes(), []);
+
+    annotate("live", Value::Null);
+    api.await_value("live", "2");
+}
+
+#[test]
+fn ignored_fields_are_set_at_creation_and_then_left_to_others() {
+    let sandbox = Sandbox::attached();
+    let api = sandbox.api();
+    let declare = |value| {
+        let settings = config_map("a", value).with("/data/tuned", value).with("/data/untouched", value);
+        sandbox
+            .declare("app.yaml", [settings.marked("trueup/ignore-fields", "/data/tuned, /data/untouched")]);
+    };
+    declare("1");
+    let _daemon = sandbox.launch();
+
+    api.patch("ConfigMap/a", "tuner", &json!({"data": {"tuned": "9"}}));
+    declare("2");
+    api.await_value("a", "2");
+    api.edit_value("a", "drifted");
+    api.await_value("a", "2");
+    assert_eq!(api.field("ConfigMap/a", "/data"), json!({"value": "2", "tuned": "9", "untouched": "1"}));
+    sandbox.converge();
+    sandbox.stays_quiet();
+}
+
+#[test]
+fn a_workload_that_asks_for_it_rolls_when_its_config_changes_and_only_then() {
+    let sandbox = Sandbox::attached_to(bare_cluster());
+    let api = sandbox.api();
+    let sources = json!([{"configMapRef": {"name": "used"}}, {"secretRef": {"name": "login"}}]);
+    let user = |name| deployment(name, "app:1").with(&format!("{CONTAINER}/envFrom"), sources.clone());
+    let declare = |used, unused, pin: &str| {
+        let login = object("v1", "Secret", "login").with("/stringData/pin", pin);
+        sandbox.declare("config.yaml", [config_map("used", used), config_map("unused", unused), login]);
+    };
+    let rollouts = || {
+        sandbox.converge();
+        ["rolls", "stays"].map(|name| api.field(&format!("Deployment/{name}"), "/spec/template"))
+    };
+    sandbox.declare("app.yaml", [user("rolls").marked("trueup/restart-on-change", "true"), user("stays")]);
+    declare("1", "1", "1");
+    let daemon = sandbox.launch();
+    let first = rollouts();
+    let _daemon = sandbox.restart(daemon);
+    declare("1", "2", "1");
+    assert_eq!(rollouts(), first);
+
+    let audit = sandbox.audit().starting_now();
+    declare("2", "2", "1");
+    let second = rollouts();
+    declare("2", "2", "2");
+    let third = rollouts();
+    assert!(first[0] != second[0] && second[0] != third[0] && first[1] == third[1]);
+    audit.await_written(&["used", "rolls", "login", "rolls"]);
+}
+
+#[test]
+fn a_mark_that_cannot_be_read_is_a_fault() {
+    let sandbox = Sandbox::attached();
+    sandbox.declare("app.yaml", [config_map("a", "1").marked("trueup/prune", "never")]);
+    let _daemon = sandbox.start();
+    sandbox.problem("app", "trueup/prune");
+    assert_eq!(sandbox.audit().writes(), []);
+}
