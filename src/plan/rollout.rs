@@ -67,9 +67,10 @@ impl Planner {
             self.accept(name, files, false);
             return Gate::Open;
         }
-        if self.is_paused(name) {
+        if self.is_paused(name) && !self.is_in_place(name) {
             return Gate::Paused;
         }
+        let stack = &self.stacks[name];
         if stack.order_fault.is_some() {
             return Gate::Refused;
         }

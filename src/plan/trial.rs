@@ -100,6 +100,19 @@ impl Planner {
         Some(written.into_iter().rev().map(|(object, _)| object).filter(testable).collect())
     }
 
+    /// Whether a stack that enforces nothing, as after the loss of its history, is in the cluster as its
+    /// files have it.
+    pub(super) fn is_in_place(&mut self, name: &StackName) -> bool {
+        let stack = &self.stacks[name];
+        if stack.enforced.is_some() {
+            return false;
+        }
+        let mut writes = stack.proposed.iter().filter_map(|object| self.would_write(name, object.clone()));
+        let Some((object, _)) = writes.next() else { return true };
+        self.wait_for(Need::Live(self.scopes.identify(&object)), Subject::Stack(name.clone()));
+        false
+    }
+
     /// If taking this object would cause a write: the object, and whether it is live.
     fn would_write(&self, name: &StackName, object: Arc<Object>) -> Option<(Arc<Object>, bool)> {
         let id = self.scopes.identify(&object);
