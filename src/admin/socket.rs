@@ -3,7 +3,9 @@
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr, UnixStream as BlockingStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -30,6 +32,25 @@ fn at_address<T>(state_dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) ->
     open(Path::new(&format!("/proc/self/fd/{}/{NAME}", folder.as_raw_fd())))
 }
 
+/// For a state directory that takes no new file: an abstract address, which needs no disk.
+fn spare_address(state_dir: &Path) -> io::Result<SocketAddr> {
+    let folder = fs::metadata(state_dir)?;
+    SocketAddr::from_abstract_name(format!("trueup/{}/{}", folder.dev(), folder.ino()))
+}
+
+fn bind_spare(state_dir: &Path) -> io::Result<UnixListener> {
+    let socket = std::os::unix::net::UnixListener::bind_addr(&spare_address(state_dir)?)?;
+    socket.set_nonblocking(true)?;
+    UnixListener::from_std(socket)
+}
+
+/// Anyone can take an abstract address, so only root and the directory's owner count as the daemon.
+fn connect_spare(state_dir: &Path) -> Option<BlockingStream> {
+    let stream = BlockingStream::connect_addr(&spare_address(state_dir).ok()?).ok()?;
+    let listener = rustix::net::sockopt::socket_peercred(&stream).ok()?.uid;
+    (listener.is_root() || listener.as_raw() == fs::metadata(state_dir).ok()?.uid()).then_some(stream)
+}
+
 pub struct Listener {
     socket: UnixListener,
     path: PathBuf,
@@ -42,6 +63,7 @@ impl Listener {
         let _ = fs::remove_file(&path);
         let socket = at_address(state_dir, |address| UnixListener::bind(address))
             .and_then(|socket| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| socket))
+            .or_else(|error| bind_spare(state_dir).map_err(|_| error))
             .with_context(|| format!("cannot open the control socket {}", path.display()))?;
         Ok(Self { socket, path })
     }
@@ -67,7 +89,7 @@ async fn answer(mut stream: UnixStream, daemon: Handle, reload: Reload) -> io::R
     let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), Vec::new());
     timeout(TRANSFER_TIME, reader.read_until(b'\n', &mut line)).await??;
     let reply = match serde_json::from_slice(&line) {
-        // The file's mode says the same, but is set only after the socket exists.
+        // The file's mode says the same, but is set only after the socket exists; a spare one has none.
         _ if caller != 0 && caller != rustix::process::geteuid().as_raw() => {
             Reply::Refused("permission denied: only the daemon's user and root may ask".into())
         }
@@ -112,7 +134,12 @@ pub enum AskError {
 /// Blocks until the daemon of this state directory answers. Never returns `Reply::Refused`.
 pub fn ask(state_dir: &Path, request: &Request, patience: Duration) -> Result<Reply, AskError> {
     let exchange = |address: &Path| {
-        let mut stream = std::os::unix::net::UnixStream::connect(address)?;
+        let mut stream = match BlockingStream::connect(address) {
+            Err(error) if error.kind() != ErrorKind::PermissionDenied => {
+                connect_spare(state_dir).ok_or(error)
+            }
+            connected => connected,
+        }?;
         stream.set_read_timeout(Some(patience))?;
         stream.write_all(&encode(request)?)?;
         let mut line = Vec::new();
