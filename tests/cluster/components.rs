@@ -148,11 +148,13 @@ fn an_scc_crd_that_is_not_ours_is_left_alone() {
         find(&rendered, "CustomResourceDefinition", "securitycontextconstraints.security.openshift.io")
             .clone();
     crd["spec"]["names"]["shortNames"] = json!(["theirs"]);
-    api.create(&crd);
+    let theirs = api.create(&crd);
     let _daemon = sandbox.start();
     sandbox.converge();
     assert!(api.exists(RESTRICTED));
-    assert!(sandbox.audit().writes().iter().all(|write| write.resource != "customresourcedefinitions"));
+    let live = api.object(&api.path_of(&crd));
+    assert_eq!(live["spec"], theirs["spec"]);
+    assert!(!live["metadata"].to_string().contains("trueup"));
 }
 
 #[test]
