@@ -122,6 +122,8 @@ impl Planner {
 
     /// The run to record, if the live object is one that runs once and holds the wanted content.
     fn started_run(&self, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Run> {
+        // Until its kind is listed again, the index may still show another cluster.
+        self.resource(id.kind())?;
         let live = entry.live.as_ref().filter(|live| live.stamp == wanted.stamp && !entry.is_leaving())?;
         let failed = matches!(live.health, Some(Health::Failed(_)));
         let run = Run { content: wanted.object.checksum, failed };
