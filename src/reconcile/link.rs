@@ -242,6 +242,7 @@ impl Engine {
         link.state = connect(&link.kubeconfig, &link.owner, &link.poke, Duration::from_millis(100));
         self.inputs.iter().for_each(|inputs| inputs.sources.cluster_reachable(false));
         self.keeper.disconnect();
+        self.record_trouble(None);
         self.planner.set_access(Access::None);
     }
 
