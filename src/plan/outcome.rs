@@ -29,9 +29,7 @@ impl Planner {
         if let Some(stack) = self.stacks.get_mut(&action.stack) {
             stack.running = stack.running.saturating_sub(1);
         }
-        if let Outcome::Failed(Failure { kind: FailureKind::Throttled(span), .. }) = outcome {
-            self.rest(span);
-        }
+        self.pace(&outcome);
         let id = &action.id;
         match (&action.work, outcome) {
             (Work::Write(write @ Write { purpose: Purpose::Trial(digest), .. }), outcome) => {

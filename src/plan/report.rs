@@ -97,7 +97,11 @@ impl Planner {
             held: self.held(None),
             pending: free.map(|(id, orphan)| self.pending_deletion(id, orphan)).collect(),
             hand_edits: troubled.flat_map(|id| self.hand_edits(id)).collect(),
-            notices: self.directory_notices().chain(self.no_nodes_notice()).collect(),
+            notices: self
+                .directory_notices()
+                .chain(self.no_nodes_notice())
+                .chain(self.throttle_notice())
+                .collect(),
             ..Status::default()
         }
     }
@@ -324,6 +328,12 @@ impl Planner {
             };
             Notice { fault, blocking: true, since: self.directories_since }
         })
+    }
+
+    fn throttle_notice(&self) -> Option<Notice> {
+        let fault = Fault::new("the apiserver is throttling requests, so changes are slow")
+            .with_remedy("if it lasts, give the kubeconfig's user a FlowSchema with more room");
+        Some(Notice { fault, blocking: false, since: self.queue.throttled_since()? })
     }
 
     fn no_nodes_notice(&self) -> Option<Notice> {

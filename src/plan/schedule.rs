@@ -5,13 +5,18 @@ use std::time::{Duration, Instant};
 
 use super::decide::Task;
 use super::entry::{Entry, Wanted};
-use super::{Access, Action, Planner, Purpose, Subject, Work, Write, prune_rules};
+use super::{
+    Access, Action, Failure, FailureKind, Outcome, Planner, Purpose, Subject, Work, Write, prune_rules,
+};
 use crate::object::{ObjectId, StackName};
+use crate::status::Timestamp;
 
 /// More requests at once gain nothing from one apiserver.
 const WIDTH: usize = 16;
 /// Further places, for fresh drift and for stacks that have nothing running.
 const SPARE: usize = 4;
+/// After a 429, this many answers without one make room for one more request at a time.
+const ANSWERS_TO_WIDEN: usize = 32;
 
 #[derive(Default)]
 pub struct Queue {
@@ -20,9 +25,27 @@ pub struct Queue {
     pub running: usize,
     /// The server asked for a rest.
     resting_until: Option<Instant>,
+    throttle: Option<Throttle>,
+}
+
+/// What a server that answers 429 was found to take. Resting alone would meet it with the same burst again.
+struct Throttle {
+    width: usize,
+    answers: usize,
+    since: Timestamp,
 }
 
 impl Queue {
+    /// Since when the server has been holding up work that is still to do.
+    pub fn throttled_since(&self) -> Option<Timestamp> {
+        let recent = |throttle: &&Throttle| throttle.answers < ANSWERS_TO_WIDEN && !self.is_idle();
+        self.throttle.as_ref().filter(recent).map(|throttle| throttle.since)
+    }
+
+    fn is_full(&self) -> bool {
+        self.running >= self.throttle.as_ref().map_or(WIDTH + SPARE, |throttle| throttle.width)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.running == 0 && self.urgent.is_empty() && self.rotation.is_empty()
     }
@@ -33,7 +56,7 @@ impl Planner {
     pub fn next_action(&mut self) -> Option<Action> {
         self.settle();
         let resting = self.queue.resting_until.is_some_and(|end| end > self.now.instant);
-        if self.access != Access::Write || resting || self.queue.running >= WIDTH + SPARE {
+        if self.access != Access::Write || resting || self.queue.is_full() {
             return None;
         }
         let action = self
@@ -45,6 +68,21 @@ impl Planner {
             stack.running += 1;
         }
         Some(action)
+    }
+
+    /// Fits the number of requests at once to how the one that has just ended was met.
+    pub(super) fn pace(&mut self, outcome: &Outcome) {
+        let queue = &mut self.queue;
+        if let Outcome::Failed(Failure { kind: FailureKind::Throttled(span), .. }) = outcome {
+            let since = queue.throttled_since().unwrap_or(self.now.wall);
+            // Those still running have not been refused yet.
+            queue.throttle = Some(Throttle { width: queue.running.max(1), answers: 0, since });
+            self.rest(*span);
+        } else if let Some(throttle) = &mut queue.throttle {
+            throttle.answers += 1;
+            throttle.width += usize::from(throttle.answers % ANSWERS_TO_WIDEN == 0);
+            queue.throttle.take_if(|throttle| throttle.width >= WIDTH + SPARE);
+        }
     }
 
     pub(super) fn rest(&mut self, span: Duration) {
