@@ -135,3 +135,29 @@ fn an_aggregated_api_that_is_down_holds_up_only_its_own_objects() {
     sandbox.stack_in_state("served", "waiting");
     api.delete(&format!("APIService/{name}"));
 }
+
+// Hazard: webhook with no backend, as a conversion webhook.
+#[test]
+fn with_a_dead_conversion_webhook_a_kind_is_followed_in_its_stored_version() {
+    let sandbox = Sandbox::attached_to(bare_cluster());
+    let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
+    // The server prefers v1, and stores v1beta1.
+    let definition = widgets.definition(&["v1", "v1beta1"]);
+    let old = widgets.widget("v1beta1", "old", 1);
+    sandbox.declare("crd.yaml", [definition.clone()]);
+    sandbox.declare("old.yaml", [old.clone()]);
+    sandbox.launch().stop();
+
+    let service = json!({"service": {"namespace": sandbox.namespace, "name": "absent"}});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": service});
+    api.patch(
+        &widgets.definition_id(),
+        "operator",
+        &json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}),
+    );
+    let preferred = api.path_of(&widgets.widget("v1", "old", 1));
+    eventually("conversion fails", || api.send("GET", &preferred, &json!(null)).code == 500);
+    sandbox.remove("old.yaml");
+    let _daemon = sandbox.start();
+    api.await_gone(&api.path_of(&old));
+}

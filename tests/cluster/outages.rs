@@ -7,7 +7,7 @@ use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::objects::*;
-use crate::support::{Api, Sandbox, Signal, bare_cluster, eventually};
+use crate::support::{Api, Sandbox, Signal, bare_cluster, eventually, mentions};
 
 fn is_unreachable(status: &Value) -> bool {
     status["apiserver"]["reachable"] == false && status["converged"] == false
@@ -65,7 +65,9 @@ fn an_attached_daemon_outlasts_a_hang_a_restart_and_a_wholly_new_cluster() {
     api().await_value("late", "1");
     sandbox.status_when("it has converged", |status| status["converged"] == true);
     assert_eq!(api().value("edited"), "2");
-    assert!([&*widgets.id("w"), "Secret/login", "Job/once"].iter().all(|object| api().exists(object)));
+    for object in [&*widgets.id("w"), "Secret/login", "Job/once"] {
+        assert!(api().exists(object), "{object}");
+    }
     assert!(audit.requests().len() < 150, "no hot loop: {:#?}", audit.requests());
     assert_eq!(sandbox.audit().deletes(), []);
 }
@@ -141,6 +143,7 @@ fn a_throttled_daemon_slows_down_and_converges() {
     let (audit, start) = (sandbox.audit().starting_now(), Instant::now());
     sandbox.declare("app.yaml", config_maps("a", 60, "2"));
     sandbox.declare("new.yaml", [service("web")]);
+    sandbox.status_when("it says why it is slow", |status| mentions(&status["notices"], "throttling"));
     eventually("all is applied", || {
         assert!(sandbox.stack("app")["state"] != "failed");
         api.list("ConfigMap").iter().all(|it| it["data"]["value"] == "2") && api.exists("Service/web")
