@@ -149,7 +149,9 @@ impl Api {
     pub fn watch(&self, object: &str) -> impl Iterator<Item = Value> + use<> {
         let path = self.path(object);
         let (collection, name) = path.rsplit_once('/').unwrap();
-        let uri = format!("{collection}?watch=true&timeoutSeconds=120&fieldSelector=metadata.name={name}");
+        // With no version, the server waits for its cache to catch up with etcd, and on etcd 3.4 may give up.
+        let options = "watch=true&resourceVersion=0&timeoutSeconds=120";
+        let uri = format!("{collection}?{options}&fieldSelector=metadata.name={name}");
         let request = http::Request::get(uri).body(Vec::new().into()).unwrap();
         let mut body = Self::block_on(self.client.send(request)).unwrap().into_body();
         let mut unread = Vec::new();
@@ -157,6 +159,7 @@ impl Api {
             loop {
                 if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
                     let mut event: Value = serde_json::from_slice(unread.drain(..=end).as_slice()).unwrap();
+                    assert_ne!(event["type"], "ERROR", "the watch failed: {event}");
                     return Some(event["object"].take());
                 }
                 unread.extend(Self::block_on(body.frame())?.ok()?.into_data().ok()?);
