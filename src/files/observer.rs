@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use super::interests::{Owner, Subject};
-use super::names::{join, split};
+use super::names::{join, manifest_stem, split};
 use super::watcher::Watcher;
 use crate::object::Fault;
 
@@ -67,8 +67,11 @@ impl<'a> Observer<'a> {
                     let kind = self.classify(&join(folder, &name), file_type);
                     (name, kind)
                 }
-                (Err(name), _) => {
+                (Err(name), file_type) => {
                     let name = name.to_string_lossy().into_owned();
+                    if file_type.is_ok_and(|found| found.is_file()) && manifest_stem(&name).is_none() {
+                        continue;
+                    }
                     let kind = broken(&join(folder, &name), "the name is not UTF-8", "rename it");
                     (name, kind)
                 }

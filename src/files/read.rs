@@ -13,6 +13,8 @@ use crate::object::{Checksum, Fault};
 /// How long a file must lie still when neither an event nor the kernel tells whether its writer is done.
 const REST: Duration = Duration::from_millis(150);
 
+const MAX_REMEMBERED: usize = 50_000;
+
 pub struct File {
     pub bytes: Vec<u8>,
     pub digest: Checksum,
@@ -52,6 +54,10 @@ impl Observer<'_> {
     pub fn load(&mut self, path: &str) -> Result<File, Unread> {
         let key = Checksum::of(path).short();
         let file = self.read(path, self.watcher.loaded.get(&key).copied())?;
+        // Paths come and go over the years. To forget one costs only a second look for its writer.
+        if self.watcher.loaded.len() >= MAX_REMEMBERED {
+            self.watcher.loaded.clear();
+        }
         self.watcher.loaded.insert(key, file.digest.short());
         Ok(file)
     }

@@ -15,7 +15,7 @@ pub struct Catalog {
     pub watcher: Watcher,
     pub renders: Renders,
     layers: Layers,
-    stacks: BTreeMap<StackName, Known>,
+    stacks: BTreeMap<StackName, Box<Known>>,
     /// Stacks whose reading may have changed.
     touched: BTreeSet<StackName>,
     told_directories: Option<Vec<(Arc<str>, DirectoryState)>>,
@@ -105,12 +105,14 @@ impl Catalog {
 
     /// What has changed since the last call. Queues the renders that it turns out to need.
     pub fn updates(&mut self) -> Vec<SourceUpdate> {
-        let (mut updates, directories) = (Vec::new(), self.layers.states());
+        let (mut updates, directories) = (Vec::with_capacity(self.touched.len() + 1), self.layers.states());
         if self.told_directories.as_ref() != Some(&directories) {
             updates.push(SourceUpdate::Directories(self.told_directories.insert(directories).clone()));
         }
         for name in std::mem::take(&mut self.touched) {
-            let Some(Known { stack: Some(stack), told, renders }) = self.stacks.get_mut(&name) else {
+            let Some(Known { stack: Some(stack), told, renders }) =
+                self.stacks.get_mut(&name).map(Box::as_mut)
+            else {
                 self.renders.keep_only(&name, &[]);
                 let was_told = self.stacks.remove(&name).is_some_and(|known| known.told.is_some());
                 updates.extend(was_told.then_some(SourceUpdate::Removed(name)));

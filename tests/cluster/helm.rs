@@ -187,3 +187,24 @@ fn a_chart_waits_for_an_apiserver_that_is_down() {
     node.write(&late, std::fs::read_to_string(&node.kubeconfig).unwrap());
     becomes(&node, "s", "chart chart chart");
 }
+
+#[test]
+fn a_pod_hook_is_replaced_when_the_values_change() {
+    let node = Sandbox::attached();
+    write_chart(&node, "s");
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: seed, annotations: {helm.sh/hook: post-upgrade}}\n\
+               spec: {restartPolicy: Never, containers: [{name: c, image: i}]}\n";
+    node.write("s/templates/hook.yaml", pod);
+    node.write("s/trueup.yaml", "namespace: @NS@\nhelm: {values: {first: one}}");
+    let (api, _daemon, mut last) = (node.api(), node.start(), Value::Null);
+    for value in ["one", "two"] {
+        node.write("s/trueup.yaml", format!("namespace: @NS@\nhelm: {{values: {{first: {value}}}}}"));
+        last = eventually("a new pod exists", || {
+            Some(api.object("Pod/seed")["metadata"]["uid"].take())
+                .filter(|uid| !uid.is_null() && *uid != last)
+        });
+        api.set_status("Pod/seed", &json!({"phase": "Succeeded"}));
+        node.converge();
+        assert_eq!(api.object("Pod/seed")["metadata"]["uid"], last);
+    }
+}

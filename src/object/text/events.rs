@@ -99,32 +99,32 @@ pub fn refuse_controls(text: &str) -> Result<(), Problem> {
 fn explain(error: &ScanError) -> Problem {
     let at = Position { line: error.marker().line().max(1), column: error.marker().col() + 1 };
     let (message, remedy) = match error.kind() {
-        ErrorKind::RecursionLimitExceeded { .. } => return too_deep(at),
+        ErrorKind::RecursionLimitExceeded => return too_deep(at),
         ErrorKind::UnexpectedCharacter { character, .. } => {
             let problem = Problem::new(at, "a value cannot start with this character", "put it in quotes");
             return problem.quoting(&character.to_string());
         }
-        ErrorKind::TabNotAllowed { .. }
-        | ErrorKind::TabInBlockIndentation { .. }
-        | ErrorKind::TabInIndentation { .. }
-        | ErrorKind::TabInPlainScalar { .. }
-        | ErrorKind::TabAtBlockScalarStart { .. } => ("a tab is used for indentation", "indent with spaces"),
-        ErrorKind::UnclosedQuotedScalar { .. } => ("this quote is never closed", "close it"),
-        ErrorKind::UnknownAnchor { .. } => (
+        ErrorKind::TabNotAllowed
+        | ErrorKind::TabInBlockIndentation
+        | ErrorKind::TabInIndentation
+        | ErrorKind::TabInPlainScalar
+        | ErrorKind::TabAtBlockScalarStart => ("a tab is used for indentation", "indent with spaces"),
+        ErrorKind::UnclosedQuotedScalar => ("this quote is never closed", "close it"),
+        ErrorKind::UnknownAnchor => (
             "this alias has no anchor above it in its document",
             "define one, or quote a value that starts with `*`",
         ),
-        ErrorKind::MappingValueNotAllowed { .. } => {
+        ErrorKind::MappingValueNotAllowed => {
             ("a `:` is not expected here", "check the indentation, or quote a value that holds `: `")
         }
-        ErrorKind::SimpleKeyExpected { .. } => (
+        ErrorKind::SimpleKeyExpected => (
             "a key has no `:` after it",
             "add it, or check the indentation and look for merge-conflict markers",
         ),
-        ErrorKind::ExpectedBlockMappingKey { .. } | ErrorKind::ExpectedBlockSequenceEntry { .. } => {
+        ErrorKind::ExpectedBlockMappingKey | ErrorKind::ExpectedBlockSequenceEntry => {
             ("this does not line up with the entries above it", "check the indentation")
         }
-        ErrorKind::UnknownQuotedScalarEscape { .. } => {
+        ErrorKind::UnknownQuotedScalarEscape => {
             ("a backslash starts an unknown escape", "double it, or use single quotes")
         }
         _ => return Problem::new(at, format!("invalid YAML: {}", error.info()), "correct the syntax"),

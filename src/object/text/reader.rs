@@ -37,6 +37,9 @@ pub struct Reader<'a> {
 /// Sees each object before it is checked. It may edit it, and returns whether to keep it.
 type Prepare<'a> = &'a mut dyn FnMut(&mut Value) -> bool;
 
+/// Receives each document that was parsed without fault.
+type Take<'a> = &'a mut dyn FnMut(Document, &Reporter, Option<Expand>, &mut Parsed);
+
 impl<'a> Reader<'a> {
     pub fn new(source: impl Into<Arc<str>>, namespace: &'a str) -> Self {
         Self { source: source.into(), namespace, secret: false, expand: None }
@@ -66,12 +69,7 @@ impl<'a> Reader<'a> {
         if parsed.faults.is_empty() { Ok(values) } else { Err(parsed.faults) }
     }
 
-    fn documents(
-        &self,
-        text: &str,
-        parsed: &mut Parsed,
-        take: &mut dyn FnMut(Document, &Reporter, Option<Expand>, &mut Parsed),
-    ) {
+    fn documents(&self, text: &str, parsed: &mut Parsed, take: Take) {
         let (secrecy, mut budget) = (Secrecy::new(text, self.secret), Budget::default());
         for section in sections(text) {
             let reporter = Reporter::new(&self.source, section, &secrecy);

@@ -1,5 +1,8 @@
 //! Which files make which stacks.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use serde_json::json;
 
 use super::*;
@@ -32,6 +35,7 @@ fn leftovers_and_microshift_removals_are_never_read() {
     ] {
         node.write(&format!("m/{path}"), manifest("wrong", "1"));
     }
+    fs::write(node.path("m/a").join(OsStr::from_bytes(b"caf\xe9.png")), "").unwrap();
     assert_eq!(node.read().summary(), "a[x=1]");
     node.write("microshift/manifests/delete/kustomization.yaml", "resources: [x.yaml]");
     node.write("microshift/manifests/delete/x.yaml", manifest("wrong", "1"));
