@@ -9,6 +9,7 @@ mod config;
 mod control_plane;
 mod disk;
 mod files;
+mod heap;
 mod manager;
 mod object;
 mod plan;
@@ -20,5 +21,6 @@ mod store;
 mod token_invalidator;
 
 fn main() -> std::process::ExitCode {
+    heap::configure();
     cli::main()
 }

@@ -7,13 +7,17 @@ use std::path::{Path, PathBuf};
 
 /// After a crash the file holds either its old bytes or the new ones. It is private to its folder's owner.
 pub fn write_atomic(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write_parts(path, &[bytes])
+}
+
+pub(super) fn write_parts(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let folder = folder_of(path);
     // A fixed name, so that crashes leave at most one leftover a file.
     let draft = folder.join(format!(".{}.draft", path.file_name().unwrap_or_default().display()));
     let _ = fs::remove_file(&draft);
     let name = draft.file_name().unwrap_or_default();
     let mut file = tempfile::Builder::new().prefix(name).rand_bytes(0).tempfile_in(folder)?;
-    file.write_all(bytes)?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
     inherit_owner(file.path())?;
     file.as_file().sync_all()?;
     file.persist(path)?;

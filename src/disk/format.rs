@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::{set_aside, write_atomic};
+use super::atomic::write_parts;
+use super::set_aside;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
@@ -30,7 +31,7 @@ pub enum ReadError {
 impl Format {
     pub fn write(self, path: &Path, payload: &[u8]) -> io::Result<()> {
         let header = format!("trueup {} {} {}\n", self.name, self.version, digest(payload));
-        write_atomic(path, &[header.as_bytes(), payload].concat())
+        write_parts(path, &[header.as_bytes(), payload])
     }
 
     pub fn write_json(self, path: &Path, value: &impl Serialize) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -87,16 +88,27 @@ impl<'de> Deserialize<'de> for GroupKind {
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId(Arc<Identity>);
 
-#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Identity {
     kind: GroupKind,
-    namespace: Option<Box<str>>,
-    name: Box<str>,
+    /// The namespace or nothing, a NUL and the name: one allocation, which sorts as the two would.
+    path: Box<str>,
+    name_at: u32,
+    /// Identities are looked up far more often than they are made.
+    hash: u32,
+}
+
+impl Hash for Identity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.hash);
+    }
 }
 
 impl ObjectId {
     pub fn new(kind: GroupKind, namespace: Option<&str>, name: &str) -> Self {
-        Self(Arc::new(Identity { kind, namespace: namespace.map(Into::into), name: name.into() }))
+        let path: Box<str> = [namespace.unwrap_or_default(), name].join("\0").into();
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&kind, &path)) as u32;
+        Self(Arc::new(Identity { kind, name_at: (path.len() - name.len()) as u32, path, hash }))
     }
 
     pub fn of_namespace(name: &str) -> Self {
@@ -108,11 +120,11 @@ impl ObjectId {
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.0.namespace.as_deref()
+        Some(&self.0.path[..self.0.name_at as usize - 1]).filter(|namespace| !namespace.is_empty())
     }
 
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.0.path[self.0.name_at as usize..]
     }
 
     /// An object of the core group in the same namespace.

@@ -184,6 +184,7 @@ impl Tally {
                 None => self.unfinished.push((share.wave, 1)),
             }
             self.unfinished.retain(|(_, count)| *count > 0);
+            self.unfinished.shrink_to_fit();
         }
     }
 

@@ -81,7 +81,7 @@ impl Engine {
         }
         if self.unsaved.due.is_some_and(|due| due <= Instant::now()) {
             self.save();
-            release_free_memory();
+            crate::heap::release();
         }
     }
 
@@ -131,14 +131,5 @@ impl Engine {
             // If this fails, the lease runs out by itself.
             let _ = candidate.resign().await;
         }
-    }
-}
-
-/// glibc keeps what a burst has freed unless it is told to give it back.
-fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    #[expect(unsafe_code, reason = "malloc_trim has no preconditions and no safe wrapper")]
-    unsafe {
-        libc::malloc_trim(0);
     }
 }
