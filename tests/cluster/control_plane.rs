@@ -58,7 +58,8 @@ fn every_server_works_beside_another_daemon_comes_back_when_killed_and_dies_with
     as_named("edge.example").succeeds();
     as_named("other.example").exits(1).says("certificate is valid for");
 
-    for name in SERVERS {
+    // Last first: a controller-manager that is still starting gives up when its apiserver goes.
+    for name in SERVERS.into_iter().rev() {
         ready_after(&sandbox, name, 0);
         daemon.signal_child(name, Signal::KILL);
         ready_after(&sandbox, name, 1);
