@@ -1,10 +1,10 @@
 #!/bin/sh
-# Boots a Debian guest with no network in QEMU, and has it run guest.sh on a bundled .deb: the one check
+# Boots a Debian guest with no network in QEMU, and has it run guest.sh on a .deb: the one check
 # of the unit's sandbox under a real systemd. It takes minutes, so CI leaves it out.
-# Needs root on amd64, debootstrap, e2fsprogs, qemu-system-x86, and age-keygen on PATH.
+# Needs root on amd64, debootstrap, e2fsprogs, qemu-system-x86, and on PATH the programs that it copies.
 set -eu
 
-[ $# = 2 ] || { echo "usage: $0 BUNDLED.deb WORK-DIR   (the guest's files are kept there for reuse)" >&2 && exit 2; }
+[ $# = 2 ] || { echo "usage: $0 PACKAGE.deb WORK-DIR   (the guest's files are kept there for reuse)" >&2 && exit 2; }
 here=$(cd "$(dirname "$0")" && pwd)
 deb=$1 work=$2
 guest=$work/root
@@ -18,6 +18,10 @@ mkdir "$guest/check"
 cp "$deb" "$guest/check/trueup.deb"
 cp "$here/guest.sh" "$guest/check"
 cp -r "$here/../../examples/manifests" "$guest/check"
+# Unpacking them from a bundled package would take the emulator longer than all the rest.
+for name in etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl kustomize helm sops; do
+    install "$(command -v $name)" "$guest/usr/local/bin"
+done
 age-keygen -o "$guest/check/age.key" 2>/dev/null
 cat >"$guest/etc/systemd/system/check.service" <<END
 [Unit]
@@ -33,12 +37,15 @@ StandardOutput=tty
 TTYPath=/dev/ttyS1
 END
 
+units='systemd.unit=check.service systemd.journald.forward_to_console'
 rm -f "$work/disk.img"
 mke2fs -q -t ext4 -d "$guest" "$work/disk.img" 6G
-timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nic none -display none -no-reboot \
+# The guest's clock counts instructions, or on a slow host the apiserver misses its own start deadlines.
+timeout 3600 qemu-system-x86_64 -accel tcg -icount shift=0,sleep=off -rtc clock=vm -cpu Nehalem -m 3G \
+    -nic none -display none -no-reboot \
     -drive "file=$work/disk.img,format=raw,if=virtio,cache=unsafe" \
     -kernel "$guest/vmlinuz" -initrd "$guest/initrd.img" \
-    -append 'root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off systemd.unit=check.service' \
+    -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off $units" \
     -serial "file:$work/console.log" -serial "file:$work/check.log"
 rm "$work/disk.img"
 cat "$work/check.log"

@@ -3,7 +3,6 @@
 set -eu
 export SYSTEMD_PAGER=cat SYSTEMD_COLORS=0 NO_COLOR=1 HOME=/root
 trap '[ $? = 0 ] || { trueup status --all; journalctl -u trueup -n 80; }' EXIT
-PATH=$PATH:/usr/lib/trueup/bin
 manifests=/etc/trueup/manifests.d
 
 claim() { echo "== $1 ($(cut -d . -f 1 /proc/uptime) s)"; }
