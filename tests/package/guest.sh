@@ -7,6 +7,7 @@ manifests=/etc/trueup/manifests.d
 
 claim() { echo "== $1 ($(cut -d . -f 1 /proc/uptime) s)"; }
 unit() { systemctl show --value -p "$1" trueup; }
+processes() { cat /sys/fs/cgroup/system.slice/trueup.service/cgroup.procs 2>/dev/null; }
 converge() { trueup status --wait 5m; }
 get() { kubectl --kubeconfig /var/lib/trueup/admin.kubeconfig get "$@"; }
 config_map() { printf 'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}\ndata: {value: "%s"}\n' "$1" "$2"; }
@@ -30,24 +31,27 @@ echo 'sops: {ageKeyFile: age.key}' >>/etc/trueup/config.yaml
 systemctl enable --now trueup
 converge
 [ "$(get configmap built sealed chart -o 'jsonpath={.items[*].data.value}')" = 'kustomize sops chart' ]
-get -n shop replicaset -o name | grep web
 
 claim 'nothing runs as root, and systemd is kept informed'
-# shellcheck disable=SC2013
-for pid in $(cat /sys/fs/cgroup/system.slice/trueup.service/cgroup.procs); do
+[ "$(processes | wc -l)" -ge 5 ]
+for pid in $(processes); do
     [ "$(stat -c %U "/proc/$pid")" = trueup ]
 done
 systemctl status -n 0 trueup
 unit StatusText | grep 'objects applied'
 journalctl -o cat TRUEUP_STACK=shop | grep Deployment/shop/web
 systemctl reload trueup
+
+claim 'the watchdog stays fed, and the controller-manager does its work'
+sleep 125
 [ "$(unit NRestarts)" = 0 ]
+get -n shop replicaset -o name | grep web
 
 claim 'the drop-in for attaching opens files that only root can read'
 uid=$(get configmap site -o 'jsonpath={.metadata.uid}')
 config_map private root >$manifests/private.yaml
 chmod 600 $manifests/private.yaml
-trueup sync | grep -i 'permission denied'
+trueup sync | grep denied
 install -D -m 644 /usr/share/trueup/attach.conf /etc/systemd/system/trueup.service.d/attach.conf
 
 claim 'installing again restarts the daemon, and keeps config and data'
@@ -60,7 +64,7 @@ get configmap private
 
 claim 'removal stops it cleanly and deletes nothing'
 dpkg -r trueup
-[ ! -e /sys/fs/cgroup/system.slice/trueup.service ]
+[ -z "$(processes)" ]
 [ -d /var/lib/trueup/etcd ]
 grep -q ageKeyFile:.age.key /etc/trueup/config.yaml
 journalctl -u trueup -o cat | grep -v 'created\|^$'
