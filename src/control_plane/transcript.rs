@@ -36,7 +36,9 @@ impl Transcript {
             tracing::warn!("[{child}] {FOREIGN_KEYS}");
             self.worst = (Severity::Fatal, FOREIGN_KEYS.into());
         }
-        if severity >= Severity::Error && self.serving && self.may_show() {
+        // etcd calls it an error when a client hangs up, as the apiserver does while it starts.
+        let harmless = text.starts_with("transport: loopyWriter.run returning");
+        if severity >= Severity::Error && self.serving && !harmless && self.may_show() {
             tracing::info!("[{child}] {text}");
         } else {
             tracing::debug!("[{child}] {text}");
