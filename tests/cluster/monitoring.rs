@@ -150,7 +150,10 @@ fn a_marker_planted_in_secrets_appears_nowhere() {
     sandbox.run(&["diff"]).exits(2).says("~ data.pin: *** -> ***").says("- data.gone: ***");
 
     let mut seen = vec![sandbox.log(), http(port, "GET /metrics")];
-    seen.push(sandbox.kubectl(&["get", "events", "-A", "-o", "json"]).stdout);
+    let events = || sandbox.kubectl(&["get", "events", "-A", "-o", "json"]).stdout;
+    seen.push(eventually("a fault is posted", || {
+        Some(events()).filter(|events| events.contains("bad0.yaml"))
+    }));
     for command in
         ["status --all", "status valid", "status Secret/valid", "diff", "check", "render", "history valid"]
     {
