@@ -16,7 +16,7 @@ use crate::plan::{Action, Failure, FailureKind, Write};
 
 /// Values are unmasked, and hold neither the server's bookkeeping nor our marks.
 pub enum Effect {
-    Create { after: Value },
+    Create,
     Change { before: Value, after: Value },
     Replace { before: Value, after: Value, field: String },
     Delete,
@@ -60,7 +60,7 @@ async fn dry_run(writer: &Writer<'_>, home_first: bool) -> Result<Result<Option<
     let (result, declared) = (writer.target.answer::<Value>(call).await, without_marks(body));
     let Some(before) = live.map(without_marks) else {
         return if result.is_ok() || home_first {
-            Ok(Ok(Some(Effect::Create { after: declared })))
+            Ok(Ok(Some(Effect::Create)))
         } else {
             result.map(|_| Ok(None))
         };

@@ -15,7 +15,7 @@ pub mod text;
 pub use checksum::Checksum;
 pub use fault::{Fault, Origin};
 pub use id::{GroupKind, ObjectId, ObjectRef};
-pub use manifest::{Definition, Flaw, Object};
+pub use manifest::{Flaw, Object};
 pub use marks::{Marks, Mode};
 pub use mask::{MASK, mask};
 pub use revision::{Revision, RevisionHead};

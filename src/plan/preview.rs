@@ -44,7 +44,7 @@ pub fn resolve(updates: Vec<SourceUpdate>) -> Resolved {
 pub enum Intent {
     Write(Action),
     /// Its kind is not served yet, and the same pass would add its CRD.
-    CreateLater(Arc<Object>),
+    CreateLater,
     Delete,
     Blocked(String),
 }
@@ -85,7 +85,7 @@ impl Planner {
             let Some(purpose) = self.difference(id, entry, wanted).filter(|_| !shielded) else { continue };
             let intent = match self.write(id, entry, wanted, purpose) {
                 Some(action) => Intent::Write(action),
-                None if self.definers.contains_key(id.kind()) => Intent::CreateLater(wanted.object.clone()),
+                None if self.definers.contains_key(id.kind()) => Intent::CreateLater,
                 None => Intent::Blocked(
                     self.decide(id, entry, wanted).why.map(|why| why.message).unwrap_or_default(),
                 ),

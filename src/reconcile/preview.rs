@@ -89,9 +89,7 @@ impl Engine {
                     write.object.sensitive,
                 )
             }
-            Intent::CreateLater(declared) => {
-                (Effect::Create { after: declared.to_value(&object) }, declared.sensitive)
-            }
+            Intent::CreateLater => (Effect::Create, false),
             Intent::Delete => (Effect::Delete, false),
             Intent::Blocked(why) => (Effect::Error(why), false),
         };

@@ -96,7 +96,7 @@ impl Options {
         let expand = expand.as_ref().map(|expand| expand as Expand);
         let reader = Reader { secret, expand, ..Reader::new(source.clone(), &self.namespace) };
         let mut excluded = BTreeSet::new();
-        let Parsed { objects, faults, warnings } = reader.read_with(text, &mut |value| {
+        let Parsed { objects, faults, warnings } = reader.read(text, &mut |value| {
             let matches = self.exclusions(value);
             excluded.extend(&matches);
             matches.is_empty() && prepare(value)

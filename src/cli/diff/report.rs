@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::object::MASK;
 use crate::object::{Fault, ObjectId, StackName};
 use crate::reconcile::{Effect, Preview, Previewed};
 use crate::status::Held;
-
-pub const MASK: &str = "***";
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -59,7 +58,7 @@ impl From<Preview> for Report {
 impl From<Previewed> for Change {
     fn from(Previewed { object, stack, sensitive, effect }: Previewed) -> Self {
         let (action, message, versions) = match effect {
-            Effect::Create { .. } => (Action::Create, None, None),
+            Effect::Create => (Action::Create, None, None),
             Effect::Change { before, after } => (Action::Change, None, Some((before, after))),
             Effect::Replace { before, after, field } => {
                 (Action::Replace, Some(format!("{field} cannot change in place")), Some((before, after)))

@@ -7,8 +7,9 @@ use similar::{ChangeTag, TextDiff};
 
 use super::page::{Page, plain};
 use super::trouble;
-use crate::cli::diff::report::{Action, Change, Field, MASK, Report};
+use crate::cli::diff::report::{Action, Change, Field, Report};
 use crate::cli::output::Tone;
+use crate::object::MASK;
 use crate::status::word;
 
 /// A longer change gives each value a line of its own.

@@ -172,7 +172,7 @@ fn a_plan_with_every_kind_of_change() {
     let role = |name| json!({"roleRef": {"name": name}});
     let (mode, debug) = (json!({"name": "MODE", "value": "a"}), json!({"name": "DEBUG", "value": "1"}));
     let changes = vec![
-        previewed("Service/shop/web", Effect::Create { after: json!({}) }),
+        previewed("Service/shop/web", Effect::Create),
         previewed(
             "Deployment.apps/shop/web",
             change(

@@ -46,11 +46,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads on past a fault, to report them all.
-    pub fn read(&self, text: &str) -> Parsed {
-        self.read_with(text, &mut |_| true)
-    }
-
-    pub fn read_with(&self, text: &str, prepare: Prepare) -> Parsed {
+    pub fn read(&self, text: &str, prepare: Prepare) -> Parsed {
         let mut parsed = Parsed::default();
         self.documents(text, &mut parsed, &mut |document, reporter, expand, parsed| {
             let expand = expand.filter(|_| document.verbatim);

@@ -9,7 +9,7 @@ use crate::object::Fault;
 const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";
 
 fn read(text: &str) -> Parsed {
-    Reader::new("/m/a.yaml", "default").read(text)
+    Reader::new("/m/a.yaml", "default").read(text, &mut |_| true)
 }
 
 fn only_fault(text: &str) -> Fault {
