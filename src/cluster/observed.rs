@@ -60,6 +60,7 @@ impl Metadata {
             version: self.resource_version.parse().unwrap_or(0),
             generation: self.generation,
             fields: self.managed_fields.fingerprint(owner),
+            checksum: checksum.short(),
             stamp: Live::stamp_of(&checksum, stack, source),
             stack: stack.into(),
             source: source.into(),

@@ -135,18 +135,35 @@ impl Planner {
         let same = earlier.filter(|earlier| earlier.object.checksum == object.checksum);
         let traits = same.map_or_else(|| Traits::of(id, &object), |same| same.traits.clone());
         let config = traits.as_ref().filter(|traits| !traits.config.is_empty()).map(|traits| {
-            let used = traits.config.iter().filter_map(|used| self.winner(self.entries.get(used)?));
-            Box::new(self.record.keyed(&Checksum::of_parts(used.map(|claim| claim.object.checksum))))
+            let used = traits.config.iter().filter_map(|used| self.content_of(self.entries.get(used)?));
+            Box::new(Checksum::of_parts(used.map(u64::to_le_bytes)))
         });
         let mut wanted = Wanted { stack, object, traits, config, stamp: 0 };
         wanted.stamp = Live::stamp_of(&self.published(&wanted), &wanted.stack, &wanted.object.origin.source);
         wanted
     }
 
+    /// What is live stands in while no file has it, so that `rm` and `cp` restart nothing.
+    fn content_of(&self, config: &Entry) -> Option<u64> {
+        let live = config.live.as_ref().filter(|live| live.fields.is_some()).map(|live| live.checksum);
+        self.winner(config).map(|claim| self.publishable(&claim.object).short()).or(live)
+    }
+
+    fn publishable(&self, object: &Object) -> Checksum {
+        if object.sensitive { self.record.keyed(&object.checksum) } else { object.checksum }
+    }
+
+    pub(super) fn touch_restarters(&mut self, changed: &ObjectId) {
+        let uses = |workload: &&ObjectId| {
+            let traits = self.entries.get(*workload).and_then(|entry| entry.wanted.as_ref()?.traits.as_ref());
+            traits.is_some_and(|traits| traits.config.contains(changed))
+        };
+        self.dirty_objects.extend(self.restarters.iter().filter(uses).cloned());
+    }
+
     /// The value of the `trueup/checksum` mark.
     pub(super) fn published(&self, wanted: &Wanted) -> Checksum {
-        let own = wanted.object.checksum;
-        let own = if wanted.object.sensitive { self.record.keyed(&own) } else { own };
+        let own = self.publishable(&wanted.object);
         wanted.config.as_ref().map_or(own, |config| Checksum::of_parts([own, **config]))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::entry::{Entry, Wanted};
+use super::entry::{Claim, Entry, Wanted};
 use super::kinds::KindState;
 use super::order::Tier;
 use super::sources::BUILTIN;
@@ -98,18 +98,19 @@ impl Planner {
             || entry.live.as_ref().is_some_and(untouchable)
     }
 
-    /// A lower layer never overwrites what came from a higher one that cannot be read right now.
+    /// No stack overwrites what came from a higher layer, or from its owner, while that cannot speak for it.
     pub(super) fn shield(&self, entry: &Entry, wanted: &Wanted, live: &Live) -> Option<Decision> {
         if live.source == wanted.object.origin.source {
             return None;
         }
         let (layer, directory, state) = self.directory_of(&live.source)?;
-        if layer <= self.stacks.get(&wanted.stack)?.layer {
+        let ours = self.stacks.get(&wanted.stack)?.layer;
+        if layer < ours || (layer == ours && live.stack == wanted.stack) {
             return None;
         }
         let unread = self.stacks.get(&live.stack).is_some_and(|stack| stack.unread.is_some());
-        let proposed =
-            entry.claims.iter().any(|claim| !claim.enforced && self.layer_of_claim(claim) >= layer);
+        let outranks = |claim: &Claim| claim.stack == live.stack || self.layer_of_claim(claim) > ours;
+        let proposed = entry.claims.iter().any(|claim| !claim.enforced && outranks(claim));
         let (which, remedy) = match state {
             DirectoryState::Present if unread => ("which cannot be read", "mend that stack".into()),
             DirectoryState::Present if proposed => ("whose revision waits", "see that stack".into()),
@@ -119,7 +120,7 @@ impl Planner {
                 format!("restore it, or put any manifest in {directory}, even one of comments only"),
             ),
         };
-        let why = format!("left as it is: it was overridden by {}, {which}", live.source);
+        let why = format!("left as it is: it came from {}, {which}", live.source);
         Some(Decision::because(Failure::new(FailureKind::Obstacle, why).with_remedy(remedy)))
     }
 
@@ -210,7 +211,7 @@ impl Planner {
         let pending = if only_checking { Decision::DONE } else { Decision::DUE };
         match self.access {
             Access::Write if !self.is_paused(&wanted.stack) => {}
-            _ if only_checking => return pending,
+            _ if only_checking && (self.access != Access::Write || !entry.is_drifted()) => return pending,
             Access::Write => return Decision::waiting("paused"),
             _ => return Decision::waiting("this node is a standby, and the leader has not applied it"),
         }
@@ -264,8 +265,25 @@ impl Planner {
             return Some(Decision::behind(Need::Kind(id.kind().clone())));
         }
         let account = wanted.traits.as_ref().and_then(|traits| traits.account.clone());
-        let config = wanted.traits.iter().flat_map(|traits| traits.config.iter().cloned());
-        for needed in self.homes_of(id).chain(account).chain(config) {
+        // Pods that restart before their config has landed would not restart again.
+        for used in
+            wanted.traits.iter().flat_map(|traits| &traits.config).filter(|_| purpose == Purpose::Apply)
+        {
+            let need = Need::Object(used.clone());
+            match self.progress_of(used) {
+                None if self.is_being_listed(used.kind()) => {
+                    return Some(Decision::behind(Need::Kind(used.kind().clone())));
+                }
+                None | Some(Progress::Done) => {}
+                Some(Progress::Due) => return Some(Decision::behind(need)),
+                Some(_) => {
+                    let waiting =
+                        Decision::waiting(format!("waits for {used}, which must not be in a later wave"));
+                    return Some(Decision { need: Some(need), ..waiting });
+                }
+            }
+        }
+        for needed in self.homes_of(id).chain(account) {
             let is_live = || self.entries.get(&needed).is_some_and(|other| other.live.is_some());
             match self.progress_of(&needed) {
                 Some(Progress::Due) => return Some(Decision::behind(Need::Object(needed))),

@@ -85,10 +85,7 @@ impl Planner {
             Some(target) => self.autoscalers.desired.insert(id.clone(), target),
             None => self.autoscalers.desired.remove(id),
         };
-        if matches!(id.kind().pair(), ("", "ConfigMap" | "Secret")) {
-            let neighbours = self.restarters.iter().filter(|workload| workload.namespace() == id.namespace());
-            self.dirty_objects.extend(neighbours.cloned());
-        }
+        self.touch_restarters(id);
     }
 
     /// Keeps the stacks that lose a conflict, and so have no share in this object, aware of it.
@@ -125,8 +122,7 @@ impl Planner {
         // Until its kind is listed again, the index may still show another cluster.
         self.resource(id.kind())?;
         let live = entry.live.as_ref().filter(|live| live.stamp == wanted.stamp && !entry.is_leaving())?;
-        let failed = matches!(live.health, Some(Health::Failed(_)));
-        let run = Run { content: wanted.object.checksum, failed };
+        let run = Run::of(&wanted.object, live.health.as_ref());
         (wanted.traits.as_ref()?.runs_once && self.record.runs.get(id) != Some(&run)).then_some(run)
     }
 

@@ -112,6 +112,10 @@ impl Planner {
         self.kinds.get(kind).map_or(&KindState::Unknown, |known| &known.state)
     }
 
+    pub(super) fn is_being_listed(&self, kind: &GroupKind) -> bool {
+        self.kinds.get(kind).is_some_and(|known| known.is_needed() && known.state.is_pending())
+    }
+
     pub(super) fn resource(&self, kind: &GroupKind) -> Option<Arc<Resource>> {
         self.kinds.get(kind).filter(|known| known.state == KindState::Watching)?.resource.clone()
     }

@@ -14,6 +14,8 @@ pub struct Live {
     pub generation: i64,
     /// A hash of the fields in our `Apply` entry, if there is one.
     pub fields: Option<u64>,
+    /// The start of its `trueup/checksum` mark.
+    pub checksum: u64,
     /// See [`Live::stamp_of`].
     pub stamp: u64,
     pub stack: StackName,

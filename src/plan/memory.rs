@@ -1,11 +1,12 @@
 //! What the planner remembers between runs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Planner};
-use crate::object::{Checksum, GroupKind, ObjectId, RevisionHead, StackName};
+use super::{Baseline, Health, Planner, Subject};
+use crate::object::{Checksum, DirectoryState, GroupKind, Object, ObjectId, RevisionHead, StackName};
 use crate::status::Pause;
 
 #[derive(Default)]
@@ -32,10 +33,19 @@ pub struct Record {
 }
 
 /// A Job that was started with this content.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub content: Checksum,
     pub failed: bool,
+    #[serde(default)]
+    pub source: Arc<str>,
+}
+
+impl Run {
+    pub(super) fn of(object: &Object, health: Option<&Health>) -> Self {
+        let failed = matches!(health, Some(Health::Failed(_)));
+        Self { content: object.checksum, failed, source: object.origin.source.clone() }
+    }
 }
 
 impl Record {
@@ -89,7 +99,7 @@ impl Planner {
                 let wanted =
                     self.entries.get(id).and_then(|entry| Some(entry.wanted.as_ref()?.object.checksum));
                 if self.record.runs.get(id).is_none_or(|ours| Some(ours.content) != wanted) {
-                    self.record.runs.insert(id.clone(), *run);
+                    self.record.runs.insert(id.clone(), run.clone());
                 }
             }
         }
@@ -117,10 +127,31 @@ impl Planner {
         (!finished.is_empty()).then(|| self.stacks.keys().chain(self.dormant.keys()).cloned().collect())
     }
 
+    /// A run is forgotten as carefully as an object is pruned, or an absent mount would run its Job again.
+    fn forget_runs(&mut self) {
+        let earlier = std::mem::take(&mut self.pruning.unwanted_runs);
+        for (id, run) in self.record.runs.clone() {
+            let is_away =
+                self.directory_of(&run.source).is_none_or(|(.., state)| *state != DirectoryState::Present);
+            if is_away
+                || self.is_frozen(&run.source)
+                || self.entries.get(&id).is_some_and(|entry| !entry.claims.is_empty())
+            {
+                continue;
+            }
+            let since = earlier.get(&id).copied().unwrap_or(self.now.instant);
+            if self.after_delay(since) <= self.now.instant {
+                self.record.runs.remove(&id);
+            } else {
+                self.timers.insert((self.after_delay(since), Subject::Pruning));
+                self.pruning.unwanted_runs.insert(id, since);
+            }
+        }
+    }
+
     /// Drops what is remembered of objects that no file wants any more.
     pub(super) fn forget_unwanted(&mut self) {
-        let entries = &self.entries;
-        self.record.runs.retain(|id, _| entries.get(id).is_some_and(|entry| !entry.claims.is_empty()));
+        self.forget_runs();
         if !self.record.disputed.is_empty() {
             let orphans: BTreeSet<u64> = self.pruning.orphans.keys().map(Baseline::key).collect();
             self.record.disputed.retain(|key| orphans.contains(key));

@@ -211,7 +211,7 @@ impl Planner {
 
     pub fn set_has_nodes(&mut self, has_nodes: bool) {
         if std::mem::replace(&mut self.has_nodes, has_nodes) != has_nodes {
-            self.dirty_stacks.extend(self.stacks.keys().cloned());
+            self.touch_all();
         }
     }
 

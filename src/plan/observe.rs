@@ -68,14 +68,12 @@ impl Planner {
         }
         let ran = entry.wanted.as_ref().filter(|wanted| wanted.stamp == last.stamp);
         let ran = ran.filter(|wanted| wanted.traits.as_ref().is_some_and(|traits| traits.runs_once));
-        if let Some(content) = ran.map(|wanted| wanted.object.checksum) {
-            match last.health.as_ref().filter(|health| health.is_final()) {
-                Some(end) => {
-                    let run = super::memory::Run { content, failed: matches!(end, Health::Failed(_)) };
-                    self.record.runs.insert(id.clone(), run);
-                }
+        if let Some(run) = ran.map(|wanted| super::memory::Run::of(&wanted.object, last.health.as_ref())) {
+            if last.health.as_ref().is_some_and(Health::is_final) {
+                self.record.runs.insert(id.clone(), run);
+            } else {
                 // Deleted before it finished, which is drift like any other.
-                None => drop(self.record.runs.remove(id)),
+                self.record.runs.remove(id);
             }
         }
         self.replace_live(id, None);
@@ -135,6 +133,7 @@ impl Planner {
             claimants.iter().for_each(|stack| self.retry_trial(stack));
         }
         self.wake(&Need::Live(id.clone()));
+        self.touch_restarters(id);
         self.dirty_objects.push(id.clone());
     }
 }

@@ -40,6 +40,8 @@ pub struct Pruning {
     pub uncertain: bool,
     /// Releasing a few objects must not bring the rest below the threshold of rule 7.
     pub lost_under_hold: HashMap<Arc<str>, usize>,
+    /// Since when no file has declared these Jobs.
+    pub unwanted_runs: HashMap<ObjectId, Instant>,
     queue: VecDeque<ObjectId>,
     running: usize,
     scanned: Option<Instant>,
@@ -178,6 +180,7 @@ impl Planner {
             return;
         }
         self.judge_orphans();
+        self.announce_holds();
         self.pruning.held = self.pruning.orphans.values().filter(|orphan| orphan.hold.is_some()).count();
         // Until every kind is listed, rule 7 would see only part of the loss.
         if self.access == Access::Write && self.has_surveyed() && !self.pruning.uncertain {
@@ -200,8 +203,7 @@ impl Planner {
         let still_held =
             |loser: &Arc<str>| groups.keys().any(|(hold, _)| *hold == Some(Hold::Mass(loser.clone())));
         self.pruning.lost_under_hold.retain(|loser, _| survey.mass.contains(loser) && still_held(loser));
-        let settled = self.has_surveyed() && self.totals.working == 0;
-        for ((hold, stack), members) in groups {
+        for ((hold, _), members) in groups {
             let token = hold.as_ref().filter(|hold| hold.release() == Release::Confirmed).map(|_| {
                 Arc::<str>::from(format!(
                     "t{}",
@@ -216,24 +218,38 @@ impl Planner {
                 orphan.approved |= approved;
                 (orphan.hold, orphan.token) =
                     if approved { (None, None) } else { (hold.clone(), token.clone()) };
-                if settled
-                    && std::mem::replace(&mut orphan.announced, orphan.hold.clone()) != orphan.hold
-                    && let Some(hold) = &orphan.hold
-                {
-                    self.effects.push(Effect::Held {
-                        object: id,
-                        stack: stack.clone(),
-                        reason: hold.reason(),
-                    });
-                }
+            }
+        }
+        let held = self.pruning.orphans.iter().filter(|(_, orphan)| orphan.hold.is_some());
+        for (home, resident) in self.orphaned_homes_of(held.map(|(id, _)| id)) {
+            if let Some(orphan) = self.pruning.orphans.get_mut(&home) {
+                orphan.hold.get_or_insert(Hold::Contains(resident));
+            }
+        }
+    }
+
+    /// Only once a pass is over, since most holds end with it.
+    fn announce_holds(&mut self) {
+        if !self.has_surveyed() || self.totals.working > 0 {
+            return;
+        }
+        for (id, orphan) in &mut self.pruning.orphans {
+            if std::mem::replace(&mut orphan.announced, orphan.hold.clone()) != orphan.hold
+                && let Some(hold) = &orphan.hold
+            {
+                let (object, stack) = (id.clone(), orphan.stack.clone());
+                self.effects.push(Effect::Held { object, stack, reason: hold.reason() });
             }
         }
     }
 
     pub(super) fn due(&self, orphan: &Orphan) -> Instant {
-        let delay = if orphan.released.is_some() { Duration::ZERO } else { self.options.prune_delay };
+        if orphan.released.is_some() { orphan.since } else { self.after_delay(orphan.since) }
+    }
+
+    pub(super) fn after_delay(&self, since: Instant) -> Instant {
         // Far enough for any delay, and within what an `Instant` can hold.
-        orphan.since + delay.min(Duration::from_secs(100 * 365 * 86400))
+        since + self.options.prune_delay.min(Duration::from_secs(100 * 365 * 86400))
     }
 
     /// Queues the last-created rank of what may go; the next rank follows when that is done.

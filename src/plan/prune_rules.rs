@@ -14,6 +14,8 @@ pub enum Hold {
     MarkedToKeep,
     /// A Namespace or CRD, and an object that would go with it.
     Needed(ObjectId),
+    /// A Namespace or CRD, and a held object that would go with it.
+    Contains(ObjectId),
     /// Why this daemon cannot be sure that it is the only one.
     NotAlone(Arc<str>),
     Paused,
@@ -41,7 +43,9 @@ pub enum Release {
 impl Hold {
     pub fn release(&self) -> Release {
         match self {
-            Self::MarkedToKeep | Self::Needed(_) | Self::NotAlone(_) | Self::Paused => Release::Never,
+            Self::MarkedToKeep | Self::Needed(_) | Self::Contains(_) | Self::NotAlone(_) | Self::Paused => {
+                Release::Never
+            }
             Self::Unread(_) => Release::Named,
             _ => Release::Confirmed,
         }
@@ -51,6 +55,7 @@ impl Hold {
         match self {
             Self::MarkedToKeep => "it is marked never to be pruned".into(),
             Self::Needed(needer) => format!("{needer} needs it"),
+            Self::Contains(held) => format!("it would take {held} with it, which is held"),
             Self::NotAlone(why) | Self::Directory(why) => why.to_string(),
             Self::Paused => "its stack is paused".into(),
             Self::Unread(what) => format!("{what} could not be read, and it may have moved there"),
@@ -67,6 +72,7 @@ impl Hold {
             Self::MarkedToKeep => "Restore the file, or delete the object with kubectl.".into(),
             Self::Needed(_) => "Declare it again, or remove what needs it first.".into(),
             Self::NotAlone(_) => "Give each daemon its own `name`, or turn on leaderElection.".into(),
+            Self::Contains(_) => "It follows once that is released.".into(),
             Self::Paused => "Run: trueup resume".into(),
             Self::Unread(_) => format!("Mend that, or run: trueup prune {id} --yes"),
             _ => "Restore the file, or run: trueup prune --yes".into(),
@@ -155,12 +161,24 @@ impl Planner {
     }
 
     fn needed_homes(&self) -> HashMap<ObjectId, ObjectId> {
-        let mut needed = HashMap::<ObjectId, ObjectId>::new();
+        let kept = |live: &Live| {
+            live.prune == Some(false) || live.mode == Mode::Ignore || self.is_frozen(&live.source)
+        };
+        let stays = |entry: &Entry| !entry.claims.is_empty() || entry.live.as_ref().is_some_and(kept);
+        self.orphaned_homes_of(self.entries.iter().filter(|(_, entry)| stays(entry)).map(|(id, _)| id))
+    }
+
+    /// Each orphaned Namespace or CRD that holds any of `residents`, with the first of those.
+    pub(super) fn orphaned_homes_of<'a>(
+        &self,
+        residents: impl Iterator<Item = &'a ObjectId>,
+    ) -> HashMap<ObjectId, ObjectId> {
+        let mut found = HashMap::<ObjectId, ObjectId>::new();
         let homes = self.pruning.orphans.keys().filter(|id| id.kind().is_namespace() || id.kind().is_crd());
         let homes: HashMap<(bool, &str), &ObjectId> =
             homes.map(|id| ((id.kind().is_crd(), id.name()), id)).collect();
         if homes.is_empty() {
-            return needed;
+            return found;
         }
         let crd_name = |kind: &GroupKind| match self.resource(kind) {
             Some(resource) => Some(format!("{}.{}", resource.plural, kind.group())),
@@ -168,21 +186,15 @@ impl Planner {
         };
         let crds: HashMap<_, _> =
             self.kinds.keys().filter_map(|kind| Some((kind, crd_name(kind)?))).collect();
-        for (id, entry) in &self.entries {
-            let kept = |live: &Live| {
-                live.prune == Some(false) || live.mode == Mode::Ignore || self.is_frozen(&live.source)
-            };
-            if entry.claims.is_empty() && !entry.live.as_ref().is_some_and(kept) {
-                continue;
-            }
+        for id in residents {
             let keys =
                 [id.namespace().map(|name| (false, name)), crds.get(id.kind()).map(|name| (true, &**name))];
             for home in keys.iter().flatten().filter_map(|key| homes.get(key)) {
-                let first = needed.entry((*home).clone()).or_insert_with(|| id.clone());
+                let first = found.entry((*home).clone()).or_insert_with(|| id.clone());
                 *first = id.min(first).clone();
             }
         }
-        needed
+        found
     }
 
     /// The hold that is hardest to release. Rules 1 and 2 made it an orphan, and rule 5 is only a delay.

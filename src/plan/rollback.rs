@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::memory::Rollback;
 use super::stack::{Gate, Probation};
 use super::{Access, Effect, Planner, Subject};
-use crate::object::{Fault, Object, Revision, StackName};
+use crate::object::{Checksum, Fault, Object, Revision, StackName};
 use crate::status::{Change, ChangeKind};
 
 impl Planner {
@@ -43,12 +43,10 @@ impl Planner {
         self.stacks.get(name).map(|stack| stack.number).ok_or_else(|| self.no_such_stack(name))
     }
 
-    /// Enforces revision `to` until the stack's files change again. `why` goes into the story.
-    fn roll_back(&mut self, name: &StackName, to: u32, why: &str) {
+    /// Enforces revision `to` for as long as the stack's files have the digest `files`.
+    fn roll_back(&mut self, name: &StackName, to: u32, files: Checksum, why: &str) {
         let Some(stack) = self.stacks.get_mut(name) else { return };
-        let Some((head, files)) = stack.head.zip(stack.latest().map(|latest| latest.digest())) else {
-            return;
-        };
+        let Some(head) = stack.head else { return };
         let story = format!("rolled back from revision {} to {to} {why}", stack.number);
         if to == head.number && files == head.digest {
             self.holds.rolled_back.remove(name);
@@ -75,10 +73,9 @@ impl Planner {
 
     pub(super) fn roll_back_to(&mut self, name: &StackName, number: u32, earlier: Option<Revision>) {
         if self.holds.rolled_back.get(name).is_none_or(|rollback| rollback.to != number) {
-            if earlier.is_none() {
-                return;
-            }
-            self.roll_back(name, number, "on request");
+            let files = self.stacks.get(name).and_then(|stack| Some(stack.latest()?.digest()));
+            let Some(files) = files.filter(|_| earlier.is_some()) else { return };
+            self.roll_back(name, number, files, "on request");
         }
         let Some(stack) = self.stacks.get_mut(name) else { return };
         (stack.number, stack.from_store) = (number, false);
@@ -123,6 +120,8 @@ impl Planner {
             head.last_healthy = Some(head.number);
             return self.effects.push(Effect::MarkHealthy { stack: name.clone(), number: head.number });
         }
+        // Newer files may be waiting at a gate, and they have not failed.
+        let failed = head.digest;
         let fair = self.access == Access::Write && self.has_nodes && !paused;
         let limit = stack.enforced.as_ref().filter(|enforced| enforced.settings.rollback && fair);
         let Some((limit, good)) =
@@ -139,7 +138,7 @@ impl Planner {
                 let cause = self.first_trouble(name).map(|cause| format!(" ({cause})")).unwrap_or_default();
                 let why =
                     format!("because it was not healthy within {}{cause}", humantime::format_duration(limit));
-                self.roll_back(name, good, &why);
+                self.roll_back(name, good, failed, &why);
             }
         }
     }

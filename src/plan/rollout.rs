@@ -29,8 +29,10 @@ impl Planner {
         let gate = self.pass_gates(name);
         self.fall_back(name, &gate);
         let Some(stack) = self.stacks.get_mut(name) else { return };
-        if std::mem::replace(&mut stack.gate, gate.clone()) != gate {
-            self.pruning.stale = true;
+        let earlier = std::mem::replace(&mut stack.gate, gate.clone());
+        self.pruning.stale |= earlier != gate;
+        // A rollback passes over waves; no other gate concerns single objects.
+        if (earlier == Gate::RolledBack) != (gate == Gate::RolledBack) {
             self.wake(&super::Need::Progress(name.clone()));
         }
         // A stack is judged by its tally, which the objects just touched have yet to bring up to date.

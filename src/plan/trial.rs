@@ -13,6 +13,8 @@ pub struct Trial {
     digest: Checksum,
     untried: Vec<Arc<Object>>,
     running: usize,
+    /// One entry for each request that got no answer.
+    unanswered: Vec<ObjectId>,
     faults: Vec<Fault>,
     /// What the last round found; it stands until this one ends.
     pub verdict: Vec<Fault>,
@@ -55,8 +57,16 @@ impl Planner {
         if untried.is_empty() {
             return Gate::Open;
         }
-        let trial =
-            Trial { digest, untried, running: 0, faults: Vec::new(), verdict, rounds, retry_at: None };
+        let trial = Trial {
+            digest,
+            untried,
+            running: 0,
+            unanswered: Vec::new(),
+            faults: Vec::new(),
+            verdict,
+            rounds,
+            retry_at: None,
+        };
         let gate = trial.gate();
         if let Some(stack) = self.stacks.get_mut(name) {
             stack.trial = Some(Box::new(trial));
@@ -183,8 +193,13 @@ impl Planner {
         let Outcome::Failed(failure) = outcome else { return };
         match failure.kind {
             FailureKind::Invalid => trial.faults.push(failure.fault(&action.id, &write.object)),
+            // The server answers others, so this is an obstacle, which the edit may even mend.
+            _ if trial.unanswered.iter().filter(|id| **id == action.id).count() >= 3 => {}
             // No answer is no verdict.
             FailureKind::Outage | FailureKind::Throttled(_) | FailureKind::Raced => {
+                if !matches!(failure.kind, FailureKind::Throttled(_)) {
+                    trial.unanswered.push(action.id.clone());
+                }
                 trial.untried.push(write.object.clone());
                 self.join_rotation(&action.stack);
                 self.rest(failure.kind.retry_delay(1));

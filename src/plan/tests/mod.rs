@@ -1,5 +1,6 @@
 //! The planner's promises, over seeded random histories.
 
+mod stories;
 mod world;
 
 use std::collections::BTreeSet;
@@ -132,60 +133,4 @@ fn any_history_converges_and_deletes_nothing_wanted_or_held() {
         deletions += done.1;
     }
     assert!(deletions > 40, "only {deletions} deletions were exercised");
-}
-
-fn converged_with(count: usize) -> World {
-    let mut world = World::new(0);
-    // ConfigMaps with no marks.
-    (2..).step_by(42).take(count).for_each(|number| drop(declare(&mut world, Some("a"), number, "first")));
-    world.announce(&["a".into()]);
-    world.run();
-    assert_eq!(world.cluster.len(), count);
-    world
-}
-
-#[test]
-fn releasing_one_of_a_mass_loss_does_not_free_the_rest() {
-    let mut world = converged_with(6);
-    world.files.get_mut("a").unwrap().objects.truncate(1);
-    world.announce(&["a".into()]);
-    world.run_out();
-    let held = world.planner.held_now(None);
-    assert_eq!(held.len(), 5);
-    world.planner.release(Some(&held[0].object));
-    world.run_out();
-    assert_eq!((world.deleted.len(), world.planner.held_now(None).len()), (1, 4));
-}
-
-#[test]
-fn an_object_whose_edit_is_refused_still_has_its_drift_repaired() {
-    let mut world = converged_with(1);
-    let first = world.files["a"].objects[0].clone();
-    let touched = declare(&mut world, Some("a"), 2, "invalid");
-    world.announce(&touched);
-    world.run();
-    world.drift(&id_of(&first), true);
-    world.run();
-    assert_eq!(world.cluster[&id_of(&first)].1, Some(first.checksum));
-    assert!(!world.planner.status().converged);
-}
-
-#[test]
-fn a_broken_file_does_not_revive_the_pruned_stack_of_its_name() {
-    for restart in [false, true] {
-        let mut world = converged_with(1);
-        world.files.entry("b".into()).or_default();
-        world.files.remove("a");
-        world.announce(&["a".into(), "b".into()]);
-        world.run_out();
-        assert!(world.cluster.is_empty());
-        world.files.entry("a".into()).or_default().broken = true;
-        if restart {
-            world.restart(true)
-        } else {
-            world.announce(&["a".into()])
-        }
-        world.run_out();
-        assert!(world.cluster.is_empty());
-    }
 }

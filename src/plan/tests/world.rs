@@ -17,6 +17,7 @@ pub struct Files {
     pub objects: Vec<Arc<Object>>,
     pub broken: bool,
     pub depends_on: Vec<StackName>,
+    pub rollback: bool,
 }
 
 pub struct World {
@@ -94,7 +95,11 @@ impl World {
         let state = if self.files.is_empty() { DirectoryState::Empty } else { DirectoryState::Present };
         let update = |name: &StackName| {
             let Some(files) = self.files.get(name) else { return SourceUpdate::Removed(name.clone()) };
-            let settings = StackSettings { depends_on: files.depends_on.clone(), ..Default::default() };
+            let settings = StackSettings {
+                depends_on: files.depends_on.clone(),
+                rollback: files.rollback,
+                ..Default::default()
+            };
             let reading = match files.broken {
                 true => Reading::Faulted(vec![Fault::new("broken")]),
                 false => {
@@ -119,6 +124,11 @@ impl World {
         } else {
             drop(self.put(id, Live { fields: Some(self.version), ..live }, None))
         }
+    }
+
+    pub fn report(&mut self, id: &ObjectId, health: Health) {
+        let (live, content) = self.cluster[id].clone();
+        self.put(id, Live { health: Some(health), ..live }, content);
     }
 
     /// One turn of the loop, and one message, at random. Returns whether anything is left to do.
@@ -226,7 +236,18 @@ impl World {
             None => (Written::Created, self.version.to_string().into()),
         };
         let (stack, prune, wave) = (action.stack.clone(), object.marks.prune, object.marks.wave);
-        let live = Live { uid, fields: Some(0), stamp, stack, source, prune, wave, ..Live::default() };
+        let live = Live {
+            uid,
+            fields: Some(0),
+            health: reports_health(id.kind()).then(|| Health::Progressing("starting".into())),
+            checksum: write.checksum.short(),
+            stamp,
+            stack,
+            source,
+            prune,
+            wave,
+            ..Live::default()
+        };
         Outcome::Written(how, Box::new(self.put(id, live, Some(object.checksum))))
     }
 
@@ -235,7 +256,8 @@ impl World {
         assert!(!self.files.values().any(declares), "{id} is wanted, and was deleted");
         assert!(!self.files.values().any(|files| files.broken), "{id} was deleted while a stack was broken");
         assert!(!self.files.is_empty(), "{id} was deleted from an empty directory");
-        assert!(!id.kind().is_namespace(), "{id} is protected, and was deleted");
+        let opted_in = self.cluster.get(id).is_none_or(|(live, _)| live.prune == Some(true));
+        assert!(opted_in || !is_protected_kind(id.kind()), "{id} is protected, and was deleted");
         assert!(
             self.cluster.get(id).is_none_or(|(live, _)| live.prune != Some(false)),
             "{id} is marked to keep"

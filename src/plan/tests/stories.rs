@@ -1,0 +1,201 @@
+//! Single histories that once went wrong.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::declare;
+use super::world::{DIRECTORY, World, id_of};
+use crate::object::{Object, Origin};
+use crate::plan::Health;
+
+fn converged_with(count: usize) -> World {
+    let mut world = World::new(0);
+    // ConfigMaps with no marks.
+    (2..).step_by(42).take(count).for_each(|number| drop(declare(&mut world, Some("a"), number, "first")));
+    world.announce(&["a".into()]);
+    world.run();
+    assert_eq!(world.cluster.len(), count);
+    world
+}
+
+#[test]
+fn releasing_one_of_a_mass_loss_does_not_free_the_rest() {
+    let mut world = converged_with(6);
+    world.files.get_mut("a").unwrap().objects.truncate(1);
+    world.announce(&["a".into()]);
+    world.run_out();
+    let held = world.planner.held_now(None);
+    assert_eq!(held.len(), 5);
+    world.planner.release(Some(&held[0].object));
+    world.run_out();
+    assert_eq!((world.deleted.len(), world.planner.held_now(None).len()), (1, 4));
+}
+
+#[test]
+fn an_object_whose_edit_is_refused_still_has_its_drift_repaired() {
+    let mut world = converged_with(1);
+    let first = world.files["a"].objects[0].clone();
+    let touched = declare(&mut world, Some("a"), 2, "invalid");
+    world.announce(&touched);
+    world.run();
+    world.drift(&id_of(&first), true);
+    world.run();
+    assert_eq!(world.cluster[&id_of(&first)].1, Some(first.checksum));
+    assert!(!world.planner.status().converged);
+}
+
+#[test]
+fn a_broken_file_does_not_revive_the_pruned_stack_of_its_name() {
+    for restart in [false, true] {
+        let mut world = converged_with(1);
+        world.files.entry("b".into()).or_default();
+        world.files.remove("a");
+        world.announce(&["a".into(), "b".into()]);
+        world.run_out();
+        assert!(world.cluster.is_empty());
+        world.files.entry("a".into()).or_default().broken = true;
+        if restart {
+            world.restart(true)
+        } else {
+            world.announce(&["a".into()])
+        }
+        world.run_out();
+        assert!(world.cluster.is_empty());
+    }
+}
+
+fn manifest(stack: &str, kind: &str, name: &str, annotations: Value, spec: Value) -> Arc<Object> {
+    let api_version = match kind {
+        "Job" => "batch/v1",
+        "DaemonSet" | "Deployment" => "apps/v1",
+        _ => "v1",
+    };
+    let metadata = json!({"name": name, "annotations": annotations});
+    let value = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+    Arc::new(
+        Object::new(value, "ns", Origin { source: format!("{DIRECTORY}/{stack}/all.yaml").into(), line: 1 })
+            .unwrap(),
+    )
+}
+
+fn config(stack: &str, name: &str, content: &str) -> Arc<Object> {
+    manifest(stack, "ConfigMap", name, json!({}), json!(content))
+}
+
+fn save(world: &mut World, stack: &str, objects: &[&Arc<Object>]) {
+    world.files.entry(stack.into()).or_default().objects = objects.iter().copied().cloned().collect();
+    world.announce(&[stack.into()]);
+    world.run();
+}
+
+#[test]
+fn a_namespace_outlives_a_held_object_in_it() {
+    let mut world = World::new(0);
+    let namespace = manifest("a", "Namespace", "ns", json!({"trueup/prune": "true"}), json!({}));
+    save(
+        &mut world,
+        "a",
+        &[&namespace, &manifest("a", "PersistentVolumeClaim", "data", json!({}), json!({}))],
+    );
+    save(&mut world, "a", &[]);
+    world.run_out();
+    assert_eq!((world.deleted.len(), world.planner.held_now(None).len()), (0, 2));
+}
+
+#[test]
+fn a_finished_job_is_remembered_while_its_file_is_away() {
+    let mut world = World::new(0);
+    let job = manifest("a", "Job", "once", json!({}), json!({"ttlSecondsAfterFinished": 0}));
+    save(&mut world, "a", &[&job]);
+    world.report(&id_of(&job), Health::Ready);
+    world.drift(&id_of(&job), true);
+    world.run();
+    save(&mut world, "a", &[]);
+    save(&mut world, "a", &[&job]);
+    world.files.clear();
+    world.restart(true);
+    world.run_out();
+    save(&mut world, "a", &[&job]);
+    assert_eq!(world.writes, 1);
+
+    save(&mut world, "a", &[]);
+    world.run_out();
+    save(&mut world, "a", &[&job]);
+    assert_eq!(world.writes, 2);
+}
+
+#[test]
+fn a_workload_restarts_only_when_new_config_has_landed() {
+    let mut world = World::new(0);
+    let spec = json!({"template": {"spec": {"volumes": [{"configMap": {"name": "pages"}}]}}});
+    let web = manifest("b", "Deployment", "web", json!({"trueup/restart-on-change": "true"}), spec);
+    save(&mut world, "a", &[&config("a", "pages", "first")]);
+    save(&mut world, "b", &[&web]);
+    let version = |world: &World| world.cluster[&id_of(&web)].0.version;
+    let first = version(&world);
+    save(&mut world, "a", &[]);
+    save(&mut world, "a", &[&config("a", "pages", "invalid")]);
+    assert_eq!(version(&world), first);
+    save(&mut world, "a", &[&config("a", "pages", "second")]);
+    assert_ne!(version(&world), first);
+}
+
+#[test]
+fn the_owner_of_a_contested_object_keeps_it_over_a_restart() {
+    let mut world = World::new(0);
+    let owned = config("b", "shared", "b's");
+    save(&mut world, "b", &[&owned, &config("b", "x", "1"), &config("b", "y", "1")]);
+    save(&mut world, "a", &[&config("a", "shared", "a's")]);
+    world.files.get_mut("b").unwrap().broken = true;
+    world.restart(false);
+    world.run();
+    assert_eq!(world.cluster[&id_of(&owned)].1, Some(owned.checksum));
+}
+
+#[test]
+fn a_daemon_set_is_judged_again_when_a_node_joins() {
+    let mut world = World::new(0);
+    let agents = manifest("a", "DaemonSet", "agents", json!({}), json!({}));
+    save(&mut world, "a", &[&agents]);
+    world.report(&id_of(&agents), Health::Ready);
+    world.run();
+    assert!(!world.planner.status().healthy);
+    world.planner.set_has_nodes(true);
+    assert!(world.planner.status().healthy);
+}
+
+#[test]
+fn a_rollback_does_not_block_the_fix_that_was_waiting() {
+    let mut world = World::new(0);
+    world.planner.set_has_nodes(true);
+    world.files.entry("app".into()).or_default().rollback = true;
+    let base = manifest("base", "Deployment", "db", json!({}), json!({}));
+    save(&mut world, "base", &[&base]);
+    save(&mut world, "app", &[&config("app", "x", "good")]);
+    save(&mut world, "app", &[&config("app", "x", "invalid")]);
+    world.files.get_mut("app").unwrap().depends_on = vec!["base".into()];
+    let fix = config("app", "x", "fixed");
+    save(&mut world, "app", &[&fix]);
+    world.pass(Duration::from_secs(301));
+    world.run();
+    assert_eq!(world.planner.enforced_revision(&"app".into()), Ok(1));
+    world.report(&id_of(&base), Health::Ready);
+    world.run();
+    assert_eq!(world.cluster[&id_of(&fix)].1, Some(fix.checksum));
+}
+
+#[test]
+fn a_dependent_stack_that_shares_a_gated_object_still_gets_its_dry_run() {
+    let mut world = World::new(0);
+    let shared = |stack| manifest(stack, "ConfigMap", "shared", json!({"trueup/wave": "1"}), json!({}));
+    let (slow, late) = (manifest("app", "Deployment", "slow", json!({}), json!({})), shared("app"));
+    save(&mut world, "base", &[&config("base", "own", "1")]);
+    world.files.entry("app".into()).or_default().depends_on = vec!["base".into()];
+    save(&mut world, "app", &[&slow, &late, &config("app", "x", "1"), &config("app", "y", "1")]);
+    save(&mut world, "base", &[&config("base", "own", "1"), &shared("base")]);
+    let edited = config("app", "x", "2");
+    save(&mut world, "app", &[&slow, &late, &edited, &config("app", "y", "2")]);
+    assert_eq!(world.cluster[&id_of(&edited)].1, Some(edited.checksum));
+}
