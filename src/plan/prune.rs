@@ -1,19 +1,13 @@
-//! Follows the objects that no stack wants, and queues those that may go.
+//! Follows the objects that no stack wants, and what holds each.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::order::Tier;
 use super::prune_rules::{Hold, Release};
-use super::{Access, Action, Baseline, Effect, Planner, Subject, Work};
+use super::{Access, Baseline, Effect, Planner, Subject};
 use crate::object::{Checksum, Mode, ObjectId, ObjectRef, StackName};
 use crate::status::Timestamp;
-
-/// How long a custom resource's finalizer may keep its operator from being deleted.
-const FINALIZER_WAIT: Duration = Duration::from_secs(5);
-/// Objects that fall due this close together are ordered as one batch.
-const BATCH: Duration = Duration::from_millis(500);
 
 pub struct Orphan {
     pub stack: StackName,
@@ -23,10 +17,10 @@ pub struct Orphan {
     pub token: Option<Arc<str>>,
     /// The hold that was last logged.
     announced: Option<Hold>,
-    released: Option<Release>,
+    pub released: Option<Release>,
     /// By token, which unlike `--yes` still waits out the delay.
-    approved: bool,
-    deleted_at: Option<Instant>,
+    pub approved: bool,
+    pub deleted_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -42,13 +36,13 @@ pub struct Pruning {
     pub lost_under_hold: HashMap<Arc<str>, usize>,
     /// Since when no file has declared these Jobs.
     pub unwanted_runs: HashMap<ObjectId, Instant>,
-    queue: VecDeque<ObjectId>,
-    running: usize,
-    scanned: Option<Instant>,
-    scanning: bool,
+    pub queue: VecDeque<ObjectId>,
+    pub running: usize,
+    pub scanned: Option<Instant>,
+    pub scanning: bool,
     next_review: Option<Instant>,
     /// Of stacks that are gone.
-    depths: HashMap<StackName, u32>,
+    pub depths: HashMap<StackName, u32>,
 }
 
 impl Pruning {
@@ -250,86 +244,5 @@ impl Planner {
     pub(super) fn after_delay(&self, since: Instant) -> Instant {
         // Far enough for any delay, and within what an `Instant` can hold.
         since + self.options.prune_delay.min(Duration::from_secs(100 * 365 * 86400))
-    }
-
-    /// Queues the last-created rank of what may go; the next rank follows when that is done.
-    fn queue_deletions(&mut self) {
-        let now = self.now.instant;
-        let mut ranks = BTreeMap::<_, Vec<(ObjectId, Instant)>>::new();
-        let mut wakes = Vec::new();
-        for (id, entry, live) in self.orphaned() {
-            let orphan = &self.pruning.orphans[id];
-            let depth = self.stacks.get(&live.stack).map(|stack| stack.depth);
-            let rank = (
-                depth.or(self.pruning.depths.get(&live.stack).copied()).unwrap_or(0),
-                live.wave,
-                Tier::of(id.kind()),
-            );
-            let ready_at = match orphan.deleted_at.filter(|_| entry.is_leaving()) {
-                Some(deleted) if rank.2 == Tier::Custom && now < deleted + FINALIZER_WAIT => {
-                    deleted + FINALIZER_WAIT
-                }
-                _ if entry.is_leaving() || orphan.hold.is_some() || self.resource(id.kind()).is_none() => {
-                    continue;
-                }
-                _ if entry.setback().is_some_and(|setback| setback.retry_at > now) => continue,
-                _ if self.due(orphan) > now + BATCH => {
-                    wakes.push(self.due(orphan));
-                    continue;
-                }
-                _ => self.due(orphan),
-            };
-            wakes.extend((ready_at > now).then_some(ready_at));
-            ranks.entry(rank).or_default().push((id.clone(), ready_at));
-        }
-        self.timers.extend(wakes.into_iter().min().map(|wake| (wake, Subject::Pruning)));
-        let Some((_, mut batch)) = ranks.pop_last() else { return };
-        batch.retain(|(_, ready_at)| *ready_at <= now);
-        // An event may have been lost, so the files are read once more before anything goes.
-        let since = |id: &ObjectId| self.pruning.orphans[id].since;
-        let unconfirmed = |(id, due): &(ObjectId, Instant)| {
-            self.pruning.scanned.is_none_or(|scan| scan < since(id) || scan + 2 * BATCH < *due)
-        };
-        if batch.iter().any(unconfirmed) {
-            if !std::mem::replace(&mut self.pruning.scanning, true) {
-                self.effects.push(Effect::Rescan(now));
-            }
-            return;
-        }
-        // One object can show under two groups.
-        let wanted = self.entries.values().filter(|entry| !entry.claims.is_empty());
-        let wanted: HashSet<&str> = wanted.filter_map(|entry| Some(&*entry.live.as_ref()?.uid)).collect();
-        let is_alias =
-            |id: &ObjectId| self.entries[id].live.as_ref().is_some_and(|live| wanted.contains(&*live.uid));
-        self.pruning.queue = batch.into_iter().map(|(id, _)| id).filter(|id| !is_alias(id)).collect();
-    }
-
-    pub(super) fn next_deletion(&mut self) -> Option<Action> {
-        while !self.pruning.stale {
-            let id = self.pruning.queue.pop_front()?;
-            let entry = self.entries.get(&id).filter(|entry| entry.claims.is_empty() && !entry.busy);
-            let Some((live, resource)) =
-                entry.and_then(|entry| entry.live.as_ref()).zip(self.resource(id.kind()))
-            else {
-                continue;
-            };
-            let (stack, work, losers) =
-                (live.stack.clone(), Work::Delete { uid: live.uid.clone() }, self.losers(live));
-            let Some(orphan) = self.pruning.orphans.get_mut(&id) else { continue };
-            if orphan.deleted_at.replace(self.now.instant).is_none()
-                && (orphan.released.is_some() || orphan.approved)
-            {
-                losers.for_each(|loser| *self.pruning.lost_under_hold.entry(loser).or_default() += 1);
-            }
-            self.entry(&id).busy = true;
-            self.pruning.running += 1;
-            return Some(Action { id, stack, resource, work });
-        }
-        None
-    }
-
-    pub(super) fn deletion_ended(&mut self) {
-        self.pruning.running = self.pruning.running.saturating_sub(1);
-        self.pruning.stale |= self.pruning.running == 0 && self.pruning.queue.is_empty();
     }
 }
