@@ -173,3 +173,23 @@ fn kubelet_client_due_at(pki: &Path, due: OffsetDateTime) -> (String, String) {
     (params.not_before, params.not_after) = (OffsetDateTime::UNIX_EPOCH, due + Duration::days(5 * 365));
     (params.signed_by(&key, &issuer.unwrap()).unwrap().pem(), key.serialize_pem())
 }
+
+#[test]
+fn etcd_killed_as_it_makes_its_first_log_begins_again() {
+    let sandbox = etcd_alone(&[]);
+    let daemon = Daemon::spawn(sandbox.command(["run"]), &sandbox.log_file);
+    // Before the mark, a child of that name is only being asked for its version.
+    let marked = || {
+        sandbox.state_dir.join("etcd/first-start").exists() || sandbox.state_dir.join("etcd/member").exists()
+    };
+    let etcd = eventually("etcd runs", || marked().then(|| daemon.child_pid("etcd")).flatten());
+    // The moment lasts milliseconds, so this does not sleep.
+    let (log, start) = (sandbox.state_dir.join("etcd/member/wal"), std::time::Instant::now());
+    while !log.exists() {
+        assert!(start.elapsed().as_secs() < 90, "etcd made no log");
+    }
+    rustix::process::kill_process(rustix::process::Pid::from_raw(etcd as i32).unwrap(), Signal::KILL)
+        .unwrap();
+    eventually("etcd takes writes", || put(&sandbox, "key", "value").code == 0);
+    assert_eq!(get(&sandbox, "key"), "value");
+}

@@ -3,6 +3,7 @@
 
 mod client;
 pub mod data;
+mod first_start;
 mod repair;
 mod upkeep;
 
@@ -10,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use tokio_util::sync::CancellationToken;
 
 pub use client::Client;
@@ -42,10 +43,12 @@ pub fn service(plane: &Arc<Plane>) -> Service {
 async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow::Result<()> {
     let config = plane.config();
     let program = plane.program(Tool::Etcd).await?;
+    first_start::begin(&plane.layout).context("cannot prepare etcd's directory")?;
     let has_history = plane.layout.has_data();
     let started = stop.run_until_cancelled(start_or_repair(&plane, &config, &program)).await;
     let Some((child, client)) = started.transpose()? else { return Ok(()) };
     plane.repair_unproven.store(false, Ordering::Relaxed);
+    first_start::end(&plane.layout).context("cannot write to etcd's directory")?;
     ready.signal();
     plane.record_version(Tool::Etcd, &program).await;
     let alarms = child.alarms();
@@ -63,6 +66,8 @@ async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> any
     let (data, folder) = (plane.layout.data(), plane.layout.run());
     let symptom_of = |error: &anyhow::Error| match error.downcast_ref() {
         Some(stuck @ Stuck(cause)) => repair::may_be_damage(cause).then(|| stuck.to_string()),
+        // With a log that names no member it runs, and never serves.
+        None if error.to_string().contains("not ready after") => Some(error.to_string()),
         None => Ended::gave_up(error).filter(|cause| repair::may_be_damage(cause)).map(String::from),
     };
     let mut symptom = repair::unnoticed_damage(&plane.layout).map(String::from);

@@ -1,0 +1,32 @@
+//! Killed between making its log and entering itself there as a member, etcd would wait for ever for a
+//! leader. So a first start is marked until it has succeeded, and one that was cut short begins again.
+
+use std::fs::{self, File};
+use std::io;
+
+use crate::control_plane::layout::{Layout, VERSIONS};
+use crate::disk::{create_private_dir, write_atomic};
+
+const MARK: &str = "first-start";
+
+/// No apiserver runs before [`end`], so what a marked start left holds nothing.
+pub fn begin(layout: &Layout) -> io::Result<()> {
+    let data = layout.data();
+    let cut_short = data.join(MARK).exists() && !data.join(VERSIONS).exists();
+    if cut_short && data.join("member").exists() {
+        fs::remove_dir_all(data.join("member"))?;
+    }
+    if !layout.has_data() {
+        create_private_dir(&data)?;
+        write_atomic(&data.join(MARK), b"")?;
+    }
+    Ok(())
+}
+
+pub fn end(layout: &Layout) -> io::Result<()> {
+    if !layout.data().join(MARK).try_exists()? {
+        return Ok(());
+    }
+    fs::remove_file(layout.data().join(MARK))?;
+    File::open(layout.data())?.sync_all()
+}
