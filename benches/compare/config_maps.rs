@@ -82,6 +82,8 @@ fn changes(api: &Api, object: &Value) -> impl Iterator<Item = Value> + use<> {
 /// The time includes the request that does the damage.
 fn drift(api: &Api, object: &Value) -> Duration {
     let (path, changes) = (api.path_of(object), changes(api, object));
+    // The watch took the open connection, and opening another is no part of the repair.
+    assert!(api.exists(&path));
     let start = Instant::now();
     api.patch(&path, "kubectl-edit", &json!({"data": {"payload": "drifted"}}));
     let mut after_the_damage = changes.skip_while(|live| live["data"] == object["data"]);

@@ -7,10 +7,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response};
-use kube::client::Body;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tower::{BoxError, ServiceBuilder};
 
 use super::ApiError;
 
@@ -111,12 +115,10 @@ impl Connection {
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
             .await
             .map_err(|error| unusable(&error))?;
-        config.proxy_url = None;
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
+
         let agent = format!("trueup/{} ({name})", env!("CARGO_PKG_VERSION"));
         config.headers.push((USER_AGENT, HeaderValue::try_from(agent).map_err(|error| unusable(&error))?));
-        Ok(Self { client: config.try_into().map_err(|error: kube::Error| unusable(&error))?, fence: None })
+        Ok(Self { client: client(&config).map_err(|error| unusable(&error))?, fence: None })
     }
 
     /// The same client, refusing to start a write while the fence is closed.
@@ -172,6 +174,24 @@ impl Connection {
         let body = body.collect_bytes().await.unwrap_or_default();
         Err(ApiError::from_answer(head.status.as_u16(), retry_after, &body))
     }
+}
+
+/// kube's own stack adds a proxy and retries, and leaves Nagle's algorithm on, which holds up the first
+/// request on each connection for 40 ms.
+fn client(config: &kube::Config) -> Result<kube::Client, kube::Error> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(Duration::from_secs(5)));
+    let tls = config.rustls_https_connector_with_connector(tcp)?;
+    let http = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(tls);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(kube::Client::new(service, &config.default_namespace))
 }
 
 async fn by_deadline<T>(
