@@ -23,6 +23,10 @@
 #  delay: 30s
 #  ## Tokens from `trueup prune`, which approve held deletions.
 #  approve: []
+#  ## With hold, removing a whole stack of five or more objects waits for approval.
+#  wholeStacks: prune
+#  ## With prune, objects that existed before trueup are pruned like the rest.
+#  adopted: hold
 
 ## Fields that someone added with kubectl: report or revert.
 #handEdits: report

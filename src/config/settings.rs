@@ -8,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::object::HandEdits;
+use crate::object::{HandEdits, PrunePolicy};
 
 /// Declares sections of the config: each key with its type and its default.
 macro_rules! sections {
@@ -77,6 +77,10 @@ sections! {
         delay: Duration = Duration::from_secs(30),
         /// Tokens from `trueup prune`, which approve held deletions.
         approve: Vec<String> = Vec::new(),
+        /// With `hold`, removing a whole stack of five or more objects waits for approval.
+        whole_stacks: PrunePolicy = PrunePolicy::Prune,
+        /// With `prune`, objects that existed before trueup are pruned like the rest.
+        adopted: PrunePolicy = PrunePolicy::Hold,
     }
 
     Sops {

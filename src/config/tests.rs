@@ -135,6 +135,8 @@ fn values_that_could_not_work_are_refused() {
         ("kubeconfig: ~/.kube/config", "not expanded"),
         ("directories: [/var/lib]", "would be read as manifests"),
         ("handEdits: undo", "`report` or `revert`"),
+        ("prune: {wholeStacks: true}", "`prune.wholeStacks`"),
+        ("prune: {adopted: keep}", "`prune` or `hold`"),
         ("vars: {a-b: c}", "`vars.a-b` must be"),
         ("vars: {A: [b]}", "`vars.A`"),
         ("metrics: {listen: 9464}", "`metrics.listen`"),

@@ -20,4 +20,6 @@ pub use marks::{Marks, Mode};
 pub use mask::{MASK, mask};
 pub use revision::{Revision, RevisionHead};
 pub use scope::Scopes;
-pub use stack::{Content, DirectoryState, HandEdits, Reading, SourceUpdate, StackName, StackSettings};
+pub use stack::{
+    Content, DirectoryState, HandEdits, PrunePolicy, Reading, SourceUpdate, StackName, StackSettings,
+};

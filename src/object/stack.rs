@@ -18,6 +18,14 @@ pub enum HandEdits {
     Revert,
 }
 
+/// Whether a class of removals is pruned after the delay, or waits for approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum PrunePolicy {
+    Prune,
+    Hold,
+}
+
 /// The part of `trueup.yaml` that outlasts rendering.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
