@@ -1,6 +1,7 @@
 //! The loop's part of the state directory. A thread of its own writes it, so a slow, full or read-only
 //! disk never holds up the loop.
 
+mod backlog;
 mod delta;
 mod history;
 mod pack;
@@ -11,14 +12,16 @@ mod worker;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use crate::disk::{Cipher, Format, ReadError};
 use crate::object::{Revision, RevisionHead, StackName};
 use crate::status::{Board, RevisionStatus, Status, Timestamp};
+use backlog::Backlog;
 use revisions::{Revisions, Unwritten};
 use worker::Job;
 
@@ -51,8 +54,10 @@ impl File {
     }
 }
 
+/// Once this is dropped, its thread writes what is left and ends.
 pub struct Store {
-    jobs: mpsc::Sender<Job>,
+    backlog: Arc<Backlog>,
+    ended: CancellationToken,
     pub cipher: Cipher,
 }
 
@@ -66,13 +71,20 @@ impl Store {
         let revisions =
             Revisions::open(state_dir, cipher.clone(), |damage| damage.or_rebuild::<()>().map(drop))?;
         let heads = revisions.heads();
-        let jobs =
-            worker::start(state_dir, revisions, Some(cipher.clone()).filter(|_| !key_is_stored), board)?;
-        Ok((Self { jobs, cipher }, heads))
+        let backlog = Arc::<Backlog>::default();
+        let unsaved_key = Some(cipher.clone()).filter(|_| !key_is_stored);
+        let ended = worker::start(state_dir, revisions, unsaved_key, board, backlog.clone())?;
+        Ok((Self { backlog, ended, cipher }, heads))
+    }
+
+    /// Cancelled when the thread has ended. While the store exists, only a panic ends it.
+    #[expect(dead_code)]
+    pub fn ended(&self) -> CancellationToken {
+        self.ended.clone()
     }
 
     pub fn save(&self, file: File, payload: Vec<u8>) {
-        self.send(Job::Save(file, payload));
+        self.backlog.save(file, payload);
     }
 
     pub fn add_revision(
@@ -114,17 +126,23 @@ impl Store {
     }
 
     fn send(&self, job: Job) {
-        // The worker outlives this sender.
-        let _ = self.jobs.send(job);
+        self.backlog.push(job);
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.backlog.close();
     }
 }
 
 type Answer<T> = futures::future::Map<oneshot::Receiver<T>, fn(Result<T, oneshot::error::RecvError>) -> T>;
 
-fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
+pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
     let singles = [File::Applied, File::Holds, File::Record, File::Status]
         .map(|file| (file.format(), state_dir.join(file.format().name)));
-    let packs = pack::list(state_dir).into_iter().map(|number| (pack::FORMAT, pack::path(state_dir, number)));
+    let packs =
+        pack::list(state_dir)?.into_iter().map(|number| (pack::FORMAT, pack::path(state_dir, number)));
     singles.into_iter().chain(packs).try_for_each(|(format, path)| format.refuse_newer(&path))
 }
 

@@ -41,12 +41,20 @@ pub fn path(state_dir: &Path, number: u64) -> PathBuf {
     folder(state_dir).join(format!("{number:08}"))
 }
 
-pub fn list(state_dir: &Path) -> Vec<u64> {
-    let entries = std::fs::read_dir(folder(state_dir)).into_iter().flatten().flatten();
+/// A folder that cannot be read is an error: taken as empty, its packs would be overwritten.
+pub fn list(state_dir: &Path) -> Result<Vec<u64>, ReadError> {
+    let path = folder(state_dir);
+    let entries = match std::fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Ok(entries) => entries,
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Vec::new()
+        }
+        Err(cause) => return Err(ReadError::Io { path, cause }),
+    };
     let mut numbers: Vec<u64> =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     numbers.sort_unstable();
-    numbers
+    Ok(numbers)
 }
 
 /// Returns the payload's size.

@@ -63,7 +63,7 @@ impl Revisions {
         cipher: Cipher,
         damaged: impl Fn(ReadError) -> Result<(), ReadError>,
     ) -> Result<Self, ReadError> {
-        let (packs, state_dir) = (pack::list(state_dir), state_dir.to_owned());
+        let (packs, state_dir) = (pack::list(state_dir)?, state_dir.to_owned());
         let (stacks, unwritten, read) = Default::default();
         let mut revisions =
             Self { state_dir, cipher, stacks, unwritten, packs, size: 0, compacted_size: 0, read };
@@ -209,11 +209,24 @@ impl Revisions {
         }
         self.write_pack(table, deltas)?;
         self.unwritten.clear();
-        if self.packs.len() > MOST_PACKS || self.size > 2 * self.compacted_size + SLACK {
-            self.compact()
-        } else {
-            Ok(())
+        if self.packs.len() <= MOST_PACKS && self.size <= 2 * self.compacted_size + SLACK {
+            return Ok(());
         }
+        if let Err(error) = self.read_all_packs() {
+            tracing::warn!("the revisions are not compacted for now: {error}");
+            return Ok(());
+        }
+        self.compact()
+    }
+
+    /// Compaction drops what it cannot read, which is right for a damaged pack and wrong after an EIO or
+    /// EMFILE that may pass. So it starts only once every pack has been read, or set aside.
+    fn read_all_packs(&mut self) -> Result<(), ReadError> {
+        for &number in &self.packs {
+            let payload = pack::FORMAT.read(&pack::path(&self.state_dir, number));
+            self.read.insert(number, payload.or_else(ReadError::or_rebuild)?.unwrap_or_default());
+        }
+        Ok(())
     }
 
     fn write_pack(&mut self, table: Table, deltas: Vec<u8>) -> io::Result<u64> {
@@ -253,9 +266,10 @@ impl Revisions {
         self.drop_read_packs();
         let number = self.write_pack(table, deltas)?;
         self.packs = vec![number];
-        let kept = pack::path(&self.state_dir, number);
-        for entry in std::fs::read_dir(pack::folder(&self.state_dir))? {
-            Some(entry?.path()).filter(|path| *path != kept).map_or(Ok(()), std::fs::remove_file)?;
+        for earlier in pack::list(&self.state_dir).map_err(io::Error::other)? {
+            if earlier < number {
+                std::fs::remove_file(pack::path(&self.state_dir, earlier))?;
+            }
         }
         Ok(())
     }

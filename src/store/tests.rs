@@ -47,7 +47,7 @@ fn compaction_keeps_the_last_ten_and_the_last_healthy() {
     let (folder, cipher) = (tempfile::tempdir().unwrap(), Cipher::generate());
     let stored = store_edits(&mut open(folder.path(), &cipher), 70);
     let mut store = open(folder.path(), &cipher);
-    assert!(pack::list(folder.path()).len() < 10);
+    assert!(pack::list(folder.path()).unwrap().len() < 10);
     assert_eq!(store.heads()["s"].last_healthy, Some(1));
     for number in [1, 61, 65, 70] {
         assert_eq!(store.load("s", number).unwrap().digest(), stored[number as usize - 1].digest());
@@ -65,6 +65,7 @@ fn an_edit_stores_only_its_change_and_no_plain_text() {
     let packs = [1, 2].map(|number| std::fs::read(pack::path(folder.path(), number)).unwrap());
     assert!(packs[1].len() < 1000, "{} bytes", packs[1].len());
     assert!(!String::from_utf8_lossy(&packs[1]).contains("edit 2"));
+    assert!(!String::from_utf8_lossy(&packs[0]).contains("plaintext-marker"));
 }
 
 #[test]
@@ -80,4 +81,45 @@ fn revisions_that_build_on_a_damaged_pack_are_not_trusted() {
     store.add(Unwritten { stack: "s".into(), number: 4, time: Timestamp(0), revision, previous });
     store.write().unwrap();
     assert_eq!(open(folder.path(), &cipher).load("s", 4).unwrap().digest(), stored[2].digest());
+}
+
+/// Writes enough packs to call for a compaction.
+fn store_other_stacks(store: &mut Revisions, count: u32) {
+    for number in 0..count {
+        let revision = Arc::new(Revision::after(None, vec![secret("other", "1")], StackSettings::default()));
+        let stack = format!("other{number}").into();
+        store.add(Unwritten { stack, number: 1, time: Timestamp(0), revision, previous: None });
+        store.write().unwrap();
+    }
+}
+
+#[test]
+fn a_pack_that_cannot_be_read_for_a_while_puts_compaction_off() {
+    let (folder, cipher) = (tempfile::tempdir().unwrap(), Cipher::generate());
+    let mut store = open(folder.path(), &cipher);
+    let stored = store_edits(&mut store, 2);
+    let (first, away) = (pack::path(folder.path(), 1), folder.path().join("away"));
+    // A link to itself fails every read with ELOOP, for root too.
+    std::fs::rename(&first, &away).unwrap();
+    std::os::unix::fs::symlink(&first, &first).unwrap();
+    store_other_stacks(&mut store, 70);
+
+    std::fs::rename(&away, &first).unwrap();
+    store_other_stacks(&mut store, 1);
+    let mut store = open(folder.path(), &cipher);
+    assert_eq!(store.load("s", 1).map(|revision| revision.digest()), Some(stored[0].digest()));
+    assert_eq!(pack::list(folder.path()).unwrap().len(), 1);
+}
+
+#[test]
+fn compaction_keeps_damaged_packs_for_inspection() {
+    let (folder, cipher) = (tempfile::tempdir().unwrap(), Cipher::generate());
+    store_edits(&mut open(folder.path(), &cipher), 3);
+    let path = |number| pack::path(folder.path(), number);
+    std::fs::write(path(2), "found at the start").unwrap();
+    let mut store = open(folder.path(), &cipher);
+    std::fs::write(path(1), "found by compaction").unwrap();
+    store_other_stacks(&mut store, 70);
+    let kept = [2, 1].map(|number| std::fs::read_to_string(path(number).with_extension("damaged")).ok());
+    assert_eq!(kept, [Some("found at the start".into()), Some("found by compaction".into())]);
 }

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::File;
+use super::backlog::Backlog;
 use super::revisions::{Revisions, Unwritten};
 use crate::disk::Cipher;
 use crate::object::{Fault, Revision, StackName};
@@ -19,7 +21,6 @@ const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
 
 pub enum Job {
-    Save(File, Vec<u8>),
     Add(Unwritten),
     MarkHealthy(StackName, u32),
     KeepOnly(BTreeSet<StackName>),
@@ -36,41 +37,50 @@ struct Worker {
     board: Board,
 }
 
+/// The token is cancelled when the thread has ended, also by a panic.
 pub fn start(
     state_dir: &Path,
     revisions: Revisions,
     unsaved_key: Option<Cipher>,
     board: Board,
-) -> io::Result<Sender<Job>> {
-    let (sender, jobs) = mpsc::channel();
+    backlog: Arc<Backlog>,
+) -> io::Result<CancellationToken> {
     let worker =
         Worker { state_dir: state_dir.into(), revisions, unsaved_key, unsaved: BTreeMap::new(), board };
-    std::thread::Builder::new().name("store".into()).spawn(move || worker.run(&jobs))?;
-    Ok(sender)
+    let ended = CancellationToken::new();
+    let running = ended.clone().drop_guard();
+    std::thread::Builder::new().name("store".into()).spawn(move || {
+        let _running = running;
+        worker.run(&backlog);
+    })?;
+    Ok(ended)
 }
 
 impl Worker {
-    fn run(mut self, jobs: &Receiver<Job>) {
+    fn run(mut self, backlog: &Backlog) {
         let mut due = self.unsaved_key.as_ref().map(|_| Instant::now());
         loop {
-            let job = match due {
-                Some(due) => jobs.recv_timeout(due.saturating_duration_since(Instant::now())),
-                None => jobs.recv().map_err(RecvTimeoutError::from),
-            };
-            match job {
-                Ok(job) => {
-                    self.take(job);
-                    due.get_or_insert_with(|| Instant::now() + GATHER);
-                }
-                Err(RecvTimeoutError::Timeout) => due = (!self.write()).then(|| Instant::now() + RETRY),
-                Err(RecvTimeoutError::Disconnected) => return,
+            let batch = backlog.take(due);
+            if !batch.is_empty() {
+                due.get_or_insert_with(|| Instant::now() + GATHER);
+            }
+            self.unsaved.extend(batch.files);
+            for job in batch.jobs {
+                self.take(job);
+            }
+            if batch.last {
+                self.write();
+                return;
+            }
+            if due.is_some_and(|due| due <= Instant::now()) {
+                let saved = self.write();
+                due = (!saved).then(|| Instant::now() + RETRY);
             }
         }
     }
 
     fn take(&mut self, job: Job) {
         match job {
-            Job::Save(file, payload) => drop(self.unsaved.insert(file, payload)),
             Job::Add(revision) => self.revisions.add(revision),
             Job::MarkHealthy(stack, number) => self.revisions.mark_healthy(stack, number),
             Job::KeepOnly(stacks) => self.revisions.stacks.retain(|stack, _| stacks.contains(stack)),
