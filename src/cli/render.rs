@@ -3,8 +3,8 @@
 use super::output::{self, Screen};
 use super::{Context, Exit, Format, desired};
 use crate::config::nearest;
-use crate::object::mask;
 use crate::object::text::to_yaml;
+use crate::object::{MASK, hook_stamp, mask};
 
 /// Output is written in pieces of about this size, so a large set is never held as text.
 const PIECE: usize = 64 << 10;
@@ -46,7 +46,12 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
     {
         let mut value = object.to_value(id);
         if object.sensitive && !args.show_secrets {
-            mask(&mut value);
+            mask(&mut value, object.decrypted);
+        }
+        if !args.show_secrets
+            && let Some(stamp) = hook_stamp::find(&mut value)
+        {
+            *stamp = MASK.into();
         }
         if as_json {
             text += if index == 0 { "\n  " } else { ",\n  " };

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::owner::{self, Owner};
-use crate::object::ObjectId;
+use crate::object::{ObjectId, hook_stamp};
 use crate::plan::{Write, pod_template_pointer};
 
 pub fn body(id: &ObjectId, stack: &str, write: &Write, owner: &Owner, adopted: bool) -> Value {
@@ -25,6 +25,11 @@ pub fn body(id: &ObjectId, stack: &str, write: &Write, owner: &Owner, adopted: b
             owner::CONFIG_CHECKSUM.replace('/', "~1")
         );
         put(&mut body, &pointer, config.to_string().into());
+    }
+    if let Some(keyed) = write.hook_stamp
+        && let Some(stamp) = hook_stamp::find(&mut body)
+    {
+        *stamp = keyed.hex()[..hook_stamp::LENGTH].into();
     }
     if id.kind().is_secret() {
         encode_string_data(&mut body);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::filled::{emptied, is_blank};
 use super::names::{IGNORE, below, join};
 use super::observer::{Kind, Listing, Observer};
 use super::read::Unread;
@@ -14,15 +15,26 @@ use crate::object::{Fault, text};
 pub struct Ignores(Vec<Arc<(String, Gitignore)>>);
 
 impl Ignores {
-    /// Takes in the folder's ignore file, if it has one. One that cannot be read is a fault, since
-    /// going on would apply what it excludes.
+    /// Takes in the folder's ignore file, if it has one. One that cannot be read, or was emptied, is a fault,
+    /// since going on would apply what it excludes.
     pub fn enter(&mut self, folder: &str, listing: &Listing, observer: &mut Observer) -> Result<(), Unread> {
-        let path = match listing.iter().find(|(name, _)| name == IGNORE) {
-            None | Some((_, Kind::Masked | Kind::Absent)) => return Ok(()),
+        let path = join(folder, IGNORE);
+        match listing.iter().find(|(name, _)| name == IGNORE) {
+            None | Some((_, Kind::Masked | Kind::Absent)) => {
+                // A directory whose disk is not mounted yet lists nothing at all.
+                if !listing.is_empty() {
+                    observer.filled().forget(&path);
+                }
+                return Ok(());
+            }
             Some((_, Kind::Broken(fault))) => return Err((**fault).clone().into()),
-            Some(_) => join(folder, IGNORE),
-        };
-        let text = text::decode(observer.load(&path)?.bytes).map_err(|fault| fault.in_file(&path))?;
+            Some(_) => {}
+        }
+        let bytes = observer.load(&path)?.bytes;
+        if observer.filled().note(&path, is_blank(&bytes)) {
+            return Err(emptied(&path).into());
+        }
+        let text = text::decode(bytes).map_err(|fault| fault.in_file(&path))?;
         let invalid = |error: ignore::Error| {
             Fault::new(error.to_string()).in_file(&path).with_remedy("correct the pattern")
         };

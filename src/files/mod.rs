@@ -2,6 +2,7 @@
 
 mod burst;
 mod directory;
+mod filled;
 mod ignores;
 mod interests;
 mod layers;
@@ -13,6 +14,7 @@ mod sums;
 mod walk;
 mod watcher;
 
+pub use filled::{Filled, emptied, is_blank};
 pub use ignores::Ignores;
 pub use interests::Owner;
 pub use layers::{Layers, Placement, Shape};

@@ -62,6 +62,10 @@ impl Observer<'_> {
         Ok(file)
     }
 
+    pub fn filled(&mut self) -> &mut super::Filled {
+        &mut self.watcher.filled
+    }
+
     /// For a folder that could not be listed.
     pub fn unlisted(&mut self, folder: &str, error: &std::io::Error) -> Unread {
         if error.kind() != ErrorKind::NotFound {

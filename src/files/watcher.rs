@@ -37,6 +37,7 @@ pub struct Watcher {
     pub(super) announced: HashSet<Arc<str>>,
     /// Short hashes of path and content, for files that are loaded again on every scan.
     pub(super) loaded: HashMap<u64, u64>,
+    pub filled: super::Filled,
     /// Folders that could not be listed.
     pub(super) unreadable: HashSet<Box<str>>,
     rechecks: BTreeSet<(Owner, Arc<str>)>,

@@ -39,6 +39,8 @@ pub struct Object {
     pub marks: Marks,
     /// A Secret, or anything that was decrypted: its values are never shown or published unkeyed.
     pub sensitive: bool,
+    /// It was read from decrypted text. Not kept in stored revisions.
+    pub decrypted: bool,
     pub defines: Option<Box<Definition>>,
     json: Box<str>,
 }
@@ -69,7 +71,7 @@ impl Object {
         // serde_json keeps keys sorted, so this text is canonical.
         let json = value.to_string().into_boxed_str();
         let (checksum, sensitive) = (Checksum::of(&*json), declared.kind().is_secret());
-        Ok(Self { declared, version, origin, checksum, marks, sensitive, defines, json })
+        Ok(Self { declared, version, origin, checksum, marks, sensitive, decrypted: false, defines, json })
     }
 
     /// Reads back what [`Self::json`] gave.

@@ -4,10 +4,10 @@ use serde_json::Value;
 
 pub const MASK: &str = "***";
 
-/// For objects that are `sensitive`. Keys stay. A Secret loses its data; any other kind may hold a
-/// decrypted value anywhere, so it loses every value but its identity.
-pub fn mask(object: &mut Value) {
-    let secret = object["kind"] == "Secret" && object["apiVersion"] == "v1";
+/// For objects that are `sensitive`. Keys stay. A Secret loses its data. A decrypted value may stand
+/// anywhere, so an object that was `decrypted` loses every value but its identity.
+pub fn mask(object: &mut Value, decrypted: bool) {
+    let secret = !decrypted && object["kind"] == "Secret" && object["apiVersion"] == "v1";
     for (key, value) in object.as_object_mut().into_iter().flatten() {
         match (key.as_str(), value) {
             ("apiVersion" | "kind", _) => {}

@@ -3,6 +3,7 @@
 mod checksum;
 mod exported;
 mod fault;
+pub mod hook_stamp;
 mod id;
 mod manifest;
 mod marks;

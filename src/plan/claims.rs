@@ -138,9 +138,18 @@ impl Planner {
             let used = traits.config.iter().filter_map(|used| self.content_of(self.entries.get(used)?));
             Box::new(Checksum::of_parts(used.map(u64::to_le_bytes)))
         });
-        let mut wanted = Wanted { stack, object, traits, config, stamp: 0 };
+        let mut wanted = Wanted { stack, object, traits, config, hook_stamp: None, stamp: 0 };
+        wanted.hook_stamp = self.keyed_hook_stamp(id, &wanted);
         wanted.stamp = Live::stamp_of(&self.published(&wanted), &wanted.stack, &wanted.object.origin.source);
         wanted
+    }
+
+    /// Release 0.1.0 sent the stamp unkeyed. A hook that it left keeps that, since a change would run it again.
+    fn keyed_hook_stamp(&self, id: &ObjectId, unkeyed: &Wanted) -> Option<Box<Checksum>> {
+        let stamp = unkeyed.traits.as_ref()?.hook_stamp?;
+        let live = self.entries.get(id).and_then(|entry| entry.live.as_ref());
+        let is_live_unkeyed = live.is_some_and(|live| live.checksum == self.published(unkeyed).short());
+        (!is_live_unkeyed).then(|| Box::new(self.record.keyed(&stamp)))
     }
 
     /// What is live stands in while no file has it, so that `rm` and `cp` restart nothing.
@@ -163,7 +172,11 @@ impl Planner {
 
     /// The value of the `trueup/checksum` mark.
     pub(super) fn published(&self, wanted: &Wanted) -> Checksum {
-        let own = self.publishable(&wanted.object);
+        let own = match &wanted.hook_stamp {
+            // The object's own checksum covers the unkeyed stamp.
+            Some(stamp) => self.record.keyed(&Checksum::of_parts([wanted.object.checksum, **stamp])),
+            None => self.publishable(&wanted.object),
+        };
         wanted.config.as_ref().map_or(own, |config| Checksum::of_parts([own, **config]))
     }
 }

@@ -26,6 +26,8 @@ pub struct Wanted {
     pub object: Arc<Object>,
     pub traits: Option<Box<Traits>>,
     pub config: Option<Box<Checksum>>,
+    /// The keyed stamp that a Helm hook is sent with.
+    pub hook_stamp: Option<Box<Checksum>>,
     /// What [`Live::stamp`] is once this has been applied.
     pub stamp: u64,
 }

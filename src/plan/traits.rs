@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use crate::object::{GroupKind, Object, ObjectId};
+use crate::object::{Checksum, GroupKind, Object, ObjectId, hook_stamp};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Traits {
@@ -15,6 +15,8 @@ pub struct Traits {
     /// For `restart-on-change`.
     pub config: BTreeSet<ObjectId>,
     pub scales: Option<ObjectId>,
+    /// Of a Helm hook's stamp, as it was rendered.
+    pub hook_stamp: Option<Checksum>,
 }
 
 impl Traits {
@@ -27,11 +29,12 @@ impl Traits {
         if !telling && !object.marks.restart_on_change {
             return None;
         }
-        let value = object.to_value(id);
+        let mut value = object.to_value(id);
+        let hook_stamp = hook_stamp::find(&mut value).map(|stamp| Checksum::of(stamp.to_string()));
         let (annotations, spec) = (&value["metadata"]["annotations"], &value["spec"]);
         let is_hook = annotations["helm.sh/hook"].is_string();
         let account = |name: &Value| Some(id.neighbour("ServiceAccount", name.as_str()?));
-        let mut traits = Self::default();
+        let mut traits = Self { hook_stamp, ..Self::default() };
         match id.kind().pair() {
             ("", "Pod") => {
                 (traits.runs_once, traits.account) = (is_hook, account(&spec["serviceAccountName"]))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::renders::{News, Renders};
 use super::stack::Stack;
 use crate::config::Config;
-use crate::files::{Layers, Observer, Owner, Watcher};
+use crate::files::{Filled, Layers, Observer, Owner, Watcher};
 use crate::object::{DirectoryState, Reading, SourceUpdate, StackName};
 
 pub struct Catalog {
@@ -32,8 +32,10 @@ struct Known {
 }
 
 impl Catalog {
-    pub fn new(config: Arc<Config>, renders: Renders) -> Self {
-        let (watcher, layers, stacks, touched, told_directories) = Default::default();
+    pub fn new(config: Arc<Config>, renders: Renders, filled: Filled) -> Self {
+        let mut watcher = Watcher::default();
+        watcher.filled = filled;
+        let (layers, stacks, touched, told_directories) = Default::default();
         Self { config, watcher, renders, layers, stacks, touched, told_directories }
     }
 
@@ -105,6 +107,7 @@ impl Catalog {
 
     /// What has changed since the last call. Queues the renders that it turns out to need.
     pub fn updates(&mut self) -> Vec<SourceUpdate> {
+        self.watcher.filled.save(&self.config.directories);
         let (mut updates, directories) = (Vec::with_capacity(self.touched.len() + 1), self.layers.states());
         if self.told_directories.as_ref() != Some(&directories) {
             updates.push(SourceUpdate::Directories(self.told_directories.insert(directories).clone()));

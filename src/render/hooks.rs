@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::object::{Checksum, Fault};
+use crate::object::{Checksum, Fault, hook_stamp};
 
 const HOOK: &str = "helm.sh/hook";
 const WAVE: &str = "trueup/wave";
@@ -10,7 +10,7 @@ const WAVE: &str = "trueup/wave";
 const OFFSET: i64 = 100_000;
 
 pub struct Hooks {
-    /// Changes with the render's inputs, and with it the part of a hook that cannot be edited.
+    /// See [`hook_stamp`].
     stamp: String,
     any_before: bool,
     pub skipped: Vec<Fault>,
@@ -20,7 +20,7 @@ impl Hooks {
     pub fn new(inputs: Checksum, rendered: &str) -> Self {
         let any_before = rendered.contains(HOOK)
             && ["pre-install", "pre-upgrade"].iter().any(|event| rendered.contains(event));
-        Self { stamp: inputs.hex()[..8].to_owned(), any_before, skipped: Vec::new() }
+        Self { stamp: inputs.hex()[..hook_stamp::LENGTH].to_owned(), any_before, skipped: Vec::new() }
     }
 
     /// Returns whether to keep the object.
@@ -52,15 +52,16 @@ impl Hooks {
             weight.unwrap_or(0).clamp(-OFFSET / 2, OFFSET / 2) + if runs("pre-") { -OFFSET } else { OFFSET };
         annotate(object, WAVE, wave.to_string());
         if object["kind"] == "Job" {
-            let template = object.pointer_mut("/spec/template");
-            template.into_iter().for_each(|template| annotate(template, "trueup/render", self.stamp.clone()));
+            if let Some(template) = object.pointer_mut("/spec/template") {
+                annotate(template, hook_stamp::ANNOTATION, self.stamp.clone());
+            }
         } else if object["kind"] == "Pod" {
             // A Pod's annotations can be edited in place, which would not run it again.
             annotate(object, "trueup/recreate", "true".into());
             if let Some(container) = object.pointer_mut("/spec/containers/0").and_then(Value::as_object_mut) {
                 let variables = container.entry("env").or_insert(Value::Null);
                 let mut list = variables.as_array().cloned().unwrap_or_default();
-                list.push(json!({"name": "TRUEUP_RENDER", "value": self.stamp}));
+                list.push(json!({"name": hook_stamp::VARIABLE, "value": self.stamp}));
                 *variables = list.into();
             }
         }

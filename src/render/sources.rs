@@ -12,7 +12,7 @@ use super::job::Cluster;
 use super::renders::{News, Renders};
 use crate::config::Config;
 use crate::disk::Cipher;
-use crate::files::Mounts;
+use crate::files::{Filled, Mounts};
 use crate::object::{DirectoryState, Fault, SourceUpdate};
 use crate::status::{Board, Notice};
 
@@ -47,13 +47,19 @@ impl Sources {
         board: Board,
         out: mpsc::Sender<SourceBatch>,
     ) -> Self {
+        let keeps_state = cache.is_some();
         let renders = Renders::new(cache.map(|cipher| Cache::new(&config.state_dir, cipher)), Cluster::Down);
         let done = Orders { config: config.clone(), scan: 0, rescans: 0, reachable: false };
         let (sender, orders) = watch::channel(done.clone());
         let fallback = out.clone();
         let follow = move || {
-            let follower =
-                Follower { catalog: Catalog::new(config.clone(), renders), done, board, poll_at: None };
+            let filled = if keeps_state { Filled::open(&config) } else { Filled::default() };
+            let follower = Follower {
+                catalog: Catalog::new(config.clone(), renders, filled),
+                done,
+                board,
+                poll_at: None,
+            };
             if let Err(error) = runtime().map(|runtime| runtime.block_on(follower.run(orders, &out))) {
                 let _ = out.try_send(SourceBatch { updates: unstarted(&config, &error), scan: u64::MAX });
             }
@@ -89,8 +95,8 @@ pub fn read_once(config: &Config, with_cluster: bool) -> Vec<SourceUpdate> {
     let read = || {
         let cluster = if with_cluster { Cluster::Up } else { Cluster::Unused };
         let renders = Renders::new(Cache::read_only(&config.state_dir), cluster);
-        runtime()
-            .map(|runtime| runtime.block_on(read_to_the_end(Catalog::new(Arc::new(config.clone()), renders))))
+        let catalog = Catalog::new(Arc::new(config.clone()), renders, Filled::read_only(config));
+        runtime().map(|runtime| runtime.block_on(read_to_the_end(catalog)))
     };
     let read = std::thread::scope(|scope| {
         let reader = super::thread("sources").spawn_scoped(scope, read)?;

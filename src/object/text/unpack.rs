@@ -122,6 +122,7 @@ impl Unpacker<'_, '_, '_> {
             Ok(mut object) => {
                 // The server refuses a misspelt kind, but its values are no less secret for that.
                 object.sensitive |= self.reader.secret || object.kind().kind().eq_ignore_ascii_case("secret");
+                object.decrypted = self.reader.secret;
                 self.parsed.objects.push(Arc::new(object));
             }
             Err(flaws) => flaws.into_iter().for_each(|flaw| note(flaw, true)),
