@@ -5,17 +5,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::declare;
 use super::world::{DIRECTORY, World, id_of};
 use crate::object::{Object, Origin};
 use crate::plan::Health;
 
 fn converged_with(count: usize) -> World {
     let mut world = World::new(0);
-    // ConfigMaps with no marks.
-    (2..).step_by(42).take(count).for_each(|number| drop(declare(&mut world, Some("a"), number, "first")));
-    world.announce(&["a".into()]);
-    world.run();
+    let objects: Vec<_> = (0..count).map(|number| config("a", &format!("o{number}"), "first")).collect();
+    save(&mut world, "a", &objects.iter().collect::<Vec<_>>());
     assert_eq!(world.cluster.len(), count);
     world
 }
@@ -24,11 +21,11 @@ fn converged_with(count: usize) -> World {
 fn releasing_one_of_a_mass_loss_does_not_free_the_rest() {
     let mut world = converged_with(6);
     world.files.get_mut("a").unwrap().objects.truncate(1);
-    world.announce(&["a".into()]);
+    world.announce_changes();
     world.run_out();
     let held = world.planner.held_now(None);
     assert_eq!(held.len(), 5);
-    world.planner.release(Some(&held[0].object));
+    world.confirm(Some(&held[0].object));
     world.run_out();
     assert_eq!((world.deleted.len(), world.planner.held_now(None).len()), (1, 4));
 }
@@ -37,9 +34,7 @@ fn releasing_one_of_a_mass_loss_does_not_free_the_rest() {
 fn an_object_whose_edit_is_refused_still_has_its_drift_repaired() {
     let mut world = converged_with(1);
     let first = world.files["a"].objects[0].clone();
-    let touched = declare(&mut world, Some("a"), 2, "invalid");
-    world.announce(&touched);
-    world.run();
+    save(&mut world, "a", &[&config("a", "o0", "invalid")]);
     world.drift(&id_of(&first), true);
     world.run();
     assert_eq!(world.cluster[&id_of(&first)].1, Some(first.checksum));
@@ -52,14 +47,14 @@ fn a_broken_file_does_not_revive_the_pruned_stack_of_its_name() {
         let mut world = converged_with(1);
         world.files.entry("b".into()).or_default();
         world.files.remove("a");
-        world.announce(&["a".into(), "b".into()]);
+        world.announce_changes();
         world.run_out();
         assert!(world.cluster.is_empty());
         world.files.entry("a".into()).or_default().broken = true;
         if restart {
             world.restart(true)
         } else {
-            world.announce(&["a".into()])
+            world.announce_changes()
         }
         world.run_out();
         assert!(world.cluster.is_empty());
@@ -86,7 +81,7 @@ fn config(stack: &str, name: &str, content: &str) -> Arc<Object> {
 
 fn save(world: &mut World, stack: &str, objects: &[&Arc<Object>]) {
     world.files.entry(stack.into()).or_default().objects = objects.iter().copied().cloned().collect();
-    world.announce(&[stack.into()]);
+    world.announce_changes();
     world.run();
 }
 
@@ -170,9 +165,9 @@ fn a_daemon_set_is_judged_again_when_a_node_joins() {
 fn a_rollback_does_not_block_the_fix_that_was_waiting() {
     let mut world = World::new(0);
     world.planner.set_has_nodes(true);
-    world.files.entry("app".into()).or_default().rollback = true;
     let base = manifest("base", "Deployment", "db", json!({}), json!({}));
     save(&mut world, "base", &[&base]);
+    world.files.entry("app".into()).or_default().rollback = true;
     save(&mut world, "app", &[&config("app", "x", "good")]);
     save(&mut world, "app", &[&config("app", "x", "invalid")]);
     world.files.get_mut("app").unwrap().depends_on = vec!["base".into()];

@@ -1,7 +1,7 @@
 //! Files, a store and a cluster as plain data, for driving the planner through any order of events.
 //! How a real apiserver behaves is tested elsewhere, against one.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,35 +11,69 @@ use crate::object::*;
 use crate::plan::*;
 
 pub const DIRECTORY: &str = "/manifests";
+pub const DIRECTORIES: [&str; 2] = [DIRECTORY, "/site"];
 
 #[derive(Clone, Default)]
 pub struct Files {
     pub objects: Vec<Arc<Object>>,
     pub broken: bool,
+    pub mask: bool,
     pub depends_on: Vec<StackName>,
     pub rollback: bool,
 }
 
+impl PartialEq for Files {
+    fn eq(&self, other: &Self) -> bool {
+        let addresses = |files: &Self| files.objects.iter().map(Arc::as_ptr).collect::<Vec<_>>();
+        addresses(self) == addresses(other)
+            && (self.broken, self.mask, self.rollback) == (other.broken, other.mask, other.rollback)
+            && self.depends_on == other.depends_on
+    }
+}
+
+/// A request that changed the cluster.
+#[derive(Debug)]
+pub enum Audited {
+    Wrote { object: Arc<Object>, adopted: bool },
+    Deleted(ObjectId),
+}
+
+enum News {
+    Kind(GroupKind, KindNews),
+    Pods,
+}
+
 pub struct World {
-    pub rng: Rng,
     pub planner: Planner,
+    /// The lower directory.
     pub files: BTreeMap<StackName, Files>,
-    /// Each live object, with the checksum of its content; a drifted one has none.
+    pub upper: BTreeMap<StackName, Files>,
+    pub absent: [bool; 2],
+    /// Each live object of ours, with the checksum of its content; a drifted one has none.
     pub cluster: BTreeMap<ObjectId, (Live, Option<Checksum>)>,
+    pub audit: Vec<Audited>,
     pub deleted: Vec<ObjectId>,
     pub writes: usize,
     /// The share of requests that fail, in percent.
     pub flakiness: u8,
+    rng: Rng,
+    options: Options,
     now: Now,
+    /// Both directories as the planner last heard of them.
+    announced: [BTreeMap<StackName, Files>; 2],
     version: u64,
+    /// Objects that someone else made, which no watch of ours shows.
+    foreign: BTreeSet<ObjectId>,
+    used_by_pods: BTreeSet<ObjectId>,
+    unlistable: Option<GroupKind>,
+    watched: BTreeSet<GroupKind>,
+    watches_pods: bool,
+    standby: bool,
+    rival: bool,
     stored: HashMap<(StackName, u32), Arc<Revision>>,
     heads: HashMap<StackName, RevisionHead>,
-    news: VecDeque<(GroupKind, KindNews)>,
+    news: VecDeque<News>,
     replies: Vec<(Action, Outcome)>,
-}
-
-fn options() -> Options {
-    Options { prune: true, prune_delay: Duration::from_secs(30), ..Options::default() }
 }
 
 pub fn id_of(object: &Object) -> ObjectId {
@@ -49,22 +83,33 @@ pub fn id_of(object: &Object) -> ObjectId {
 impl World {
     pub fn new(seed: u64) -> Self {
         let now = Now::read();
-        let (files, cluster, deleted, stored, heads, news, replies) = Default::default();
-        let (rng, planner) = (Rng::with_seed(seed), Planner::new(options(), Memory::default(), now));
+        let options = Options { prune: true, prune_delay: Duration::from_secs(30), ..Options::default() };
         let mut world = Self {
-            rng,
-            planner,
-            files,
-            cluster,
-            deleted,
+            planner: Planner::new(options.clone(), Memory::default(), now),
+            files: BTreeMap::new(),
+            upper: BTreeMap::new(),
+            absent: [false; 2],
+            cluster: BTreeMap::new(),
+            audit: Vec::new(),
+            deleted: Vec::new(),
             writes: 0,
             flakiness: 0,
+            rng: Rng::with_seed(seed),
+            options,
             now,
+            announced: Default::default(),
             version: 1,
-            stored,
-            heads,
-            news,
-            replies,
+            foreign: BTreeSet::new(),
+            used_by_pods: BTreeSet::new(),
+            unlistable: None,
+            watched: BTreeSet::new(),
+            watches_pods: false,
+            standby: false,
+            rival: false,
+            stored: HashMap::new(),
+            heads: HashMap::new(),
+            news: VecDeque::new(),
+            replies: Vec::new(),
         };
         world.restart(false);
         world
@@ -75,41 +120,106 @@ impl World {
         let record = self.planner.record().clone();
         let mut memory = Memory::default();
         if state {
-            memory.baselines =
-                self.planner.encode_baselines().as_chunks().0.iter().map(Baseline::decode).collect();
+            let baselines = self.planner.encode_baselines();
+            memory.baselines = baselines.as_chunks().0.iter().map(Baseline::decode).collect();
             memory.heads = self.heads.clone();
+            memory.holds = self.planner.holds().clone();
+            memory.record = record.clone();
         } else {
             self.heads.clear();
         }
-        self.planner = Planner::new(options(), memory, self.now);
-        (self.news, self.replies) = Default::default();
+        self.planner = Planner::new(self.options.clone(), memory, self.now);
+        self.news.clear();
+        self.replies.clear();
+        self.watched.clear();
+        self.watches_pods = false;
+        self.announced = Default::default();
+        // The files can be read before or after the apiserver first answers.
+        let files_first = self.rng.bool();
+        if files_first {
+            self.announce_changes();
+            self.planner.settle();
+        }
         self.planner.merge_record("", Some(&record));
-        self.planner.set_access(Access::Write);
+        self.set_standby(self.standby);
+        self.set_rival(self.rival);
         self.planner.set_autoscaled(Default::default());
-        let names: Vec<_> = self.files.keys().cloned().collect();
-        self.announce(&names);
+        self.announce_changes();
     }
 
-    /// Tells the planner of these stacks, in one batch.
-    pub fn announce(&mut self, names: &[StackName]) {
-        let state = if self.files.is_empty() { DirectoryState::Empty } else { DirectoryState::Present };
-        let update = |name: &StackName| {
-            let Some(files) = self.files.get(name) else { return SourceUpdate::Removed(name.clone()) };
-            let settings = StackSettings {
-                depends_on: files.depends_on.clone(),
-                rollback: files.rollback,
-                ..Default::default()
+    pub fn configure(&mut self, options: Options) {
+        self.options = options.clone();
+        self.planner.configure(options);
+    }
+
+    pub fn set_standby(&mut self, standby: bool) {
+        self.standby = standby;
+        self.planner.set_access(if standby { Access::Read } else { Access::Write });
+    }
+
+    pub fn set_rival(&mut self, rival: bool) {
+        self.rival = rival;
+        self.planner.set_company(rival.then_some("another daemon has the same name"), false);
+    }
+
+    pub fn set_unlistable(&mut self, kind: Option<GroupKind>) {
+        let earlier = std::mem::replace(&mut self.unlistable, kind.clone());
+        for kind in earlier.into_iter().chain(kind) {
+            if self.watched.contains(&kind) {
+                self.list(kind);
+            }
+        }
+    }
+
+    pub fn set_used_by_pods(&mut self, used: BTreeSet<ObjectId>) {
+        self.used_by_pods = used;
+        self.news.push_back(News::Pods);
+    }
+
+    pub fn create_by_hand(&mut self, id: ObjectId) {
+        if !self.cluster.contains_key(&id) {
+            self.foreign.insert(id);
+        }
+    }
+
+    /// `trueup prune --yes`. A refusal changes nothing.
+    pub fn confirm(&mut self, target: Option<&str>) {
+        let _ = self.planner.release(target);
+    }
+
+    /// Tells the planner of every stack that differs from what it last heard, in one batch.
+    pub fn announce_changes(&mut self) {
+        let present = [self.files.clone(), self.upper.clone()];
+        let announced = std::mem::replace(&mut self.announced, present.clone());
+        let states = (0..2).map(|layer| {
+            let state = match present[layer].is_empty() {
+                _ if self.absent[layer] => DirectoryState::Absent,
+                true => DirectoryState::Empty,
+                false => DirectoryState::Present,
             };
-            let reading = match files.broken {
-                true => Reading::Faulted(vec![Fault::new("broken")]),
-                false => {
-                    Reading::Read(Content { objects: files.objects.clone(), settings, ..Default::default() })
+            (DIRECTORIES[layer].into(), state)
+        });
+        let mut updates = vec![SourceUpdate::Directories(states.collect())];
+        let names: BTreeSet<_> = present.iter().chain(&announced).flat_map(BTreeMap::keys).collect();
+        for name in names {
+            let path = |layer: usize| Arc::<str>::from(format!("{}/{name}", DIRECTORIES[layer]));
+            match visible(&present, name) {
+                found if found == visible(&announced, name) => {}
+                Some((layer, files)) => {
+                    updates.push(SourceUpdate::Stack {
+                        name: name.clone(),
+                        path: path(layer),
+                        reading: read(files),
+                    });
                 }
-            };
-            SourceUpdate::Stack { name: name.clone(), path: format!("{DIRECTORY}/{name}").into(), reading }
-        };
-        let directories = SourceUpdate::Directories(vec![(DIRECTORY.into(), state)]);
-        self.planner.update_sources([directories].into_iter().chain(names.iter().map(update)).collect());
+                None => updates.push(SourceUpdate::Removed(name.clone())),
+            }
+        }
+        self.planner.update_sources(updates);
+    }
+
+    pub fn until_next_timer(&self) -> Option<Duration> {
+        Some(self.planner.next_timer()?.saturating_duration_since(self.now.instant))
     }
 
     pub fn pass(&mut self, span: Duration) {
@@ -120,9 +230,9 @@ impl World {
     pub fn drift(&mut self, id: &ObjectId, delete: bool) {
         let Some((live, _)) = self.cluster.get(id).cloned() else { return };
         if delete {
-            self.remove(id)
+            self.remove(id);
         } else {
-            drop(self.put(id, Live { fields: Some(self.version), ..live }, None))
+            self.put(id, Live { fields: Some(self.version), ..live }, None);
         }
     }
 
@@ -142,12 +252,17 @@ impl World {
         }
         let effects = self.planner.take_effects();
         let busy = !(effects.is_empty() && self.news.is_empty() && self.replies.is_empty());
-        effects.into_iter().for_each(|effect| self.carry_out(effect));
+        for effect in effects {
+            self.carry_out(effect);
+        }
         if !self.replies.is_empty() && self.rng.bool() {
             let (action, outcome) = self.replies.swap_remove(self.rng.usize(..self.replies.len()));
             self.planner.finish(&action, outcome);
-        } else if let Some((kind, news)) = self.news.pop_front() {
-            self.planner.kind_news(&kind, news);
+            return busy;
+        }
+        match self.news.pop_front() {
+            Some(News::Kind(kind, news)) => self.planner.kind_news(&kind, news),
+            _ => {}
         }
         busy
     }
@@ -168,23 +283,19 @@ impl World {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Watch { kind, .. } => {
-                let resource = Resource {
-                    plural: "things".into(),
-                    version: "v1".into(),
-                    namespaced: !kind.is_namespace(),
-                };
-                let of_kind = self.cluster.iter().filter(|(id, _)| *id.kind() == kind);
-                let objects = of_kind.map(|(id, (live, _))| (id.clone(), live.clone())).collect();
-                self.news.retain(|(earlier, _)| *earlier != kind);
-                let news = [KindNews::Listing(Arc::new(resource)), KindNews::Page { objects, last: true }];
-                self.news.extend(news.map(|news| (kind.clone(), news)));
+                self.watched.insert(kind.clone());
+                self.list(kind);
             }
-            Effect::Rescan(started) => self.planner.scanned(started),
+            Effect::Unwatch(kind) => {
+                self.watched.remove(&kind);
+            }
+            Effect::Rescan(started) => {
+                self.announce_changes();
+                self.planner.scanned(started);
+            }
             Effect::Store { stack, number, revision, .. } => {
-                self.heads.insert(
-                    stack.clone(),
-                    RevisionHead { number, digest: revision.digest(), last_healthy: None },
-                );
+                let head = RevisionHead { number, digest: revision.digest(), last_healthy: None };
+                self.heads.insert(stack.clone(), head);
                 self.stored.insert((stack, number), revision);
             }
             Effect::Load { stack, number } => {
@@ -199,84 +310,116 @@ impl World {
         }
     }
 
+    fn list(&mut self, kind: GroupKind) {
+        self.news.retain(|news| !matches!(news, News::Kind(earlier, _) if *earlier == kind));
+        if self.unlistable.as_ref() == Some(&kind) {
+            let why = format!("{kind} cannot be listed");
+            return self.news.push_back(News::Kind(kind, KindNews::Unavailable(why)));
+        }
+        let resource =
+            Resource { plural: "things".into(), version: "v1".into(), namespaced: !kind.is_namespace() };
+        let of_kind = self.cluster.iter().filter(|(id, _)| *id.kind() == kind);
+        let objects = of_kind.map(|(id, (live, _))| (id.clone(), live.clone())).collect();
+        let news = [KindNews::Listing(Arc::new(resource)), KindNews::Page { objects, last: true }];
+        self.news.extend(news.map(|news| News::Kind(kind.clone(), news)));
+    }
+
     fn perform(&mut self, action: &Action) -> Outcome {
         let id = &action.id;
-        if matches!(action.work, Work::Delete { .. }) {
-            self.check_deletion(id);
-        }
-        if self.rng.u8(..100) < self.flakiness {
+        if self.rng.u8(..100) < self.flakiness || self.unlistable.as_ref() == Some(id.kind()) {
             let kinds =
                 [FailureKind::Obstacle, FailureKind::Outage, FailureKind::Throttled(Duration::from_secs(1))];
             return Outcome::Failed(Failure::new(kinds[self.rng.usize(..kinds.len())], "flaky"));
         }
-        let existing = self.cluster.get(id).cloned();
-        let write = match &action.work {
-            Work::Delete { uid } if existing.as_ref().is_none_or(|(live, _)| live.uid != *uid) => {
-                return Outcome::Gone;
+        match &action.work {
+            Work::Delete { uid } if self.cluster.get(id).is_none_or(|(live, _)| live.uid != *uid) => {
+                Outcome::Gone
             }
             Work::Delete { .. } => {
                 self.deleted.push(id.clone());
+                self.audit.push(Audited::Deleted(id.clone()));
                 self.remove(id);
-                return Outcome::Deleted;
+                Outcome::Deleted
             }
             Work::Write(write) if write.object.json().contains("invalid") => {
-                return Outcome::Failed(Failure::new(FailureKind::Invalid, "invalid"));
+                Outcome::Failed(Failure::new(FailureKind::Invalid, "invalid"))
             }
-            Work::Write(Write { purpose: Purpose::Trial(_), .. }) => return Outcome::Valid,
-            Work::Write(write) => write,
-        };
+            Work::Write(Write { purpose: Purpose::Trial(_), .. }) => Outcome::Valid,
+            Work::Write(write) => self.apply(action, write),
+        }
+    }
+
+    fn apply(&mut self, action: &Action, write: &Write) -> Outcome {
+        let (id, object) = (&action.id, &write.object);
         self.writes += 1;
-        let (object, source) = (&write.object, write.object.origin.source.clone());
-        let stamp = Live::stamp_of(&write.checksum, &action.stack, &source);
-        let (how, uid) = match existing {
+        let adopting = self.foreign.remove(id);
+        self.audit.push(Audited::Wrote { object: object.clone(), adopted: adopting });
+        let stamp = Live::stamp_of(&write.checksum, &action.stack, &object.origin.source);
+        let (how, uid, adopted) = match self.cluster.get(id).cloned() {
             Some((live, content)) if live.stamp == stamp && content == Some(object.checksum) => {
                 return Outcome::Written(Written::Unchanged, Box::new(live));
             }
-            Some((live, _)) => (Written::Changed, live.uid),
-            None => (Written::Created, self.version.to_string().into()),
+            Some((live, _)) => (Written::Changed, live.uid, live.adopted),
+            None if adopting => (Written::Adopted, self.version.to_string().into(), true),
+            None => (Written::Created, self.version.to_string().into(), false),
         };
-        let (stack, prune, wave) = (action.stack.clone(), object.marks.prune, object.marks.wave);
         let live = Live {
             uid,
+            adopted,
             fields: Some(0),
-            health: reports_health(id.kind()).then(|| Health::Progressing("starting".into())),
+            health: reports_health(id.kind()).then(|| {
+                if id.kind().group().is_empty() {
+                    Health::Ready
+                } else {
+                    Health::Progressing("starting".into())
+                }
+            }),
             checksum: write.checksum.short(),
             stamp,
-            stack,
-            source,
-            prune,
-            wave,
+            stack: action.stack.clone(),
+            source: object.origin.source.clone(),
+            prune: object.marks.prune,
+            wave: object.marks.wave,
             ..Live::default()
         };
         Outcome::Written(how, Box::new(self.put(id, live, Some(object.checksum))))
-    }
-
-    fn check_deletion(&self, id: &ObjectId) {
-        let declares = |files: &Files| files.objects.iter().any(|object| id_of(object) == *id);
-        assert!(!self.files.values().any(declares), "{id} is wanted, and was deleted");
-        assert!(!self.files.values().any(|files| files.broken), "{id} was deleted while a stack was broken");
-        assert!(!self.files.is_empty(), "{id} was deleted from an empty directory");
-        let opted_in = self.cluster.get(id).is_none_or(|(live, _)| live.prune == Some(true));
-        assert!(opted_in || !is_protected_kind(id.kind()), "{id} is protected, and was deleted");
-        assert!(
-            self.cluster.get(id).is_none_or(|(live, _)| live.prune != Some(false)),
-            "{id} is marked to keep"
-        );
-        let status = self.planner.held(None);
-        assert!(status.iter().all(|held| held.object != id.to_string()), "{id} is held, and was deleted");
     }
 
     fn put(&mut self, id: &ObjectId, live: Live, content: Option<Checksum>) -> Live {
         self.version += 1;
         let live = Live { version: self.version, ..live };
         self.cluster.insert(id.clone(), (live.clone(), content));
-        self.news.push_back((id.kind().clone(), KindNews::Changed(id.clone(), Box::new(live.clone()))));
+        self.tell(id, KindNews::Changed(id.clone(), Box::new(live.clone())));
         live
     }
 
     fn remove(&mut self, id: &ObjectId) {
         self.version += 1;
-        let last = self.cluster.remove(id).map(|(live, _)| Box::new(Live { version: self.version, ..live }));
-        self.news.extend(last.map(|last| (id.kind().clone(), KindNews::Deleted(id.clone(), last))));
+        if let Some((live, _)) = self.cluster.remove(id) {
+            self.tell(id, KindNews::Deleted(id.clone(), Box::new(Live { version: self.version, ..live })));
+        }
     }
+
+    fn tell(&mut self, id: &ObjectId, news: KindNews) {
+        if self.unlistable.as_ref() != Some(id.kind()) {
+            self.news.push_back(News::Kind(id.kind().clone(), news));
+        }
+    }
+}
+
+fn visible<'a>(directories: &'a [BTreeMap<StackName, Files>; 2], name: &str) -> Option<(usize, &'a Files)> {
+    let top = [1, 0].into_iter().find_map(|layer| Some((layer, directories[layer].get(name)?)));
+    top.filter(|(_, files)| !files.mask)
+}
+
+fn read(files: &Files) -> Reading {
+    if files.broken {
+        return Reading::Faulted(vec![Fault::new("broken")]);
+    }
+    let settings = StackSettings {
+        depends_on: files.depends_on.clone(),
+        rollback: files.rollback,
+        ..Default::default()
+    };
+    Reading::Read(Content { objects: files.objects.clone(), settings, ..Default::default() })
 }

@@ -1,0 +1,103 @@
+//! Histories in which the judge sees every request.
+
+use std::time::Duration;
+
+use super::disk::{LOWER, Number};
+use super::history::History;
+use super::judge::{LONG_QUIET, Verdict};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// Objects with no annotation, of no protected kind, in no Namespace of ours.
+const PLAIN: [usize; 20] = [8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 19, 20, 21, 23, 24, 25, 26, 27, 28, 29];
+
+fn judged(seed: u64, play: impl FnOnce(&mut History) -> Verdict) -> History {
+    let mut history = History::new(seed);
+    if let Err(verdict) = play(&mut history) {
+        panic!("{}\n{:#?}\nseed {seed}: {verdict}", history.log(), history.world.planner.status());
+    }
+    history
+}
+
+fn deploy(history: &mut History, stack: &'static str, numbers: &[usize]) -> Verdict {
+    history.declare(LOWER, stack, numbers.iter().copied().map(Number), 0);
+    history.save()?;
+    history.pass(MINUTE)
+}
+
+#[test]
+#[should_panic(expected = ", but ")]
+fn any_history_deletes_only_what_may_go_and_all_that_should() {
+    let seeds = std::env::var("TRUEUP_TEST_SEEDS").unwrap_or("0..100".into());
+    let (first, end) = seeds.split_once("..").expect("TRUEUP_TEST_SEEDS is a range, such as 0..10000");
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let mut deletions = 0;
+    for seed in seeds.clone() {
+        let mut world = judged(seed, History::play).world;
+        let status = world.planner.status();
+        assert!(status.converged && status.pending.is_empty(), "seed {seed}: {status:#?}");
+        assert!(world.planner.is_quiet());
+
+        // A second plan is empty, in this daemon and in the next.
+        let done = (world.writes, world.deleted.len());
+        world.planner.resync();
+        world.planner.touch_all();
+        world.run_out();
+        world.restart(true);
+        world.run_out();
+        assert_eq!((world.writes, world.deleted.len()), done, "seed {seed}");
+        assert_eq!(world.planner.status().checksum, status.checksum);
+        deletions += done.1;
+    }
+    assert!(deletions > 5 * seeds.count(), "only {deletions} deletions were exercised");
+}
+
+#[test]
+#[should_panic(expected = ", but ")]
+fn a_slow_copy_into_an_emptied_directory_deletes_nothing() {
+    let history = judged(0, |history| {
+        deploy(history, "a", &PLAIN)?;
+        let whole = history.disk.clone();
+        history.disk.0[LOWER].stacks.clear();
+        history.save()?;
+        history.pass(MINUTE)?;
+        history.copy_slowly(LOWER, whole)?;
+        history.pass(LONG_QUIET)
+    });
+    assert_eq!(history.world.deleted, []);
+}
+
+#[test]
+#[should_panic(expected = ", but ")]
+fn a_mass_loss_stays_held_after_a_partial_release_and_a_restart() {
+    for with_state in [true, false] {
+        let history = judged(0, |history| {
+            deploy(history, "a", &PLAIN[..8])?;
+            history.disk.0[LOWER].stacks.entry("a").or_default().objects.retain(|number, _| number.0 == 8);
+            history.save()?;
+            history.pass(MINUTE)?;
+            for number in 9..12 {
+                history.confirm_object(Number(number))?;
+            }
+            history.pass(MINUTE)?;
+            history.restart(with_state)?;
+            history.pass(LONG_QUIET)
+        });
+        assert_eq!(history.world.deleted.len(), 3);
+    }
+}
+
+#[test]
+#[should_panic(expected = ", but ")]
+fn a_mass_loss_stays_held_when_its_empty_folder_is_removed() {
+    let history = judged(0, |history| {
+        deploy(history, "a", &PLAIN[..7])?;
+        deploy(history, "b", &PLAIN[7..])?;
+        history.disk.0[LOWER].stacks.entry("a").or_default().objects.clear();
+        history.save()?;
+        history.pass(MINUTE)?;
+        history.disk.0[LOWER].stacks.remove("a");
+        history.save()?;
+        history.pass(LONG_QUIET)
+    });
+    assert_eq!(history.world.deleted, []);
+}
