@@ -1,7 +1,8 @@
 //! A backup is a `.tar.gz` of the control plane's keys and a snapshot of the embedded etcd.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -10,13 +11,13 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use super::etcd::data::{self, Candidate};
-use super::etcd::{self, Client};
+use super::etcd::candidate::Candidate;
+use super::etcd::{self, Client, snapshots};
 use super::layout::{KEYS, Layout, VERSIONS, aside};
 use super::pki::{KEYS_FORMAT, Keys};
 use super::servers::{Servers, Versions, WRITERS};
 use crate::config::Config;
-use crate::disk::{Format, LockError, ReadError, StateLock, create_private_dir};
+use crate::disk::{Format, LockError, ReadError, StateLock};
 use crate::programs::Tool;
 use crate::status::Timestamp;
 
@@ -56,7 +57,7 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
     FORMAT.write_json(&parts.path().join(MANIFEST), &manifest)?;
     KEYS_FORMAT.write_json(&parts.path().join(KEYS), &keys)?;
     if has_data {
-        snapshot(config, &layout, &mut File::create(parts.path().join(SNAPSHOT))?).await?;
+        snapshot(config, &layout, &parts.path().join(SNAPSHOT)).await?;
     }
     let pack = || -> io::Result<()> {
         let draft = tempfile::NamedTempFile::new_in(parts.path())?;
@@ -73,7 +74,7 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
     Ok(manifest)
 }
 
-async fn snapshot(config: &Config, layout: &Layout, to: &mut File) -> anyhow::Result<()> {
+async fn snapshot(config: &Config, layout: &Layout, to: &Path) -> anyhow::Result<()> {
     let _lock = match StateLock::acquire(&layout.root) {
         Err(LockError::Held { .. }) => {
             let running = Client { folder: layout.run() };
@@ -84,18 +85,9 @@ async fn snapshot(config: &Config, layout: &Layout, to: &mut File) -> anyhow::Re
         }
         lock => lock?,
     };
-    // Only etcd can join its log to its database.
     let program = Servers::open(layout)?.find(config, Tool::Etcd)?;
-    let copy = Candidate::new(layout);
-    copy_tree(&layout.data(), &copy.path).context("cannot copy etcd's data")?;
-    ensure!(
-        !data::log_files(&copy.path).is_empty(),
-        "etcd's log is missing; start the daemon, which repairs it"
-    );
-    let started = etcd::start(config, &program, &copy.path, &layout.run().join("trial")).await;
-    let (child, client) = started.context("cannot start etcd")?;
-    let taken = client.snapshot(to).await;
-    child.stop().await;
+    let taken = etcd::snapshot_of_stopped(config, layout, &program, to).await;
+    Candidate::clear(layout).await;
     taken
 }
 
@@ -113,20 +105,9 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
     manifest.has_data &= config.control_plane.etcd.servers.is_empty();
     let mut kept = None;
     if manifest.has_data {
-        let servers = Servers::open(&layout)?.for_data_of(manifest.versions.clone());
-        servers.find(config, Tool::Apiserver)?;
-        let program = servers.find(config, Tool::Etcd)?;
-        let candidate = Candidate::new(&layout);
-        candidate.load(&data::restorer(config, &program).await?, &parts.path().join(SNAPSHOT)).await?;
-        candidate.prove(config, &program).await.context("etcd does not start on the backup")?;
-        keys.keep_at(&candidate.path.join(KEYS))?;
-        WRITERS.write_json(&candidate.path.join(VERSIONS), &manifest.versions)?;
-        // The daily snapshot belongs to the old data and its keys.
-        if layout.snapshot().exists() {
-            create_private_dir(&layout.data())?;
-            fs::rename(layout.snapshot(), aside(&layout.data().join(SNAPSHOT), "daily"))?;
-        }
-        kept = candidate.adopt("before-restore")?;
+        let replaced = replace_data(config, &manifest, &keys, &parts.path().join(SNAPSHOT)).await;
+        Candidate::clear(&layout).await;
+        kept = replaced?;
     } else {
         let is_other = Keys::read(&layout)?.is_none_or(|present| present != keys);
         ensure!(
@@ -137,6 +118,31 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
     }
     [layout.pki(KEYS), layout.data().join(KEYS)].iter().try_for_each(|copy| keys.keep_at(copy))?;
     Ok(Restored { manifest, kept })
+}
+
+/// Says where the old data is now, if there was any.
+async fn replace_data(
+    config: &Config,
+    manifest: &Manifest,
+    keys: &Keys,
+    snapshot: &Path,
+) -> anyhow::Result<Option<PathBuf>> {
+    let layout = Layout::of(config);
+    let servers = Servers::open(&layout)?.for_data_of(manifest.versions.clone());
+    servers.find(config, Tool::Apiserver)?;
+    let program = servers.find(config, Tool::Etcd)?;
+    let candidate = Candidate::new(&layout).await;
+    candidate.load(config, &program, snapshot).await?;
+    candidate.prove(config, &program).await.context("etcd does not start on the backup")?;
+    keys.keep_at(&candidate.path().join(KEYS))?;
+    WRITERS.write_json(&candidate.path().join(VERSIONS), &manifest.versions)?;
+    snapshots::retire(&layout)?;
+    let kept = aside(&layout.data(), "before-restore");
+    candidate.adopt(&kept)?;
+    if let Err(error) = snapshots::install(&layout, snapshot, manifest.time) {
+        tracing::warn!("cannot keep the backup as {}: {error}", layout.snapshot().display());
+    }
+    Ok(kept.exists().then_some(kept))
 }
 
 fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
@@ -152,7 +158,9 @@ fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
         if let Some(name) =
             [MANIFEST, KEYS, SNAPSHOT].into_iter().find(|name| *entry.path_bytes() == *name.as_bytes())
         {
-            io::copy(&mut entry, &mut File::create(into.join(name))?)?;
+            let mut part =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(into.join(name))?;
+            io::copy(&mut entry, &mut part)?;
         }
     }
     // The checksum comes last.
@@ -172,13 +180,4 @@ fn embedded(config: &Config) -> anyhow::Result<Layout> {
 fn private_scratch(folder: &Path) -> io::Result<tempfile::TempDir> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     tempfile::Builder::new().prefix(".trueup-backup").permissions(private).tempdir_in(folder)
-}
-
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    if !from.is_dir() {
-        return fs::copy(from, to).map(drop);
-    }
-    create_private_dir(to)?;
-    fs::read_dir(from)?
-        .try_for_each(|entry| entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()))))
 }

@@ -1,8 +1,7 @@
 //! One server process, from its start to its end.
 
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -14,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::blocking;
 use super::transcript::Transcript;
 use crate::disk::create_private_dir;
 use crate::manager::Exit;
@@ -33,35 +33,50 @@ pub struct Child {
     reader: JoinSet<()>,
 }
 
+/// Why a child is not serving. A `cause` is the child's own words.
 #[derive(Debug, thiserror::Error)]
-#[error("it ended with {status}{}{cause}", if cause.is_empty() { "" } else { ": " })]
-pub struct Ended {
-    status: ExitStatus,
-    pub cause: String,
-}
-
-impl Ended {
-    /// The cause, if the child ended by its own decision and not by a signal.
-    pub fn gave_up(error: &anyhow::Error) -> Option<&str> {
-        let ended = error.downcast_ref::<Self>()?;
-        ended.status.code().is_some_and(|code| code != 0).then_some(&ended.cause)
-    }
+pub enum StartError {
+    /// It ended by its own decision.
+    #[error("it ended with exit status: {code}{}{cause}", if cause.is_empty() { "" } else { ": " })]
+    Exited { code: i32, cause: String },
+    /// Something else ended it, such as the kernel when memory ran out.
+    #[error("it ended with signal: {0}")]
+    Signalled(i32),
+    #[error("it was not ready after {} ({probe}): {cause}", humantime::format_duration(START_LIMIT))]
+    NotReady { probe: String, cause: String },
+    /// It could not be run, or waited for.
+    #[error("{0:#}")]
+    Spawn(anyhow::Error),
 }
 
 impl Child {
-    /// Call it on the runtime's own thread, with whose end the child dies.
-    pub fn spawn(name: &'static str, program: &Path, args: &[String], folder: &Path) -> anyhow::Result<Self> {
-        create_private_dir(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    /// Await it on the runtime's own thread, with whose end the child dies. `listener` gets each line that
+    /// the child prints, which may quote a Secret.
+    pub async fn spawn(
+        name: &'static str,
+        program: &Path,
+        args: &[String],
+        folder: &Path,
+        listener: impl Fn(&str) + Send + 'static,
+    ) -> Result<Self, StartError> {
+        let path = folder.to_owned();
+        let create =
+            move || create_private_dir(&path).with_context(|| format!("cannot create {}", path.display()));
+        blocking(create).await.map_err(StartError::Spawn)?;
+        Self::spawn_in(name, program, args, folder, listener).map_err(StartError::Spawn)
+    }
+
+    fn spawn_in(
+        name: &'static str,
+        program: &Path,
+        args: &[String],
+        folder: &Path,
+        listener: impl Fn(&str) + Send + 'static,
+    ) -> anyhow::Result<Self> {
         let (output, input) = std::io::pipe()?;
-        let mut command = programs::command(program);
+        let mut command = programs::server(program);
         // In a group of its own, Ctrl-C does not stop it out of turn.
         command.args(args).current_dir(folder).process_group(0).stdout(input.try_clone()?).stderr(input);
-        // etcd refuses to start if a variable stands for a flag that it was given.
-        for (variable, _) in
-            std::env::vars_os().filter(|(variable, _)| variable.as_encoded_bytes().starts_with(b"ETCD_"))
-        {
-            command.env_remove(variable);
-        }
         if name != programs::Tool::Apiserver.name() && std::env::var_os("GOGC").is_none() {
             command.env("GOGC", GOGC);
         }
@@ -74,19 +89,16 @@ impl Child {
         let mut reader = JoinSet::new();
         reader.spawn(async move {
             while let Ok(Some(line)) = lines.next_segment().await {
-                heard.send_if_modified(|transcript| transcript.hear(name, &String::from_utf8_lossy(&line)));
+                let line = String::from_utf8_lossy(&line);
+                listener(&line);
+                heard.send_modify(|transcript| transcript.hear(name, &line));
             }
         });
         Ok(Self { process, transcript, reader })
     }
 
-    /// Changes with each of etcd's space alarms.
-    pub fn alarms(&self) -> watch::Receiver<Transcript> {
-        self.transcript.subscribe()
-    }
-
     /// Asks `probe` until it succeeds. Fails if the child ends first, or takes too long.
-    pub async fn until_ready<F>(&mut self, probe: impl Fn() -> F) -> anyhow::Result<()>
+    pub async fn until_ready<F>(&mut self, probe: impl Fn() -> F) -> Result<(), StartError>
     where
         F: Future<Output = anyhow::Result<()>>,
     {
@@ -98,23 +110,27 @@ impl Child {
             }
         };
         if self.alongside(timeout(START_LIMIT, probing)).await?.is_err() {
-            let limit = humantime::format_duration(START_LIMIT);
-            anyhow::bail!("it was not ready after {limit} ({last:#}): {}", self.transcript.borrow().cause());
+            return Err(StartError::NotReady { probe: format!("{last:#}"), cause: self.cause() });
         }
         self.set_serving(true);
         Ok(())
     }
 
     /// Runs `work`, unless the child ends first.
-    pub async fn alongside<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+    pub async fn alongside<T>(&mut self, work: impl Future<Output = T>) -> Result<T, StartError> {
         let status = tokio::select! {
             done = work => return Ok(done),
-            status = self.process.wait() => status?,
+            status = self.process.wait() => status.map_err(|error| StartError::Spawn(error.into()))?,
         };
         let _ = timeout(Duration::from_secs(1), self.reader.join_next()).await;
-        let cause =
-            if status.code().is_some() { self.transcript.borrow().cause().into() } else { String::new() };
-        Err(Ended { status, cause }.into())
+        Err(match status.code() {
+            Some(code) => StartError::Exited { code, cause: self.cause() },
+            None => StartError::Signalled(status.signal().unwrap_or_default()),
+        })
+    }
+
+    fn cause(&self) -> String {
+        self.transcript.borrow().cause().into()
     }
 
     /// Keeps the child until it ends, the service is stopped, or `outdated` gives a reason to restart.
@@ -139,9 +155,6 @@ impl Child {
     }
 
     fn set_serving(&self, serving: bool) {
-        self.transcript.send_if_modified(|transcript| {
-            transcript.serving = serving;
-            false
-        });
+        self.transcript.send_modify(|transcript| transcript.serving = serving);
     }
 }

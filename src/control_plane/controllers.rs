@@ -43,7 +43,7 @@ async fn run(
         return Ok(());
     };
     let renewal = plane.credentials(identity).await?;
-    let mut child = Child::spawn(tool.name(), &program.path, args, &plane.layout.run())?;
+    let mut child = Child::spawn(tool.name(), &program.path, args, &plane.layout.run(), |_| {}).await?;
     let settled = || async {
         stop.run_until_cancelled(tokio::time::sleep(SETTLING)).await;
         Ok(())

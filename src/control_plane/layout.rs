@@ -35,6 +35,25 @@ impl Layout {
         self.root.join("etcd.snapshot")
     }
 
+    /// The one before the daily one. Inside etcd's directory, it is set aside with the data that it copies.
+    pub fn previous_snapshot(&self) -> PathBuf {
+        self.data().join("previous.snapshot")
+    }
+
+    pub fn snapshot_draft(&self) -> PathBuf {
+        self.root.join(".etcd.snapshot.draft")
+    }
+
+    /// A data directory on trial.
+    pub fn candidate(&self) -> PathBuf {
+        self.root.join(".etcd.candidate")
+    }
+
+    /// The working directory of an etcd that runs on the candidate.
+    pub fn trial(&self) -> PathBuf {
+        self.run().join("trial")
+    }
+
     /// The children's working directory. Sockets are named relative to it, since their whole path may be
     /// longer than a socket address can be.
     pub fn run(&self) -> PathBuf {
@@ -47,7 +66,7 @@ impl Layout {
 
     /// Whether the embedded etcd has ever run here.
     pub fn has_data(&self) -> bool {
-        self.data().join("member").exists() || self.snapshot().exists()
+        self.data().join("member").exists() || self.snapshot().exists() || self.previous_snapshot().exists()
     }
 }
 

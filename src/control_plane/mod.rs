@@ -43,10 +43,16 @@ pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::R
         checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(pki)
     })?;
     pki.provide(Identity::Apiserver, &first.control_plane, Timestamp::now())?;
-    let pki = Mutex::new(pki);
-    let data_replaced = watch::Sender::new(());
-    let plane =
-        Arc::new(Plane { config, board, layout, servers, pki, data_replaced, repair_unproven: false.into() });
+    let plane = Arc::new(Plane {
+        config,
+        board,
+        layout,
+        servers,
+        pki: Mutex::new(pki),
+        data_replaced: watch::Sender::new(()),
+        repair_unproven: false.into(),
+        undecodable: watch::Sender::new(None),
+    });
 
     let mut services = vec![apiserver::service(&plane)];
     if first.control_plane.etcd.servers.is_empty() {
@@ -72,6 +78,8 @@ struct Plane {
     data_replaced: watch::Sender<()>,
     /// etcd has not run since its last repair, so another would only fill the disk with copies.
     repair_unproven: AtomicBool,
+    /// A type of which the apiserver has lately failed to decode a stored object.
+    undecodable: watch::Sender<Option<String>>,
 }
 
 impl Plane {

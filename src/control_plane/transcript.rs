@@ -29,8 +29,7 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    /// Returns whether the line was a space alarm.
-    pub fn hear(&mut self, child: &str, line: &str) -> bool {
+    pub fn hear(&mut self, child: &str, line: &str) {
         let (severity, text) = read(line.trim_end());
         if text.contains("no matching prefix found") && self.worst.0 != Severity::Fatal {
             tracing::warn!("[{child}] {FOREIGN_KEYS}");
@@ -43,12 +42,10 @@ impl Transcript {
         } else {
             tracing::debug!("[{child}] {text}");
         }
-        let alarm = text.starts_with("alarm raised");
         // What follows a fatal line is usage text or a stack trace.
         if severity >= self.worst.0 && self.worst.0 != Severity::Fatal && !text.is_empty() {
             self.worst = (severity, text);
         }
-        alarm
     }
 
     /// The line that best explains a failure.
@@ -121,7 +118,9 @@ mod tests {
 
     fn cause(output: &str) -> String {
         let mut transcript = Transcript::default();
-        output.lines().for_each(|line| _ = transcript.hear("child", line));
+        for line in output.lines() {
+            transcript.hear("child", line);
+        }
         transcript.cause().into()
     }
 

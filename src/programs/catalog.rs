@@ -46,6 +46,18 @@ impl Tool {
         self.alone()[0]
     }
 
+    /// Why trueup cannot work with this version, if it cannot.
+    pub(super) fn defect(self, version: Version) -> Option<&'static str> {
+        match (self, version) {
+            (Self::Etcd, Version(..3, _, _) | Version(3, ..4, _)) => Some("which is older than 3.4"),
+            // Their gateway dials `unix://NAME`, and their gRPC takes NAME for a host and refuses it.
+            (Self::Etcd, Version(3, 4, 28..) | Version(3, 5, ..10)) => {
+                Some("whose JSON gateway does not work on a Unix socket; 3.5.10 and later do")
+            }
+            _ => None,
+        }
+    }
+
     fn alone(self) -> &'static [&'static str] {
         match self {
             Self::Etcd => &["etcd"],
@@ -117,10 +129,12 @@ impl Tool {
     }
 }
 
-fn go_architecture() -> &'static str {
+pub(super) fn go_architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
+        "x86" => "386",
+        "loongarch64" => "loong64",
         "powerpc64" => "ppc64le",
         same => same,
     }

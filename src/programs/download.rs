@@ -9,6 +9,7 @@ use flate2::read::GzDecoder;
 use sha2::{Digest, Sha256};
 
 use super::catalog::Download;
+use super::install::DOWNLOAD_LIMIT;
 use super::{command, output};
 use crate::object::Checksum;
 
@@ -49,7 +50,7 @@ fn curl(url: &str, to: &Path) -> anyhow::Result<()> {
         "3",
     ]);
     curl.args(["--connect-timeout", "20", "--speed-limit", "100", "--speed-time", "60", "--output"]);
-    output(curl.arg(to).arg(url)).map(drop).with_context(|| format!("cannot download {url}"))
+    output(curl.arg(to).arg(url), DOWNLOAD_LIMIT).map(drop).with_context(|| format!("cannot download {url}"))
 }
 
 /// Reads `sha256sum` lines, or one bare sum.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use super::catalog::{Download, Package};
 use super::{Tool, Version, command, download, output};
@@ -15,6 +15,9 @@ use crate::disk::{Format, create_private_dir};
 
 /// The size of a program as it was installed.
 const RECEIPT: Format = Format { name: "receipt", version: 1 };
+
+/// Enough for the Kubernetes servers at 200 kbit/s.
+pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(2 * 3600);
 
 pub enum Installer {
     Conda { manager: PathBuf, package: Package },
@@ -37,9 +40,29 @@ impl Installer {
         }
     }
 
+    /// Tries each in turn: a conda manager may be on `PATH` where its channel cannot be reached.
+    pub fn install_with_any(
+        installers: &[Self],
+        tool: Tool,
+        bin: &Path,
+        done: impl Fn() -> bool,
+    ) -> anyhow::Result<()> {
+        let mut failures = Vec::new();
+        for installer in installers {
+            match installer.install(tool, bin, &done) {
+                Ok(()) => return Ok(()),
+                Err(error) => {
+                    tracing::warn!("one way to install {} failed: {error:#}", tool.name());
+                    failures.push(format!("{error:#}"));
+                }
+            }
+        }
+        bail!("installing it failed: {}", failures.join("; and then: "))
+    }
+
     /// Each program appears in `bin` whole or not at all. Of several installers at once, one does the
     /// work and the others find it `done`.
-    pub fn install(&self, tool: Tool, bin: &Path, done: impl Fn() -> bool) -> anyhow::Result<()> {
+    fn install(&self, tool: Tool, bin: &Path, done: impl Fn() -> bool) -> anyhow::Result<()> {
         create_private_dir(bin).with_context(|| format!("cannot create {}", bin.display()))?;
         let directory = File::open(bin)?;
         if directory.try_lock().is_err() {
@@ -86,7 +109,7 @@ impl Installer {
                     .arg("--prefix")
                     .arg(staging.join("env"))
                     .arg(format!("{}={}", package.name, package.version));
-                with_progress(&what, staging, || output(&mut create).map(drop))?;
+                with_progress(&what, staging, || Ok(output(&mut create, DOWNLOAD_LIMIT).map(drop)?))?;
                 (staging.join("env/bin"), package.programs)
             }
             Self::Makers(release) => {
@@ -158,5 +181,30 @@ fn size_of(path: &Path) -> u64 {
             fs::read_dir(path).into_iter().flatten().flatten().map(|e| size_of(&e.path())).sum()
         }
         found => found.map_or(0, |found| found.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::Checksum;
+
+    #[test]
+    fn when_conda_fails_the_upstream_release_is_installed() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("sops"), "code").unwrap();
+        fs::write(root.path().join("sums"), Checksum::of("code").hex()).unwrap();
+        let url = |name| format!("file://{}", root.path().join(name).display());
+        let release = Download {
+            version: Version(1, 0, 0),
+            url: url("sops"),
+            checksums_url: url("sums"),
+            programs: &["sops"],
+        };
+        let conda = Installer::Conda { manager: "false".into(), package: Tool::Sops.package() };
+        let bin = root.path().join("bin");
+        Installer::install_with_any(&[conda, Installer::Makers(release)], Tool::Sops, &bin, || false)
+            .unwrap();
+        assert_eq!(fs::read_to_string(bin.join("sops")).unwrap(), "code");
     }
 }

@@ -10,7 +10,7 @@ mod version;
 use std::path::PathBuf;
 
 pub use catalog::Tool;
-pub use process::{command, output};
+pub use process::{RunError, command, output, server};
 pub use search::{Found, Need, Search};
 pub use version::Version;
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
 use super::install::{Installer, is_intact};
 use super::{Tool, Version};
@@ -81,6 +81,9 @@ impl Search {
             for path in self.candidates(tool.name()) {
                 let chosen_by_hand = path.parent() == self.bin_dir.as_deref();
                 match version_of(&path) {
+                    Ok(version) if let Some(defect) = tool.defect(version) => {
+                        passed_over.push(format!("{} is {version}, {defect}", path.display()))
+                    }
                     Ok(version) if !need.allows(version) => {
                         passed_over.push(format!("{} is {version}", path.display()))
                     }
@@ -116,10 +119,8 @@ impl Search {
         let mut installers = Installer::available(tool, &self.path);
         installers.retain(|installer| need.allows(installer.version()));
         installers.sort_by_key(|installer| !need.prefers(installer.version()));
-        let Some(installer) = installers.first() else {
-            bail!("no pinned release fits; put one that does in programs.binDir")
-        };
-        installer.install(tool, &self.installed, done).context("installing it failed")
+        ensure!(!installers.is_empty(), "no pinned release fits; put one that does in programs.binDir");
+        Installer::install_with_any(&installers, tool, &self.installed, done)
     }
 }
 
@@ -151,7 +152,7 @@ mod tests {
         minors.iter().for_each(|(folder, minor)| {
             script(root.path().join(folder).join("etcd"), &format!("{minor:02}"))
         });
-        let version_of = |path: &Path| Ok(Version(3, fs::read_to_string(path)?.parse()?, 0));
+        let version_of = |path: &Path| Ok(Version(3, fs::read_to_string(path)?.parse()?, 16));
         let found = search(root.path(), false).fitting(Tool::Etcd, need, version_of)?;
         Ok(found.path.strip_prefix(root.path())?.parent().unwrap().display().to_string())
     }
@@ -170,9 +171,23 @@ mod tests {
         assert_eq!(choice(&[("path", 5)], need).unwrap(), "path");
         let refusal = format!("{:#}", choice(&[("path", 6), ("bin", 3)], need).unwrap_err());
         assert!(
-            refusal.contains("written by etcd 3.4.16") && refusal.contains("path/etcd is 3.6.0"),
+            refusal.contains("written by etcd 3.4.16") && refusal.contains("path/etcd is 3.6.16"),
             "{refusal}"
         );
+    }
+
+    #[test]
+    fn an_etcd_whose_gateway_cannot_dial_a_socket_is_passed_over() {
+        let root = tempfile::tempdir().unwrap();
+        script(root.path().join("path/etcd"), "program");
+        let find = |version| search(root.path(), false).fitting(Tool::Etcd, Need::Any, |_| Ok(version));
+        for fit in [Version(3, 4, 16), Version(3, 4, 27), Version(3, 5, 10), Version(3, 6, 0)] {
+            assert_eq!(find(fit).unwrap().version, fit);
+        }
+        for unfit in [Version(3, 4, 28), Version(3, 4, 37), Version(3, 5, 0), Version(3, 5, 9)] {
+            let refusal = format!("{:#}", find(unfit).unwrap_err());
+            assert!(refusal.contains(&format!("path/etcd is {unfit}, whose JSON gateway")), "{refusal}");
+        }
     }
 
     #[test]
@@ -183,8 +198,8 @@ mod tests {
         script(root.path().join("manager"), manager);
         // Copied by another process: a file that this one has had open for writing may still be busy.
         fs::create_dir(root.path().join("path")).unwrap();
-        super::super::output(super::super::command("cp").current_dir(&root).args(["manager", "path/mamba"]))
-            .unwrap();
+        let mut copy = super::super::command("cp");
+        assert!(copy.current_dir(&root).args(["manager", "path/mamba"]).status().unwrap().success());
         let find = || search(root.path(), true).any(Tool::Helm).unwrap();
         let calls = || fs::read(root.path().join("path/mamba.calls")).unwrap().len();
         std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(find))));

@@ -2,9 +2,13 @@
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+
+/// A server of 100 MB has to be read from a slow card first.
+const ANSWER_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u32, pub u32, pub u32);
@@ -12,7 +16,7 @@ pub struct Version(pub u32, pub u32, pub u32);
 impl Version {
     /// Asks etcd or a Kubernetes server.
     pub fn of(program: &Path) -> anyhow::Result<Self> {
-        let output = super::output(super::command(program).arg("--version"))?;
+        let output = super::output(super::server(program).arg("--version"), ANSWER_LIMIT)?;
         Self::first_in(&output).context("it prints no version")
     }
 

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use launch::Launch;
 
-use super::child::{Child, Ended};
+use super::child::{Child, StartError};
 use super::pki::Identity;
-use super::{Plane, blocking, clock};
+use super::{Plane, blocking, clock, etcd};
 use crate::cluster::{Call, Connection};
 use crate::components::ApiserverDocuments;
 use crate::config::Config;
@@ -38,15 +38,16 @@ pub fn service(plane: &Arc<Plane>) -> Service {
 
 async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow::Result<()> {
     let mut data_replaced = plane.data_replaced.subscribe();
-    let config = plane.config();
+    let mut edits = plane.config.clone();
+    let config = edits.borrow_and_update().clone();
     let program = plane.program(Tool::Apiserver).await?;
     let renewal = plane.credentials(Identity::Apiserver).await?;
     let saved = plane.layout.root.join("apiserver");
-    let last_good = LAST_GOOD
-        .read_json(&saved)
-        .or_else(ReadError::or_rebuild)
+    let file = saved.clone();
+    let last_good = blocking(move || Ok(LAST_GOOD.read_json(&file).or_else(ReadError::or_rebuild)))
+        .await?
         .map_err(|error| Exit::Fatal(error.into()))?;
-    let wanted = Launch::of(&config);
+    let wanted = launch_of(&config).await;
 
     let starting = start_first_that_works(&plane, &config, &program, &wanted, last_good.as_ref());
     let Some((child, running)) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
@@ -62,9 +63,12 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
     let edited = async {
         let mut known = (wanted, config.control_plane.clone());
         loop {
-            let state = |config: &Config| (Launch::of(config), config.control_plane.clone());
-            plane.config_comes_to(|config| state(config) != known).await;
-            let (now, settings) = state(&plane.config());
+            if edits.changed().await.is_err() {
+                std::future::pending().await
+            }
+            let config = edits.borrow_and_update().clone();
+            let now = launch_of(&config).await;
+            let settings = config.control_plane.clone();
             if (&settings.subject_alt_names, &settings.etcd) != (&known.1.subject_alt_names, &known.1.etcd) {
                 return;
             }
@@ -88,9 +92,16 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
     child.serve(&stop, outdated).await
 }
 
+/// It reads the audit policy and the webhooks' kubeconfigs.
+async fn launch_of(config: &Arc<Config>) -> Result<Launch, Fault> {
+    let config = config.clone();
+    let read = blocking(move || Ok(Launch::of(&config))).await;
+    read.unwrap_or_else(|error| Err(Fault::new(format!("{error:#}"))))
+}
+
 async fn start_first_that_works(
     plane: &Plane,
-    config: &Config,
+    config: &Arc<Config>,
     program: &Found,
     wanted: &Result<Launch, Fault>,
     last_good: Option<&Launch>,
@@ -113,19 +124,36 @@ async fn start_first_that_works(
             }
             Err(error) => error,
         };
-        let cause =
-            Ended::gave_up(&error).filter(|cause| !PASSING.iter().any(|passing| cause.contains(passing)));
-        let Some(cause) = cause else { return Err(error) };
+        let Some(StartError::Exited { code: 1.., cause }) = error.downcast_ref() else { return Err(error) };
+        // With a damaged value in etcd it gives up whatever its settings are.
+        if PASSING.iter().any(|passing| cause.contains(passing)) || plane.undecodable.borrow().is_some() {
+            return Err(error);
+        }
         refusal.get_or_insert_with(|| blame(config, cause));
         first_failure.get_or_insert(error);
     }
     Err(first_failure.unwrap_or_else(|| anyhow!("it has no settings to start with")))
 }
 
-async fn start(plane: &Plane, config: &Config, program: &Found, launch: &Launch) -> anyhow::Result<Child> {
-    let args = launch.prepare(config, &plane.layout, program.version)?;
+async fn start(
+    plane: &Plane,
+    config: &Arc<Config>,
+    program: &Found,
+    launch: &Launch,
+) -> anyhow::Result<Child> {
+    let (launch, config, layout, version) =
+        (launch.clone(), config.clone(), plane.layout.clone(), program.version);
+    let args = blocking(move || launch.prepare(&config, &layout, version)).await?;
     let connection = Connection::open(&plane.layout.root.join("admin.kubeconfig"), "readiness probe").await?;
-    let mut child = Child::spawn(Tool::Apiserver.name(), &program.path, &args, &plane.layout.run())?;
+    let undecodable = plane.undecodable.clone();
+    let is_embedded = plane.config().control_plane.etcd.servers.is_empty();
+    let listener = move |line: &str| {
+        if is_embedded && let Some(type_name) = etcd::undecodable_type(line) {
+            undecodable.send_replace(Some(type_name.into()));
+        }
+    };
+    let mut child =
+        Child::spawn(Tool::Apiserver.name(), &program.path, &args, &plane.layout.run(), listener).await?;
     let probe = || async {
         connection.send(Call::get("/readyz").within(Duration::from_secs(5))).await?;
         Ok(())

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -14,26 +15,47 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
+use super::server::CLIENT_SOCKET;
+use crate::control_plane::blocking;
+
 /// Long enough to rewrite a full database on a slow card.
 const DEADLINE: Duration = Duration::from_secs(600);
 
+#[derive(Clone)]
 pub struct Client {
     /// etcd's working directory.
     pub folder: PathBuf,
 }
 
-pub struct Usage {
+pub struct Status {
     pub revision: u64,
     pub size: u64,
     pub in_use: u64,
+    /// Its space alarm is raised.
+    pub is_full: bool,
+}
+
+/// The gateway writes 64-bit numbers as strings, and leaves out zeros.
+pub fn number(value: &Value) -> u64 {
+    value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 impl Client {
-    pub async fn usage(&self) -> anyhow::Result<Usage> {
+    /// Unlike asking for the alarms, this does not go through the log, so it costs no disk write.
+    pub async fn status(&self) -> anyhow::Result<Status> {
         let status = self.call("maintenance/status", json!({})).await?;
-        let number = |value: &Value| value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0);
-        let (size, in_use) = (number(&status["dbSize"]), number(&status["dbSizeInUse"]));
-        Ok(Usage { revision: number(&status["header"]["revision"]), size, in_use })
+        let mut errors = status["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        Ok(Status {
+            revision: number(&status["header"]["revision"]),
+            size: number(&status["dbSize"]),
+            in_use: number(&status["dbSizeInUse"]),
+            is_full: errors.any(|error| error.contains("NOSPACE")),
+        })
+    }
+
+    /// Rewrites the database beside itself. It reads every page, so it also proves that they are sound.
+    pub async fn defragment(&self) -> anyhow::Result<()> {
+        self.call("maintenance/defragment", json!({})).await.map(drop)
     }
 
     /// Sends a write that changes nothing through the log.
@@ -42,7 +64,19 @@ impl Client {
     }
 
     /// Copies the database as it is at one moment, with the checksum that etcd appends.
-    pub async fn snapshot(&self, to: &mut File) -> anyhow::Result<()> {
+    pub async fn snapshot(&self, to: &Path) -> anyhow::Result<()> {
+        let client = self.clone();
+        let to = to.to_owned();
+        // Decoding, hashing and writing take seconds, which the daemon's one runtime thread cannot spare.
+        blocking(move || {
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(to)?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(client.stream_snapshot(&mut file))
+        })
+        .await
+    }
+
+    async fn stream_snapshot(&self, to: &mut File) -> anyhow::Result<()> {
         // Each block is hashed once the next has shown that it was not the checksum.
         let (mut hasher, mut last) = (Sha256::new(), Vec::new());
         self.stream("maintenance/snapshot", json!({}), |message| {
@@ -75,7 +109,7 @@ impl Client {
             // By way of a descriptor, the address is short however long the folder's path is.
             let folder = File::open(&self.folder)?;
             let mut socket =
-                UnixStream::connect(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), super::CLIENT_SOCKET))
+                UnixStream::connect(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), CLIENT_SOCKET))
                     .await?;
             // The answer to HTTP/1.0 comes unframed: a JSON message a line, until the socket closes.
             let body = body.to_string();

@@ -1,5 +1,6 @@
 //! Killed between making its log and entering itself there as a member, etcd would wait for ever for a
 //! leader. So a first start is marked until it has succeeded, and one that was cut short begins again.
+//! Every function here blocks.
 
 use std::fs::{self, File};
 use std::io;
@@ -21,6 +22,10 @@ pub fn begin(layout: &Layout) -> io::Result<()> {
         write_atomic(&data.join(MARK), b"")?;
     }
     Ok(())
+}
+
+pub fn is_under_way(layout: &Layout) -> bool {
+    layout.data().join(MARK).exists() && !layout.snapshot().exists()
 }
 
 pub fn end(layout: &Layout) -> io::Result<()> {

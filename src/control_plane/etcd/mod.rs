@@ -1,40 +1,51 @@
 //! The embedded etcd. It listens only on Unix sockets in a private folder, so it takes no port and no
 //! other user reaches it.
+//!
+//! Its data directory holds a *log* of writes and a *database* of their outcome, and we add two *snapshots*
+//! of the database. Each is a *source* from which a *candidate* directory can be made. A *revision* is
+//! etcd's count of writes, by which a repair tells the newest candidate.
 
+pub mod candidate;
+mod choice;
 mod client;
-pub mod data;
+mod files;
 mod first_start;
+mod history;
 mod repair;
+mod room;
+mod server;
+pub mod snapshots;
+mod source;
 mod upkeep;
+mod values;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, bail, ensure};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub use client::Client;
+pub use server::CLIENT_URL;
+pub use values::undecodable_type;
 
-use super::child::{Child, Ended};
-use super::flags::Flags;
+use super::flags::value_in;
+use super::layout::Layout;
 use super::pki::Keys;
 use super::{Plane, blocking};
 use crate::config::Config;
-use crate::manager::{Ready, Service};
+use crate::manager::{Exit, Ready, Service};
 use crate::programs::{Found, Tool};
-use crate::status::Notice;
+use candidate::Candidate;
+use history::{Reached, Repaired};
+use repair::Repair;
+use server::{Failure, Server};
 
-/// etcd wants a port even in the name of a socket.
-const CLIENT_SOCKET: &str = "etcd-client:0";
-pub const CLIENT_URL: &str = "unix://etcd-client:0";
-const PEER_URL: &str = "unix://etcd-peer:0";
-const MEMBER: &str = "trueup";
-
-/// A log that was cut short leaves etcd running but ignoring writes.
-#[derive(Debug, thiserror::Error)]
-#[error("it takes no writes: {0}")]
-struct Stuck(String);
+/// A stop waits no longer than this to note the last revision.
+const LAST_NOTE_LIMIT: Duration = Duration::from_secs(2);
 
 pub fn service(plane: &Arc<Plane>) -> Service {
     plane.service(Tool::Etcd, run)
@@ -43,94 +54,106 @@ pub fn service(plane: &Arc<Plane>) -> Service {
 async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow::Result<()> {
     let config = plane.config();
     let program = plane.program(Tool::Etcd).await?;
-    first_start::begin(&plane.layout).context("cannot prepare etcd's directory")?;
-    let has_history = plane.layout.has_data();
+    Candidate::clear(&plane.layout).await;
+    let layout = plane.layout.clone();
+    let has_history = blocking(move || {
+        first_start::begin(&layout).context("cannot prepare etcd's directory")?;
+        Ok(layout.has_data())
+    })
+    .await?;
     let started = stop.run_until_cancelled(start_or_repair(&plane, &config, &program)).await;
-    let Some((child, client)) = started.transpose()? else { return Ok(()) };
+    let Some(Server { mut child, client, .. }) = started.transpose()? else { return Ok(()) };
     plane.repair_unproven.store(false, Ordering::Relaxed);
-    first_start::end(&plane.layout).context("cannot write to etcd's directory")?;
+    let layout = plane.layout.clone();
+    let last_repair = blocking(move || {
+        first_start::end(&layout).context("cannot write to etcd's directory")?;
+        Ok(Repaired::notice(&layout)?)
+    })
+    .await?;
+    plane.board.notice("etcd-repair", last_repair);
     ready.signal();
     plane.record_version(Tool::Etcd, &program).await;
-    let alarms = child.alarms();
+
     let extra_args = &config.control_plane.extra_args.etcd;
     let outdated = async {
         tokio::select! {
             () = plane.config_comes_to(|now| now.control_plane.extra_args.etcd != *extra_args) => "its settings changed",
-            never = upkeep::keep(&plane, &client, alarms, has_history) => never,
+            never = upkeep::keep(&plane, &client, has_history) => never,
+            never = values::watch(&plane, &client, &program) => never,
         }
     };
-    child.serve(&stop, outdated).await
+    let reason = child.alongside(stop.run_until_cancelled(outdated)).await?;
+    let _ = timeout(LAST_NOTE_LIMIT, upkeep::note_revision(&plane.layout, &client)).await;
+    child.stop().await;
+    reason.map_or(Ok(()), |reason| Err(Exit::Restart(reason.into()).into()))
 }
 
-async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> anyhow::Result<(Child, Client)> {
-    let (data, folder) = (plane.layout.data(), plane.layout.run());
-    let symptom_of = |error: &anyhow::Error| match error.downcast_ref() {
-        Some(stuck @ Stuck(cause)) => repair::may_be_damage(cause).then(|| stuck.to_string()),
-        // With a log that names no member it runs, and never serves.
-        None if error.to_string().contains("not ready after") => Some(error.to_string()),
-        None => Ended::gave_up(error).filter(|cause| repair::may_be_damage(cause)).map(String::from),
-    };
-    let mut symptom = repair::unnoticed_damage(&plane.layout).map(String::from);
-    if symptom.is_none() {
-        // One failure may be chance.
-        for _ in 0..2 {
-            match start(config, program, &data, &folder).await {
-                Err(error) if error.is::<Stuck>() && symptom_of(&error).is_some() => {
-                    symptom = Some(error.to_string());
-                    break;
+async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> anyhow::Result<Server> {
+    let layout = &plane.layout;
+    let (data, folder) = (layout.data(), layout.run());
+    let start = || server::start(config, program, &data, &folder);
+    // A trial would run on the real files, which these flags put where we do not look.
+    let extra_args = &config.control_plane.extra_args.etcd;
+    if ["data-dir", "wal-dir"].iter().any(|flag| value_in(extra_args, flag).is_some()) {
+        return Ok(start().await?);
+    }
+
+    let (reached, plain_damage) = inspect(layout).await?;
+    let symptom = match plain_damage {
+        Some(symptom) => symptom.to_owned(),
+        None => {
+            let mut started = start().await;
+            // One failure may be chance.
+            if matches!(&started, Err(failure @ Failure::Process(_)) if failure.may_be_damage()) {
+                started = start().await;
+            }
+            match (started, reached) {
+                (Ok(server), Some(reached)) if server.revision < reached.revision => {
+                    server.child.stop().await;
+                    format!("it went back from revision {} to {}", reached.revision, server.revision)
                 }
-                Err(error) if plane.layout.has_data() => symptom = Some(symptom_of(&error).ok_or(error)?),
-                outcome => return outcome,
+                (Err(failure), _) if failure.may_be_damage() => failure.to_string(),
+                (started, _) => return Ok(started?),
             }
         }
-    }
-    anyhow::ensure!(!plane.repair_unproven.load(Ordering::Relaxed), symptom.unwrap_or_default());
-    let outcome = repair::repair(config, &plane.layout, program, &symptom.unwrap_or_default()).await?;
-    plane.board.notice("etcd-repair", Some(Notice::warning(outcome)));
+    };
+    ensure!(!plane.repair_unproven.load(Ordering::Relaxed), symptom);
+    Repair { config, layout, etcd: program, symptom: &symptom, reached }.run().await?;
     plane.repair_unproven.store(true, Ordering::Relaxed);
     plane.data_replaced.send_replace(());
     // Their copy may have been lost with the data.
-    let layout = plane.layout.clone();
+    let layout = layout.clone();
     blocking(move || Keys::open(&layout)).await?;
-    start(config, program, &data, &folder).await
+    Ok(start().await?)
 }
 
-/// Runs etcd on `data` with its sockets in `folder`, and waits until it takes writes.
-pub async fn start(
+async fn inspect(layout: &Layout) -> anyhow::Result<(Option<Reached>, Option<&'static str>)> {
+    let layout = layout.clone();
+    blocking(move || {
+        let reached = Reached::read(&layout.data())?;
+        Ok((reached, repair::plain_damage(&layout, reached)?))
+    })
+    .await
+}
+
+/// Runs etcd on a copy of a stopped node's data, since only etcd can join its log to its database.
+pub async fn snapshot_of_stopped(
     config: &Config,
+    layout: &Layout,
     program: &Found,
-    data: &Path,
-    folder: &Path,
-) -> anyhow::Result<(Child, Client)> {
-    let mut flags = Flags::default();
-    flags
-        .set("name", MEMBER)
-        .path("data-dir", data)
-        .set("listen-client-urls", CLIENT_URL)
-        .set("advertise-client-urls", CLIENT_URL)
-        .set("listen-peer-urls", PEER_URL)
-        .set("initial-advertise-peer-urls", PEER_URL)
-        .set("initial-cluster", format!("{MEMBER}={PEER_URL}"))
-        .set("logger", "zap")
-        .set("log-level", "warn")
-        // It keeps this many writes in memory and replays them at a start.
-        .set("snapshot-count", 5000)
-        // Each is 64 MB.
-        .set("max-wals", 2)
-        .set("max-snapshots", 2);
-    let args = flags.with(&config.control_plane.extra_args.etcd);
-    // A killed etcd leaves its sockets behind, and the next one would find them in use.
-    for url in [CLIENT_URL, PEER_URL] {
-        let _ = std::fs::remove_file(folder.join(url.trim_start_matches("unix://")));
+    to: &Path,
+) -> anyhow::Result<()> {
+    const REMEDY: &str = "start the daemon, which repairs it";
+    let (reached, plain_damage) = inspect(layout).await?;
+    if let Some(damage) = plain_damage {
+        bail!("etcd's data is damaged ({damage}); {REMEDY}");
     }
-    let mut child = Child::spawn(Tool::Etcd.name(), &program.path, &args, folder)?;
-    let client = Client { folder: folder.into() };
-    child.until_ready(|| async { client.usage().await.map(drop) }).await?;
-    if let Err(error) = child.alongside(client.try_write()).await? {
-        // If it is dying, its own words say more.
-        child.alongside(tokio::time::sleep(std::time::Duration::from_secs(1))).await?;
-        child.stop().await;
-        return Err(anyhow!(Stuck(error.to_string())));
-    }
-    Ok((child, client))
+    let copy = Candidate::new(layout).await;
+    copy.copy_all().await?;
+    let server = copy.start(config, program).await.context("cannot start etcd")?;
+    let taken = server.client.snapshot(to).await;
+    server.child.stop().await;
+    let went_back = reached.is_some_and(|reached| server.revision < reached.revision);
+    ensure!(!went_back, "etcd's data is damaged (it lacks its last writes); {REMEDY}");
+    taken
 }

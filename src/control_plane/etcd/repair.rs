@@ -1,110 +1,178 @@
-//! Gets etcd going again after damage to its files, from whatever is left.
+//! Gets etcd going again after damage to its files, from the newest source that is whole.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
 
-use anyhow::bail;
+use anyhow::{Context, anyhow, bail};
 
-use super::data::{self, Candidate, DATABASE, LOG};
+use super::candidate::{Candidate, Rejection};
+use super::choice::{Choice, EMPTY, Trial, choose, loss};
+use super::files::{self, DATABASE, LogStart};
+use super::history::{Reached, Repaired};
+use super::source::Source;
+use super::{first_start, room};
 use crate::config::Config;
 use crate::control_plane::blocking;
-use crate::control_plane::layout::{KEYS, Layout, VERSIONS};
+use crate::control_plane::layout::{KEYS, Layout, VERSIONS, aside};
 use crate::disk::create_private_dir;
-use crate::object::Fault;
 use crate::programs::Found;
+use crate::status::Timestamp;
 
-/// In the order of how much they keep.
-#[derive(Clone, Copy)]
-enum Source {
-    Database,
-    Log,
-    Snapshot,
-    Nothing,
-}
-
-/// Whether a failure could come from damaged files. With these causes the data may be perfectly good.
-pub fn may_be_damage(cause: &str) -> bool {
-    const OTHER_CAUSES: &[&str] = &[
-        "no space left",
-        "disk quota",
-        "file too large",
-        "read-only",
-        "permission denied",
-        "not permitted",
-        "too many open files",
-        "memory",
-        "downgrade",
-        "locked",
-        "flag",
-        "listen ",
-    ];
-    let cause = cause.to_lowercase();
-    !OTHER_CAUSES.iter().any(|other| cause.contains(other))
-}
-
-/// Damage that etcd would not notice: with no log it starts a new cluster.
-pub fn unnoticed_damage(layout: &Layout) -> Option<&'static str> {
-    let has_run = layout.data().join(VERSIONS).exists() || layout.snapshot().exists();
-    let has_remains = data::is_database(&layout.data().join(DATABASE)) || layout.snapshot().exists();
-    (has_run && has_remains && data::log_files(&layout.data()).is_empty()).then_some("its log is missing")
-}
-
-/// Says what was done. If etcd starts on nothing at all, the fault is not in the data, and nothing changes.
-pub async fn repair(config: &Config, layout: &Layout, etcd: &Found, symptom: &str) -> anyhow::Result<Fault> {
+/// Damage on which etcd must not be started: it would put an empty file in place of the lost one. Blocks.
+pub fn plain_damage(layout: &Layout, reached: Option<Reached>) -> anyhow::Result<Option<&'static str>> {
     let data = layout.data();
-    for source in [Source::Database, Source::Log, Source::Snapshot, Source::Nothing] {
-        let candidate = Candidate::new(layout);
-        let (filled, outcome) = match source {
-            Source::Database if data::is_database(&data.join(DATABASE)) => (
-                candidate.load(&data::restorer(config, etcd).await?, &data.join(DATABASE)).await,
-                "it was rebuilt from its database",
-            ),
-            Source::Log if !data::log_files(&data).is_empty() => {
-                let (from, to) = (data.clone(), candidate.path.clone());
-                (blocking(move || copy_log(&from, &to)).await, "it was rebuilt from its log")
-            }
-            Source::Snapshot if data::is_database(&layout.snapshot()) => (
-                candidate.load(&data::restorer(config, etcd).await?, &layout.snapshot()).await,
-                "it went back to its daily snapshot, and lost what was written since",
-            ),
-            Source::Nothing => (Ok(()), "it starts empty, and holds only what the manifests declare"),
-            _ => continue,
-        };
-        let proved = match filled {
-            Ok(()) => candidate.prove(config, etcd).await,
-            failed => failed,
-        };
-        if let Err(error) = proved {
-            let cause = format!("{error:#}");
-            // A poorer source must not win because the machine was slow, or short of disk or memory.
-            let interrupted = ["ended with signal", "timed out", "not ready after", "did not answer"];
-            if interrupted.iter().any(|sign| cause.contains(sign)) || !may_be_damage(&cause) {
-                bail!("{symptom}; a repair failed too: {cause}");
-            }
-            tracing::debug!("one way to repair etcd failed: {cause}");
-            continue;
-        }
-        let data = data.clone();
-        let kept = blocking(move || {
-            for name in [KEYS, VERSIONS].into_iter().filter(|name| data.join(name).exists()) {
-                fs::copy(data.join(name), candidate.path.join(name))?;
-            }
-            candidate.adopt("damaged")
-        });
-        let fault = Fault::new(format!("etcd's data was damaged ({symptom}); {outcome}"));
-        return Ok(match kept.await? {
-            Some(kept) => fault.with_remedy(format!("the damaged files are kept in {}", kept.display())),
-            None => fault,
-        });
+    if let Some(path) = files::forbidden(&data) {
+        bail!("cannot open {}: permission denied; give it to the user that trueup runs as", path.display());
     }
-    bail!("{symptom}")
+    Ok(if reached.is_none() && first_start::is_under_way(layout) {
+        None
+    } else if files::log_start(&data) == LogStart::Lost {
+        Some("its log is missing or empty")
+    } else if !files::database_looks_whole(&data.join(DATABASE)) {
+        Some("its database is missing, empty or cut short")
+    } else {
+        None
+    })
 }
 
-/// A log that reaches back to the beginning holds everything; etcd refuses one that does not.
-fn copy_log(from: &Path, to: &Path) -> anyhow::Result<()> {
-    create_private_dir(&to.join(LOG))?;
-    for file in data::log_files(from) {
-        fs::copy(&file, to.join(LOG).join(file.file_name().unwrap_or_default()))?;
+pub struct Repair<'a> {
+    pub config: &'a Config,
+    pub layout: &'a Layout,
+    pub etcd: &'a Found,
+    pub symptom: &'a str,
+    pub reached: Option<Reached>,
+}
+
+impl Repair<'_> {
+    /// Either replaces the data directory and leaves a [`Repaired`] in it, or changes nothing.
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let outcome = self.compare_and_replace().await;
+        Candidate::clear(self.layout).await;
+        let sample = self.sample();
+        let _ = blocking(move || Ok(fs::remove_file(sample)?)).await;
+        outcome.map_err(|error| anyhow!("{}; {error:#}", self.symptom))
     }
-    Ok(())
+
+    async fn compare_and_replace(&self) -> anyhow::Result<()> {
+        self.take_sample()
+            .await
+            .context("nothing was changed, since etcd fails on an empty directory too")?;
+        let mut trials = Vec::new();
+        // A small disk has room for one candidate, so only the last is still there afterwards.
+        let mut last = None;
+        for source in [Source::Snapshot, Source::PreviousSnapshot, Source::Database, Source::Log] {
+            let superseded =
+                source == Source::PreviousSnapshot && matches!(trials[..], [(_, Trial::Whole { .. })]);
+            if superseded || !source.looks_whole(self.layout).await? {
+                continue;
+            }
+            last = None;
+            let trial = match self.build(source).await {
+                Ok((candidate, revision)) => {
+                    last = Some((source, candidate));
+                    Trial::Whole { revision }
+                }
+                Err(rejection) => self.judge(source, rejection).await,
+            };
+            tracing::info!("repairing etcd: {source} {trial}");
+            trials.push((source, trial));
+        }
+        match choose(&trials, self.reached) {
+            Choice::Take { source, revision } => {
+                let candidate = match last {
+                    Some((built, candidate)) if built == source => candidate,
+                    _ => self.build(source).await?.0,
+                };
+                let loss = loss(revision, self.saved_at(source).await, self.reached);
+                self.adopt(
+                    candidate,
+                    revision,
+                    format!("it was rebuilt from {source} at revision {revision}; {loss}"),
+                )
+                .await
+            }
+            Choice::StartEmpty => {
+                let candidate = Candidate::new(self.layout).await;
+                candidate.prove(self.config, self.etcd).await?;
+                let outcome = "nothing whole was left, so it starts empty, and lost all that the manifests do not declare";
+                self.adopt(candidate, EMPTY, outcome.into()).await
+            }
+            Choice::Retry { source, cause } => {
+                bail!("nothing was changed, since {source} could not be tried: {cause}")
+            }
+            Choice::AskForHelp { source, cause } => bail!(
+                "{source} looks whole but does not work ({cause}), and nothing else is left; stop trueup and run \
+                 `trueup restore`, or to start empty move {} and {} elsewhere",
+                self.layout.data().display(),
+                self.layout.snapshot().display()
+            ),
+        }
+    }
+
+    /// A snapshot that is known to be good.
+    fn sample(&self) -> PathBuf {
+        self.layout.run().join("sample.snapshot")
+    }
+
+    /// Runs etcd on nothing. If that fails too, the cause is a flag or the machine, and not the data.
+    async fn take_sample(&self) -> anyhow::Result<()> {
+        let candidate = Candidate::new(self.layout).await;
+        let root = self.layout.root.clone();
+        blocking(move || room::require(&root, 2 * room::LOG_FILE)).await?;
+        let server = candidate.start(self.config, self.etcd).await?;
+        let taken = server.client.snapshot(&self.sample()).await;
+        server.child.stop().await;
+        taken
+    }
+
+    async fn build(&self, source: Source) -> Result<(Candidate, u64), Rejection> {
+        let candidate = source.candidate(self.config, self.layout, self.etcd).await?;
+        let revision = candidate.prove(self.config, self.etcd).await?;
+        Ok((candidate, revision))
+    }
+
+    /// A restorer that is broken, or of the wrong version, refuses good data too.
+    async fn judge(&self, source: Source, rejection: Rejection) -> Trial {
+        if let Rejection::Undecided(_) = rejection {
+            return Trial::Undecided(rejection.to_string());
+        }
+        if source != Source::Log
+            && let Err(with_sample) = self.restore_sample().await
+        {
+            return Trial::Undecided(with_sample.to_string());
+        }
+        Trial::Damaged(rejection.to_string())
+    }
+
+    async fn restore_sample(&self) -> Result<(), Rejection> {
+        let candidate = Candidate::new(self.layout).await;
+        candidate.load(self.config, self.etcd, &self.sample()).await?;
+        candidate.prove(self.config, self.etcd).await.map(drop)
+    }
+
+    async fn saved_at(&self, source: Source) -> Option<Timestamp> {
+        let snapshot = source.file(self.layout).filter(|_| source != Source::Database)?;
+        let saved = blocking(move || Ok(snapshot.metadata()?.modified()?.duration_since(UNIX_EPOCH)?)).await;
+        Some(Timestamp(saved.ok()?.as_secs()))
+    }
+
+    async fn adopt(&self, candidate: Candidate, revision: u64, outcome: String) -> anyhow::Result<()> {
+        let data = self.layout.data();
+        let message = format!("etcd's data was damaged ({}); {outcome}", self.symptom);
+        blocking(move || {
+            create_private_dir(&data)?;
+            for name in [KEYS, VERSIONS] {
+                if data.join(name).exists() {
+                    fs::copy(data.join(name), candidate.path().join(name))?;
+                }
+            }
+            Reached::note(candidate.path(), revision)?;
+            let kept = aside(&data, "damaged");
+            let name = kept.file_name().unwrap_or_default().into();
+            Repaired { time: Timestamp::now(), message, kept: name }.write(candidate.path())?;
+            candidate.adopt(&kept)
+        })
+        .await
+    }
 }

@@ -1,0 +1,121 @@
+//! What etcd's files show without running it. Every function here blocks.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+pub const DATABASE: &str = "member/snap/db";
+pub const LOG: &str = "member/wal";
+const FIRST_LOG_FILE: &str = "0000000000000000-0000000000000000.wal";
+
+/// One of bbolt's two meta pages is there, and the file is as long as that page says. Only etcd can tell
+/// whether the other pages are sound.
+pub fn database_looks_whole(path: &Path) -> bool {
+    // The second meta page starts one page in, and pages are as large as the writer's memory pages.
+    const META_OFFSETS: [u64; 4] = [0, 4 << 10, 16 << 10, 64 << 10];
+    let Ok(file) = File::open(path) else { return false };
+    let length = size_of(path);
+    META_OFFSETS
+        .into_iter()
+        .filter_map(|offset| declared_length(&file, offset))
+        .any(|needed| needed <= length)
+}
+
+fn declared_length(database: &File, meta_offset: u64) -> Option<u64> {
+    const MAGIC: u32 = 0xED0C_DAED;
+    let magic = u32::from_ne_bytes(bytes_at(database, meta_offset + 16)?);
+    let page_size = u32::from_ne_bytes(bytes_at(database, meta_offset + 24)?);
+    let pages = u64::from_ne_bytes(bytes_at(database, meta_offset + 56)?);
+    (magic == MAGIC).then(|| pages.saturating_mul(page_size.into()))
+}
+
+/// A snapshot is a database followed by its SHA-256 sum. One that cannot be read is not known to be damaged.
+pub fn snapshot_is_whole(path: &Path) -> io::Result<bool> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        opened => opened?,
+    };
+    let Some(length) = file.metadata()?.len().checked_sub(32) else { return Ok(false) };
+    let mut content = (&file).take(length);
+    let mut hasher = Sha256::new();
+    let mut block = vec![0; 1 << 16];
+    loop {
+        match content.read(&mut block)? {
+            0 => break,
+            count => hasher.update(&block[..count]),
+        }
+    }
+    Ok(bytes_at::<32>(&file, length).is_some_and(|sum| hasher.finalize()[..] == sum))
+}
+
+pub fn log_files(data: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(data.join(LOG)).into_iter().flatten().flatten();
+    entries
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|ending| ending == "wal"))
+        .collect()
+}
+
+/// How far back a data directory's log reaches.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LogStart {
+    /// To an empty cluster, so replaying it gives every write.
+    FirstWrite,
+    /// To a restored database, or to where etcd has dropped older files. Replaying it alone would give a
+    /// cluster that runs, and lacks whatever came before.
+    Later,
+    /// There is no log, or its first file does not even name the member.
+    Lost,
+}
+
+pub fn log_start(data: &Path) -> LogStart {
+    const SNAPSHOT_RECORD: u8 = 5;
+    let Ok(first) = File::open(data.join(LOG).join(FIRST_LOG_FILE)) else {
+        return if log_files(data).is_empty() { LogStart::Lost } else { LogStart::Later };
+    };
+    // Every log opens with five records: a CRC, the ids, an empty snapshot, the member and the raft state.
+    // `snapshot restore` adds a sixth, which stands for the database that it was given.
+    match record_types(&first, 6)[..] {
+        [_, _, _, _, _, SNAPSHOT_RECORD] => LogStart::Later,
+        [_, _, _, _, _, ..] => LogStart::FirstWrite,
+        _ => LogStart::Lost,
+    }
+}
+
+/// A record is framed by 56 bits of length and 3 of padding, and is a protobuf whose first field is its type.
+fn record_types(log: &File, limit: usize) -> Vec<u8> {
+    const FIRST_FIELD: u8 = 0x08;
+    let mut types = Vec::new();
+    let mut offset = 0;
+    while types.len() < limit
+        && let Some(frame) = bytes_at(log, offset).map(u64::from_le_bytes)
+        && let Some([FIRST_FIELD, record_type]) = bytes_at(log, offset + 8)
+    {
+        types.push(record_type);
+        let length = frame & ((1 << 56) - 1);
+        let padding = (frame >> 56) & 7;
+        offset += 8 + length + padding;
+    }
+    types
+}
+
+fn bytes_at<const N: usize>(file: &File, offset: u64) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    file.read_exact_at(&mut bytes, offset).ok()?;
+    Some(bytes)
+}
+
+/// 0 if there is no such file.
+pub fn size_of(path: &Path) -> u64 {
+    path.metadata().map_or(0, |file| file.len())
+}
+
+/// The first of the database and the log that is there, but that we may not open.
+pub fn forbidden(data: &Path) -> Option<PathBuf> {
+    let is_forbidden =
+        |path: &PathBuf| File::open(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+    [data.join(DATABASE), data.join(LOG)].into_iter().chain(log_files(data)).find(is_forbidden)
+}
