@@ -93,6 +93,36 @@ fn the_unit_verifies_and_is_hardened_with_and_without_the_drop_in() {
     }
 }
 
+/// A system call, or all those of a set such as `@chown`.
+fn system_calls(name: &str) -> Vec<String> {
+    if !name.starts_with('@') {
+        return vec![name.into()];
+    }
+    let listing =
+        Output::of(Command::new("systemd-analyze").args(["syscall-filter", name])).succeeds().stdout;
+    let members = listing.lines().skip(1).map(str::trim).filter(|line| !line.starts_with('#'));
+    members.flat_map(system_calls).collect()
+}
+
+#[test]
+#[ignore = "needs the Debian package systemd"]
+fn the_unit_allows_the_chown_of_audit_log_rotation_and_no_other_privileged_call() {
+    let unit = fs::read_to_string(project_file("systemd/trueup.service")).unwrap();
+    let mut allowed = Vec::new();
+    for filter in unit.lines().filter_map(|line| line.strip_prefix("SystemCallFilter=")) {
+        let calls: Vec<_> = filter.trim_start_matches('~').split(' ').flat_map(system_calls).collect();
+        if filter.starts_with('~') {
+            allowed.retain(|call| !calls.contains(call));
+        } else {
+            allowed.extend(calls);
+        }
+    }
+    let privileged: Vec<_> =
+        system_calls("@privileged").into_iter().filter(|it| allowed.contains(it)).collect();
+    assert!(privileged.iter().any(|call| call == "fchownat"), "{privileged:?}");
+    assert!(privileged.iter().all(|call| call.contains("chown")), "{privileged:?}");
+}
+
 #[test]
 #[ignore = "needs root and the Debian packages systemd and rpm"]
 fn the_deb_runs_its_main_job_and_keeps_config_and_data_over_an_upgrade_and_a_removal() {
