@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+/// A proxy or a webhook can ask for hours, during which nothing would be repaired.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     /// No answer came, or none that could be read.
@@ -43,12 +46,20 @@ pub struct Cause {
     pub field: String,
 }
 
+impl Refusal {
+    /// A webhook or an admission policy said no. They choose the HTTP code, so it says little.
+    pub(super) fn is_denial(&self) -> bool {
+        self.message.contains("denied the request") || self.message.contains("denied request")
+    }
+}
+
 impl ApiError {
     pub(super) fn from_answer(code: u16, retry_after: Option<Duration>, body: &[u8]) -> Self {
         let status = serde_json::from_slice(body).unwrap_or_else(|_| {
             let message = String::from_utf8_lossy(body).trim().chars().take(300).collect();
             Refusal { message, ..Refusal::default() }
         });
+        let retry_after = retry_after.map(|asked| asked.min(LONGEST_RETRY_AFTER));
         Self::Refused(Box::new(Refusal { code, retry_after, ..status }))
     }
 

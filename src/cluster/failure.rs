@@ -20,8 +20,10 @@ const INVALID_AS_500: [&str; 7] = [
 pub fn classify(error: &ApiError, sensitive: bool) -> Failure {
     let Some(refusal) = error.refusal() else { return Failure::new(FailureKind::Outage, error.to_string()) };
     let said = refusal.message.as_str();
-    let denied = said.contains("denied the request") || said.contains("denied request");
+    let denied = refusal.is_denial();
     let kind = match refusal.code {
+        // A webhook that limits its own rate holds up this object, and not the others.
+        429 if denied => FailureKind::Obstacle,
         429 => FailureKind::Throttled(refusal.retry_after.unwrap_or(Duration::from_secs(1))),
         _ if denied => FailureKind::Invalid,
         400 | 413 | 415 | 422 => FailureKind::Invalid,
@@ -74,9 +76,21 @@ pub fn immutable_field(refusal: &Refusal) -> &str {
 }
 
 pub fn speaks_of_immutability(refusal: &Refusal) -> bool {
-    ["immutable", "cannot change", "may not change", "updates to"]
-        .iter()
-        .any(|sign| refusal.message.contains(sign))
+    /// How the server's own validation, and rules in CRDs, say that a field cannot take a change.
+    const SIGNS: [&str; 9] = [
+        "immutable",
+        "cannot change",
+        "cannot be changed",
+        "may not change",
+        "may not be changed",
+        "updates to",
+        "can not be less than",
+        "can only be modified",
+        "oldSelf",
+    ];
+    // "Updates to this namespace are frozen" is a policy's decision, and no property of a field.
+    let signs = if refusal.is_denial() { &["immutable"][..] } else { &SIGNS };
+    signs.iter().any(|sign| refusal.message.contains(sign))
 }
 
 pub fn dead_webhook(refusal: &Refusal) -> Option<String> {
@@ -109,4 +123,33 @@ fn shorten(message: &str) -> String {
     const MOST: usize = 400;
     let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
     if line.chars().count() > MOST { line.chars().take(MOST).chain(['…']).collect() } else { line }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn answer(code: u16, retry_after: u64, message: &str) -> ApiError {
+        let body = json!({"kind": "Status", "status": "Failure", "message": message, "code": code});
+        ApiError::from_answer(code, Some(Duration::from_secs(retry_after)), body.to_string().as_bytes())
+    }
+
+    #[test]
+    fn only_the_server_throttles_and_never_for_long() {
+        let throttled = |seconds| FailureKind::Throttled(Duration::from_secs(seconds));
+        let busy = "Too many requests, please try again later.";
+        let denied = r#"admission webhook "quota.example.test" denied the request: slow down"#;
+        for (code, retry_after, message, kind) in [
+            (429, 2, busy, throttled(2)),
+            (429, 64_800, busy, throttled(60)),
+            (429, 2, denied, FailureKind::Obstacle),
+            (403, 2, denied, FailureKind::Invalid),
+            (500, 2, "etcdserver: request timed out", FailureKind::Outage),
+            (500, 2, "etcdserver: request is too large", FailureKind::Invalid),
+        ] {
+            assert_eq!(classify(&answer(code, retry_after, message), false).kind, kind, "{code} {message}");
+        }
+    }
 }

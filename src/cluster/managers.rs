@@ -120,13 +120,17 @@ impl Managers {
         self.absorb(owner, api_version, Manager::is_installer, |entry| entry.manager == CLIENT_SIDE_APPLY)
     }
 
-    /// `None` if every entry has this version already.
-    pub fn moved_to(&self, api_version: &str) -> Option<Self> {
-        let moved = |entry: &Manager| Manager { api_version: api_version.into(), ..entry.clone() };
-        self.0
-            .iter()
-            .any(|entry| entry.api_version != api_version)
-            .then(|| Self(self.0.iter().map(moved).collect()))
+    /// Gives `api_version` to the entries whose own is stale. `None` if that changes nothing.
+    pub fn moved_to(&self, api_version: &str, is_stale: impl Fn(&str) -> bool) -> Option<Self> {
+        let mut moved = self.clone();
+        let mut changed = false;
+        for entry in &mut moved.0 {
+            if entry.api_version != api_version && is_stale(&entry.api_version) {
+                entry.api_version = api_version.into();
+                changed = true;
+            }
+        }
+        changed.then_some(moved)
     }
 
     fn absorb(

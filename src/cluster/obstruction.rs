@@ -26,19 +26,58 @@ pub(super) enum Obstruction {
     Immutable(Failure),
 }
 
+/// The version in `managedFields` that a 500 blames. Relabelling an entry does not convert its paths, so
+/// it is done for no other error, such as an etcd timeout or a conversion webhook that is down.
+#[derive(Clone, Copy)]
+enum StaleVersion<'a> {
+    /// The CRD no longer has this one.
+    Removed(&'a str),
+    /// One whose schema lacks a field of the object. The server does not say which.
+    Narrower,
+}
+
+impl<'a> StaleVersion<'a> {
+    fn named_by(refusal: &'a Refusal) -> Option<Self> {
+        if let Some((_, rest)) = refusal.message.split_once("convert CR to an invalid group/version: ") {
+            return rest.split_whitespace().next().map(Self::Removed);
+        }
+        let blames_manifest = refusal.message.contains("failed to create typed patch object");
+        let undeclared = refusal.message.contains("field not declared in schema");
+        (undeclared && !blames_manifest).then_some(Self::Narrower)
+    }
+
+    fn covers(self, version: &str) -> bool {
+        match self {
+            Self::Removed(removed) => version == removed,
+            Self::Narrower => true,
+        }
+    }
+}
+
 impl Obstruction {
     pub async fn find(writer: &Writer<'_>, error: &ApiError) -> Result<Option<Self>, ApiError> {
-        let suspicious =
-            |refusal: &&Refusal| matches!(refusal.code, 422 | 500) && dead_webhook(refusal).is_none();
+        let suspicious = |refusal: &&Refusal| match refusal.code {
+            // A Job has not asked to be recreated, and running it again would get around the policy.
+            422 if refusal.is_denial() => {
+                speaks_of_immutability(refusal) && !writer.action.id.kind().is_job()
+            }
+            422 => true,
+            500 => {
+                !refusal.is_denial()
+                    && dead_webhook(refusal).is_none()
+                    && StaleVersion::named_by(refusal).is_some()
+            }
+            _ => false,
+        };
         let Some(refusal) = error.refusal().filter(suspicious) else { return Ok(None) };
         let Some(existing) = writer.target.metadata().await? else { return Ok(None) };
         let (write, api_version) = (writer.write, writer.api_version());
         let applied_before = matches!(write.purpose, Purpose::Repair | Purpose::Verify);
         let found = if refusal.code == 500 {
-            existing
-                .managed_fields
-                .moved_to(&api_version)
-                .map(|managers| Self::StaleVersions(existing, managers))
+            let stale = StaleVersion::named_by(refusal);
+            let is_stale = |version: &str| stale.is_some_and(|stale| stale.covers(version));
+            let moved = existing.managed_fields.moved_to(&api_version, is_stale);
+            moved.map(|managers| Self::StaleVersions(existing, managers))
         } else if let Some(strategy) = Self::rolling_update(writer, refusal) {
             Some(strategy)
         } else {
@@ -47,13 +86,11 @@ impl Obstruction {
             Some(match edits.filter(|_| !speaks_of_immutability(refusal)) {
                 Some(managers) if applied_before => return Ok(Some(Self::HandEdit(existing, managers))),
                 Some(managers) => Self::HandEdit(existing, managers),
+                None if !speaks_of_immutability(refusal) => return Ok(None),
                 None if write.may_recreate => {
                     Self::Recreate { uid: existing.uid, field: immutable_field(refusal).into() }
                 }
-                None if speaks_of_immutability(refusal) => {
-                    Self::Immutable(immutable(refusal, is_protected_kind(writer.action.id.kind())))
-                }
-                None => return Ok(None),
+                None => Self::Immutable(immutable(refusal, is_protected_kind(writer.action.id.kind()))),
             })
         };
         // Nothing is done to the live object for the sake of a manifest that is itself invalid.
