@@ -12,6 +12,7 @@ mod files;
 mod heap;
 mod manager;
 mod object;
+mod panics;
 mod plan;
 mod programs;
 mod reconcile;
@@ -22,5 +23,6 @@ mod token_invalidator;
 
 fn main() -> std::process::ExitCode {
     heap::configure();
+    panics::hide_messages();
     cli::main()
 }

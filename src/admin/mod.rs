@@ -8,6 +8,7 @@ pub mod systemd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +20,7 @@ use crate::reconcile::{Handle, Reply, Request};
 use crate::status::Board;
 
 /// Brings the running config up to date with its files.
-pub type Reload = Arc<dyn Fn() + Send + Sync>;
+pub type Reload = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// Serves the control socket and the metrics port. The caller holds the state lock.
 pub async fn run(
@@ -54,6 +55,7 @@ where
     const MOST: usize = 64;
     let mut open = JoinSet::new();
     loop {
+        crate::panics::fail_point("admin");
         tokio::select! {
             Some(_) = open.join_next() => {}
             accepted = accept(), if open.len() < MOST => match accepted {

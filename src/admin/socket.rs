@@ -20,6 +20,7 @@ use crate::reconcile::{Handle, Reply, Request};
 
 const NAME: &str = "control.sock";
 const LONGEST_REQUEST: u64 = 64 << 10;
+const RELOAD_TIME: Duration = Duration::from_secs(20);
 const TRANSFER_TIME: Duration = Duration::from_secs(10);
 
 /// A socket's address holds 107 bytes, so a longer one is reached through its open folder.
@@ -93,22 +94,29 @@ async fn answer(mut stream: UnixStream, daemon: Handle, reload: Reload) -> io::R
         _ if caller != 0 && caller != rustix::process::geteuid().as_raw() => {
             Reply::Refused("permission denied: only the daemon's user and root may ask".into())
         }
-        Ok(request) => {
-            // Whoever edits the config and then waits for convergence means the edited config.
-            if matches!(request, Request::Sync | Request::Wait { .. }) {
-                reload();
-            }
-            tokio::select! {
-                reply = daemon.ask(request) => reply,
-                _gave_up = reader.read_u8() => return Ok(()),
-            }
-        }
+        Ok(request) => tokio::select! {
+            reply = pass_on(request, &daemon, &reload) => reply,
+            _gave_up = reader.read_u8() => return Ok(()),
+        },
         Err(_) => Reply::Refused(format!(
             "the daemon (trueup {}) does not know this request; restart it if trueup was upgraded",
             env!("CARGO_PKG_VERSION")
         )),
     };
     timeout(TRANSFER_TIME, writer.write_all(&encode(&reply)?)).await?
+}
+
+async fn pass_on(request: Request, daemon: &Handle, reload: &Reload) -> Reply {
+    // Whoever edits the config and then waits for convergence means the edited config.
+    if matches!(request, Request::Sync | Request::Wait { .. }) {
+        let reloaded = timeout(RELOAD_TIME, reload()).await;
+        if reloaded.is_err() {
+            return Reply::Refused(
+                "the daemon is still reading or saving its config; check its disks".into(),
+            );
+        }
+    }
+    daemon.ask(request).await
 }
 
 fn encode(message: &impl serde::Serialize) -> io::Result<Vec<u8>> {

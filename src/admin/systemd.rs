@@ -6,7 +6,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::time::{Instant, sleep};
 
-use crate::reconcile::Handle;
+use crate::reconcile::{Handle, Request};
 use crate::status::Summary;
 
 const EXTENSION: Duration = Duration::from_secs(60);
@@ -58,7 +58,8 @@ pub async fn report(daemon: Handle) {
 async fn feed_watchdog(daemon: &Handle) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     loop {
-        if super::turns(daemon, limit).await {
+        // Any answer will do. The watchdog is for a loop that hangs, and would kill etcd for one that restarts.
+        if tokio::time::timeout(limit, daemon.ask(Request::Ping)).await.is_ok() {
             tell(&[NotifyState::Watchdog]);
         }
         sleep(limit / 3).await;

@@ -8,12 +8,12 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, Exit, block_on, parse_duration, status, stop_on_signal};
+use super::{BadConfig, Context, Exit, block_on, parse_duration, status, stop_on_signal};
 use crate::config::Config;
 use crate::disk::{LockError, StateLock};
 use crate::manager::Manager;
 use crate::status::{Board, Posted, ServiceState, Status, Summary};
-use crate::{control_plane, reconcile};
+use crate::{control_plane, panics, reconcile};
 
 /// Converge once, with no daemon
 #[derive(clap::Args)]
@@ -33,13 +33,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
-    let config = Arc::new(context.config()?);
+    let usable = context.usable_config()?;
+    if args.prune
+        && let Some(doubt) = usable.doubt()
+    {
+        return Err(BadConfig(vec![doubt.clone()]).into());
+    }
+    let config = Arc::new(usable.config().clone());
     let _lock = StateLock::acquire(&config.state_dir).map_err(|error| match error {
         LockError::Held { path } => {
             anyhow!("trueup is already running in {}; use `trueup sync` to have it apply now", path.display())
         }
         error => error.into(),
     })?;
+    usable.begin_using()?;
     let outcome = block_on(async {
         let stop = stop_on_signal()?;
         if config.embedded() {
@@ -89,5 +96,6 @@ async fn converge(config: Arc<Config>, args: &Args, stop: &CancellationToken) ->
     };
     let kubeconfig = config.cluster_kubeconfig();
     let applying = reconcile::apply_once(config, kubeconfig, args.prune, args.timeout, progress);
-    stop.run_until_cancelled(applying).await.context(INTERRUPTED)?
+    // Caught, so that an embedded control plane is stopped and not killed.
+    stop.run_until_cancelled(panics::catch_async(applying)).await.context(INTERRUPTED)??
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Format, logging};
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Overrides, Usable};
 use crate::object::Fault;
 
 #[derive(clap::Args)]
@@ -43,6 +43,15 @@ impl Context {
     }
 
     pub fn config(&self) -> Result<Config, BadConfig> {
-        Config::load(&self.overrides()).map_err(BadConfig)
+        Ok(self.usable_config()?.config().clone())
+    }
+
+    /// Only the daemon goes on with the last good config after a loss; a command would hide it by doing so.
+    pub fn usable_config(&self) -> Result<Usable, BadConfig> {
+        let usable = Usable::read(&self.overrides()).map_err(|rejected| BadConfig(rejected.faults))?;
+        if let Some(doubt) = usable.doubt() {
+            tracing::warn!("{doubt}");
+        }
+        Ok(usable)
     }
 }

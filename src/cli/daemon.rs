@@ -33,6 +33,18 @@ impl Daemon {
             Request::Sync | Request::Prune { confirm: true, .. } => Duration::from_secs(900),
             _ => Duration::from_secs(30),
         };
+        self.ask_within(request, patience)
+    }
+
+    /// Has the daemon reread its files, and waits for that pass for `limit` at most.
+    pub fn sync_within(&self, limit: Duration) -> anyhow::Result<()> {
+        match self.ask_within(&Request::Sync, limit) {
+            Err(error) if matches!(error.downcast_ref(), Some(AskError::Silent(_))) => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+
+    fn ask_within(&self, request: &Request, patience: Duration) -> anyhow::Result<Reply> {
         admin::ask(&self.state_dir, request, patience).map_err(|error| match error {
             AskError::NoDaemon(_) if !self.config_faults.is_empty() => {
                 BadConfig(self.config_faults.clone()).into()

@@ -38,6 +38,8 @@ pub struct Args {
 }
 
 const POLL: Duration = Duration::from_millis(50);
+/// Even `--wait 0s` is about the files as they are now.
+const SHORTEST_SYNC: Duration = Duration::from_secs(1);
 
 enum Answer {
     Node(Status),
@@ -84,12 +86,13 @@ fn wait(daemon: &Daemon, args: &Args, deadline: Instant) -> anyhow::Result<Answe
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         // The daemon waits only for the whole node, so a single target is polled.
-        let request = match args.target {
-            None => Request::Wait { timeout: left, healthy: args.healthy },
-            Some(_) if reread => Request::Status,
-            Some(_) => Request::Sync,
+        let answer = match args.target {
+            None => look(daemon, args, &Request::Wait { timeout: left, healthy: args.healthy }),
+            Some(_) if reread => look(daemon, args, &Request::Status),
+            Some(_) => daemon
+                .sync_within(left.max(SHORTEST_SYNC))
+                .and_then(|()| look(daemon, args, &Request::Status)),
         };
-        let answer = look(daemon, args, &request);
         reread = answer.is_ok();
         let settled = answer.as_ref().map_or_else(|error| !is_absent(error), |answer| answer.satisfies(args));
         if settled || Instant::now() >= deadline {

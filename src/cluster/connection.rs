@@ -17,6 +17,7 @@ use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
 use super::ApiError;
+use crate::panics;
 
 /// Longer than the server's own 34 s limit on a write, so that its explanation arrives.
 const DEADLINE: Duration = Duration::from_secs(40);
@@ -104,6 +105,12 @@ impl Call {
 impl Connection {
     /// Reads the kubeconfig afresh; sends nothing. `name` goes into the user agent.
     pub async fn open(kubeconfig: &Path, name: &str) -> Result<Self, ApiError> {
+        let (kubeconfig, name) = (kubeconfig.to_owned(), name.to_owned());
+        panics::blocking(move || Self::open_blocking(&kubeconfig, &name)).await
+    }
+
+    /// kube reads certificates and runs exec plugins with blocking calls, also in its `async` functions.
+    fn open_blocking(kubeconfig: &Path, name: &str) -> Result<Self, ApiError> {
         let unusable = |why: &dyn std::fmt::Display| {
             ApiError::Unreachable(format!("cannot use the kubeconfig {}: {why}", kubeconfig.display()))
         };
@@ -112,8 +119,8 @@ impl Connection {
             // The parser's text can quote a key or a token.
             _ => unusable(&"it is not a valid kubeconfig"),
         })?;
-        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-            .await
+        let mut config = tokio::runtime::Handle::current()
+            .block_on(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()))
             .map_err(|error| unusable(&error))?;
 
         let agent = format!("trueup/{} ({name})", env!("CARGO_PKG_VERSION"));
@@ -153,6 +160,9 @@ impl Connection {
     }
 
     async fn begin(&self, call: Call) -> Result<Response<Body>, ApiError> {
+        if call.method == Method::PATCH {
+            panics::fail_point("write");
+        }
         if call.method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(ApiError::Fenced);
         }
@@ -168,9 +178,8 @@ impl Connection {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let seconds =
-            head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
-        let retry_after = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = seconds.map(Duration::from_secs);
         let body = body.collect_bytes().await.unwrap_or_default();
         Err(ApiError::from_answer(head.status.as_u16(), retry_after, &body))
     }

@@ -36,15 +36,17 @@ pub use surroundings::{follow_autoscalers, follow_nodes, follow_record};
 pub use watch::{Query, Watch, WatchEvent};
 pub use write::perform;
 
-use crate::object::{GroupKind, ObjectId};
+use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::plan::KindNews;
 
 /// What the tasks that follow the cluster have to tell.
 pub enum News {
     Kind(GroupKind, KindNews),
     Nodes(bool),
-    /// `None` while they cannot be listed.
-    Autoscaled(Option<BTreeSet<ObjectId>>),
+    /// Or why they cannot be listed.
+    Autoscaled(Result<BTreeSet<ObjectId>, String>),
+    /// Its checksum, if it can be read.
+    Kubeconfig(Option<Checksum>),
     /// One that was `listed` stands whatever its version.
     Record {
         seen: Box<SeenRecord>,

@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::locations::tidy;
@@ -26,20 +26,68 @@ const PATH_KEYS: [&str; 11] = [
     "components.apiserverConfig.mutatingWebhookKubeconfig",
 ];
 
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Document {
     pub path: PathBuf,
     pub text: String,
+    /// `/dev/null`, or a link to it, is empty on purpose.
+    pub is_device: bool,
 }
 
 impl Document {
+    /// It holds nothing but white space, not even a comment.
+    pub fn is_blank(&self) -> bool {
+        !self.is_device && self.text.trim().is_empty()
+    }
+
+    /// Whether it has a value at `path`; with an empty path, whether it has any.
+    pub fn sets(&self, path: &[&str]) -> bool {
+        fn has_value(value: &Value) -> bool {
+            value.as_object().map_or(!value.is_null(), |map| map.values().any(has_value))
+        }
+        let root = self.parse().unwrap_or_default();
+        has_value(path.iter().fold(&root, |value, key| &value[key]))
+    }
+
+    /// The keys with nothing after their colon. One that says `null` or `~` is not blank.
+    pub fn blank_keys(&self) -> Vec<Vec<String>> {
+        let mut blank = Vec::new();
+        let mut unvisited = vec![(Vec::<String>::new(), self.parse().unwrap_or_default())];
+        while let Some((path, value)) = unvisited.pop() {
+            match value {
+                Value::Object(map) => {
+                    for (key, inner) in map {
+                        unvisited.push(([&path[..], &[key]].concat(), inner));
+                    }
+                }
+                Value::Null if !path.is_empty() => {
+                    let keys: Vec<_> = path.iter().map(String::as_str).collect();
+                    if self.seek::<String>(&keys, false).is_ok_and(|typed| typed.as_deref() == Some("")) {
+                        blank.push(path);
+                    }
+                }
+                _ => {}
+            }
+        }
+        blank.sort();
+        blank
+    }
+
+    /// By way of YAML's own value type, which refuses a key that is given twice.
+    fn parse(&self) -> Result<Value, serde_yaml::Error> {
+        // YAML forbids tabs even in a file that holds nothing else.
+        if self.is_blank() {
+            return Ok(Value::Null);
+        }
+        let mut yaml = serde_yaml::from_str::<serde_yaml::Value>(&self.text)?;
+        yaml.apply_merge()?;
+        serde_json::to_value(yaml).map_err(de::Error::custom)
+    }
+
     /// The keys that are right, with paths made absolute. The others go to `faults`.
     pub fn settings(&self, schema: &Value, faults: &mut Vec<Fault>) -> Map<String, Value> {
-        // By way of YAML's own value type, which refuses a key that is given twice.
-        let read = serde_yaml::from_str::<serde_yaml::Value>(&self.text).and_then(|mut yaml| {
-            yaml.apply_merge()?;
-            serde_json::to_value(yaml).map_err(de::Error::custom)
-        });
-        match read {
+        match self.parse() {
             Ok(value) => self.section(&[], value, schema, faults),
             Err(error) => {
                 let message = error.to_string();

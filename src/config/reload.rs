@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Config;
-use super::load::drop_in_folder;
+use super::files::drop_in_folder;
 use crate::object::Fault;
 
 impl Config {

@@ -5,8 +5,18 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::files::Files;
 use super::locations::{Environment, tidy};
 use super::*;
+use crate::object::Fault;
+
+impl Config {
+    /// With no regard to what the files held before.
+    fn load_in(flags: &Overrides, environment: &Environment) -> Result<Self, Vec<Fault>> {
+        let (files, unreadable) = Files::read(flags, environment).unwrap();
+        if unreadable.is_empty() { Self::of(&files, flags, environment) } else { Err(unreadable) }
+    }
+}
 
 fn root() -> Environment {
     Environment { root: true, ..Environment::default() }
@@ -32,7 +42,7 @@ fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
 #[test]
 fn an_empty_file_and_the_printed_defaults_both_give_the_defaults() {
     let printed = crate::object::text::to_yaml(&json!(Config::default()));
-    for text in ["", "# nothing\n", "---\n", "prune:\nvars:\nname:\n", &printed] {
+    for text in ["", "# nothing\n", "---\n", "prune:\nvars:\nname: null\n", &printed] {
         assert_eq!(load(text), Ok(Config::default()), "{text}");
     }
 }

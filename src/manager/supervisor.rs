@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::service::Readiness;
 use super::{Exit, Ready, Service, Table};
+use crate::panics::{self, Panicked};
 use crate::status::ServiceState;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
@@ -98,7 +99,8 @@ impl Supervisor<'_> {
         let own_stop = CancellationToken::new();
         // A set aborts its task when dropped.
         let mut task = JoinSet::new();
-        task.spawn((self.service.start)(Ready(Arc::new(sender)), own_stop.clone()));
+        let started = panics::catch(|| (self.service.start)(Ready(Arc::new(sender)), own_stop.clone()));
+        task.spawn(async move { started?.await });
         let mut overdue = pin!(async {
             stop.cancelled().await;
             table.dependents_stopped(index).await;
@@ -117,7 +119,7 @@ impl Supervisor<'_> {
                         (row.status.state, row.status.message, row.off) = (ServiceState::Ready, None, off);
                     });
                 }
-                Some(ended) = task.join_next() => break ended.unwrap_or_else(|panic| Err(panic.into())),
+                Some(ended) = task.join_next() => break ended.unwrap_or_else(|_| Err(Panicked.into())),
                 () = &mut overdue => {
                     task.shutdown().await;
                     break Err(anyhow!("it took longer than {}", humantime::format_duration(STOP_LIMIT)));

@@ -209,7 +209,7 @@ impl Engine {
         };
         let (content, owner) = (MarkedRecord { record: record.clone(), mark }, self.owner.clone());
         let version = keeper.seen.as_ref().and_then(|seen| seen.resource_version.clone());
-        self.keeper.writing = Some(Task::spawn(async move {
+        self.keeper.writing = Some(self.link.spawn(async move {
             let written = cluster::write_record(&connection, &owner, &content, version.as_deref()).await;
             let _ = sender.send(News::RecordWritten(written.map(Box::new))).await;
         }));

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::sync::{Notify, mpsc};
 
 use super::Engine;
-use super::task::Task;
+use super::task::{Task, Tasks};
 use crate::cluster::{self, Candidate, Connection, Fence, Follower, News, Owner};
 use crate::disk::random;
 use crate::object::{Checksum, Fault, GroupKind};
+use crate::panics;
 use crate::plan::{Access, doubling};
 use crate::status::{Apiserver, Notice, Role, Timestamp};
 
@@ -34,6 +35,7 @@ pub struct Link {
     election: Option<(String, Fence)>,
     embedded: bool,
     state: State,
+    tasks: Tasks,
     poke: Arc<Notify>,
     pub apiserver: Apiserver,
     /// An attempt to connect has failed since the last one that did not.
@@ -54,6 +56,8 @@ struct Session {
     leading: Option<bool>,
     kinds: HashMap<GroupKind, Task>,
     probe: Option<Task>,
+    kubeconfig_read: Option<Task>,
+    autoscaler_error: Option<Fault>,
     _watches: Vec<Task>,
 }
 
@@ -67,7 +71,8 @@ impl Link {
         let identity = |node| format!("{node}_{}", &Checksum(random()).hex()[..8]);
         let election = electing_as.map(|node| (identity(node), Fence::default()));
         let poke = Arc::<Notify>::default();
-        let state = connect(&kubeconfig, &owner, &poke, Duration::ZERO);
+        let mut tasks = Tasks::default();
+        let state = connect(&mut tasks, &kubeconfig, &owner, &poke, Duration::ZERO);
         let apiserver =
             Apiserver { reachable: false, message: Some("connecting".into()), since: Timestamp::now() };
         Self {
@@ -76,6 +81,7 @@ impl Link {
             election,
             embedded,
             state,
+            tasks,
             poke,
             apiserver,
             found_down: false,
@@ -83,10 +89,17 @@ impl Link {
         }
     }
 
+    /// Unwinds if one of the link's tasks has panicked.
     pub async fn next(&mut self) -> Happening {
-        let happening = match &mut self.state {
-            State::Connecting { attempts, .. } => attempts.recv().await,
-            State::Up(session) => session.news.recv().await.map(Happening::News),
+        let received = async {
+            match &mut self.state {
+                State::Connecting { attempts, .. } => attempts.recv().await,
+                State::Up(session) => session.news.recv().await.map(Happening::News),
+            }
+        };
+        let happening = tokio::select! {
+            happening = received => happening,
+            never = self.tasks.pass_on_panics() => never,
         };
         // A session holds a sender, and the task that connects ends only once it has.
         happening.unwrap_or(Happening::News(News::Suspect))
@@ -131,27 +144,49 @@ impl Link {
         self.poke.notify_one();
     }
 
+    /// Why the autoscalers have never been listed, which holds up every write.
+    pub fn autoscaler_error(&self) -> Option<&Fault> {
+        self.session()?.autoscaler_error.as_ref()
+    }
+
+    pub fn spawn(&mut self, work: impl Future<Output = ()> + Send + 'static) -> Task {
+        self.tasks.spawn(work)
+    }
+
     /// Asks the apiserver whether it is still there.
     pub fn suspect(&mut self) {
-        let Some(session) = self.session_mut().filter(|session| session.probe.is_none()) else { return };
+        let State::Up(session) = &mut self.state else { return };
+        if session.probe.is_some() {
+            return;
+        }
         let (connection, sender) = (session.contact.connection.clone(), session.sender.clone());
-        session.probe = Some(Task::spawn(async move {
+        session.probe = Some(self.tasks.spawn(async move {
             let _ = sender.send(News::Probed(cluster::probe(&connection).await)).await;
         }));
     }
 
-    pub fn kubeconfig_changed(&self) -> bool {
-        let now = checksum_of(&self.kubeconfig);
-        self.session().is_some_and(|session| now.is_some() && now != session.contact.kubeconfig)
+    /// A kubeconfig that has changed then leads to a new connection.
+    pub fn reread_kubeconfig(&mut self) {
+        let State::Up(session) = &mut self.state else { return };
+        if session.kubeconfig_read.is_some() {
+            return;
+        }
+        let (file, sender) = (self.kubeconfig.clone(), session.sender.clone());
+        session.kubeconfig_read = Some(self.tasks.spawn(async move {
+            panics::fail_point("link");
+            let _ = sender.send(News::Kubeconfig(checksum_of(file).await)).await;
+        }));
     }
 
     pub fn watch(&mut self, kind: GroupKind, version: Option<Box<str>>) {
-        let owner = (*self.owner).clone();
-        let Some(session) = self.session_mut() else { return };
-        let (connection, news) = (session.contact.connection.clone(), session.sender.clone());
-        session
-            .kinds
-            .insert(kind.clone(), Task::spawn(Follower { connection, owner, kind, news }.run(version)));
+        let State::Up(session) = &mut self.state else { return };
+        let follower = Follower {
+            connection: session.contact.connection.clone(),
+            owner: (*self.owner).clone(),
+            kind: kind.clone(),
+            news: session.sender.clone(),
+        };
+        session.kinds.insert(kind, self.tasks.spawn(follower.run(version)));
     }
 
     pub fn unwatch(&mut self, kind: &GroupKind) {
@@ -162,15 +197,15 @@ impl Link {
         let (sender, news) = mpsc::channel(256);
         let (connection, owner) = (contact.connection.clone(), (*self.owner).clone());
         let mut watches = vec![
-            Task::spawn(cluster::follow_record(connection.clone(), owner.clone(), sender.clone())),
-            Task::spawn(cluster::follow_nodes(connection.clone(), sender.clone())),
-            Task::spawn(cluster::follow_autoscalers(connection.clone(), sender.clone())),
+            self.tasks.spawn(cluster::follow_record(connection.clone(), owner.clone(), sender.clone())),
+            self.tasks.spawn(cluster::follow_nodes(connection.clone(), sender.clone())),
+            self.tasks.spawn(cluster::follow_autoscalers(connection.clone(), sender.clone())),
         ];
         let candidate =
             self.election.clone().map(|(identity, fence)| Candidate { connection, owner, identity, fence });
         if let Some(candidate) = &candidate {
             contact.connection = contact.connection.fenced(candidate.fence.clone());
-            watches.push(Task::spawn(candidate.clone().run(sender.clone())));
+            watches.push(self.tasks.spawn(candidate.clone().run(sender.clone())));
         }
         let kinds = HashMap::new();
         self.state = State::Up(Box::new(Session {
@@ -181,6 +216,8 @@ impl Link {
             leading: None,
             kinds,
             probe: None,
+            kubeconfig_read: None,
+            autoscaler_error: None,
             _watches: watches,
         }));
         if self.found_down && (self.was_ever_up || !self.embedded) {
@@ -218,9 +255,14 @@ impl Engine {
             Happening::Unreachable(why) => self.link.note_down(why),
             Happening::News(News::Kind(kind, news)) => self.planner.kind_news(&kind, news),
             Happening::News(News::Nodes(any)) => self.planner.set_has_nodes(any),
-            Happening::News(News::Autoscaled(targets)) => {
-                targets.into_iter().for_each(|targets| self.planner.set_autoscaled(targets))
+            Happening::News(News::Autoscaled(Ok(targets))) => {
+                self.planner.set_autoscaled(targets);
+                self.set_autoscaler_error(None);
             }
+            // The last list still stands, so writes go on.
+            Happening::News(News::Autoscaled(Err(_))) if self.planner.knows_autoscalers() => {}
+            Happening::News(News::Autoscaled(Err(why))) => self.set_autoscaler_error(Some(why)),
+            Happening::News(News::Kubeconfig(checksum)) => self.take_kubeconfig(checksum),
             Happening::News(News::Record { seen, listed }) => self.saw_record(*seen, listed),
             Happening::News(News::RecordUnreadable(why)) => self.record_trouble(Some(format!("read: {why}"))),
             Happening::News(News::RecordWritten(result)) => self.wrote_record(result),
@@ -239,11 +281,35 @@ impl Engine {
 
     pub(super) fn reconnect(&mut self) {
         let link = &mut self.link;
-        link.state = connect(&link.kubeconfig, &link.owner, &link.poke, Duration::from_millis(100));
+        link.state =
+            connect(&mut link.tasks, &link.kubeconfig, &link.owner, &link.poke, Duration::from_millis(100));
         self.inputs.iter().for_each(|inputs| inputs.sources.cluster_reachable(false));
         self.keeper.disconnect();
         self.record_trouble(None);
+        self.set_autoscaler_error(None);
         self.planner.set_access(Access::None);
+    }
+
+    fn take_kubeconfig(&mut self, checksum: Option<Checksum>) {
+        let Some(session) = self.link.session_mut() else { return };
+        session.kubeconfig_read = None;
+        if checksum.is_some() && checksum != session.contact.kubeconfig {
+            tracing::info!("the kubeconfig has changed; connecting again");
+            self.reconnect();
+        }
+    }
+
+    fn set_autoscaler_error(&mut self, why: Option<String>) {
+        let fault = why.map(|why| {
+            Fault::new(format!(
+                "HorizontalPodAutoscalers cannot be listed, and nothing is written until they can: {why}"
+            ))
+            .with_remedy("see why `kubectl get hpa -A` fails")
+        });
+        self.board.notice("autoscalers", fault.clone().map(Notice::blocking));
+        if let Some(session) = self.link.session_mut() {
+            session.autoscaler_error = fault;
+        }
     }
 
     fn take_role(&mut self, leading: bool, trouble: Option<String>) {
@@ -258,14 +324,20 @@ impl Engine {
     }
 }
 
-fn connect(kubeconfig: &Path, owner: &Owner, poke: &Arc<Notify>, pause: Duration) -> State {
+fn connect(
+    tasks: &mut Tasks,
+    kubeconfig: &Path,
+    owner: &Owner,
+    poke: &Arc<Notify>,
+    pause: Duration,
+) -> State {
     let (kubeconfig, name, poke) = (kubeconfig.to_owned(), owner.name.clone(), poke.clone());
     let (sender, attempts) = mpsc::channel(1);
-    let task = Task::spawn(async move {
+    let task = tasks.spawn(async move {
         tokio::time::sleep(pause).await;
         for attempt in 0.. {
             let contact = async {
-                let checksum = checksum_of(&kubeconfig);
+                let checksum = checksum_of(kubeconfig.clone()).await;
                 let connection = Connection::open(&kubeconfig, &name).await?;
                 Ok(Contact { cluster: cluster::probe(&connection).await?, connection, kubeconfig: checksum })
             };
@@ -288,6 +360,6 @@ fn connect(kubeconfig: &Path, owner: &Owner, poke: &Arc<Notify>, pause: Duration
     State::Connecting { attempts, _task: task }
 }
 
-fn checksum_of(file: &Path) -> Option<Checksum> {
-    std::fs::read(file).ok().map(Checksum::of)
+async fn checksum_of(file: PathBuf) -> Option<Checksum> {
+    panics::blocking(move || std::fs::read(file).ok().map(Checksum::of)).await
 }

@@ -14,6 +14,7 @@ mod link;
 mod once;
 mod preview;
 mod report;
+mod stand_in;
 mod task;
 
 use std::path::PathBuf;
@@ -24,7 +25,6 @@ pub use command::{Handle, Reply, Request};
 pub use daemon::Reconciler;
 pub use once::apply_once;
 pub use preview::{Preview, Previewed, preview};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 pub use crate::cluster::Effect;
@@ -111,12 +111,12 @@ impl Engine {
     async fn receive(&mut self) {
         let timers =
             [self.planner.next_timer(), self.keeper.next_timer(), self.unsaved.due, self.stalled_at()];
-        let batches = self.inputs.as_mut().map(|inputs| &mut inputs.batches);
         tokio::select! {
-            Some(batch) = next_of(batches) => {
+            input = inputs::next(self.inputs.as_mut()) => {
                 self.tick();
-                self.take_batch(batch);
+                self.take_input(input);
             }
+            () = ended(self.store.as_ref()) => crate::panics::pass_on(),
             happening = self.link.next() => {
                 self.tick();
                 self.take_happening(happening);
@@ -204,8 +204,11 @@ fn memory(record: Option<Record>, baselines: Option<Vec<u8>>) -> Memory {
     }
 }
 
-async fn next_of<T>(channel: Option<&mut mpsc::Receiver<T>>) -> Option<T> {
-    channel?.recv().await
+async fn ended(store: Option<&Store>) {
+    match store {
+        Some(store) => store.ended().cancelled().await,
+        None => std::future::pending().await,
+    }
 }
 
 async fn sleep_until(time: Option<Instant>) {

@@ -67,7 +67,7 @@ impl Engine {
             if let Some(why) = self.link.apiserver.message.as_ref().filter(|_| self.link.found_down) {
                 bail!("there is no apiserver to ask: {why}");
             }
-            if let Some(fault) = &self.keeper.trouble {
+            if let Some(fault) = self.keeper.trouble.as_ref().or(self.link.autoscaler_error()) {
                 bail!("{fault}");
             }
             if done(self) {

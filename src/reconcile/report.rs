@@ -41,7 +41,9 @@ impl Engine {
 
     /// Nothing more will happen until the files, the cluster or the time change.
     pub(super) fn has_tried(&self) -> bool {
-        let stuck = self.keeper.trouble.is_some() || (self.link.found_down && !self.config.embedded());
+        let stuck = self.keeper.trouble.is_some()
+            || self.link.autoscaler_error().is_some()
+            || (self.link.found_down && !self.config.embedded());
         self.planner.has_read_files() && (stuck || (self.planner.is_quiet() && !self.keeper.is_writing()))
     }
 

@@ -1,12 +1,28 @@
-//! A task that ends with its owner.
+//! Tasks that end with their owner, and whose panics reach it.
 
-use tokio::task::JoinHandle;
+use tokio::task::{AbortHandle, JoinSet};
 
-pub struct Task(JoinHandle<()>);
+use crate::panics;
 
-impl Task {
-    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
+#[derive(Default)]
+pub struct Tasks(JoinSet<()>);
+
+/// Dropping it ends the task.
+pub struct Task(AbortHandle);
+
+impl Tasks {
+    pub fn spawn(&mut self, work: impl Future<Output = ()> + Send + 'static) -> Task {
+        Task(self.0.spawn(work))
+    }
+
+    /// Never returns, and unwinds when a task does: a watch that died unnoticed would hide all drift.
+    pub async fn pass_on_panics<Never>(&mut self) -> Never {
+        while let Some(ended) = self.0.join_next().await {
+            if ended.is_err_and(|error| error.is_panic()) {
+                panics::pass_on();
+            }
+        }
+        std::future::pending().await
     }
 }
 

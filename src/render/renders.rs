@@ -178,7 +178,14 @@ impl Renders {
             result: Err(Failure::Passing(render.job.fault(format!("cannot start a thread: {error}")))),
         };
         let own_key = key.clone();
-        let work = move || drop(finished.send(Finished { key: own_key, token, result: job.run(&workshop) }));
+        let work = move || {
+            let rendered = crate::panics::catch(|| {
+                crate::panics::fail_point("render");
+                job.run(&workshop)
+            });
+            let result = rendered.unwrap_or_else(|error| Err(Failure::Passing(job.fault(error.to_string()))));
+            let _ = finished.send(Finished { key: own_key, token, result });
+        };
         if let Err(error) = super::thread("render").spawn(work) {
             let _ = self.finished.0.send(unstarted(error));
         }

@@ -205,6 +205,7 @@ impl Follower {
     }
 
     fn scan(&mut self) {
+        crate::panics::fail_point("sources");
         let start = Instant::now();
         self.catalog.watcher.engage();
         self.catalog.scan();

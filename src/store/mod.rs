@@ -78,7 +78,6 @@ impl Store {
     }
 
     /// Cancelled when the thread has ended. While the store exists, only a panic ends it.
-    #[expect(dead_code)]
     pub fn ended(&self) -> CancellationToken {
         self.ended.clone()
     }

@@ -61,6 +61,7 @@ impl Worker {
         let mut due = self.unsaved_key.as_ref().map(|_| Instant::now());
         loop {
             let batch = backlog.take(due);
+            crate::panics::fail_point("store");
             if !batch.is_empty() {
                 due.get_or_insert_with(|| Instant::now() + GATHER);
             }

@@ -11,10 +11,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, Exit, block_on, stop_on_signal};
+use super::{BadConfig, Context, Exit, block_on, stop_on_signal};
 use crate::admin::systemd;
-use crate::config::Config;
+use crate::config::{Rejected, Usable};
 use crate::disk::StateLock;
+use crate::object::Fault;
+use crate::panics;
 use crate::reconcile::Reconciler;
 use crate::status::Board;
 use reload::Reloader;
@@ -29,23 +31,31 @@ Examples:
 pub struct Args {}
 
 pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
-    let config = context.config()?;
-    let _lock = StateLock::acquire(&config.state_dir)?;
-    block_on(serve(Arc::new(config), context))?;
+    let (usable, faults) = match Usable::read(&context.overrides()) {
+        Ok(usable) => (usable, Vec::new()),
+        Err(Rejected { faults, last_good: Some(usable) }) => (*usable, faults),
+        Err(Rejected { faults, last_good: None }) => return Err(BadConfig(faults).into()),
+    };
+    let _lock = StateLock::acquire(&usable.config().state_dir)?;
+    usable.begin_using()?;
+    block_on(serve(usable, &faults, context))?;
     tracing::info!("stopped");
     Ok(Exit::Success)
 }
 
-async fn serve(first: Arc<Config>, context: &Context) -> anyhow::Result<()> {
+/// With `faults`, the files were rejected and `usable` is the last good config.
+async fn serve(usable: Usable, faults: &[Fault], context: &Context) -> anyhow::Result<()> {
+    let first = Arc::new(usable.config().clone());
     let stop = stop_on_signal()?;
-    let hangup = signal(SignalKind::hangup())?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let directories: Vec<_> = first.directories.iter().map(|path| path.display().to_string()).collect();
     tracing::info!("trueup {} follows {}", env!("CARGO_PKG_VERSION"), directories.join(", "));
 
     let board = Board::default();
     let (sender, config) = watch::channel(first.clone());
     let (reconciler, daemon) = Reconciler::open(config.clone(), first.cluster_kubeconfig(), board.clone())?;
-    let reloader = Arc::new(Reloader::new(context.overrides(), sender, board.clone(), daemon.clone()));
+    let reloader =
+        Arc::new(Reloader::new(context.overrides(), usable, faults, sender, board.clone(), daemon.clone()));
     let services = Services { config, board, daemon: daemon.clone(), reloader: reloader.clone() };
 
     let started = CancellationToken::new();
@@ -60,7 +70,11 @@ async fn serve(first: Arc<Config>, context: &Context) -> anyhow::Result<()> {
         started.cancel();
     };
     let attend = async {
-        let duties = async { tokio::join!(start, reloader.run(hangup, &started), systemd::report(daemon)) };
+        let reload =
+            panics::keep_running("reloading the config", async || reloader.run(&mut hangup, &started).await);
+        let report =
+            panics::keep_running("notifying systemd", async || systemd::report(daemon.clone()).await);
+        let duties = async { tokio::join!(panics::catch_async(start), reload, report) };
         stop.run_until_cancelled(duties).await;
         systemd::stopping();
         tracing::info!("stopping");

@@ -1,16 +1,17 @@
 //! Takes edits of the config into the running daemon: whole, or not at all.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::Signal;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::watcher::Watcher;
 use crate::admin::systemd;
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Overrides, Usable};
 use crate::object::{Checksum, Fault};
+use crate::panics;
 use crate::reconcile::{Handle, Request};
 use crate::status::{Board, Notice};
 
@@ -18,29 +19,49 @@ use crate::status::{Board, Notice};
 const PASS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Reloader {
-    flags: Overrides,
-    config: watch::Sender<Arc<Config>>,
-    /// Of the files that the config names, as they were when it was last sent.
-    named_files: Mutex<Vec<Option<Checksum>>>,
-    board: Board,
+    /// Locked for the whole of a reload, so that a hung disk ties up one thread and no more.
+    running: Arc<Mutex<Running>>,
+    config: watch::Receiver<Arc<Config>>,
     daemon: Handle,
 }
 
+/// The config in force.
+struct Running {
+    flags: Overrides,
+    usable: Usable,
+    /// Of the files that the config names, as they were when it was last sent.
+    named_files: Vec<Option<Checksum>>,
+    sender: watch::Sender<Arc<Config>>,
+    board: Board,
+}
+
 impl Reloader {
-    pub fn new(flags: Overrides, config: watch::Sender<Arc<Config>>, board: Board, daemon: Handle) -> Self {
-        let named_files = named_files(&config.borrow()).into();
-        Self { flags, config, named_files, board, daemon }
+    /// `faults` are posted at once, so that a daemon that starts on its last good config is never converged.
+    pub fn new(
+        flags: Overrides,
+        usable: Usable,
+        faults: &[Fault],
+        sender: watch::Sender<Arc<Config>>,
+        board: Board,
+        daemon: Handle,
+    ) -> Self {
+        let config = sender.subscribe();
+        let named_files = named_files(usable.config());
+        let running = Running { flags, usable, named_files, sender, board };
+        running.post(faults);
+        Self { running: Arc::new(Mutex::new(running)), config, daemon }
     }
 
     /// Never returns.
-    pub async fn run(&self, mut hangup: Signal, started: &CancellationToken) {
+    pub async fn run(&self, hangup: &mut Signal, started: &CancellationToken) {
         let mut watcher = Watcher::new();
         let mut asked = false;
         loop {
+            panics::fail_point("reloader");
             // Reading comes after watching, so that no edit falls between them.
-            watcher.follow(self.config.borrow().watched_paths());
-            while self.reload() {
-                watcher.follow(self.config.borrow().watched_paths());
+            watcher = self.follow(watcher).await;
+            while self.reload().await {
+                watcher = self.follow(watcher).await;
             }
             if asked {
                 let _ = tokio::time::timeout(PASS_PATIENCE, self.daemon.ask(Request::Sync)).await;
@@ -62,24 +83,61 @@ impl Reloader {
         }
     }
 
+    async fn follow(&self, mut watcher: Watcher) -> Watcher {
+        let paths = self.config.borrow().watched_paths();
+        panics::blocking(move || {
+            watcher.follow(paths);
+            watcher
+        })
+        .await
+    }
+
     /// Whether a new config was sent.
-    pub fn reload(&self) -> bool {
-        let running = self.config.borrow().clone();
-        let edited = Config::load(&self.flags).and_then(|edited| match running.needs_restart(&edited) {
-            faults if faults.is_empty() => Ok(edited),
-            faults => Err(faults),
-        });
-        self.board.notice("config", edited.as_ref().err().map(|faults| Notice::blocking(rejection(faults))));
-        let config = edited.map_or_else(|_| running.clone(), Arc::new);
-        let named_files = named_files(&config);
-        let mut sent_files = self.named_files.lock().unwrap_or_else(PoisonError::into_inner);
-        let changed = config != running || named_files != *sent_files;
+    pub async fn reload(&self) -> bool {
+        let mut running = self.running.clone().lock_owned().await;
+        panics::blocking(move || running.reload()).await
+    }
+}
+
+impl Running {
+    fn reload(&mut self) -> bool {
+        let edited = panics::catch(|| self.read_edit());
+        let mut faults = Vec::new();
+        match edited {
+            Ok(Ok(usable)) => self.usable = usable,
+            Ok(Err(found)) => faults = found,
+            Err(panicked) => {
+                faults.push(Fault::new(panicked.to_string()).in_file(&self.usable.config().file))
+            }
+        }
+        let config = self.usable.config();
+        let named_files = named_files(config);
+        let changed = *config != **self.sender.borrow() || named_files != self.named_files;
         if changed {
             tracing::info!("the config was reloaded");
-            *sent_files = named_files;
-            self.config.send_replace(config);
+            self.named_files = named_files;
+            self.sender.send_replace(Arc::new(config.clone()));
+        }
+        self.post(&faults);
+        // Tried at each reload, in case the disk has room again, and logged once for each edit.
+        let saved = self.usable.remember();
+        if changed && let Err(fault) = saved {
+            tracing::warn!("{fault}");
         }
         changed
+    }
+
+    fn read_edit(&self) -> Result<Usable, Vec<Fault>> {
+        panics::fail_point("config");
+        let edited = self.usable.reread(&self.flags).map_err(|rejected| rejected.faults)?;
+        let faults = self.usable.config().needs_restart(edited.config());
+        if faults.is_empty() { Ok(edited) } else { Err(faults) }
+    }
+
+    fn post(&self, faults: &[Fault]) {
+        let rejected = rejection(faults).map(Notice::blocking);
+        let doubt = self.usable.doubt().cloned().map(Notice::warning);
+        self.board.notice("config", rejected.or(doubt));
     }
 }
 
@@ -89,12 +147,12 @@ fn named_files(config: &Config) -> Vec<Option<Checksum>> {
     paths.map(|path| std::fs::read(path).ok().map(Checksum::of)).collect()
 }
 
-fn rejection(faults: &[Fault]) -> Fault {
-    let mut fault = faults.first().cloned().unwrap_or_default();
+fn rejection(faults: &[Fault]) -> Option<Fault> {
+    let mut fault = faults.first()?.clone();
     fault.message =
         format!("the config edit was rejected, and the running config is kept: {}", fault.message);
     if faults.len() > 1 {
         fault.message += &format!(" (and {} more)", faults.len() - 1);
     }
-    fault
+    Some(fault)
 }

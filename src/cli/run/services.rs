@@ -4,17 +4,16 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use anyhow::anyhow;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Reloader;
 use crate::components::ApiserverDocuments;
 use crate::config::Config;
-use crate::manager::{self, Manager, Ready, Service};
+use crate::manager::{Manager, Ready, Service};
 use crate::reconcile::{Handle, Reconciler};
 use crate::status::{Board, ServiceState, ServiceStatus};
-use crate::{admin, control_plane, token_invalidator};
+use crate::{admin, control_plane, panics, token_invalidator};
 
 const APISERVER: &str = "kube-apiserver";
 
@@ -88,7 +87,10 @@ impl Services {
         let mut config = self.config.clone();
         config.mark_changed();
         while config.changed().await.is_ok() {
-            if let Ok(documents) = ApiserverDocuments::of(&config.borrow_and_update()) {
+            let present = config.borrow_and_update().clone();
+            let read = panics::blocking(move || ApiserverDocuments::of(&present));
+            // The loop reads the same files, and reports what is wrong with them.
+            if let Ok(Ok(documents)) = panics::catch_async(read).await {
                 self.board.edit(|posted| posted.checksums = documents.checksums);
             }
         }
@@ -108,7 +110,10 @@ impl Services {
 
     fn admin(&self) -> Service {
         let Self { config, board, daemon, reloader } = self.clone();
-        let reload: admin::Reload = Arc::new(move || _ = reloader.reload());
+        let reload: admin::Reload = Arc::new(move || {
+            let reloader = reloader.clone();
+            Box::pin(async move { _ = reloader.reload().await })
+        });
         Service::new("admin", move |ready, stop| {
             admin::run(
                 config.clone(),
@@ -147,17 +152,10 @@ async fn show_while_enabled(mut config: watch::Receiver<Arc<Config>>, ready: Rea
     }
 }
 
-/// The loop cannot be started twice, so when it fails or panics the process ends and systemd starts afresh.
 fn reconciler_service(reconciler: Reconciler) -> Service {
-    let mut reconciler = Some(reconciler);
+    let reconciler = Arc::new(Mutex::new(reconciler));
     Service::new("reconciler", move |ready, stop| {
-        let task = reconciler.take().map(|it| tokio::spawn(it.run(move || ready.signal(), stop)));
-        async move {
-            let ended = match task {
-                Some(task) => task.await.unwrap_or_else(|panic| Err(panic.into())),
-                None => Err(anyhow!("the loop has ended")),
-            };
-            ended.map_err(|error| manager::Exit::Fatal(error).into())
-        }
+        let reconciler = reconciler.clone();
+        async move { reconciler.lock().await.run(move || ready.signal(), stop).await }
     })
 }

@@ -1,0 +1,63 @@
+//! The stored copy of the accepted config, and the way to it when `stateDir` itself was in a lost file.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::files::Files;
+use crate::disk::{Format, ReadError};
+
+const COPY: Format = Format { name: "config", version: 1 };
+const POINTER: Format = Format { name: "state-dir", version: 1 };
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accepted {
+    pub files: Files,
+    /// Their blanks were there when trueup first kept a copy, so they may be losses.
+    pub unproven: bool,
+}
+
+impl Accepted {
+    /// `None` if there is no copy, none that this user can read, or only one of another config file.
+    pub fn read(state_dir: &Path, main: &Path) -> Option<Self> {
+        let accepted: Self = COPY.read_json(&state_dir.join(COPY.name)).ok()??;
+        (accepted.files.main == main).then_some(accepted)
+    }
+
+    /// Refuses a copy from a newer release, and sets a damaged one aside. The caller holds the state lock.
+    pub fn check_stored(state_dir: &Path) -> Result<(), ReadError> {
+        COPY.read_json::<Self>(&state_dir.join(COPY.name)).or_else(ReadError::or_rebuild).map(drop)
+    }
+
+    /// Writes nothing if the copy is up to date. The caller holds the state lock.
+    pub fn save(&self, state_dir: &Path) -> io::Result<()> {
+        if Self::read(state_dir, &self.files.main).as_ref() == Some(self) {
+            return Ok(());
+        }
+        COPY.write_json(&state_dir.join(COPY.name), self)
+    }
+}
+
+/// The `stateDir` that this config file had when it was last accepted, if it had one.
+pub fn read_pointer(main: &Path) -> Option<PathBuf> {
+    POINTER.read_json(&pointer_path(main)).ok()?
+}
+
+pub fn save_pointer(main: &Path, state_dir: Option<&Path>) -> io::Result<()> {
+    if read_pointer(main).as_deref() == state_dir {
+        return Ok(());
+    }
+    match state_dir {
+        Some(state_dir) => POINTER.write_json(&pointer_path(main), &state_dir),
+        None => std::fs::remove_file(pointer_path(main)),
+    }
+}
+
+/// Beside the config file, since that is the only place that is known without reading it.
+fn pointer_path(main: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.push(main.file_name().unwrap_or_default());
+    main.with_file_name(name).with_added_extension(POINTER.name)
+}

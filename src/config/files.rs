@@ -1,0 +1,104 @@
+//! Finds and reads the config file and its drop-ins.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Overrides;
+use super::document::Document;
+use super::locations::{Environment, SYSTEM_CONFIG, absolute};
+use crate::object::Fault;
+use crate::object::text::decode;
+
+const LARGEST_FILE: u64 = 4 << 20;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Files {
+    /// It need not exist.
+    pub main: PathBuf,
+    /// From weakest to strongest.
+    pub documents: Vec<Document>,
+}
+
+impl Files {
+    /// Those that can be read, and a fault for each of the others.
+    pub fn read(flags: &Overrides, environment: &Environment) -> Result<(Self, Vec<Fault>), Fault> {
+        let named = flags.config.as_deref().or(environment.config.as_deref()).map(absolute).transpose()?;
+        // The systemd unit names the system's file whether or not there is one.
+        let required = named.as_ref().is_some_and(|file| file != Path::new(SYSTEM_CONFIG));
+        let main = named.unwrap_or_else(|| environment.default_config());
+
+        let mut faults = Vec::new();
+        let folder = drop_in_folder(&main);
+        let mut paths = drop_ins(&folder).unwrap_or_else(|error| {
+            faults.push(unreadable(&folder, error));
+            Vec::new()
+        });
+        // A dangling link is a config that was meant to be there.
+        if required || !main.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            paths.insert(0, main.clone());
+        }
+        let mut documents = Vec::new();
+        for path in paths {
+            match read_document(path) {
+                Ok(document) => documents.push(document),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        Ok((Self { main, documents }, faults))
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&Document> {
+        self.documents.iter().find(|document| document.path == path)
+    }
+
+    /// These files and one more, in its place in the order.
+    pub fn with(&self, document: &Document) -> Self {
+        let mut files = self.clone();
+        files.documents.push(document.clone());
+        files.documents.sort_by_key(|document| (document.path != self.main, document.path.clone()));
+        files
+    }
+}
+
+pub fn drop_in_folder(file: &Path) -> PathBuf {
+    file.with_file_name("config.d")
+}
+
+fn read_document(path: PathBuf) -> Result<Document, Fault> {
+    let bytes = read_bounded(&path).map_err(|error| unreadable(&path, error))?;
+    let text = decode(bytes).map_err(|fault| fault.in_file(&path))?;
+    let is_device = path.metadata().is_ok_and(|metadata| metadata.file_type().is_char_device());
+    Ok(Document { path, text, is_device })
+}
+
+fn unreadable(path: &Path, error: io::Error) -> Fault {
+    Fault::new(format!("cannot read the config: {error}"))
+        .in_file(path)
+        .with_remedy("check the path and its permissions")
+}
+
+fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?,
+    };
+    paths.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        !name.starts_with('.') && (name.ends_with(".yaml") || name.ends_with(".yml"))
+    });
+    paths.sort();
+    Ok(paths)
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(io::Error::other("it is larger than 4 MiB"));
+    }
+    Ok(bytes)
+}
