@@ -14,7 +14,6 @@ mod servers;
 mod transcript;
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
@@ -50,7 +49,7 @@ pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::R
         servers,
         pki: Mutex::new(pki),
         data_replaced: watch::Sender::new(()),
-        repair_unproven: false.into(),
+        repairs: etcd::RepairAttempts::default(),
         undecodable: watch::Sender::new(None),
     });
 
@@ -76,8 +75,7 @@ struct Plane {
     pki: Mutex<Pki>,
     /// etcd may have gone back in time, which the other servers' caches cannot follow.
     data_replaced: watch::Sender<()>,
-    /// etcd has not run since its last repair, so another would only fill the disk with copies.
-    repair_unproven: AtomicBool,
+    repairs: etcd::RepairAttempts,
     /// A type of which the apiserver has lately failed to decode a stored object.
     undecodable: watch::Sender<Option<String>>,
 }

@@ -5,6 +5,7 @@
 //! of the database. Each is a *source* from which a *candidate* directory can be made. A *revision* is
 //! etcd's count of writes, by which a repair tells the newest candidate.
 
+mod attempts;
 pub mod candidate;
 mod choice;
 mod client;
@@ -21,13 +22,13 @@ mod values;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+pub use attempts::RepairAttempts;
 pub use client::Client;
 pub use server::CLIENT_URL;
 pub use values::undecodable_type;
@@ -63,7 +64,7 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
     .await?;
     let started = stop.run_until_cancelled(start_or_repair(&plane, &config, &program)).await;
     let Some(Server { mut child, client, .. }) = started.transpose()? else { return Ok(()) };
-    plane.repair_unproven.store(false, Ordering::Relaxed);
+    plane.repairs.etcd_has_started();
     let layout = plane.layout.clone();
     let last_repair = blocking(move || {
         first_start::end(&layout).context("cannot write to etcd's directory")?;
@@ -117,9 +118,8 @@ async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> any
             }
         }
     };
-    ensure!(!plane.repair_unproven.load(Ordering::Relaxed), symptom);
-    Repair { config, layout, etcd: program, symptom: &symptom, reached }.run().await?;
-    plane.repair_unproven.store(true, Ordering::Relaxed);
+    let repair = Repair { config, layout, etcd: program, symptom: &symptom, reached };
+    plane.repairs.run(&symptom, repair.run()).await?;
     plane.data_replaced.send_replace(());
     // Their copy may have been lost with the data.
     let layout = layout.clone();
