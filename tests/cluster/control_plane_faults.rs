@@ -10,7 +10,8 @@ use crate::control_plane::{etcdctl, ready_after};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug)]
-enum Damage {
+pub enum Damage {
+    Emptied,
     Truncated,
     Zeroed,
     Removed,
@@ -19,10 +20,11 @@ enum Damage {
 impl Damage {
     const ALL: [Self; 3] = [Self::Truncated, Self::Zeroed, Self::Removed];
 
-    fn strike(self, path: &Path) {
+    pub fn strike(self, path: &Path) {
         let (file, length) =
             (fs::File::options().write(true).open(path).unwrap(), path.metadata().unwrap().len());
         match self {
+            Self::Emptied => file.set_len(0),
             Self::Truncated => file.set_len((length / 2).min(9000)),
             Self::Zeroed => file.set_len(0).and_then(|()| file.set_len(length)),
             Self::Removed => fs::remove_file(path),
@@ -36,14 +38,14 @@ fn files_in(folder: PathBuf) -> Vec<PathBuf> {
 }
 
 /// Its apiserver never starts, which saves seconds on each round.
-fn etcd_alone(flags: &[&str]) -> Sandbox {
+pub fn etcd_alone(flags: &[&str]) -> Sandbox {
     let sandbox = Sandbox::embedded();
     sandbox
         .configure(json!({"controlPlane": {"extraArgs": {"etcd": flags, "apiserver": ["--no-such-flag"]}}}));
     sandbox
 }
 
-fn start_etcd(sandbox: &Sandbox) -> Daemon {
+pub fn start_etcd(sandbox: &Sandbox) -> Daemon {
     let earlier = sandbox.log().len();
     let daemon = Daemon::spawn(sandbox.command(["run"]), &sandbox.log_file);
     eventually("etcd is ready, and the apiserver has had its turn", || {
@@ -52,7 +54,7 @@ fn start_etcd(sandbox: &Sandbox) -> Daemon {
     daemon
 }
 
-fn put(sandbox: &Sandbox, key: &str, value: &str) -> Output {
+pub fn put(sandbox: &Sandbox, key: &str, value: &str) -> Output {
     etcdctl(&sandbox.state_dir, &["put", key], value)
 }
 

@@ -9,6 +9,7 @@ mod components;
 mod control_plane;
 mod control_plane_faults;
 mod convergence;
+mod etcd;
 mod harness;
 mod health;
 mod held_deletions;

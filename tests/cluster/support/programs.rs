@@ -25,8 +25,11 @@ const CONDA_MANAGERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
 static TRUEUP: OnceLock<PathBuf> = OnceLock::new();
 
+/// This build, unless `TRUEUP_TEST_BINARY` names another, such as an earlier release.
 pub fn trueup() -> &'static Path {
-    TRUEUP.get_or_init(|| env!("CARGO_BIN_EXE_trueup").into())
+    TRUEUP.get_or_init(|| {
+        env::var_os("TRUEUP_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_trueup").into()).into()
+    })
 }
 
 /// Puts another build under test. Call it first.
