@@ -37,6 +37,10 @@ struct Stored {
 }
 
 impl Filled {
+    pub fn refuse_newer(state_dir: &Path) -> Result<(), ReadError> {
+        FORMAT.refuse_newer(&state_dir.join(FORMAT.name))
+    }
+
     /// For the daemon, which holds the state directory's lock.
     pub fn open(config: &Config) -> Self {
         let path = config.state_dir.join(FORMAT.name);

@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use super::hooks::Hooks;
-use super::job::{self, Cluster, Failure, Input, Job, Output};
-use super::options::{Options, Yield, empty_file};
+use super::input::{Input, InputKind};
+use super::job::{self, Cluster, Failure, Job, Output};
+use super::options::{Options, Yield};
 use super::stage::Stage;
 use crate::files::names::{self, CHART, SETTINGS, SKIP, SUMS};
 use crate::files::{Found, Ignores, Kind, Observer, Unread, Walk};
+use crate::object::text::{Reader, decode};
 use crate::object::{Checksum, Fault};
 use crate::programs::Tool;
 
 const FOLDER: &str = "chart";
 const ARCHIVE: &str = "chart.tgz";
+/// Where `valuesFiles` go on the stage.
+pub const VALUES_FOLDER: &str = "values/";
 
 pub struct Recipe {
     release: String,
@@ -43,18 +47,15 @@ pub fn job(
         gather_chart(&path, &mut job, ignores.clone(), observer)?;
         FOLDER
     } else {
-        job.inputs.push(Input::new(&path, ARCHIVE.into(), &observer.load(&path)?));
+        job.inputs.push(Input::new(&path, ARCHIVE.into(), InputKind::Archive, &observer.load(&path)?));
         ARCHIVE
     };
     let mut values_files = Vec::new();
     for (index, named) in settings.values_files.iter().enumerate() {
         let (path, _) = find(folder, named, &mut job, observer)?;
         let file = observer.load(&path)?;
-        if file.bytes.trim_ascii().is_empty() {
-            return Err(empty_file(&path).into());
-        }
-        let staged = format!("values/{index}/{}", names::split(&path).1);
-        job.inputs.push(Input::new(&path, staged.clone(), &file));
+        let staged = format!("{VALUES_FOLDER}{index}/{}", names::split(&path).1);
+        job.inputs.push(Input::new(&path, staged.clone(), InputKind::Values, &file));
         values_files.push(staged);
     }
     let (release, values) = (
@@ -107,10 +108,8 @@ fn gather_chart(
             Found::File => {
                 let file = observer.load(&path)?;
                 let is_template = inner.split('/').any(|part| part == "templates" || part == "crds");
-                if is_template && file.bytes.is_empty() && names::manifest_stem(inner).is_some() {
-                    return Err(empty_file(&path).into());
-                }
-                let mut input = Input::new(&path, names::join(FOLDER, inner), &file);
+                let mut input =
+                    Input::new(&path, names::join(FOLDER, inner), InputKind::in_chart(inner), &file);
                 // Other encrypted files may be the values of other sites, under keys that this node lacks.
                 input.encrypted = input.encrypted.filter(|_| is_template || inner == "values.yaml");
                 job.inputs.push(input);
@@ -157,6 +156,13 @@ impl Recipe {
                 return stage.text(text);
             }
         }
+        let said = ended.said();
+        if said.contains("failed to parse") || said.contains("cannot load values.yaml") {
+            let faults = syntax_faults(stage);
+            if !faults.is_empty() {
+                return Err(Failure::Lasting(faults));
+            }
+        }
         let fault = self.fault(stage.job, &stage.complaint(&ended));
         // What a chart makes of the cluster may change with no edit.
         Err(if with_cluster { Failure::Passing(fault) } else { Failure::Lasting(vec![fault]) })
@@ -200,6 +206,19 @@ impl Recipe {
         sum.warnings.append(&mut hooks.skipped);
         sum
     }
+}
+
+/// Our reader gives the real file and the place of a mistake in the values, and quotes none of them.
+fn syntax_faults(stage: &Stage) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for input in stage.job.inputs.iter().filter(|input| input.kind == InputKind::Values) {
+        let reader = Reader { secret: input.encrypted.is_some(), ..Reader::new(&*input.path, "") };
+        match decode(fs::read(stage.path(&input.staged)).unwrap_or_default()) {
+            Ok(text) => faults.extend(reader.values(&text).err().unwrap_or_default()),
+            Err(fault) => faults.push(fault.in_file(&input.path)),
+        }
+    }
+    faults
 }
 
 fn concatenate(path: &Path, text: &mut Vec<u8>) -> io::Result<()> {

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
+use super::input::Input;
 use super::options::{Options, Yield};
 use super::stage::Stage;
-use super::{helm, kustomize, sops};
+use super::{ciphertext, helm, kustomize, sops};
 use crate::config::Config;
-use crate::files::File;
 use crate::object::{Checksum, Fault};
 
 pub struct Job {
@@ -30,29 +30,6 @@ pub enum Recipe {
     Sops,
     Kustomize(kustomize::Recipe),
     Helm(helm::Recipe),
-}
-
-pub struct Input {
-    pub path: String,
-    /// Where its copy goes, below the stage.
-    pub staged: String,
-    pub digest: Checksum,
-    /// Set if it is to be decrypted.
-    pub encrypted: Option<sops::Format>,
-    /// It feeds a Secret, though it is no manifest.
-    pub plain_secret: bool,
-}
-
-impl Input {
-    pub fn new(path: &str, staged: String, file: &File) -> Self {
-        Self {
-            path: path.into(),
-            staged,
-            digest: file.digest,
-            encrypted: sops::format(path, &file.bytes),
-            plain_secret: false,
-        }
-    }
 }
 
 /// A program's output, as the cache holds it.
@@ -123,17 +100,32 @@ impl Job {
     /// Blocks.
     pub fn run(&self, workshop: &Workshop) -> Result<Yield, Failure> {
         let cached = workshop.cache.as_ref().and_then(|cache| cache.load(&self.source, self.key));
-        let output = cached.map_or_else(|| self.render(workshop), Ok)?;
+        if let Some(output) = cached {
+            let read = self.read(&output);
+            // Release 0.1.0 left a UTF-16 file encrypted, and cached what came of it.
+            if read.faults.is_empty() || !self.decrypts() {
+                return Ok(read);
+            }
+        }
+        Ok(self.read(&self.render(workshop)?))
+    }
+
+    pub fn decrypts(&self) -> bool {
+        self.inputs.iter().any(|input| input.encrypted.is_some())
+    }
+
+    fn read(&self, output: &Output) -> Yield {
         let mut read = match &self.recipe {
-            Recipe::Helm(recipe) => recipe.objects(self, &output),
+            Recipe::Helm(recipe) => recipe.objects(self, output),
             _ => self.options.read(&output.text, &self.source, output.secret, |_| true),
         };
         if !matches!(self.recipe, Recipe::Sops) {
             read = read.without_lines();
         }
-        read.faults.extend(sops::leftovers(&read.objects));
+        read.faults.extend(ciphertext::in_values(&read.objects));
+        read.faults.extend(ciphertext::passed_through(self, &read.objects));
         read.warnings.extend_from_slice(&self.warnings);
-        Ok(read)
+        read
     }
 
     fn render(&self, workshop: &Workshop) -> Result<Output, Failure> {
@@ -146,7 +138,7 @@ impl Job {
             Recipe::Kustomize(recipe) => recipe.render(&stage),
             Recipe::Helm(recipe) => recipe.render(&stage),
         }?;
-        let output = Output { text, secret: self.inputs.iter().any(|input| input.encrypted.is_some()) };
+        let output = Output { text, secret: self.decrypts() };
         // A render that was overtaken must not replace the entry of the one that is in force.
         if let Some(cache) = workshop.cache.as_ref().filter(|_| !workshop.cancelled.load(Ordering::Relaxed)) {
             cache.save(&self.source, self.key, &output);

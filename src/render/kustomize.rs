@@ -6,12 +6,13 @@ use std::{fs, io};
 
 use serde_json::Value;
 
-use super::job::{self, Failure, Input, Job};
+use super::input::{Input, InputKind};
+use super::job::{self, Failure, Job};
 use super::options::{Options, empty_file, text_of};
 use super::stage::Stage;
 use crate::files::names::{self, KUSTOMIZATIONS, SETTINGS, SKIP};
 use crate::files::{Kind, Observer, Unread};
-use crate::object::text::{Reader, fault_at};
+use crate::object::text::{Reader, decode, fault_at};
 use crate::object::{Checksum, Fault, Flaw};
 use crate::programs::Tool;
 
@@ -30,8 +31,22 @@ enum Role {
     Patch,
     /// The settings of a generator or transformer, which may name files in their turn.
     Plugin,
+    Schema,
+    Env,
     Data,
-    SecretData,
+}
+
+impl Role {
+    fn kind(self) -> InputKind {
+        match self {
+            Self::Resource => InputKind::Manifest,
+            Self::Patch => InputKind::Patch,
+            Self::Plugin => InputKind::Kustomization,
+            Self::Schema => InputKind::Schema,
+            Self::Env => InputKind::Env,
+            Self::Data => InputKind::Data,
+        }
+    }
 }
 
 /// A kustomization's folder.
@@ -89,7 +104,7 @@ impl Gatherer<'_, '_> {
                 Kind::Broken(fault) => return Err((*fault).into()),
                 _ => {}
             }
-            let bytes = self.take(&path, names::join(real, name), name)?;
+            let bytes = self.take(&path, names::join(real, name), name, InputKind::Kustomization)?;
             let text = text_of(&path, bytes)?;
             let root = Root { named, real, file: &path, text: &text };
             for document in Reader::new(&*path, "").values(&text)? {
@@ -100,12 +115,12 @@ impl Gatherer<'_, '_> {
     }
 
     fn references(&mut self, root: &Root, document: &Value) -> Result<(), Unread> {
-        references(document)
-            .into_iter()
-            .try_for_each(|(at, reference, role)| self.reference(root, at, reference, role))
+        references(document).into_iter().try_for_each(|reference| self.reference(root, reference))
     }
 
-    fn reference(&mut self, root: &Root, at: Vec<String>, reference: &str, role: Role) -> Result<(), Unread> {
+    fn reference(&mut self, root: &Root, reference: Reference) -> Result<(), Unread> {
+        let may_be_literal = reference.may_be_literal();
+        let Reference { at, path: reference, role, .. } = reference;
         if reference.contains('\n') || reference.starts_with('{') {
             return if role == Role::Plugin { self.plugin(root, reference) } else { Ok(()) };
         }
@@ -125,12 +140,16 @@ impl Gatherer<'_, '_> {
         match self.observer.track(root.named, reference, &path) {
             Kind::Absent if is_remote(reference) => {
                 let message = "this base is fetched from the network, and only when a local input changes";
-                self.job
-                    .warnings
-                    .push(Fault { snippet: None, ..note(message.into(), "keep a copy on the node") });
+                self.job.warnings.push(note(message.into(), "keep a copy on the node"));
             }
             Kind::Absent => {
-                self.faults.push(note(format!("{path} does not exist"), "restore it, or remove this entry"))
+                let subject = if may_be_literal { "the file that this entry names" } else { &path };
+                self.faults
+                    .push(note(format!("{subject} does not exist"), "restore it, or remove this entry"));
+            }
+            Kind::Broken(_) if may_be_literal => {
+                self.faults
+                    .push(note("the file that this entry names cannot be read".into(), "check the path"));
             }
             Kind::Broken(fault) => self.faults.push(*fault),
             Kind::Folder { .. } => {
@@ -140,14 +159,22 @@ impl Gatherer<'_, '_> {
             }
             Kind::Masked => self.faults.push(note(format!("{path} is masked"), "remove this entry instead")),
             Kind::File | Kind::Special => {
-                let bytes = self.take(&path, staged, reference)?;
+                let bytes = self.take(&path, staged, reference, role.kind())?;
                 let index = self.job.inputs.len() - 1;
-                self.job.inputs[index].plain_secret = role == Role::SecretData;
+                let input = &self.job.inputs[index];
+                // kustomize would open the real file, and not its decrypted copy on the stage.
+                if input.encrypted.is_some() && reference.starts_with('/') {
+                    let message =
+                        format!("{path} is encrypted, and cannot be decrypted under an absolute path");
+                    self.faults.push(note(message, "name it by a relative path"));
+                }
                 match role {
-                    Role::Data | Role::SecretData => {}
-                    _ if bytes.trim_ascii().is_empty() => self.faults.push(empty_file(&path)),
-                    Role::Plugin => self.plugin(root, &String::from_utf8_lossy(&bytes))?,
+                    Role::Resource if input.is_blank => self.faults.push(empty_file(&path)),
+                    Role::Patch if input.is_blank => {}
                     Role::Resource | Role::Patch => self.recipe.manifests.push(index),
+                    // If it is no text, kustomize says so.
+                    Role::Plugin => self.plugin(root, &decode(bytes).unwrap_or_default())?,
+                    Role::Schema | Role::Env | Role::Data => {}
                 }
             }
         }
@@ -165,10 +192,16 @@ impl Gatherer<'_, '_> {
             .try_for_each(|document| self.references(root, document))
     }
 
-    fn take(&mut self, path: &str, staged: String, reference: &str) -> Result<Vec<u8>, Unread> {
+    fn take(
+        &mut self,
+        path: &str,
+        staged: String,
+        reference: &str,
+        kind: InputKind,
+    ) -> Result<Vec<u8>, Unread> {
         let file = self.observer.load(path)?;
         self.key.extend([Checksum::of(reference), file.digest]);
-        self.job.inputs.push(Input::new(path, staged, &file));
+        self.job.inputs.push(Input::new(path, staged, kind, &file));
         Ok(file.bytes)
     }
 }
@@ -180,15 +213,31 @@ fn is_remote(reference: &str) -> bool {
         || reference.starts_with("github.com/")
 }
 
+/// A field that names a file or a folder.
+struct Reference<'a> {
+    at: Vec<String>,
+    path: &'a str,
+    role: Role,
+    /// It was written as `key=path`.
+    has_key: bool,
+}
+
+impl Reference<'_> {
+    /// A literal or an inline patch under the wrong key is taken for a path, which must then not be quoted.
+    fn may_be_literal(&self) -> bool {
+        self.has_key || self.path.contains(['=', ':', '[', '"'])
+    }
+}
+
 /// Every field of a kustomization, or of a built-in plugin's settings, that names a file or a folder.
-fn references(document: &Value) -> Vec<(Vec<String>, &str, Role)> {
+fn references(document: &Value) -> Vec<Reference<'_>> {
     const FIELDS: [(&str, Role); 25] = [
         ("resources/*", Role::Resource),
         ("bases/*", Role::Resource),
         ("components/*", Role::Resource),
-        ("crds/*", Role::Data),
-        ("configurations/*", Role::Data),
-        ("openapi/path", Role::Data),
+        ("crds/*", Role::Schema),
+        ("configurations/*", Role::Schema),
+        ("openapi/path", Role::Schema),
         ("patches/*", Role::Patch),
         ("patches/*/path", Role::Patch),
         ("patchesJson6902/*/path", Role::Patch),
@@ -198,34 +247,40 @@ fn references(document: &Value) -> Vec<(Vec<String>, &str, Role)> {
         ("transformers/*", Role::Plugin),
         ("validators/*", Role::Plugin),
         ("configMapGenerator/*/files/*", Role::Data),
-        ("configMapGenerator/*/envs/*", Role::Data),
-        ("configMapGenerator/*/env", Role::Data),
-        ("secretGenerator/*/files/*", Role::SecretData),
-        ("secretGenerator/*/envs/*", Role::SecretData),
-        ("secretGenerator/*/env", Role::SecretData),
+        ("configMapGenerator/*/envs/*", Role::Env),
+        ("configMapGenerator/*/env", Role::Env),
+        ("secretGenerator/*/files/*", Role::Data),
+        ("secretGenerator/*/envs/*", Role::Env),
+        ("secretGenerator/*/env", Role::Env),
         ("path", Role::Patch),
         ("paths/*", Role::Patch),
         ("targetFilePath", Role::Data),
-        ("files/*", Role::SecretData),
-        ("envs/*", Role::SecretData),
+        ("files/*", Role::Data),
+        ("envs/*", Role::Env),
     ];
     let mut references = Vec::new();
     for (field, role) in FIELDS {
-        let mut found = vec![(Vec::new(), document)];
-        for step in field.split('/') {
-            found = found
-                .into_iter()
-                .flat_map(|(at, value)| {
-                    children(value, step).map(move |(key, child)| ([at.clone(), vec![key]].concat(), child))
-                })
-                .collect();
-        }
-        for (at, text) in found.into_iter().filter_map(|(at, value)| Some((at, value.as_str()?))) {
+        for (at, text) in strings_at(document, field) {
             let named_key = text.split_once('=').filter(|_| field.ends_with("files/*"));
-            references.push((at, named_key.map_or(text, |(_, path)| path), role));
+            let path = named_key.map_or(text, |(_, path)| path);
+            references.push(Reference { at, path, role, has_key: named_key.is_some() });
         }
     }
     references
+}
+
+/// Each with the keys that lead to it. In `field`, `*` stands for every item of a list.
+fn strings_at<'v>(document: &'v Value, field: &str) -> Vec<(Vec<String>, &'v str)> {
+    let mut found = vec![(Vec::new(), document)];
+    for step in field.split('/') {
+        found = found
+            .into_iter()
+            .flat_map(|(at, value)| {
+                children(value, step).map(move |(key, child)| ([at.clone(), vec![key]].concat(), child))
+            })
+            .collect();
+    }
+    found.into_iter().filter_map(|(at, value)| Some((at, value.as_str()?))).collect()
 }
 
 /// kustomize takes its keys in any letter case.
@@ -260,13 +315,44 @@ impl Recipe {
 
     /// Our reader gives the place of a mistake, which kustomize often does not.
     fn syntax_faults(&self, stage: &Stage) -> Vec<Fault> {
-        let faults = self.manifests.iter().map(|index| &stage.job.inputs[*index]).filter_map(|input| {
-            let reader = Reader { secret: input.encrypted.is_some(), ..Reader::new(&*input.path, "") };
-            let text = text_of(&input.path, fs::read(stage.path(&input.staged)).ok()?);
-            text.map_or_else(|fault| Some(vec![fault]), |text| reader.values(&text).err())
-        });
-        faults.flatten().collect()
+        let inputs = self.manifests.iter().map(|index| &stage.job.inputs[*index]);
+        let mut faults: Vec<_> = inputs.flat_map(|input| syntax_faults(stage, input)).collect();
+        for input in stage.job.inputs.iter().filter(|input| input.kind == InputKind::Kustomization) {
+            faults.extend(inline_patch_fault(stage, input));
+        }
+        faults
     }
+}
+
+fn syntax_faults(stage: &Stage, input: &Input) -> Vec<Fault> {
+    let Ok(bytes) = fs::read(stage.path(&input.staged)) else { return Vec::new() };
+    let text = match text_of(&input.path, bytes) {
+        Ok(text) => text,
+        Err(fault) => return vec![fault],
+    };
+    let reader = Reader { secret: input.encrypted.is_some(), ..Reader::new(&*input.path, "") };
+    match reader.values(&text) {
+        Ok(_) => Vec::new(),
+        // Read as a manifest, its faults can show their lines.
+        Err(_) if input.kind == InputKind::Manifest => reader.read(&text, &mut |_| false).faults,
+        Err(faults) => faults,
+    }
+}
+
+/// kustomize tells which patch it means only by quoting it, and that is masked.
+fn inline_patch_fault(stage: &Stage, input: &Input) -> Option<Fault> {
+    let text = decode(fs::read(stage.path(&input.staged)).ok()?).ok()?;
+    let reader = Reader { secret: input.encrypted.is_some(), ..Reader::new("", "") };
+    let document = reader.values(&text).ok()?.into_iter().next()?;
+    let mut patches = ["patches/*/patch", "patchesJson6902/*/patch", "patchesStrategicMerge/*"]
+        .into_iter()
+        .flat_map(|field| strings_at(&document, field));
+    patches.find_map(|(path, patch)| {
+        let inner = reader.values(patch).err()?.into_iter().next()?;
+        let message = format!("in line {} of this patch, {}", inner.line?, inner.message);
+        let fault = fault_at(&text, &input.path, Flaw { path, message, remedy: "" });
+        Some(Fault { remedy: inner.remedy, ..fault })
+    })
 }
 
 fn link(stage: &Stage, named: &str, real: &str) -> io::Result<()> {

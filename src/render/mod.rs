@@ -2,8 +2,11 @@
 
 mod cache;
 mod catalog;
+mod ciphertext;
+mod emptied;
 mod helm;
 mod hooks;
+mod input;
 mod job;
 mod kustomize;
 mod options;

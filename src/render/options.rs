@@ -62,8 +62,8 @@ impl Yield {
             old.iter().map(|object| ((object.checksum.short(), &object.declared), object)).collect();
         for object in &mut self.objects {
             let same = |old: &&&Arc<Object>| {
-                (old.checksum, &old.origin, old.sensitive)
-                    == (object.checksum, &object.origin, object.sensitive)
+                (old.checksum, &old.origin, old.decrypted)
+                    == (object.checksum, &object.origin, object.decrypted)
             };
             if let Some(old) =
                 old.get(&(object.checksum.short(), &object.declared)).filter(same).map(|old| (*old).clone())
@@ -73,11 +73,13 @@ impl Yield {
         }
     }
 
-    /// For a program's output, whose lines are in no file.
+    /// For a program's output, whose lines are in no file, and may hold any of its values.
     pub fn without_lines(mut self) -> Self {
         self.objects.iter_mut().filter_map(Arc::get_mut).for_each(|object| object.origin.line = 0);
         for fault in self.faults.iter_mut().chain(&mut self.warnings) {
-            (fault.line, fault.column) = (None, None);
+            fault.line = None;
+            fault.column = None;
+            fault.snippet = None;
         }
         self
     }

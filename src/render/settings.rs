@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::options::{HelmSettings, Options};
 use super::variables::Variables;
-use crate::config::{Config, unknown_key};
+use crate::config::{Config, nearest, unknown_key};
 use crate::object::text::{self, Reader};
 use crate::object::{Fault, Flaw};
 
@@ -13,7 +13,7 @@ const KEYS: [&str; 8] =
 const HELM_KEYS: [&str; 4] = ["chart", "release", "valuesFiles", "values"];
 
 pub fn parse(path: &str, bytes: Vec<u8>, config: &Config) -> Result<Options, Vec<Fault>> {
-    let text = super::options::text_of(path, bytes).map_err(|fault| vec![fault])?;
+    let text = text::decode(bytes).map_err(|fault| vec![fault.in_file(path)])?;
     let mut documents = Reader::new(path, "").values(&text)?;
     let variables =
         documents.first().is_some_and(|root| root["substitute"] == true).then(|| Variables::of(config));
@@ -86,10 +86,15 @@ impl Fields<'_> {
     fn map(&mut self, at: &[&str], value: Value, known: &[&str]) -> Map<String, Value> {
         let entries: Option<Option<Map<_, _>>> = self.typed(at, value, "a map of `key: value` lines");
         let mut entries = entries.flatten().unwrap_or_default();
-        for key in entries.keys().filter(|key| !known.contains(&key.as_str())) {
+        for (key, value) in entries.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
             let at = [at, &[key]].concat();
             let unknown = unknown_key(&at.join("."), known);
-            self.refuse(&at, unknown.message, &unknown.remedy.unwrap_or_default());
+            // A comma in a password, or a missing space after its `:`, makes a key of it.
+            let is_word = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let is_meant_as_key =
+                is_word && (!value.is_null() || nearest(key, known.iter().copied()).is_some());
+            let message = if is_meant_as_key { unknown.message } else { "unknown key".to_owned() };
+            self.refuse(&at, message, &unknown.remedy.unwrap_or_default());
         }
         // A namespace left blank is more likely a template's mistake than a wish to move everything.
         entries

@@ -1,12 +1,15 @@
 //! Files encrypted with SOPS and age.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::job::{Failure, Input, Job, Recipe};
+use super::input::{Input, InputKind};
+use super::job::{Failure, Job, Recipe};
 use super::options::Options;
 use super::stage::Stage;
 use crate::files::{File, names};
-use crate::object::{Fault, Object};
+use crate::object::Fault;
+use crate::object::text::decode;
 use crate::programs::Tool;
 
 const CIPHERTEXT: &str = "ENC[AES256_GCM,";
@@ -22,10 +25,16 @@ pub enum Format {
 
 /// How the file is encrypted, if it is.
 pub fn format(path: &str, bytes: &[u8]) -> Option<Format> {
-    let text =
-        str::from_utf8(bytes).ok().filter(|text| text.contains(CIPHERTEXT))?.trim_start_matches('\u{feff}');
+    // Every manifest comes this way, so UTF-8 is not copied.
+    let text = match str::from_utf8(bytes) {
+        Ok(text) => Cow::Borrowed(text.trim_start_matches('\u{feff}')),
+        Err(_) => Cow::Owned(decode(bytes).ok()?),
+    };
+    if !text.contains(CIPHERTEXT) {
+        return None;
+    }
     if text.trim_start().starts_with('{') {
-        let root: serde_json::Map<_, _> = serde_json::from_str(text).ok()?;
+        let root: serde_json::Map<_, _> = serde_json::from_str(&text).ok()?;
         let wrapped = root.len() == 2 && root.get("data").is_some_and(|data| data.is_string());
         let binary = wrapped && !names::split(path).1.to_lowercase().ends_with(".json");
         return root.contains_key("sops").then_some(if binary { Format::Binary } else { Format::Json });
@@ -39,7 +48,7 @@ pub fn format(path: &str, bytes: &[u8]) -> Option<Format> {
 
 /// For one file of a plain stack.
 pub fn job(path: &Arc<str>, file: &File, options: &Arc<Options>) -> Arc<Job> {
-    let inputs = vec![Input::new(path, String::new(), file)];
+    let inputs = vec![Input::new(path, String::new(), InputKind::Manifest, file)];
     Arc::new(Job { key: file.digest, recipe: Recipe::Sops, inputs, ..Job::new(path, options) })
 }
 
@@ -47,7 +56,7 @@ pub fn render(stage: &Stage) -> Result<String, Failure> {
     stage.text(stage.content(&stage.job.inputs[0])?)
 }
 
-pub fn decrypt(stage: &Stage, path: &str, format: Format, bytes: &[u8]) -> Result<Vec<u8>, Failure> {
+pub fn decrypt(stage: &Stage, path: &str, format: Format, bytes: Vec<u8>) -> Result<Vec<u8>, Failure> {
     let fault = |message: String, remedy: &str| Fault::new(message).in_file(path).with_remedy(remedy);
     let Some(key) = &stage.workshop.config.sops.age_key_file else {
         let message = "it is encrypted with SOPS, and no key is configured".to_owned();
@@ -65,7 +74,8 @@ pub fn decrypt(stage: &Stage, path: &str, format: Format, bytes: &[u8]) -> Resul
         Format::Ini => "ini",
         Format::Binary => "binary",
     };
-    stage.write(".encrypted", bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))?;
+    let text = decode(bytes).map_err(|fault| Failure::Lasting(vec![fault.in_file(path)]))?;
+    stage.write(".encrypted", text.as_bytes())?;
     let mut command = stage.command(Tool::Sops)?;
     command.env("SOPS_AGE_KEY_FILE", key).env("SOPS_DISABLE_VERSION_CHECK", "1");
     let ended =
@@ -85,14 +95,4 @@ pub fn decrypt(stage: &Stage, path: &str, format: Format, bytes: &[u8]) -> Resul
     } else {
         fault(format!("sops cannot read it ({})", ended.status), "run `sops decrypt` on it to see why")
     }]))
-}
-
-/// SOPS keeps its metadata at the end, so a file that was cut short no longer looks encrypted.
-pub fn leftovers(objects: &[Arc<Object>]) -> impl Iterator<Item = Fault> {
-    let is_encrypted = |object: &&Arc<Object>| object.json().contains(":\"ENC[AES256_GCM,data:");
-    objects.iter().filter(is_encrypted).map(|object| {
-        let fault = Fault::new("it holds SOPS ciphertext that was not decrypted").at(&object.origin);
-        let fault = fault.with_remedy("restore the whole file, with its `sops` section");
-        Fault { object: Some(object.declared.to_string()), column: fault.line.map(|_| 1), ..fault }
-    })
 }

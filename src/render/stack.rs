@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::emptied::EmptiedCheck;
 use super::job::Job;
 use super::options::{Options, Yield};
 use super::renders::Progress;
@@ -104,19 +105,28 @@ impl Stack {
             return Ok(Body::Frozen(Some(names::join(&folder, skip))));
         }
         let sums = has(SUMS)?.then(|| Sums::load(&folder, observer)).transpose()?;
+        let emptied = EmptiedCheck { stack: name, folder: &folder, config };
         let mut read = || {
+            let path = names::join(&folder, SETTINGS);
             if has(SETTINGS)? {
-                let path = names::join(&folder, SETTINGS);
-                self.options = Arc::new(settings::parse(&path, observer.load(&path)?.bytes, config)?);
+                let bytes = observer.load(&path)?.bytes;
+                emptied.settings(&path, &bytes, observer.filled())?;
+                self.options = Arc::new(settings::parse(&path, bytes, config)?);
+            } else {
+                observer.filled().forget(&path);
             }
             let kustomized = KUSTOMIZATIONS.iter().any(|name| has(name).unwrap_or(true));
-            if kustomized {
-                kustomize::job(&folder, &self.options, observer).map(Some)
+            let job = if kustomized {
+                kustomize::job(&folder, &self.options, observer)?
             } else if self.options.helm.is_some() || has(CHART)? {
-                helm::job(name, &folder, &self.options, &ignores, observer).map(Some)
+                helm::job(name, &folder, &self.options, &ignores, observer)?
             } else {
-                Ok(None)
+                return Ok(None);
+            };
+            if job.skip.is_none() {
+                emptied.inputs(&job.inputs, observer.filled())?;
             }
+            Ok(Some(job))
         };
         let body = match read() {
             Ok(Some(job)) => {

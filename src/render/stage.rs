@@ -9,9 +9,12 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::job::{Failure, Input, Job, Workshop};
+use super::input::Input;
+use super::job::{Failure, Job, Workshop};
 use super::process::{self, Ended};
-use super::{redact, sops};
+use super::redact::{self, Provenance};
+use super::sops;
+use super::variables::Variables;
 use crate::files::read_bytes;
 use crate::programs::{self, Tool};
 
@@ -25,7 +28,7 @@ pub struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     pub fn set(job: &'a Job, workshop: &'a Workshop) -> Result<Self, Failure> {
-        let secret = job.inputs.iter().any(|input| input.encrypted.is_some());
+        let secret = job.decrypts();
         let mut builder = tempfile::Builder::new();
         let prefix = format!("{PREFIX}{}-", std::process::id());
         builder.prefix(&prefix).permissions(Permissions::from_mode(0o700));
@@ -55,7 +58,7 @@ impl<'a> Stage<'a> {
             .filter(|file| file.digest == input.digest)
             .ok_or(Failure::Outdated)?;
         match input.encrypted {
-            Some(format) => sops::decrypt(self, &input.path, format, &file.bytes),
+            Some(format) => sops::decrypt(self, &input.path, format, file.bytes),
             None => Ok(file.bytes),
         }
     }
@@ -106,13 +109,27 @@ impl<'a> Stage<'a> {
 
     /// A program's complaint on one line, with the real paths and no secret value.
     pub fn complaint(&self, ended: &Ended) -> String {
-        let staged = self
-            .job
-            .inputs
-            .iter()
-            .filter_map(|input| Some((input, fs::read(self.path(&input.staged)).ok()?)));
-        let secrets: Vec<_> = staged.flat_map(|(input, bytes)| redact::secret_values(input, bytes)).collect();
-        redact::complaint(&ended.said().replace(&*self.folder.path().to_string_lossy(), ""), &secrets)
+        let said = ended.said().replace(&*self.folder.path().to_string_lossy(), "");
+        redact::complaint(&said, &self.provenance())
+    }
+
+    fn provenance(&self) -> Provenance {
+        let options = &self.job.options;
+        let mut provenance = Provenance::new();
+        provenance.add_name(&options.namespace);
+        for input in &self.job.inputs {
+            provenance.add_name(&input.path);
+            provenance.add_name(&input.staged);
+            let bytes = fs::read(self.path(&input.staged)).unwrap_or_default();
+            provenance.add_input(input.kind, bytes, input.encrypted.is_some());
+        }
+        if let Some(helm) = &options.helm {
+            provenance.add_values(&helm.values.clone().into());
+        }
+        for value in options.variables.iter().flat_map(Variables::values) {
+            provenance.add_secret(value);
+        }
+        provenance
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::job::Job;
 use super::options::{Options, Yield, text_of};
-use super::sops;
+use super::{ciphertext, sops};
 use crate::files::{Found, Observer, Unread, names};
 use crate::object::{Checksum, Fault, Object};
 
@@ -113,7 +113,7 @@ impl Slot {
             Ok(text) => options.read(&text, &self.path, false, |_| true),
             Err(fault) => Yield::faulted(vec![fault]),
         };
-        read.faults.extend(sops::leftovers(&read.objects));
+        read.faults.extend(ciphertext::in_values(&read.objects));
         match &self.state {
             State::Objects(old) => read.reuse(old),
             State::Remarked(old) => read.reuse(&old.objects),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::config::{Config, nearest};
+use crate::object::text::Unexpanded;
 
 #[derive(PartialEq)]
 pub struct Variables(BTreeMap<String, String>);
@@ -24,8 +25,12 @@ impl Variables {
         Self(known.map(|(name, value)| (name.into(), value.into())).chain(config.vars.clone()).collect())
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        self.0.values().map(String::as_str)
+    }
+
     /// A value is never expanded in its turn. The error quotes nothing but a variable's name.
-    pub fn expand(&self, text: &str) -> Result<String, String> {
+    pub fn expand(&self, text: &str) -> Result<String, Unexpanded> {
         let (mut out, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -50,11 +55,16 @@ impl Variables {
         Ok(out + rest)
     }
 
-    fn undefined(&self, name: &str) -> String {
+    fn undefined(&self, name: &str) -> Unexpanded {
         let close = nearest(name, self.0.keys().map(String::as_str));
-        format!(
-            "the variable {name} is not defined{}",
-            close.map(|close| format!(" ({close} is)")).unwrap_or_default()
-        )
+        let hint = close.map(|close| format!(" ({close} is)")).unwrap_or_default();
+        // Any other name may be part of a password that happens to hold `${…}`.
+        let is_meant_as_variable =
+            self.0.keys().any(|known| known.eq_ignore_ascii_case(name)) || name == name.to_ascii_uppercase();
+        if is_meant_as_variable {
+            Unexpanded { message: format!("the variable {name} is not defined{hint}"), quote: None }
+        } else {
+            Unexpanded { message: format!("a variable is not defined{hint}"), quote: Some(name.to_owned()) }
+        }
     }
 }

@@ -138,6 +138,7 @@ impl Drop for Store {
 type Answer<T> = futures::future::Map<oneshot::Receiver<T>, fn(Result<T, oneshot::error::RecvError>) -> T>;
 
 pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
+    crate::files::Filled::refuse_newer(state_dir)?;
     let singles = [File::Applied, File::Holds, File::Record, File::Status]
         .map(|file| (file.format(), state_dir.join(file.format().name)));
     let packs =

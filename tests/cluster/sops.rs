@@ -1,7 +1,7 @@
 //! Files encrypted with the real sops and age.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
@@ -12,19 +12,19 @@ use crate::support::{Output, Sandbox, programs};
 
 const MARKER: &str = "xyzzy-plugh";
 
-struct Key {
-    file: PathBuf,
+pub struct Key {
+    pub file: PathBuf,
     recipient: String,
 }
 
 impl Key {
-    fn new(node: &Sandbox, name: &str) -> Self {
+    pub fn new(node: &Sandbox, name: &str) -> Self {
         let text = Output::of(&mut Command::new(programs::path("age-keygen"))).succeeds().stdout;
         let recipient = text.split_whitespace().find(|word| word.starts_with("age1")).unwrap().to_owned();
         Self { file: node.write(node.root.join(name), text), recipient }
     }
 
-    fn encrypt(&self, node: &Sandbox, path: &str, text: &str) {
+    pub fn encrypt(&self, node: &Sandbox, path: &str, text: &str) {
         let mut sops = Command::new(programs::path("sops"));
         sops.args(["encrypt", "--age", &self.recipient, "--filename-override", path]).current_dir(&node.root);
         node.write(path, Output::with_input(&mut sops, text).succeeds().stdout);
@@ -106,4 +106,65 @@ fn a_key_that_arrives_late_is_used_and_no_plain_text_is_left_anywhere() {
     shell(&node.root, &format!("! ls -d /dev/shm/trueup-render-{}-*", daemon.pid()));
     daemon.stop();
     shell(&node.root, &format!("! grep -rF {MARKER} ."));
+}
+
+fn save_as_utf16(path: &Path, byte_order_mark: &str) {
+    let text = [byte_order_mark, &fs::read_to_string(path).unwrap().replace('\n', "\r\n")].concat();
+    fs::write(path, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+}
+
+#[test]
+fn a_file_that_was_saved_as_utf16_is_decrypted() {
+    let node = Sandbox::offline();
+    let key = Key::new(&node, "age.key");
+    node.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    node.write("k/kustomization.yaml", "configMapGenerator: [{name: e, envs: [e.env], files: [e.bin]}]");
+    write_chart(&node, "h");
+    node.write("h/trueup.yaml", "helm: {valuesFiles: [secrets.yaml]}");
+    for (path, text) in [
+        ("plain.yaml", node.config_map("a", MARKER)),
+        ("k/e.env", format!("A={MARKER}\n")),
+        ("k/e.bin", MARKER.to_owned()),
+        ("h/secrets.yaml", format!("first: {MARKER}")),
+    ] {
+        key.encrypt(&node, path, &text);
+        save_as_utf16(&node.manifests.join(path), "\u{feff}");
+    }
+    assert_eq!(json!(rendered(&node, &[])).to_string().matches(MARKER).count(), 4);
+}
+
+#[test]
+fn ciphertext_that_would_reach_a_secret_is_refused() {
+    let node = Sandbox::offline();
+    let key = Key::new(&node, "age.key");
+    node.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    key.encrypt(&node, "_secrets/whole.env", &format!("A={MARKER}\n"));
+    key.encrypt(&node, "_secrets/values.yaml", &format!("first: {MARKER}"));
+    let secrets = node.manifests.join("_secrets");
+    shell(
+        &secrets,
+        "grep -v ^sops_ whole.env >cut.env; cp whole.env unmarked.env; sed '/^sops:/,$d' values.yaml >cut.yaml",
+    );
+    save_as_utf16(&secrets.join("unmarked.env"), "");
+    let absolute = secrets.join("whole.env").display().to_string();
+    for (stack, input) in [
+        ("absolute", format!("envs: [{absolute}]")),
+        ("above-root", format!("envs: [{}{}]", "../".repeat(40), &absolute[1..])),
+        ("cut", "envs: [../_secrets/cut.env]".to_owned()),
+        ("unmarked", "files: [../_secrets/unmarked.env]".to_owned()),
+    ] {
+        node.write(format!("{stack}/kustomization.yaml"), format!("secretGenerator: [{{name: a, {input}}}]"));
+    }
+    write_chart(&node, "h");
+    node.write("h/trueup.yaml", "helm: {valuesFiles: [../_secrets/cut.yaml]}");
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: b}\n";
+    node.write("h/templates/a.yaml", format!("{secret}data:\n  a: {{{{ b64enc .Values.first }}}}"));
+    // Its program decrypts this one.
+    node.write("meant/kustomization.yaml", "resources: [a.yaml]");
+    let carried = json!(fs::read_to_string(&absolute).unwrap());
+    node.write("meant/a.yaml", format!("{secret}stringData: {{a.env: {carried}}}"));
+
+    let output = node.run(&["check"]).exits(1).says("5 faults").says("name it by a relative path");
+    assert_eq!(output.text().matches("ciphertext that was not decrypted").count(), 4, "{}", output.text());
+    assert!(!output.text().contains("/meant/"));
 }

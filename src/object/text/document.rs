@@ -7,7 +7,19 @@ use serde_json::Value;
 use super::json;
 
 /// Expands the variables in a scalar's text, or says why it cannot.
-pub type Expand<'a> = &'a (dyn Fn(&str) -> Result<String, String> + Sync);
+pub type Expand<'a> = &'a (dyn Fn(&str) -> Result<String, Unexpanded> + Sync);
+
+pub struct Unexpanded {
+    pub message: String,
+    /// A piece of the text, added to the message unless it may be secret.
+    pub quote: Option<String>,
+}
+
+impl From<&str> for Unexpanded {
+    fn from(message: &str) -> Self {
+        Self { message: message.to_owned(), quote: None }
+    }
+}
 
 pub const UNEXPANDED: &str = "set it under `vars` in the config, or write `$${` for a literal `${`";
 
@@ -43,9 +55,15 @@ impl Position {
 pub struct Problem {
     pub at: Position,
     pub message: String,
-    /// A few characters of the text, added to the message unless they may be secret.
-    pub quote: Option<String>,
+    pub quote: Option<Quote>,
     pub remedy: &'static str,
+}
+
+/// A few characters of the text, added to the message unless they may be secret.
+#[derive(Debug)]
+pub enum Quote {
+    Key(String),
+    Value(String),
 }
 
 impl Problem {
@@ -53,12 +71,12 @@ impl Problem {
         Self { at, message: message.into(), quote: None, remedy }
     }
 
-    pub fn unexpanded(at: Position, message: String) -> Self {
-        Self::new(at, message, UNEXPANDED)
+    pub fn unexpanded(at: Position, error: Unexpanded) -> Self {
+        Self { quote: error.quote.map(Quote::Value), ..Self::new(at, error.message, UNEXPANDED) }
     }
 
-    pub fn quoting(self, text: &str) -> Self {
-        Self { quote: Some(text.chars().take(60).collect()), ..self }
+    pub fn quoting_key(self, key: &str) -> Self {
+        Self { quote: Some(Quote::Key(key.chars().take(60).collect())), ..self }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput};
 
-use super::document::{Position, Problem};
+use super::document::{Position, Problem, Quote};
 use super::limits::too_deep;
 
 pub struct Events<'a>(Parser<'a, StrInput<'a>>);
@@ -102,7 +102,7 @@ fn explain(error: &ScanError) -> Problem {
         ErrorKind::RecursionLimitExceeded => return too_deep(at),
         ErrorKind::UnexpectedCharacter { character, .. } => {
             let problem = Problem::new(at, "a value cannot start with this character", "put it in quotes");
-            return problem.quoting(&character.to_string());
+            return Problem { quote: Some(Quote::Value(character.to_string())), ..problem };
         }
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation

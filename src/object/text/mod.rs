@@ -15,7 +15,7 @@ mod tests;
 mod unpack;
 mod yaml;
 
-pub use document::Expand;
+pub use document::{Expand, Unexpanded};
 pub use encoding::decode;
 pub use limits::{MAX_FILE_BYTES, MAX_OBJECTS};
 pub use print::to_yaml;

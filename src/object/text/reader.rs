@@ -48,7 +48,8 @@ impl<'a> Reader<'a> {
     /// Reads on past a fault, to report them all.
     pub fn read(&self, text: &str, prepare: Prepare) -> Parsed {
         let mut parsed = Parsed::default();
-        self.documents(text, &mut parsed, &mut |document, reporter, expand, parsed| {
+        let secrecy = if self.secret { Secrecy::Decrypted } else { Secrecy::Manifests };
+        self.documents(text, secrecy, &mut parsed, &mut |document, reporter, expand, parsed| {
             let expand = expand.filter(|_| document.verbatim);
             Unpacker { reader: self, reporter, expand, prepare, parsed, findings: Vec::new() }
                 .unpack(document);
@@ -58,17 +59,21 @@ impl<'a> Reader<'a> {
     }
 
     /// The documents of a file that holds no manifests, such as settings. Empty ones are left out.
+    /// No fault shows a line.
     pub fn values(&self, text: &str) -> Result<Vec<Value>, Vec<Fault>> {
         let (mut parsed, mut values) = (Parsed::default(), Vec::new());
-        self.documents(text, &mut parsed, &mut |document, _, _, _| values.push(document.into_value()));
+        let secrecy = if self.secret { Secrecy::Decrypted } else { Secrecy::Values };
+        self.documents(text, secrecy, &mut parsed, &mut |document, _, _, _| {
+            values.push(document.into_value())
+        });
         values.retain(|value| !value.is_null());
         if parsed.faults.is_empty() { Ok(values) } else { Err(parsed.faults) }
     }
 
-    fn documents(&self, text: &str, parsed: &mut Parsed, take: Take) {
-        let (secrecy, mut budget) = (Secrecy::new(text, self.secret), Budget::default());
+    fn documents(&self, text: &str, secrecy: Secrecy, parsed: &mut Parsed, take: Take) {
+        let mut budget = Budget::default();
         for section in sections(text) {
-            let reporter = Reporter::new(&self.source, section, &secrecy);
+            let reporter = Reporter::new(&self.source, section, secrecy);
             let expand = self.expand.filter(|_| !opts_out_of_variables(section.text));
             let start = section.text.trim_start();
             let as_json = start.starts_with(['{', '[']).then(|| json::split(section.text));
@@ -116,8 +121,7 @@ impl<'a> Reader<'a> {
 /// Places a flaw of the first document that [`Reader::values`] returns.
 pub fn fault_at(text: &str, file: &str, flaw: Flaw) -> Fault {
     let at = locate(text, 0, &[&flaw.path])[0].unwrap_or(Position::START);
-    let secrecy = Secrecy::new(text, false);
-    let reporter = Reporter::new(file, Section { text, lines_above: 0 }, &secrecy);
+    let reporter = Reporter::new(file, Section { text, lines_above: 0 }, Secrecy::Values);
     reporter.fault(Problem::new(at, flaw.message, flaw.remedy))
 }
 

@@ -2,33 +2,45 @@
 
 use std::cell::OnceCell;
 
-use super::document::Problem;
+use super::document::{Problem, Quote};
 use super::section::Section;
 use crate::object::Fault;
 
 const MAX_SNIPPET: usize = 200;
 
-/// Whether a whole file is secret, or may hold a Secret somewhere.
-pub struct Secrecy<'a> {
-    text: &'a str,
-    total: bool,
-    names_secret: OnceCell<bool>,
+/// What a text is, which decides how much of it a fault may quote.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrecy {
+    /// The lines of an object that is no Secret.
+    Manifests,
+    /// Keys alone. Settings, values and patches can hold a password on any line.
+    Values,
+    /// Nothing.
+    Decrypted,
 }
 
-impl<'a> Secrecy<'a> {
-    pub fn new(text: &'a str, total: bool) -> Self {
-        Self { text, total, names_secret: OnceCell::new() }
-    }
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Quotable {
+    Nothing,
+    Keys,
+    Lines,
+}
 
+impl Secrecy {
     /// Broken text has no reliable `kind`, so this goes by words and errs towards silence.
-    fn covers(&self, section: &str) -> bool {
-        // With no kind it may be a piece of a Secret, cut off or parted by a stray `---`.
-        let fragment = || {
-            !words(section).any(|(word, _)| word == "kind")
-                && (words(section).any(|(word, _)| word == "data")
-                    || *self.names_secret.get_or_init(|| names_secret(self.text)))
-        };
-        self.total || names_secret(section) || fragment()
+    fn quotable(self, section: &str) -> Quotable {
+        let has = |wanted: &str| words(section).any(|(word, _)| word == wanted);
+        let has_data = || section.lines().any(|line| line.starts_with("data:"));
+        match self {
+            Self::Decrypted => Quotable::Nothing,
+            _ if names_secret(section) => Quotable::Nothing,
+            Self::Values => Quotable::Keys,
+            // A Secret whose kind is misspelt.
+            Self::Manifests if has_data() && !has("ConfigMap") => Quotable::Nothing,
+            Self::Manifests if has("apiVersion") && has("kind") => Quotable::Lines,
+            // It may be a stray values file, or a piece of a Secret that was cut off or parted by a `---`.
+            Self::Manifests => Quotable::Nothing,
+        }
     }
 }
 
@@ -48,14 +60,14 @@ fn names_secret(text: &str) -> bool {
 pub struct Reporter<'a> {
     file: &'a str,
     section: Section<'a>,
-    secrecy: &'a Secrecy<'a>,
-    /// `None` if they may not be quoted.
-    lines: OnceCell<Option<Vec<&'a str>>>,
+    secrecy: Secrecy,
+    quotable: OnceCell<Quotable>,
+    lines: OnceCell<Vec<&'a str>>,
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(file: &'a str, section: Section<'a>, secrecy: &'a Secrecy<'a>) -> Self {
-        Self { file, section, secrecy, lines: OnceCell::new() }
+    pub fn new(file: &'a str, section: Section<'a>, secrecy: Secrecy) -> Self {
+        Self { file, section, secrecy, quotable: OnceCell::new(), lines: OnceCell::new() }
     }
 
     pub fn line(&self, line: usize) -> u32 {
@@ -63,22 +75,31 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn fault(&self, problem: Problem) -> Fault {
-        let text = self.section.text;
-        let lines = self.lines.get_or_init(|| (!self.secrecy.covers(text)).then(|| text.lines().collect()));
-        let snippet = lines.as_ref().and_then(|lines| lines.get(problem.at.line - 1));
+        let Problem { at, remedy, .. } = problem;
+        let lines = self.lines.get_or_init(|| self.section.text.lines().collect());
+        let snippet = lines.get(at.line - 1).filter(|_| self.may_quote(Quotable::Lines));
         let visible = |c: char| if c.is_control() { ' ' } else { c };
-        let look_alike = lines.as_ref().and_then(|lines| look_alike(lines, problem.at.line - 1));
-        let message = match problem.quote.filter(|_| lines.is_some()) {
-            Some(quote) => format!("{}: `{}`", problem.message, quote.escape_debug()),
-            None => problem.message,
-        };
+        let remedy = look_alike(lines, at.line - 1).unwrap_or(remedy);
         Fault {
-            line: Some(self.line(problem.at.line)),
-            column: Some(problem.at.column as u32),
-            remedy: Some(look_alike.unwrap_or(problem.remedy).to_owned()).filter(|remedy| !remedy.is_empty()),
+            line: Some(self.line(at.line)),
+            column: Some(at.column as u32),
+            remedy: (!remedy.is_empty()).then(|| remedy.to_owned()),
             snippet: snippet.map(|line| line.chars().take(MAX_SNIPPET).map(visible).collect()),
-            ..Fault::new(message).in_file(self.file)
+            ..Fault::new(self.message(problem)).in_file(self.file)
         }
+    }
+
+    pub fn message(&self, problem: Problem) -> String {
+        let quote = match problem.quote {
+            Some(Quote::Key(key)) if self.may_quote(Quotable::Keys) => key,
+            Some(Quote::Value(text)) if self.may_quote(Quotable::Lines) => text,
+            _ => return problem.message,
+        };
+        format!("{}: `{}`", problem.message, quote.escape_debug())
+    }
+
+    fn may_quote(&self, wanted: Quotable) -> bool {
+        *self.quotable.get_or_init(|| self.secrecy.quotable(self.section.text)) >= wanted
     }
 }
 

@@ -94,6 +94,7 @@ fn no_fault_quotes_a_secret() {
         format!("{head}data:\n  pin: \"31337"),
         format!("{head}data:\n  x31337: a\n  x31337: b"),
         format!("{head}data:\n---\n  pin: 31337"),
+        "apiVersion: v1\nkind: Secert\ndata:\n  pin: *31337".to_owned(),
         "apiVersion: v1\ndata:\n  pin: '31337".to_owned(),
         r#"{"apiVersion":"v1","data":{"pin":31337},"kind":"Secret","metadata":{"name":"s"}}"#.to_owned(),
     ] {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::document::{Document, Expand, Position, Problem, UNEXPANDED};
+use super::document::{Document, Expand, Position, Problem, UNEXPANDED, Unexpanded};
 use super::events::locate;
 use super::json;
 use super::limits::MAX_OBJECTS;
@@ -88,7 +88,8 @@ impl Unpacker<'_, '_, '_> {
                 value["apiVersion"] = list["apiVersion"].clone();
             }
         }
-        if let Some(Err(message)) = self.expand.map(|expand| expand_strings(&mut value, expand)) {
+        if let Some(Err(error)) = self.expand.map(|expand| expand_strings(&mut value, expand)) {
+            let message = self.reporter.message(Problem::unexpanded(at, error));
             return self.findings.push(unnamed(message, UNEXPANDED));
         }
         if !(self.prepare)(&mut value) {
@@ -136,7 +137,7 @@ fn is_list(value: &Value) -> bool {
     kind == "List" || kind.ends_with("List") && value["metadata"]["name"].is_null() && value["spec"].is_null()
 }
 
-fn expand_strings(value: &mut Value, expand: Expand) -> Result<(), String> {
+fn expand_strings(value: &mut Value, expand: Expand) -> Result<(), Unexpanded> {
     match value {
         Value::String(text) if text.contains("${") => *text = expand(text)?,
         Value::Array(items) => items.iter_mut().try_for_each(|item| expand_strings(item, expand))?,

@@ -145,9 +145,9 @@ impl<'a, 'b> Builder<'a, 'b> {
                 let remedy = if slot.depth == 0 { "put `---` between objects" } else { "remove one" };
                 let problem = Problem::new(at, "a key is repeated, so a value would be lost", remedy);
                 if slot.depth == 0 {
-                    return Err(problem.quoting(&key));
+                    return Err(problem.quoting_key(&key));
                 }
-                self.faults.push(problem.quoting(&key));
+                self.faults.push(problem.quoting_key(&key));
             }
             if slot.depth == 0 && key == "items" && matches!(event, Event::SequenceStart { anchor_id: 0, .. })
             {
@@ -200,14 +200,14 @@ impl<'a, 'b> Builder<'a, 'b> {
         if key != value {
             let warning =
                 Problem::new(at, "YAML 1.1 reads this key as another", "quote it to keep it as written");
-            self.warnings.push(warning.quoting(&key));
+            self.warnings.push(warning.quoting_key(&key));
         }
         Ok(key)
     }
 
     fn expanded(&mut self, text: Cow<str>, at: Position) -> Result<String, Problem> {
         let Some(expand) = self.expand.filter(|_| text.contains("${")) else { return Ok(text.into_owned()) };
-        let text = expand(&text).map_err(|message| Problem::unexpanded(at, message))?;
+        let text = expand(&text).map_err(|error| Problem::unexpanded(at, error))?;
         self.budget.allocate(text.len(), at)?;
         Ok(text)
     }
