@@ -92,7 +92,15 @@ impl Document {
             Err(error) => {
                 let message = error.to_string();
                 let cause = message.split(" at line ").next().unwrap_or_default();
-                let fault = Fault::new(format!("not valid YAML: {cause}")).with_remedy("correct the syntax");
+                // These two go on to quote the value, which under `vars` may be a password.
+                let quoting = cause.split_once("invalid value: ").or(cause.split_once("invalid type: "));
+                let fault = match quoting {
+                    Some((key, _)) => {
+                        Fault::new(format!("not valid YAML: {key}the value does not fit its type"))
+                            .with_remedy("put it in quotes")
+                    }
+                    None => Fault::new(format!("not valid YAML: {cause}")).with_remedy("correct the syntax"),
+                };
                 faults.push(self.place(fault, error.location()));
                 Map::new()
             }

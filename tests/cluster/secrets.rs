@@ -337,3 +337,15 @@ fn errors_keep_their_paths_keys_types_and_the_charts_own_words() {
         .says("ConfigMap.v1.[noGrp]/wbe.[noNs]");
     assert!(!output.text().contains("***"), "{}", output.text());
 }
+
+#[test]
+fn an_error_in_the_config_does_not_quote_a_variable() {
+    let node = Sandbox::offline();
+    for line in BROKEN.into_iter().chain(["a: 765432176543217654321765432176"]) {
+        node.write(
+            &node.config_file,
+            format!("vars:\n  {}", line.replace("@M@", MARKER).replace("@INDENT@", "  ")),
+        );
+        assert_clean("check", &node.run(&["check"]).says("config.yaml").text());
+    }
+}
