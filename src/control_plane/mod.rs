@@ -35,6 +35,7 @@ pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::R
     let first = config.borrow().clone();
     network::require_free_port(&first.control_plane)?;
     let layout = Layout::of(&first);
+    etcd::refuse_newer(&layout)?;
     let servers = Servers::open(&layout)?;
     let pki = std::thread::scope(|scope| {
         let checked = scope.spawn(|| servers.require(&first));

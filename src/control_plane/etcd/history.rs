@@ -11,6 +11,11 @@ use crate::disk::{Format, ReadError};
 use crate::object::Fault;
 use crate::status::{Notice, Timestamp};
 
+pub fn refuse_newer(layout: &Layout) -> Result<(), ReadError> {
+    Reached::FORMAT.refuse_newer(&layout.data().join(Reached::FILE))?;
+    Repaired::FORMAT.refuse_newer(&layout.data().join(Repaired::FILE))
+}
+
 /// A revision that etcd is known to have reached. Coming back with a lower one is a loss.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reached {

@@ -30,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use attempts::RepairAttempts;
 pub use client::Client;
+pub use history::refuse_newer;
 pub use server::CLIENT_URL;
 pub use values::undecodable_type;
 

@@ -105,6 +105,16 @@ fn a_database_that_is_lost_between_a_restore_and_the_next_start_comes_back() {
     assert_eq!((node.count_keys("old"), node.count_keys("new")), (15, 15));
 }
 
+#[test]
+fn a_note_from_a_newer_release_is_refused() {
+    for (file, format) in [("etcd/revision", "etcd-revision"), ("etcd/repair", "etcd-repair")] {
+        let node = Node::new(&pinned_etcd());
+        node.sandbox.write(node.path(file), format!("trueup {format} 2 checksum\n"));
+        node.sandbox.run(&["run"]).exits(1).says("newer trueup").says(file);
+        assert!(!node.path("etcd/member").exists());
+    }
+}
+
 /// A wrapper stands in for the check that etcd 3.4 makes on arm64.
 #[test]
 fn etcd_is_told_to_run_on_an_architecture_that_it_calls_unsupported() {
