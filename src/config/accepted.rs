@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::files::Files;
-use crate::disk::{Format, ReadError};
+use crate::disk::{Cipher, Format, ReadError};
 
+/// Sealed under the state directory's key, since `vars` may hold passwords.
 const COPY: Format = Format { name: "config", version: 1 };
 const POINTER: Format = Format { name: "state-dir", version: 1 };
 
@@ -22,13 +23,15 @@ pub struct Accepted {
 impl Accepted {
     /// `None` if there is no copy, none that this user can read, or only one of another config file.
     pub fn read(state_dir: &Path, main: &Path) -> Option<Self> {
-        let accepted: Self = COPY.read_json(&state_dir.join(COPY.name)).ok()??;
+        let sealed = COPY.read(&state_dir.join(COPY.name)).ok()??;
+        let json = Cipher::load(state_dir).ok()??.open(sealed)?;
+        let accepted: Self = serde_json::from_slice(&json).ok()?;
         (accepted.files.main == main).then_some(accepted)
     }
 
     /// Refuses a copy from a newer release, and sets a damaged one aside. The caller holds the state lock.
     pub fn check_stored(state_dir: &Path) -> Result<(), ReadError> {
-        COPY.read_json::<Self>(&state_dir.join(COPY.name)).or_else(ReadError::or_rebuild).map(drop)
+        COPY.read(&state_dir.join(COPY.name)).or_else(ReadError::or_rebuild).map(drop)
     }
 
     /// Writes nothing if the copy is up to date. The caller holds the state lock.
@@ -36,7 +39,8 @@ impl Accepted {
         if Self::read(state_dir, &self.files.main).as_ref() == Some(self) {
             return Ok(());
         }
-        COPY.write_json(&state_dir.join(COPY.name), self)
+        let cipher = Cipher::load_or_create(state_dir)?;
+        COPY.write(&state_dir.join(COPY.name), &cipher.seal(serde_json::to_vec(self)?))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Encryption for stored revisions and renders, which hold Secrets.
+//! Encryption for stored revisions, renders and the copy of the config, which hold secrets.
 
 use std::io;
 use std::path::Path;
@@ -36,6 +36,18 @@ impl Cipher {
         let Some(payload) = KEY.read(&path)? else { return Ok(None) };
         let bytes = payload.try_into().map_err(|_| ReadError::Damaged { path, why: "it holds no key" })?;
         Ok(Some(Self::with(bytes)))
+    }
+
+    /// Stores a new key if there is none, or only a damaged one. The caller holds the state lock.
+    pub fn load_or_create(state_dir: &Path) -> io::Result<Self> {
+        if let Some(stored) =
+            Self::load(state_dir).or_else(ReadError::or_rebuild).map_err(io::Error::other)?
+        {
+            return Ok(stored);
+        }
+        let new = Self::generate();
+        new.save(state_dir)?;
+        Ok(new)
     }
 
     pub fn save(&self, state_dir: &Path) -> io::Result<()> {
