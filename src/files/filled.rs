@@ -88,6 +88,11 @@ impl Filled {
         }
     }
 
+    pub fn add(&mut self, group: &str, mut files: BTreeSet<String>) {
+        files.extend(self.stored.groups.get(group).into_iter().flatten().cloned());
+        self.set(group, files);
+    }
+
     /// Notes the state of a file that is a group of its own, and returns whether it was emptied.
     pub fn note(&mut self, path: &str, is_blank: bool) -> bool {
         if !is_blank {

@@ -44,8 +44,13 @@ impl EmptiedCheck<'_> {
                 with_content.insert(name);
             }
         }
-        filled.set(self.folder, with_content);
-        if faults.is_empty() { Ok(()) } else { Err(faults) }
+        if faults.is_empty() {
+            filled.set(self.folder, with_content);
+            return Ok(());
+        }
+        // An emptied transformer no longer names its own inputs, which may have been emptied with it.
+        filled.add(self.folder, with_content);
+        Err(faults)
     }
 
     /// Release 0.1.0 kept no record, but refused most empty inputs. So in a stack that it applied, these had content.

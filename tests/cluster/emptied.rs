@@ -115,6 +115,23 @@ fn an_emptied_ignore_file_of_a_whole_directory_lets_nothing_in() {
 }
 
 #[test]
+fn a_file_that_only_an_emptied_file_names_is_not_forgotten() {
+    let node = Sandbox::attached();
+    let generator =
+        "apiVersion: builtin\nkind: ConfigMapGenerator\nmetadata: {name: a, namespace: @NS@}\nenvs: [a.env]";
+    node.write("s/kustomization.yaml", "generators: [generator.yaml]");
+    node.write("s/generator.yaml", generator);
+    node.write("s/a.env", "A=1");
+    node.launch().stop();
+    node.write("s/generator.yaml", "");
+    node.write("s/a.env", "");
+    let _daemon = node.start();
+    node.problem("s", "generator.yaml");
+    node.write("s/generator.yaml", generator);
+    node.problem("s", "a.env");
+}
+
+#[test]
 fn inputs_that_were_always_empty_pass_but_a_manifest_or_a_zeroed_end_does_not() {
     let node = Sandbox::offline();
     write_stacks(&node);
