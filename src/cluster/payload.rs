@@ -26,7 +26,7 @@ pub fn body(id: &ObjectId, stack: &str, write: &Write, owner: &Owner, adopted: b
         );
         put(&mut body, &pointer, config.to_string().into());
     }
-    if let Some(keyed) = write.hook_stamp
+    if let Some(keyed) = &write.hook_stamp
         && let Some(stamp) = hook_stamp::find(&mut body)
     {
         *stamp = keyed.hex()[..hook_stamp::LENGTH].into();

@@ -51,7 +51,7 @@ pub struct Write {
     /// Of the ConfigMaps and Secrets that a `restart-on-change` workload uses.
     pub config: Option<Checksum>,
     /// Replaces the stamp that a Helm hook was rendered with.
-    pub hook_stamp: Option<Checksum>,
+    pub hook_stamp: Option<Box<Checksum>>,
     /// The version that the index holds; without one, nothing is forced until we know whose it is.
     pub known_version: Option<u64>,
     /// The uid hash of the object that we last wrote under this identity, and whether it was adopted.

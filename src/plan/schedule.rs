@@ -193,7 +193,7 @@ impl Planner {
             object: wanted.object.clone(),
             checksum: self.published(wanted),
             config: wanted.config.as_deref().copied(),
-            hook_stamp: wanted.hook_stamp.as_deref().copied(),
+            hook_stamp: wanted.hook_stamp.clone(),
             known_version: live.map(|live| live.version),
             last_written: entry.baseline.map(|baseline| (baseline.uid, baseline.adopted)),
             adopted: entry.is_adopted(),

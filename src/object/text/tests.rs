@@ -134,8 +134,8 @@ fn text_saved_on_other_systems_reads_the_same_or_is_explained() {
     for bytes in [windows.into_bytes(), little.clone(), big, text.replace('\n', "\r").into_bytes()] {
         assert_eq!(decode(bytes).unwrap(), text);
     }
-    assert!(decode(little[2..].to_vec()).unwrap_err().message.contains("UTF-16"));
-    assert_eq!(decode(b"a: b\nc: caf\xe9".to_vec()).unwrap_err().line, Some(2));
+    assert!(decode(&little[2..]).unwrap_err().message.contains("UTF-16"));
+    assert_eq!(decode(b"a: b\nc: caf\xe9").unwrap_err().line, Some(2));
     assert!(decode([HEAD.as_bytes(), &[0; 9]].concat()).unwrap_err().message.contains("NUL"));
     assert!(only_fault(&format!("{HEAD}data:\n\u{a0}\u{a0}a: b")).message.contains("no-break space"));
     assert!(only_fault(&format!("{HEAD}data: {{a: \"\u{85}\"}}")).message.contains("U+0085"));
