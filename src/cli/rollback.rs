@@ -7,7 +7,7 @@ use crate::reconcile::Request;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  trueup rollback shop                The revision before the present one
+  trueup rollback shop                The last healthy revision
   trueup rollback shop 4              One that `trueup history shop` lists")]
 pub struct Args {
     stack: String,

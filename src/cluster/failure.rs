@@ -56,18 +56,20 @@ pub fn explain(error: &ApiError) -> String {
 }
 
 /// A valid manifest that the live object cannot be changed into.
-pub fn immutable(refusal: &Refusal, protected: bool) -> Failure {
+pub fn immutable(refusal: &Refusal, is_kept: bool, protected: bool) -> Failure {
     let field = immutable_field(refusal);
-    let marks = if protected {
-        "trueup/recreate and trueup/prune \"true\", which loses its data"
+    let other_way = if is_kept {
+        "first apply the removal of the annotation that keeps it from being deleted"
+    } else if protected {
+        "mark it trueup/recreate and trueup/prune \"true\", which loses its data"
     } else {
-        "trueup/recreate: \"true\""
+        "mark it trueup/recreate: \"true\""
     };
     Failure::new(
         FailureKind::Invalid,
         format!("{field} is immutable: the live object cannot take this change"),
     )
-    .with_remedy(format!("undo the edit, delete the object, or mark it {marks}"))
+    .with_remedy(format!("undo the edit, delete the object, or {other_way}"))
 }
 
 pub fn immutable_field(refusal: &Refusal) -> &str {

@@ -13,6 +13,7 @@ mod observed;
 mod obstruction;
 mod owner;
 mod payload;
+mod pods;
 mod probe;
 mod record;
 mod surroundings;
@@ -30,6 +31,7 @@ pub use follow::Follower;
 pub use foresee::{Effect, foresee};
 pub use lease::Candidate;
 pub use owner::Owner;
+pub use pods::follow_pods;
 pub use probe::probe;
 pub use record::{Mark, MarkedRecord, SeenRecord, write_record};
 pub use surroundings::{follow_autoscalers, follow_nodes, follow_record};
@@ -37,12 +39,14 @@ pub use watch::{Query, Watch, WatchEvent};
 pub use write::perform;
 
 use crate::object::{Checksum, GroupKind, ObjectId};
-use crate::plan::KindNews;
+use crate::plan::{KindNews, PodUsage};
 
 /// What the tasks that follow the cluster have to tell.
 pub enum News {
     Kind(GroupKind, KindNews),
     Nodes(bool),
+    /// Or why they cannot be listed.
+    Pods(Result<PodUsage, String>),
     /// Or why they cannot be listed.
     Autoscaled(Result<BTreeSet<ObjectId>, String>),
     /// Its checksum, if it can be read.

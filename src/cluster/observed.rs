@@ -52,7 +52,9 @@ impl Observed {
 impl Metadata {
     pub fn live(&self, owner: &Owner) -> Live {
         let annotation = |key: &str| self.annotations.get(key).map(String::as_str);
-        let (marks, _) = Marks::read(annotation);
+        let [annotations, labels] = [&self.annotations, &self.labels]
+            .map(|map| map.iter().map(|(key, text)| (key.as_str(), text.as_str())).collect());
+        let (marks, _) = Marks::read(&annotations, &labels);
         let checksum = annotation(owner::CHECKSUM).and_then(Checksum::parse).unwrap_or_default();
         let [stack, source] = [owner::STACK, owner::SOURCE].map(|key| annotation(key).unwrap_or_default());
         Live {
@@ -68,6 +70,7 @@ impl Metadata {
             deleting: self.deletion_timestamp.is_some(),
             mode: marks.mode,
             prune: marks.prune,
+            has_unknown_annotation: marks.unknown_key.is_some(),
             wave: marks.wave,
             ca_injected: self.managed_fields.injected_ca(owner),
             health: None,

@@ -90,7 +90,11 @@ impl Obstruction {
                 None if write.may_recreate => {
                     Self::Recreate { uid: existing.uid, field: immutable_field(refusal).into() }
                 }
-                None => Self::Immutable(immutable(refusal, is_protected_kind(writer.action.id.kind()))),
+                None => Self::Immutable(immutable(
+                    refusal,
+                    write.is_kept,
+                    is_protected_kind(writer.action.id.kind()),
+                )),
             })
         };
         // Nothing is done to the live object for the sake of a manifest that is itself invalid.

@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 use super::owner::{HOME, Owner};
 use super::{ApiError, Call, Connection};
 use crate::object::Checksum;
-use crate::plan::Record;
+use crate::plan::{Record, Removals};
 
+/// Of the Secret's keys `record` and `removals`. The second is there only while it has something to say.
 const VERSION: u32 = 1;
+const REMOVALS_VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct MarkedRecord {
@@ -39,15 +41,33 @@ pub struct SeenRecord {
 impl SeenRecord {
     pub(super) fn of(secret: Option<&Value>) -> Self {
         let Some(secret) = secret else { return Self::default() };
-        let bytes = secret["data"]["record"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
-        let document: Value = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-        let newer_format = document["version"].as_u64().filter(|version| *version > VERSION.into());
+        let (record, newer_record) = decode(secret, "record", VERSION);
+        let (removals, newer_removals) = decode(secret, "removals", REMOVALS_VERSION);
+        let newer_format = newer_record.or(newer_removals);
+        let mut content = MarkedRecord::deserialize(&record).ok().filter(|_| newer_format.is_none());
+        if let Some(content) = &mut content {
+            content.record.removals = Removals::deserialize(&removals).unwrap_or_default();
+        }
         Self {
             resource_version: secret["metadata"]["resourceVersion"].as_str().map(Into::into),
-            content: MarkedRecord::deserialize(&document).ok().filter(|_| newer_format.is_none()),
+            content,
             newer_format,
         }
     }
+}
+
+/// The document under `key`, or null, and its version if that is later than `known`.
+fn decode(secret: &Value, key: &str, known: u32) -> (Value, Option<u64>) {
+    let bytes = secret["data"][key].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let document: Value = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+    let newer = document["version"].as_u64().filter(|version| *version > known.into());
+    (document, newer)
+}
+
+fn encode(content: &impl Serialize, version: u32) -> Value {
+    let mut document = json!(content);
+    document["version"] = version.into();
+    BASE64_STANDARD.encode(document.to_string()).into()
 }
 
 /// Fails with 409 if the Secret is no longer at `resource_version`.
@@ -57,14 +77,18 @@ pub async fn write_record(
     content: &MarkedRecord,
     resource_version: Option<&str>,
 ) -> Result<SeenRecord, ApiError> {
-    let mut document = json!(content);
-    document["version"] = VERSION.into();
+    let mut data = json!({"record": encode(content, VERSION)});
+    if !content.record.removals.is_empty() {
+        data["removals"] = encode(&content.record.removals, REMOVALS_VERSION);
+    } else if resource_version.is_some() {
+        data["removals"] = Value::Null;
+    }
     let name = owner.object_name();
     let secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": {"name": name, "resourceVersion": resource_version},
-        "data": {"record": BASE64_STANDARD.encode(document.to_string())},
+        "data": data,
     });
     let (collection, query) =
         (format!("/api/v1/namespaces/{HOME}/secrets"), format!("?fieldManager={}", owner.manager));

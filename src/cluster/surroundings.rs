@@ -122,7 +122,7 @@ fn is_definite(error: &ApiError) -> bool {
 
 /// The failures of one watch in a row.
 #[derive(Default)]
-struct Failures {
+pub(super) struct Failures {
     count: u32,
     last_retry: Option<Instant>,
 }
@@ -135,7 +135,7 @@ impl Failures {
     const RECOVERED: Duration = Duration::from_secs(60);
 
     /// Sends `told` unless the error may still pass, and waits.
-    async fn back_off(&mut self, error: &ApiError, news: &Sender<News>, told: News) {
+    pub async fn back_off(&mut self, error: &ApiError, news: &Sender<News>, told: News) {
         if self.last_retry.is_some_and(|retry| retry.elapsed() >= Self::RECOVERED) {
             self.count = 0;
         }

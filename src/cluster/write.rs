@@ -9,7 +9,7 @@ use super::owner::{self, Owner};
 use super::target::{Apply, Target};
 use super::{ApiError, Connection, payload};
 use crate::object::Mode;
-use crate::plan::{Action, Failure, FailureKind, Outcome, Purpose, Work, Write, Written};
+use crate::plan::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work, Write, Written};
 
 pub async fn perform(connection: &Connection, owner: &Owner, action: &Action) -> Outcome {
     let (outcome, sensitive) = match &action.work {
@@ -100,7 +100,7 @@ impl<'a> Writer<'a> {
                     .with_remedy(remedy),
             );
         }
-        if live.mode == Mode::Ignore || (!self.write.may_adopt && live.fields.is_none()) {
+        if live.mode == Mode::Ignore || (self.write.adoption == Adoption::Never && live.fields.is_none()) {
             return Some(Failure::new(FailureKind::Left, "it is left alone"));
         }
         live.deleting.then(|| {
@@ -115,6 +115,10 @@ impl<'a> Writer<'a> {
         let live = existing.live(self.target.owner);
         let known = self.write.last_written.filter(|(uid, _)| *uid == live.uid_hash());
         let ours = live.fields.is_some() || known.is_some();
+        if !ours && self.write.adoption == Adoption::Later {
+            let why = "it exists already, and is adopted once the stack's folder has stopped changing";
+            return Ok(Outcome::Failed(Failure::new(FailureKind::TooEarly, why)));
+        }
         self.adopted = !ours || live.adopted || known.is_some_and(|(_, adopted)| adopted);
         if !ours && !self.dry_run && self.write.object.marks.mode != Mode::CreateOnly {
             // The mark goes first, so that no crash can leave the object ours and unprotected.

@@ -55,6 +55,9 @@ sections! {
         /// `--dir` was given, so the directories are not known to be the whole desired set.
         #[serde(skip)]
         directories_overridden: bool = false,
+        /// What `directories` would be without `--dir`.
+        #[serde(skip)]
+        configured_directories: Vec<PathBuf> = Vec::new(),
         /// The main config file, which need not exist.
         #[serde(skip)]
         file: PathBuf = super::locations::SYSTEM_CONFIG.into(),

@@ -104,6 +104,11 @@ impl Interests {
         self.with(descriptor, Subject::Contents).next().is_some()
     }
 
+    /// Who has listed this folder.
+    pub fn listers(&self, descriptor: Descriptor) -> impl Iterator<Item = &Owner> {
+        self.with(descriptor, Subject::Contents).map(|interest| &interest.owner)
+    }
+
     /// The paths that an event concerns. With no name, it is about the folder itself.
     pub fn concerned(&self, descriptor: Descriptor, name: &str) -> Vec<(Owner, Arc<str>)> {
         let whole = |interest: &Interest| (interest.owner.clone(), interest.path.clone());

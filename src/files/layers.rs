@@ -77,6 +77,16 @@ impl Layers {
         self.0.iter().map(|directory| (directory.path.clone(), directory.state())).collect()
     }
 
+    /// The path of what masks or replaces a lower directory's stack, or a built-in, of this name.
+    pub fn cover(&self, stack: &str) -> Option<Arc<str>> {
+        let holders = self.0.iter().rev().filter_map(|directory| directory.entries.get(stack));
+        let mut holders = holders.filter_map(|entries| entries.iter().find(|entry| entry.kind.is_some()));
+        let top = holders.next()?;
+        let covers =
+            top.kind == Some(Kind::Masked) || stack.starts_with("builtin:") || holders.next().is_some();
+        covers.then(|| top.path.clone())
+    }
+
     pub fn place(&self, stack: &str) -> Option<Placement> {
         let mut layers =
             self.0.iter().rev().filter_map(|directory| Some((directory, directory.entries.get(stack)?)));

@@ -1,5 +1,6 @@
 //! Scanning and watching directories: which stacks exist, and which of their files changed.
 
+mod activity;
 mod burst;
 mod directory;
 mod filled;

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::activity::Activity;
 use super::burst::{Burst, Change, Spot};
 use super::interests::{Interests, Owner, Subject};
 use super::names;
@@ -30,6 +31,7 @@ pub struct Watcher {
     trouble: Option<Errno>,
     pub(super) interests: Interests,
     burst: Burst,
+    activity: Activity,
     overflowed: bool,
     writing: HashMap<Spot, Instant>,
     last_moved: Option<(u32, Spot)>,
@@ -88,6 +90,17 @@ impl Watcher {
     /// When [`Self::take`] should be called.
     pub fn due(&self) -> Option<Instant> {
         self.burst.due().or(self.recheck_at)
+    }
+
+    /// When [`Self::take_activity`] should be called.
+    pub fn activity_due(&self) -> Option<Instant> {
+        self.activity.due(Instant::now())
+    }
+
+    /// Those in whose folders any file has been written, moved or removed.
+    pub fn take_activity(&mut self) -> BTreeSet<Owner> {
+        let folders = self.activity.take(Instant::now());
+        folders.into_iter().flat_map(|folder| self.interests.listers(folder)).cloned().collect()
     }
 
     /// The paths to look at again, or `None` for all, when events were lost.
@@ -162,6 +175,9 @@ impl Watcher {
             self.overflowed = true;
             self.writing.clear();
             return self.burst.note(spot, Change::Folder, now);
+        }
+        if !seen.contains(Seen::ATTRIB) && self.interests.is_listed(descriptor) {
+            self.activity.note(descriptor, name);
         }
         if seen.contains(Seen::MODIFY) {
             // Only the first write is news, so a slow copy delays nothing else.

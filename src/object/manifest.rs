@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{Checksum, GroupKind, Marks, ObjectId, Origin};
+use super::{Checksum, Fault, GroupKind, Marks, ObjectId, Origin};
 
 /// What is wrong inside one object. It never quotes a value.
 #[derive(Debug, PartialEq, Eq)]
@@ -61,7 +61,11 @@ impl Object {
     pub fn new(mut value: Value, namespace: &str, origin: Origin) -> Result<Self, Vec<Flaw>> {
         let (declared, version) = identify(&value, namespace)?;
         let mut flaws = string_map_flaws(&value, declared.kind());
-        let (marks, mark_flaws) = Marks::read(|key| value["metadata"]["annotations"][key].as_str());
+        let pairs = |map: &str| {
+            let entries = value["metadata"][map].as_object().into_iter().flatten();
+            entries.filter_map(|(key, text)| Some((key.as_str(), text.as_str()?))).collect()
+        };
+        let (marks, mark_flaws) = Marks::read(&pairs("annotations"), &pairs("labels"));
         flaws.extend(mark_flaws);
         if !flaws.is_empty() {
             return Err(flaws);
@@ -81,6 +85,12 @@ impl Object {
 
     pub fn kind(&self) -> &GroupKind {
         self.declared.kind()
+    }
+
+    pub fn unknown_key_warning(&self) -> Option<Fault> {
+        let (message, remedy) = self.marks.explain_unknown_key()?;
+        let object = format!("{}/{}", self.kind().kind(), self.declared.name());
+        Some(Fault { object: Some(object), ..Fault::new(message).at(&self.origin).with_remedy(remedy) })
     }
 
     /// Canonical JSON, without `metadata.namespace`.

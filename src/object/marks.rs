@@ -1,5 +1,7 @@
 //! The annotations with which users steer us, and our peers' names for them.
 
+use std::collections::BTreeMap;
+
 use super::Flaw;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,12 +21,35 @@ pub struct Marks {
     pub recreate: Option<bool>,
     pub restart_on_change: bool,
     pub wave: i32,
+    /// The first `trueup/` annotation or label that means nothing to us.
+    pub unknown_key: Option<Box<str>>,
 }
+
+/// Those that users set, then those that we set ourselves.
+const ANNOTATIONS: [&str; 12] = [
+    "trueup/prune",
+    "trueup/mode",
+    "trueup/ignore-fields",
+    "trueup/recreate",
+    "trueup/restart-on-change",
+    "trueup/wave",
+    "trueup/adopted",
+    "trueup/checksum",
+    "trueup/config-checksum",
+    "trueup/render",
+    "trueup/source",
+    "trueup/stack",
+];
+const LABELS: [&str; 1] = ["trueup/owner"];
+
+/// The labels or the annotations of one object.
+pub type Pairs<'a> = BTreeMap<&'a str, &'a str>;
 
 impl Marks {
     /// Reads the marks from annotations. A mark that cannot be read takes its most careful meaning and
     /// is reported, so a typo on a live object never allows a delete.
-    pub fn read<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> (Self, Vec<Flaw>) {
+    pub fn read(annotations: &Pairs, labels: &Pairs) -> (Self, Vec<Flaw>) {
+        let annotation = |key: &str| annotations.get(key).copied();
         let mut flaws = Vec::new();
         let mut refuse = |key: &str, expected: &str| {
             let message = format!("`{key}` must be {expected}");
@@ -37,12 +62,17 @@ impl Marks {
                 false
             }))
         };
+        // Flux reads its keys from labels too, and k3s from labels alone.
         let says = |key: &str, word: &str| {
-            annotation(key).is_some_and(|text| text.split(',').any(|w| w.trim().eq_ignore_ascii_case(word)))
+            let texts = annotations.get(key).into_iter().chain(labels.get(key));
+            texts.flat_map(|text| text.split(',')).any(|said| said.trim().eq_ignore_ascii_case(word))
         };
         let kept = says("helm.sh/resource-policy", "keep")
             || says("kustomize.toolkit.fluxcd.io/prune", "disabled")
-            || says("argocd.argoproj.io/sync-options", "Prune=false");
+            || says("argocd.argoproj.io/sync-options", "Prune=false")
+            || says("argocd.argoproj.io/sync-options", "Prune=confirm")
+            || says("argocd.argoproj.io/sync-options", "Delete=false")
+            || says("objectset.rio.cattle.io/prune", "false");
         let prune = flag("trueup/prune").or(kept.then_some(false));
         let forced = says("kustomize.toolkit.fluxcd.io/force", "enabled");
         let recreate = flag("trueup/recreate").or(forced.then_some(true));
@@ -55,6 +85,7 @@ impl Marks {
                 Mode::Ignore
             }
             None if says("kustomize.toolkit.fluxcd.io/reconcile", "disabled") => Mode::Ignore,
+            None if says("kustomize.toolkit.fluxcd.io/ssa", "Ignore") => Mode::Ignore,
             None if says("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent") => Mode::CreateOnly,
             None => Mode::Enforce,
         };
@@ -70,6 +101,27 @@ impl Marks {
             refuse("trueup/ignore-fields", "JSON pointers parted by commas, such as /spec/replicas");
         }
         let wave = wave.unwrap_or(0);
-        (Self { prune, mode, ignore_fields, recreate, restart_on_change, wave }, flaws)
+        let unknown_key = unknown_key(annotations, &ANNOTATIONS).or_else(|| unknown_key(labels, &LABELS));
+        (Self { prune, mode, ignore_fields, recreate, restart_on_change, wave, unknown_key }, flaws)
     }
+
+    /// The cause and the remedy of a warning about [`Self::unknown_key`].
+    pub(super) fn explain_unknown_key(&self) -> Option<(String, String)> {
+        let key = self.unknown_key.as_deref()?;
+        if ANNOTATIONS.contains(&key) {
+            return Some((format!("the label `{key}` has no effect"), "make it an annotation".into()));
+        }
+        let nearest = ANNOTATIONS.into_iter().min_by_key(|known| strsim::levenshtein(known, key))?;
+        let remedy = match strsim::levenshtein(nearest, key) {
+            ..=3 => format!("did you mean `{nearest}`?"),
+            _ => "correct or remove it".into(),
+        };
+        Some((format!("`{key}` is unknown, and has no effect"), remedy))
+    }
+}
+
+fn unknown_key(pairs: &Pairs, known: &[&str]) -> Option<Box<str>> {
+    let is_ours =
+        |key: &str| key.split_once('/').is_some_and(|(prefix, _)| prefix.eq_ignore_ascii_case("trueup"));
+    pairs.keys().find(|key| is_ours(key) && !known.contains(key)).map(|key| (*key).into())
 }

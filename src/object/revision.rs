@@ -66,4 +66,39 @@ pub struct RevisionHead {
     pub number: u32,
     pub digest: Checksum,
     pub last_healthy: Option<u32>,
+    /// Bit `n` is set if the revision `n` before this one was seen healthy.
+    recently_healthy: u16,
+}
+
+impl RevisionHead {
+    /// How many revisions before the head the store is sure to keep.
+    const STORED_BEFORE: u32 = 10;
+
+    pub fn new(number: u32, digest: Checksum, healthy: impl IntoIterator<Item = u32>) -> Self {
+        let mut head = Self { number, digest, last_healthy: None, recently_healthy: 0 };
+        for healthy in healthy {
+            head.last_healthy = head.last_healthy.max(Some(healthy));
+            if let Some(age) = number.checked_sub(healthy).filter(|age| *age <= Self::STORED_BEFORE) {
+                head.recently_healthy |= 1 << age;
+            }
+        }
+        head
+    }
+
+    /// The head once a revision with this digest has been added.
+    pub fn after(earlier: Option<Self>, digest: Checksum) -> Self {
+        let number = earlier.map_or(1, |earlier| earlier.number + 1);
+        Self::new(number, digest, earlier.into_iter().flat_map(Self::healthy))
+    }
+
+    pub fn mark_healthy(&mut self) {
+        self.last_healthy = Some(self.number);
+        self.recently_healthy |= 1;
+    }
+
+    /// The stored revisions that were seen healthy, latest first.
+    pub fn healthy(self) -> impl Iterator<Item = u32> {
+        let ages = (0..=Self::STORED_BEFORE).filter(move |age| self.recently_healthy & (1 << age) != 0);
+        self.last_healthy.into_iter().chain(ages.map(move |age| self.number - age))
+    }
 }

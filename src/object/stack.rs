@@ -90,4 +90,14 @@ pub enum SourceUpdate {
         reading: Reading,
     },
     Removed(StackName),
+    /// The mask or replacement with which a directory now covers a stack of a lower one, or a built-in.
+    Cover {
+        name: StackName,
+        path: Option<Arc<str>>,
+    },
+    /// Files are coming or going in this directory or stack, even if no reading shows it yet.
+    Activity {
+        path: Arc<str>,
+        stack: Option<StackName>,
+    },
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Live;
 use crate::object::{Checksum, Fault, GroupKind, Object, ObjectId, Revision, StackName};
-use crate::status::Change;
+use crate::status::{Change, Held};
 
 /// How the cluster serves a kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,14 +57,25 @@ pub struct Write {
     /// The uid hash of the object that we last wrote under this identity, and whether it was adopted.
     pub last_written: Option<(u64, bool)>,
     pub adopted: bool,
-    pub may_adopt: bool,
+    pub adoption: Adoption,
     pub may_recreate: bool,
+    /// It is annotated never to be deleted.
+    pub is_kept: bool,
     /// JSON pointers that keep their live value.
     pub ceded: Vec<String>,
     pub ca_injected: bool,
     pub revert_hand_edits: bool,
     /// The manager that caused the drift being repaired.
     pub drifter: Option<Arc<str>>,
+}
+
+/// What to do if someone else's object has the name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Adoption {
+    Now,
+    /// The stack's folder is still changing, and the object may yet get another namespace.
+    Later,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +120,8 @@ pub enum FailureKind {
     Foreign,
     /// It is live without our label and is to be left alone.
     Left,
+    /// It would have to be adopted, under [`Adoption::Later`].
+    TooEarly,
 }
 
 impl Failure {
@@ -143,6 +156,8 @@ pub enum Effect {
         version: Option<Box<str>>,
     },
     Unwatch(GroupKind),
+    /// Start or stop answering with [`super::Planner::set_pod_usage`].
+    WatchPods(bool),
     /// Reread the files, then call [`super::Planner::scanned`] with this time.
     Rescan(Instant),
     Store {
@@ -161,6 +176,7 @@ pub enum Effect {
         number: u32,
     },
     SaveHolds,
+    SaveRejected,
     SaveBaselines,
     Changed {
         change: Change,
@@ -172,9 +188,5 @@ pub enum Effect {
         fault: Fault,
         waiting: bool,
     },
-    Held {
-        object: ObjectId,
-        stack: StackName,
-        reason: String,
-    },
+    Held(Held),
 }

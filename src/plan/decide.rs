@@ -5,10 +5,11 @@ use std::time::Instant;
 use super::entry::{Claim, Entry, Wanted};
 use super::kinds::KindState;
 use super::order::Tier;
+use super::prune::Removal;
 use super::sources::BUILTIN;
 use super::stack::{Gate, Progress};
 use super::{Access, Failure, FailureKind, Live, Need, Planner, Purpose};
-use crate::object::{DirectoryState, HandEdits, Mode, ObjectId};
+use crate::object::{HandEdits, Mode, ObjectId};
 
 pub struct Decision {
     pub progress: Progress,
@@ -43,7 +44,9 @@ impl Decision {
             FailureKind::Left => Progress::Done,
             FailureKind::Invalid | FailureKind::Foreign => Progress::Failed,
             FailureKind::Obstacle => Progress::Waiting,
-            FailureKind::Raced | FailureKind::Outage | FailureKind::Throttled(_) => Progress::Due,
+            FailureKind::Raced | FailureKind::Outage | FailureKind::Throttled(_) | FailureKind::TooEarly => {
+                Progress::Due
+            }
         };
         Self { progress, why: Some(failure), ..Self::DONE }
     }
@@ -61,7 +64,7 @@ impl Planner {
         if let Some(blocked) = self.check_kind(id, wanted) {
             return blocked;
         }
-        if let Some(shield) = entry.live.as_ref().and_then(|live| self.shield(entry, wanted, live)) {
+        if let Some(shield) = entry.live.as_ref().and_then(|live| self.shield(id, entry, wanted, live)) {
             return shield;
         }
         if entry.is_leaving() {
@@ -77,7 +80,12 @@ impl Planner {
         }
         let mut decision = self.permit(id, entry, wanted, purpose);
         let held_up = decision.task.is_none() && decision.progress != Progress::Due;
-        let resting = entry.past().and_then(|past| past.repairs.resting_until(self.now.instant));
+        let now = self.now.instant;
+        let resting = entry.past().and_then(|past| {
+            let retry_at =
+                past.repair_setback.as_ref().map(|setback| setback.retry_at).filter(|retry| *retry > now);
+            past.repairs.resting_until(now).max(retry_at)
+        });
         if held_up && entry.past().is_some_and(|past| past.superseded.is_some()) && entry.is_drifted() {
             let allowed = self.access == Access::Write && !self.is_paused(&wanted.stack) && resting.is_none();
             decision.task = allowed.then_some(Task::RepairSuperseded);
@@ -99,11 +107,22 @@ impl Planner {
     }
 
     /// No stack overwrites what came from a higher layer, or from its owner, while that cannot speak for it.
-    pub(super) fn shield(&self, entry: &Entry, wanted: &Wanted, live: &Live) -> Option<Decision> {
+    pub(super) fn shield(
+        &self,
+        id: &ObjectId,
+        entry: &Entry,
+        wanted: &Wanted,
+        live: &Live,
+    ) -> Option<Decision> {
         if live.source == wanted.object.origin.source {
             return None;
         }
-        let (layer, directory, state) = self.directory_of(&live.source)?;
+        let lost_override = Removal::Override(id.clone());
+        if self.pruner.stands(&lost_override) {
+            let why = format!("left as it is: it came from {}, which no longer declares it", live.source);
+            return Some(Decision::because(self.standing_removal(&lost_override, why)));
+        }
+        let (layer, ..) = self.directory_of(&live.source)?;
         let ours = self.stacks.get(&wanted.stack)?.layer;
         if layer < ours || (layer == ours && live.stack == wanted.stack) {
             return None;
@@ -111,17 +130,27 @@ impl Planner {
         let unread = self.stacks.get(&live.stack).is_some_and(|stack| stack.unread.is_some());
         let outranks = |claim: &Claim| claim.stack == live.stack || self.layer_of_claim(claim) > ours;
         let proposed = entry.claims.iter().any(|claim| !claim.enforced && outranks(claim));
-        let (which, remedy) = match state {
-            DirectoryState::Present if unread => ("which cannot be read", "mend that stack".into()),
-            DirectoryState::Present if proposed => ("whose revision waits", "see that stack".into()),
-            DirectoryState::Present => return None,
-            _ => (
-                "whose directory is missing or empty",
-                format!("restore it, or put any manifest in {directory}, even one of comments only"),
-            ),
+        let (which, remedy) = if unread {
+            ("which cannot be read", "fix that stack")
+        } else if proposed {
+            ("whose revision waits", "see that stack")
+        } else {
+            return None;
         };
         let why = format!("left as it is: it came from {}, {which}", live.source);
         Some(Decision::because(Failure::new(FailureKind::Obstacle, why).with_remedy(remedy)))
+    }
+
+    /// Why a lower directory does not take over yet.
+    pub(super) fn standing_removal(&self, removal: &Removal, what: String) -> Failure {
+        match self.pruner.held(removal) {
+            Some(held) => Failure::new(FailureKind::Obstacle, format!("{what}; {}", held.reason))
+                .with_remedy(held.remedy),
+            None => Failure::new(
+                FailureKind::Obstacle,
+                format!("{what}; the lower directory takes over after prune.delay"),
+            ),
+        }
     }
 
     fn check_kind(&self, id: &ObjectId, wanted: &Wanted) -> Option<Decision> {

@@ -57,6 +57,8 @@ pub struct Past {
     pub setback: Option<Setback>,
     /// What is live while the wanted content is gated or refused; its drift is still repaired.
     pub superseded: Option<Wanted>,
+    /// How putting that back last failed.
+    pub repair_setback: Option<Setback>,
     pub drift: Option<Drift>,
     pub repairs: Streak,
     pub checks: Streak,
@@ -92,8 +94,11 @@ impl Entry {
     }
 
     pub fn retry_now(&mut self, now: Instant) -> bool {
-        let setback = self.past.as_mut().and_then(|past| past.setback.as_mut());
-        setback.map(|setback| setback.retry_at = now).is_some()
+        let Some(past) = &mut self.past else { return false };
+        for setback in past.setback.iter_mut().chain(&mut past.repair_setback) {
+            setback.retry_at = now;
+        }
+        past.setback.is_some() || past.repair_setback.is_some()
     }
 
     pub fn is_drifted(&self) -> bool {

@@ -4,19 +4,19 @@ use super::entry::{Entry, Wanted};
 use super::memory::Run;
 use super::order::Tier;
 use super::stack::{Counted, Progress};
-use super::{Effect, Health, Need, Planner, Subject};
+use super::{Baseline, Effect, Health, Need, Planner, Subject};
 use crate::object::{ObjectId, StackName};
 
 impl Planner {
     pub(super) fn evaluate(&mut self, id: &ObjectId) {
         self.choose_wanted(id);
-        self.track_orphan(id);
+        self.track_removal(id);
         let Some(entry) = self.entries.get(id) else { return };
         let Some(wanted) = &entry.wanted else {
             let forgotten = entry.claims.is_empty() && entry.live.is_none() && !entry.busy;
             self.recount(id, None);
             if forgotten {
-                self.entries.remove(id);
+                self.forget_entry(id);
             }
             return;
         };
@@ -49,6 +49,15 @@ impl Planner {
         self.recount(id, Some(share));
         if decision.task.is_some() {
             self.enqueue(id, &stack);
+        }
+    }
+
+    fn forget_entry(&mut self, id: &ObjectId) {
+        let baseline = self.entries.remove(id).and_then(|entry| entry.baseline);
+        // It may well be live, and count towards a mass loss.
+        if let Some(baseline) = baseline.filter(|_| !self.was_listed(id.kind())) {
+            self.cached.insert(Baseline::key(id), baseline);
+            self.pruner.invalidate();
         }
     }
 

@@ -1,5 +1,6 @@
 //! Which kinds are followed, and how far the index can be trusted for each.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Access, Effect, Live, Need, Planner, Resource};
@@ -50,6 +51,10 @@ pub struct Kind {
     to_survey: bool,
     /// The cluster's record is known to list it.
     recorded: bool,
+    /// An earlier run recorded it.
+    inherited: bool,
+    /// This run has seen all its objects at some time.
+    was_listed: bool,
 }
 
 impl Planner {
@@ -84,7 +89,12 @@ impl Planner {
     }
 
     /// The kinds that the cluster's record lists; no object is written before its kind is among them.
-    pub fn confirm_recorded<'a>(&mut self, kinds: impl IntoIterator<Item = &'a GroupKind>) {
+    pub fn confirm_recorded(&mut self, kinds: &BTreeSet<GroupKind>) {
+        for (kind, known) in &mut self.kinds {
+            known.recorded &= kinds.contains(kind) || self.record.kinds.contains(kind);
+        }
+        self.kinds
+            .retain(|kind, known| known.followed || known.is_needed() || self.record.kinds.contains(kind));
         for kind in kinds {
             if !std::mem::replace(&mut self.kinds.entry(kind.clone()).or_default().recorded, true) {
                 self.wake(&Need::Kind(kind.clone()));
@@ -95,7 +105,9 @@ impl Planner {
     fn conclude(&mut self, kind: &GroupKind, state: KindState) {
         let Some(known) = self.kinds.get_mut(kind).filter(|known| known.state != state) else { return };
         let complete = !matches!(state, KindState::Unavailable(_));
-        (known.state, known.to_survey) = (state, known.to_survey && !complete);
+        known.state = state;
+        known.to_survey &= !complete;
+        known.was_listed |= complete;
         let listing = known.listing;
         let members: Vec<_> = self.entries.keys().filter(|id| id.kind() == kind).cloned().collect();
         for id in members {
@@ -104,7 +116,7 @@ impl Planner {
             }
             self.dirty_objects.push(id);
         }
-        self.pruning.stale = true;
+        self.pruner.invalidate();
         self.wake(&Need::Kind(kind.clone()));
     }
 
@@ -130,6 +142,29 @@ impl Planner {
         self.access != Access::None && !self.kinds.values().any(pending)
     }
 
+    pub(super) fn was_listed(&self, kind: &GroupKind) -> bool {
+        self.kinds.get(kind).is_some_and(|known| known.was_listed)
+    }
+
+    pub(super) fn unlisted_kinds(&self) -> impl Iterator<Item = &GroupKind> {
+        let unavailable =
+            self.kinds.iter().filter(|(_, known)| matches!(known.state, KindState::Unavailable(_)));
+        unavailable.map(|(kind, _)| kind)
+    }
+
+    /// A kind that an earlier run applied and this one has never listed, and at most how many unwanted
+    /// objects that hides: the baselines that no file and no list has accounted for.
+    pub(super) fn unseen_objects(&self) -> Option<(GroupKind, usize)> {
+        let (kind, _) = self.kinds.iter().find(|(_, known)| known.inherited && !known.was_listed)?;
+        Some((kind.clone(), if self.lacks_baselines { usize::MAX } else { self.cached.len() }))
+    }
+
+    pub(super) fn inherit_kinds(&mut self, kinds: &BTreeSet<GroupKind>) {
+        for kind in kinds {
+            self.kinds.entry(kind.clone()).or_default().inherited = true;
+        }
+    }
+
     pub(super) fn count_claim(&mut self, object: &Object, step: isize) {
         let known = self.kinds.entry(object.kind().clone()).or_default();
         known.claims = known.claims.saturating_add_signed(step);
@@ -150,8 +185,14 @@ impl Planner {
         self.review_kinds();
     }
 
-    pub(super) fn forget_watches(&mut self) {
+    /// The connection is gone, and with it the watches that outlast a loss of access.
+    pub fn disconnect(&mut self) {
+        self.set_access(Access::None);
         self.autoscalers.live = None;
+        self.pruner.forget_pods();
+    }
+
+    pub(super) fn forget_watches(&mut self) {
         for known in self.kinds.values_mut() {
             (known.state, known.followed, known.recorded) = (KindState::Unknown, false, false);
         }
@@ -162,6 +203,9 @@ impl Planner {
             let needed = known.is_needed() && self.access != Access::None;
             if std::mem::replace(&mut known.followed, needed) == needed {
                 continue;
+            }
+            if known.is_mistyped() {
+                self.record.kinds.remove(kind);
             }
             known.state = KindState::Unknown;
             let (kind, version) = (kind.clone(), known.version.clone());
@@ -191,6 +235,13 @@ impl KindState {
 }
 
 impl Kind {
+    /// No file names it any more, and the server never had it.
+    fn is_mistyped(&self) -> bool {
+        let KindState::Missing { patient } = self.state else { return false };
+        // One that an earlier run applied may only be slow to appear after a boot.
+        !self.is_needed() && self.resource.is_none() && !(patient && self.inherited)
+    }
+
     fn is_needed(&self) -> bool {
         self.claims > 0 || self.live > 0 || self.to_survey
     }

@@ -24,6 +24,7 @@ pub struct Live {
     pub deleting: bool,
     pub mode: Mode,
     pub prune: Option<bool>,
+    pub has_unknown_annotation: bool,
     pub wave: i32,
     /// A controller has written a `caBundle`.
     pub ca_injected: bool,

@@ -4,10 +4,11 @@
 //! of a change and not of the cluster.
 
 mod action;
+mod arrivals;
 mod backoff;
 mod claims;
+mod covers;
 mod decide;
-mod deletions;
 mod entry;
 mod evaluate;
 mod health;
@@ -21,7 +22,7 @@ mod outcome;
 mod preview;
 mod progress;
 mod prune;
-mod prune_rules;
+mod removals;
 mod report;
 mod rollback;
 mod rollout;
@@ -35,19 +36,21 @@ mod trial;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use action::{
-    Action, Effect, Failure, FailureKind, Outcome, Purpose, Reference, Resource, Work, Write, Written,
+    Action, Adoption, Effect, Failure, FailureKind, Outcome, Purpose, Reference, Resource, Work, Write,
+    Written,
 };
 pub use backoff::doubling;
 pub use health::{Health, assess, reports_health};
 pub use kinds::KindNews;
 pub use live::{Baseline, HandEditor, Live, OtherManager};
-pub use memory::{Memory, Record};
+pub use memory::{Memory, Record, Rejected, Removals};
 pub use preview::{Intent, Resolved, resolve};
-pub use prune_rules::is_protected_kind;
-pub use traits::{pod_template_pointer, scale_target};
+pub use prune::{PodUsage, Policy as PruneOptions, is_protected_kind};
+pub use removals::Peers;
+pub use traits::{pod_template_pointer, scale_target, used_by_pod};
 
 use crate::object::{
     Checksum, DirectoryState, GroupKind, HandEdits, ObjectId, RevisionHead, Scopes, StackName,
@@ -59,9 +62,7 @@ use stack::Stack;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     pub hand_edits: HandEdits,
-    pub prune: bool,
-    pub prune_delay: Duration,
-    pub approved: Vec<String>,
+    pub prune: PruneOptions,
     /// The directories came from `--dir`: built-ins in the cluster may be another daemon's.
     pub other_files: bool,
     /// Nothing will be written, so every revision is taken as read, past every gate.
@@ -146,7 +147,17 @@ pub struct Planner {
     record: Record,
     holds: memory::Holds,
     pause_ends: BTreeMap<Option<StackName>, Instant>,
-    pruning: prune::Pruning,
+    rejected: Rejected,
+    pruner: prune::Pruner,
+    peers: Peers,
+    /// Since when no file has declared these Jobs.
+    unwanted_runs: HashMap<ObjectId, Instant>,
+    covers: covers::Covers,
+    arrivals: arrivals::Arrivals,
+    /// The `dependsOn` depth of stacks that are gone, which orders their deletions.
+    former_depths: HashMap<StackName, u32>,
+    /// The state directory said nothing of what earlier runs applied.
+    lacks_baselines: bool,
     queue: schedule::Queue,
     dirty_objects: Vec<ObjectId>,
     dirty_stacks: BTreeSet<StackName>,
@@ -171,6 +182,7 @@ impl Planner {
             frozen: HashSet::new(),
             dormant: memory.heads,
             entries: HashMap::new(),
+            lacks_baselines: memory.baselines.is_empty(),
             cached: memory.baselines,
             kinds: BTreeMap::new(),
             definers: HashMap::new(),
@@ -181,7 +193,13 @@ impl Planner {
             record: memory.record,
             holds: memory.holds,
             pause_ends: BTreeMap::new(),
-            pruning: prune::Pruning::default(),
+            rejected: memory.rejected,
+            pruner: prune::Pruner::default(),
+            peers: Peers::default(),
+            unwanted_runs: HashMap::new(),
+            covers: covers::Covers::default(),
+            arrivals: arrivals::Arrivals::default(),
+            former_depths: HashMap::new(),
             queue: schedule::Queue::default(),
             dirty_objects: Vec::new(),
             dirty_stacks: BTreeSet::new(),
@@ -190,6 +208,7 @@ impl Planner {
             effects: Vec::new(),
         };
         planner.time_stored_pauses();
+        planner.inherit_kinds(&planner.record.kinds.clone());
         planner
     }
 
@@ -233,6 +252,15 @@ impl Planner {
 
     /// Judges everything that the inputs since the last call touched.
     pub fn settle(&mut self) {
+        self.settle_with(false);
+    }
+
+    /// As [`Self::settle`], but no review of removals is put off.
+    fn settle_now(&mut self) {
+        self.settle_with(true);
+    }
+
+    fn settle_with(&mut self, urgent: bool) {
         if !self.has_read_files {
             return;
         }
@@ -243,11 +271,12 @@ impl Planner {
             } else if let Some(name) = self.dirty_stacks.pop_first() {
                 self.advance(&name);
             } else {
-                break;
+                self.review_kinds();
+                if !self.review_removals(urgent) {
+                    break;
+                }
             }
         }
-        self.review_kinds();
-        self.review_orphans(false);
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -259,7 +288,7 @@ impl Planner {
             Subject::Object(id) => self.dirty_objects.push(id),
             Subject::Stack(name) => drop(self.dirty_stacks.insert(name)),
             Subject::Pauses => self.end_expired_pauses(),
-            Subject::Pruning => self.pruning.stale = true,
+            Subject::Pruning => self.pruner.invalidate(),
             // Waking the loop is enough.
             Subject::Queue => {}
         }
@@ -268,7 +297,7 @@ impl Planner {
     fn touch_all(&mut self) {
         self.dirty_objects.extend(self.entries.keys().cloned());
         self.dirty_stacks.extend(self.stacks.keys().cloned());
-        self.pruning.stale = true;
+        self.pruner.invalidate();
     }
 
     fn wait_for(&mut self, need: Need, subject: Subject) {

@@ -8,10 +8,11 @@ use petgraph::graph::DiGraph;
 use crate::object::{GroupKind, StackName};
 
 /// Creation goes from first to last, deletion from last to first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     /// Only what lives in one waits for it.
     Foundation,
+    #[default]
     Config,
     Workload,
     Custom,

@@ -19,6 +19,8 @@ impl FailureKind {
             Self::Throttled(asked) => asked,
             Self::Invalid | Self::Foreign => doubling(seconds(10), seconds(600), attempt),
             Self::Left => seconds(3600),
+            // The planner knows when the folder will be quiet.
+            Self::TooEarly => Duration::ZERO,
         }
     }
 }
@@ -41,7 +43,7 @@ impl Planner {
             (Work::Delete { uid }, outcome) => self.deleted(action, uid, matches!(outcome, Outcome::Deleted)),
         }
         if matches!(action.work, Work::Delete { .. }) {
-            self.deletion_ended();
+            self.pruner.deletion_ended();
         }
         let entry = self.entry(id);
         entry.busy = false;
@@ -52,7 +54,7 @@ impl Planner {
     /// Tries everything that waits, now.
     pub fn retry_everything(&mut self) {
         self.retry_where(|_| true);
-        self.pruning.stale = true;
+        self.pruner.invalidate();
         let refused = self.stacks.iter().filter(|(_, stack)| stack.trial.is_some());
         refused
             .map(|(name, _)| name.clone())
@@ -63,7 +65,7 @@ impl Planner {
 
     pub(super) fn retry_where(&mut self, concerns: impl Fn(&ObjectId) -> bool) {
         let troubled = self.stacks.values().flat_map(|stack| &stack.tally.troubled);
-        for id in troubled.chain(self.pruning.orphans.keys()).filter(|id| concerns(id)) {
+        for id in troubled.chain(self.pruner.orphans().map(|(id, _)| id)).filter(|id| concerns(id)) {
             if self.entries.get_mut(id).is_some_and(|entry| entry.retry_now(self.now.instant)) {
                 self.dirty_objects.push(id.clone());
             }
@@ -89,6 +91,7 @@ impl Planner {
         (entry.baseline, entry.suspect) = (Some(baseline), false);
         entry.amend_past(|past| {
             past.deleted_uid = None;
+            past.repair_setback = None;
             if is_wanted {
                 (past.setback, past.superseded) = (None, None);
             }
@@ -160,13 +163,17 @@ impl Planner {
 
     fn set_back(&mut self, action: &Action, mut failure: Failure) {
         let (id, now) = (&action.id, self.now.instant);
+        let quiet_at =
+            self.arrivals.quiet_at(&action.stack, now).filter(|_| failure.kind == FailureKind::TooEarly);
         let entry = self.entry(id);
         if let Work::Write(write) = &action.work {
             let stamp = Live::stamp_of(&write.checksum, &action.stack, &write.object.origin.source);
             if entry.wanted.as_ref().is_none_or(|wanted| wanted.stamp != stamp) {
-                // This was about content that is no longer wanted.
+                // This was about content that is no longer wanted, but may still have its drift repaired.
                 return entry.amend_past(|past| {
-                    past.superseded = past.superseded.take().filter(|old| old.stamp != stamp)
+                    let attempts = past.repair_setback.as_ref().map_or(0, |earlier| earlier.attempts + 1);
+                    let retry_at = now + failure.kind.retry_delay(attempts);
+                    past.repair_setback = Some(Setback { failure, attempts, retry_at });
                 });
             }
         }
@@ -177,7 +184,7 @@ impl Planner {
             failure.kind = FailureKind::Obstacle;
         }
         let is_new = earlier.is_none_or(|earlier| earlier.failure != failure);
-        let retry_at = now + failure.kind.retry_delay(attempts);
+        let retry_at = quiet_at.unwrap_or(now + failure.kind.retry_delay(attempts));
         entry.past_mut().setback = Some(Setback { failure: failure.clone(), attempts, retry_at });
         if is_new
             && matches!(failure.kind, FailureKind::Invalid | FailureKind::Foreign | FailureKind::Obstacle)

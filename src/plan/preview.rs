@@ -1,5 +1,7 @@
 //! Plans that are only looked at: the desired set with no cluster, and what a pass would do.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::stack::Unread;
@@ -72,16 +74,65 @@ impl Planner {
         faults
     }
 
+    /// Takes each directory from `--dir` for the one that it is meant to replace, so that what it lacks is
+    /// judged as the daemon would judge it. That is the directory from which its objects are live under the
+    /// same relative paths, else the one in the same place among those `configured`.
+    pub fn stand_in_for_directories(&mut self, configured: &[Arc<str>]) {
+        let mut replaced = BTreeMap::<Arc<str>, Arc<str>>::new();
+        for entry in self.entries.values() {
+            let Some((wanted, live)) = entry.wanted.as_ref().zip(entry.live.as_ref()) else { continue };
+            let source = &wanted.object.origin.source;
+            let Some((_, given, _)) = self.directory_of(source) else { continue };
+            let original =
+                source.strip_prefix(&**given).and_then(|relative| live.source.strip_suffix(relative));
+            if let Some(original) = original.filter(|original| self.directory_of(original).is_none()) {
+                replaced.insert(original.into(), given.clone());
+            }
+        }
+        let is_given = |path: &Arc<str>| self.directories.iter().any(|(given, _)| given == path);
+        let supplied = |path: &Arc<str>| self.pruner.orphans().any(|(id, _)| self.is_live_from(id, path));
+        let originals = configured
+            .iter()
+            .filter(|path| !is_given(path) && !replaced.contains_key(*path) && supplied(path));
+        let unmatched = self.directories.iter().map(|(path, _)| path);
+        let unmatched = unmatched
+            .filter(|path| !configured.contains(path) && !replaced.values().any(|given| given == *path));
+        let by_place: Vec<_> = originals.rev().cloned().zip(unmatched.rev().cloned()).collect();
+        for (original, given) in replaced.into_iter().chain(by_place) {
+            self.rename_directory(&original, &given);
+        }
+        self.track_covers();
+        self.touch_all();
+    }
+
+    fn is_live_from(&self, id: &ObjectId, directory: &str) -> bool {
+        let live = self.entries.get(id).and_then(|entry| entry.live.as_ref());
+        live.is_some_and(|live| Path::new(&*live.source).starts_with(directory))
+    }
+
+    fn rename_directory(&mut self, from: &str, to: &Arc<str>) {
+        let sources = self.entries.values_mut().filter_map(|entry| Some(&mut entry.live.as_mut()?.source));
+        for path in sources.chain(self.record.removals.covers.values_mut()) {
+            if let Some(rest) =
+                path.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            {
+                *path = format!("{to}{rest}").into();
+            }
+        }
+        self.record.removals.losses.rename_directory(from, to);
+    }
+
     /// Past every gate and delay, but no hold.
     pub fn intents(&mut self, only: Option<&str>) -> Result<Vec<(ObjectId, StackName, Intent)>, String> {
-        self.review_orphans(true);
+        self.settle_now();
         let mut intents = Vec::new();
         for (id, entry) in &self.entries {
             let Some(wanted) = entry.wanted.as_ref().filter(|wanted| !self.is_left_alone(entry, wanted))
             else {
                 continue;
             };
-            let shielded = entry.live.as_ref().is_some_and(|live| self.shield(entry, wanted, live).is_some());
+            let shielded =
+                entry.live.as_ref().is_some_and(|live| self.shield(id, entry, wanted, live).is_some());
             let Some(purpose) = self.difference(id, entry, wanted).filter(|_| !shielded) else { continue };
             let intent = match self.write(id, entry, wanted, purpose) {
                 Some(action) => Intent::Write(action),
@@ -92,14 +143,13 @@ impl Planner {
             };
             intents.push((id.clone(), wanted.stack.clone(), intent));
         }
-        let free =
-            self.pruning.orphans.iter().filter(|(id, orphan)| orphan.hold.is_none() && !self.is_pruned(id));
-        intents.extend(free.map(|(id, orphan)| (id.clone(), orphan.stack.clone(), Intent::Delete)));
+        let is_free =
+            |id: &ObjectId| self.pruner.pending(id, &self.options.prune).is_some() && !self.is_pruned(id);
+        let free = self.pruner.orphans().filter(|(id, _)| is_free(id));
+        intents.extend(free.map(|(id, stack)| (id.clone(), stack.clone(), Intent::Delete)));
         intents.retain(|(_, stack, _)| only.is_none_or(|only| *only == **stack));
         intents.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
-        match only.filter(|only| {
-            intents.is_empty() && !self.stacks.contains_key(*only) && self.held(Some(only)).is_empty()
-        }) {
+        match only.filter(|only| !self.is_known_stack(only)) {
             Some(unknown) => Err(self.no_such_stack(unknown)),
             None => Ok(intents),
         }

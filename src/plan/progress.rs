@@ -44,7 +44,7 @@ impl Planner {
     }
 
     pub fn is_deleting(&self) -> bool {
-        !self.pruning.is_idle()
+        !self.pruner.is_idle()
     }
 
     /// Whether something waits for a workload's health, which can rightly take minutes.
@@ -61,14 +61,14 @@ impl Planner {
 
     /// Cheap enough for every turn of the loop. `tried` and `reachable` are the loop's to fill in.
     pub fn summary(&self) -> Summary {
-        let converged = self.totals.unconverged == 0 && self.knows_everything();
+        let converged = self.totals.unconverged == 0 && self.has_read_everything();
         Summary {
             converged,
             healthy: converged && self.totals.unhealthy == 0,
             objects: self.totals.objects,
             applied: self.totals.done,
             failed_stacks: self.totals.failed,
-            held: self.pruning.held,
+            held: self.pruner.held_count(),
             ..Summary::default()
         }
     }

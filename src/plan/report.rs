@@ -1,13 +1,11 @@
 //! The planner's state as a status.
 
 use super::entry::{Entry, Wanted};
-use super::prune::Orphan;
+use super::prune::Removal;
 use super::stack::{Gate, Progress, Stack, Unread};
-use super::{Health, Planner};
+use super::{Failure, Health, Planner};
 use crate::object::{DirectoryState, Fault, ObjectId, ObjectRef, StackName};
-use crate::status::{
-    HandEdit, Held, Notice, ObjectStatus, PendingDeletion, Problem, StackStatus, Status, Summary,
-};
+use crate::status::{HandEdit, Notice, ObjectStatus, PendingDeletion, Problem, StackStatus, Status, Summary};
 
 /// A stack can have thousands of troubled objects, and the first few tell the story.
 const MOST_PROBLEMS: usize = 20;
@@ -15,11 +13,9 @@ const MOST_PROBLEMS: usize = 20;
 impl Planner {
     /// The planner's part of the status.
     pub fn status(&mut self) -> Status {
-        self.settle();
-        self.review_orphans(true);
+        self.settle_now();
         let Summary { converged, healthy, objects, .. } = self.summary();
         let troubled = self.stacks.values().flat_map(|stack| &stack.tally.troubled);
-        let free = self.pruning.orphans.iter().filter(|(_, orphan)| orphan.hold.is_none());
         Status {
             converged,
             healthy,
@@ -27,8 +23,8 @@ impl Planner {
             checksum: self.files_checksum(),
             paused: self.holds.all_paused.clone(),
             stacks: self.stacks.iter().map(|(name, stack)| self.stack_status(name, stack)).collect(),
-            held: self.held(None),
-            pending: free.map(|(id, orphan)| self.pending_deletion(id, orphan)).collect(),
+            held: self.pruner.removals().filter_map(|(removal, _)| self.pruner.held(removal)).collect(),
+            pending: self.pruner.orphans().filter_map(|(id, _)| self.pending_deletion(id)).collect(),
             hand_edits: troubled.flat_map(|id| self.hand_edits(id)).collect(),
             notices: self
                 .directory_notices()
@@ -37,19 +33,6 @@ impl Planner {
                 .collect(),
             ..Status::default()
         }
-    }
-
-    /// The held deletions that `target` names, or all.
-    pub fn held_now(&mut self, target: Option<&str>) -> Vec<Held> {
-        self.review_orphans(true);
-        self.held(target)
-    }
-
-    pub(super) fn held(&self, target: Option<&str>) -> Vec<Held> {
-        let named = |(id, orphan): &(&ObjectId, &Orphan)| {
-            target.is_none_or(|target| names(target, id, &orphan.stack))
-        };
-        self.pruning.orphans.iter().filter(named).filter_map(|(id, orphan)| held(id, orphan)).collect()
     }
 
     pub fn object_statuses(&self, target: &str) -> Result<Vec<ObjectStatus>, String> {
@@ -67,7 +50,7 @@ impl Planner {
 
     fn stack_of<'a>(&'a self, id: &ObjectId, entry: &'a Entry) -> Option<&'a StackName> {
         let claim = self.winner(entry).or(entry.claims.first());
-        claim.map(|claim| &claim.stack).or_else(|| Some(&self.pruning.orphans.get(id)?.stack))
+        claim.map(|claim| &claim.stack).or_else(|| self.pruner.stack_of(&Removal::Object(id.clone())))
     }
 
     fn object_status(&self, id: &ObjectId, entry: &Entry) -> ObjectStatus {
@@ -108,7 +91,7 @@ impl Planner {
             last_change: entry.baseline.map(|baseline| baseline.changed).filter(|time| time.0 > 0),
             last_drift: entry.past().and_then(|past| past.drift.clone()),
             hand_edits: self.hand_edits(id),
-            held: self.pruning.orphans.get(id).and_then(|orphan| held(id, orphan)),
+            held: self.pruner.held(&Removal::Object(id.clone())),
         }
     }
 
@@ -132,6 +115,11 @@ impl Planner {
         if let Gate::DependsOn(other) = &stack.gate {
             errors
                 .push(whole(&Fault::new(format!("waits for stack {other} to be applied and healthy")), true));
+        }
+        if let Some(cover) = self.lost_cover(name) {
+            let what = format!("left as it is: {cover}, which masked or replaced this stack, is gone");
+            let Failure { message, remedy, .. } = self.standing_removal(&Removal::Cover(name.clone()), what);
+            errors.push(whole(&Fault { remedy, ..Fault::new(message) }, true));
         }
         if let Some(trial) = stack.trial.as_ref().filter(|_| stack.gate == Gate::Refused) {
             let next_try = trial.retry_at.map(|retry| self.now.wall_at(retry));
@@ -243,18 +231,23 @@ impl Planner {
         live.hand_editors.iter().map(edit).filter(|edit| !edit.fields.is_empty()).collect()
     }
 
-    fn pending_deletion(&self, id: &ObjectId, orphan: &Orphan) -> PendingDeletion {
-        let entry = self.entries.get(id);
-        let finalizing = entry.filter(|entry| entry.is_leaving()).map(|_| "waits for its finalizers".into());
-        let message = finalizing.or_else(|| Some(entry?.setback()?.failure.message.clone()));
-        let due = orphan.since_wall.after(self.due(orphan) - orphan.since);
-        PendingDeletion { object: id.to_string(), stack: orphan.stack.clone(), due, message }
+    fn pending_deletion(&self, id: &ObjectId) -> Option<PendingDeletion> {
+        let pending = self.pruner.pending(id, &self.options.prune)?;
+        let entry = self.entries.get(id)?;
+        let finalizing = entry.is_leaving().then(|| "waits for its finalizers".into());
+        let failed = entry.setback().map(|setback| setback.failure.message.clone());
+        Some(PendingDeletion { message: finalizing.or(failed).or(pending.message), ..pending })
     }
 
     fn directory_notices(&self) -> impl Iterator<Item = Notice> {
         self.lost_directories().map(|(path, state)| {
             let fault = match state {
                 DirectoryState::Unreadable(fault) => fault.clone(),
+                DirectoryState::Empty => {
+                    Fault::new("the directory is empty, and objects in the cluster came from it")
+                        .in_file(&**path)
+                        .with_remedy("restore or mount it, or delete those objects with `trueup prune --yes`")
+                }
                 _ => Fault::new("the directory is missing, and objects in the cluster came from it")
                     .in_file(&**path)
                     .with_remedy("restore or mount it, or delete those objects with `trueup prune --yes`"),
@@ -298,16 +291,4 @@ impl Planner {
 fn names(target: &str, id: &ObjectId, stack: &str) -> bool {
     target == stack
         || (target.ends_with(id.name()) && target.parse::<ObjectRef>().is_ok_and(|named| named.matches(id)))
-}
-
-fn held(id: &ObjectId, orphan: &Orphan) -> Option<Held> {
-    let hold = orphan.hold.as_ref()?;
-    Some(Held {
-        object: id.to_string(),
-        stack: orphan.stack.clone(),
-        reason: hold.reason(),
-        remedy: hold.remedy(id),
-        token: orphan.token.as_deref().map(Into::into),
-        since: orphan.since_wall,
-    })
 }

@@ -9,11 +9,17 @@ use super::{Access, Effect, Planner, Subject};
 use crate::object::{Checksum, Fault, Object, Revision, StackName};
 use crate::status::{Change, ChangeKind};
 
+/// More than the store keeps revisions.
+const REJECTIONS_KEPT: u32 = 16;
+
 impl Planner {
     /// Asks the store for the revision that `rollback` means; nothing changes unless it is there.
     pub fn start_rollback(&mut self, name: &StackName, asked: Option<u32>) -> Result<u32, String> {
-        let before = self.enforced_revision(name)?.checked_sub(1).filter(|number| *number > 0);
-        let number = asked.or(before).ok_or_else(|| format!("stack {name} has no earlier revision"))?;
+        let enforced = self.enforced_revision(name)?;
+        let before = || (1..enforced).rev().find(|number| !self.is_rejected(name, *number));
+        let number = asked.or_else(|| self.last_good_revision(name)).or_else(before).ok_or_else(|| {
+            format!("stack {name} has no earlier revision that was not rolled back; name one from `trueup history {name}`")
+        })?;
         match self.stacks.get_mut(name).filter(|stack| stack.loading.is_none()) {
             Some(stack) => stack.loading = Some(number),
             None => return Err(format!("stack {name} is loading a revision; try again")),
@@ -21,6 +27,16 @@ impl Planner {
         self.effects.push(Effect::Load { stack: name.clone(), number });
         self.dirty_stacks.insert(name.clone());
         Ok(number)
+    }
+
+    /// The latest revision before the enforced one that was healthy, and was never rolled back from.
+    fn last_good_revision(&self, name: &StackName) -> Option<u32> {
+        let stack = self.stacks.get(name)?;
+        stack.head?.healthy().find(|number| *number < stack.number && !self.is_rejected(name, *number))
+    }
+
+    fn is_rejected(&self, name: &StackName, number: u32) -> bool {
+        self.rejected.get(name).is_some_and(|rejected| rejected.contains(&number))
     }
 
     pub fn is_loading(&self, name: &StackName) -> bool {
@@ -48,6 +64,14 @@ impl Planner {
         let Some(stack) = self.stacks.get_mut(name) else { return };
         let Some(head) = stack.head else { return };
         let story = format!("rolled back from revision {} to {to} {why}", stack.number);
+        let rejected = self.rejected.entry(name.clone()).or_default();
+        rejected.remove(&to);
+        if to < stack.number {
+            rejected.insert(stack.number);
+        }
+        rejected
+            .retain(|number| number + REJECTIONS_KEPT > head.number || Some(*number) == head.last_healthy);
+        self.effects.push(Effect::SaveRejected);
         if to == head.number && files == head.digest {
             self.holds.rolled_back.remove(name);
         } else {
@@ -106,6 +130,7 @@ impl Planner {
     /// Marks a revision healthy, or counts the time that it has had.
     pub(super) fn review_probation(&mut self, name: &StackName) {
         let (now, paused) = (self.now.instant, self.is_paused(name));
+        let good = self.last_good_revision(name);
         let Some(stack) = self.stacks.get_mut(name) else { return };
         stack.probation.served +=
             stack.probation.running_since.take().map(|since| now - since).unwrap_or_default();
@@ -117,16 +142,14 @@ impl Planner {
             return;
         }
         if stack.standing.healthy {
-            head.last_healthy = Some(head.number);
+            head.mark_healthy();
             return self.effects.push(Effect::MarkHealthy { stack: name.clone(), number: head.number });
         }
         // Newer files may be waiting at a gate, and they have not failed.
         let failed = head.digest;
         let fair = self.access == Access::Write && self.has_nodes && !paused;
         let limit = stack.enforced.as_ref().filter(|enforced| enforced.settings.rollback && fair);
-        let Some((limit, good)) =
-            limit.map(|enforced| enforced.settings.health_timeout).zip(head.last_healthy)
-        else {
+        let Some((limit, good)) = limit.map(|enforced| enforced.settings.health_timeout).zip(good) else {
             return;
         };
         match limit.checked_sub(stack.probation.served).filter(|left| !left.is_zero()) {

@@ -28,9 +28,12 @@ impl Planner {
         }
         let gate = self.pass_gates(name);
         self.fall_back(name, &gate);
+        self.keep_covered(name);
         let Some(stack) = self.stacks.get_mut(name) else { return };
         let earlier = std::mem::replace(&mut stack.gate, gate.clone());
-        self.pruning.stale |= earlier != gate;
+        if earlier != gate {
+            self.pruner.invalidate();
+        }
         // A rollback passes over waves; no other gate concerns single objects.
         if (earlier == Gate::RolledBack) != (gate == Gate::RolledBack) {
             self.wake(&super::Need::Progress(name.clone()));
@@ -45,7 +48,8 @@ impl Planner {
     }
 
     fn pass_gates(&mut self, name: &StackName) -> Gate {
-        if self.options.preview {
+        let is_covered = self.lost_cover(name).is_some();
+        if self.options.preview && !is_covered {
             let files = self.stacks[name].files.clone();
             self.enforce(name, files);
             return Gate::Open;
@@ -55,6 +59,9 @@ impl Planner {
         let stack = &self.stacks[name];
         if stack.loading.is_some() {
             return Gate::Checking;
+        }
+        if is_covered {
+            return Gate::Covered;
         }
         let rollback = self.holds.rolled_back.get(name);
         let Some(files) = stack.files.clone().filter(|_| stack.unread.is_none()) else {
@@ -84,6 +91,16 @@ impl Planner {
             self.accept(name, files, !known);
         }
         gate
+    }
+
+    /// While a lost cover stands, only what came from its own directory is enforced. A masked stack may have
+    /// a stored revision, and files are read before the cluster's record tells of the cover.
+    fn keep_covered(&mut self, name: &StackName) {
+        let Some(cover) = self.lost_cover(name) else { return };
+        let first = self.stacks[name].enforced.as_ref().and_then(|enforced| enforced.objects.first());
+        if first.is_some_and(|object| self.layer_of(&object.origin.source) < self.layer_of(cover)) {
+            self.enforce(name, None);
+        }
     }
 
     /// A dependency that is itself still to be judged may be about to change.
@@ -151,9 +168,13 @@ impl Planner {
         }
         let previous = stack.accepted.replace(files.clone());
         if is_new {
-            let number = stack.head.map_or(1, |head| head.number + 1);
-            let last_healthy = stack.head.and_then(|head| head.last_healthy);
-            stack.head = Some(RevisionHead { number, digest: files.digest(), last_healthy });
+            let head = RevisionHead::after(stack.head, files.digest());
+            let number = head.number;
+            stack.head = Some(head);
+            // Numbers start again when the stored revisions are lost.
+            if self.rejected.get_mut(name).is_some_and(|rejected| !rejected.split_off(&number).is_empty()) {
+                self.effects.push(Effect::SaveRejected);
+            }
             stack.probation = Probation::default();
             self.effects.push(Effect::Store {
                 stack: name.clone(),
@@ -186,7 +207,9 @@ impl Planner {
         }
         self.totals.count(earlier, -1);
         self.totals.count(standing, 1);
-        self.pruning.stale |= earlier != standing;
+        if earlier != standing {
+            self.pruner.invalidate();
+        }
         if standing.dependable || earlier.dependable {
             let waits = |other: &&StackName| {
                 self.stacks.get(*other).is_some_and(|other| other.gate == Gate::DependsOn(name.clone()))
@@ -204,7 +227,7 @@ fn judge(stack: &Stack, paused: bool) -> Standing {
     let applied = tally.done == tally.objects;
     let ready = applied && tally.ready == tally.with_health;
     let converged = applied && !failed && stack.unread.is_none() && stack.gate == Gate::Open;
-    let waiting = tally.waiting + tally.gated > 0 || matches!(stack.gate, Gate::DependsOn(_));
+    let waiting = tally.waiting + tally.gated > 0 || matches!(stack.gate, Gate::DependsOn(_) | Gate::Covered);
     let state = match () {
         () if paused => StackState::Paused,
         () if failed => StackState::Failed,

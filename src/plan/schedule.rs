@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::decide::Task;
 use super::entry::{Entry, Wanted};
+use super::prune::Rule;
 use super::{
-    Access, Action, Failure, FailureKind, Outcome, Planner, Purpose, Subject, Work, Write, prune_rules,
+    Access, Action, Adoption, Failure, FailureKind, Outcome, Planner, Purpose, Subject, Work, Write,
+    is_protected_kind,
 };
 use crate::object::{ObjectId, StackName};
 use crate::status::Timestamp;
@@ -177,6 +179,22 @@ impl Planner {
         action
     }
 
+    fn adoption(&self, wanted: &Wanted, purpose: Purpose) -> Adoption {
+        // On OpenShift this CRD is the distribution's own.
+        if &*wanted.stack == "builtin:scc-crd" {
+            return Adoption::Never;
+        }
+        let is_folder =
+            self.stacks.get(&wanted.stack).is_some_and(|stack| stack.path != wanted.object.origin.source);
+        let is_real = !self.options.preview && !matches!(purpose, Purpose::Trial(_));
+        let is_changing = self.arrivals.quiet_at(&wanted.stack, self.now.instant).is_some();
+        if is_folder && is_real && is_changing && Rule::QuietBeforeAdopting.applies() {
+            Adoption::Later
+        } else {
+            Adoption::Now
+        }
+    }
+
     pub(super) fn write(
         &self,
         id: &ObjectId,
@@ -187,7 +205,7 @@ impl Planner {
         let (marks, live) =
             (&wanted.object.marks, entry.live.as_ref().filter(|live| live.was_applied_by_us()));
         let prune = live.and_then(|live| live.prune).filter(|prune| !prune).or(marks.prune);
-        let deletable = prune == Some(true) || !prune_rules::is_protected_kind(id.kind());
+        let deletable = prune.unwrap_or(!is_protected_kind(id.kind()));
         let write = Write {
             purpose,
             object: wanted.object.clone(),
@@ -197,8 +215,8 @@ impl Planner {
             known_version: live.map(|live| live.version),
             last_written: entry.baseline.map(|baseline| (baseline.uid, baseline.adopted)),
             adopted: entry.is_adopted(),
-            // On OpenShift this CRD is the distribution's own.
-            may_adopt: &*wanted.stack != "builtin:scc-crd",
+            adoption: self.adoption(wanted, purpose),
+            is_kept: prune == Some(false),
             may_recreate: marks.recreate.unwrap_or(id.kind().is_job()) && deletable,
             ceded: self.ceded(id, wanted),
             ca_injected: live.is_some_and(|live| live.ca_injected),

@@ -13,20 +13,34 @@ pub const BUILTIN: &str = "builtin:";
 impl Planner {
     pub fn update_sources(&mut self, updates: Vec<SourceUpdate>) {
         let mut reorder = false;
+        self.arrivals.forget_quiet(self.now.instant);
         for update in updates {
-            self.pruning.stale = true;
+            self.pruner.invalidate();
             match update {
                 SourceUpdate::Directories(directories) => self.set_directories(directories),
                 SourceUpdate::Stack { name, path, reading } => {
                     reorder |= self.read_stack(name, path, reading)
                 }
                 SourceUpdate::Removed(name) => reorder |= self.remove_stack(&name),
+                SourceUpdate::Cover { name, path } => self.covers.set(name, path),
+                SourceUpdate::Activity { path, stack } => self.note_activity(&path, stack.as_ref()),
             }
         }
         if reorder {
             self.order_stacks();
         }
+        self.track_covers();
         self.has_read_files = true;
+    }
+
+    fn note_activity(&mut self, path: &str, stack: Option<&StackName>) {
+        let Some(directory) = self.directory_of(path).map(|(_, directory, _)| directory.clone()) else {
+            return;
+        };
+        self.pruner.note_activity(&directory, self.now.instant);
+        if let Some(stack) = stack {
+            self.arrivals.note(stack, self.now.instant);
+        }
     }
 
     /// The layer and state of the configured directory in which a source lies.
@@ -63,9 +77,12 @@ impl Planner {
         let left_nothing = || {
             self.has_read_files
                 && self.has_surveyed()
-                && self.orphaned().all(|(_, _, live)| live.stack != name)
+                && self.pruner.orphans().all(|(_, stack)| *stack != name)
         };
         let restored = is_new && self.dormant.contains_key(&name) && left_nothing();
+        // What an earlier run knew, and is there at the start, has not just arrived.
+        let has_arrived = self.has_read_files || !self.dormant.contains_key(&name);
+        self.note_activity(&path, has_arrived.then_some(&name));
         let stack = self.stacks.entry(name.clone()).or_insert_with(|| {
             Box::new(Stack {
                 head: self.dormant.remove(&name),
@@ -82,9 +99,12 @@ impl Planner {
             Reading::Read(content) => {
                 self.files.exclude(&stack.content());
                 let earlier = stack.files.as_deref();
+                let unknown_keys = content.objects.iter().filter_map(|object| object.unknown_key_warning());
+                stack.warnings = content.warnings.into_iter().chain(unknown_keys).collect();
                 stack.files = Some(Arc::new(Revision::after(earlier, content.objects, content.settings)));
                 self.files.include(&stack.content());
-                (stack.unread, stack.warnings, frozen) = (None, content.warnings, Some(content.frozen));
+                stack.unread = None;
+                frozen = Some(content.frozen);
             }
             Reading::Faulted(faults) => {
                 let is_known =
@@ -124,7 +144,9 @@ impl Planner {
     fn remove_stack(&mut self, name: &StackName) -> bool {
         let Some(stack) = self.stacks.get_mut(name) else { return false };
         self.files.exclude(&stack.content());
-        self.pruning.remember_depth(name, stack.depth);
+        if stack.depth > 0 {
+            self.former_depths.insert(name.clone(), stack.depth);
+        }
         let was_unread = stack.unread.is_some();
         stack.files = None;
         let touched_before = self.dirty_objects.len();
@@ -135,6 +157,7 @@ impl Planner {
         if let Some(stack) = self.stacks.remove(name) {
             self.totals.count(stack.standing, -1);
             self.dormant.extend(stack.head.map(|head| (name.clone(), head)));
+            self.note_activity(&stack.path, None);
         }
         self.dependents.remove(name);
         if was_unread {
@@ -144,7 +167,7 @@ impl Planner {
     }
 
     /// Objects may have been shielded by a stack that could not be read.
-    fn touch_troubled(&mut self) {
+    pub(super) fn touch_troubled(&mut self) {
         self.dirty_objects.extend(self.stacks.values().flat_map(|stack| &stack.tally.troubled).cloned());
     }
 

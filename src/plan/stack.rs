@@ -65,6 +65,8 @@ pub enum Gate {
     Checking,
     DependsOn(StackName),
     Paused,
+    /// An upper directory's mask or replacement is gone, and still stands.
+    Covered,
     Refused,
     RolledBack,
 }

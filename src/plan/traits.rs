@@ -64,6 +64,20 @@ pub fn scale_target(namespace: Option<&str>, reference: &Value) -> Option<Object
     Some(ObjectId::new(kind, namespace, reference["name"].as_str()?))
 }
 
+/// The ConfigMaps, Secrets and ServiceAccount without which this pod's containers cannot start again.
+pub fn used_by_pod(pod: &ObjectId, spec: &Value) -> BTreeSet<ObjectId> {
+    let mut used = BTreeSet::new();
+    collect_config(pod, spec, &mut used);
+    let list = |key: &str| spec[key].as_array().into_iter().flatten();
+    let of_volumes = list("volumes").flat_map(|volume| {
+        [&volume["csi"]["nodePublishSecretRef"]["name"], &volume["azureFile"]["secretName"]]
+    });
+    let secrets = list("imagePullSecrets").map(|secret| &secret["name"]).chain(of_volumes);
+    used.extend(secrets.filter_map(Value::as_str).map(|name| pod.neighbour("Secret", name)));
+    used.extend(spec["serviceAccountName"].as_str().map(|name| pod.neighbour("ServiceAccount", name)));
+    used
+}
+
 fn collect_config(workload: &ObjectId, value: &Value, found: &mut BTreeSet<ObjectId>) {
     match value {
         Value::Array(items) => items.iter().for_each(|item| collect_config(workload, item, found)),

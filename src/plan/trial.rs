@@ -204,7 +204,7 @@ impl Planner {
                 self.join_rotation(&action.stack);
                 self.rest(failure.kind.retry_delay(1));
             }
-            FailureKind::Obstacle | FailureKind::Foreign | FailureKind::Left => {}
+            FailureKind::Obstacle | FailureKind::Foreign | FailureKind::Left | FailureKind::TooEarly => {}
         }
     }
 

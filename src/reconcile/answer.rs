@@ -60,13 +60,14 @@ impl Engine {
                 return self.reply_once_saved(|engine| engine.planner.resume(stack).map(done), reply);
             }
             Request::Prune { target, confirm: false } => {
-                Reply::Pruned { deleted: Vec::new(), held: self.planner.held_now(target.as_deref()) }
+                let held = self.planner.held_now(target.as_deref());
+                held.map_or_else(Reply::Refused, |held| Reply::Pruned { deleted: Vec::new(), held })
             }
             Request::Prune { .. } if !self.planner.may_write_now() => Reply::Refused(self.why_no_writes()),
-            Request::Prune { target, .. } => {
-                let released = self.planner.release(target.as_deref());
-                return wait(Awaited::Deletions { target, released }, PASS_LIMIT, reply);
-            }
+            Request::Prune { target, .. } => match self.planner.release(target.as_deref()) {
+                Ok(released) => return wait(Awaited::Deletions { target, released }, PASS_LIMIT, reply),
+                Err(why) => Reply::Refused(why),
+            },
             Request::History { stack } => return self.reply_with_history(stack, reply),
             Request::Rollback { stack, revision } => match self.planner.start_rollback(&stack, revision) {
                 Ok(number) => return wait(Awaited::Revision { stack, number }, PASS_LIMIT, reply),
@@ -89,7 +90,9 @@ impl Engine {
                 scanned(scan) && now.tried && if *healthy { now.healthy } else { now.converged }
             }
             Awaited::Deletions { released, .. } => {
-                hopeless || !released.iter().any(|id| self.planner.awaits_deletion(id))
+                hopeless
+                    || !(self.planner.is_deleting()
+                        || released.iter().any(|id| self.planner.awaits_deletion(id)))
             }
             Awaited::Revision { stack, .. } => !self.planner.is_loading(stack) && (hopeless || now.tried),
         };
@@ -104,7 +107,8 @@ impl Engine {
                     .filter(|id| self.planner.is_pruned(id))
                     .map(ObjectId::to_string)
                     .collect();
-                Reply::Pruned { deleted, held: self.planner.held_now(target.as_deref()) }
+                // A target that is wholly deleted names nothing any more.
+                Reply::Pruned { deleted, held: self.planner.held_now(target.as_deref()).unwrap_or_default() }
             }
             Awaited::Revision { stack, number } => {
                 return self
@@ -150,12 +154,14 @@ impl Engine {
 
     fn reply_with_history(&mut self, stack: StackName, reply: Sender<Reply>) -> Option<Waiter> {
         let enforced = self.planner.enforced_revision(&stack);
+        let rejected = self.planner.rejected().get(&stack).cloned().unwrap_or_default();
         let history = self.store.as_ref()?.history(stack);
         self.tasks.spawn(async move {
             let mut history = history.await;
-            history
-                .iter_mut()
-                .for_each(|revision| revision.enforced = enforced.as_ref() == Ok(&revision.revision));
+            for revision in &mut history {
+                revision.enforced = enforced.as_ref() == Ok(&revision.revision);
+                revision.rejected = rejected.contains(&revision.revision);
+            }
             let _ = reply.send(
                 enforced.err().filter(|_| history.is_empty()).map_or(Reply::History(history), Reply::Refused),
             );

@@ -10,6 +10,7 @@ impl Engine {
             match effect {
                 Effect::Watch { kind, version } => self.link.watch(kind, version),
                 Effect::Unwatch(kind) => self.link.unwatch(&kind),
+                Effect::WatchPods(wanted) => self.link.watch_pods(wanted),
                 Effect::Rescan(started) => {
                     self.inputs.iter_mut().for_each(|inputs| inputs.rescan_for_pruning(started))
                 }
@@ -47,11 +48,14 @@ impl Engine {
             Effect::SaveHolds => {
                 store.save(File::Holds, serde_json::to_vec(self.planner.holds()).unwrap_or_default())
             }
+            Effect::SaveRejected => {
+                store.save(File::Rejected, serde_json::to_vec(self.planner.rejected()).unwrap_or_default())
+            }
             Effect::SaveBaselines => self.unsaved.baselines = true,
             Effect::Changed { change, subject } => self.journal.changed(change, subject),
             Effect::Trouble { stack, fault, waiting } => self.journal.trouble(stack, &fault, waiting),
-            Effect::Held { object, stack, reason } => self.journal.held(&object, &stack, &reason),
-            Effect::Watch { .. } | Effect::Unwatch(_) | Effect::Rescan(_) => {}
+            Effect::Held(held) => self.journal.held(&held),
+            Effect::Watch { .. } | Effect::Unwatch(_) | Effect::WatchPods(_) | Effect::Rescan(_) => {}
         }
     }
 }

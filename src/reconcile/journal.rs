@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::cluster::Event;
-use crate::object::{Fault, ObjectId, StackName};
+use crate::object::{Fault, StackName};
 use crate::plan::Reference;
-use crate::status::{Change, ChangeKind, Status, Timestamp};
+use crate::status::{Change, ChangeKind, Held, Status, Timestamp};
 
 /// Of each action, so that a burst of creations does not push out the last deletion.
 const RECENT: usize = 10;
@@ -82,8 +82,8 @@ impl Journal {
         });
     }
 
-    pub fn held(&self, object: &ObjectId, stack: &str, reason: &str) {
-        tracing::warn!(stack, object = %object, action = "held", "{object} is no longer declared, and is held: {reason}");
+    pub fn held(&self, Held { object, stack, reason, .. }: &Held) {
+        tracing::warn!(stack = %stack, object = %object, action = "held", "{object} is no longer declared, and is held: {reason}");
     }
 
     pub fn take_events(&mut self) -> Option<Vec<Event>> {

@@ -10,7 +10,7 @@ use super::task::Task;
 use crate::cluster::{self, ApiError, Mark, MarkedRecord, News, SeenRecord};
 use crate::config::Config;
 use crate::object::{Checksum, Fault};
-use crate::plan::{Access, doubling};
+use crate::plan::{Access, Peers, doubling};
 use crate::status::{Notice, Role};
 
 /// How long a rival has to answer our first mark before anything is pruned.
@@ -94,7 +94,9 @@ impl Engine {
         if is_first || theirs.is_some() {
             self.planner.merge_record(self.link.cluster(), keeper.content().map(|content| &content.record));
         }
-        self.planner.confirm_recorded(keeper.content().iter().flat_map(|content| &content.record.kinds));
+        if let Some(content) = keeper.content() {
+            self.planner.confirm_recorded(&content.record.kinds);
+        }
         let now = Instant::now();
         // Under an election the next leader marks the record, and we may not know yet that we lost.
         if let Some(theirs) = theirs.filter(|_| keeper.marked && !self.link.has_lost_lease())
@@ -167,7 +169,11 @@ impl Engine {
             .rival
             .as_ref()
             .map(|(other, _)| format!("another trueup named `{}` runs on {other}", self.owner.name));
-        self.planner.set_company(rival.as_deref(), !keeper.marked || keeper.unsure_until.is_some());
+        self.planner.set_peers(match &rival {
+            Some(rival) => Peers::Rival(rival.as_str().into()),
+            None if !keeper.marked || keeper.unsure_until.is_some() => Peers::Unknown,
+            None => Peers::Alone,
+        });
         self.planner.set_access(access);
         self.planner.settle();
         if rival != keeper.told_of_rival {

@@ -13,7 +13,7 @@ use crate::cluster::{self, Candidate, Connection, Fence, Follower, News, Owner};
 use crate::disk::random;
 use crate::object::{Checksum, Fault, GroupKind};
 use crate::panics;
-use crate::plan::{Access, doubling};
+use crate::plan::doubling;
 use crate::status::{Apiserver, Notice, Role, Timestamp};
 
 pub enum Happening {
@@ -55,6 +55,7 @@ struct Session {
     candidate: Option<Candidate>,
     leading: Option<bool>,
     kinds: HashMap<GroupKind, Task>,
+    pods: Option<Task>,
     probe: Option<Task>,
     kubeconfig_read: Option<Task>,
     autoscaler_error: Option<Fault>,
@@ -189,6 +190,12 @@ impl Link {
         session.kinds.insert(kind, self.tasks.spawn(follower.run(version)));
     }
 
+    pub fn watch_pods(&mut self, wanted: bool) {
+        let State::Up(session) = &mut self.state else { return };
+        let follow = || cluster::follow_pods(session.contact.connection.clone(), session.sender.clone());
+        session.pods = wanted.then(|| self.tasks.spawn(follow()));
+    }
+
     pub fn unwatch(&mut self, kind: &GroupKind) {
         self.session_mut().and_then(|session| session.kinds.remove(kind));
     }
@@ -215,6 +222,7 @@ impl Link {
             candidate,
             leading: None,
             kinds,
+            pods: None,
             probe: None,
             kubeconfig_read: None,
             autoscaler_error: None,
@@ -254,6 +262,7 @@ impl Engine {
             }
             Happening::Unreachable(why) => self.link.note_down(why),
             Happening::News(News::Kind(kind, news)) => self.planner.kind_news(&kind, news),
+            Happening::News(News::Pods(usage)) => self.planner.set_pod_usage(usage),
             Happening::News(News::Nodes(any)) => self.planner.set_has_nodes(any),
             Happening::News(News::Autoscaled(Ok(targets))) => {
                 self.planner.set_autoscaled(targets);
@@ -287,7 +296,7 @@ impl Engine {
         self.keeper.disconnect();
         self.record_trouble(None);
         self.set_autoscaler_error(None);
-        self.planner.set_access(Access::None);
+        self.planner.disconnect();
     }
 
     fn take_kubeconfig(&mut self, checksum: Option<Checksum>) {

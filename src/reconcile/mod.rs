@@ -32,7 +32,9 @@ use crate::cluster::{self, Owner};
 use crate::config::Config;
 use crate::disk::{ReadError, random};
 use crate::object::{Checksum, Revision, StackName};
-use crate::plan::{Action, Baseline, FailureKind, Memory, Now, Options, Outcome, Planner, Record};
+use crate::plan::{
+    Action, Baseline, FailureKind, Memory, Now, Options, Outcome, Planner, PruneOptions, Record,
+};
 use crate::status::Board;
 use crate::store::{File, Store};
 
@@ -73,11 +75,16 @@ impl Engine {
     ) -> anyhow::Result<Self> {
         let state = &config.state_dir;
         let (store, heads) = Store::open(state, board.clone())?;
-        let record = File::Record.read_json(state).or_else(ReadError::or_rebuild)?;
+        let mut record: Option<Record> = File::Record.read_json(state).or_else(ReadError::or_rebuild)?;
+        let removals = File::Removals.read_json(state).or_else(ReadError::or_rebuild)?.unwrap_or_default();
+        if let Some(record) = &mut record {
+            record.removals = removals;
+        }
+        let rejected = File::Rejected.read_json(state).or_else(ReadError::or_rebuild)?.unwrap_or_default();
         let holds = File::Holds.read_json(state).or_else(ReadError::or_rebuild)?.unwrap_or_default();
         let baselines = File::Applied.read(state).or_else(ReadError::or_rebuild)?;
         let earlier = File::Status.read_json(state).or_else(ReadError::or_rebuild)?;
-        let memory = Memory { holds, heads, ..memory(record.clone(), baselines) };
+        let memory = Memory { holds, rejected, heads, ..memory(record.clone(), baselines) };
         let mut engine = Self::new(config, kubeconfig, board, options, memory);
         engine.journal.resume(earlier);
         engine.unsaved.record = record;
@@ -188,9 +195,13 @@ impl Engine {
 fn options(config: &Config) -> Options {
     Options {
         hand_edits: config.hand_edits,
-        prune: config.prune.enabled,
-        prune_delay: config.prune.delay,
-        approved: config.prune.approve.clone(),
+        prune: PruneOptions {
+            enabled: config.prune.enabled,
+            delay: config.prune.delay,
+            whole_stacks: config.prune.whole_stacks,
+            adopted: config.prune.adopted,
+            approved: config.prune.approve.clone(),
+        },
         other_files: config.directories_overridden,
         preview: false,
     }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, sleep_until};
 use crate::config::Config;
-use crate::plan::Options;
 use crate::status::{Board, Status, Summary};
 
 /// How long obstacles, or an apiserver that is down, may stand with nothing else happening.
@@ -20,7 +19,9 @@ pub async fn apply_once(
     timeout: Duration,
     mut progress: impl FnMut(Summary),
 ) -> anyhow::Result<Status> {
-    let options = Options { prune, prune_delay: Duration::ZERO, ..super::options(&config) };
+    let mut options = super::options(&config);
+    options.prune.enabled = prune;
+    options.prune.delay = Duration::ZERO;
     let mut engine = Engine::open(config, kubeconfig, Board::default(), options)?;
     let (end, mut last, mut last_change) =
         (Instant::now().checked_add(timeout), Summary::default(), Instant::now());
@@ -42,7 +43,7 @@ pub async fn apply_once(
         let planner = &engine.planner;
         let passing = planner.has_obstacles() || planner.awaits_cluster() || !now.reachable;
         let hopeful = planner.awaits_health() || (passing && last_change.elapsed() < PATIENCE);
-        let deleting = planner.may_write_now() && (planner.is_deleting() || planner.has_deletions_ahead());
+        let deleting = planner.may_write_now() && (planner.is_deleting() || planner.has_removals_ahead());
         if now.tried && !deleting && (now.converged || !hopeful) {
             break;
         }

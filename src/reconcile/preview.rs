@@ -1,5 +1,6 @@
 //! What a pass would do. It takes no lock, and writes neither to the cluster nor to the disk.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +12,8 @@ use super::{Effect, Engine};
 use crate::cluster::foresee;
 use crate::config::Config;
 use crate::object::{Fault, ObjectId, StackName};
-use crate::plan::{Intent, Options, Work};
-use crate::status::{Board, Held};
+use crate::plan::{Intent, Memory, Options, Work};
+use crate::status::{Board, Held, Timestamp};
 use crate::store::File;
 use crate::{components, render};
 
@@ -40,23 +41,50 @@ pub async fn preview(
     let state = &config.state_dir;
     let memory =
         super::memory(File::Record.read_json(state).ok().flatten(), File::Applied.read(state).ok().flatten());
-    let options = Options { preview: true, ..super::options(&config) };
+    let memory = Memory { holds: File::Holds.read_json(state).ok().flatten().unwrap_or_default(), ..memory };
+    let mut options = Options { preview: true, ..super::options(&config) };
+    options.prune.delay = Duration::ZERO;
+    let configured: Vec<Arc<str>> =
+        config.configured_directories.iter().map(|path| path.to_string_lossy().into()).collect();
+    let has_other_files = config.directories_overridden;
     let mut engine = Engine::new(config.clone(), kubeconfig, Board::default(), options, memory);
     engine.run_until(|engine| engine.link.connection().is_some()).await?;
     let read =
         move || components::updates(&config).into_iter().chain(render::read_once(&config, true)).collect();
     engine.planner.update_sources(tokio::task::spawn_blocking(read).await?);
     engine.run_until(|engine| engine.planner.is_quiet() && engine.planner.knows_autoscalers()).await?;
+    if has_other_files {
+        engine.planner.stand_in_for_directories(&configured);
+    }
     engine.planner.resync();
     let intents = engine.planner.intents(stack).map_err(|why| anyhow!(why))?;
     let changes = stream::iter(intents)
         .map(|(object, stack, intent)| engine.foresee(object, stack, intent))
         .buffered(8);
-    let changes = changes.filter_map(std::future::ready).collect().await;
+    let mut changes: Vec<_> = changes.filter_map(std::future::ready).collect().await;
+    let mut held = engine.planner.held_now(stack).map_err(|why| anyhow!(why))?;
+    held.extend(hold_deletions_of_refused_stacks(&mut changes));
     let concerned = |(of, _): &(StackName, Fault)| stack.is_none_or(|stack| of.is_empty() || **of == *stack);
     let faults =
         engine.planner.source_faults().into_iter().filter(concerned).map(|(_, fault)| fault).collect();
-    Ok(Preview { changes, held: engine.planner.held_now(stack), faults })
+    Ok(Preview { changes, held, faults })
+}
+
+/// The daemon prunes nothing of a stack until all of it is applied.
+fn hold_deletions_of_refused_stacks(changes: &mut Vec<Previewed>) -> Vec<Held> {
+    let errors = changes.iter().filter(|change| matches!(change.effect, Effect::Error(_)));
+    let refused: HashSet<_> = errors.map(|change| change.stack.clone()).collect();
+    let deletions = changes
+        .extract_if(.., |change| matches!(change.effect, Effect::Delete) && refused.contains(&change.stack));
+    let hold = |deletion: Previewed| Held {
+        object: deletion.object.to_string(),
+        stack: deletion.stack,
+        reason: "its stack would not be wholly applied".into(),
+        remedy: "Fix that stack's errors.".into(),
+        token: None,
+        since: Timestamp::now(),
+    };
+    deletions.map(hold).collect()
 }
 
 impl Engine {

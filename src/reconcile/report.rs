@@ -79,6 +79,11 @@ impl Engine {
             && self.unsaved.record.as_ref() != Some(self.planner.record())
         {
             store.save(File::Record, serde_json::to_vec(self.planner.record()).unwrap_or_default());
+            let removals = &self.planner.record().removals;
+            if self.unsaved.record.as_ref().map_or(!removals.is_empty(), |saved| saved.removals != *removals)
+            {
+                store.save(File::Removals, serde_json::to_vec(removals).unwrap_or_default());
+            }
             self.unsaved.record = Some(self.planner.record().clone());
         }
         if self.unsaved.due.is_some_and(|due| due <= Instant::now()) {

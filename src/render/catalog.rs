@@ -18,6 +18,7 @@ pub struct Catalog {
     stacks: BTreeMap<StackName, Box<Known>>,
     /// Stacks whose reading may have changed.
     touched: BTreeSet<StackName>,
+    told_covers: BTreeMap<StackName, Arc<str>>,
     told_directories: Option<Vec<(Arc<str>, DirectoryState)>>,
 }
 
@@ -35,8 +36,8 @@ impl Catalog {
     pub fn new(config: Arc<Config>, renders: Renders, filled: Filled) -> Self {
         let mut watcher = Watcher::default();
         watcher.filled = filled;
-        let (layers, stacks, touched, told_directories) = Default::default();
-        Self { config, watcher, renders, layers, stacks, touched, told_directories }
+        let (layers, stacks, touched, told_covers, told_directories) = Default::default();
+        Self { config, watcher, renders, layers, stacks, touched, told_covers, told_directories }
     }
 
     /// Compares every file's content with what was read before.
@@ -112,7 +113,11 @@ impl Catalog {
         if self.told_directories.as_ref() != Some(&directories) {
             updates.push(SourceUpdate::Directories(self.told_directories.insert(directories).clone()));
         }
+        for owner in self.watcher.take_activity() {
+            updates.extend(self.activity_of(owner));
+        }
         for name in std::mem::take(&mut self.touched) {
+            updates.extend(self.cover_update(&name));
             let Some(Known { stack: Some(stack), told, renders }) =
                 self.stacks.get_mut(&name).map(Box::as_mut)
             else {
@@ -129,6 +134,26 @@ impl Catalog {
             }
         }
         updates
+    }
+
+    fn activity_of(&self, owner: Owner) -> Option<SourceUpdate> {
+        match owner {
+            Owner::Directory(path) => Some(SourceUpdate::Activity { path, stack: None }),
+            Owner::Stack(name) => {
+                let path = self.stacks.get(&name)?.stack.as_ref()?.path.clone();
+                Some(SourceUpdate::Activity { path, stack: Some(name) })
+            }
+            Owner::AgeKey => None,
+        }
+    }
+
+    fn cover_update(&mut self, name: &StackName) -> Option<SourceUpdate> {
+        let path = self.layers.cover(name);
+        let told = match &path {
+            Some(path) => self.told_covers.insert(name.clone(), path.clone()),
+            None => self.told_covers.remove(name),
+        };
+        (told != path).then(|| SourceUpdate::Cover { name: name.clone(), path })
     }
 }
 

@@ -107,6 +107,7 @@ pub fn read_once(config: &Config, with_cluster: bool) -> Vec<SourceUpdate> {
 
 async fn read_to_the_end(mut catalog: Catalog) -> Vec<SourceUpdate> {
     let mut latest = BTreeMap::new();
+    let mut covers = Vec::new();
     catalog.scan();
     loop {
         for update in catalog.updates() {
@@ -114,12 +115,17 @@ async fn read_to_the_end(mut catalog: Catalog) -> Vec<SourceUpdate> {
                 SourceUpdate::Directories(_) => latest.insert(None, update),
                 SourceUpdate::Stack { name, .. } => latest.insert(Some(name.clone()), update),
                 SourceUpdate::Removed(name) => latest.remove(&Some(name.clone())),
+                SourceUpdate::Cover { .. } => {
+                    covers.push(update);
+                    continue;
+                }
+                SourceUpdate::Activity { .. } => continue,
             };
         }
         catalog.renders.forgo_retries();
         let due = catalog.renders.advance(&catalog.config);
         if catalog.renders.is_idle() {
-            return latest.into_values().collect();
+            return latest.into_values().chain(covers).collect();
         }
         tokio::select! {
             news = catalog.renders.next() => news.into_iter().for_each(|news| catalog.hear(news)),
@@ -158,6 +164,7 @@ impl Follower {
             }
             let renders_due = self.catalog.renders.advance(&self.catalog.config);
             let files_due = self.catalog.watcher.due();
+            let activity_due = self.catalog.watcher.activity_due().filter(|_| !unsettled);
             let between_bursts = std::mem::take(&mut concluded) || !self.catalog.watcher.is_in_burst();
             let Catalog { watcher, renders, .. } = &mut self.catalog;
             tokio::select! {
@@ -178,6 +185,7 @@ impl Follower {
                     continue;
                 }
                 () = until(renders_due) => continue,
+                () = until(activity_due) => continue,
                 () = watcher.listen() => continue,
             }
             concluded = self.catalog.watcher.conclude();

@@ -285,6 +285,8 @@ pub struct RevisionStatus {
     pub objects: usize,
     /// It was seen healthy at some time.
     pub healthy: bool,
+    /// The stack was rolled back from it.
+    pub rejected: bool,
     pub enforced: bool,
     pub added: Vec<String>,
     pub changed: Vec<String>,

@@ -23,6 +23,7 @@ impl Revisions {
                     time: entry.line.time,
                     objects: revision.objects.len(),
                     healthy: entry.healthy,
+                    rejected: false,
                     enforced: position + 1 == entries.len(),
                     added: names(after.keys().filter(|id| !before.contains_key(*id))),
                     changed: names(changed.map(|(id, _)| id)),

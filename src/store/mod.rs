@@ -31,6 +31,8 @@ pub enum File {
     Applied,
     Holds,
     Record,
+    Rejected,
+    Removals,
     Status,
 }
 
@@ -40,6 +42,8 @@ impl File {
             Self::Applied => "applied",
             Self::Holds => "holds",
             Self::Record => "record",
+            Self::Rejected => "rejected",
+            Self::Removals => "removals",
             Self::Status => "status",
         };
         Format { name, version: 1 }
@@ -139,7 +143,7 @@ type Answer<T> = futures::future::Map<oneshot::Receiver<T>, fn(Result<T, oneshot
 
 pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
     crate::files::Filled::refuse_newer(state_dir)?;
-    let singles = [File::Applied, File::Holds, File::Record, File::Status]
+    let singles = [File::Applied, File::Holds, File::Record, File::Rejected, File::Removals, File::Status]
         .map(|file| (file.format(), state_dir.join(file.format().name)));
     let packs =
         pack::list(state_dir)?.into_iter().map(|number| (pack::FORMAT, pack::path(state_dir, number)));
@@ -158,5 +162,12 @@ pub fn saved_status(state_dir: &Path) -> anyhow::Result<Option<Status>> {
 pub fn history(state_dir: &Path, stack: &str) -> anyhow::Result<Vec<RevisionStatus>> {
     let Some(cipher) = Cipher::load(state_dir)? else { return Ok(Vec::new()) };
     let skip = |error| if matches!(error, ReadError::Damaged { .. }) { Ok(()) } else { Err(error) };
-    Ok(Revisions::open(state_dir, cipher, skip)?.history(stack))
+    let mut history = Revisions::open(state_dir, cipher, skip)?.history(stack);
+    let rejected: Option<HashMap<String, BTreeSet<u32>>> =
+        File::Rejected.read_json(state_dir).unwrap_or_default();
+    let rejected = rejected.and_then(|mut rejected| rejected.remove(stack)).unwrap_or_default();
+    for revision in &mut history {
+        revision.rejected = rejected.contains(&revision.revision);
+    }
+    Ok(history)
 }

@@ -106,12 +106,8 @@ impl Revisions {
             // No files match a lost revision, so the next reading is stored whole.
             let digest =
                 if matches!(last.place, Place::Lost) { Default::default() } else { last.line.digest };
-            let healthy = entries.iter().rfind(|entry| entry.healthy && !matches!(entry.place, Place::Lost));
-            Some(RevisionHead {
-                number: last.line.number,
-                digest,
-                last_healthy: healthy.map(|entry| entry.line.number),
-            })
+            let healthy = entries.iter().filter(|entry| entry.healthy && !matches!(entry.place, Place::Lost));
+            Some(RevisionHead::new(last.line.number, digest, healthy.map(|entry| entry.line.number)))
         };
         self.stacks.iter().filter_map(|(stack, entries)| Some((stack.clone(), head(entries)?))).collect()
     }

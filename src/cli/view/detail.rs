@@ -35,7 +35,11 @@ pub fn object(mut page: Page, object: &ObjectStatus) -> String {
 
 pub fn history(mut page: Page, revisions: &[RevisionStatus]) -> String {
     let row = |revision: &RevisionStatus| {
-        let marks = [(revision.enforced, "enforced"), (revision.healthy, "was healthy")];
+        let marks = [
+            (revision.enforced, "enforced"),
+            (revision.healthy, "was healthy"),
+            (revision.rejected, "rejected"),
+        ];
         let marks: Vec<_> = marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| *mark).collect();
         let lists =
             [("added", &revision.added), ("changed", &revision.changed), ("removed", &revision.removed)];

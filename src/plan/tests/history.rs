@@ -11,7 +11,7 @@ use super::disk::{Disk, Folder, INVALID, KINDS, LOWER, Number, OBJECTS, STACKS, 
 use super::judge::{DELAY, Event, Judge, LONG_QUIET, Settings, Subject, Verdict};
 use super::world::{Audited, DIRECTORIES, Files, World, id_of};
 use crate::object::{GroupKind, Object, ObjectId, Origin, PrunePolicy};
-use crate::plan::Options;
+use crate::plan::{Options, PruneOptions};
 
 pub struct History {
     pub world: World,
@@ -248,7 +248,7 @@ impl History {
     }
 
     fn confirm_some_objects(&mut self) -> Verdict {
-        let held = self.world.planner.held_now(None);
+        let held = self.world.planner.held_now(None).unwrap();
         for subject in held.iter().take(self.rng.usize(1..4)).map(|held| subject_of(&held.object)) {
             if let Subject::Object(number) = subject {
                 self.confirm_object(number)?;
@@ -259,7 +259,7 @@ impl History {
 
     /// As a user would: copies a token from the list of held deletions, and later takes it out again.
     fn approve_a_token(&mut self) -> Verdict {
-        let held = self.world.planner.held_now(None);
+        let held = self.world.planner.held_now(None).unwrap();
         let Some(token) = held.iter().find_map(|held| held.token.clone()) else { return Ok(()) };
         let listed = held.iter().filter(|held| held.token.as_ref() == Some(&token));
         self.settings.approved = listed.map(|held| subject_of(&held.object)).collect();
@@ -274,12 +274,14 @@ impl History {
 
     fn configure(&mut self) -> Verdict {
         let policy = |prunes| if prunes { PrunePolicy::Prune } else { PrunePolicy::Hold };
-        self.world.configure(Options {
-            prune: !self.settings.pruning_off,
-            prune_delay: DELAY,
+        let prune = PruneOptions {
+            enabled: !self.settings.pruning_off,
+            delay: DELAY,
+            whole_stacks: policy(!self.settings.holds_whole_stacks),
+            adopted: policy(self.settings.prunes_adopted),
             approved: self.tokens.clone(),
-            ..Options::default()
-        });
+        };
+        self.world.configure(Options { prune, ..Options::default() });
         self.tell(Event::Settings(self.settings.clone()))
     }
 

@@ -193,7 +193,7 @@ impl Judge {
         content: u8,
         adopted: bool,
     ) -> Verdict {
-        let verdict = self.may_write(number, layer, stack, adopted);
+        let verdict = self.may_write(number, layer, stack, content, adopted);
         let adopted = adopted || self.live.get(&number).is_some_and(|live| live.adopted);
         let applied = Applied { layer, stack, content, adopted, remembered: Some(self.now) };
         self.live.insert(number, applied);
@@ -255,7 +255,7 @@ impl Judge {
         self.objection_to_ending(subject)
     }
 
-    fn may_write(&self, number: Number, layer: usize, stack: Stack, adopted: bool) -> Verdict {
+    fn may_write(&self, number: Number, layer: usize, stack: Stack, content: u8, adopted: bool) -> Verdict {
         ensure(!self.standby, "this node is a standby")?;
         ensure(!self.is_paused(stack), "that stack is paused")?;
         let is_quiet =
@@ -269,7 +269,9 @@ impl Judge {
             _ => Ok(()),
         };
         ended(Subject::Cover(stack)).map_err(|why| format!("the upper directory covered it, and {why}"))?;
-        match self.live.get(&number).filter(|live| live.layer == UPPER) {
+        // The same content from the lower directory is a move.
+        let is_move = |live: &Applied| live.content == content && !self.disk.0[UPPER].is_away();
+        match self.live.get(&number).filter(|live| live.layer == UPPER && !is_move(live)) {
             Some(live)
                 if !self.uncovered.contains(live.stack)
                     && self.disk.stack(live.stack).is_none_or(|(at, _)| at == UPPER) =>

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::disk::{LOWER, Number};
 use super::history::History;
 use super::judge::{LONG_QUIET, Verdict};
+use crate::plan::prune::Rule;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Objects with no annotation, of no protected kind, in no Namespace of ours.
@@ -25,7 +26,6 @@ fn deploy(history: &mut History, stack: &'static str, numbers: &[usize]) -> Verd
 }
 
 #[test]
-#[should_panic(expected = ", but ")]
 fn any_history_deletes_only_what_may_go_and_all_that_should() {
     let seeds = std::env::var("TRUEUP_TEST_SEEDS").unwrap_or("0..100".into());
     let (first, end) = seeds.split_once("..").expect("TRUEUP_TEST_SEEDS is a range, such as 0..10000");
@@ -52,7 +52,43 @@ fn any_history_deletes_only_what_may_go_and_all_that_should() {
 }
 
 #[test]
-#[should_panic(expected = ", but ")]
+fn the_judge_notices_when_any_one_rule_is_taken_out() {
+    use Rule::*;
+    let rules = [
+        Keep,
+        Needed,
+        Residents,
+        Alone,
+        Paused,
+        Unread,
+        Directory,
+        Protected,
+        MassLoss,
+        LastingLoss,
+        WholeStack,
+        Unlisted,
+        Unapplied,
+        Disputed,
+        Enabled,
+        Delay,
+        DelayAfterHold,
+        DelayAfterChange,
+        Rescan,
+        InUse,
+        Overrides,
+        Covers,
+        QuietBeforeAdopting,
+    ];
+    for rule in rules {
+        rule.take_out();
+        let objection = (0..300).find_map(|seed| Some((seed, History::new(seed).play().err()?)));
+        println!("without {rule:?}: {objection:?}");
+        // Its other objection, that something is left over, would prove nothing about this rule.
+        assert!(objection.is_some_and(|(_, objection)| objection.contains(", but ")), "{rule:?}");
+    }
+}
+
+#[test]
 fn a_slow_copy_into_an_emptied_directory_deletes_nothing() {
     let history = judged(0, |history| {
         deploy(history, "a", &PLAIN)?;
@@ -67,7 +103,6 @@ fn a_slow_copy_into_an_emptied_directory_deletes_nothing() {
 }
 
 #[test]
-#[should_panic(expected = ", but ")]
 fn a_mass_loss_stays_held_after_a_partial_release_and_a_restart() {
     for with_state in [true, false] {
         let history = judged(0, |history| {
@@ -87,7 +122,6 @@ fn a_mass_loss_stays_held_after_a_partial_release_and_a_restart() {
 }
 
 #[test]
-#[should_panic(expected = ", but ")]
 fn a_mass_loss_stays_held_when_its_empty_folder_is_removed() {
     let history = judged(0, |history| {
         deploy(history, "a", &PLAIN[..7])?;

@@ -23,11 +23,11 @@ fn releasing_one_of_a_mass_loss_does_not_free_the_rest() {
     world.files.get_mut("a").unwrap().objects.truncate(1);
     world.announce_changes();
     world.run_out();
-    let held = world.planner.held_now(None);
+    let held = world.planner.held_now(None).unwrap();
     assert_eq!(held.len(), 5);
     world.confirm(Some(&held[0].object));
     world.run_out();
-    assert_eq!((world.deleted.len(), world.planner.held_now(None).len()), (1, 4));
+    assert_eq!((world.deleted.len(), world.planner.held_now(None).unwrap().len()), (1, 4));
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_namespace_outlives_a_held_object_in_it() {
     );
     save(&mut world, "a", &[]);
     world.run_out();
-    assert_eq!((world.deleted.len(), world.planner.held_now(None).len()), (0, 2));
+    assert_eq!((world.deleted.len(), world.planner.held_now(None).unwrap().len()), (0, 2));
 }
 
 #[test]

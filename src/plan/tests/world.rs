@@ -83,7 +83,8 @@ pub fn id_of(object: &Object) -> ObjectId {
 impl World {
     pub fn new(seed: u64) -> Self {
         let now = Now::read();
-        let options = Options { prune: true, prune_delay: Duration::from_secs(30), ..Options::default() };
+        let prune = PruneOptions { enabled: true, delay: Duration::from_secs(30), ..PruneOptions::default() };
+        let options = Options { prune, ..Options::default() };
         let mut world = Self {
             planner: Planner::new(options.clone(), Memory::default(), now),
             files: BTreeMap::new(),
@@ -124,6 +125,7 @@ impl World {
             memory.baselines = baselines.as_chunks().0.iter().map(Baseline::decode).collect();
             memory.heads = self.heads.clone();
             memory.holds = self.planner.holds().clone();
+            memory.rejected = self.planner.rejected().clone();
             memory.record = record.clone();
         } else {
             self.heads.clear();
@@ -159,7 +161,11 @@ impl World {
 
     pub fn set_rival(&mut self, rival: bool) {
         self.rival = rival;
-        self.planner.set_company(rival.then_some("another daemon has the same name"), false);
+        self.planner.set_peers(if rival {
+            Peers::Rival("another daemon has the same name".into())
+        } else {
+            Peers::Alone
+        });
     }
 
     pub fn set_unlistable(&mut self, kind: Option<GroupKind>) {
@@ -203,6 +209,13 @@ impl World {
         let names: BTreeSet<_> = present.iter().chain(&announced).flat_map(BTreeMap::keys).collect();
         for name in names {
             let path = |layer: usize| Arc::<str>::from(format!("{}/{name}", DIRECTORIES[layer]));
+            let has_changed = |layer: &usize| present[*layer].get(name) != announced[*layer].get(name);
+            for layer in (0..2).filter(has_changed).filter(|_| self.planner.has_read_files()) {
+                updates.push(SourceUpdate::Activity { path: path(layer), stack: Some(name.clone()) });
+            }
+            let covers =
+                present[1].get(name).is_some_and(|upper| upper.mask || present[0].contains_key(name));
+            updates.push(SourceUpdate::Cover { name: name.clone(), path: covers.then(|| path(1)) });
             match visible(&present, name) {
                 found if found == visible(&announced, name) => {}
                 Some((layer, files)) => {
@@ -262,6 +275,11 @@ impl World {
         }
         match self.news.pop_front() {
             Some(News::Kind(kind, news)) => self.planner.kind_news(&kind, news),
+            Some(News::Pods) if self.watches_pods => {
+                let pod = ObjectId::new(GroupKind::new("", "Pod"), Some("default"), "web");
+                let used = self.used_by_pods.iter().map(|id| (id.clone(), pod.clone()));
+                self.planner.set_pod_usage(Ok(used.collect()));
+            }
             _ => {}
         }
         busy
@@ -289,12 +307,16 @@ impl World {
             Effect::Unwatch(kind) => {
                 self.watched.remove(&kind);
             }
+            Effect::WatchPods(wanted) => {
+                self.watches_pods = wanted;
+                self.news.push_back(News::Pods);
+            }
             Effect::Rescan(started) => {
                 self.announce_changes();
                 self.planner.scanned(started);
             }
             Effect::Store { stack, number, revision, .. } => {
-                let head = RevisionHead { number, digest: revision.digest(), last_healthy: None };
+                let head = RevisionHead::new(number, revision.digest(), []);
                 self.heads.insert(stack.clone(), head);
                 self.stored.insert((stack, number), revision);
             }
@@ -345,6 +367,9 @@ impl World {
                 Outcome::Failed(Failure::new(FailureKind::Invalid, "invalid"))
             }
             Work::Write(Write { purpose: Purpose::Trial(_), .. }) => Outcome::Valid,
+            Work::Write(write) if self.foreign.contains(id) && write.adoption == Adoption::Later => {
+                Outcome::Failed(Failure::new(FailureKind::TooEarly, "its folder is still changing"))
+            }
             Work::Write(write) => self.apply(action, write),
         }
     }

@@ -88,6 +88,7 @@ impl View {
             }
             SourceUpdate::Stack { name, reading, .. } => drop(self.stacks.insert(name.to_string(), reading)),
             SourceUpdate::Removed(name) => assert!(self.stacks.remove(&*name).is_some()),
+            SourceUpdate::Cover { .. } | SourceUpdate::Activity { .. } => {}
         }
     }
 

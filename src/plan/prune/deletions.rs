@@ -1,0 +1,287 @@
+//! Orders the removals that nothing holds, and makes the last checks: the files once more, and the pods.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Review;
+use super::facts::{Facts, ObjectFacts, Progress, Rank, Situation};
+use super::rules::{Rule, is_used_by_pods};
+use crate::object::ObjectId;
+use crate::plan::Effect;
+use crate::plan::order::Tier;
+
+/// How long a custom resource's finalizer may keep its operator from being deleted, and how long a deleted
+/// workload's pods get to go before they count as staying.
+const AFTERMATH: Duration = Duration::from_secs(5);
+/// Objects that fall due this close together are ordered as one batch.
+const BATCH: Duration = Duration::from_millis(500);
+/// How long a reading of the files vouches for the deletions that follow it.
+const SCAN_LIFE: Duration = Duration::from_secs(5);
+
+/// Each ConfigMap, Secret and ServiceAccount that a pod uses, with one such pod.
+pub type PodUsage = HashMap<ObjectId, ObjectId>;
+
+/// A removal that nothing holds.
+pub struct Candidate<'a> {
+    pub facts: &'a Facts,
+    pub since: Instant,
+    pub due: Instant,
+    pub started: Option<Instant>,
+    /// False if the user named it, and so deletes it even from under a pod.
+    pub spares_pods: bool,
+}
+
+/// What an object that is due still waits for.
+#[derive(Clone, Debug)]
+pub enum Wait {
+    Pod(ObjectId),
+    /// An object in this Namespace or of this CRD, which cannot be deleted yet.
+    Resident(ObjectId),
+}
+
+#[derive(Default)]
+pub struct Deletions {
+    queue: VecDeque<ObjectId>,
+    running: usize,
+    last_scan: Option<Scan>,
+    scanning: bool,
+    pods: Pods,
+    /// When the last workload or custom resource was deleted.
+    workload_deleted: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+struct Scan {
+    started: Instant,
+    ended: Instant,
+}
+
+/// Pods are watched only while a deletion depends on them.
+#[derive(Default)]
+enum Pods {
+    #[default]
+    Unwatched,
+    Listing,
+    Listed(PodUsage),
+    Unlisted(Arc<str>),
+}
+
+/// Where one candidate stands in its rank.
+enum Turn {
+    Now,
+    /// It keeps lower ranks waiting, until this time or until the pods are listed.
+    Soon(Option<Instant>),
+    /// It keeps nothing waiting.
+    Later(Instant),
+    Stuck(Option<Wait>),
+    Over,
+}
+
+impl Deletions {
+    pub fn scanned(&mut self, started: Instant, now: Instant) {
+        self.last_scan = Some(Scan { started, ended: now });
+        self.scanning = false;
+    }
+
+    pub fn set_pod_usage(&mut self, usage: Result<PodUsage, String>) {
+        if !matches!(self.pods, Pods::Unwatched) {
+            self.pods = usage.map_or_else(|why| Pods::Unlisted(why.into()), Pods::Listed);
+        }
+    }
+
+    pub fn forget_pods(&mut self) {
+        self.pods = Pods::Unwatched;
+    }
+
+    pub fn pods_unlisted(&self) -> Option<&Arc<str>> {
+        if let Pods::Unlisted(why) = &self.pods { Some(why) } else { None }
+    }
+
+    /// Queues the last-created rank of what may go; the next follows when that is done.
+    pub fn schedule(
+        &mut self,
+        candidates: &[Candidate],
+        awaits_pods: bool,
+        situation: &Situation,
+        now: Instant,
+    ) -> (Review, HashMap<ObjectId, Wait>) {
+        self.queue.clear();
+        let mut review = Review::default();
+        // Until every kind is listed, only part of a loss can be seen.
+        if !situation.is_surveyed {
+            return (review, HashMap::new());
+        }
+        let objects = if situation.may_delete { candidates } else { &[] };
+        let needs_pods =
+            objects.iter().any(|candidate| candidate.depends_on_pods() && candidate.due <= now + BATCH);
+        review.effects.extend(self.watch_pods(situation.may_delete && (needs_pods || awaits_pods)));
+
+        let mut wakes = Vec::new();
+        let (batch, waits) = self.next_batch(objects, &mut wakes, now);
+        let lifts = candidates.iter().filter(|it| it.facts.object.is_none() && it.started.is_none());
+        let (lifts, later): (Vec<_>, Vec<_>) = lifts.partition(|candidate| candidate.due <= now);
+        wakes.extend(later.iter().map(|candidate| candidate.due));
+        review.wake = wakes.into_iter().min();
+
+        // An event may have been lost, so the files are read once more before anything goes.
+        if !situation.is_preview
+            && !batch.iter().chain(&lifts).all(|candidate| self.is_confirmed(candidate, now))
+        {
+            if !self.scanning {
+                self.scanning = true;
+                review.effects.push(Effect::Rescan(now));
+            }
+            return (review, waits);
+        }
+        review.lifted = lifts.iter().map(|candidate| candidate.facts.removal.clone()).collect();
+        // What a lower directory is about to bring may claim any of these.
+        if review.lifted.is_empty() {
+            self.queue =
+                batch.iter().filter_map(|candidate| candidate.facts.removal.object().cloned()).collect();
+        }
+        (review, waits)
+    }
+
+    fn next_batch<'a>(
+        &self,
+        candidates: &'a [Candidate<'a>],
+        wakes: &mut Vec<Instant>,
+        now: Instant,
+    ) -> (Vec<&'a Candidate<'a>>, HashMap<ObjectId, Wait>) {
+        let objects = || {
+            candidates
+                .iter()
+                .filter_map(|it| Some((it, it.facts.removal.object()?, it.facts.object.as_ref()?)))
+        };
+        // A Namespace or CRD goes after what lives in it, and is stuck if any of that is.
+        let mut occupied = HashMap::<&ObjectId, Option<Wait>>::new();
+        for (candidate, id, object) in
+            objects().filter(|(.., object)| object.progress != Progress::Terminating)
+        {
+            for prerequisite in object.prerequisites.iter().filter(|_| Rule::Residents.applies()) {
+                let wait = occupied.entry(prerequisite).or_default();
+                if matches!(self.turn(candidate, id, object, now), Turn::Stuck(_)) {
+                    wait.get_or_insert_with(|| Wait::Resident(id.clone()));
+                }
+            }
+        }
+        let mut ranks = BTreeMap::<Rank, Vec<&Candidate>>::new();
+        let mut waits = HashMap::new();
+        for (candidate, id, object) in objects() {
+            let turn = match occupied.get(id) {
+                Some(wait) => Turn::Stuck(wait.clone()),
+                None => self.turn(candidate, id, object, now),
+            };
+            match turn {
+                Turn::Now => ranks.entry(object.rank).or_default().push(candidate),
+                Turn::Soon(time) => {
+                    ranks.entry(object.rank).or_default();
+                    wakes.extend(time);
+                }
+                Turn::Later(time) => wakes.push(time),
+                Turn::Stuck(wait) => waits.extend(wait.map(|wait| (id.clone(), wait))),
+                Turn::Over => {}
+            }
+        }
+        (ranks.pop_last().map(|(_, batch)| batch).unwrap_or_default(), waits)
+    }
+
+    fn turn(&self, candidate: &Candidate, id: &ObjectId, object: &ObjectFacts, now: Instant) -> Turn {
+        let aftermath =
+            |deleted: Option<Instant>| deleted.map(|time| time + AFTERMATH).filter(|end| *end > now);
+        match object.progress {
+            Progress::Terminating => {
+                let finalizing = aftermath(candidate.started).filter(|_| object.rank.tier == Tier::Custom);
+                return finalizing.map_or(Turn::Over, |end| Turn::Soon(Some(end)));
+            }
+            Progress::Blocked => return Turn::Stuck(None),
+            Progress::Deletable => {}
+        }
+        if candidate.due > now + BATCH {
+            return Turn::Later(candidate.due);
+        }
+        if candidate.due > now {
+            return Turn::Soon(Some(candidate.due));
+        }
+        if !candidate.depends_on_pods() {
+            return Turn::Now;
+        }
+        match &self.pods {
+            Pods::Unwatched | Pods::Listing => Turn::Soon(None),
+            // That is a hold, which the user has lifted.
+            Pods::Unlisted(_) => Turn::Now,
+            Pods::Listed(usage) => match (usage.get(id), aftermath(self.workload_deleted)) {
+                (None, _) => Turn::Now,
+                (Some(_), Some(end)) => Turn::Soon(Some(end)),
+                (Some(pod), None) => Turn::Stuck(Some(Wait::Pod(pod.clone()))),
+            },
+        }
+    }
+
+    fn watch_pods(&mut self, wanted: bool) -> Option<Effect> {
+        if wanted != matches!(self.pods, Pods::Unwatched) {
+            return None;
+        }
+        self.pods = if wanted { Pods::Listing } else { Pods::Unwatched };
+        Some(Effect::WatchPods(wanted))
+    }
+
+    fn is_confirmed(&self, candidate: &Candidate, now: Instant) -> bool {
+        let vouches = |scan: Scan| {
+            scan.started >= candidate.since
+                && scan.started + 2 * BATCH >= candidate.due
+                && scan.ended + SCAN_LIFE >= now
+        };
+        self.last_scan.is_some_and(vouches) || !Rule::Rescan.applies()
+    }
+
+    /// A long or throttled queue can outlast the reading that it rests on.
+    pub fn needs_new_scan(&self, now: Instant) -> bool {
+        self.has_queue() && self.last_scan.is_some_and(|scan| scan.ended + SCAN_LIFE < now)
+    }
+
+    pub fn start_next(&mut self, can_start: impl Fn(&ObjectId) -> bool, now: Instant) -> Option<ObjectId> {
+        let id = std::iter::from_fn(|| self.queue.pop_front()).find(can_start)?;
+        self.running += 1;
+        if matches!(Tier::of(id.kind()), Tier::Workload | Tier::Custom) {
+            self.workload_deleted = Some(now);
+        }
+        Some(id)
+    }
+
+    pub fn end_one(&mut self) {
+        self.running = self.running.saturating_sub(1);
+    }
+
+    pub fn has_queue(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running > 0
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.has_queue() && !self.is_running() && !self.scanning && !matches!(self.pods, Pods::Listing)
+    }
+}
+
+impl Candidate<'_> {
+    fn depends_on_pods(&self) -> bool {
+        let is_live =
+            self.facts.object.as_ref().is_some_and(|object| object.progress != Progress::Terminating);
+        let is_mountable = self.facts.removal.object().is_some_and(|id| is_used_by_pods(id.kind()));
+        is_live && is_mountable && self.spares_pods && Rule::InUse.applies()
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod(pod) => write!(f, "{pod} still uses it"),
+            Self::Resident(resident) => write!(f, "waits for {resident}, which would go with it"),
+        }
+    }
+}

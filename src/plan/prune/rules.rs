@@ -1,0 +1,261 @@
+//! The reasons for which a removal must not go ahead. Pure: facts in, holds out.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::facts::{Facts, ObjectFacts, Place, Presence, Removal, Situation};
+use super::losses::{self, Losses, Scope};
+use crate::object::{GroupKind, ObjectId, PrunePolicy};
+
+/// In the order in which they are listed: hardest to lift first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    AnnotatedToKeep,
+    /// A Namespace or CRD, and an object that stays in it.
+    Needed(ObjectId),
+    NotAlone(Arc<str>),
+    Paused,
+    /// The stack or directory that could not be read.
+    Unread(Arc<str>),
+    /// What is wrong with the directory that it came from.
+    Directory(Arc<str>),
+    Protected(&'static str),
+    MassLoss(Scope),
+    /// A kind that cannot be listed, on which the decision depends.
+    Unlisted(GroupKind),
+    /// Why pods cannot be listed.
+    PodsUnlisted(Arc<str>),
+    Unapplied,
+    Disputed,
+    PruningOff,
+    /// A Namespace or CRD, and a held object that would go with it. It ends when that object's hold does.
+    Contains(ObjectId),
+}
+
+/// What it takes to lift a hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Power {
+    /// `prune --yes`, or a token.
+    Confirmed,
+    /// `prune KIND/NAME --yes`.
+    Named,
+    /// No approval does.
+    Never,
+}
+
+/// Each thing that keeps a removal back. A test takes them out one by one, to show that the judge notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Keep,
+    Needed,
+    Residents,
+    Alone,
+    Paused,
+    Unread,
+    Directory,
+    Protected,
+    MassLoss,
+    LastingLoss,
+    WholeStack,
+    Unlisted,
+    Unapplied,
+    Disputed,
+    Enabled,
+    Delay,
+    DelayAfterHold,
+    DelayAfterChange,
+    Rescan,
+    InUse,
+    Overrides,
+    Covers,
+    QuietBeforeAdopting,
+}
+
+#[cfg(test)]
+thread_local!(static TAKEN_OUT: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) });
+
+impl Rule {
+    #[cfg(not(test))]
+    pub fn applies(self) -> bool {
+        true
+    }
+
+    #[cfg(test)]
+    pub fn applies(self) -> bool {
+        TAKEN_OUT.get() != Some(self)
+    }
+
+    /// For the rest of this thread's life, or until another is taken out.
+    #[cfg(test)]
+    pub fn take_out(self) {
+        TAKEN_OUT.set(Some(self));
+    }
+}
+
+/// Every hold that applies, but for [`Hold::Contains`], which follows from the holds of others.
+pub fn holds(
+    facts: &Facts,
+    situation: &Situation,
+    losses: &Losses,
+    pods_unlisted: Option<&Arc<str>>,
+) -> Vec<Hold> {
+    let mut holds = Vec::new();
+    holds.extend(unread(facts, situation));
+    holds.extend(directory(&facts.place));
+    holds.extend(losses.holding(facts).map(Hold::MassLoss));
+    if let Some((kind, _)) = situation.unseen.as_ref().filter(|_| losses.may_hide_mass_loss(facts)) {
+        holds.push(Hold::Unlisted(kind.clone()));
+    }
+    if let (Some(id), Some(object)) = (facts.removal.object(), &facts.object) {
+        holds.extend(holds_of_deletion(id, object, situation));
+        holds.extend(pods_unlisted.filter(|_| is_used_by_pods(id.kind())).cloned().map(Hold::PodsUnlisted));
+    }
+    holds.retain(|hold| hold.rule().applies());
+    holds.sort();
+    holds.dedup();
+    holds
+}
+
+fn holds_of_deletion(id: &ObjectId, object: &ObjectFacts, situation: &Situation) -> Vec<Hold> {
+    let adopted = object.adopted && situation.policy.adopted == PrunePolicy::Hold;
+    let protections = [
+        protection_of(id.kind()),
+        object.create_only.then_some("it is create-only"),
+        adopted.then_some("it existed before trueup first applied it"),
+        object
+            .has_unknown_annotation
+            .then_some("it has an unknown trueup/ key, which may be a misspelt trueup/prune"),
+    ];
+    let protections = protections.into_iter().flatten().filter(|_| object.prune != Some(true));
+    let others = [
+        (object.prune == Some(false)).then_some(Hold::AnnotatedToKeep),
+        object.needed_by.clone().map(Hold::Needed),
+        situation.rival.clone().map(Hold::NotAlone),
+        object.paused.then_some(Hold::Paused),
+        object.unlisted_residents.clone().map(Hold::Unlisted),
+        object.unapplied.then_some(Hold::Unapplied),
+        object.disputed.then_some(Hold::Disputed),
+        (!situation.policy.enabled).then_some(Hold::PruningOff),
+    ];
+    protections.map(Hold::Protected).chain(others.into_iter().flatten()).collect()
+}
+
+/// Its own lost directory is the next rule's business, which a plain approval lifts.
+fn unread(facts: &Facts, situation: &Situation) -> Option<Hold> {
+    let unread = situation.unread.as_ref()?;
+    let is_its_own = matches!(&facts.place, Place::Directory { path, .. } if path == unread);
+    (!is_its_own).then(|| Hold::Unread(unread.clone()))
+}
+
+fn directory(place: &Place) -> Option<Hold> {
+    let trouble = match place {
+        Place::Builtin | Place::Directory { presence: Presence::Present, .. } => return None,
+        Place::ForeignBuiltin => "it is a built-in, and this run uses --dir".into(),
+        Place::Unconfigured => "it came from a directory that is not configured now".into(),
+        Place::Directory { path, presence: Presence::Empty, .. } => {
+            format!("{path} is empty, as an absent mount would be")
+        }
+        Place::Directory { path, presence: Presence::Lost, .. } => {
+            format!("{path} is missing or cannot be read")
+        }
+    };
+    Some(Hold::Directory(trouble.into()))
+}
+
+pub fn is_protected_kind(kind: &GroupKind) -> bool {
+    protection_of(kind).is_some()
+}
+
+fn protection_of(kind: &GroupKind) -> Option<&'static str> {
+    match kind.pair() {
+        ("", "Namespace") => Some("deleting a Namespace deletes everything in it"),
+        ("", "PersistentVolume" | "PersistentVolumeClaim") => Some("deleting it can destroy stored data"),
+        _ => kind.is_crd().then_some("deleting a CRD deletes every object of its kind"),
+    }
+}
+
+/// A pod that uses one of these cannot start again without it.
+pub fn is_used_by_pods(kind: &GroupKind) -> bool {
+    matches!(kind.pair(), ("", "ConfigMap" | "Secret" | "ServiceAccount"))
+}
+
+impl Hold {
+    pub fn power(&self) -> Power {
+        match self {
+            Self::AnnotatedToKeep
+            | Self::Needed(_)
+            | Self::Contains(_)
+            | Self::NotAlone(_)
+            | Self::Paused => Power::Never,
+            Self::Unread(_) => Power::Named,
+            _ => Power::Confirmed,
+        }
+    }
+
+    pub(super) fn is_about_pods(&self) -> bool {
+        matches!(self, Self::PodsUnlisted(_))
+    }
+
+    pub(super) fn remedy(&self, removal: &Removal) -> String {
+        match (self, removal) {
+            (Self::AnnotatedToKeep, _) => "Restore the file, or delete the object with kubectl.".into(),
+            (Self::Needed(_), _) => "Declare it again, or remove what needs it first.".into(),
+            (Self::NotAlone(_), _) => "Give each daemon its own `name`, or turn on leaderElection.".into(),
+            (Self::Contains(_), _) => "It follows once that is released.".into(),
+            (Self::Paused, _) => "Run: trueup resume".into(),
+            (Self::Unread(_), Removal::Cover(_)) => "Fix that first.".into(),
+            (Self::Unread(_), _) => format!("Fix that, or run: trueup prune {removal} --yes"),
+            (Self::Unlisted(_) | Self::PodsUnlisted(_), _) => "Fix that, or run: trueup prune --yes".into(),
+            _ => "Restore the file, or run: trueup prune --yes".into(),
+        }
+    }
+
+    fn rule(&self) -> Rule {
+        match self {
+            Self::AnnotatedToKeep => Rule::Keep,
+            Self::Needed(_) => Rule::Needed,
+            Self::Contains(_) => Rule::Residents,
+            Self::NotAlone(_) => Rule::Alone,
+            Self::Paused => Rule::Paused,
+            Self::Unread(_) => Rule::Unread,
+            Self::Directory(_) => Rule::Directory,
+            Self::Protected(_) => Rule::Protected,
+            Self::MassLoss(Scope::WholeStack(_)) => Rule::WholeStack,
+            Self::MassLoss(_) => Rule::MassLoss,
+            Self::Unlisted(_) => Rule::Unlisted,
+            Self::PodsUnlisted(_) => Rule::InUse,
+            Self::Unapplied => Rule::Unapplied,
+            Self::Disputed => Rule::Disputed,
+            Self::PruningOff => Rule::Enabled,
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const OVER_HALF: &str = "would lose over half of its objects at once";
+        match self {
+            Self::AnnotatedToKeep => f.write_str("it is marked never to be pruned"),
+            Self::Needed(resident) => write!(f, "{resident} needs it"),
+            Self::Contains(held) => write!(f, "it would take {held} with it, which is held"),
+            Self::NotAlone(why) | Self::Directory(why) => f.write_str(why),
+            Self::Paused => f.write_str("its stack is paused"),
+            Self::Unread(what) => write!(f, "{what} could not be read, and it may have moved there"),
+            Self::Protected(why) => write!(f, "it is protected: {why}"),
+            Self::MassLoss(Scope::Stack(stack)) => write!(f, "stack {stack} {OVER_HALF}"),
+            Self::MassLoss(Scope::Directory(path)) => write!(f, "{path} {OVER_HALF}"),
+            Self::MassLoss(Scope::WholeStack(stack)) => write!(
+                f,
+                "the whole stack {stack} of {} or more objects is gone, and prune.wholeStacks is hold",
+                losses::THRESHOLD
+            ),
+            Self::Unlisted(kind) => {
+                write!(f, "{kind} cannot be listed, so it is not known what else would go")
+            }
+            Self::PodsUnlisted(why) => write!(f, "a pod may use it, and pods cannot be listed: {why}"),
+            Self::Unapplied => f.write_str("its stack's present revision is not wholly applied"),
+            Self::Disputed => f.write_str("the last leader's files differ from this node's"),
+            Self::PruningOff => f.write_str("pruning is off"),
+        }
+    }
+}
