@@ -63,8 +63,8 @@ impl Config {
         if let Some(kubeconfig) = &flags.kubeconfig {
             config.kubeconfig = Some(absolute(kubeconfig)?);
         }
-        config.configured_directories = config.directories.clone();
         if !flags.directories.is_empty() {
+            config.configured_directories = config.directories.clone();
             config.directories = flags.directories.iter().map(absolute).collect::<Result<_, _>>()?;
             config.directories_overridden = true;
         }

@@ -55,7 +55,7 @@ sections! {
         /// `--dir` was given, so the directories are not known to be the whole desired set.
         #[serde(skip)]
         directories_overridden: bool = false,
-        /// What `directories` would be without `--dir`.
+        /// The `directories` that `--dir` took the place of.
         #[serde(skip)]
         configured_directories: Vec<PathBuf> = Vec::new(),
         /// The main config file, which need not exist.

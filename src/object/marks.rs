@@ -53,7 +53,11 @@ impl Marks {
         let mut flaws = Vec::new();
         let mut refuse = |key: &str, expected: &str| {
             let message = format!("`{key}` must be {expected}");
-            flaws.push(Flaw::new(&["metadata", "annotations", key], message, "correct or remove the mark"));
+            flaws.push(Flaw::new(
+                &["metadata", "annotations", key],
+                message,
+                "correct or remove the annotation",
+            ));
         };
         let mut flag = |key: &str| {
             let value = annotation(key)?;

@@ -49,7 +49,8 @@ impl Planner {
     }
 
     pub(super) fn no_such_stack(&self, name: &str) -> String {
-        let nearest = self.stacks.keys().min_by_key(|known| strsim::levenshtein(known, name));
+        let known = self.stacks.keys().chain(self.pruner.removals().map(|(_, stack)| stack));
+        let nearest = known.min_by_key(|known| strsim::levenshtein(known, name));
         match nearest.filter(|known| strsim::levenshtein(known, name) <= 2) {
             Some(nearest) => format!("there is no stack `{name}`; did you mean `{nearest}`?"),
             None => format!("there is no stack `{name}`; `trueup status --all` lists them"),

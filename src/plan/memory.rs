@@ -45,11 +45,13 @@ pub struct Removals {
     pub(super) losses: Losses,
     /// As last seen, until a lost one has been lifted.
     pub(super) covers: CoverPaths,
+    /// Objects of ours whose last declaration said `ignore`. The live object does not say so: it was not written.
+    pub(super) ignored: BTreeSet<ObjectId>,
 }
 
 impl Removals {
     pub fn is_empty(&self) -> bool {
-        self.losses.is_empty() && self.covers.is_empty()
+        self.losses.is_empty() && self.covers.is_empty() && self.ignored.is_empty()
     }
 }
 
@@ -126,6 +128,7 @@ impl Planner {
             self.inherit_kinds(&theirs.kinds);
             self.record.disputed.extend(&theirs.disputed);
             self.record.removals.losses.merge(&theirs.removals.losses);
+            self.record.removals.ignored.extend(theirs.removals.ignored.iter().cloned());
             for (stack, path) in &theirs.removals.covers {
                 self.record.removals.covers.entry(stack.clone()).or_insert_with(|| path.clone());
             }
@@ -202,6 +205,8 @@ impl Planner {
             let orphans: BTreeSet<u64> = self.pruner.orphans().map(|(id, _)| Baseline::key(id)).collect();
             self.record.disputed.retain(|key| orphans.contains(key));
         }
+        let is_live = |id: &ObjectId| self.entries.get(id).is_some_and(|entry| entry.live.is_some());
+        self.record.removals.ignored.retain(is_live);
         self.cached = HashMap::new();
     }
 }

@@ -121,7 +121,16 @@ impl Planner {
     /// Rules 1 and 2, and their like for an override. Call it once the entry's winner is chosen.
     pub(super) fn track_removal(&mut self, id: &ObjectId) {
         let Some(entry) = self.entries.get(id) else { return };
-        let is_ours = |live: &&Live| live.fields.is_some() && live.mode != Mode::Ignore;
+        let ignored = &mut self.record.removals.ignored;
+        if let Some(wanted) = &entry.wanted {
+            if wanted.object.marks.mode != Mode::Ignore {
+                ignored.remove(id);
+            } else if entry.live.is_some() {
+                ignored.insert(id.clone());
+            }
+        }
+        let was_ignored = ignored.contains(id);
+        let is_ours = |live: &&Live| live.fields.is_some() && live.mode != Mode::Ignore && !was_ignored;
         let live = entry.live.as_ref().filter(is_ours);
         let orphan = live.filter(|live| entry.claims.is_empty() && !self.is_frozen(&live.source));
         let lost_override = live.filter(|live| self.has_lost_override(entry, live));
@@ -232,7 +241,7 @@ impl Planner {
         };
         let situation = Situation {
             policy: &self.options.prune,
-            unread: self.first_unread(),
+            unread: self.unread_sources(),
             rival: if let Peers::Rival(why) = &self.peers { Some(why.clone()) } else { None },
             unseen: self.unseen_objects(),
             is_surveyed: self.has_surveyed(),
@@ -268,13 +277,14 @@ impl Planner {
     }
 
     /// An empty directory was read, so nothing can have moved there.
-    fn first_unread(&self) -> Option<Arc<str>> {
+    fn unread_sources(&self) -> Vec<Arc<str>> {
         if self.totals.unread > 0
             && let Some((name, _)) = self.stacks.iter().find(|(_, stack)| stack.standing.unread)
         {
-            return Some(format!("stack {name}").into());
+            return vec![format!("stack {name}").into()];
         }
-        Some(self.lost_directories().find(|(_, state)| *state != DirectoryState::Empty)?.0.clone())
+        let lost = self.lost_directories().filter(|(_, state)| *state != DirectoryState::Empty);
+        lost.map(|(path, _)| path.clone()).collect()
     }
 
     fn gather_facts(&self) -> Vec<Facts> {
@@ -458,7 +468,8 @@ impl<'a> Containers<'a> {
             live.prune == Some(false) || live.mode == Mode::Ignore || planner.is_frozen(&live.source)
         };
         let stays = |entry: &Entry| !entry.claims.is_empty() || entry.live.as_ref().is_some_and(is_kept);
-        for (id, _) in planner.entries.iter().filter(|(_, entry)| stays(entry)) {
+        let staying = planner.entries.iter().filter(|(_, entry)| stays(entry)).map(|(id, _)| id);
+        for id in staying.chain(&planner.record.removals.ignored) {
             for container in self.around(id) {
                 let first = needed.entry(container.clone()).or_insert_with(|| id.clone());
                 *first = id.min(first).clone();

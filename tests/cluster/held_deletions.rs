@@ -177,6 +177,7 @@ fn with_pruning_off_nothing_is_deleted() {
 // Hazard: two writers.
 #[test]
 fn two_daemons_under_one_name_notice_each_other_and_prune_nothing() {
+    const RIVAL: &str = "another trueup named";
     let (first, second) = (Sandbox::attached().anchored(), Sandbox::attached().anchored());
     // One directory path, as on two nodes, with files that differ for a while.
     second.configure(json!({"name": first.name, "directories": [first.manifests]}));
@@ -184,11 +185,11 @@ fn two_daemons_under_one_name_notice_each_other_and_prune_nothing() {
     let _first = first.launch();
     let _second = second.start();
     for sandbox in [&first, &second] {
-        sandbox.status_when("it names its rival", |status| mentions(&status["notices"], "name"));
+        sandbox.status_when("it names its rival", |status| mentions(&status["notices"], RIVAL));
     }
     first.remove("app.yaml");
-    first.held("a", "");
-    second.held("a", "");
+    first.held("a", RIVAL);
+    second.held("a", RIVAL);
     first.run(&["prune", "--yes"]);
     first.deletes_nothing();
 }

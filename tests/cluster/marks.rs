@@ -149,3 +149,40 @@ fn a_mark_that_cannot_be_read_is_a_fault() {
     sandbox.problem("app", "trueup/prune");
     assert_eq!(sandbox.audit().writes(), []);
 }
+
+#[test]
+fn a_job_annotated_to_keep_is_not_deleted_to_be_made_again() {
+    let sandbox = Sandbox::attached();
+    let kept = |image| [job("task", image).marked("trueup/prune", "false")];
+    sandbox.declare("app.yaml", kept("app:1"));
+    let _daemon = sandbox.launch();
+    sandbox.declare("app.yaml", kept("app:2"));
+    sandbox.problem("app", "keeps it from being deleted");
+    sandbox.deletes_nothing();
+}
+
+#[test]
+fn other_tools_ways_to_keep_an_object_and_a_misspelling_of_ours_all_keep_it() {
+    let sandbox = Sandbox::attached();
+    let kept = [
+        config_map("flux-label", "1").with("/metadata/labels/kustomize.toolkit.fluxcd.io~1prune", "disabled"),
+        config_map("flux", "1").marked("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+        config_map("argo", "1").marked("argocd.argoproj.io/sync-options", "Delete=false"),
+        config_map("typo", "1").marked("trueup/prun", "false"),
+    ];
+    let ignored = config_map("ignored", "1");
+    sandbox.declare("ballast.yaml", config_maps("ballast", 9, "1"));
+    sandbox.declare("app.yaml", kept.clone().into_iter().chain([ignored.clone(), config_map("plain", "1")]));
+    let _daemon = sandbox.launch();
+    sandbox.run(&["check"]).succeeds().says("trueup/prun");
+    let ignored = ignored.marked("kustomize.toolkit.fluxcd.io/ssa", "Ignore");
+    sandbox.declare("app.yaml", kept.into_iter().chain([ignored, config_map("plain", "1")]));
+    sandbox.converge();
+
+    sandbox.remove("app.yaml");
+    sandbox.held("typo", "misspelt");
+    sandbox.api().await_gone("ConfigMap/plain");
+    sandbox.sync();
+    sandbox.api().keeps_value("ignored", "1");
+    assert_eq!(sandbox.audit().await_deletes(1)[0].name, "plain");
+}

@@ -121,6 +121,12 @@ fn an_edit_that_never_turns_healthy_is_rolled_back_and_not_tried_again() {
     api.await_field("Deployment/web", IMAGE, "good:3");
     api.roll_out("Deployment/web");
     sandbox.stack_in_state("shop", "ready");
+
+    // A plain rollback passes over the revision that was rejected.
+    let rejected: Vec<_> = history(&sandbox, "shop").iter().map(|it| it["rejected"] == true).collect();
+    assert_eq!(rejected, [false, true, false]);
+    sandbox.run(&["rollback", "shop"]).succeeds();
+    api.await_field("Deployment/web", IMAGE, "good:1");
 }
 
 #[test]

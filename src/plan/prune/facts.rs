@@ -160,8 +160,8 @@ impl Default for Policy {
 
 pub struct Situation<'a> {
     pub policy: &'a Policy,
-    /// The first stack or directory that could not be read.
-    pub unread: Option<Arc<str>>,
+    /// The first stack that could not be read, else each such directory.
+    pub unread: Vec<Arc<str>>,
     /// Why this daemon cannot be sure that it is the only one.
     pub rival: Option<Arc<str>>,
     /// A kind that has not been listed since the start, and at most how many unwanted objects that hides.

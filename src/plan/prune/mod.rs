@@ -283,7 +283,13 @@ impl Pruner {
     pub fn approve(&mut self, chosen: &[Removal], power: Power, now: Instant) -> Vec<ObjectId> {
         let is_approvable =
             |removal: &&Removal| self.removals.get(removal).is_some_and(|it| it.yields_to(power));
-        let approved: BTreeSet<&Removal> = chosen.iter().filter(is_approvable).collect();
+        let mut approved: BTreeSet<&Removal> = chosen.iter().filter(is_approvable).collect();
+        // A Namespace that stays for one held object must not have the others deleted for its sake.
+        let stay_held =
+            self.removals.iter().filter(|(removal, it)| !it.holds.is_empty() && !approved.contains(removal));
+        let staying: HashSet<&ObjectId> =
+            stay_held.flat_map(|(_, tracked)| tracked.prerequisites()).collect();
+        approved.retain(|removal| removal.object().is_none_or(|id| !staying.contains(id)));
         let mut lowest_rank = HashMap::<StackName, Rank>::new();
         for tracked in approved.iter().map(|removal| &self.removals[*removal]) {
             if let Some(rank) = tracked.rank().filter(|_| power == Power::Confirmed) {

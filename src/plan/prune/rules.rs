@@ -142,9 +142,9 @@ fn holds_of_deletion(id: &ObjectId, object: &ObjectFacts, situation: &Situation)
 
 /// Its own lost directory is the next rule's business, which a plain approval lifts.
 fn unread(facts: &Facts, situation: &Situation) -> Option<Hold> {
-    let unread = situation.unread.as_ref()?;
-    let is_its_own = matches!(&facts.place, Place::Directory { path, .. } if path == unread);
-    (!is_its_own).then(|| Hold::Unread(unread.clone()))
+    let is_its_own =
+        |unread: &Arc<str>| matches!(&facts.place, Place::Directory { path, .. } if path == unread);
+    situation.unread.iter().find(|unread| !is_its_own(unread)).cloned().map(Hold::Unread)
 }
 
 fn directory(place: &Place) -> Option<Hold> {
@@ -235,7 +235,7 @@ impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const OVER_HALF: &str = "would lose over half of its objects at once";
         match self {
-            Self::AnnotatedToKeep => f.write_str("it is marked never to be pruned"),
+            Self::AnnotatedToKeep => f.write_str("it is annotated never to be pruned"),
             Self::Needed(resident) => write!(f, "{resident} needs it"),
             Self::Contains(held) => write!(f, "it would take {held} with it, which is held"),
             Self::NotAlone(why) | Self::Directory(why) => f.write_str(why),

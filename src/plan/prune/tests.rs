@@ -35,7 +35,7 @@ fn policy() -> Policy {
 fn situation(policy: &Policy) -> Situation<'_> {
     Situation {
         policy,
-        unread: None,
+        unread: Vec::new(),
         rival: None,
         unseen: None,
         is_surveyed: true,
@@ -115,7 +115,8 @@ fn each_state_of_the_files_gives_its_hold_to_deletions_and_overrides_alike() {
     ];
     for (place, unread, expected) in table {
         let policy = policy();
-        let situation = Situation { unread: unread.map(Into::into), ..situation(&policy) };
+        let situation =
+            Situation { unread: unread.into_iter().map(Into::into).collect(), ..situation(&policy) };
         let deletion = Facts { place, ..facts("Service", "x") };
         let lost_override =
             Facts { removal: Removal::Override(id("Service", "x")), object: None, ..deletion.clone() };

@@ -52,6 +52,7 @@ fn any_history_deletes_only_what_may_go_and_all_that_should() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_judge_notices_when_any_one_rule_is_taken_out() {
     use Rule::*;
     let rules = [

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::world::{DIRECTORY, World, id_of};
 use crate::object::{Object, Origin};
-use crate::plan::Health;
+use crate::plan::{Access, Health, KindNews};
 
 fn converged_with(count: usize) -> World {
     let mut world = World::new(0);
@@ -39,6 +39,59 @@ fn an_object_whose_edit_is_refused_still_has_its_drift_repaired() {
     world.run();
     assert_eq!(world.cluster[&id_of(&first)].1, Some(first.checksum));
     assert!(!world.planner.status().converged);
+}
+
+#[test]
+fn a_repair_that_fails_once_while_the_edit_is_refused_is_tried_again() {
+    let mut world = converged_with(1);
+    let first = world.files["a"].objects[0].clone();
+    save(&mut world, "a", &[&config("a", "o0", "invalid")]);
+    world.flakiness = 100;
+    world.drift(&id_of(&first), true);
+    world.run();
+    assert!(world.cluster.is_empty());
+    world.flakiness = 0;
+    world.run_out();
+    assert_eq!(world.cluster[&id_of(&first)].1, Some(first.checksum));
+}
+
+#[test]
+fn writes_go_on_when_access_returns_on_the_same_connection() {
+    let mut world = converged_with(1);
+    world.planner.set_access(Access::None);
+    world.run();
+    world.planner.set_access(Access::Write);
+    let edited = config("a", "o0", "second");
+    save(&mut world, "a", &[&edited]);
+    assert_eq!(world.cluster[&id_of(&edited)].1, Some(edited.checksum));
+}
+
+#[test]
+fn a_mistyped_kind_leaves_the_record_with_its_file() {
+    let mut world = converged_with(1);
+    let typo = manifest("b", "ConfigMop", "x", json!({}), json!({}));
+    world.files.entry("b".into()).or_default().objects = vec![typo.clone()];
+    world.announce_changes();
+    world.planner.settle();
+    world.planner.take_effects();
+    world.planner.kind_news(typo.kind(), KindNews::Missing { patient: false });
+    assert!(world.planner.record().kinds.contains(typo.kind()));
+    save(&mut world, "b", &[]);
+    assert!(!world.planner.record().kinds.contains(typo.kind()));
+}
+
+#[test]
+fn a_directory_that_never_rests_prunes_after_twenty_delays() {
+    let mut world = converged_with(2);
+    world.files.get_mut("a").unwrap().objects.truncate(1);
+    let deleted_at = (0..100).find(|turn| {
+        save(&mut world, "b", &[&config("b", "busy", &turn.to_string())]);
+        world.pass(Duration::from_secs(10));
+        world.run();
+        !world.deleted.is_empty()
+    });
+    // The delay is 30 s, so the limit is reached in the sixtieth turn.
+    assert_eq!(deleted_at, Some(59));
 }
 
 #[test]
@@ -97,6 +150,37 @@ fn a_namespace_outlives_a_held_object_in_it() {
     save(&mut world, "a", &[]);
     world.run_out();
     assert_eq!((world.deleted.len(), world.planner.held_now(None).unwrap().len()), (0, 2));
+}
+
+#[test]
+fn releasing_a_namespace_that_stays_held_deletes_nothing_in_it() {
+    let mut world = World::new(0);
+    let namespace = manifest("a", "Namespace", "ns", json!({}), json!({}));
+    let claim = manifest("a", "PersistentVolumeClaim", "data", json!({}), json!({}));
+    save(&mut world, "a", &[&namespace, &claim, &config("a", "waits", "1")]);
+    save(&mut world, "a", &[]);
+    world.confirm(Some("Namespace/ns"));
+    world.run();
+    assert_eq!(world.deleted, []);
+}
+
+#[test]
+fn an_object_last_declared_as_ignored_is_not_pruned() {
+    let mut world = converged_with(1);
+    save(
+        &mut world,
+        "a",
+        &[&manifest("a", "ConfigMap", "o0", json!({"trueup/mode": "ignore"}), json!("first"))],
+    );
+    save(&mut world, "a", &[]);
+    world.restart(false);
+    world.run_out();
+    assert_eq!(world.deleted, []);
+
+    save(&mut world, "a", &[&config("a", "o0", "first")]);
+    save(&mut world, "a", &[]);
+    world.run_out();
+    assert_eq!(world.deleted.len(), 1);
 }
 
 #[test]

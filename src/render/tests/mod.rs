@@ -67,8 +67,15 @@ impl Node {
         let (out, batches) = mpsc::channel(16);
         let sources = Sources::start(Arc::new(self.config.clone()), None, Board::default(), out);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let mut follower =
-            Follower { sources, batches, runtime, view: View::default(), history: Vec::new(), scans: 0 };
+        let mut follower = Follower {
+            sources,
+            batches,
+            runtime,
+            view: View::default(),
+            history: Vec::new(),
+            scans: 0,
+            answered: 0,
+        };
         assert_eq!(follower.next("the first batch").0, 0);
         follower
     }
@@ -135,17 +142,23 @@ struct Follower {
     /// The summary after each batch.
     history: Vec<String>,
     scans: u64,
+    answered: u64,
 }
 
 impl Follower {
-    /// The batch's scan, and how many updates it had.
+    /// The scan of the next batch that tells of more than activity, and how many such updates it had.
     #[track_caller]
     fn next(&mut self, awaited: &str) -> (u64, usize) {
         let batch = self
             .runtime
             .block_on(async { tokio::time::timeout(Duration::from_secs(30), self.batches.recv()).await });
         let Ok(Some(batch)) = batch else { panic!("{awaited} never came after {:?}", self.history.last()) };
-        let count = batch.updates.len();
+        let is_activity = |update: &SourceUpdate| matches!(update, SourceUpdate::Activity { .. });
+        let count = batch.updates.iter().filter(|update| !is_activity(update)).count();
+        if count == 0 && !batch.updates.is_empty() && batch.scan == self.answered {
+            return self.next(awaited);
+        }
+        self.answered = batch.scan;
         batch.updates.into_iter().for_each(|update| self.view.take(update));
         self.history.push(self.view.summary());
         (batch.scan, count)

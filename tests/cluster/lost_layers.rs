@@ -1,0 +1,62 @@
+//! An upper directory that goes missing, and the lower one that must not take over meanwhile.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::support::objects::*;
+use crate::support::{Sandbox, each};
+
+/// The site's directory masks `telemetry`, replaces `shop`, and overrides one object of `base`.
+fn with_site() -> (Sandbox, PathBuf) {
+    let sandbox = Sandbox::attached();
+    let site = sandbox.root.join("site");
+    sandbox.configure(json!({"directories": [sandbox.manifests, site], "prune": {"delay": "3s"}}));
+    sandbox.declare("telemetry.yaml", [config_map("telemetry", "vendor")]);
+    sandbox.declare("shop.yaml", [config_map("shop", "vendor")]);
+    sandbox.declare("base.yaml", [config_map("limits", "vendor"), config_map("plain", "vendor")]);
+    sandbox.declare(site.join("anchor.yaml"), []);
+    std::os::unix::fs::symlink("/dev/null", site.join("telemetry.yaml")).unwrap();
+    sandbox.declare(site.join("shop.yaml"), [config_map("shop", "site")]);
+    sandbox.declare(site.join("tuning.yaml"), [config_map("limits", "site")]);
+    (sandbox, site)
+}
+
+#[test]
+fn nothing_changes_while_an_upper_directory_is_away_or_returns_file_by_file() {
+    let (sandbox, site) = with_site();
+    let daemon = sandbox.launch();
+    let (audit, away) = (sandbox.audit().starting_now(), sandbox.root.join("away"));
+
+    fs::rename(&site, &away).unwrap();
+    sandbox.held("limits", "is missing");
+    let _daemon = sandbox.restart(daemon);
+    sandbox.status_when("the mask is held", |status| {
+        each(&status["held"]).any(|held| held["object"] == "stack telemetry")
+    });
+    fs::create_dir(&site).unwrap();
+    for file in ["anchor.yaml", "tuning.yaml", "shop.yaml", "telemetry.yaml"] {
+        fs::rename(away.join(file), site.join(file)).unwrap();
+        sandbox.sync();
+    }
+    sandbox.converge();
+    assert_eq!(audit.written(), [""; 0]);
+    assert!(!sandbox.api().exists("ConfigMap/telemetry"));
+}
+
+#[test]
+fn the_lower_directory_takes_over_once_a_mask_or_an_override_is_removed_on_purpose() {
+    let (sandbox, site) = with_site();
+    let _daemon = sandbox.launch();
+    let api = sandbox.api();
+    assert_eq!([api.value("shop"), api.value("limits")], ["site", "site"]);
+
+    for file in ["tuning.yaml", "shop.yaml", "telemetry.yaml"] {
+        sandbox.remove(site.join(file));
+    }
+    for name in ["telemetry", "shop", "limits"] {
+        api.await_value(name, "vendor");
+    }
+    assert_eq!(sandbox.audit().deletes(), []);
+}
