@@ -1,5 +1,8 @@
 //! Keeps glibc from holding on to what a burst has freed. Other allocators need no help.
-#![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "these calls have no safe wrapper"))]
+#![cfg_attr(
+    target_env = "gnu",
+    expect(unsafe_code, reason = "these calls have no safe wrapper")
+)]
 
 /// Call before any thread starts.
 pub fn configure() {

@@ -10,7 +10,6 @@ mod control_plane;
 mod disk;
 mod files;
 mod heap;
-mod manager;
 mod object;
 mod panics;
 mod plan;
@@ -19,6 +18,8 @@ mod reconcile;
 mod render;
 mod status;
 mod store;
+mod supervise;
+mod timing;
 mod token_invalidator;
 
 fn main() -> std::process::ExitCode {

@@ -22,8 +22,14 @@ pub fn hide_messages() {
         return;
     }
     std::panic::set_hook(Box::new(|panic| {
-        let place = panic.location().map(ToString::to_string).unwrap_or_default();
-        let message = panic.payload().downcast_ref::<&str>().unwrap_or(&"set RUST_BACKTRACE=1 to see more");
+        let place = panic
+            .location()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let message = panic
+            .payload()
+            .downcast_ref::<&str>()
+            .unwrap_or(&"set RUST_BACKTRACE=1 to see more");
         // Not through `tracing`, whose lock this thread may hold.
         let _ = writeln!(std::io::stderr(), "trueup panicked at {place}: {message}");
     }));
@@ -34,7 +40,10 @@ pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panicked> {
 }
 
 pub async fn catch_async<T>(work: impl Future<Output = T>) -> Result<T, Panicked> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(|_| Panicked)
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .await
+        .map_err(|_| Panicked)
 }
 
 /// Unwinds the caller, because something that it depends on has panicked.
@@ -65,7 +74,9 @@ pub async fn keep_running(name: &str, mut duty: impl AsyncFnMut()) {
 #[cfg(debug_assertions)]
 #[track_caller]
 pub fn fail_point(name: &str) {
-    let Some(folder) = std::env::var_os("TRUEUP_TEST_PANICS") else { return };
+    let Some(folder) = std::env::var_os("TRUEUP_TEST_PANICS") else {
+        return;
+    };
     let trigger = std::path::Path::new(&folder).join(name);
     let triggered = std::fs::remove_file(&trigger).is_ok() || trigger.is_dir();
     assert!(!triggered, "a test asked for a panic in {name}");
@@ -82,9 +93,19 @@ mod tests {
     /// Cargo ignores a profile's `panic` when it builds tests, so no other test would notice.
     #[test]
     fn the_release_profile_unwinds_and_has_no_fail_points() {
-        let (_, rest) = include_str!("../Cargo.toml").split_once("\n[profile.release]\n").unwrap();
-        let profile: Vec<_> = rest.lines().take_while(|line| !line.starts_with('[')).collect();
+        let (_, rest) = include_str!("../Cargo.toml")
+            .split_once("\n[profile.release]\n")
+            .unwrap();
+        let profile: Vec<_> = rest
+            .lines()
+            .take_while(|line| !line.starts_with('['))
+            .collect();
         assert!(profile.contains(&"panic = \"unwind\""), "{profile:?}");
-        assert!(!profile.iter().any(|line| line.starts_with("debug-assertions")), "{profile:?}");
+        assert!(
+            !profile
+                .iter()
+                .any(|line| line.starts_with("debug-assertions")),
+            "{profile:?}"
+        );
     }
 }

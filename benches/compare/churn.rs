@@ -45,9 +45,24 @@ pub fn run(report: &Report, duration: Duration, seed: u64) {
         churn.verify();
         let elapsed = Duration::from_secs((duration * stage / STAGES).as_secs());
         let case = report.case(&format!("after {}", humantime::format_duration(elapsed)));
-        case.add("churn: changes made", "trueup", Unit::Count, (churn.steps - STACKS) as f64);
-        case.add("churn: resident memory", "trueup", Unit::Bytes, process.resident_bytes());
-        case.add("churn: open files", "trueup", Unit::Count, process.open_files());
+        case.add(
+            "churn: changes made",
+            "trueup",
+            Unit::Count,
+            (churn.steps - STACKS) as f64,
+        );
+        case.add(
+            "churn: resident memory",
+            "trueup",
+            Unit::Bytes,
+            process.resident_bytes(),
+        );
+        case.add(
+            "churn: open files",
+            "trueup",
+            Unit::Count,
+            process.open_files(),
+        );
         case.add("churn: threads", "trueup", Unit::Count, process.threads());
     }
 }
@@ -73,7 +88,11 @@ impl Churn<'_> {
         let path = format!("{}?fieldManager=kubectl-edit", api.path_of(object));
         match self.random.u8(..10) {
             0 => drop(api.send("DELETE", &path, &Value::Null)),
-            1..=3 => drop(api.send("PATCH merge", &path, &json!({"data": {"payload": "drifted"}}))),
+            1..=3 => drop(api.send(
+                "PATCH merge",
+                &path,
+                &json!({"data": {"payload": "drifted"}}),
+            )),
             4 => {
                 self.sandbox.write(&file, "{ broken");
                 self.sandbox.run(&["sync"]).exits(1);
@@ -88,9 +107,25 @@ impl Churn<'_> {
 
     /// The namespace comes to hold what the files do, and nothing else.
     fn verify(&self) {
-        let content = |object: &Value| (object["metadata"]["name"].to_string(), object["data"].clone());
-        let wanted: BTreeMap<_, _> = self.stacks.iter().map(|(_, object)| content(object)).collect();
-        let live = || self.sandbox.api().list("ConfigMap").iter().map(content).collect::<BTreeMap<_, _>>();
+        let content = |object: &Value| {
+            (
+                object["metadata"]["name"].to_string(),
+                object["data"].clone(),
+            )
+        };
+        let wanted: BTreeMap<_, _> = self
+            .stacks
+            .iter()
+            .map(|(_, object)| content(object))
+            .collect();
+        let live = || {
+            self.sandbox
+                .api()
+                .list("ConfigMap")
+                .iter()
+                .map(content)
+                .collect::<BTreeMap<_, _>>()
+        };
         eventually("the cluster equals the files", || live() == wanted);
         self.sandbox.converge();
     }

@@ -20,9 +20,15 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
     use Scenario::{Burst, Create, Idle, React, Render, Restart};
     let case = &report.case(layout.describe()).sized(size);
     if options.wants(Render) {
-        render(case, &Workload::config_maps(Sandbox::offline(), size, layout));
+        render(
+            case,
+            &Workload::config_maps(Sandbox::offline(), size, layout),
+        );
     }
-    if ![Create, React, Restart, Burst, Idle].into_iter().any(|scenario| options.wants(scenario)) {
+    if ![Create, React, Restart, Burst, Idle]
+        .into_iter()
+        .any(|scenario| options.wants(scenario))
+    {
         return;
     }
     let cluster = Cluster::start();
@@ -53,11 +59,18 @@ fn react(case: &Case, ours: &mut Workload, theirs: &mut Workload) {
         sleep(REST);
         let start = Instant::now();
         fs::write(path, text).unwrap();
-        assert!(changes.any(|live| live["data"] == ours.objects[sample]["data"]), "the edit did not go live");
+        assert!(
+            changes.any(|live| live["data"] == ours.objects[sample]["data"]),
+            "the edit did not go live"
+        );
         case.time("saved file to live", "trueup", start.elapsed());
 
         sleep(REST);
-        case.time("drift to repaired", "trueup", drift(&api, &ours.objects[10 + sample]));
+        case.time(
+            "drift to repaired",
+            "trueup",
+            drift(&api, &ours.objects[10 + sample]),
+        );
 
         // With everything in one file, each of these is a whole pass.
         if sample == 0 || theirs.layout != Layout::OneFile {
@@ -85,9 +98,16 @@ fn drift(api: &Api, object: &Value) -> Duration {
     // The watch took the open connection, and opening another is no part of the repair.
     assert!(api.exists(&path));
     let start = Instant::now();
-    api.patch(&path, "kubectl-edit", &json!({"data": {"payload": "drifted"}}));
+    api.patch(
+        &path,
+        "kubectl-edit",
+        &json!({"data": {"payload": "drifted"}}),
+    );
     let mut after_the_damage = changes.skip_while(|live| live["data"] == object["data"]);
-    assert!(after_the_damage.any(|live| live["data"] == object["data"]), "the drift was not repaired");
+    assert!(
+        after_the_damage.any(|live| live["data"] == object["data"]),
+        "the drift was not repaired"
+    );
     start.elapsed()
 }
 
@@ -97,9 +117,18 @@ fn restart(case: &Case, running: Running, ours: &Workload, theirs: &Workload) ->
     let (running, time) = Running::converged(&ours.sandbox);
     case.time("nothing changed", "trueup", time);
     running.report_memory(case, " after a restart");
-    case.add("objects written by a restart", "trueup", Unit::Count, audit.writes().len() as f64);
+    case.add(
+        "objects written by a restart",
+        "trueup",
+        Unit::Count,
+        audit.writes().len() as f64,
+    );
     ours.verify();
-    case.time("nothing changed", "kubectl", kubectl(&theirs.sandbox, &theirs.sandbox.manifests));
+    case.time(
+        "nothing changed",
+        "kubectl",
+        kubectl(&theirs.sandbox, &theirs.sandbox.manifests),
+    );
     theirs.verify();
     running
 }
@@ -107,7 +136,11 @@ fn restart(case: &Case, running: Running, ours: &Workload, theirs: &Workload) ->
 fn idle(case: &Case, running: &Running, ours: &Workload, duration: Duration) {
     // For saves and Events that trail the last change.
     sleep((duration / 10).min(Duration::from_secs(30)));
-    let (process, audit, since) = (running.process(), ours.sandbox.audit().starting_now(), SystemTime::now());
+    let (process, audit, since) = (
+        running.process(),
+        ours.sandbox.audit().starting_now(),
+        SystemTime::now(),
+    );
     let (cpu, written) = (process.cpu_time(), process.written_bytes());
     sleep(duration);
     case.add(
@@ -116,24 +149,65 @@ fn idle(case: &Case, running: &Running, ours: &Workload, duration: Duration) {
         Unit::Percent,
         (process.cpu_time() - cpu).div_duration_f64(duration) * 100.0,
     );
-    case.add("idle: written to disk", "trueup", Unit::Bytes, process.written_bytes() - written);
-    let state = ignore::WalkBuilder::new(&ours.sandbox.state_dir).standard_filters(false).build().flatten();
-    let touched = state.filter(|entry| entry.metadata().is_ok_and(|file| file.modified().unwrap() > since));
-    case.add("idle: state files touched", "trueup", Unit::Count, touched.count() as f64);
-    let (watches, others): (Vec<_>, Vec<_>) =
-        audit.requests().into_iter().partition(|request| request.verb == "watch");
-    case.add("idle: watch renewals", "trueup", Unit::Count, watches.len() as f64);
-    case.add("idle: other requests", "trueup", Unit::Count, others.len() as f64);
-    case.add("idle: resident memory", "trueup", Unit::Bytes, process.resident_bytes());
+    case.add(
+        "idle: written to disk",
+        "trueup",
+        Unit::Bytes,
+        process.written_bytes() - written,
+    );
+    let state = ignore::WalkBuilder::new(&ours.sandbox.state_dir)
+        .standard_filters(false)
+        .build()
+        .flatten();
+    let touched = state.filter(|entry| {
+        entry
+            .metadata()
+            .is_ok_and(|file| file.modified().unwrap() > since)
+    });
+    case.add(
+        "idle: state files touched",
+        "trueup",
+        Unit::Count,
+        touched.count() as f64,
+    );
+    let (watches, others): (Vec<_>, Vec<_>) = audit
+        .requests()
+        .into_iter()
+        .partition(|request| request.verb == "watch");
+    case.add(
+        "idle: watch renewals",
+        "trueup",
+        Unit::Count,
+        watches.len() as f64,
+    );
+    case.add(
+        "idle: other requests",
+        "trueup",
+        Unit::Count,
+        others.len() as f64,
+    );
+    case.add(
+        "idle: resident memory",
+        "trueup",
+        Unit::Bytes,
+        process.resident_bytes(),
+    );
     ours.verify();
 }
 
 fn burst(case: &Case, ours: &mut Workload) {
     // Each drifts once: the daemon slows down for an object that someone keeps fighting over.
-    let bystanders: Vec<_> =
-        (0..20).map(|index| config_map(&ours.sandbox, &format!("bystander-{index}"), index)).collect();
-    ours.sandbox.write("bystanders.json", json!({"apiVersion": "v1", "kind": "List", "items": bystanders}));
-    let (api, before) = (ours.sandbox.api(), ours.sandbox.converge()["checksum"].take());
+    let bystanders: Vec<_> = (0..20)
+        .map(|index| config_map(&ours.sandbox, &format!("bystander-{index}"), index))
+        .collect();
+    ours.sandbox.write(
+        "bystanders.json",
+        json!({"apiVersion": "v1", "kind": "List", "items": bystanders}),
+    );
+    let (api, before) = (
+        ours.sandbox.api(),
+        ours.sandbox.converge()["checksum"].take(),
+    );
     let pace = Duration::from_micros(100) * ours.objects.len() as u32;
     (0..ours.objects.len()).for_each(|index| ours.edit(index));
 
@@ -141,7 +215,12 @@ fn burst(case: &Case, ours: &mut Workload) {
     ours.save_all();
     poll("the burst is applied", || {
         let asked = Instant::now();
-        let status = ours.sandbox.command(["status", "-o", "json"]).output().unwrap().stdout;
+        let status = ours
+            .sandbox
+            .command(["status", "-o", "json"])
+            .output()
+            .unwrap()
+            .stdout;
         case.time("burst: status answers", "trueup", asked.elapsed());
         let status: Value = serde_json::from_slice(&status).unwrap();
         if status["converged"] == true && status["checksum"] != before {
@@ -162,11 +241,16 @@ fn render(case: &Case, workload: &Workload) {
     let (start, printed) = (Instant::now(), workload.sandbox.root.join("rendered.yaml"));
     let child = Daemon::spawn(workload.sandbox.command(["render"]), &printed);
     let (process, mut peak) = (Process(child.pid()), 0.0);
-    poll("render ends", || process.peak_bytes().map(|bytes| peak = bytes).is_none());
+    poll("render ends", || {
+        process.peak_bytes().map(|bytes| peak = bytes).is_none()
+    });
     let (time, cpu) = (start.elapsed(), process.cpu_time());
     assert!(child.wait().success(), "render failed");
     assert_eq!(
-        fs::read_to_string(printed).unwrap().matches("kind: ConfigMap").count(),
+        fs::read_to_string(printed)
+            .unwrap()
+            .matches("kind: ConfigMap")
+            .count(),
         workload.objects.len()
     );
     case.time("render", "trueup", time);

@@ -30,9 +30,14 @@ impl Cluster {
         let daemon = host.start();
         floor(
             &host.api(),
-            &(0..200).map(|index| config_map(&host, &format!("warm-{index}"), index)).collect::<Vec<_>>(),
+            &(0..200)
+                .map(|index| config_map(&host, &format!("warm-{index}"), index))
+                .collect::<Vec<_>>(),
         );
-        Self { _daemon: daemon, host }
+        Self {
+            _daemon: daemon,
+            host,
+        }
     }
 
     /// With trueup's default settings.
@@ -58,11 +63,19 @@ pub fn create(case: &Case, [ours, theirs, ready_made]: [&Workload; 3], round: us
             }
             1 => {
                 warm_kubectl(&theirs.sandbox);
-                case.time("create", "kubectl", kubectl(&theirs.sandbox, &theirs.sandbox.manifests));
+                case.time(
+                    "create",
+                    "kubectl",
+                    kubectl(&theirs.sandbox, &theirs.sandbox.manifests),
+                );
                 theirs.verify();
             }
             _ => {
-                case.time("create", "floor", floor(&ready_made.sandbox.api(), &ready_made.objects));
+                case.time(
+                    "create",
+                    "floor",
+                    floor(&ready_made.sandbox.api(), &ready_made.objects),
+                );
                 ready_made.verify();
             }
         }
@@ -83,10 +96,15 @@ impl Running {
         let socket = sandbox.root.join("notify");
         let _ = fs::remove_file(&socket);
         let notifications = UnixDatagram::bind(&socket).unwrap();
-        notifications.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+        notifications
+            .set_read_timeout(Some(Duration::from_secs(1)))
+            .unwrap();
         let mut command = sandbox.command(["run"]);
         command.env("NOTIFY_SOCKET", socket);
-        Self { daemon: Daemon::spawn(command, &sandbox.log_file), notifications }
+        Self {
+            daemon: Daemon::spawn(command, &sandbox.log_file),
+            notifications,
+        }
     }
 
     /// Waiting on the socket takes no CPU from what is being timed.
@@ -94,10 +112,16 @@ impl Running {
         let (mut message, start) = ([0; 4096], Instant::now());
         loop {
             let length = self.notifications.recv(&mut message).unwrap_or_default();
-            if message[..length].split(|byte| *byte == b'\n').any(|line| line == b"READY=1") {
+            if message[..length]
+                .split(|byte| *byte == b'\n')
+                .any(|line| line == b"READY=1")
+            {
                 break;
             }
-            assert!(self.daemon.is_running() && start.elapsed() < PATIENCE, "the daemon did not get ready");
+            assert!(
+                self.daemon.is_running() && start.elapsed() < PATIENCE,
+                "the daemon did not get ready"
+            );
         }
         // A queue that no one empties would block the daemon.
         let rest = self.notifications.try_clone().unwrap();
@@ -110,7 +134,14 @@ impl Running {
         let start = Instant::now();
         let mut running = Self::spawn(sandbox);
         running.wait_until_ready();
-        poll("the daemon converges", || sandbox.command(["status"]).output().unwrap().status.success());
+        poll("the daemon converges", || {
+            sandbox
+                .command(["status"])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        });
         (running, start.elapsed())
     }
 
@@ -121,8 +152,18 @@ impl Running {
     pub fn report_memory(&self, case: &Case, when: &str) {
         // What it saves after a pass counts too.
         sleep(Duration::from_secs(1));
-        case.add(&format!("resident memory{when}"), "trueup", Unit::Bytes, self.process().resident_bytes());
-        case.add(&format!("peak memory{when}"), "trueup", Unit::Bytes, self.process().peak_bytes().unwrap());
+        case.add(
+            &format!("resident memory{when}"),
+            "trueup",
+            Unit::Bytes,
+            self.process().resident_bytes(),
+        );
+        case.add(
+            &format!("peak memory{when}"),
+            "trueup",
+            Unit::Bytes,
+            self.process().peak_bytes().unwrap(),
+        );
     }
 }
 
@@ -148,17 +189,29 @@ pub fn kubectl_apply(sandbox: &Sandbox) -> Command {
 
 pub fn kubectl(sandbox: &Sandbox, path: &Path) -> Duration {
     let start = Instant::now();
-    let output = kubectl_apply(sandbox).args(["--recursive", "--filename"]).arg(path).output().unwrap();
+    let output = kubectl_apply(sandbox)
+        .args(["--recursive", "--filename"])
+        .arg(path)
+        .output()
+        .unwrap();
     let time = start.elapsed();
-    assert!(output.status.success(), "kubectl failed: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "kubectl failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     time
 }
 
 /// The requests are made ready first, and ask for the shortest answer.
 fn floor(api: &Api, objects: &[Value]) -> Duration {
     const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
-    let request =
-        |object| (format!("{}?fieldManager=floor", api.path_of(object)), object.to_string().into_bytes());
+    let request = |object| {
+        (
+            format!("{}?fieldManager=floor", api.path_of(object)),
+            object.to_string().into_bytes(),
+        )
+    };
     let requests = RefCell::new(objects.iter().map(request).collect::<Vec<_>>().into_iter());
     let next = || requests.borrow_mut().next();
     let connection = |_| async {

@@ -109,6 +109,8 @@ fn main() {
     }
     if options.wants(Scenario::Binary) {
         let bytes = support::programs::trueup().metadata().unwrap().len();
-        report.case("as built").add("binary", "trueup", Unit::Bytes, bytes as f64);
+        report
+            .case("as built")
+            .add("binary", "trueup", Unit::Bytes, bytes as f64);
     }
 }

@@ -29,7 +29,9 @@ impl Process {
     }
 
     pub fn open_files(self) -> f64 {
-        fs::read_dir(format!("/proc/{}/fd", self.0)).unwrap().count() as f64
+        fs::read_dir(format!("/proc/{}/fd", self.0))
+            .unwrap()
+            .count() as f64
     }
 
     /// Of all its threads, past ones too. `/proc` has it only in ticks of 10 ms.
@@ -47,18 +49,30 @@ impl Process {
 
     /// Starts the same program with the same flags, environment and working directory.
     pub fn command(self) -> Command {
-        let [line, environment] =
-            ["cmdline", "environ"].map(|file| fs::read(format!("/proc/{}/{file}", self.0)).unwrap());
-        let mut words = line[..line.len() - 1].split(|byte| *byte == 0).map(OsStr::from_bytes);
+        let [line, environment] = ["cmdline", "environ"]
+            .map(|file| fs::read(format!("/proc/{}/{file}", self.0)).unwrap());
+        let mut words = line[..line.len() - 1]
+            .split(|byte| *byte == 0)
+            .map(OsStr::from_bytes);
         let environment = String::from_utf8_lossy(&environment);
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).env_clear().envs(environment.split('\0').filter_map(|pair| pair.split_once('=')));
+        command.args(words).env_clear().envs(
+            environment
+                .split('\0')
+                .filter_map(|pair| pair.split_once('=')),
+        );
         command.current_dir(fs::read_link(format!("/proc/{}/cwd", self.0)).unwrap());
         command
     }
 
     fn figure(self, file: &str, label: &str) -> Option<f64> {
         let text = fs::read_to_string(format!("/proc/{}/{file}", self.0)).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+        text.lines().find_map(|line| {
+            line.strip_prefix(label)?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
     }
 }

@@ -33,13 +33,20 @@ pub struct Case<'a> {
 
 impl Report {
     pub fn case(&self, name: &str) -> Case<'_> {
-        Case { report: self, name: name.into(), size: None }
+        Case {
+            report: self,
+            name: name.into(),
+            size: None,
+        }
     }
 }
 
 impl Case<'_> {
     pub fn sized(self, size: usize) -> Self {
-        Self { size: Some(size), ..self }
+        Self {
+            size: Some(size),
+            ..self
+        }
     }
 
     pub fn time(&self, measure: &str, who: &str, time: Duration) {
@@ -48,11 +55,29 @@ impl Case<'_> {
 
     pub fn add(&self, measure: &str, who: &str, unit: Unit, sample: f64) {
         let (measure, case, who) = (measure.into(), self.name.clone(), who.into());
-        let new = Row { measure, case, size: self.size, who, unit, samples: vec![sample] };
-        eprintln!("{}, {}, {}: {}", new.workload(), new.measure, new.who, unit.show(sample));
+        let new = Row {
+            measure,
+            case,
+            size: self.size,
+            who,
+            unit,
+            samples: vec![sample],
+        };
+        eprintln!(
+            "{}, {}, {}: {}",
+            new.workload(),
+            new.measure,
+            new.who,
+            unit.show(sample)
+        );
         let mut rows = self.report.0.borrow_mut();
-        match rows.iter_mut().find(|row| row.is_beside(&new) && row.who == new.who) {
-            Some(row) => row.samples.insert(row.samples.partition_point(|old| *old < sample), sample),
+        match rows
+            .iter_mut()
+            .find(|row| row.is_beside(&new) && row.who == new.who)
+        {
+            Some(row) => row
+                .samples
+                .insert(row.samples.partition_point(|old| *old < sample), sample),
             None => rows.push(new),
         }
     }
@@ -64,7 +89,8 @@ impl Row {
     }
 
     fn workload(&self) -> String {
-        self.size.map_or(self.case.clone(), |size| format!("{size} {}", self.case))
+        self.size
+            .map_or(self.case.clone(), |size| format!("{size} {}", self.case))
     }
 
     fn median(&self) -> f64 {
@@ -73,14 +99,15 @@ impl Row {
 
     /// trueup against this row's contender, or against itself at smaller sizes.
     fn ratios(&self, rows: &[Self]) -> String {
-        let ours = rows
-            .iter()
-            .filter(|row| row.who == "trueup" && row.measure == self.measure && row.case == self.case);
+        let ours = rows.iter().filter(|row| {
+            row.who == "trueup" && row.measure == self.measure && row.case == self.case
+        });
         let ratio = |row: &Self| match (self.who == "trueup", row.size) {
             _ if row.median() == 0.0 || self.median() == 0.0 => None,
-            (true, Some(size)) if row.size < self.size => {
-                Some(format!("{:.2}× that at {size}", self.median() / row.median()))
-            }
+            (true, Some(size)) if row.size < self.size => Some(format!(
+                "{:.2}× that at {size}",
+                self.median() / row.median()
+            )),
             (false, _) if row.size == self.size => Some(match row.median() / self.median() {
                 share if share < 1.0 => format!("trueup is {:.2}× as fast", 1.0 / share),
                 share => format!("trueup takes {share:.2}× as long"),
@@ -109,17 +136,28 @@ impl Drop for Report {
         let rows = self.0.get_mut();
         let first_seen: Vec<_> = rows.iter().map(|row| row.measure.clone()).collect();
         rows.sort_by_cached_key(|row| {
-            let measure = first_seen.iter().position(|measure| *measure == row.measure);
-            (measure, row.size.is_none(), row.size.map(|size| (row.case.clone(), size, row.who != "trueup")))
+            let measure = first_seen
+                .iter()
+                .position(|measure| *measure == row.measure);
+            (
+                measure,
+                row.size.is_none(),
+                row.size
+                    .map(|size| (row.case.clone(), size, row.who != "trueup")),
+            )
         });
         println!(
             "\n| measure | workload | who | median | least to most | samples | ratio |\n|---|---|---|---|---|---|---|"
         );
         for row in rows.iter() {
             let count = row.samples.len();
-            let [median, least, most] =
-                [row.median(), row.samples[0], row.samples[count - 1]].map(|value| row.unit.show(value));
-            let spread = if count > 1 { format!("{least} to {most}") } else { String::new() };
+            let [median, least, most] = [row.median(), row.samples[0], row.samples[count - 1]]
+                .map(|value| row.unit.show(value));
+            let spread = if count > 1 {
+                format!("{least} to {most}")
+            } else {
+                String::new()
+            };
             let cells = [
                 &row.measure,
                 &row.workload(),

@@ -22,7 +22,14 @@ pub fn mixed(report: &Report, round: usize) {
             }
             object
         };
-        let objects = kinds.iter().cycle().take(kinds.len() * 10).cloned().enumerate().map(copy).collect();
+        let objects = kinds
+            .iter()
+            .cycle()
+            .take(kinds.len() * 10)
+            .cloned()
+            .enumerate()
+            .map(copy)
+            .collect();
         Workload::new(sandbox, objects, Layout::Files)
     });
     create(
@@ -35,7 +42,10 @@ pub fn mixed(report: &Report, round: usize) {
 /// Each contender gets an empty cluster. There is no floor, since order matters here.
 pub fn corpus(report: &Report, round: usize) {
     if !shared_data("corpus").exists() {
-        return eprintln!("{} is absent, so the corpus is not measured", shared_data("corpus").display());
+        return eprintln!(
+            "{} is absent, so the corpus is not measured",
+            shared_data("corpus").display()
+        );
     }
     let case = report.case("corpus");
     for turn in round..round + 2 {
@@ -58,20 +68,30 @@ pub fn corpus(report: &Report, round: usize) {
 pub fn copy_corpus(sandbox: &Sandbox) {
     let staging = sandbox.root.join("corpus");
     Output::of(
-        Command::new("cp").args(["-RL", "--no-preserve=mode"]).arg(shared_data("corpus")).arg(&staging),
+        Command::new("cp")
+            .args(["-RL", "--no-preserve=mode"])
+            .arg(shared_data("corpus"))
+            .arg(&staging),
     )
     .succeeds();
     // kube-prometheus declares these two as well.
-    let exclude =
-        "exclude: [APIService/v1beta1.metrics.k8s.io, 'ClusterRole/system:aggregated-metrics-reader']";
+    let exclude = "exclude: [APIService/v1beta1.metrics.k8s.io, 'ClusterRole/system:aggregated-metrics-reader']";
     sandbox.write(staging.join("metrics-server/trueup.yaml"), exclude);
-    for entry in staging.read_dir().unwrap().flatten().filter(|entry| entry.path().is_dir()) {
+    for entry in staging
+        .read_dir()
+        .unwrap()
+        .flatten()
+        .filter(|entry| entry.path().is_dir())
+    {
         std::fs::rename(entry.path(), sandbox.manifests.join(entry.file_name())).unwrap();
     }
 }
 
 pub fn verify_corpus(sandbox: &Sandbox) {
-    let (api, rendered) = (sandbox.api(), sandbox.run(&["render", "-o", "json"]).succeeds().json());
+    let (api, rendered) = (
+        sandbox.api(),
+        sandbox.run(&["render", "-o", "json"]).succeeds().json(),
+    );
     let objects = rendered.as_array().unwrap();
     assert!(objects.len() >= 200, "the corpus has 200 distinct objects");
     for path in objects.iter().map(|object| api.path_of(object)) {
@@ -83,7 +103,12 @@ pub fn verify_corpus(sandbox: &Sandbox) {
 fn kubectl_passes(sandbox: &Sandbox) -> (usize, Duration) {
     warm_kubectl(sandbox);
     let mut calls = vec![kubectl_apply(sandbox)];
-    for folder in sandbox.manifests.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    for folder in sandbox
+        .manifests
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         if folder.join("kustomization.yaml").exists() {
             calls.push(kubectl_apply(sandbox));
             calls.last_mut().unwrap().arg("--kustomize").arg(folder);
@@ -93,8 +118,10 @@ fn kubectl_passes(sandbox: &Sandbox) -> (usize, Duration) {
     }
     let start = Instant::now();
     for passes in 1..=5 {
-        let failed =
-            calls.iter_mut().map(|call| call.output().unwrap()).filter(|output| !output.status.success());
+        let failed = calls
+            .iter_mut()
+            .map(|call| call.output().unwrap())
+            .filter(|output| !output.status.success());
         if failed.count() == 0 {
             return (passes, start.elapsed());
         }

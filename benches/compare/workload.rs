@@ -39,14 +39,18 @@ pub struct Workload {
 /// About 1 KB, different for each `edition`.
 pub fn config_map(sandbox: &Sandbox, name: &str, edition: usize) -> Value {
     let mut random = fastrand::Rng::with_seed(edition as u64);
-    let payload: String = std::iter::repeat_with(|| random.lowercase()).take(900).collect();
+    let payload: String = std::iter::repeat_with(|| random.lowercase())
+        .take(900)
+        .collect();
     let metadata = json!({"name": name, "namespace": sandbox.namespace});
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"payload": payload}})
 }
 
 impl Workload {
     pub fn config_maps(sandbox: Sandbox, size: usize, layout: Layout) -> Self {
-        let objects = (0..size).map(|index| config_map(&sandbox, &format!("map-{index}"), index)).collect();
+        let objects = (0..size)
+            .map(|index| config_map(&sandbox, &format!("map-{index}"), index))
+            .collect();
         Self::new(sandbox, objects, layout)
     }
 
@@ -54,14 +58,19 @@ impl Workload {
         if layout == Layout::Files {
             fs::create_dir(sandbox.manifests.join("all")).unwrap();
         }
-        let workload = Self { sandbox, objects, layout };
+        let workload = Self {
+            sandbox,
+            objects,
+            layout,
+        };
         workload.save_all();
         workload
     }
 
     /// Gives a ConfigMap new content, without saving it.
     pub fn edit(&mut self, index: usize) {
-        self.objects[index] = config_map(&self.sandbox, &format!("map-{index}"), fastrand::usize(..));
+        self.objects[index] =
+            config_map(&self.sandbox, &format!("map-{index}"), fastrand::usize(..));
     }
 
     /// The file that holds an object, and its text.
@@ -71,13 +80,24 @@ impl Workload {
             Layout::OneFile => ("all.yaml".into(), &self.objects[..]),
             Layout::Stacks => (format!("stack-{index}.yaml"), &self.objects[index..=index]),
         };
-        let documents = objects.iter().map(|object| serde_yaml::to_string(object).unwrap());
-        (self.sandbox.manifests.join(name), documents.collect::<Vec<_>>().join("---\n"))
+        let documents = objects
+            .iter()
+            .map(|object| serde_yaml::to_string(object).unwrap());
+        (
+            self.sandbox.manifests.join(name),
+            documents.collect::<Vec<_>>().join("---\n"),
+        )
     }
 
     pub fn save_all(&self) {
-        let files = if self.layout == Layout::OneFile { 1 } else { self.objects.len() };
-        (0..files).map(|index| self.file(index)).for_each(|(path, text)| fs::write(path, text).unwrap());
+        let files = if self.layout == Layout::OneFile {
+            1
+        } else {
+            self.objects.len()
+        };
+        (0..files)
+            .map(|index| self.file(index))
+            .for_each(|(path, text)| fs::write(path, text).unwrap());
     }
 
     /// Asserts that every field of every object is live.
@@ -87,17 +107,27 @@ impl Workload {
             let path = api.path_of(wanted);
             let (collection, name) = path.rsplit_once('/').unwrap();
             let live: &HashMap<_, _> = lists.entry(collection.to_owned()).or_insert_with(|| {
-                let named = |object: Value| (object["metadata"]["name"].as_str().unwrap().to_owned(), object);
+                let named = |object: Value| {
+                    (
+                        object["metadata"]["name"].as_str().unwrap().to_owned(),
+                        object,
+                    )
+                };
                 api.list(collection).into_iter().map(named).collect()
             });
-            let live = live.get(name).unwrap_or_else(|| panic!("{path} is missing"));
+            let live = live
+                .get(name)
+                .unwrap_or_else(|| panic!("{path} is missing"));
             // The items of a list carry no type.
             let mut fields = wanted
                 .as_object()
                 .unwrap()
                 .iter()
                 .filter(|(key, _)| !["apiVersion", "kind"].contains(&key.as_str()));
-            assert!(fields.all(|(key, value)| holds(&live[key], value)), "{path} differs: {live}");
+            assert!(
+                fields.all(|(key, value)| holds(&live[key], value)),
+                "{path} differs: {live}"
+            );
         }
     }
 }
@@ -106,7 +136,11 @@ fn holds(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (_, Value::Object(fields)) => fields.iter().all(|(key, value)| holds(&live[key], value)),
         (Value::Array(live), Value::Array(wanted)) => {
-            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| holds(live, wanted))
+            live.len() == wanted.len()
+                && live
+                    .iter()
+                    .zip(wanted)
+                    .all(|(live, wanted)| holds(live, wanted))
         }
         _ => live == wanted,
     }

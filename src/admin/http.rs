@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{accept_all, metrics, turns};
 use crate::config::Config;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::reconcile::{Handle, Reply, Request};
 use crate::status::{Board, Notice};
 
@@ -27,7 +27,12 @@ const BIND_RETRY: Duration = Duration::from_secs(10);
 pub async fn serve(mut config: watch::Receiver<Arc<Config>>, daemon: &Handle, board: &Board) {
     loop {
         let address = config.borrow().metrics.listen;
-        let moved = async { config.wait_for(|config| config.metrics.listen != address).await.is_ok() };
+        let moved = async {
+            config
+                .wait_for(|config| config.metrics.listen != address)
+                .await
+                .is_ok()
+        };
         tokio::select! {
             () = listen(address, daemon, board) => {}
             moved = moved => if !moved { return },
@@ -37,21 +42,31 @@ pub async fn serve(mut config: watch::Receiver<Arc<Config>>, daemon: &Handle, bo
 
 async fn listen(address: Option<SocketAddr>, daemon: &Handle, board: &Board) {
     board.notice("metrics", None);
-    let Some(address) = address else { return std::future::pending().await };
+    let Some(address) = address else {
+        return std::future::pending().await;
+    };
     let listener = loop {
         match TcpListener::bind(address).await {
             Ok(listener) => break listener,
             Err(error) => {
-                let fault = Fault::new(format!("cannot serve metrics on {address}: {error}"))
-                    .with_remedy("free the port, or change `metrics.listen`");
-                board.notice("metrics", Some(Notice::warning(fault)));
+                let diagnostic =
+                    Diagnostic::new(format!("cannot serve metrics on {address}: {error}"))
+                        .with_remedy("free the port, or change `metrics.listen`");
+                board.notice("metrics", Some(Notice::warning(diagnostic)));
                 sleep(BIND_RETRY).await;
             }
         }
     };
     board.notice("metrics", None);
-    tracing::info!("serving metrics on http://{}/metrics", listener.local_addr().unwrap_or(address));
-    accept_all(|| listener.accept(), |(stream, _)| converse(stream, daemon.clone())).await;
+    tracing::info!(
+        "serving metrics on http://{}/metrics",
+        listener.local_addr().unwrap_or(address)
+    );
+    accept_all(
+        || listener.accept(),
+        |(stream, _)| converse(stream, daemon.clone()),
+    )
+    .await;
 }
 
 async fn converse(stream: TcpStream, daemon: Handle) {
@@ -73,7 +88,9 @@ async fn respond(method: &Method, path: &str, daemon: &Handle) -> Response<Strin
     match path {
         _ if method != Method::GET && method != Method::HEAD => {
             let mut refusal = plain(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only");
-            refusal.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("GET, HEAD"));
+            refusal
+                .headers_mut()
+                .insert(header::ALLOW, header::HeaderValue::from_static("GET, HEAD"));
             refusal
         }
         "/metrics" => match timeout(LOOP_PATIENCE, daemon.ask(Request::Status)).await {
@@ -96,6 +113,9 @@ fn plain(code: StatusCode, text: &str) -> Response<String> {
 
 fn typed(content_type: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
-    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
+    response.headers_mut().insert(
+        header::CONTENT_TYPE,
+        header::HeaderValue::from_static(content_type),
+    );
     response
 }

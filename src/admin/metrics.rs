@@ -24,14 +24,38 @@ pub fn encode(status: &Status) -> String {
         }
         registry.register(name, help, family);
     };
-    gauges("build_info", "The release that runs", "version", vec![(status.version.clone(), 1)]);
+    gauges(
+        "build_info",
+        "The release that runs",
+        "version",
+        vec![(status.version.clone(), 1)],
+    );
     use StackState::{Failed, Paused, Progressing, Ready, RolledBack, Waiting};
-    let in_state = |state| (word(state), status.stacks.iter().filter(|stack| stack.state == state).count());
+    let in_state = |state| {
+        (
+            word(state),
+            status
+                .stacks
+                .iter()
+                .filter(|stack| stack.state == state)
+                .count(),
+        )
+    };
     let stacks = [Ready, Progressing, Waiting, Failed, Paused, RolledBack].map(in_state);
     gauges("stacks", "Stacks in each state", "state", stacks.into());
     let services = status.services.iter();
-    let ready = services.clone().map(|it| (it.name.clone(), usize::from(it.state == ServiceState::Ready)));
-    gauges("service_ready", "Whether the service is ready", "service", ready.collect());
+    let ready = services.clone().map(|it| {
+        (
+            it.name.clone(),
+            usize::from(it.state == ServiceState::Ready),
+        )
+    });
+    gauges(
+        "service_ready",
+        "Whether the service is ready",
+        "service",
+        ready.collect(),
+    );
 
     let mut counters = |name: &str, help: &str, label, values: Vec<(String, u64)>| {
         let family = Labelled::<Counter>::default();
@@ -41,11 +65,35 @@ pub fn encode(status: &Status) -> String {
         registry.register(name, help, family);
     };
     let restarts = services.map(|service| (service.name.clone(), service.restarts.into()));
-    counters("service_restarts", "Restarts of the service", "service", restarts.collect());
+    counters(
+        "service_restarts",
+        "Restarts of the service",
+        "service",
+        restarts.collect(),
+    );
     use ChangeKind::{Adopted, Created, Pruned, Recreated, Repaired, Updated};
-    let total = |action| (word(action), status.totals.get(&action).copied().unwrap_or(0));
-    let changes = [Created, Updated, Adopted, Repaired, Recreated, Pruned, ChangeKind::RolledBack].map(total);
-    counters("changes", "Changes made to the cluster", "action", changes.into());
+    let total = |action| {
+        (
+            word(action),
+            status.totals.get(&action).copied().unwrap_or(0),
+        )
+    };
+    let changes = [
+        Created,
+        Updated,
+        Adopted,
+        Repaired,
+        Recreated,
+        Pruned,
+        ChangeKind::RolledBack,
+    ]
+    .map(total);
+    counters(
+        "changes",
+        "Changes made to the cluster",
+        "action",
+        changes.into(),
+    );
 
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -54,31 +102,82 @@ pub fn encode(status: &Status) -> String {
 }
 
 fn plain_gauges(status: &Status) -> Vec<(&'static str, &'static str, u64)> {
-    let sum = |count: fn(&StackStatus) -> usize| status.stacks.iter().map(count).sum::<usize>() as u64;
+    let sum =
+        |count: fn(&StackStatus) -> usize| status.stacks.iter().map(count).sum::<usize>() as u64;
     // A number, since a label would start a new series with every edit. A float holds 48 bits exactly.
-    let checksum = status.checksum.0[..6].iter().fold(0, |number, byte| number << 8 | u64::from(*byte));
-    let blocking = status.notices.iter().filter(|notice| notice.blocking).count();
+    let checksum = status.checksum.0[..6]
+        .iter()
+        .fold(0, |number, byte| number << 8 | u64::from(*byte));
+    let blocking = status
+        .notices
+        .iter()
+        .filter(|notice| notice.blocking)
+        .count();
     vec![
-        ("converged", "Whether the cluster equals the files", status.converged.into()),
-        ("healthy", "Whether the objects also report ready", status.healthy.into()),
-        ("apiserver_reachable", "Whether the apiserver answers", status.apiserver.reachable.into()),
-        ("leader", "Whether this daemon is the one that writes", (status.role != Some(Role::Standby)).into()),
-        ("paused", "Whether all stacks are paused", status.paused.is_some().into()),
-        ("desired_checksum", "The first 48 bits of the desired set's checksum", checksum),
-        ("objects_desired", "Objects in the desired set", status.objects as u64),
-        ("objects_applied", "Desired objects that are applied", sum(|stack| stack.applied)),
+        (
+            "converged",
+            "Whether the cluster equals the files",
+            status.converged.into(),
+        ),
+        (
+            "healthy",
+            "Whether the objects also report ready",
+            status.healthy.into(),
+        ),
+        (
+            "apiserver_reachable",
+            "Whether the apiserver answers",
+            status.apiserver.reachable.into(),
+        ),
+        (
+            "leader",
+            "Whether this daemon is the one that writes",
+            (status.role != Some(Role::Standby)).into(),
+        ),
+        (
+            "paused",
+            "Whether all stacks are paused",
+            status.paused.is_some().into(),
+        ),
+        (
+            "desired_checksum",
+            "The first 48 bits of the desired set's checksum",
+            checksum,
+        ),
+        (
+            "objects_desired",
+            "Objects in the desired set",
+            status.objects as u64,
+        ),
+        (
+            "objects_applied",
+            "Desired objects that are applied",
+            sum(|stack| stack.applied),
+        ),
         (
             "objects_unhealthy",
             "Objects that report health and are not ready",
             sum(|stack| stack.with_health.saturating_sub(stack.ready)),
         ),
-        ("deletions_held", "Deletions that wait for a person", status.held.len() as u64),
+        (
+            "deletions_held",
+            "Deletions that wait for a person",
+            status.held.len() as u64,
+        ),
         (
             "deletions_pending",
             "Deletions that wait for the delay or a finalizer",
             status.pending.len() as u64,
         ),
-        ("hand_edits", "Hand edits that stand on managed objects", status.hand_edits.len() as u64),
-        ("blocking_notices", "Trouble outside any stack, such as a rejected config", blocking as u64),
+        (
+            "hand_edits",
+            "Hand edits that stand on managed objects",
+            status.hand_edits.len() as u64,
+        ),
+        (
+            "blocking_notices",
+            "Trouble outside any stack, such as a rejected config",
+            blocking as u64,
+        ),
     ]
 }

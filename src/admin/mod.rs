@@ -43,12 +43,17 @@ pub async fn run(
 
 /// Whether the loop itself answers, which it does not if it is stuck.
 async fn turns(daemon: &Handle, within: Duration) -> bool {
-    matches!(tokio::time::timeout(within, daemon.ask(Request::Ping)).await, Ok(Reply::Done(_)))
+    matches!(
+        tokio::time::timeout(within, daemon.ask(Request::Ping)).await,
+        Ok(Reply::Done(_))
+    )
 }
 
 /// Answers each connection in a task of its own, a bounded number at a time. Never returns.
-async fn accept_all<Stream, Accept, Answer>(accept: impl Fn() -> Accept, answer: impl Fn(Stream) -> Answer)
-where
+async fn accept_all<Stream, Accept, Answer>(
+    accept: impl Fn() -> Accept,
+    answer: impl Fn(Stream) -> Answer,
+) where
     Accept: Future<Output = std::io::Result<Stream>>,
     Answer: Future<Output = ()> + Send + 'static,
 {

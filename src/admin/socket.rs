@@ -30,7 +30,10 @@ fn at_address<T>(state_dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) ->
         return open(&path);
     }
     let folder = rustix::fs::open(state_dir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    open(Path::new(&format!("/proc/self/fd/{}/{NAME}", folder.as_raw_fd())))
+    open(Path::new(&format!(
+        "/proc/self/fd/{}/{NAME}",
+        folder.as_raw_fd()
+    )))
 }
 
 /// For a state directory that takes no new file: an abstract address, which needs no disk.
@@ -49,7 +52,8 @@ fn bind_spare(state_dir: &Path) -> io::Result<UnixListener> {
 fn connect_spare(state_dir: &Path) -> Option<BlockingStream> {
     let stream = BlockingStream::connect_addr(&spare_address(state_dir).ok()?).ok()?;
     let listener = rustix::net::sockopt::socket_peercred(&stream).ok()?.uid;
-    (listener.is_root() || listener.as_raw() == fs::metadata(state_dir).ok()?.uid()).then_some(stream)
+    (listener.is_root() || listener.as_raw() == fs::metadata(state_dir).ok()?.uid())
+        .then_some(stream)
 }
 
 pub struct Listener {
@@ -63,7 +67,9 @@ impl Listener {
         // Under the state lock, a socket that is already there is a dead daemon's.
         let _ = fs::remove_file(&path);
         let socket = at_address(state_dir, |address| UnixListener::bind(address))
-            .and_then(|socket| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| socket))
+            .and_then(|socket| {
+                fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| socket)
+            })
             .or_else(|error| bind_spare(state_dir).map_err(|_| error))
             .with_context(|| format!("cannot open the control socket {}", path.display()))?;
         Ok(Self { socket, path })

@@ -30,7 +30,12 @@ pub fn ready() {
 /// To be followed by `ready`.
 pub fn reloading() {
     let now = NotifyState::monotonic_usec_now().ok();
-    tell(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+    tell(
+        &[NotifyState::Reloading]
+            .into_iter()
+            .chain(now)
+            .collect::<Vec<_>>(),
+    );
 }
 
 pub fn stopping() {
@@ -56,10 +61,15 @@ pub async fn report(daemon: Handle) {
 }
 
 async fn feed_watchdog(daemon: &Handle) {
-    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    let Some(limit) = sd_notify::watchdog_enabled() else {
+        return;
+    };
     loop {
         // Any answer will do. The watchdog is for a loop that hangs, and would kill etcd for one that restarts.
-        if tokio::time::timeout(limit, daemon.ask(Request::Ping)).await.is_ok() {
+        if tokio::time::timeout(limit, daemon.ask(Request::Ping))
+            .await
+            .is_ok()
+        {
             tell(&[NotifyState::Watchdog]);
         }
         sleep(limit / 3).await;
@@ -80,16 +90,27 @@ async fn show_summary(daemon: &Handle) {
 }
 
 fn sentence(summary: &Summary) -> String {
-    let Summary { applied, objects, failed_stacks, held, .. } = *summary;
+    let Summary {
+        applied,
+        objects,
+        failed_stacks,
+        held,
+        ..
+    } = *summary;
     let verdict = match summary {
-        Summary { reachable: false, .. } => "waiting for the apiserver",
-        Summary { converged: false, .. } => "not converged",
+        Summary {
+            reachable: false, ..
+        } => "waiting for the apiserver",
+        Summary {
+            converged: false, ..
+        } => "not converged",
         Summary { healthy: false, .. } => "converged, not healthy",
         _ => "converged and healthy",
     };
     let counts = [("failed stacks", failed_stacks), ("held deletions", held)];
     let trouble = counts.iter().filter(|(_, count)| *count > 0);
-    trouble.fold(format!("{verdict}: {applied}/{objects} objects applied"), |line, (what, count)| {
-        format!("{line}; {what}: {count}")
-    })
+    trouble.fold(
+        format!("{verdict}: {applied}/{objects} objects applied"),
+        |line, (what, count)| format!("{line}; {what}: {count}"),
+    )
 }

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::{BadConfig, Context, Exit, block_on, parse_duration, status, stop_on_signal};
 use crate::config::Config;
 use crate::disk::{LockError, StateLock};
-use crate::manager::Manager;
 use crate::status::{Board, Posted, ServiceState, Status, Summary};
+use crate::supervise::Manager;
 use crate::{control_plane, panics, reconcile};
 
 /// Converge once, with no daemon
@@ -42,7 +42,10 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
     let config = Arc::new(usable.config().clone());
     let _lock = StateLock::acquire(&config.state_dir).map_err(|error| match error {
         LockError::Held { path } => {
-            anyhow!("trueup is already running in {}; use `trueup sync` to have it apply now", path.display())
+            anyhow!(
+                "trueup is already running in {}; use `trueup sync` to have it apply now",
+                path.display()
+            )
         }
         error => error.into(),
     })?;
@@ -69,7 +72,10 @@ async fn with_control_plane(
     let (board, (_sender, fixed)) = (Board::default(), watch::channel(config.clone()));
     let posts = board.clone();
     let prepared = tokio::task::spawn_blocking(|| control_plane::services(fixed, posts));
-    let services = stop.run_until_cancelled(prepared).await.context(INTERRUPTED)???;
+    let services = stop
+        .run_until_cancelled(prepared)
+        .await
+        .context(INTERRUPTED)???;
     let manager = Manager::new(services, board.clone())?.fail_fast();
     let plane = async {
         let _then = stop.drop_guard_ref();
@@ -78,18 +84,30 @@ async fn with_control_plane(
     let work = async {
         let _then = stop.drop_guard_ref();
         let up = |posted: &Posted| {
-            posted.services.iter().any(|it| it.name == "kube-apiserver" && it.state == ServiceState::Ready)
+            posted
+                .services
+                .iter()
+                .any(|it| it.name == "kube-apiserver" && it.state == ServiceState::Ready)
         };
-        stop.run_until_cancelled(board.subscribe().wait_for(up)).await.context(INTERRUPTED)??;
+        stop.run_until_cancelled(board.subscribe().wait_for(up))
+            .await
+            .context(INTERRUPTED)??;
         converge(config, args, stop).await
     };
     let (plane, outcome) = tokio::join!(plane, work);
     plane.and(outcome)
 }
 
-async fn converge(config: Arc<Config>, args: &Args, stop: &CancellationToken) -> anyhow::Result<Status> {
-    let style = ProgressStyle::with_template("applying [{bar:40}] {pos}/{len}")?.progress_chars("=> ");
-    let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+async fn converge(
+    config: Arc<Config>,
+    args: &Args,
+    stop: &CancellationToken,
+) -> anyhow::Result<Status> {
+    let style =
+        ProgressStyle::with_template("applying [{bar:40}] {pos}/{len}")?.progress_chars("=> ");
+    let bar = ProgressBar::new(0)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
     let progress = |summary: Summary| {
         bar.set_length(summary.objects as u64);
         bar.set_position(summary.applied as u64);
@@ -97,5 +115,7 @@ async fn converge(config: Arc<Config>, args: &Args, stop: &CancellationToken) ->
     let kubeconfig = config.cluster_kubeconfig();
     let applying = reconcile::apply_once(config, kubeconfig, args.prune, args.timeout, progress);
     // Caught, so that an embedded control plane is stopped and not killed.
-    stop.run_until_cancelled(panics::catch_async(applying)).await.context(INTERRUPTED)??
+    stop.run_until_cancelled(panics::catch_async(applying))
+        .await
+        .context(INTERRUPTED)??
 }

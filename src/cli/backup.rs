@@ -19,8 +19,11 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
     let config = context.config()?;
     let saved = block_on(backup::save(&config, &args.file))?;
     let file = args.file.to_string_lossy();
-    let what =
-        if saved.has_data { "the data and the keys" } else { "the keys, but not your own etcd cluster," };
+    let what = if saved.has_data {
+        "the data and the keys"
+    } else {
+        "the keys, but not your own etcd cluster,"
+    };
     match context.output {
         Format::Json => {
             output::print_json(&json!({"file": file, "time": saved.time, "data": saved.has_data}))?

@@ -6,7 +6,7 @@ use super::output::{self, Screen};
 use super::view::count;
 use super::{Context, Exit, Format, desired};
 
-/// Report every fault in the config and the files, with no cluster
+/// Report every error in the config and the files, with no cluster
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -16,23 +16,35 @@ pub struct Args {}
 
 pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
     let resolved = desired::read(&context.config()?);
-    let mut faults: Vec<_> = resolved.faults.iter().map(|(_, fault)| fault).collect();
-    faults.dedup();
-    let (objects, stacks, warnings) = (resolved.objects.len(), resolved.stacks.len(), &resolved.warnings);
+    let mut diagnostics: Vec<_> = resolved
+        .diagnostics
+        .iter()
+        .map(|(_, diagnostic)| diagnostic)
+        .collect();
+    diagnostics.dedup();
+    let (objects, stacks, warnings) = (
+        resolved.objects.len(),
+        resolved.stacks.len(),
+        &resolved.warnings,
+    );
     match context.output {
         Format::Json => {
             output::print_json(
-                &json!({"objects": objects, "stacks": stacks, "errors": faults, "warnings": warnings}),
+                &json!({"objects": objects, "stacks": stacks, "errors": diagnostics, "warnings": warnings}),
             )?;
         }
         Format::Text => {
-            let report = desired::describe(faults.iter().copied(), warnings, Screen::stdout());
-            let verdict = match faults.len() {
-                0 => format!("No faults: {} in {}", count(objects, "object"), count(stacks, "stack")),
-                faults => count(faults, "fault"),
+            let report = desired::describe(diagnostics.iter().copied(), warnings, Screen::stdout());
+            let verdict = match diagnostics.len() {
+                0 => format!(
+                    "No faults: {} in {}",
+                    count(objects, "object"),
+                    count(stacks, "stack")
+                ),
+                diagnostics => count(diagnostics, "fault"),
             };
             output::print(format!("{report}{verdict}\n"))?;
         }
     }
-    Ok(Exit::success_if(faults.is_empty()))
+    Ok(Exit::success_if(diagnostics.is_empty()))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Format, logging};
 use crate::config::{Config, Overrides, Usable};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 #[derive(clap::Args)]
 pub struct Context {
@@ -21,7 +21,13 @@ pub struct Context {
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// How results are printed
-    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     pub output: Format,
     #[command(flatten)]
     pub log: logging::Options,
@@ -30,7 +36,7 @@ pub struct Context {
 /// Ends a command with exit code 2.
 #[derive(Debug, thiserror::Error)]
 #[error("the config is not valid")]
-pub struct BadConfig(pub Vec<Fault>);
+pub struct BadConfig(pub Vec<Diagnostic>);
 
 impl Context {
     pub fn overrides(&self) -> Overrides {
@@ -48,7 +54,8 @@ impl Context {
 
     /// Only the daemon goes on with the last good config after a loss; a command would hide it by doing so.
     pub fn usable_config(&self) -> Result<Usable, BadConfig> {
-        let usable = Usable::read(&self.overrides()).map_err(|rejected| BadConfig(rejected.faults))?;
+        let usable =
+            Usable::read(&self.overrides()).map_err(|rejected| BadConfig(rejected.diagnostics))?;
         if let Some(doubt) = usable.doubt() {
             tracing::warn!("{doubt}");
         }

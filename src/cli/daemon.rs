@@ -6,22 +6,28 @@ use std::time::Duration;
 use super::{BadConfig, Context, Exit, Format, output};
 use crate::admin::{self, AskError};
 use crate::config::Config;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::reconcile::{Reply, Request};
 use crate::status::Status;
 
 pub struct Daemon {
     pub state_dir: PathBuf,
     /// A daemon outlives a bad edit of its config, and must still be reachable to say so.
-    config_faults: Vec<Fault>,
+    config_faults: Vec<Diagnostic>,
 }
 
 impl Daemon {
     pub fn locate(context: &Context) -> Result<Self, BadConfig> {
         match context.config() {
-            Ok(config) => Ok(Self { state_dir: config.state_dir, config_faults: Vec::new() }),
+            Ok(config) => Ok(Self {
+                state_dir: config.state_dir,
+                config_faults: Vec::new(),
+            }),
             Err(bad) => match Config::state_dir_despite_faults(&context.overrides()) {
-                Some(state_dir) => Ok(Self { state_dir, config_faults: bad.0 }),
+                Some(state_dir) => Ok(Self {
+                    state_dir,
+                    config_faults: bad.0,
+                }),
                 None => Err(bad),
             },
         }
@@ -75,7 +81,9 @@ impl Daemon {
 }
 
 pub fn unexpected_reply() -> anyhow::Error {
-    anyhow::anyhow!("the daemon's answer does not fit the question; restart it if trueup was upgraded")
+    anyhow::anyhow!(
+        "the daemon's answer does not fit the question; restart it if trueup was upgraded"
+    )
 }
 
 pub fn is_absent(error: &anyhow::Error) -> bool {

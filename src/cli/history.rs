@@ -14,7 +14,9 @@ pub struct Args {
 
 pub fn run(Args { stack }: Args, context: &Context) -> anyhow::Result<Exit> {
     let daemon = Daemon::locate(context)?;
-    let revisions = match daemon.ask(&Request::History { stack: stack.as_str().into() }) {
+    let revisions = match daemon.ask(&Request::History {
+        stack: stack.as_str().into(),
+    }) {
         Ok(Reply::History(revisions)) => revisions,
         Ok(_) => return Err(unexpected_reply()),
         Err(error) if is_absent(&error) => store::history(&daemon.state_dir, &stack)?,

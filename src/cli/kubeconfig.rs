@@ -30,14 +30,22 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
 
 fn node_name(name: &str) -> Result<String, &'static str> {
     let is_label = |label: &str| {
-        let plain = label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let plain = label
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         plain && !label.is_empty() && label.trim_matches('-') == label
     };
     let valid = name.len() <= 253 && name.split('.').all(is_label);
-    valid.then(|| name.into()).ok_or("a node's name is a host name in lower case, such as press-07")
+    valid
+        .then(|| name.into())
+        .ok_or("a node's name is a host name in lower case, such as press-07")
 }
 
 fn https_url(url: &str) -> Result<String, &'static str> {
-    let valid = url.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
-    valid.then(|| url.into()).ok_or("expected https://HOST:PORT")
+    let valid = url
+        .parse::<http::Uri>()
+        .is_ok_and(|url| url.scheme_str() == Some("https"));
+    valid
+        .then(|| url.into())
+        .ok_or("expected https://HOST:PORT")
 }

@@ -37,8 +37,16 @@ pub fn run(_: Args, _: &Context) -> anyhow::Result<Exit> {
     page.extend(b".SH COMMANDS\n");
     for command in Cli::command().get_subcommands() {
         let name = format!("trueup {}", command.get_name());
-        let help = command.clone().bin_name(&name).disable_help_flag(true).render_help().to_string();
-        let literal: String = help.lines().map(|line| format!("\\&{}\n", roff(line))).collect();
+        let help = command
+            .clone()
+            .bin_name(&name)
+            .disable_help_flag(true)
+            .render_help()
+            .to_string();
+        let literal: String = help
+            .lines()
+            .map(|line| format!("\\&{}\n", roff(line)))
+            .collect();
         page.extend(format!(".SS {name}\n.nf\n{literal}.fi\n").bytes());
     }
     page.extend(CLOSING.bytes());

@@ -117,8 +117,10 @@ pub fn main() -> ExitCode {
 
 /// Tells the user why a command ended, and picks the exit code.
 fn report(error: &anyhow::Error) -> Exit {
-    if let Some(BadConfig(faults)) = error.downcast_ref() {
-        faults.iter().for_each(|fault| tracing::error!("{fault}"));
+    if let Some(BadConfig(diagnostics)) = error.downcast_ref() {
+        diagnostics
+            .iter()
+            .for_each(|diagnostic| tracing::error!("{diagnostic}"));
         return Exit::Usage;
     }
     if daemon::is_absent(error) {
@@ -141,7 +143,9 @@ fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 
 /// Runs the asynchronous part of a command, and does not wait for blocking work that it left behind.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
@@ -159,9 +163,18 @@ mod tests {
         for command in Cli::command().get_subcommands() {
             let name = command.get_name();
             assert!(command.get_about().is_some(), "{name} has no summary");
-            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(examples.contains(&format!("trueup {name}")), "{name} has no example");
-            assert!(examples.lines().all(|line| line.len() <= 80), "{name}:\n{examples}");
+            let examples = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            assert!(
+                examples.contains(&format!("trueup {name}")),
+                "{name} has no example"
+            );
+            assert!(
+                examples.lines().all(|line| line.len() <= 80),
+                "{name}:\n{examples}"
+            );
         }
     }
 }

@@ -17,7 +17,10 @@ pub enum Format {
 /// Writes to standard output as is. A reader that has gone, as `head` does, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_ref())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
@@ -52,7 +55,11 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for character in text.chars() {
-        if is_unsafe(character) { safe.extend(character.escape_default()) } else { safe.push(character) }
+        if is_unsafe(character) {
+            safe.extend(character.escape_default())
+        } else {
+            safe.push(character)
+        }
     }
     safe.into()
 }
@@ -81,7 +88,10 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub const PLAIN: Self = Self { colour: false, width: 80 };
+    pub const PLAIN: Self = Self {
+        colour: false,
+        width: 80,
+    };
 
     pub fn stdout() -> Self {
         Self::of(io::stdout())
@@ -98,8 +108,16 @@ impl Screen {
         let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         // A serial console reports no size.
-        let columns = rustix::termios::tcgetwinsize(stream).map_or(0, |size| usize::from(size.ws_col));
-        Self { colour: !refused, width: if columns == 0 { Self::PLAIN.width } else { columns.max(40) } }
+        let columns =
+            rustix::termios::tcgetwinsize(stream).map_or(0, |size| usize::from(size.ws_col));
+        Self {
+            colour: !refused,
+            width: if columns == 0 {
+                Self::PLAIN.width
+            } else {
+                columns.max(40)
+            },
+        }
     }
 
     /// Escapes the text, and colours it where that is wanted.
@@ -122,8 +140,14 @@ mod tests {
     #[test]
     fn control_characters_are_shown_and_not_obeyed() {
         assert_eq!(escape(HOSTILE), r"é\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}");
-        let coloured = Screen { colour: true, width: 80 };
-        assert_eq!(coloured.paint(Tone::Bad, "a\x1b"), "\x1b[31ma\\u{1b}\x1b[0m");
+        let coloured = Screen {
+            colour: true,
+            width: 80,
+        };
+        assert_eq!(
+            coloured.paint(Tone::Bad, "a\x1b"),
+            "\x1b[31ma\\u{1b}\x1b[0m"
+        );
         assert_eq!(Screen::PLAIN.paint(Tone::Bad, "a"), "a");
     }
 

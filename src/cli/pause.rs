@@ -21,6 +21,20 @@ pub struct Args {
     reason: Option<String>,
 }
 
-pub fn run(Args { stack, duration, reason }: Args, context: &Context) -> anyhow::Result<Exit> {
-    Daemon::order(context, &Request::Pause { stack: stack.map(Into::into), duration, reason })
+pub fn run(
+    Args {
+        stack,
+        duration,
+        reason,
+    }: Args,
+    context: &Context,
+) -> anyhow::Result<Exit> {
+    Daemon::order(
+        context,
+        &Request::Pause {
+            stack: stack.map(Into::into),
+            duration,
+            reason,
+        },
+    )
 }

@@ -20,12 +20,17 @@ pub struct Args {
 }
 
 pub fn run(Args { target, yes }: Args, context: &Context) -> anyhow::Result<Exit> {
-    let request = Request::Prune { target, confirm: yes };
+    let request = Request::Prune {
+        target,
+        confirm: yes,
+    };
     let Reply::Pruned { deleted, held } = Daemon::locate(context)?.ask(&request)? else {
         return Err(unexpected_reply());
     };
     match context.output {
-        Format::Json => output::print_json(&serde_json::json!({ "deleted": deleted, "held": held }))?,
+        Format::Json => {
+            output::print_json(&serde_json::json!({ "deleted": deleted, "held": held }))?
+        }
         Format::Text => output::print(view::pruned(view::Page::for_stdout(true), &deleted, &held))?,
     }
     Ok(Exit::Success)

@@ -27,22 +27,37 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
     let resolved = desired::read(&context.config()?);
     let is_chosen = |stack: &str| args.stack.as_ref().is_none_or(|chosen| chosen == stack);
-    // A fault with no stack is that of a whole directory, where any stack might lie.
-    let faults = resolved.faults.iter().filter(|(stack, _)| stack.is_empty() || is_chosen(stack));
-    let mut faults: Vec<_> = faults.map(|(_, fault)| fault).collect();
-    faults.dedup();
-    output::eprint(&desired::describe(faults.iter().copied(), &resolved.warnings, Screen::stderr()));
-    if let Some(stack) = args.stack.as_ref().filter(|_| !resolved.stacks.iter().any(|stack| is_chosen(stack)))
+    // An error with no stack is that of a whole directory, where any stack might lie.
+    let diagnostics = resolved
+        .diagnostics
+        .iter()
+        .filter(|(stack, _)| stack.is_empty() || is_chosen(stack));
+    let mut diagnostics: Vec<_> = diagnostics.map(|(_, diagnostic)| diagnostic).collect();
+    diagnostics.dedup();
+    output::eprint(&desired::describe(
+        diagnostics.iter().copied(),
+        &resolved.warnings,
+        Screen::stderr(),
+    ));
+    if let Some(stack) = args
+        .stack
+        .as_ref()
+        .filter(|_| !resolved.stacks.iter().any(|stack| is_chosen(stack)))
     {
         let close = nearest(stack, resolved.stacks.iter().map(|stack| &**stack));
-        let hint = close.map(|close| format!("; did you mean `{close}`?")).unwrap_or_default();
+        let hint = close
+            .map(|close| format!("; did you mean `{close}`?"))
+            .unwrap_or_default();
         tracing::error!("there is no stack named `{stack}`{hint}");
         return Ok(Exit::Usage);
     }
     let as_json = context.output == Format::Json;
     let mut text = String::from(if as_json { "[" } else { "" });
-    for (index, (id, _, object)) in
-        resolved.objects.iter().filter(|(_, stack, _)| is_chosen(stack)).enumerate()
+    for (index, (id, _, object)) in resolved
+        .objects
+        .iter()
+        .filter(|(_, stack, _)| is_chosen(stack))
+        .enumerate()
     {
         let mut value = object.to_value(id);
         if object.sensitive && !args.show_secrets {
@@ -55,14 +70,20 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
         }
         if as_json {
             text += if index == 0 { "\n  " } else { ",\n  " };
-            text += &output::escape_json(&serde_json::to_string_pretty(&value)?).replace('\n', "\n  ");
+            text +=
+                &output::escape_json(&serde_json::to_string_pretty(&value)?).replace('\n', "\n  ");
         } else {
-            text.extend(["---\n# ", &output::escape(&object.origin.to_string()), "\n", &to_yaml(&value)]);
+            text.extend([
+                "---\n# ",
+                &output::escape(&object.origin.to_string()),
+                "\n",
+                &to_yaml(&value),
+            ]);
         }
         if text.len() > PIECE {
             output::print(std::mem::take(&mut text))?;
         }
     }
     output::print(text + if as_json { "\n]\n" } else { "" })?;
-    Ok(Exit::success_if(faults.is_empty()))
+    Ok(Exit::success_if(diagnostics.is_empty()))
 }

@@ -24,13 +24,22 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
     let Restored { manifest, kept } = block_on(backup::restore(&config, &args.file))?;
     let kept = kept.map(|path| path.display().to_string());
     if context.output == Format::Json {
-        output::print_json(&json!({"time": manifest.time, "data": manifest.has_data, "keptAside": kept}))?;
+        output::print_json(
+            &json!({"time": manifest.time, "data": manifest.has_data, "keptAside": kept}),
+        )?;
         return Ok(Exit::Success);
     }
-    let what = if manifest.has_data { "the data and the keys" } else { "the keys" };
+    let what = if manifest.has_data {
+        "the data and the keys"
+    } else {
+        "the keys"
+    };
     output::print(format!("Restored {what} of {}\n", manifest.time))?;
     if let Some(kept) = kept {
-        output::print(format!("What was there before is kept in {}\n", output::escape(&kept)))?;
+        output::print(format!(
+            "What was there before is kept in {}\n",
+            output::escape(&kept)
+        ))?;
     }
     Ok(Exit::Success)
 }

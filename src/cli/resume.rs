@@ -11,5 +11,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
-    Daemon::order(context, &Request::Resume { stack: args.stack.map(Into::into) })
+    Daemon::order(
+        context,
+        &Request::Resume {
+            stack: args.stack.map(Into::into),
+        },
+    )
 }

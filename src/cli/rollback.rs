@@ -15,5 +15,11 @@ pub struct Args {
 }
 
 pub fn run(Args { stack, revision }: Args, context: &Context) -> anyhow::Result<Exit> {
-    Daemon::order(context, &Request::Rollback { stack: stack.into(), revision })
+    Daemon::order(
+        context,
+        &Request::Rollback {
+            stack: stack.into(),
+            revision,
+        },
+    )
 }

@@ -22,13 +22,22 @@ pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
     let mut tools = vec![Tool::Kubectl, Tool::Kustomize, Tool::Helm, Tool::Sops];
     if config.embedded() {
         found = control_plane::install(&config)?;
-        tools.extend(config.control_plane.etcd.servers.is_empty().then_some(Tool::Etcdctl));
+        tools.extend(
+            config
+                .control_plane
+                .etcd
+                .servers
+                .is_empty()
+                .then_some(Tool::Etcdctl),
+        );
     }
     for tool in tools {
         found.push((tool, programs::find(&config, tool)?));
     }
-    let paths: BTreeMap<_, _> =
-        found.iter().map(|(tool, path)| (tool.name(), path.to_string_lossy())).collect();
+    let paths: BTreeMap<_, _> = found
+        .iter()
+        .map(|(tool, path)| (tool.name(), path.to_string_lossy()))
+        .collect();
     match context.output {
         Format::Json => output::print_json(&paths)?,
         Format::Text => {

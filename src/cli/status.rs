@@ -87,14 +87,23 @@ fn wait(daemon: &Daemon, args: &Args, deadline: Instant) -> anyhow::Result<Answe
         let left = deadline.saturating_duration_since(Instant::now());
         // The daemon waits only for the whole node, so a single target is polled.
         let answer = match args.target {
-            None => look(daemon, args, &Request::Wait { timeout: left, healthy: args.healthy }),
+            None => look(
+                daemon,
+                args,
+                &Request::Wait {
+                    timeout: left,
+                    healthy: args.healthy,
+                },
+            ),
             Some(_) if reread => look(daemon, args, &Request::Status),
             Some(_) => daemon
                 .sync_within(left.max(SHORTEST_SYNC))
                 .and_then(|()| look(daemon, args, &Request::Status)),
         };
         reread = answer.is_ok();
-        let settled = answer.as_ref().map_or_else(|error| !is_absent(error), |answer| answer.satisfies(args));
+        let settled = answer
+            .as_ref()
+            .map_or_else(|error| !is_absent(error), |answer| answer.satisfies(args));
         if settled || Instant::now() >= deadline {
             return answer;
         }
@@ -104,9 +113,14 @@ fn wait(daemon: &Daemon, args: &Args, deadline: Instant) -> anyhow::Result<Answe
 
 fn look(daemon: &Daemon, args: &Args, request: &Request) -> anyhow::Result<Answer> {
     let status = daemon.status(request)?;
-    let Some(target) = &args.target else { return Ok(Answer::Node(status)) };
+    let Some(target) = &args.target else {
+        return Ok(Answer::Node(status));
+    };
     let is_stack = status.stacks.iter().any(|stack| *stack.name == **target);
-    let Reply::Objects(mut objects) = daemon.ask(&Request::Objects { target: target.clone() })? else {
+    let Reply::Objects(mut objects) = daemon.ask(&Request::Objects {
+        target: target.clone(),
+    })?
+    else {
         return Err(unexpected_reply());
     };
     match objects.len() {
@@ -114,15 +128,27 @@ fn look(daemon: &Daemon, args: &Args, request: &Request) -> anyhow::Result<Answe
         0 => bail!("no stack declares {target}"),
         1 => Ok(Answer::Object(objects.remove(0).into())),
         _ => {
-            let names: Vec<_> = objects.iter().take(5).map(|object| object.object.as_str()).collect();
-            bail!("`{target}` names {} objects; choose one, such as {}", objects.len(), names.join(", "))
+            let names: Vec<_> = objects
+                .iter()
+                .take(5)
+                .map(|object| object.object.as_str())
+                .collect();
+            bail!(
+                "`{target}` names {} objects; choose one, such as {}",
+                objects.len(),
+                names.join(", ")
+            )
         }
     }
 }
 
 /// The saved status knows stacks, but no objects.
 fn from_saved(saved: Status, args: &Args) -> Answer {
-    match args.target.as_deref().filter(|name| saved.stacks.iter().any(|stack| *stack.name == **name)) {
+    match args
+        .target
+        .as_deref()
+        .filter(|name| saved.stacks.iter().any(|stack| *stack.name == **name))
+    {
         Some(name) => Answer::Stack(narrow(saved, name, &[]), Vec::new()),
         None => Answer::Node(saved),
     }
@@ -136,14 +162,22 @@ fn narrow(mut status: Status, name: &str, objects: &[ObjectStatus]) -> Status {
     status.recent.retain(|change| &*change.stack == name);
     status.objects = status.stacks.iter().map(|stack| stack.objects).sum();
     status.converged |= status.apiserver.reachable
-        && objects.iter().all(|object| object.converged || object.state == "unwanted")
+        && objects
+            .iter()
+            .all(|object| object.converged || object.state == "unwanted")
         && status.stacks.iter().all(|stack| {
-            matches!(stack.state, StackState::Ready | StackState::Progressing | StackState::Paused)
-                && stack.errors.is_empty()
+            matches!(
+                stack.state,
+                StackState::Ready | StackState::Progressing | StackState::Paused
+            ) && stack.errors.is_empty()
                 && stack.revision > 0
                 && stack.applied == stack.objects
         });
-    status.healthy = status.converged && status.stacks.iter().all(|stack| stack.ready == stack.with_health);
+    status.healthy = status.converged
+        && status
+            .stacks
+            .iter()
+            .all(|stack| stack.ready == stack.with_health);
     status
 }
 
@@ -161,7 +195,11 @@ struct Document<'a> {
 /// Prints the whole node's status.
 pub fn print(context: &Context, status: &Status, live: bool, all: bool) -> anyhow::Result<()> {
     match context.output {
-        Format::Json => output::print_json(&Document { live, status, stack_objects: None }),
+        Format::Json => output::print_json(&Document {
+            live,
+            status,
+            stack_objects: None,
+        }),
         Format::Text => output::print(view::node(Page::for_stdout(all), status, live)),
     }
 }
@@ -169,13 +207,17 @@ pub fn print(context: &Context, status: &Status, live: bool, all: bool) -> anyho
 fn show(context: &Context, answer: &Answer, live: bool, all: bool) -> anyhow::Result<()> {
     match (answer, context.output) {
         (Answer::Node(status), _) => print(context, status, live, all),
-        (Answer::Stack(status, objects), Format::Json) => {
-            output::print_json(&Document { live, status, stack_objects: Some(objects) })
-        }
+        (Answer::Stack(status, objects), Format::Json) => output::print_json(&Document {
+            live,
+            status,
+            stack_objects: Some(objects),
+        }),
         (Answer::Stack(status, objects), Format::Text) => {
             output::print(view::stack(Page::for_stdout(true), status, live, objects))
         }
         (Answer::Object(object), Format::Json) => output::print_json(object),
-        (Answer::Object(object), Format::Text) => output::print(view::object(Page::for_stdout(true), object)),
+        (Answer::Object(object), Format::Text) => {
+            output::print(view::object(Page::for_stdout(true), object))
+        }
     }
 }

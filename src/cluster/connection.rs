@@ -39,7 +39,10 @@ impl Fence {
     }
 
     pub fn is_open(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|end| Instant::now() < end)
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_some_and(|end| Instant::now() < end)
     }
 }
 
@@ -56,19 +59,36 @@ pub struct Call {
 impl Call {
     pub fn get(path: impl Into<String>) -> Self {
         let (content_type, accept, body) = (JSON, JSON, Vec::new());
-        Self { method: Method::GET, path: path.into(), content_type, accept, body, deadline: DEADLINE }
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            content_type,
+            accept,
+            body,
+            deadline: DEADLINE,
+        }
     }
 
     pub fn post(path: impl Into<String>, body: &Value) -> Self {
-        Self { method: Method::POST, body: body.to_string().into(), ..Self::get(path) }
+        Self {
+            method: Method::POST,
+            body: body.to_string().into(),
+            ..Self::get(path)
+        }
     }
 
     pub fn put(path: impl Into<String>, body: &Value) -> Self {
-        Self { method: Method::PUT, ..Self::post(path, body) }
+        Self {
+            method: Method::PUT,
+            ..Self::post(path, body)
+        }
     }
 
     pub fn delete(path: impl Into<String>, options: &Value) -> Self {
-        Self { method: Method::DELETE, ..Self::post(path, options) }
+        Self {
+            method: Method::DELETE,
+            ..Self::post(path, options)
+        }
     }
 
     pub fn merge_patch(path: impl Into<String>, patch: &Value) -> Self {
@@ -80,8 +100,16 @@ impl Call {
     }
 
     pub fn apply(path: impl Into<String>, object: &Value) -> Self {
-        let (content_type, body) = ("application/apply-patch+yaml", yaml_safe(object.to_string()).into());
-        Self { method: Method::PATCH, content_type, body, ..Self::get(path) }
+        let (content_type, body) = (
+            "application/apply-patch+yaml",
+            yaml_safe(object.to_string()).into(),
+        );
+        Self {
+            method: Method::PATCH,
+            content_type,
+            body,
+            ..Self::get(path)
+        }
     }
 
     /// Asks for one object's metadata alone.
@@ -93,7 +121,8 @@ impl Call {
     }
 
     pub(super) fn metadata_list(self) -> Self {
-        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        let accept =
+            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
         Self { accept, ..self }
     }
 
@@ -112,7 +141,10 @@ impl Connection {
     /// kube reads certificates and runs exec plugins with blocking calls, also in its `async` functions.
     fn open_blocking(kubeconfig: &Path, name: &str) -> Result<Self, ApiError> {
         let unusable = |why: &dyn std::fmt::Display| {
-            ApiError::Unreachable(format!("cannot use the kubeconfig {}: {why}", kubeconfig.display()))
+            ApiError::Unreachable(format!(
+                "cannot use the kubeconfig {}: {why}",
+                kubeconfig.display()
+            ))
         };
         let file = Kubeconfig::read_from(kubeconfig).map_err(|error| match error {
             KubeconfigError::ReadConfig(cause, _) => unusable(&cause),
@@ -120,17 +152,29 @@ impl Connection {
             _ => unusable(&"it is not a valid kubeconfig"),
         })?;
         let mut config = tokio::runtime::Handle::current()
-            .block_on(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()))
+            .block_on(kube::Config::from_custom_kubeconfig(
+                file,
+                &KubeConfigOptions::default(),
+            ))
             .map_err(|error| unusable(&error))?;
 
         let agent = format!("trueup/{} ({name})", env!("CARGO_PKG_VERSION"));
-        config.headers.push((USER_AGENT, HeaderValue::try_from(agent).map_err(|error| unusable(&error))?));
-        Ok(Self { client: client(&config).map_err(|error| unusable(&error))?, fence: None })
+        config.headers.push((
+            USER_AGENT,
+            HeaderValue::try_from(agent).map_err(|error| unusable(&error))?,
+        ));
+        Ok(Self {
+            client: client(&config).map_err(|error| unusable(&error))?,
+            fence: None,
+        })
     }
 
     /// The same client, refusing to start a write while the fence is closed.
     pub fn fenced(&self, fence: Fence) -> Self {
-        Self { client: self.client.clone(), fence: Some(fence) }
+        Self {
+            client: self.client.clone(),
+            fence: Some(fence),
+        }
     }
 
     pub async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
@@ -148,7 +192,10 @@ impl Connection {
     pub async fn send(&self, call: Call) -> Result<Response<Bytes>, ApiError> {
         by_deadline(call.deadline, async {
             let (head, body) = self.begin(call).await?.into_parts();
-            let body = body.collect_bytes().await.map_err(|error| ApiError::unreachable(&error))?;
+            let body = body
+                .collect_bytes()
+                .await
+                .map_err(|error| ApiError::unreachable(&error))?;
             Ok(Response::from_parts(head, body))
         })
         .await
@@ -156,7 +203,9 @@ impl Connection {
 
     /// The body of a successful answer, still arriving.
     pub(super) async fn stream(&self, call: Call) -> Result<Body, ApiError> {
-        Ok(by_deadline(call.deadline, self.begin(call)).await?.into_body())
+        Ok(by_deadline(call.deadline, self.begin(call))
+            .await?
+            .into_body())
     }
 
     async fn begin(&self, call: Call) -> Result<Response<Body>, ApiError> {
@@ -173,15 +222,26 @@ impl Connection {
             .header(CONTENT_TYPE, call.content_type)
             .body(Body::from(call.body))
             .map_err(|error| ApiError::unreachable(&error))?;
-        let response = self.client.send(request).await.map_err(|error| ApiError::unreachable(&error))?;
+        let response = self
+            .client
+            .send(request)
+            .await
+            .map_err(|error| ApiError::unreachable(&error))?;
         if response.status().is_success() {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let seconds = head
+            .headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         let retry_after = seconds.map(Duration::from_secs);
         let body = body.collect_bytes().await.unwrap_or_default();
-        Err(ApiError::from_answer(head.status.as_u16(), retry_after, &body))
+        Err(ApiError::from_answer(
+            head.status.as_u16(),
+            retry_after,
+            &body,
+        ))
     }
 }
 
@@ -193,7 +253,9 @@ fn client(config: &kube::Config) -> Result<kube::Client, kube::Error> {
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(5)));
     let tls = config.rustls_https_connector_with_connector(tcp)?;
-    let http = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(tls);
+    let http = Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build::<_, Body>(tls);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -207,36 +269,46 @@ async fn by_deadline<T>(
     deadline: Duration,
     work: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
-    let late =
-        |_| ApiError::Unreachable(format!("no answer within {}", humantime::format_duration(deadline)));
+    let late = |_| {
+        ApiError::Unreachable(format!(
+            "no answer within {}",
+            humantime::format_duration(deadline)
+        ))
+    };
     tokio::time::timeout(deadline, work).await.map_err(late)?
 }
 
 /// Percent-encodes one path segment or query value.
 pub fn encode(text: &str) -> String {
-    text.bytes().fold(String::with_capacity(text.len()), |mut encoded, byte| {
-        if byte.is_ascii_alphanumeric() || b"-._~:".contains(&byte) {
-            encoded.push(byte.into());
-        } else {
-            encoded.push_str(&format!("%{byte:02X}"));
-        }
-        encoded
-    })
+    text.bytes()
+        .fold(String::with_capacity(text.len()), |mut encoded, byte| {
+            if byte.is_ascii_alphanumeric() || b"-._~:".contains(&byte) {
+                encoded.push(byte.into());
+            } else {
+                encoded.push_str(&format!("%{byte:02X}"));
+            }
+            encoded
+        })
 }
 
 /// The server parses an apply as YAML, which refuses or silently changes these characters when raw.
 fn yaml_safe(json: String) -> String {
-    let unsafe_raw =
-        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let unsafe_raw = |c| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
     if (json.is_ascii() && !json.contains('\u{7f}')) || !json.contains(unsafe_raw) {
         return json;
     }
-    json.chars().fold(String::with_capacity(json.len()), |mut safe, c| {
-        if unsafe_raw(c) {
-            safe.push_str(&format!("\\u{:04x}", u32::from(c)))
-        } else {
-            safe.push(c)
-        }
-        safe
-    })
+    json.chars()
+        .fold(String::with_capacity(json.len()), |mut safe, c| {
+            if unsafe_raw(c) {
+                safe.push_str(&format!("\\u{:04x}", u32::from(c)))
+            } else {
+                safe.push(c)
+            }
+            safe
+        })
 }

@@ -44,13 +44,19 @@ pub async fn discover(
         return Ok(Some(resource));
     }
     let versions = match kind.group() {
-        "" => vec![Version { version: "v1".into() }],
+        "" => vec![Version {
+            version: "v1".into(),
+        }],
         group => get::<Group>(connection, format!("/apis/{group}"))
             .await?
             .map(|group| group.versions)
             .unwrap_or_default(),
     };
-    for version in versions.iter().map(|entry| entry.version.as_str()).filter(usable) {
+    for version in versions
+        .iter()
+        .map(|entry| entry.version.as_str())
+        .filter(usable)
+    {
         if let Some(resource) = look_up(connection, kind, version).await? {
             return Ok(Some(resource));
         }
@@ -63,9 +69,13 @@ async fn look_up(
     kind: &GroupKind,
     version: &str,
 ) -> Result<Option<Resource>, ApiError> {
-    let served = get::<Resources>(connection, api_root(kind, version)).await?.and_then(|list| list.resources);
-    let found =
-        served.into_iter().flatten().find(|served| served.kind == kind.kind() && !served.name.contains('/'));
+    let served = get::<Resources>(connection, api_root(kind, version))
+        .await?
+        .and_then(|list| list.resources);
+    let found = served
+        .into_iter()
+        .flatten()
+        .find(|served| served.kind == kind.kind() && !served.name.contains('/'));
     Ok(found.map(|found| Resource {
         plural: found.name,
         version: version.into(),
@@ -73,7 +83,10 @@ async fn look_up(
     }))
 }
 
-async fn get<T: DeserializeOwned>(connection: &Connection, path: String) -> Result<Option<T>, ApiError> {
+async fn get<T: DeserializeOwned>(
+    connection: &Connection,
+    path: String,
+) -> Result<Option<T>, ApiError> {
     match connection.json(Call::get(path)).await {
         Err(error) if error.code() == Some(404) => Ok(None),
         found => found.map(Some),

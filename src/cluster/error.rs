@@ -56,11 +56,22 @@ impl Refusal {
 impl ApiError {
     pub(super) fn from_answer(code: u16, retry_after: Option<Duration>, body: &[u8]) -> Self {
         let status = serde_json::from_slice(body).unwrap_or_else(|_| {
-            let message = String::from_utf8_lossy(body).trim().chars().take(300).collect();
-            Refusal { message, ..Refusal::default() }
+            let message = String::from_utf8_lossy(body)
+                .trim()
+                .chars()
+                .take(300)
+                .collect();
+            Refusal {
+                message,
+                ..Refusal::default()
+            }
         });
         let retry_after = retry_after.map(|asked| asked.min(LONGEST_RETRY_AFTER));
-        Self::Refused(Box::new(Refusal { code, retry_after, ..status }))
+        Self::Refused(Box::new(Refusal {
+            code,
+            retry_after,
+            ..status
+        }))
     }
 
     /// Names the innermost cause, which is the one that a person can act on.
@@ -75,7 +86,11 @@ impl ApiError {
     }
 
     pub fn refusal(&self) -> Option<&Refusal> {
-        if let Self::Refused(refusal) = self { Some(refusal) } else { None }
+        if let Self::Refused(refusal) = self {
+            Some(refusal)
+        } else {
+            None
+        }
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -84,18 +99,20 @@ impl ApiError {
 
     /// The server says that this object does not exist. A bare 404 proves nothing of the kind.
     pub fn is_missing_object(&self) -> bool {
-        self.refusal().is_some_and(|refusal| refusal.code == 404 && !refusal.details.name.is_empty())
+        self.refusal()
+            .is_some_and(|refusal| refusal.code == 404 && !refusal.details.name.is_empty())
     }
 
-    /// The fault may lie with the connection and not with this request.
+    /// The error may lie with the connection and not with this request.
     pub fn suggests_outage(&self) -> bool {
         matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(401 | 502 | 504))
     }
 
     /// The server's cache for this kind is still filling.
     pub(super) fn is_warming_up(&self) -> bool {
-        self.refusal()
-            .is_some_and(|refusal| refusal.code == 429 && refusal.message.contains("(re)initializing"))
+        self.refusal().is_some_and(|refusal| {
+            refusal.code == 429 && refusal.message.contains("(re)initializing")
+        })
     }
 
     pub fn retry_after(&self) -> Option<Duration> {

@@ -19,15 +19,26 @@ pub struct Event {
 }
 
 impl Event {
-    pub async fn post(&self, connection: &Connection, owner: &Owner, node: &str) -> Result<(), ApiError> {
+    pub async fn post(
+        &self,
+        connection: &Connection,
+        owner: &Owner,
+        node: &str,
+    ) -> Result<(), ApiError> {
         let (namespace, involved) = match &self.about {
             Some(Reference { id, version, uid }) => {
-                let (api_version, kind, namespace) =
-                    (id.kind().api_version(version), id.kind().kind(), id.namespace());
+                let (api_version, kind, namespace) = (
+                    id.kind().api_version(version),
+                    id.kind().kind(),
+                    id.namespace(),
+                );
                 let involved = json!({"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": id.name(), "uid": uid});
                 (namespace.unwrap_or("default"), involved)
             }
-            None => (HOME, json!({"kind": "Stack", "namespace": HOME, "name": self.stack})),
+            None => (
+                HOME,
+                json!({"kind": "Stack", "namespace": HOME, "name": self.stack}),
+            ),
         };
         let event = json!({
             "apiVersion": "v1",
@@ -45,7 +56,10 @@ impl Event {
             "count": 1,
         });
         connection
-            .send(Call::post(format!("/api/v1/namespaces/{namespace}/events"), &event).metadata_only())
+            .send(
+                Call::post(format!("/api/v1/namespaces/{namespace}/events"), &event)
+                    .metadata_only(),
+            )
             .await
             .map(drop)
     }

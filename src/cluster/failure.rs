@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{ApiError, Refusal};
 use crate::plan::{Failure, FailureKind};
 
-/// The server sends these faults of the manifest as HTTP 500.
+/// The server sends these errors of the manifest as HTTP 500.
 const INVALID_AS_500: [&str; 7] = [
     "failed to create typed patch object",
     "failed to create manager for existing fields",
@@ -18,7 +18,9 @@ const INVALID_AS_500: [&str; 7] = [
 
 /// For a `sensitive` object, the server's text is passed on only where it cannot quote a value.
 pub fn classify(error: &ApiError, sensitive: bool) -> Failure {
-    let Some(refusal) = error.refusal() else { return Failure::new(FailureKind::Outage, error.to_string()) };
+    let Some(refusal) = error.refusal() else {
+        return Failure::new(FailureKind::Outage, error.to_string());
+    };
     let said = refusal.message.as_str();
     let denied = refusal.is_denial();
     let kind = match refusal.code {
@@ -45,7 +47,9 @@ pub fn classify(error: &ApiError, sensitive: bool) -> Failure {
     let failure = Failure::new(kind, message);
     match refusal.code {
         _ if kind == FailureKind::Invalid => failure.with_remedy("correct the manifest"),
-        404 if said.starts_with("namespaces") => failure.with_remedy("declare that Namespace in a stack"),
+        404 if said.starts_with("namespaces") => {
+            failure.with_remedy("declare that Namespace in a stack")
+        }
         _ => failure,
     }
 }
@@ -73,7 +77,11 @@ pub fn immutable(refusal: &Refusal, is_kept: bool, protected: bool) -> Failure {
 }
 
 pub fn immutable_field(refusal: &Refusal) -> &str {
-    let mut fields = refusal.details.causes.iter().map(|cause| cause.field.as_str());
+    let mut fields = refusal
+        .details
+        .causes
+        .iter()
+        .map(|cause| cause.field.as_str());
     fields.rfind(|field| !field.is_empty()).unwrap_or("a field")
 }
 
@@ -91,40 +99,71 @@ pub fn speaks_of_immutability(refusal: &Refusal) -> bool {
         "oldSelf",
     ];
     // "Updates to this namespace are frozen" is a policy's decision, and no property of a field.
-    let signs = if refusal.is_denial() { &["immutable"][..] } else { &SIGNS };
+    let signs = if refusal.is_denial() {
+        &["immutable"][..]
+    } else {
+        &SIGNS
+    };
     signs.iter().any(|sign| refusal.message.contains(sign))
 }
 
 pub fn dead_webhook(refusal: &Refusal) -> Option<String> {
     let (_, rest) = refusal.message.split_once("failed calling webhook \"")?;
     let (name, rest) = rest.split_once('"')?;
-    let cause = rest.rsplit_once("\": ").map_or(rest.trim_start_matches(": "), |(_, cause)| cause);
-    Some(shorten(&format!("webhook {name} cannot be called: {cause}")))
+    let cause = rest
+        .rsplit_once("\": ")
+        .map_or(rest.trim_start_matches(": "), |(_, cause)| cause);
+    Some(shorten(&format!(
+        "webhook {name} cannot be called: {cause}"
+    )))
 }
 
 fn withheld(refusal: &Refusal) -> String {
-    let causes = refusal.details.causes.iter().filter(|cause| !cause.field.is_empty());
-    let mut fields: Vec<_> = causes.map(|cause| format!("{} ({})", cause.field, cause.reason)).collect();
+    let causes = refusal
+        .details
+        .causes
+        .iter()
+        .filter(|cause| !cause.field.is_empty());
+    let mut fields: Vec<_> = causes
+        .map(|cause| format!("{} ({})", cause.field, cause.reason))
+        .collect();
     // This one names a path, and no value.
-    let undeclared = refusal.message.strip_suffix(": field not declared in schema");
+    let undeclared = refusal
+        .message
+        .strip_suffix(": field not declared in schema");
     fields.extend(
-        undeclared.and_then(|said| said.rsplit(": ").next()).map(|path| format!("{path} (unknown field)")),
+        undeclared
+            .and_then(|said| said.rsplit(": ").next())
+            .map(|path| format!("{path} (unknown field)")),
     );
-    let about = if fields.is_empty() { format!("with HTTP {}", refusal.code) } else { fields.join(", ") };
-    shorten(&format!("the server refused {about}; its words are withheld, since they may quote a secret"))
+    let about = if fields.is_empty() {
+        format!("with HTTP {}", refusal.code)
+    } else {
+        fields.join(", ")
+    };
+    shorten(&format!(
+        "the server refused {about}; its words are withheld, since they may quote a secret"
+    ))
 }
 
 /// Drops the part that only repeats which object this is.
 fn without_preamble(said: &str) -> &str {
-    let typed =
-        said.strip_prefix("failed to create typed patch object").and_then(|rest| rest.split_once("): "));
-    typed.or_else(|| said.split_once("\" is invalid: ")).map_or(said, |(_, cause)| cause)
+    let typed = said
+        .strip_prefix("failed to create typed patch object")
+        .and_then(|rest| rest.split_once("): "));
+    typed
+        .or_else(|| said.split_once("\" is invalid: "))
+        .map_or(said, |(_, cause)| cause)
 }
 
 fn shorten(message: &str) -> String {
     const MOST: usize = 400;
     let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    if line.chars().count() > MOST { line.chars().take(MOST).chain(['…']).collect() } else { line }
+    if line.chars().count() > MOST {
+        line.chars().take(MOST).chain(['…']).collect()
+    } else {
+        line
+    }
 }
 
 #[cfg(test)]
@@ -135,7 +174,11 @@ mod tests {
 
     fn answer(code: u16, retry_after: u64, message: &str) -> ApiError {
         let body = json!({"kind": "Status", "status": "Failure", "message": message, "code": code});
-        ApiError::from_answer(code, Some(Duration::from_secs(retry_after)), body.to_string().as_bytes())
+        ApiError::from_answer(
+            code,
+            Some(Duration::from_secs(retry_after)),
+            body.to_string().as_bytes(),
+        )
     }
 
     #[test]
@@ -149,9 +192,18 @@ mod tests {
             (429, 2, denied, FailureKind::Obstacle),
             (403, 2, denied, FailureKind::Invalid),
             (500, 2, "etcdserver: request timed out", FailureKind::Outage),
-            (500, 2, "etcdserver: request is too large", FailureKind::Invalid),
+            (
+                500,
+                2,
+                "etcdserver: request is too large",
+                FailureKind::Invalid,
+            ),
         ] {
-            assert_eq!(classify(&answer(code, retry_after, message), false).kind, kind, "{code} {message}");
+            assert_eq!(
+                classify(&answer(code, retry_after, message), false).kind,
+                kind,
+                "{code} {message}"
+            );
         }
     }
 }

@@ -17,8 +17,15 @@ use crate::plan::{Action, Failure, FailureKind, Write};
 /// Values are unmasked, and hold neither the server's bookkeeping nor our marks.
 pub enum Effect {
     Create,
-    Change { before: Value, after: Value },
-    Replace { before: Value, after: Value, field: String },
+    Change {
+        before: Value,
+        after: Value,
+    },
+    Replace {
+        before: Value,
+        after: Value,
+        field: String,
+    },
     Delete,
     Error(String),
 }
@@ -34,8 +41,12 @@ pub async fn foresee(
 ) -> Option<Effect> {
     let writer = Writer::new(connection, owner, action, write);
     let failed = |failure: Failure| {
-        let remedy = failure.remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        (failure.kind != FailureKind::Left).then(|| Effect::Error(format!("{}{remedy}", failure.message)))
+        let remedy = failure
+            .remedy
+            .map(|remedy| format!("; {remedy}"))
+            .unwrap_or_default();
+        (failure.kind != FailureKind::Left)
+            .then(|| Effect::Error(format!("{}{remedy}", failure.message)))
     };
     let found = match dry_run(&writer, home_first).await {
         Ok(found) => found,
@@ -44,20 +55,32 @@ pub async fn foresee(
     found.unwrap_or_else(failed)
 }
 
-async fn dry_run(writer: &Writer<'_>, home_first: bool) -> Result<Result<Option<Effect>, Failure>, ApiError> {
+async fn dry_run(
+    writer: &Writer<'_>,
+    home_first: bool,
+) -> Result<Result<Option<Effect>, Failure>, ApiError> {
     let live = writer.target.get().await?;
     if let Some(live) = &live {
         let metadata = Metadata::deserialize(&live["metadata"]).map_err(ApiError::unreadable)?;
         if let Some(failure) = writer.keep_off(&metadata) {
             return Ok(Err(failure));
         }
-        if writer.write.object.marks.mode == Mode::CreateOnly {
+        if writer.write.object.annotations.mode == Mode::CreateOnly {
             return Ok(Ok(None));
         }
     }
     let body = writer.body(live.as_ref());
-    let call = writer.target.apply_call(body.clone(), Apply { force: true, dry_run: true });
-    let (result, declared) = (writer.target.answer::<Value>(call).await, without_marks(body));
+    let call = writer.target.apply_call(
+        body.clone(),
+        Apply {
+            force: true,
+            dry_run: true,
+        },
+    );
+    let (result, declared) = (
+        writer.target.answer::<Value>(call).await,
+        without_marks(body),
+    );
     let Some(before) = live.map(without_marks) else {
         return if result.is_ok() || home_first {
             Ok(Ok(Some(Effect::Create)))
@@ -80,7 +103,9 @@ async fn dry_run(writer: &Writer<'_>, home_first: bool) -> Result<Result<Option<
             _ => overlay(before.clone(), declared),
         },
     };
-    Ok(Ok((before != after).then_some(Effect::Change { before, after })))
+    Ok(Ok(
+        (before != after).then_some(Effect::Change { before, after })
+    ))
 }
 
 /// Stands in for a dry run that the server cannot make, keeping its defaults out of the comparison.
@@ -95,7 +120,9 @@ fn overlay(live: Value, declared: Value) -> Value {
         }
         (Value::Array(live), Value::Array(declared)) => {
             let live = live.into_iter().chain(std::iter::repeat(Value::Null));
-            live.zip(declared).map(|(live, declared)| overlay(live, declared)).collect()
+            live.zip(declared)
+                .map(|(live, declared)| overlay(live, declared))
+                .collect()
         }
         (_, declared) => declared,
     }

@@ -33,10 +33,17 @@ impl Candidate {
             if attempt.as_ref().is_err_and(ApiError::suggests_outage) {
                 let _ = news.send(News::Suspect).await;
             }
-            let trouble = attempt.err().filter(|error| matches!(error.code(), Some(403 | 404 | 422)));
+            let trouble = attempt
+                .err()
+                .filter(|error| matches!(error.code(), Some(403 | 404 | 422)));
             let standing = (self.fence.is_open(), trouble.map(|error| error.to_string()));
             if told.replace(standing.clone()).as_ref() != Some(&standing) {
-                let _ = news.send(News::Leading { leading: standing.0, trouble: standing.1 }).await;
+                let _ = news
+                    .send(News::Leading {
+                        leading: standing.0,
+                        trouble: standing.1,
+                    })
+                    .await;
             }
             tokio::time::sleep(if self.fence.is_open() { RENEWAL } else { POLL }).await;
         }
@@ -47,7 +54,9 @@ impl Candidate {
         self.fence.open_until(None);
         if let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) {
             lease["spec"]["holderIdentity"] = Value::Null;
-            self.connection.send(Call::put(self.path(), &lease).within(RENEWAL)).await?;
+            self.connection
+                .send(Call::put(self.path(), &lease).within(RENEWAL))
+                .await?;
         }
         Ok(())
     }
@@ -56,28 +65,41 @@ impl Candidate {
         let found = self.read().await?;
         let fresh = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.owner.object_name()}});
         let mut lease = found.clone().unwrap_or(fresh);
-        let was_held = seen.as_ref().is_some_and(|(spec, _)| spec["holderIdentity"].is_string());
+        let was_held = seen
+            .as_ref()
+            .is_some_and(|(spec, _)| spec["holderIdentity"].is_string());
         if found.is_some() && seen.as_ref().is_none_or(|(spec, _)| *spec != lease["spec"]) {
             *seen = Some((lease["spec"].clone(), Instant::now()));
         }
         // If the Lease was deleted, its last holder may still be writing.
         let taken = if found.is_some() {
-            lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty())
+            lease["spec"]["holderIdentity"]
+                .as_str()
+                .is_some_and(|holder| !holder.is_empty())
         } else {
             was_held
         };
-        let ours = seen.as_ref().is_some_and(|(spec, _)| spec["holderIdentity"] == self.identity);
+        let ours = seen
+            .as_ref()
+            .is_some_and(|(spec, _)| spec["holderIdentity"] == self.identity);
         if taken && !ours {
             self.fence.open_until(None);
-            if seen.as_ref().is_some_and(|(_, since)| since.elapsed() < DURATION) {
+            if seen
+                .as_ref()
+                .is_some_and(|(_, since)| since.elapsed() < DURATION)
+            {
                 return Ok(());
             }
         }
-        let now = humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
+        let now = humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH))
+            .to_string();
         let spec = &mut lease["spec"];
         if !ours {
             spec["acquireTime"] = now.as_str().into();
-            spec["leaseTransitions"] = spec["leaseTransitions"].as_u64().map_or(0, |count| count + 1).into();
+            spec["leaseTransitions"] = spec["leaseTransitions"]
+                .as_u64()
+                .map_or(0, |count| count + 1)
+                .into();
         }
         spec["holderIdentity"] = self.identity.as_str().into();
         spec["leaseDurationSeconds"] = DURATION.as_secs().into();
@@ -95,7 +117,9 @@ impl Candidate {
     }
 
     async fn read(&self) -> Result<Option<Value>, ApiError> {
-        self.connection.find(Call::get(self.path()).within(RENEWAL)).await
+        self.connection
+            .find(Call::get(self.path()).within(RENEWAL))
+            .await
     }
 
     fn holds(&self, lease: &Value) -> bool {

@@ -25,7 +25,11 @@ struct Manager {
 }
 
 /// People set these on live objects on purpose, so they are no hand edits.
-const DELIBERATE: [&str; 3] = ["f:kubectl.kubernetes.io/restartedAt", "f:trueup/mode", "f:trueup/prune"];
+const DELIBERATE: [&str; 3] = [
+    "f:kubectl.kubernetes.io/restartedAt",
+    "f:trueup/mode",
+    "f:trueup/prune",
+];
 const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
 
 impl Manager {
@@ -53,15 +57,18 @@ impl Manager {
             "microshift",
         ];
         let name = self.manager.as_str();
-        let is_tool =
-            TOOLS.contains(&name) || name.starts_with("deploy@") || name.starts_with(owner::MANAGER_PREFIX);
+        let is_tool = TOOLS.contains(&name)
+            || name.starts_with("deploy@")
+            || name.starts_with(owner::MANAGER_PREFIX);
         self.is_hand_editor() || (is_tool && self.subresource.is_empty())
     }
 }
 
 impl Managers {
     fn ours(&self, owner: &Owner) -> Option<&Manager> {
-        self.0.iter().find(|entry| entry.is_apply_of(&owner.manager))
+        self.0
+            .iter()
+            .find(|entry| entry.is_apply_of(&owner.manager))
     }
 
     pub fn has_apply_of(&self, manager: &str) -> bool {
@@ -75,49 +82,81 @@ impl Managers {
     pub fn others(&self, owner: &Owner) -> Box<[OtherManager]> {
         let summary = |entry: &Manager| OtherManager {
             name: entry.manager.as_str().into(),
-            hash: Checksum::of_parts([entry.fields_v1.to_string(), entry.time.clone().unwrap_or_default()])
-                .short(),
+            hash: Checksum::of_parts([
+                entry.fields_v1.to_string(),
+                entry.time.clone().unwrap_or_default(),
+            ])
+            .short(),
             status_only: entry.subresource == "status",
         };
-        self.0.iter().filter(|entry| entry.manager != owner.manager).map(summary).collect()
+        self.0
+            .iter()
+            .filter(|entry| entry.manager != owner.manager)
+            .map(summary)
+            .collect()
     }
 
     pub fn injected_ca(&self, owner: &Owner) -> bool {
         fn holds_bundle(fields: &Value) -> bool {
-            fields
-                .as_object()
-                .is_some_and(|set| set.iter().any(|(key, inner)| key == "f:caBundle" || holds_bundle(inner)))
+            fields.as_object().is_some_and(|set| {
+                set.iter()
+                    .any(|(key, inner)| key == "f:caBundle" || holds_bundle(inner))
+            })
         }
-        let by_controller = |entry: &&Manager| entry.manager != owner.manager && !entry.is_installer();
-        self.0.iter().filter(by_controller).any(|entry| holds_bundle(&entry.fields_v1))
+        let by_controller =
+            |entry: &&Manager| entry.manager != owner.manager && !entry.is_installer();
+        self.0
+            .iter()
+            .filter(by_controller)
+            .any(|entry| holds_bundle(&entry.fields_v1))
     }
 
     /// Who added fields that we do not set.
     pub fn hand_editors(&self, owner: &Owner) -> Box<[HandEditor]> {
-        let ours = self.ours(owner).map_or(&Value::Null, |entry| &entry.fields_v1);
+        let ours = self
+            .ours(owner)
+            .map_or(&Value::Null, |entry| &entry.fields_v1);
         let editor = |entry: &Manager| {
             let mut fields = Vec::new();
             list_beyond(&entry.fields_v1, ours, "", &mut fields);
             fields.truncate(8);
-            (!fields.is_empty()).then(|| HandEditor { name: entry.manager.as_str().into(), fields })
+            (!fields.is_empty()).then(|| HandEditor {
+                name: entry.manager.as_str().into(),
+                fields,
+            })
         };
-        self.0.iter().filter(|entry| entry.is_hand_editor()).filter_map(editor).collect()
+        self.0
+            .iter()
+            .filter(|entry| entry.is_hand_editor())
+            .filter_map(editor)
+            .collect()
     }
 
     /// Makes ours the fields of hand editors and of `also`, so that the next apply removes those that the
     /// file lacks. `None` if there are no such fields.
-    pub fn absorb_editors(&self, owner: &Owner, api_version: &str, also: Option<&str>) -> Option<Self> {
+    pub fn absorb_editors(
+        &self,
+        owner: &Owner,
+        api_version: &str,
+        also: Option<&str>,
+    ) -> Option<Self> {
         let chosen = |entry: &Manager| {
-            entry.is_hand_editor() || (Some(&*entry.manager) == also && entry.subresource.is_empty())
+            entry.is_hand_editor()
+                || (Some(&*entry.manager) == also && entry.subresource.is_empty())
         };
-        self.0.iter().any(chosen).then(|| self.absorb(owner, api_version, chosen, chosen))
+        self.0
+            .iter()
+            .any(chosen)
+            .then(|| self.absorb(owner, api_version, chosen, chosen))
     }
 
     /// Ends the claims of the tools that installed an object, so that a key later removed from the file
     /// really goes. Only client-side apply's fields become ours, as they would for kubectl: the other tools
     /// also own what the file never meant to speak of.
     pub fn adopt(&self, owner: &Owner, api_version: &str) -> Self {
-        self.absorb(owner, api_version, Manager::is_installer, |entry| entry.manager == CLIENT_SIDE_APPLY)
+        self.absorb(owner, api_version, Manager::is_installer, |entry| {
+            entry.manager == CLIENT_SIDE_APPLY
+        })
     }
 
     /// Gives `api_version` to the entries whose own is stale. `None` if that changes nothing.
@@ -141,7 +180,8 @@ impl Managers {
         take: impl Fn(&Manager) -> bool,
     ) -> Self {
         // Never empty, since the server would drop an empty entry.
-        let mut fields = json!({"f:metadata": {"f:annotations": {format!("f:{}", owner::CHECKSUM): {}}}});
+        let mut fields =
+            json!({"f:metadata": {"f:annotations": {format!("f:{}", owner::CHECKSUM): {}}}});
         let mut kept = Vec::new();
         for entry in &self.0 {
             let ours = entry.is_apply_of(&owner.manager);
@@ -165,13 +205,21 @@ impl Managers {
 }
 
 fn unite(into: &mut Value, from: &Value, wholly: bool) {
-    let Some((into, from)) = into.as_object_mut().zip(from.as_object()) else { return };
-    for (key, inner) in from.iter().filter(|(key, _)| wholly || !DELIBERATE.contains(&key.as_str())) {
+    let Some((into, from)) = into.as_object_mut().zip(from.as_object()) else {
+        return;
+    };
+    for (key, inner) in from
+        .iter()
+        .filter(|(key, _)| wholly || !DELIBERATE.contains(&key.as_str()))
+    {
         let only_deliberate =
             |set: &Map<String, Value>| set.keys().any(|key| DELIBERATE.contains(&key.as_str()));
         let mut inner = inner.clone();
         // Owning the map itself would remove what is to stay in it.
-        if let Some(set) = inner.as_object_mut().filter(|set| !wholly && only_deliberate(set)) {
+        if let Some(set) = inner
+            .as_object_mut()
+            .filter(|set| !wholly && only_deliberate(set))
+        {
             set.retain(|key, _| key != "." && !DELIBERATE.contains(&key.as_str()));
             if set.is_empty() {
                 continue;
@@ -188,9 +236,12 @@ fn list_beyond(set: &Value, ours: &Value, path: &str, found: &mut Vec<String>) {
             continue;
         }
         let item = || match serde_json::from_str(key.get(2..).unwrap_or_default()) {
-            Ok(Value::Object(keys)) => {
-                keys.values().map(Value::to_string).collect::<Vec<_>>().join(",").replace('"', "")
-            }
+            Ok(Value::Object(keys)) => keys
+                .values()
+                .map(Value::to_string)
+                .collect::<Vec<_>>()
+                .join(",")
+                .replace('"', ""),
             _ => "…".into(),
         };
         let path = match key.strip_prefix("f:") {

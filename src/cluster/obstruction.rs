@@ -38,10 +38,15 @@ enum StaleVersion<'a> {
 
 impl<'a> StaleVersion<'a> {
     fn named_by(refusal: &'a Refusal) -> Option<Self> {
-        if let Some((_, rest)) = refusal.message.split_once("convert CR to an invalid group/version: ") {
+        if let Some((_, rest)) = refusal
+            .message
+            .split_once("convert CR to an invalid group/version: ")
+        {
             return rest.split_whitespace().next().map(Self::Removed);
         }
-        let blames_manifest = refusal.message.contains("failed to create typed patch object");
+        let blames_manifest = refusal
+            .message
+            .contains("failed to create typed patch object");
         let undeclared = refusal.message.contains("field not declared in schema");
         (undeclared && !blames_manifest).then_some(Self::Narrower)
     }
@@ -69,8 +74,12 @@ impl Obstruction {
             }
             _ => false,
         };
-        let Some(refusal) = error.refusal().filter(suspicious) else { return Ok(None) };
-        let Some(existing) = writer.target.metadata().await? else { return Ok(None) };
+        let Some(refusal) = error.refusal().filter(suspicious) else {
+            return Ok(None);
+        };
+        let Some(existing) = writer.target.metadata().await? else {
+            return Ok(None);
+        };
         let (write, api_version) = (writer.write, writer.api_version());
         let applied_before = matches!(write.purpose, Purpose::Repair | Purpose::Verify);
         let found = if refusal.code == 500 {
@@ -82,14 +91,20 @@ impl Obstruction {
             Some(strategy)
         } else {
             let drifter = write.drifter.as_deref().filter(|_| applied_before);
-            let edits = existing.managed_fields.absorb_editors(writer.target.owner, &api_version, drifter);
+            let edits =
+                existing
+                    .managed_fields
+                    .absorb_editors(writer.target.owner, &api_version, drifter);
             Some(match edits.filter(|_| !speaks_of_immutability(refusal)) {
-                Some(managers) if applied_before => return Ok(Some(Self::HandEdit(existing, managers))),
+                Some(managers) if applied_before => {
+                    return Ok(Some(Self::HandEdit(existing, managers)));
+                }
                 Some(managers) => Self::HandEdit(existing, managers),
                 None if !speaks_of_immutability(refusal) => return Ok(None),
-                None if write.may_recreate => {
-                    Self::Recreate { uid: existing.uid, field: immutable_field(refusal).into() }
-                }
+                None if write.may_recreate => Self::Recreate {
+                    uid: existing.uid,
+                    field: immutable_field(refusal).into(),
+                },
                 None => Self::Immutable(immutable(
                     refusal,
                     write.is_kept,
@@ -98,16 +113,22 @@ impl Obstruction {
             })
         };
         // Nothing is done to the live object for the sake of a manifest that is itself invalid.
-        Ok(if found.is_some() && writer.target.is_valid_alone(writer.body(None)).await? {
-            found
-        } else {
-            None
-        })
+        Ok(
+            if found.is_some() && writer.target.is_valid_alone(writer.body(None)).await? {
+                found
+            } else {
+                None
+            },
+        )
     }
 
     fn rolling_update(writer: &Writer<'_>, refusal: &Refusal) -> Option<Self> {
         let blamed = |field: &&str| {
-            refusal.details.causes.iter().any(|cause| cause.field == format!("spec.{field}.rollingUpdate"))
+            refusal
+                .details
+                .causes
+                .iter()
+                .any(|cause| cause.field == format!("spec.{field}.rollingUpdate"))
         };
         let field = ["strategy", "updateStrategy"].into_iter().find(blamed)?;
         Some(Self::RollingUpdate {
@@ -122,10 +143,17 @@ impl Obstruction {
             Self::Immutable(failure) => return Ok(Some(Outcome::Failed(failure))),
             _ if writer.dry_run => return Ok(Some(Outcome::Valid)),
             Self::Recreate { uid, .. } => {
-                return writer.target.delete(&uid).await.map(|_| Some(Outcome::Deleted));
+                return writer
+                    .target
+                    .delete(&uid)
+                    .await
+                    .map(|_| Some(Outcome::Deleted));
             }
             Self::StaleVersions(seen, managers) | Self::HandEdit(seen, managers) => {
-                writer.target.patch_metadata(&seen, json!({"managedFields": managers})).await?
+                writer
+                    .target
+                    .patch_metadata(&seen, json!({"managedFields": managers}))
+                    .await?
             }
             Self::RollingUpdate { field, strategy } => {
                 writer

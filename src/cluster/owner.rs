@@ -19,7 +19,10 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), manager: format!("{MANAGER_PREFIX}{name}") }
+        Self {
+            name: name.into(),
+            manager: format!("{MANAGER_PREFIX}{name}"),
+        }
     }
 
     /// The name of its record and of its lease.

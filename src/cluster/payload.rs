@@ -34,7 +34,8 @@ pub fn body(id: &ObjectId, stack: &str, write: &Write, owner: &Owner, adopted: b
     if id.kind().is_secret() {
         encode_string_data(&mut body);
     }
-    if id.kind().pair() == ("rbac.authorization.k8s.io", "ClusterRole") && !body["aggregationRule"].is_null()
+    if id.kind().pair() == ("rbac.authorization.k8s.io", "ClusterRole")
+        && !body["aggregationRule"].is_null()
     {
         remove(&mut body, "/rules");
     }
@@ -52,7 +53,11 @@ pub fn body(id: &ObjectId, stack: &str, write: &Write, owner: &Owner, adopted: b
 
 /// Gives each ceded field its live value. Leaving one out would delete it while we are its only owner.
 pub fn cede(id: &ObjectId, write: &Write, body: &mut Value, live: &Value) {
-    let injected = if write.ca_injected { ca_bundles(id, body) } else { Vec::new() };
+    let injected = if write.ca_injected {
+        ca_bundles(id, body)
+    } else {
+        Vec::new()
+    };
     for pointer in write.ceded.iter().chain(&injected) {
         match counterpart(body, live, pointer).cloned() {
             Some(value) => put(body, pointer, value),
@@ -66,17 +71,27 @@ pub fn cede(id: &ObjectId, write: &Write, body: &mut Value, live: &Value) {
 
 /// Removes what differs between two answers about the same content.
 pub fn without_bookkeeping(mut object: Value) -> Value {
-    const SERVER: [&str; 5] = ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"];
+    const SERVER: [&str; 5] = [
+        "creationTimestamp",
+        "generation",
+        "managedFields",
+        "resourceVersion",
+        "uid",
+    ];
     remove(&mut object, "/status");
-    SERVER.iter().for_each(|key| remove(&mut object, &format!("/metadata/{key}")));
+    SERVER
+        .iter()
+        .for_each(|key| remove(&mut object, &format!("/metadata/{key}")));
     object
 }
 
 /// What a person compares: without our marks, and without kubectl's copy of the manifest.
 pub fn without_marks(object: Value) -> Value {
     let mut object = without_bookkeeping(object);
-    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return object };
-    let marks = [
+    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else {
+        return object;
+    };
+    let annotations = [
         owner::LABEL,
         owner::CHECKSUM,
         owner::STACK,
@@ -85,9 +100,12 @@ pub fn without_marks(object: Value) -> Value {
         "kubectl.kubernetes.io/last-applied-configuration",
     ];
     metadata.retain(|key, value| {
-        match value.as_object_mut().filter(|_| key == "labels" || key == "annotations") {
+        match value
+            .as_object_mut()
+            .filter(|_| key == "labels" || key == "annotations")
+        {
             Some(map) => {
-                map.retain(|key, _| !marks.contains(&key.as_str()));
+                map.retain(|key, _| !annotations.contains(&key.as_str()));
                 !map.is_empty()
             }
             None => true,
@@ -98,12 +116,16 @@ pub fn without_marks(object: Value) -> Value {
 
 /// The server would record us as owning `stringData`, which is never stored, and not the `data` made of it.
 fn encode_string_data(secret: &mut Value) {
-    let Some(Value::Object(plain)) = secret.as_object_mut().and_then(|secret| secret.remove("stringData"))
+    let Some(Value::Object(plain)) = secret
+        .as_object_mut()
+        .and_then(|secret| secret.remove("stringData"))
     else {
         return;
     };
     for (key, text) in plain {
-        secret["data"][key] = BASE64_STANDARD.encode(text.as_str().unwrap_or_default()).into();
+        secret["data"][key] = BASE64_STANDARD
+            .encode(text.as_str().unwrap_or_default())
+            .into();
     }
 }
 
@@ -113,7 +135,9 @@ fn ca_bundles(id: &ObjectId, body: &Value) -> Vec<String> {
         _ if id.kind().is_crd() => vec!["/spec/conversion/webhook/clientConfig/caBundle".into()],
         ("admissionregistration.k8s.io", _) => {
             let count = body["webhooks"].as_array().map_or(0, Vec::len);
-            (0..count).map(|index| format!("/webhooks/{index}/clientConfig/caBundle")).collect()
+            (0..count)
+                .map(|index| format!("/webhooks/{index}/clientConfig/caBundle"))
+                .collect()
         }
         _ => Vec::new(),
     };
@@ -122,7 +146,10 @@ fn ca_bundles(id: &ObjectId, body: &Value) -> Vec<String> {
 }
 
 fn tokens(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~"))
+    pointer
+        .split('/')
+        .skip(1)
+        .map(|token| token.replace("~1", "/").replace("~0", "~"))
 }
 
 /// Follows a pointer through `live`, pairing list items by name: a webhook may have put others first.
@@ -131,7 +158,10 @@ fn counterpart<'a>(mut ours: &Value, mut live: &'a Value, pointer: &str) -> Opti
         (ours, live) = match (live.as_array(), token.parse::<usize>()) {
             (Some(items), Ok(index)) => match &ours[index]["name"] {
                 Value::Null => (&ours[index], items.get(index)?),
-                name => (&ours[index], items.iter().find(|item| item["name"] == *name)?),
+                name => (
+                    &ours[index],
+                    items.iter().find(|item| item["name"] == *name)?,
+                ),
             },
             _ => (&ours[&token], live.get(&token)?),
         };
@@ -149,11 +179,17 @@ fn put(mut place: &mut Value, pointer: &str, value: Value) {
     let is_index = |token: &String| token.parse::<usize>().is_ok();
     for (position, token) in tokens.iter().enumerate() {
         place = match place {
-            Value::Array(items) => match token.parse().ok().and_then(|index: usize| items.get_mut(index)) {
+            Value::Array(items) => match token
+                .parse()
+                .ok()
+                .and_then(|index: usize| items.get_mut(index))
+            {
                 Some(item) => item,
                 None => return,
             },
-            Value::Object(map) if !map.contains_key(token) && tokens[position + 1..].iter().any(is_index) => {
+            Value::Object(map)
+                if !map.contains_key(token) && tokens[position + 1..].iter().any(is_index) =>
+            {
                 return;
             }
             Value::Object(map) => map.entry(token).or_insert_with(|| json!({})),
@@ -167,7 +203,9 @@ fn put(mut place: &mut Value, pointer: &str, value: Value) {
 }
 
 fn remove(object: &mut Value, pointer: &str) {
-    let Some((parent, last)) = pointer.rfind('/').map(|at| pointer.split_at(at)) else { return };
+    let Some((parent, last)) = pointer.rfind('/').map(|at| pointer.split_at(at)) else {
+        return;
+    };
     if let Some((Value::Object(map), key)) = object.pointer_mut(parent).zip(tokens(last).next()) {
         map.remove(&key);
     }

@@ -28,7 +28,11 @@ struct Metadata {
 
 impl Pod {
     fn id(&self) -> ObjectId {
-        ObjectId::new(GroupKind::new("", "Pod"), Some(&self.metadata.namespace), &self.metadata.name)
+        ObjectId::new(
+            GroupKind::new("", "Pod"),
+            Some(&self.metadata.namespace),
+            &self.metadata.name,
+        )
     }
 
     /// A pod that is being deleted starts no container again, and on a dead node it never goes.
@@ -41,8 +45,15 @@ impl Pod {
 }
 
 pub async fn follow_pods(connection: Connection, news: Sender<News>) {
-    let query = Query::all("/api/v1/pods").with_fields("status.phase!=Succeeded,status.phase!=Failed");
-    let mut watch = Watch::<Pod>::new(connection, Query { page_size: 100, ..query });
+    let query =
+        Query::all("/api/v1/pods").with_fields("status.phase!=Succeeded,status.phase!=Failed");
+    let mut watch = Watch::<Pod>::new(
+        connection,
+        Query {
+            page_size: 100,
+            ..query
+        },
+    );
     let mut pods = BTreeMap::<ObjectId, BTreeSet<ObjectId>>::new();
     let mut failures = Failures::default();
     loop {
@@ -68,12 +79,15 @@ pub async fn follow_pods(connection: Connection, news: Sender<News>) {
                 pods.remove(&pod.id());
             }
             Err(error) => {
-                failures.back_off(&error, &news, News::Pods(Err(error.to_string()))).await;
+                failures
+                    .back_off(&error, &news, News::Pods(Err(error.to_string())))
+                    .await;
                 continue;
             }
         }
-        let usage =
-            pods.iter().flat_map(|(pod, uses)| uses.iter().map(move |used| (used.clone(), pod.clone())));
+        let usage = pods
+            .iter()
+            .flat_map(|(pod, uses)| uses.iter().map(move |used| (used.clone(), pod.clone())));
         let _ = news.send(News::Pods(Ok(usage.collect()))).await;
     }
 }

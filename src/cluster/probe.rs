@@ -19,13 +19,17 @@ pub async fn probe(connection: &Connection) -> Result<String, ApiError> {
         answer => drop(answer?),
     }
     match connection
-        .json::<Observed>(Call::get(format!("/api/v1/namespaces/{HOME}")).metadata_only().within(DEADLINE))
+        .json::<Observed>(
+            Call::get(format!("/api/v1/namespaces/{HOME}"))
+                .metadata_only()
+                .within(DEADLINE),
+        )
         .await
     {
         Err(error) if error.code() == Some(403) => Ok(String::new()),
-        Err(error) if error.code() == Some(401) => {
-            Err(ApiError::Unreachable("it does not accept the kubeconfig's credentials".into()))
-        }
+        Err(error) if error.code() == Some(401) => Err(ApiError::Unreachable(
+            "it does not accept the kubeconfig's credentials".into(),
+        )),
         home => Ok(home?.metadata.uid),
     }
 }

@@ -40,16 +40,22 @@ pub struct SeenRecord {
 
 impl SeenRecord {
     pub(super) fn of(secret: Option<&Value>) -> Self {
-        let Some(secret) = secret else { return Self::default() };
+        let Some(secret) = secret else {
+            return Self::default();
+        };
         let (record, newer_record) = decode(secret, "record", VERSION);
         let (removals, newer_removals) = decode(secret, "removals", REMOVALS_VERSION);
         let newer_format = newer_record.or(newer_removals);
-        let mut content = MarkedRecord::deserialize(&record).ok().filter(|_| newer_format.is_none());
+        let mut content = MarkedRecord::deserialize(&record)
+            .ok()
+            .filter(|_| newer_format.is_none());
         if let Some(content) = &mut content {
             content.record.removals = Removals::deserialize(&removals).unwrap_or_default();
         }
         Self {
-            resource_version: secret["metadata"]["resourceVersion"].as_str().map(Into::into),
+            resource_version: secret["metadata"]["resourceVersion"]
+                .as_str()
+                .map(Into::into),
             content,
             newer_format,
         }
@@ -58,9 +64,15 @@ impl SeenRecord {
 
 /// The document under `key`, or null, and its version if that is later than `known`.
 fn decode(secret: &Value, key: &str, known: u32) -> (Value, Option<u64>) {
-    let bytes = secret["data"][key].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
-    let document: Value = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-    let newer = document["version"].as_u64().filter(|version| *version > known.into());
+    let bytes = secret["data"][key]
+        .as_str()
+        .and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let document: Value = bytes
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default();
+    let newer = document["version"]
+        .as_u64()
+        .filter(|version| *version > known.into());
     (document, newer)
 }
 
@@ -90,8 +102,10 @@ pub async fn write_record(
         "metadata": {"name": name, "resourceVersion": resource_version},
         "data": data,
     });
-    let (collection, query) =
-        (format!("/api/v1/namespaces/{HOME}/secrets"), format!("?fieldManager={}", owner.manager));
+    let (collection, query) = (
+        format!("/api/v1/namespaces/{HOME}/secrets"),
+        format!("?fieldManager={}", owner.manager),
+    );
     let call = match resource_version {
         Some(_) => Call::merge_patch(format!("{collection}/{name}{query}"), &secret),
         None => Call::post(format!("{collection}{query}"), &secret),

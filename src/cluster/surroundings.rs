@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use super::owner::{HOME, Owner};
 use super::record::SeenRecord;
 use super::{ApiError, Connection, News, Query, Watch, WatchEvent};
-use crate::plan::{doubling, scale_target};
+use crate::plan::scale_target;
+use crate::timing::doubling;
 
 #[derive(Deserialize)]
 struct Item<T> {
@@ -55,7 +56,13 @@ pub async fn follow_autoscalers(connection: Connection, news: Sender<News>) {
         Err(error) if is_definite(error) => News::Autoscaled(Ok(Default::default())),
         Err(error) => News::Autoscaled(Err(error.to_string())),
     };
-    follow(connection, Query::all("/apis/autoscaling/v2/horizontalpodautoscalers"), news, tell).await;
+    follow(
+        connection,
+        Query::all("/apis/autoscaling/v2/horizontalpodautoscalers"),
+        news,
+        tell,
+    )
+    .await;
 }
 
 pub async fn follow_record(connection: Connection, owner: Owner, news: Sender<News>) {
@@ -70,11 +77,18 @@ pub async fn follow_record(connection: Connection, owner: Owner, news: Sender<Ne
             Ok(WatchEvent::Changed(secret)) => (Some(secret), false),
             Ok(WatchEvent::Deleted(_)) => (None, true),
             Err(error) => {
-                failures.back_off(&error, &news, News::RecordUnreadable(error.to_string())).await;
+                failures
+                    .back_off(&error, &news, News::RecordUnreadable(error.to_string()))
+                    .await;
                 continue;
             }
         };
-        let _ = news.send(News::Record { seen: Box::new(SeenRecord::of(secret.as_ref())), listed }).await;
+        let _ = news
+            .send(News::Record {
+                seen: Box::new(SeenRecord::of(secret.as_ref())),
+                listed,
+            })
+            .await;
     }
 }
 
@@ -136,7 +150,10 @@ impl Failures {
 
     /// Sends `told` unless the error may still pass, and waits.
     pub async fn back_off(&mut self, error: &ApiError, news: &Sender<News>, told: News) {
-        if self.last_retry.is_some_and(|retry| retry.elapsed() >= Self::RECOVERED) {
+        if self
+            .last_retry
+            .is_some_and(|retry| retry.elapsed() >= Self::RECOVERED)
+        {
             self.count = 0;
         }
         let most = Duration::from_secs(if error.code() == Some(403) { 300 } else { 10 });
@@ -164,11 +181,17 @@ mod tests {
         let mut failures = Failures::default();
         let mut fail = async || {
             let start = Instant::now();
-            failures.back_off(&timeout, &sender, News::RecordUnreadable(String::new())).await;
-            let told = std::iter::from_fn(|| news.try_recv().ok()).filter(|it| !matches!(it, News::Suspect));
+            failures
+                .back_off(&timeout, &sender, News::RecordUnreadable(String::new()))
+                .await;
+            let told = std::iter::from_fn(|| news.try_recv().ok())
+                .filter(|it| !matches!(it, News::Suspect));
             (start.elapsed().as_millis(), told.count())
         };
-        assert_eq!([fail().await, fail().await, fail().await], [(100, 0), (200, 0), (400, 1)]);
+        assert_eq!(
+            [fail().await, fail().await, fail().await],
+            [(100, 0), (200, 0), (400, 1)]
+        );
         tokio::time::sleep(Duration::from_secs(3600)).await;
         assert_eq!(fail().await, (100, 0));
     }

@@ -11,7 +11,11 @@ use crate::object::{GroupKind, ObjectId};
 use crate::plan::Resource;
 
 pub fn api_root(kind: &GroupKind, version: &str) -> String {
-    let root = if kind.group().is_empty() { "api" } else { "apis" };
+    let root = if kind.group().is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
     format!("/{root}/{}", kind.api_version(version))
 }
 
@@ -37,10 +41,21 @@ impl<'a> Target<'a> {
         resource: &Resource,
         version: &str,
     ) -> Self {
-        let namespace = id.namespace().map(|namespace| format!("/namespaces/{}", encode(namespace)));
-        let collection =
-            format!("{}{}/{}", api_root(id.kind(), version), namespace.unwrap_or_default(), resource.plural);
-        Self { connection, owner, path: format!("{collection}/{}", encode(id.name())), collection }
+        let namespace = id
+            .namespace()
+            .map(|namespace| format!("/namespaces/{}", encode(namespace)));
+        let collection = format!(
+            "{}{}/{}",
+            api_root(id.kind(), version),
+            namespace.unwrap_or_default(),
+            resource.plural
+        );
+        Self {
+            connection,
+            owner,
+            path: format!("{collection}/{}", encode(id.name())),
+            collection,
+        }
     }
 
     pub async fn get(&self) -> Result<Option<Value>, ApiError> {
@@ -48,7 +63,10 @@ impl<'a> Target<'a> {
     }
 
     pub async fn metadata(&self) -> Result<Option<Metadata>, ApiError> {
-        let found = self.connection.find::<Observed>(Call::get(&self.path).metadata_only()).await?;
+        let found = self
+            .connection
+            .find::<Observed>(Call::get(&self.path).metadata_only())
+            .await?;
         Ok(found.map(|observed| observed.metadata))
     }
 
@@ -56,7 +74,10 @@ impl<'a> Target<'a> {
     pub fn apply_call(&self, body: Value, how: Apply) -> Call {
         let force = if how.force { "&force=true" } else { "" };
         let dry_run = if how.dry_run { "&dryRun=All" } else { "" };
-        Call::apply(format!("{}{force}{dry_run}", self.as_manager(&self.path)), &body)
+        Call::apply(
+            format!("{}{force}{dry_run}", self.as_manager(&self.path)),
+            &body,
+        )
     }
 
     /// Returns whether the object was created, and its metadata.
@@ -67,11 +88,17 @@ impl<'a> Target<'a> {
 
     pub async fn answer<T: DeserializeOwned>(&self, call: Call) -> Result<(bool, T), ApiError> {
         let reply = self.connection.send(call).await?;
-        Ok((reply.status() == 201, serde_json::from_slice(reply.body()).map_err(ApiError::unreadable)?))
+        Ok((
+            reply.status() == 201,
+            serde_json::from_slice(reply.body()).map_err(ApiError::unreadable)?,
+        ))
     }
 
     pub async fn patch(&self, patch: &Value) -> Result<Metadata, ApiError> {
-        Ok(self.send(Call::merge_patch(self.as_manager(&self.path), patch)).await?.1)
+        Ok(self
+            .send(Call::merge_patch(self.as_manager(&self.path), patch))
+            .await?
+            .1)
     }
 
     /// Changes metadata, unless the object has changed since `seen`.
@@ -88,7 +115,10 @@ impl<'a> Target<'a> {
     /// Whether the server would take `body` if nothing had its name. Validation comes before that check.
     pub async fn is_valid_alone(&self, body: Value) -> Result<bool, ApiError> {
         let call = Call::post(
-            format!("{}&dryRun=All&fieldValidation=Strict", self.as_manager(&self.collection)),
+            format!(
+                "{}&dryRun=All&fieldValidation=Strict",
+                self.as_manager(&self.collection)
+            ),
             &body,
         );
         drop(body);
@@ -98,7 +128,9 @@ impl<'a> Target<'a> {
                 let causes = &refusal.details.causes;
                 // A Service's address and ports are taken by the Service itself.
                 let only_taken = !causes.is_empty()
-                    && causes.iter().all(|cause| cause.message.contains("already allocated"));
+                    && causes
+                        .iter()
+                        .all(|cause| cause.message.contains("already allocated"));
                 Ok(refusal.reason == "AlreadyExists" || only_taken)
             }
             Err(error) => Err(error),
@@ -108,7 +140,11 @@ impl<'a> Target<'a> {
     /// Returns whether there was an object with this uid.
     pub async fn delete(&self, uid: &str) -> Result<bool, ApiError> {
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
-        match self.connection.send(Call::delete(&self.path, &options)).await {
+        match self
+            .connection
+            .send(Call::delete(&self.path, &options))
+            .await
+        {
             Ok(_) => Ok(true),
             Err(error) if error.is_missing_object() || error.code() == Some(409) => Ok(false),
             Err(error) => Err(error),

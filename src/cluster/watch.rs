@@ -30,24 +30,45 @@ pub struct Query {
 
 impl Query {
     pub fn all(path: impl Into<String>) -> Self {
-        Self { path: path.into(), selector: None, metadata_only: false, page_size: 500 }
+        Self {
+            path: path.into(),
+            selector: None,
+            metadata_only: false,
+            page_size: 500,
+        }
     }
 
     pub fn metadata(path: impl Into<String>) -> Self {
-        Self { metadata_only: true, ..Self::all(path) }
+        Self {
+            metadata_only: true,
+            ..Self::all(path)
+        }
     }
 
     pub fn labelled(self, selector: impl Into<String>) -> Self {
-        Self { selector: Some(("labelSelector", selector.into())), ..self }
+        Self {
+            selector: Some(("labelSelector", selector.into())),
+            ..self
+        }
     }
 
     pub fn with_fields(self, selector: impl Into<String>) -> Self {
-        Self { selector: Some(("fieldSelector", selector.into())), ..self }
+        Self {
+            selector: Some(("fieldSelector", selector.into())),
+            ..self
+        }
     }
 
     fn call(&self, parameters: &str) -> Call {
-        let selector = self.selector.iter().map(|(key, value)| format!("&{key}={}", encode(value)));
-        Call::get(format!("{}?{parameters}{}", self.path, selector.collect::<String>()))
+        let selector = self
+            .selector
+            .iter()
+            .map(|(key, value)| format!("&{key}={}", encode(value)));
+        Call::get(format!(
+            "{}?{parameters}{}",
+            self.path,
+            selector.collect::<String>()
+        ))
     }
 }
 
@@ -98,7 +119,15 @@ struct Positioned<T> {
 impl<T: DeserializeOwned> Watch<T> {
     pub fn new(connection: Connection, query: Query) -> Self {
         let (state, version, lines) = (State::Fresh, String::new(), Lines::default());
-        Self { connection, query, state, version, listed_at: None, lines, item: PhantomData }
+        Self {
+            connection,
+            query,
+            state,
+            version,
+            listed_at: None,
+            lines,
+            item: PhantomData,
+        }
     }
 
     /// After an error the next call starts over with `Listing`; the caller supplies the backoff.
@@ -125,7 +154,9 @@ impl<T: DeserializeOwned> Watch<T> {
                     sleep_until(last + LIST_SPACING).await;
                 }
                 self.listed_at = Some(Instant::now());
-                self.state = State::Listing { next_page: String::new() };
+                self.state = State::Listing {
+                    next_page: String::new(),
+                };
                 Ok(Some(WatchEvent::Listing))
             }
             State::Listing { next_page } => {
@@ -134,37 +165,67 @@ impl<T: DeserializeOwned> Watch<T> {
                     self.query.page_size,
                     encode(next_page)
                 ));
-                let call = if self.query.metadata_only { call.metadata_list() } else { call };
+                let call = if self.query.metadata_only {
+                    call.metadata_list()
+                } else {
+                    call
+                };
                 let page: Positioned<Vec<T>> = match self.connection.json(call).await {
                     Err(error) if error.is_warming_up() => {
-                        empty_page(&self.connection, &self.query).await.ok_or(error)?
+                        empty_page(&self.connection, &self.query)
+                            .await
+                            .ok_or(error)?
                     }
                     page => page?,
                 };
-                let Position { resource_version, r#continue: next_page } = page.metadata;
+                let Position {
+                    resource_version,
+                    r#continue: next_page,
+                } = page.metadata;
                 let last = next_page.is_empty();
                 self.version = resource_version;
-                self.state = if last { State::Listed } else { State::Listing { next_page } };
-                Ok(Some(WatchEvent::Page { items: page.items.unwrap_or_default(), last }))
+                self.state = if last {
+                    State::Listed
+                } else {
+                    State::Listing { next_page }
+                };
+                Ok(Some(WatchEvent::Page {
+                    items: page.items.unwrap_or_default(),
+                    last,
+                }))
             }
             State::Listed => {
                 let (seconds, version) = (WATCH_TIME.as_secs(), encode(&self.version));
-                let parameters = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
-                let call = self.query.call(&format!("{parameters}&resourceVersion={version}"));
-                let call = if self.query.metadata_only { call.metadata_only() } else { call };
+                let parameters =
+                    format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
+                let call = self
+                    .query
+                    .call(&format!("{parameters}&resourceVersion={version}"));
+                let call = if self.query.metadata_only {
+                    call.metadata_only()
+                } else {
+                    call
+                };
                 let body = match self.connection.stream(call).await {
                     // Nothing was lost, so there is no need to list again.
                     Err(error)
                         if error.is_warming_up()
-                            && self.listed_at.is_some_and(|listed| listed.elapsed() < GRACE) =>
+                            && self
+                                .listed_at
+                                .is_some_and(|listed| listed.elapsed() < GRACE) =>
                     {
                         sleep(error.retry_after().unwrap_or(LIST_SPACING)).await;
                         return Ok(None);
                     }
                     body => body?,
                 };
-                (self.state, self.lines) =
-                    (State::Watching { body, started: Instant::now() }, Lines::default());
+                (self.state, self.lines) = (
+                    State::Watching {
+                        body,
+                        started: Instant::now(),
+                    },
+                    Lines::default(),
+                );
                 Ok(None)
             }
             State::Watching { body, started } => {
@@ -172,9 +233,13 @@ impl<T: DeserializeOwned> Watch<T> {
                     return read_event(&line, &mut self.version);
                 }
                 match timeout_at(*started + WATCH_TIME + GRACE, body.frame()).await {
-                    Ok(Some(Ok(frame))) => self.lines.push(frame.data_ref().map_or(&[], |data| data)),
+                    Ok(Some(Ok(frame))) => {
+                        self.lines.push(frame.data_ref().map_or(&[], |data| data))
+                    }
                     Ok(Some(Err(error))) => return Err(ApiError::unreachable(&error)),
-                    Ok(None) if started.elapsed() + GRACE >= WATCH_TIME => self.state = State::Listed,
+                    Ok(None) if started.elapsed() + GRACE >= WATCH_TIME => {
+                        self.state = State::Listed
+                    }
                     Ok(None) => self.state = State::Fresh,
                     Err(_) => return Err(ApiError::Unreachable("a watch fell silent".into())),
                 }
@@ -189,8 +254,12 @@ impl<T: DeserializeOwned> Watch<T> {
 async fn empty_page<T>(connection: &Connection, query: &Query) -> Option<Positioned<Vec<T>>> {
     let call = Call::get(format!("{}?limit=1", query.path)).metadata_list();
     let page: Positioned<Vec<serde::de::IgnoredAny>> = connection.json(call).await.ok()?;
-    let empty = page.items.is_none_or(|items| items.is_empty()) && page.metadata.r#continue.is_empty();
-    empty.then_some(Positioned { metadata: page.metadata, items: None })
+    let empty =
+        page.items.is_none_or(|items| items.is_empty()) && page.metadata.r#continue.is_empty();
+    empty.then_some(Positioned {
+        metadata: page.metadata,
+        items: None,
+    })
 }
 
 fn read_event<T: DeserializeOwned>(
@@ -210,7 +279,9 @@ fn read_event<T: DeserializeOwned>(
     if event.r#type == "ERROR" {
         return Err(ApiError::Refused(Box::new(parse::<Refusal>(event.object)?)));
     }
-    *version = parse::<Positioned<serde::de::IgnoredAny>>(event.object)?.metadata.resource_version;
+    *version = parse::<Positioned<serde::de::IgnoredAny>>(event.object)?
+        .metadata
+        .resource_version;
     Ok(match event.r#type {
         "ADDED" | "MODIFIED" => Some(WatchEvent::Changed(parse(event.object)?)),
         "DELETED" => Some(WatchEvent::Deleted(parse(event.object)?)),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::audit_policy;
 use super::component::{Component, metadata};
 use crate::config::{ApiserverConfig, Components, Config};
-use crate::object::{Checksum, Fault};
+use crate::object::{Checksum, Diagnostic};
 
 pub const COMPONENT: Component = Component {
     name: "builtin:apiserver-config",
@@ -38,7 +38,7 @@ pub struct ApiserverDocuments {
 
 impl ApiserverDocuments {
     /// Reads the files that the config names, and refuses what would plainly keep the apiserver down.
-    pub fn of(config: &Config) -> Result<Self, Fault> {
+    pub fn of(config: &Config) -> Result<Self, Diagnostic> {
         Self::from_settings(&config.components.apiserver_config)
     }
 
@@ -47,15 +47,17 @@ impl ApiserverDocuments {
         Self::from_settings(&ApiserverConfig::default()).unwrap_or_default()
     }
 
-    fn from_settings(settings: &ApiserverConfig) -> Result<Self, Fault> {
+    fn from_settings(settings: &ApiserverConfig) -> Result<Self, Diagnostic> {
         if !settings.enabled {
             return Ok(Self::default());
         }
         let policy = audit_policy::read(settings.audit_policy_file.as_deref())?;
-        let checksums = config_maps(settings, &policy).into_iter().map(|(key, map)| {
-            // A BTreeMap prints with sorted keys.
-            (key, Checksum::of(json!(map.data).to_string()))
-        });
+        let checksums = config_maps(settings, &policy)
+            .into_iter()
+            .map(|(key, map)| {
+                // A BTreeMap prints with sorted keys.
+                (key, Checksum::of(json!(map.data).to_string()))
+            });
         Ok(Self {
             checksums: checksums.collect(),
             audit_policy: Some(policy),
@@ -76,17 +78,29 @@ struct Webhooks<'a> {
 
 fn webhooks(settings: &ApiserverConfig) -> impl Iterator<Item = Webhooks<'_>> {
     let kinds = [
-        ("ValidatingAdmissionWebhook", "validating-webhook", &settings.validating_webhook_kubeconfig),
-        ("MutatingAdmissionWebhook", "mutating-webhook", &settings.mutating_webhook_kubeconfig),
+        (
+            "ValidatingAdmissionWebhook",
+            "validating-webhook",
+            &settings.validating_webhook_kubeconfig,
+        ),
+        (
+            "MutatingAdmissionWebhook",
+            "mutating-webhook",
+            &settings.mutating_webhook_kubeconfig,
+        ),
     ];
     kinds.into_iter().filter_map(|(plugin, mounted_as, file)| {
-        Some(Webhooks { plugin, mounted_as, kubeconfig: file.as_ref()? })
+        Some(Webhooks {
+            plugin,
+            mounted_as,
+            kubeconfig: file.as_ref()?,
+        })
     })
 }
 
-fn credentials(kubeconfig: &Path) -> Result<Checksum, Fault> {
+fn credentials(kubeconfig: &Path) -> Result<Checksum, Diagnostic> {
     fs::read(kubeconfig).map(Checksum::of).map_err(|error| {
-        Fault::new(format!("cannot read the webhook kubeconfig: {error}"))
+        Diagnostic::new(format!("cannot read the webhook kubeconfig: {error}"))
             .in_file(kubeconfig)
             .with_remedy("restore the file, or remove its key from `components.apiserverConfig`")
     })
@@ -96,12 +110,12 @@ fn admission(settings: &ApiserverConfig, path: impl Fn(&Webhooks) -> PathBuf) ->
     const VERSION: &str = "apiserver.config.k8s.io/v1";
     let plugin = |webhooks: Webhooks| {
         let file = path(&webhooks).display().to_string();
-        let configuration =
-            json!({"apiVersion": VERSION, "kind": "WebhookAdmissionConfiguration", "kubeConfigFile": file});
+        let configuration = json!({"apiVersion": VERSION, "kind": "WebhookAdmissionConfiguration", "kubeConfigFile": file});
         json!({"name": webhooks.plugin, "configuration": configuration})
     };
     let plugins: Vec<_> = webhooks(settings).map(plugin).collect();
-    let document = json!({"apiVersion": VERSION, "kind": "AdmissionConfiguration", "plugins": plugins});
+    let document =
+        json!({"apiVersion": VERSION, "kind": "AdmissionConfiguration", "plugins": plugins});
     (!plugins.is_empty()).then(|| crate::object::text::to_yaml(&document))
 }
 
@@ -113,22 +127,31 @@ fn config_maps(settings: &ApiserverConfig, policy: &str) -> Vec<(String, ConfigM
         data: Some([(key.into(), text)].into()),
         ..ConfigMap::default()
     };
-    let mut maps =
-        vec![(format!("checksum/configmap-{AUDIT}"), config_map(AUDIT, "audit-policy.yaml", policy.into()))];
-    let mounted =
-        |webhooks: &Webhooks| Path::new("/var/run/secrets/admission-kubeconfig").join(webhooks.mounted_as);
+    let mut maps = vec![(
+        format!("checksum/configmap-{AUDIT}"),
+        config_map(AUDIT, "audit-policy.yaml", policy.into()),
+    )];
+    let mounted = |webhooks: &Webhooks| {
+        Path::new("/var/run/secrets/admission-kubeconfig").join(webhooks.mounted_as)
+    };
     if let Some(document) = admission(settings, mounted) {
         let name = format!("{}-kube-apiserver-admission-config", settings.prefix);
         let mut map = config_map(&name, "configuration.yaml", document);
-        let labels = [("app".into(), settings.prefix.clone()), ("component".into(), "kube-apiserver".into())];
+        let labels = [
+            ("app".into(), settings.prefix.clone()),
+            ("component".into(), "kube-apiserver".into()),
+        ];
         map.metadata.labels = Some(labels.into());
         maps.push((format!("checksum/{name}"), map));
     }
     maps
 }
 
-fn objects(components: &Components) -> Result<Vec<Value>, Fault> {
+fn objects(components: &Components) -> Result<Vec<Value>, Diagnostic> {
     let settings = &components.apiserver_config;
     let policy = audit_policy::read(settings.audit_policy_file.as_deref())?;
-    Ok(config_maps(settings, &policy).iter().map(|(_, map)| json!(map)).collect())
+    Ok(config_maps(settings, &policy)
+        .iter()
+        .map(|(_, map)| json!(map))
+        .collect())
 }

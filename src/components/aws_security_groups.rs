@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::component::{Component, metadata, role_ref, service_account};
 use super::image::operator_image;
 use crate::config::{AwsSecurityGroups, Components};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 const ACCOUNT: &str = "tigera-aws-security-group-setup";
 const JOB: &str = "aws-security-group-setup-1";
@@ -25,7 +25,7 @@ pub const COMPONENT: Component = Component {
     objects,
 };
 
-fn objects(components: &Components) -> Result<Vec<Value>, Fault> {
+fn objects(components: &Components) -> Result<Vec<Value>, Diagnostic> {
     let settings = &components.aws_security_groups;
     let namespace = settings.namespace.as_str();
     let read_credentials = PolicyRule {
@@ -38,13 +38,25 @@ fn objects(components: &Components) -> Result<Vec<Value>, Fault> {
     // No selector: the server adds to one, and then refuses the same manifest as a change.
     let labels = Some([("job-name".into(), JOB.into())].into());
     let template = PodTemplateSpec {
-        metadata: Some(ObjectMeta { labels, ..ObjectMeta::default() }),
+        metadata: Some(ObjectMeta {
+            labels,
+            ..ObjectMeta::default()
+        }),
         spec: Some(pod(settings, operator_image(settings)?)),
     };
     Ok(vec![
-        json!(Namespace { metadata: metadata(None, namespace), ..Namespace::default() }),
-        json!(ServiceAccount { metadata: metadata(Some(namespace), ACCOUNT), ..ServiceAccount::default() }),
-        json!(Role { metadata: metadata(Some("kube-system"), ACCOUNT), rules: Some(vec![read_credentials]) }),
+        json!(Namespace {
+            metadata: metadata(None, namespace),
+            ..Namespace::default()
+        }),
+        json!(ServiceAccount {
+            metadata: metadata(Some(namespace), ACCOUNT),
+            ..ServiceAccount::default()
+        }),
+        json!(Role {
+            metadata: metadata(Some("kube-system"), ACCOUNT),
+            rules: Some(vec![read_credentials])
+        }),
         json!(RoleBinding {
             metadata: metadata(Some("kube-system"), ACCOUNT),
             role_ref: role_ref("Role", ACCOUNT),
@@ -52,7 +64,10 @@ fn objects(components: &Components) -> Result<Vec<Value>, Fault> {
         }),
         json!(Job {
             metadata: metadata(Some(namespace), JOB),
-            spec: Some(JobSpec { template, ..JobSpec::default() }),
+            spec: Some(JobSpec {
+                template,
+                ..JobSpec::default()
+            }),
             status: None,
         }),
     ])
@@ -65,7 +80,10 @@ fn pod(settings: &AwsSecurityGroups, image: String) -> PodSpec {
         operator: Some("Exists".into()),
         ..Toleration::default()
     };
-    let pull_secrets = settings.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
+    let pull_secrets = settings
+        .pull_secrets
+        .iter()
+        .map(|name| LocalObjectReference { name: name.clone() });
     PodSpec {
         containers: vec![container(image)],
         host_network: Some(true),
@@ -82,8 +100,11 @@ fn pod(settings: &AwsSecurityGroups, image: String) -> PodSpec {
 }
 
 fn container(image: String) -> Container {
-    let variable =
-        |name: &str, value: &str| EnvVar { name: name.into(), value: Some(value.into()), value_from: None };
+    let variable = |name: &str, value: &str| EnvVar {
+        name: name.into(),
+        value: Some(value.into()),
+        value_from: None,
+    };
     Container {
         name: "aws-security-group-setup".into(),
         image: Some(image),
@@ -100,8 +121,14 @@ fn container(image: String) -> Container {
             run_as_non_root: Some(true),
             privileged: Some(false),
             allow_privilege_escalation: Some(false),
-            capabilities: Some(Capabilities { add: None, drop: Some(vec!["ALL".into()]) }),
-            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            capabilities: Some(Capabilities {
+                add: None,
+                drop: Some(vec!["ALL".into()]),
+            }),
+            seccomp_profile: Some(SeccompProfile {
+                type_: "RuntimeDefault".into(),
+                localhost_profile: None,
+            }),
             ..SecurityContext::default()
         }),
         ..Container::default()

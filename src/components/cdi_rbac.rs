@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::component::{Component, embedded_objects, metadata, role_ref, service_account};
 use crate::config::Components;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 pub const COMPONENT: Component = Component {
     name: "builtin:cdi-rbac",
@@ -15,14 +15,20 @@ pub const COMPONENT: Component = Component {
     objects,
 };
 
-fn objects(components: &Components) -> Result<Vec<Value>, Fault> {
+fn objects(components: &Components) -> Result<Vec<Value>, Diagnostic> {
     let mut objects = embedded_objects("cdi-rbac")?;
     let mut binding = json!(ClusterRoleBinding {
         metadata: metadata(None, "cdi-sa"),
         role_ref: role_ref("ClusterRole", "cdi"),
-        subjects: Some(vec![service_account(&components.cdi_rbac.namespace, "cdi-sa")]),
+        subjects: Some(vec![service_account(
+            &components.cdi_rbac.namespace,
+            "cdi-sa"
+        )]),
     });
-    binding["metadata"]["labels"] = objects.first().map(|role| role["metadata"]["labels"].clone()).into();
+    binding["metadata"]["labels"] = objects
+        .first()
+        .map(|role| role["metadata"]["labels"].clone())
+        .into();
     objects.push(binding);
     Ok(objects)
 }

@@ -24,7 +24,9 @@ const ALL: [Component; 5] = [
 
 /// The enabled components. Reads `auditPolicyFile`, if one is set.
 pub fn updates(config: &Config) -> Vec<SourceUpdate> {
-    let enabled = ALL.iter().filter(|component| (component.enabled)(&config.components));
+    let enabled = ALL
+        .iter()
+        .filter(|component| (component.enabled)(&config.components));
     let update = |component: &Component| SourceUpdate::Stack {
         name: component.name.into(),
         path: component.name.into(),

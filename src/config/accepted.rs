@@ -10,8 +10,14 @@ use super::files::Files;
 use crate::disk::{Cipher, Format, ReadError};
 
 /// Sealed under the state directory's key, since `vars` may hold passwords.
-const COPY: Format = Format { name: "config", version: 1 };
-const POINTER: Format = Format { name: "state-dir", version: 1 };
+const COPY: Format = Format {
+    name: "config",
+    version: 1,
+};
+const POINTER: Format = Format {
+    name: "state-dir",
+    version: 1,
+};
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accepted {
@@ -31,7 +37,9 @@ impl Accepted {
 
     /// Refuses a copy from a newer release, and sets a damaged one aside. The caller holds the state lock.
     pub fn check_stored(state_dir: &Path) -> Result<(), ReadError> {
-        COPY.read(&state_dir.join(COPY.name)).or_else(ReadError::or_rebuild).map(drop)
+        COPY.read(&state_dir.join(COPY.name))
+            .or_else(ReadError::or_rebuild)
+            .map(drop)
     }
 
     /// Writes nothing if the copy is up to date. The caller holds the state lock.
@@ -40,7 +48,10 @@ impl Accepted {
             return Ok(());
         }
         let cipher = Cipher::load_or_create(state_dir)?;
-        COPY.write(&state_dir.join(COPY.name), &cipher.seal(serde_json::to_vec(self)?))
+        COPY.write(
+            &state_dir.join(COPY.name),
+            &cipher.seal(serde_json::to_vec(self)?),
+        )
     }
 }
 

@@ -1,4 +1,4 @@
-//! One config file: its keys checked one by one, so that every fault is found and has a place.
+//! One config file: its keys checked one by one, so that every error is found and has a place.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::locations::tidy;
 use super::{Config, rules, unknown_key};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 const PATH_KEYS: [&str; 11] = [
     "directories",
@@ -44,7 +44,9 @@ impl Document {
     /// Whether it has a value at `path`; with an empty path, whether it has any.
     pub fn sets(&self, path: &[&str]) -> bool {
         fn has_value(value: &Value) -> bool {
-            value.as_object().map_or(!value.is_null(), |map| map.values().any(has_value))
+            value
+                .as_object()
+                .map_or(!value.is_null(), |map| map.values().any(has_value))
         }
         let root = self.parse().unwrap_or_default();
         has_value(path.iter().fold(&root, |value, key| &value[key]))
@@ -63,7 +65,10 @@ impl Document {
                 }
                 Value::Null if !path.is_empty() => {
                     let keys: Vec<_> = path.iter().map(String::as_str).collect();
-                    if self.seek::<String>(&keys, false).is_ok_and(|typed| typed.as_deref() == Some("")) {
+                    if self
+                        .seek::<String>(&keys, false)
+                        .is_ok_and(|typed| typed.as_deref() == Some(""))
+                    {
                         blank.push(path);
                     }
                 }
@@ -86,36 +91,49 @@ impl Document {
     }
 
     /// The keys that are right, with paths made absolute. The others go to `faults`.
-    pub fn settings(&self, schema: &Value, faults: &mut Vec<Fault>) -> Map<String, Value> {
+    pub fn settings(
+        &self,
+        schema: &Value,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Map<String, Value> {
         match self.parse() {
-            Ok(value) => self.section(&[], value, schema, faults),
+            Ok(value) => self.section(&[], value, schema, diagnostics),
             Err(error) => {
                 let message = error.to_string();
                 let cause = message.split(" at line ").next().unwrap_or_default();
                 // These two go on to quote the value, which under `vars` may be a password.
-                let quoting = cause.split_once("invalid value: ").or(cause.split_once("invalid type: "));
-                let fault = match quoting {
-                    Some((key, _)) => {
-                        Fault::new(format!("not valid YAML: {key}the value does not fit its type"))
-                            .with_remedy("put it in quotes")
-                    }
-                    None => Fault::new(format!("not valid YAML: {cause}")).with_remedy("correct the syntax"),
+                let quoting = cause
+                    .split_once("invalid value: ")
+                    .or(cause.split_once("invalid type: "));
+                let diagnostic = match quoting {
+                    Some((key, _)) => Diagnostic::new(format!(
+                        "not valid YAML: {key}the value does not fit its type"
+                    ))
+                    .with_remedy("put it in quotes"),
+                    None => Diagnostic::new(format!("not valid YAML: {cause}"))
+                        .with_remedy("correct the syntax"),
                 };
-                faults.push(self.place(fault, error.location()));
+                diagnostics.push(self.place(diagnostic, error.location()));
                 Map::new()
             }
         }
     }
 
     /// Gives `fault` the place of the key at `path`; it has no line if this file lacks the key.
-    pub fn at_key(&self, fault: Fault, path: &[&str]) -> Fault {
+    pub fn at_key(&self, diagnostic: Diagnostic, path: &[&str]) -> Diagnostic {
         let found = self.seek::<IgnoredAny>(path, true).err();
-        self.place(fault, found.and_then(|error| error.location()))
+        self.place(diagnostic, found.and_then(|error| error.location()))
     }
 
-    fn place(&self, fault: Fault, location: Option<serde_yaml::Location>) -> Fault {
-        let (line, column) = location.map(|at| (at.line() as u32, at.column() as u32)).unzip();
-        Fault { line, column, ..fault.in_file(&self.path) }
+    fn place(&self, diagnostic: Diagnostic, location: Option<serde_yaml::Location>) -> Diagnostic {
+        let (line, column) = location
+            .map(|at| (at.line() as u32, at.column() as u32))
+            .unzip();
+        Diagnostic {
+            line,
+            column,
+            ..diagnostic.in_file(&self.path)
+        }
     }
 
     fn section(
@@ -123,18 +141,25 @@ impl Document {
         at: &[&str],
         value: Value,
         schema: &Value,
-        faults: &mut Vec<Fault>,
+        diagnostics: &mut Vec<Diagnostic>,
     ) -> Map<String, Value> {
         let entries = match value {
             Value::Object(entries) => entries,
             Value::Null => Map::new(),
             _ => {
-                let name = if at.is_empty() { "the config".into() } else { format!("`{}`", at.join(".")) };
+                let name = if at.is_empty() {
+                    "the config".into()
+                } else {
+                    format!("`{}`", at.join("."))
+                };
                 let remedy = match schema["properties"].get("enabled") {
                     Some(_) => "write {enabled: true} or {enabled: false}",
                     None => "write `key: value` lines",
                 };
-                faults.push(self.at_key(Fault::new(format!("{name} must be a map")).with_remedy(remedy), at));
+                diagnostics.push(self.at_key(
+                    Diagnostic::new(format!("{name} must be a map")).with_remedy(remedy),
+                    at,
+                ));
                 Map::new()
             }
         };
@@ -144,37 +169,53 @@ impl Document {
             let open = Some(&schema["additionalProperties"]).filter(|schema| schema.is_object());
             let checked = match schema["properties"].get(&key).or(open) {
                 Some(schema) if schema["type"] == "object" => {
-                    Ok(self.section(&path, value, schema, faults).into())
+                    Ok(self.section(&path, value, schema, diagnostics).into())
                 }
                 Some(schema) => self.leaf(&path, value, schema),
                 None => {
-                    let known = schema["properties"].as_object().into_iter().flat_map(Map::keys);
-                    Err(unknown_key(&path.join("."), &known.map(String::as_str).collect::<Vec<_>>()))
+                    let known = schema["properties"]
+                        .as_object()
+                        .into_iter()
+                        .flat_map(Map::keys);
+                    Err(unknown_key(
+                        &path.join("."),
+                        &known.map(String::as_str).collect::<Vec<_>>(),
+                    ))
                 }
             };
             match checked {
                 Ok(value) => drop(kept.insert(key, value)),
-                Err(fault) => faults.push(self.at_key(fault, &path)),
+                Err(diagnostic) => diagnostics.push(self.at_key(diagnostic, &path)),
             }
         }
         kept
     }
 
-    fn leaf(&self, path: &[&str], value: Value, schema: &Value) -> Result<Value, Fault> {
+    fn leaf(&self, path: &[&str], value: Value, schema: &Value) -> Result<Value, Diagnostic> {
         let key = path.join(".");
         let is_text = |schema: &Value| schema["type"] == "string" || schema["type"][0] == "string";
         // Text is taken as typed: `1.10` must not become `1.1`.
         let mut value = match value {
             Value::Null => return Ok(value),
-            Value::Bool(_) | Value::Number(_) if is_text(schema) => {
-                self.seek::<String>(path, false).ok().flatten().map_or(value, Value::from)
-            }
-            Value::Array(ref items) if is_text(&schema["items"]) && !items.contains(&Value::Null) => {
-                self.seek::<Vec<String>>(path, false).ok().flatten().map_or(value, Value::from)
+            Value::Bool(_) | Value::Number(_) if is_text(schema) => self
+                .seek::<String>(path, false)
+                .ok()
+                .flatten()
+                .map_or(value, Value::from),
+            Value::Array(ref items)
+                if is_text(&schema["items"]) && !items.contains(&Value::Null) =>
+            {
+                self.seek::<Vec<String>>(path, false)
+                    .ok()
+                    .flatten()
+                    .map_or(value, Value::from)
             }
             value => value,
         };
-        let alone = path.iter().rev().fold(value.clone(), |inner, key| json!({ *key: inner }));
+        let alone = path
+            .iter()
+            .rev()
+            .fold(value.clone(), |inner, key| json!({ *key: inner }));
         if let Err(error) = Config::deserialize(alone) {
             let remedy = match schema["type"].as_str() {
                 Some("array") if !value.is_array() => "write a list, such as [a, b]",
@@ -182,7 +223,7 @@ impl Document {
                 _ => "correct the value, or remove the key to get its default",
             };
             let cause = error.to_string().replace("u16", "a port from 1 to 65535");
-            return Err(Fault::new(format!("`{key}`: {cause}")).with_remedy(remedy));
+            return Err(Diagnostic::new(format!("`{key}`: {cause}")).with_remedy(remedy));
         }
         let items = match &mut value {
             Value::Array(items) => items.as_mut_slice(),
@@ -204,7 +245,12 @@ impl Document {
         path: &[&str],
         stop: bool,
     ) -> Result<Option<T>, serde_yaml::Error> {
-        Seek { path, stop, wanted: PhantomData }.deserialize(serde_yaml::Deserializer::from_str(&self.text))
+        Seek {
+            path,
+            stop,
+            wanted: PhantomData,
+        }
+        .deserialize(serde_yaml::Deserializer::from_str(&self.text))
     }
 }
 
@@ -235,11 +281,17 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Seek<'_, T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Option<T>, A::Error> {
-        let key = Key { name: self.path[0], stop: self.stop && self.path.len() == 1 };
+        let key = Key {
+            name: self.path[0],
+            stop: self.stop && self.path.len() == 1,
+        };
         let mut found = None;
         while let Some(matches) = map.next_key_seed(key)? {
             if matches {
-                found = map.next_value_seed(Seek { path: &self.path[1..], ..self })?;
+                found = map.next_value_seed(Seek {
+                    path: &self.path[1..],
+                    ..self
+                })?;
             } else {
                 map.next_value::<IgnoredAny>()?;
             }
@@ -270,6 +322,10 @@ impl Visitor<'_> for Key<'_> {
     }
 
     fn visit_str<E: de::Error>(self, key: &str) -> Result<bool, E> {
-        if key == self.name && self.stop { Err(E::custom("found")) } else { Ok(key == self.name) }
+        if key == self.name && self.stop {
+            Err(E::custom("found"))
+        } else {
+            Ok(key == self.name)
+        }
     }
 }

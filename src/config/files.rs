@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Overrides;
 use super::document::Document;
 use super::locations::{Environment, SYSTEM_CONFIG, absolute};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::object::text::decode;
 
 const LARGEST_FILE: u64 = 4 << 20;
@@ -24,31 +24,45 @@ pub struct Files {
 }
 
 impl Files {
-    /// Those that can be read, and a fault for each of the others.
-    pub fn read(flags: &Overrides, environment: &Environment) -> Result<(Self, Vec<Fault>), Fault> {
-        let named = flags.config.as_deref().or(environment.config.as_deref()).map(absolute).transpose()?;
+    /// Those that can be read, and an error for each of the others.
+    pub fn read(
+        flags: &Overrides,
+        environment: &Environment,
+    ) -> Result<(Self, Vec<Diagnostic>), Diagnostic> {
+        let named = flags
+            .config
+            .as_deref()
+            .or(environment.config.as_deref())
+            .map(absolute)
+            .transpose()?;
         // The systemd unit names the system's file whether or not there is one.
-        let required = named.as_ref().is_some_and(|file| file != Path::new(SYSTEM_CONFIG));
+        let required = named
+            .as_ref()
+            .is_some_and(|file| file != Path::new(SYSTEM_CONFIG));
         let main = named.unwrap_or_else(|| environment.default_config());
 
-        let mut faults = Vec::new();
+        let mut diagnostics = Vec::new();
         let folder = drop_in_folder(&main);
         let mut paths = drop_ins(&folder).unwrap_or_else(|error| {
-            faults.push(unreadable(&folder, error));
+            diagnostics.push(unreadable(&folder, error));
             Vec::new()
         });
         // A dangling link is a config that was meant to be there.
-        if required || !main.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        if required
+            || !main
+                .symlink_metadata()
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        {
             paths.insert(0, main.clone());
         }
         let mut documents = Vec::new();
         for path in paths {
             match read_document(path) {
                 Ok(document) => documents.push(document),
-                Err(fault) => faults.push(fault),
+                Err(diagnostic) => diagnostics.push(diagnostic),
             }
         }
-        Ok((Self { main, documents }, faults))
+        Ok((Self { main, documents }, diagnostics))
     }
 
     pub fn get(&self, path: &Path) -> Option<&Document> {
@@ -59,7 +73,9 @@ impl Files {
     pub fn with(&self, document: &Document) -> Self {
         let mut files = self.clone();
         files.documents.push(document.clone());
-        files.documents.sort_by_key(|document| (document.path != self.main, document.path.clone()));
+        files
+            .documents
+            .sort_by_key(|document| (document.path != self.main, document.path.clone()));
         files
     }
 }
@@ -68,15 +84,21 @@ pub fn drop_in_folder(file: &Path) -> PathBuf {
     file.with_file_name("config.d")
 }
 
-fn read_document(path: PathBuf) -> Result<Document, Fault> {
+fn read_document(path: PathBuf) -> Result<Document, Diagnostic> {
     let bytes = read_bounded(&path).map_err(|error| unreadable(&path, error))?;
-    let text = decode(bytes).map_err(|fault| fault.in_file(&path))?;
-    let is_device = path.metadata().is_ok_and(|metadata| metadata.file_type().is_char_device());
-    Ok(Document { path, text, is_device })
+    let text = decode(bytes).map_err(|diagnostic| diagnostic.in_file(&path))?;
+    let is_device = path
+        .metadata()
+        .is_ok_and(|metadata| metadata.file_type().is_char_device());
+    Ok(Document {
+        path,
+        text,
+        is_device,
+    })
 }
 
-fn unreadable(path: &Path, error: io::Error) -> Fault {
-    Fault::new(format!("cannot read the config: {error}"))
+fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
+    Diagnostic::new(format!("cannot read the config: {error}"))
         .in_file(path)
         .with_remedy("check the path and its permissions")
 }
@@ -84,7 +106,9 @@ fn unreadable(path: &Path, error: io::Error) -> Fault {
 fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?,
+        entries => entries?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()?,
     };
     paths.retain(|path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -96,7 +120,9 @@ fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    fs::File::open(path)?
+        .take(LARGEST_FILE + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(io::Error::other("it is larger than 4 MiB"));
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::files::Files;
 use super::locations::{Environment, absolute};
 use super::{Config, rules};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 /// The flags that every command takes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,34 +20,41 @@ pub struct Overrides {
 }
 
 impl Config {
-    /// What these files come to, or every fault in them. Files that they name are not opened.
+    /// What these files come to, or every error in them. Files that they name are not opened.
     pub(super) fn of(
         files: &Files,
         flags: &Overrides,
         environment: &Environment,
-    ) -> Result<Self, Vec<Fault>> {
-        let (config, faults) = Self::gather(files, flags, environment)?;
-        if faults.is_empty() { Ok(config) } else { Err(faults) }
+    ) -> Result<Self, Vec<Diagnostic>> {
+        let (config, diagnostics) = Self::gather(files, flags, environment)?;
+        if diagnostics.is_empty() {
+            Ok(config)
+        } else {
+            Err(diagnostics)
+        }
     }
 
-    /// The keys that are right, and the faults of the others.
+    /// The keys that are right, and the errors of the others.
     pub(super) fn gather(
         files: &Files,
         flags: &Overrides,
         environment: &Environment,
-    ) -> Result<(Self, Vec<Fault>), Vec<Fault>> {
-        let absolute = |path: &PathBuf| absolute(path).map_err(|fault| vec![fault]);
-        let Files { main: file, documents } = files;
-        let (schema, mut faults, mut merged) = (Self::schema(), Vec::new(), Map::new());
+    ) -> Result<(Self, Vec<Diagnostic>), Vec<Diagnostic>> {
+        let absolute = |path: &PathBuf| absolute(path).map_err(|diagnostic| vec![diagnostic]);
+        let Files {
+            main: file,
+            documents,
+        } = files;
+        let (schema, mut diagnostics, mut merged) = (Self::schema(), Vec::new(), Map::new());
         for document in documents {
-            let first = faults.len();
-            merge(&mut merged, document.settings(&schema, &mut faults));
-            faults[first..].sort_by_key(|fault| (fault.line, fault.column));
+            let first = diagnostics.len();
+            merge(&mut merged, document.settings(&schema, &mut diagnostics));
+            diagnostics[first..].sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
         }
         let merged = Value::Object(merged);
         let unset = |pointer: &str| merged.pointer(pointer).is_none();
         let mut config: Self = serde_json::from_value(merged.clone())
-            .map_err(|error| vec![Fault::new(error.to_string()).in_file(file)])?;
+            .map_err(|error| vec![Diagnostic::new(error.to_string()).in_file(file)])?;
 
         if !environment.root && !file.starts_with("/etc") {
             if let (true, Some(home)) = (unset("/directories"), &environment.config_home) {
@@ -65,7 +72,11 @@ impl Config {
         }
         if !flags.directories.is_empty() {
             config.configured_directories = config.directories.clone();
-            config.directories = flags.directories.iter().map(absolute).collect::<Result<_, _>>()?;
+            config.directories = flags
+                .directories
+                .iter()
+                .map(absolute)
+                .collect::<Result<_, _>>()?;
             config.directories_overridden = true;
         }
         keep_last_of_each(&mut config.directories);
@@ -77,11 +88,18 @@ impl Config {
         }
         config.file = file.clone();
 
-        for (key, fault) in rules::check_whole(&config) {
-            let mut placed = documents.iter().rev().map(|document| document.at_key(fault.clone(), key));
-            faults.push(placed.find(|fault| fault.line.is_some()).unwrap_or(fault));
+        for (key, diagnostic) in rules::check_whole(&config) {
+            let mut placed = documents
+                .iter()
+                .rev()
+                .map(|document| document.at_key(diagnostic.clone(), key));
+            diagnostics.push(
+                placed
+                    .find(|diagnostic| diagnostic.line.is_some())
+                    .unwrap_or(diagnostic),
+            );
         }
-        Ok((config, faults))
+        Ok((config, diagnostics))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Component, Path, PathBuf};
 
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 pub const SYSTEM_CONFIG: &str = "/etc/trueup/config.yaml";
 
@@ -19,10 +19,16 @@ pub struct Environment {
 
 impl Environment {
     pub fn of_process() -> Self {
-        let path = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let path = |name: &str| {
+            env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
         // The XDG specification has relative values ignored.
         let xdg = |name: &str, fallback: &str| {
-            path(name).filter(|path| path.is_absolute()).or_else(|| Some(env::home_dir()?.join(fallback)))
+            path(name)
+                .filter(|path| path.is_absolute())
+                .or_else(|| Some(env::home_dir()?.join(fallback)))
         };
         Self {
             root: rustix::process::geteuid().is_root(),
@@ -42,10 +48,12 @@ impl Environment {
 }
 
 /// `path` from the working directory.
-pub fn absolute(path: &Path) -> Result<PathBuf, Fault> {
-    let fault = |error| Fault::new(format!("cannot use the path `{}`: {error}", path.display()));
-    let path = std::path::absolute(path).map_err(fault)?;
-    path.to_str().ok_or_else(|| fault(std::io::Error::other("it is not UTF-8")))?;
+pub fn absolute(path: &Path) -> Result<PathBuf, Diagnostic> {
+    let diagnostic =
+        |error| Diagnostic::new(format!("cannot use the path `{}`: {error}", path.display()));
+    let path = std::path::absolute(path).map_err(diagnostic)?;
+    path.to_str()
+        .ok_or_else(|| diagnostic(std::io::Error::other("it is not UTF-8")))?;
     Ok(tidy(&path))
 }
 

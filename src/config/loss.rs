@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::document::Document;
 use super::files::Files;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 const ON_PURPOSE: &str = "restore it; to drop its settings on purpose, leave a comment in it";
 
@@ -18,7 +18,11 @@ pub struct Blank<'a> {
 impl<'a> Blank<'a> {
     pub fn all_in(files: &'a Files) -> Vec<Self> {
         let in_document = |document: &'a Document| {
-            let keys = if document.is_blank() { vec![Vec::new()] } else { document.blank_keys() };
+            let keys = if document.is_blank() {
+                vec![Vec::new()]
+            } else {
+                document.blank_keys()
+            };
             keys.into_iter().map(move |key| Self { document, key })
         };
         files.documents.iter().flat_map(in_document).collect()
@@ -42,22 +46,27 @@ impl<'a> Blank<'a> {
     }
 
     pub fn had_content_in(&self, earlier: &Files) -> bool {
-        earlier.get(&self.document.path).is_some_and(|document| document.sets(&self.path()))
+        earlier
+            .get(&self.document.path)
+            .is_some_and(|document| document.sets(&self.path()))
     }
 
     pub fn was_blank_in(&self, earlier: &Files) -> bool {
-        let same = |other: &Blank| other.document.path == self.document.path && other.key == self.key;
+        let same =
+            |other: &Blank| other.document.path == self.document.path && other.key == self.key;
         Blank::all_in(earlier).iter().any(same)
     }
 
-    pub fn fault(&self) -> Fault {
+    pub fn diagnostic(&self) -> Diagnostic {
         if self.is_whole_file() {
-            let fault = Fault::new("the file is empty, as a power cut can leave it");
-            return fault.in_file(&self.document.path).with_remedy(ON_PURPOSE);
+            let diagnostic = Diagnostic::new("the file is empty, as a power cut can leave it");
+            return diagnostic
+                .in_file(&self.document.path)
+                .with_remedy(ON_PURPOSE);
         }
-        let fault = Fault::new(format!("`{}` is blank", self.key.join(".")))
+        let diagnostic = Diagnostic::new(format!("`{}` is blank", self.key.join(".")))
             .with_remedy("give it a value; for the default, write null or remove the line");
-        self.document.at_key(fault, &self.path())
+        self.document.at_key(diagnostic, &self.path())
     }
 
     fn path(&self) -> Vec<&str> {
@@ -65,6 +74,8 @@ impl<'a> Blank<'a> {
     }
 }
 
-pub fn missing(file: &Path) -> Fault {
-    Fault::new("the file had settings and is now missing").in_file(file).with_remedy(ON_PURPOSE)
+pub fn missing(file: &Path) -> Diagnostic {
+    Diagnostic::new("the file had settings and is now missing")
+        .in_file(file)
+        .with_remedy(ON_PURPOSE)
 }

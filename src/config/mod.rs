@@ -12,12 +12,11 @@ mod loss;
 mod reload;
 mod rules;
 mod settings;
-mod suggest;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
+pub use crate::object::suggest::{nearest, unknown_key};
 pub use load::Overrides;
 pub use settings::*;
-pub use suggest::{nearest, unknown_key};
 pub use verdict::{Rejected, Usable};

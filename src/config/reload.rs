@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Config;
 use super::files::drop_in_folder;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 impl Config {
     /// Files whose change, and the folder `config.d` whose entries' change, call for a reload. Any of them
@@ -22,26 +22,41 @@ impl Config {
             .collect()
     }
 
-    /// One fault for each key that differs in `edited` and cannot change while the daemon runs.
-    pub fn needs_restart(&self, edited: &Self) -> Vec<Fault> {
+    /// One error for each key that differs in `edited` and cannot change while the daemon runs.
+    pub fn needs_restart(&self, edited: &Self) -> Vec<Diagnostic> {
         let external_etcd = |config: &Self| !config.control_plane.etcd.servers.is_empty();
         let (plane, edited_plane) = (&self.control_plane, &edited.control_plane);
         let keys = [
             ("name", self.name != edited.name),
             ("stateDir", self.state_dir != edited.state_dir),
             ("kubeconfig", self.kubeconfig != edited.kubeconfig),
-            ("leaderElection", self.leader_election != edited.leader_election),
+            (
+                "leaderElection",
+                self.leader_election != edited.leader_election,
+            ),
             // Every kubeconfig that was handed out holds the address.
-            ("controlPlane.port", self.embedded() && plane.port != edited_plane.port),
-            ("controlPlane.bindAddress", self.embedded() && plane.bind_address != edited_plane.bind_address),
+            (
+                "controlPlane.port",
+                self.embedded() && plane.port != edited_plane.port,
+            ),
+            (
+                "controlPlane.bindAddress",
+                self.embedded() && plane.bind_address != edited_plane.bind_address,
+            ),
             // Another etcd is another cluster.
-            ("controlPlane.etcd.servers", self.embedded() && external_etcd(self) != external_etcd(edited)),
+            (
+                "controlPlane.etcd.servers",
+                self.embedded() && external_etcd(self) != external_etcd(edited),
+            ),
         ];
-        let fault = |key| {
-            Fault::new(format!("`{key}` cannot change while trueup runs"))
+        let diagnostic = |key| {
+            Diagnostic::new(format!("`{key}` cannot change while trueup runs"))
                 .in_file(&self.file)
                 .with_remedy("restart trueup, or undo the edit")
         };
-        keys.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| fault(key)).collect()
+        keys.into_iter()
+            .filter(|(_, changed)| *changed)
+            .map(|(key, _)| diagnostic(key))
+            .collect()
     }
 }

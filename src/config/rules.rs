@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Config;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 /// Checks a value of the right type, or one item of a list.
-pub fn check_value(path: &[&str], value: &Value) -> Result<(), Fault> {
+pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
     let text = value.as_str().unwrap_or_default();
     let (right, expected) = match path {
         // It becomes a label value and part of a Lease's name.
@@ -17,8 +17,13 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Fault> {
             text.len() <= 63 && is_subdomain(text),
             "at most 63 lower-case letters, digits, `-` and `.`, with a letter or digit at each end",
         ),
-        ["components", _, "namespace"] => (is_label(text), "a namespace's name, such as kube-system"),
-        ["components", _, "prefix"] => (is_label(text), "at most 63 lower-case letters, digits and `-`"),
+        ["components", _, "namespace"] => {
+            (is_label(text), "a namespace's name, such as kube-system")
+        }
+        ["components", _, "prefix"] => (
+            is_label(text),
+            "at most 63 lower-case letters, digits and `-`",
+        ),
         ["components", _, "pullSecrets"] => (is_subdomain(text), "a list of Secrets' names"),
         ["resyncInterval"] => (
             humantime::parse_duration(text).is_ok_and(|every| every >= Duration::from_secs(1)),
@@ -32,42 +37,61 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Fault> {
         ),
         ["controlPlane", "port"] => (value != 0, "a port from 1 to 65535"),
         ["controlPlane", "subjectAltNames"] => (
-            text.parse::<IpAddr>().is_ok() || is_subdomain(&text.trim_start_matches("*.").to_lowercase()),
+            text.parse::<IpAddr>().is_ok()
+                || is_subdomain(&text.trim_start_matches("*.").to_lowercase()),
             "a list of host names and IP addresses, without scheme or port",
         ),
         ["controlPlane", "etcd", "servers"] => (
-            text.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
+            text.parse::<http::Uri>()
+                .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
             "a list of URLs, such as https://10.0.0.1:2379",
         ),
-        ["controlPlane", "extraArgs", _] => (text.starts_with('-'), "a list of flags, each as --flag=value"),
+        ["controlPlane", "extraArgs", _] => (
+            text.starts_with('-'),
+            "a list of flags, each as --flag=value",
+        ),
         _ => return Ok(()),
     };
-    let fault = || Fault::new(format!("`{}` must be {expected}", path.join("."))).with_remedy("correct it");
-    if right { Ok(()) } else { Err(fault()) }
+    let diagnostic = || {
+        Diagnostic::new(format!("`{}` must be {expected}", path.join(".")))
+            .with_remedy("correct it")
+    };
+    if right { Ok(()) } else { Err(diagnostic()) }
 }
 
-pub fn check_path(key: &str, path: &str) -> Result<(), Fault> {
+pub fn check_path(key: &str, path: &str) -> Result<(), Diagnostic> {
     // An unset variable in a templated config leaves an empty path, which would mean the file's own folder.
     let (cause, remedy) = match path {
         "" => ("holds an empty path", "give a path, or remove the key"),
-        _ if path.starts_with("~/") => ("starts with `~`, which is not expanded", "write the path in full"),
+        _ if path.starts_with("~/") => (
+            "starts with `~`, which is not expanded",
+            "write the path in full",
+        ),
         _ => return Ok(()),
     };
-    Err(Fault::new(format!("`{key}` {cause}")).with_remedy(remedy))
+    Err(Diagnostic::new(format!("`{key}` {cause}")).with_remedy(remedy))
 }
 
-/// Checks what spans keys. Each fault comes with the key to blame.
-pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Fault)> {
-    let mut faults: Vec<(&[&str], Fault)> = Vec::new();
+/// Checks what spans keys. Each error comes with the key to blame.
+pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)> {
+    let mut diagnostics: Vec<(&[&str], Diagnostic)> = Vec::new();
     let etcd = &config.control_plane.etcd;
     if etcd.cert_file.is_some() != etcd.key_file.is_some() {
-        let fault = Fault::new("`controlPlane.etcd` has only one of `certFile` and `keyFile`");
-        faults.push((&["controlPlane", "etcd"], fault.with_remedy("set both or neither")));
+        let diagnostic =
+            Diagnostic::new("`controlPlane.etcd` has only one of `certFile` and `keyFile`");
+        diagnostics.push((
+            &["controlPlane", "etcd"],
+            diagnostic.with_remedy("set both or neither"),
+        ));
     }
     // Hidden folders are not read as stacks.
     let reads_state = |directory: &&std::path::PathBuf| {
         let inside = config.state_dir.strip_prefix(directory);
-        inside.is_ok_and(|rest| !rest.iter().any(|part| part.to_string_lossy().starts_with(['.', '_'])))
+        inside.is_ok_and(|rest| {
+            !rest
+                .iter()
+                .any(|part| part.to_string_lossy().starts_with(['.', '_']))
+        })
     };
     if let Some(directory) = config.directories.iter().find(reads_state) {
         let message = format!(
@@ -75,9 +99,12 @@ pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Fault)> {
             config.state_dir.display(),
             directory.display()
         );
-        faults.push((&["stateDir"], Fault::new(message).with_remedy("keep the two apart")));
+        diagnostics.push((
+            &["stateDir"],
+            Diagnostic::new(message).with_remedy("keep the two apart"),
+        ));
     }
-    faults
+    diagnostics
 }
 
 fn is_label(text: &str) -> bool {

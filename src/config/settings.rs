@@ -206,14 +206,19 @@ impl Config {
 
     /// The kubeconfig with which the daemon reaches its cluster.
     pub fn cluster_kubeconfig(&self) -> PathBuf {
-        self.kubeconfig.clone().unwrap_or_else(|| self.state_dir.join("reconciler.kubeconfig"))
+        self.kubeconfig
+            .clone()
+            .unwrap_or_else(|| self.state_dir.join("reconciler.kubeconfig"))
     }
 
     /// The JSON Schema of a config file.
     pub fn schema() -> serde_json::Value {
         let settings =
             schemars::generate::SchemaSettings::draft2020_12().with(|s| s.inline_subschemas = true);
-        settings.into_generator().into_root_schema_for::<Self>().to_value()
+        settings
+            .into_generator()
+            .into_root_schema_for::<Self>()
+            .to_value()
     }
 }
 
@@ -233,7 +238,9 @@ mod duration {
         match humantime::parse_duration(&String::deserialize(deserializer)?) {
             Ok(duration) if duration <= LONGEST => Ok(duration),
             Ok(_) => Err(de::Error::custom("longer than ten years")),
-            Err(_) => Err(de::Error::custom("expected a duration with its unit, such as 30s, 5m or 1h")),
+            Err(_) => Err(de::Error::custom(
+                "expected a duration with its unit, such as 30s, 5m or 1h",
+            )),
         }
     }
 }

@@ -8,41 +8,66 @@ use tempfile::TempDir;
 use super::files::Files;
 use super::locations::{Environment, tidy};
 use super::*;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 impl Config {
     /// With no regard to what the files held before.
-    fn load_in(flags: &Overrides, environment: &Environment) -> Result<Self, Vec<Fault>> {
+    fn load_in(flags: &Overrides, environment: &Environment) -> Result<Self, Vec<Diagnostic>> {
         let (files, unreadable) = Files::read(flags, environment).unwrap();
-        if unreadable.is_empty() { Self::of(&files, flags, environment) } else { Err(unreadable) }
+        if unreadable.is_empty() {
+            Self::of(&files, flags, environment)
+        } else {
+            Err(unreadable)
+        }
     }
 }
 
 fn root() -> Environment {
-    Environment { root: true, ..Environment::default() }
+    Environment {
+        root: true,
+        ..Environment::default()
+    }
 }
 
 fn folder(files: &[(&str, &[u8])]) -> (TempDir, Overrides) {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("config.d")).unwrap();
-    files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
-    let flags = Overrides { config: Some(folder.path().join("config.yaml")), ..Overrides::default() };
+    files
+        .iter()
+        .for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    let flags = Overrides {
+        config: Some(folder.path().join("config.yaml")),
+        ..Overrides::default()
+    };
     (folder, flags)
 }
 
-/// Faults come as text, without their folder.
+/// Errors come as text, without their folder.
 fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
     let (folder, flags) = folder(&[("config.yaml", text.as_ref())]);
     let prefix = format!("{}/", folder.path().display());
-    let loaded =
-        Config::load_in(&flags, &root()).map(|config| Config { file: Config::default().file, ..config });
-    loaded.map_err(|faults| faults.iter().map(|fault| fault.to_string().replace(&prefix, "")).collect())
+    let loaded = Config::load_in(&flags, &root()).map(|config| Config {
+        file: Config::default().file,
+        ..config
+    });
+    loaded.map_err(|diagnostics| {
+        diagnostics
+            .iter()
+            .map(|diagnostic| diagnostic.to_string().replace(&prefix, ""))
+            .collect()
+    })
 }
 
 #[test]
 fn an_empty_file_and_the_printed_defaults_both_give_the_defaults() {
     let printed = crate::object::text::to_yaml(&json!(Config::default()));
-    for text in ["", "# nothing\n", "---\n", "prune:\nvars:\nname: null\n", &printed] {
+    for text in [
+        "",
+        "# nothing\n",
+        "---\n",
+        "prune:\nvars:\nname: null\n",
+        &printed,
+    ] {
         assert_eq!(load(text), Ok(Config::default()), "{text}");
     }
 }
@@ -65,15 +90,22 @@ fn drop_ins_merge_maps_replace_lists_and_resolve_their_own_paths() {
         (config.directories, config.state_dir),
         (vec![folder.path().join("z")], folder.path().join("state"))
     );
-    assert_eq!((config.name.as_str(), config.prune.delay), ("default", Duration::from_secs(60)));
+    assert_eq!(
+        (config.name.as_str(), config.prune.delay),
+        ("default", Duration::from_secs(60))
+    );
 }
 
 #[test]
 fn flags_beat_the_environment_which_beats_the_file() {
     let (_folder, mut flags) = folder(&[("config.yaml", b"stateDir: /file\ndirectories: [/m]")]);
-    let mut environment = Environment { config: flags.config.take(), ..root() };
-    let state_dir =
-        |flags: &Overrides, environment: &Environment| Config::load_in(flags, environment).unwrap().state_dir;
+    let mut environment = Environment {
+        config: flags.config.take(),
+        ..root()
+    };
+    let state_dir = |flags: &Overrides, environment: &Environment| {
+        Config::load_in(flags, environment).unwrap().state_dir
+    };
     assert_eq!(state_dir(&flags, &environment), Path::new("/file"));
     environment.state_dir = Some("/environment".into());
     assert_eq!(state_dir(&flags, &environment), Path::new("/environment"));
@@ -89,13 +121,23 @@ fn flags_beat_the_environment_which_beats_the_file() {
 #[test]
 fn other_users_get_xdg_paths_unless_the_config_is_under_etc() {
     let (config_home, state_home) = (Some("/none/config".into()), Some("/none/state".into()));
-    let user = Environment { config_home, state_home, ..Environment::default() };
+    let user = Environment {
+        config_home,
+        state_home,
+        ..Environment::default()
+    };
     let config = Config::load_in(&Overrides::default(), &user).unwrap();
     assert_eq!(config.file, Path::new("/none/config/trueup/config.yaml"));
-    assert_eq!(config.directories, [Path::new("/none/config/trueup/manifests.d")]);
+    assert_eq!(
+        config.directories,
+        [Path::new("/none/config/trueup/manifests.d")]
+    );
     assert_eq!(config.state_dir, Path::new("/none/state/trueup"));
 
-    let service = Environment { config: Some(Config::default().file), ..user };
+    let service = Environment {
+        config: Some(Config::default().file),
+        ..user
+    };
     assert_eq!(
         Config::load_in(&Overrides::default(), &service),
         Config::load_in(&Overrides::default(), &root())
@@ -105,12 +147,18 @@ fn other_users_get_xdg_paths_unless_the_config_is_under_etc() {
 #[test]
 fn a_named_file_must_exist() {
     let (_folder, flags) = folder(&[]);
-    assert!(Config::load_in(&flags, &root()).unwrap_err()[0].message.starts_with("cannot read the config"));
+    assert!(
+        Config::load_in(&flags, &root()).unwrap_err()[0]
+            .message
+            .starts_with("cannot read the config")
+    );
 }
 
 #[test]
 fn attaching_turns_built_ins_off_unless_they_are_asked_for() {
-    let components = load("kubeconfig: /k\ncomponents: {defaultSccs: {enabled: true}}").unwrap().components;
+    let components = load("kubeconfig: /k\ncomponents: {defaultSccs: {enabled: true}}")
+        .unwrap()
+        .components;
     assert!(components.default_sccs.enabled && !components.apiserver_config.enabled);
 }
 
@@ -151,28 +199,50 @@ fn values_that_could_not_work_are_refused() {
         ("vars: {A: [b]}", "`vars.A`"),
         ("metrics: {listen: 9464}", "`metrics.listen`"),
         ("controlPlane: {port: 0}", "from 1 to 65535"),
-        ("controlPlane: {subjectAltNames: ['https://a']}", "without scheme"),
+        (
+            "controlPlane: {subjectAltNames: ['https://a']}",
+            "without scheme",
+        ),
         ("controlPlane: {etcd: {servers: ['10.0.0.1:2379']}}", "URLs"),
-        ("controlPlane: {etcd: {keyFile: k}}", "config.yaml:1:16: `controlPlane.etcd` has only one"),
-        ("components: {cdiRbac: {namespace: a.b}}", "a namespace's name"),
-        ("components: {awsSecurityGroups: {imageSet: [{image: a}]}}", "missing field `digest`"),
+        (
+            "controlPlane: {etcd: {keyFile: k}}",
+            "config.yaml:1:16: `controlPlane.etcd` has only one",
+        ),
+        (
+            "components: {cdiRbac: {namespace: a.b}}",
+            "a namespace's name",
+        ),
+        (
+            "components: {awsSecurityGroups: {imageSet: [{image: a}]}}",
+            "missing field `digest`",
+        ),
         ("name: a\nname: b", "duplicate"),
         ("name: a\n---\nname: b", "more than one document"),
         ("prune:\n\tdelay: 1s", "config.yaml:2:1: not valid YAML"),
         ("- a", "the config must be a map"),
         ("\0\0\0\0\0", "NUL bytes"),
     ] {
-        let faults = load(text).expect_err(text);
-        assert!(faults.len() == 1 && faults[0].contains(cause), "{text}: {faults:?}");
+        let diagnostics = load(text).expect_err(text);
+        assert!(
+            diagnostics.len() == 1 && diagnostics[0].contains(cause),
+            "{text}: {diagnostics:?}"
+        );
     }
 }
 
 #[test]
 fn text_is_taken_as_typed() {
     let config =
-        load("name: 007\nvars: {A: 1.10, B: 0x1F, C: True, D: no}\nprune: {approve: [12e4]}").unwrap();
-    assert_eq!(json!(config.vars), json!({"A": "1.10", "B": "0x1F", "C": "True", "D": "no"}));
-    assert_eq!((config.name.as_str(), config.prune.approve), ("007", vec!["12e4".into()]));
+        load("name: 007\nvars: {A: 1.10, B: 0x1F, C: True, D: no}\nprune: {approve: [12e4]}")
+            .unwrap();
+    assert_eq!(
+        json!(config.vars),
+        json!({"A": "1.10", "B": "0x1F", "C": "True", "D": "no"})
+    );
+    assert_eq!(
+        (config.name.as_str(), config.prune.approve),
+        ("007", vec!["12e4".into()])
+    );
 }
 
 #[test]
@@ -180,7 +250,14 @@ fn files_saved_on_windows_read_the_same() {
     let text = "\u{feff}name: a\r\nvars:\r\n  A: |\r\n    é\r\n";
     let expected = load("name: a\nvars: {A: \"é\\n\"}").unwrap();
     assert_eq!(load(text).as_ref(), Ok(&expected));
-    assert_eq!(load(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), Ok(expected));
+    assert_eq!(
+        load(
+            text.encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect::<Vec<_>>()
+        ),
+        Ok(expected)
+    );
 }
 
 #[test]
@@ -196,10 +273,16 @@ fn leaving_a_link_goes_where_the_kernel_would() {
 #[test]
 fn keys_that_cannot_change_live_say_so() {
     let running = Config::default();
-    assert_eq!(running.needs_restart(&load("prune: {enabled: false}\nvars: {A: b}").unwrap()), []);
-    let faults = running.needs_restart(&load("name: other").unwrap());
     assert_eq!(
-        faults.iter().map(|fault| &fault.message).collect::<Vec<_>>(),
+        running.needs_restart(&load("prune: {enabled: false}\nvars: {A: b}").unwrap()),
+        []
+    );
+    let diagnostics = running.needs_restart(&load("name: other").unwrap());
+    assert_eq!(
+        diagnostics
+            .iter()
+            .map(|diagnostic| &diagnostic.message)
+            .collect::<Vec<_>>(),
         ["`name` cannot change while trueup runs"]
     );
 }
@@ -208,17 +291,27 @@ fn keys_that_cannot_change_live_say_so() {
 fn the_manual_lists_every_key_with_its_default() {
     fn leaves(prefix: &str, value: &Value) -> Vec<(String, Value)> {
         match value.as_object().filter(|map| !map.is_empty()) {
-            Some(map) => {
-                map.iter().flat_map(|(key, value)| leaves(&format!("{prefix}.{key}"), value)).collect()
-            }
+            Some(map) => map
+                .iter()
+                .flat_map(|(key, value)| leaves(&format!("{prefix}.{key}"), value))
+                .collect(),
             None => vec![(prefix[1..].into(), value.clone())],
         }
     }
-    let manual = include_str!("../../docs/config.md").split_once("\n## Keys\n").unwrap().1;
-    let rows = manual.split("\n## ").next().unwrap().lines().filter(|line| line.starts_with("| `"));
+    let manual = include_str!("../../docs/config.md")
+        .split_once("\n## Keys\n")
+        .unwrap()
+        .1;
+    let rows = manual
+        .split("\n## ")
+        .next()
+        .unwrap()
+        .lines()
+        .filter(|line| line.starts_with("| `"));
     let cells = rows.map(|row| row.split('`').collect::<Vec<_>>());
-    let mut listed: Vec<_> =
-        cells.map(|cells| (cells[1].to_owned(), serde_yaml::from_str(cells[3]).unwrap())).collect();
+    let mut listed: Vec<_> = cells
+        .map(|cells| (cells[1].to_owned(), serde_yaml::from_str(cells[3]).unwrap()))
+        .collect();
     listed.sort_by(|a, b| a.0.cmp(&b.0));
     assert_eq!(listed, leaves("", &json!(Config::default())));
 }

@@ -21,7 +21,10 @@ use crate::disk::{Format, LockError, ReadError, StateLock};
 use crate::programs::Tool;
 use crate::status::Timestamp;
 
-const FORMAT: Format = Format { name: "backup", version: 1 };
+const FORMAT: Format = Format {
+    name: "backup",
+    version: 1,
+};
 const MANIFEST: &str = "manifest";
 const SNAPSHOT: &str = "etcd.snapshot";
 
@@ -45,14 +48,27 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
     let layout = embedded(config)?;
     let has_data = config.control_plane.etcd.servers.is_empty();
     let keys = Keys::read(&layout)?.filter(|_| layout.has_data() || !has_data);
-    let keys =
-        keys.with_context(|| format!("{} holds no control plane to back up", layout.root.display()))?;
-    let versions = WRITERS.read_json(&layout.data().join(VERSIONS)).ok().flatten().unwrap_or_default();
-    let manifest = Manifest { time: Timestamp::now(), has_data, versions };
+    let keys = keys.with_context(|| {
+        format!(
+            "{} holds no control plane to back up",
+            layout.root.display()
+        )
+    })?;
+    let versions = WRITERS
+        .read_json(&layout.data().join(VERSIONS))
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let manifest = Manifest {
+        time: Timestamp::now(),
+        has_data,
+        versions,
+    };
 
     let file = std::path::absolute(file)?;
-    let (folder, cannot_write) =
-        (file.parent().unwrap_or(&file), || format!("cannot write {}", file.display()));
+    let (folder, cannot_write) = (file.parent().unwrap_or(&file), || {
+        format!("cannot write {}", file.display())
+    });
     let parts = private_scratch(folder).with_context(cannot_write)?;
     FORMAT.write_json(&parts.path().join(MANIFEST), &manifest)?;
     KEYS_FORMAT.write_json(&parts.path().join(KEYS), &keys)?;
@@ -62,7 +78,10 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
     let pack = || -> io::Result<()> {
         let draft = tempfile::NamedTempFile::new_in(parts.path())?;
         let mut archive = tar::Builder::new(GzEncoder::new(draft, Compression::fast()));
-        for name in [MANIFEST, KEYS].into_iter().chain(has_data.then_some(SNAPSHOT)) {
+        for name in [MANIFEST, KEYS]
+            .into_iter()
+            .chain(has_data.then_some(SNAPSHOT))
+        {
             archive.append_path_with_name(parts.path().join(name), name)?;
         }
         let draft = archive.into_inner()?.finish()?;
@@ -77,7 +96,9 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
 async fn snapshot(config: &Config, layout: &Layout, to: &Path) -> anyhow::Result<()> {
     let _lock = match StateLock::acquire(&layout.root) {
         Err(LockError::Held { .. }) => {
-            let running = Client { folder: layout.run() };
+            let running = Client {
+                folder: layout.run(),
+            };
             return running
                 .snapshot(to)
                 .await
@@ -96,7 +117,9 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
     let layout = embedded(config)?;
     let archive = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
     let _lock = match StateLock::acquire(&layout.root) {
-        Err(LockError::Held { .. }) => bail!("the daemon is running; stop it, restore, and start it again"),
+        Err(LockError::Held { .. }) => {
+            bail!("the daemon is running; stop it, restore, and start it again")
+        }
         lock => lock?,
     };
     let parts = private_scratch(&layout.root)?;
@@ -116,7 +139,9 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
             layout.data().display()
         );
     }
-    [layout.pki(KEYS), layout.data().join(KEYS)].iter().try_for_each(|copy| keys.keep_at(copy))?;
+    [layout.pki(KEYS), layout.data().join(KEYS)]
+        .iter()
+        .try_for_each(|copy| keys.keep_at(copy))?;
     Ok(Restored { manifest, kept })
 }
 
@@ -133,14 +158,20 @@ async fn replace_data(
     let program = servers.find(config, Tool::Etcd)?;
     let candidate = Candidate::new(&layout).await;
     candidate.load(config, &program, snapshot).await?;
-    candidate.prove(config, &program).await.context("etcd does not start on the backup")?;
+    candidate
+        .prove(config, &program)
+        .await
+        .context("etcd does not start on the backup")?;
     keys.keep_at(&candidate.path().join(KEYS))?;
     WRITERS.write_json(&candidate.path().join(VERSIONS), &manifest.versions)?;
     snapshots::retire(&layout)?;
     let kept = aside(&layout.data(), "before-restore");
     candidate.adopt(&kept)?;
     if let Err(error) = snapshots::install(&layout, snapshot, manifest.time) {
-        tracing::warn!("cannot keep the backup as {}: {error}", layout.snapshot().display());
+        tracing::warn!(
+            "cannot keep the backup as {}: {error}",
+            layout.snapshot().display()
+        );
     }
     Ok(kept.exists().then_some(kept))
 }
@@ -155,29 +186,47 @@ fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
     let mut archive = tar::Archive::new(GzDecoder::new(file));
     for entry in archive.entries()? {
         let mut entry = entry?;
-        if let Some(name) =
-            [MANIFEST, KEYS, SNAPSHOT].into_iter().find(|name| *entry.path_bytes() == *name.as_bytes())
+        if let Some(name) = [MANIFEST, KEYS, SNAPSHOT]
+            .into_iter()
+            .find(|name| *entry.path_bytes() == *name.as_bytes())
         {
-            let mut part =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(into.join(name))?;
+            let mut part = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(into.join(name))?;
             io::copy(&mut entry, &mut part)?;
         }
     }
     // The checksum comes last.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     let manifest = match FORMAT.read_json(&into.join(MANIFEST)) {
-        Err(ReadError::Newer { .. }) => bail!("a newer trueup made it; restore it with that release"),
+        Err(ReadError::Newer { .. }) => {
+            bail!("a newer trueup made it; restore it with that release")
+        }
         read => read?.context("it was not made by `trueup backup`")?,
     };
-    Ok((manifest, KEYS_FORMAT.read_json(&into.join(KEYS))?.context("it holds no keys")?))
+    Ok((
+        manifest,
+        KEYS_FORMAT
+            .read_json(&into.join(KEYS))?
+            .context("it holds no keys")?,
+    ))
 }
 
 fn embedded(config: &Config) -> anyhow::Result<Layout> {
-    ensure!(config.embedded(), "trueup is attached to another cluster; use that cluster's own backup tools");
+    ensure!(
+        config.embedded(),
+        "trueup is attached to another cluster; use that cluster's own backup tools"
+    );
     Ok(Layout::of(config))
 }
 
 fn private_scratch(folder: &Path) -> io::Result<tempfile::TempDir> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    tempfile::Builder::new().prefix(".trueup-backup").permissions(private).tempdir_in(folder)
+    tempfile::Builder::new()
+        .prefix(".trueup-backup")
+        .permissions(private)
+        .tempdir_in(folder)
 }

@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use super::blocking;
 use super::transcript::Transcript;
 use crate::disk::create_private_dir;
-use crate::manager::Exit;
 use crate::programs;
+use crate::supervise::Exit;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 const START_LIMIT: Duration = Duration::from_secs(300);
@@ -42,7 +42,10 @@ pub enum StartError {
     /// Something else ended it, such as the kernel when memory ran out.
     #[error("it ended with signal: {0}")]
     Signalled(i32),
-    #[error("it was not ready after {} ({probe}): {cause}", humantime::format_duration(START_LIMIT))]
+    #[error(
+        "it was not ready after {} ({probe}): {cause}",
+        humantime::format_duration(START_LIMIT)
+    )]
     NotReady { probe: String, cause: String },
     /// It could not be run, or waited for.
     #[error("{0:#}")]
@@ -60,8 +63,9 @@ impl Child {
         listener: impl Fn(&str) + Send + 'static,
     ) -> Result<Self, StartError> {
         let path = folder.to_owned();
-        let create =
-            move || create_private_dir(&path).with_context(|| format!("cannot create {}", path.display()));
+        let create = move || {
+            create_private_dir(&path).with_context(|| format!("cannot create {}", path.display()))
+        };
         blocking(create).await.map_err(StartError::Spawn)?;
         Self::spawn_in(name, program, args, folder, listener).map_err(StartError::Spawn)
     }
@@ -76,16 +80,25 @@ impl Child {
         let (output, input) = std::io::pipe()?;
         let mut command = programs::server(program);
         // In a group of its own, Ctrl-C does not stop it out of turn.
-        command.args(args).current_dir(folder).process_group(0).stdout(input.try_clone()?).stderr(input);
+        command
+            .args(args)
+            .current_dir(folder)
+            .process_group(0)
+            .stdout(input.try_clone()?)
+            .stderr(input);
         if name != programs::Tool::Apiserver.name() && std::env::var_os("GOGC").is_none() {
             command.env("GOGC", GOGC);
         }
-        let spawned = tokio::process::Command::from(command).kill_on_drop(true).spawn();
+        let spawned = tokio::process::Command::from(command)
+            .kill_on_drop(true)
+            .spawn();
         let process = spawned.with_context(|| format!("cannot run {}", program.display()))?;
 
         let transcript = watch::Sender::new(Transcript::default());
-        let (mut lines, heard) =
-            (BufReader::new(pipe::Receiver::from_owned_fd(output.into())?).split(b'\n'), transcript.clone());
+        let (mut lines, heard) = (
+            BufReader::new(pipe::Receiver::from_owned_fd(output.into())?).split(b'\n'),
+            transcript.clone(),
+        );
         let mut reader = JoinSet::new();
         reader.spawn(async move {
             while let Ok(Some(line)) = lines.next_segment().await {
@@ -94,7 +107,11 @@ impl Child {
                 heard.send_modify(|transcript| transcript.hear(name, &line));
             }
         });
-        Ok(Self { process, transcript, reader })
+        Ok(Self {
+            process,
+            transcript,
+            reader,
+        })
     }
 
     /// Asks `probe` until it succeeds. Fails if the child ends first, or takes too long.
@@ -109,8 +126,15 @@ impl Child {
                 sleep(PROBE_INTERVAL).await;
             }
         };
-        if self.alongside(timeout(START_LIMIT, probing)).await?.is_err() {
-            return Err(StartError::NotReady { probe: format!("{last:#}"), cause: self.cause() });
+        if self
+            .alongside(timeout(START_LIMIT, probing))
+            .await?
+            .is_err()
+        {
+            return Err(StartError::NotReady {
+                probe: format!("{last:#}"),
+                cause: self.cause(),
+            });
         }
         self.set_serving(true);
         Ok(())
@@ -124,7 +148,10 @@ impl Child {
         };
         let _ = timeout(Duration::from_secs(1), self.reader.join_next()).await;
         Err(match status.code() {
-            Some(code) => StartError::Exited { code, cause: self.cause() },
+            Some(code) => StartError::Exited {
+                code,
+                cause: self.cause(),
+            },
             None => StartError::Signalled(status.signal().unwrap_or_default()),
         })
     }
@@ -146,7 +173,11 @@ impl Child {
 
     pub async fn stop(mut self) {
         self.set_serving(false);
-        if let Some(pid) = self.process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(pid) = self
+            .process
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
             let _ = kill_process(pid, Signal::TERM);
         }
         if timeout(STOP_LIMIT, self.process.wait()).await.is_err() {
@@ -155,6 +186,7 @@ impl Child {
     }
 
     fn set_serving(&self, serving: bool) {
-        self.transcript.send_modify(|transcript| transcript.serving = serving);
+        self.transcript
+            .send_modify(|transcript| transcript.serving = serving);
     }
 }

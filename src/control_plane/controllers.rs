@@ -10,18 +10,22 @@ use super::flags::Flags;
 use super::pki::Identity;
 use super::{Plane, clock};
 use crate::config::Config;
-use crate::manager::{Exit, Ready, Service};
 use crate::programs::Tool;
+use crate::supervise::{Exit, Ready, Service};
 
 /// They serve no port that could be asked, so one that outlives its checks of flags and files is ready.
 const SETTLING: Duration = Duration::from_secs(1);
 
 pub fn services(plane: &Arc<Plane>) -> [Service; 2] {
-    [(Tool::ControllerManager, Identity::ControllerManager), (Tool::Scheduler, Identity::Scheduler)].map(
-        |(tool, identity)| {
-            plane.service(tool, move |plane, ready, stop| run(plane, tool, identity, ready, stop))
-        },
-    )
+    [
+        (Tool::ControllerManager, Identity::ControllerManager),
+        (Tool::Scheduler, Identity::Scheduler),
+    ]
+    .map(|(tool, identity)| {
+        plane.service(tool, move |plane, ready, stop| {
+            run(plane, tool, identity, ready, stop)
+        })
+    })
 }
 
 async fn run(
@@ -37,13 +41,26 @@ async fn run(
     let Some(args) = &args else {
         ready.turned_off();
         let turned_on = stop.run_until_cancelled(edited).await;
-        return turned_on.map_or(Ok(()), |()| Err(Exit::Restart("it was turned on".into()).into()));
+        return turned_on.map_or(Ok(()), |()| {
+            Err(Exit::Restart("it was turned on".into()).into())
+        });
     };
-    let Some(program) = stop.run_until_cancelled(plane.program(tool)).await.transpose()? else {
+    let Some(program) = stop
+        .run_until_cancelled(plane.program(tool))
+        .await
+        .transpose()?
+    else {
         return Ok(());
     };
     let renewal = plane.credentials(identity).await?;
-    let mut child = Child::spawn(tool.name(), &program.path, args, &plane.layout.run(), |_| {}).await?;
+    let mut child = Child::spawn(
+        tool.name(),
+        &program.path,
+        args,
+        &plane.layout.run(),
+        |_| {},
+    )
+    .await?;
     let settled = || async {
         stop.run_until_cancelled(tokio::time::sleep(SETTLING)).await;
         Ok(())
@@ -64,19 +81,36 @@ async fn run(
 fn arguments(plane: &Plane, config: &Config, tool: Tool) -> Option<Vec<String>> {
     let (settings, layout) = (&config.control_plane, &plane.layout);
     let mut flags = Flags::default();
-    flags.path("kubeconfig", layout.pki(&format!("{}.kubeconfig", tool.name()))).set("secure-port", 0);
+    flags
+        .path(
+            "kubeconfig",
+            layout.pki(&format!("{}.kubeconfig", tool.name())),
+        )
+        .set("secure-port", 0);
     // With the embedded etcd there is no second node, and a lease costs a disk write every two seconds.
     flags.set("leader-elect", !settings.etcd.servers.is_empty());
     if tool == Tool::Scheduler {
-        return settings.scheduler.enabled.then(|| flags.with(&settings.extra_args.scheduler));
+        return settings
+            .scheduler
+            .enabled
+            .then(|| flags.with(&settings.extra_args.scheduler));
     }
     flags
         .set("use-service-account-credentials", true)
-        .path("service-account-private-key-file", layout.pki("service-account.key"))
+        .path(
+            "service-account-private-key-file",
+            layout.pki("service-account.key"),
+        )
         .path("root-ca-file", layout.pki("ca.crt"))
         .path("cluster-signing-cert-file", layout.pki("ca.crt"))
         .path("cluster-signing-key-file", layout.pki("ca.key"))
         // It creates this folder, by default under /usr.
-        .path("flex-volume-plugin-dir", layout.run().join("volume-plugins"));
-    settings.controller_manager.enabled.then(|| flags.with(&settings.extra_args.controller_manager))
+        .path(
+            "flex-volume-plugin-dir",
+            layout.run().join("volume-plugins"),
+        );
+    settings
+        .controller_manager
+        .enabled
+        .then(|| flags.with(&settings.extra_args.controller_manager))
 }

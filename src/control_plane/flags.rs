@@ -18,13 +18,21 @@ impl Flags {
 
     /// A flag in `extra` replaces ours of the same name.
     pub fn with(self, extra: &[String]) -> Vec<String> {
-        let ours = self.0.into_iter().filter(|flag| value_in(extra, split(flag).0).is_none());
+        let ours = self
+            .0
+            .into_iter()
+            .filter(|flag| value_in(extra, split(flag).0).is_none());
         ours.chain(extra.iter().cloned()).collect()
     }
 }
 
 pub fn value_in<'a>(flags: &'a [String], name: &str) -> Option<&'a str> {
-    flags.iter().rev().map(|flag| split(flag)).find(|flag| flag.0 == name).map(|flag| flag.1)
+    flags
+        .iter()
+        .rev()
+        .map(|flag| split(flag))
+        .find(|flag| flag.0 == name)
+        .map(|flag| flag.1)
 }
 
 fn split(flag: &str) -> (&str, &str) {
@@ -40,6 +48,9 @@ mod tests {
     fn an_extra_flag_replaces_its_namesake_alone() {
         let mut flags = Flags::default();
         flags.set("audit-log", "a").set("audit-log-path", "b");
-        assert_eq!(flags.with(&["--audit-log=c".into()]), ["--audit-log-path=b", "--audit-log=c"]);
+        assert_eq!(
+            flags.with(&["--audit-log=c".into()]),
+            ["--audit-log-path=b", "--audit-log=c"]
+        );
     }
 }

@@ -19,7 +19,9 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(config: &Config) -> Self {
-        Self { root: config.state_dir.clone() }
+        Self {
+            root: config.state_dir.clone(),
+        }
     }
 
     pub fn pki(&self, file: &str) -> PathBuf {
@@ -66,14 +68,18 @@ impl Layout {
 
     /// Whether the embedded etcd has ever run here.
     pub fn has_data(&self) -> bool {
-        self.data().join("member").exists() || self.snapshot().exists() || self.previous_snapshot().exists()
+        self.data().join("member").exists()
+            || self.snapshot().exists()
+            || self.previous_snapshot().exists()
     }
 }
 
 /// The first of `PATH.WHY-1`, `PATH.WHY-2`… that is free, so that nothing kept aside is ever overwritten.
 pub fn aside(path: &Path, why: &str) -> PathBuf {
     let mut names = (1..).map(|number| path.with_added_extension(format!("{why}-{number}")));
-    names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
+    names
+        .find(|name| name.symlink_metadata().is_err())
+        .unwrap_or_default()
 }
 
 /// For files that follow from others. Leaves the disk alone if the file is right.

@@ -25,13 +25,16 @@ use pki::{Identity, Pki};
 use servers::Servers;
 
 use crate::config::Config;
-use crate::manager::{Ready, Service};
 use crate::programs::{Found, Tool};
 use crate::status::{Board, Timestamp};
+use crate::supervise::{Ready, Service};
 
 /// Installs missing programs, makes the PKI and writes the kubeconfigs, so it blocks. The caller holds
 /// the state lock. Other services wait for `kube-apiserver`.
-pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Vec<Service>> {
+pub fn services(
+    config: watch::Receiver<Arc<Config>>,
+    board: Board,
+) -> anyhow::Result<Vec<Service>> {
     let first = config.borrow().clone();
     network::require_free_port(&first.control_plane)?;
     let layout = Layout::of(&first);
@@ -40,7 +43,10 @@ pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::R
     let pki = std::thread::scope(|scope| {
         let checked = scope.spawn(|| servers.require(&first));
         let pki = Pki::open(&layout);
-        checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(pki)
+        checked
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            .and(pki)
     })?;
     pki.provide(Identity::Apiserver, &first.control_plane, Timestamp::now())?;
     let plane = Arc::new(Plane {
@@ -56,9 +62,13 @@ pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::R
 
     let mut services = vec![apiserver::service(&plane)];
     if first.control_plane.etcd.servers.is_empty() {
-        services = vec![etcd::service(&plane), services.remove(0).after(Tool::Etcd.name())];
+        services = vec![
+            etcd::service(&plane),
+            services.remove(0).after(Tool::Etcd.name()),
+        ];
     }
-    services.extend(controllers::services(&plane).map(|service| service.after(Tool::Apiserver.name())));
+    services
+        .extend(controllers::services(&plane).map(|service| service.after(Tool::Apiserver.name())));
     Ok(services)
 }
 
@@ -91,7 +101,9 @@ impl Plane {
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         let plane = self.clone();
-        Service::new(tool.name(), move |ready, stop| run(plane.clone(), ready, stop))
+        Service::new(tool.name(), move |ready, stop| {
+            run(plane.clone(), ready, stop)
+        })
     }
 
     fn config(&self) -> Arc<Config> {
@@ -100,7 +112,13 @@ impl Plane {
 
     /// Resolves once `differs` holds, asking again each time that the config is sent.
     async fn config_comes_to(&self, differs: impl Fn(&Config) -> bool) {
-        if self.config.clone().wait_for(|config| differs(config)).await.is_err() {
+        if self
+            .config
+            .clone()
+            .wait_for(|config| differs(config))
+            .await
+            .is_err()
+        {
             std::future::pending().await
         }
     }

@@ -34,7 +34,11 @@ pub fn require_free_port(settings: &ControlPlane) -> anyhow::Result<()> {
 
 /// For clients on this machine.
 pub fn local_url(settings: &ControlPlane) -> String {
-    let host = if settings.bind_address.is_unspecified() { LOOPBACK } else { settings.bind_address };
+    let host = if settings.bind_address.is_unspecified() {
+        LOOPBACK
+    } else {
+        settings.bind_address
+    };
     url(&host.to_string(), settings.port)
 }
 
@@ -43,36 +47,65 @@ pub fn outside_url(settings: &ControlPlane) -> String {
     if !settings.bind_address.is_unspecified() {
         return local_url(settings);
     }
-    let named = settings.subject_alt_names.iter().find(|name| !name.starts_with('*')).cloned();
-    named.or_else(host_name).map_or_else(|| local_url(settings), |host| url(&host, settings.port))
+    let named = settings
+        .subject_alt_names
+        .iter()
+        .find(|name| !name.starts_with('*'))
+        .cloned();
+    named
+        .or_else(host_name)
+        .map_or_else(|| local_url(settings), |host| url(&host, settings.port))
 }
 
 fn url(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") }
+    if host.contains(':') {
+        format!("https://[{host}]:{port}")
+    } else {
+        format!("https://{host}:{port}")
+    }
 }
 
 /// Where the Service `kubernetes` leads. Never guessed from routes, which a node may lack.
 pub fn advertised(settings: &ControlPlane) -> IpAddr {
     if !settings.bind_address.is_unspecified() {
-        return if settings.bind_address.is_loopback() { LOOPBACK } else { settings.bind_address };
+        return if settings.bind_address.is_loopback() {
+            LOOPBACK
+        } else {
+            settings.bind_address
+        };
     }
-    let mut named = settings.subject_alt_names.iter().filter_map(|name| name.parse::<IpAddr>().ok());
-    named.find(|address| !address.is_loopback()).unwrap_or(LOOPBACK)
+    let mut named = settings
+        .subject_alt_names
+        .iter()
+        .filter_map(|name| name.parse::<IpAddr>().ok());
+    named
+        .find(|address| !address.is_loopback())
+        .unwrap_or(LOOPBACK)
 }
 
 /// What the serving certificate has to cover.
 pub fn names(settings: &ControlPlane) -> BTreeSet<String> {
-    let range = value_in(&settings.extra_args.apiserver, "service-cluster-ip-range").unwrap_or(SERVICE_RANGE);
-    let service = range.split('/').next().and_then(|first| first.parse().ok()).map(|first| match first {
-        IpAddr::V4(first) => IpAddr::V4((first.to_bits() | 1).into()),
-        IpAddr::V6(first) => IpAddr::V6((first.to_bits() | 1).into()),
-    });
+    let range = value_in(&settings.extra_args.apiserver, "service-cluster-ip-range")
+        .unwrap_or(SERVICE_RANGE);
+    let service = range
+        .split('/')
+        .next()
+        .and_then(|first| first.parse().ok())
+        .map(|first| match first {
+            IpAddr::V4(first) => IpAddr::V4((first.to_bits() | 1).into()),
+            IpAddr::V6(first) => IpAddr::V6((first.to_bits() | 1).into()),
+        });
     let bound = Some(settings.bind_address).filter(|address| !address.is_unspecified());
-    let addresses = [LOOPBACK, Ipv6Addr::LOCALHOST.into()].into_iter().chain(service).chain(bound);
+    let addresses = [LOOPBACK, Ipv6Addr::LOCALHOST.into()]
+        .into_iter()
+        .chain(service)
+        .chain(bound);
     let in_cluster = ["", ".default", ".default.svc", ".default.svc.cluster.local"]
         .map(|rest| format!("kubernetes{rest}"));
-    let canonical =
-        |name: &String| name.parse::<IpAddr>().map_or_else(|_| name.clone(), |address| address.to_string());
+    let canonical = |name: &String| {
+        name.parse::<IpAddr>()
+            .map_or_else(|_| name.clone(), |address| address.to_string())
+    };
     (addresses.map(|address| address.to_string()))
         .chain(in_cluster)
         .chain(["localhost".into()])
@@ -82,6 +115,13 @@ pub fn names(settings: &ControlPlane) -> BTreeSet<String> {
 }
 
 fn host_name() -> Option<String> {
-    let name = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
-    (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))).then_some(name)
+    let name = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .to_lowercase();
+    (!name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)))
+    .then_some(name)
 }

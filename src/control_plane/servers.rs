@@ -12,9 +12,15 @@ use crate::programs::{Found, Need, Search, Tool, Version};
 
 /// By program name.
 pub type Versions = BTreeMap<String, Version>;
-pub const WRITERS: Format = Format { name: "versions", version: 1 };
+pub const WRITERS: Format = Format {
+    name: "versions",
+    version: 1,
+};
 /// Asking a server for its version takes a tenth of a second, so the answers are kept.
-const ANSWERS: Format = Format { name: "program-versions", version: 1 };
+const ANSWERS: Format = Format {
+    name: "program-versions",
+    version: 1,
+};
 
 /// For each file: its size and change time, and its version.
 type Answers = BTreeMap<PathBuf, ((u64, i64, i64), Version)>;
@@ -28,16 +34,32 @@ pub struct Servers {
 
 impl Servers {
     pub fn open(layout: &Layout) -> anyhow::Result<Self> {
-        let (writers_file, answers_file) =
-            (layout.data().join(VERSIONS), layout.root.join("program-versions"));
-        let writers = WRITERS.read_json(&writers_file).or_else(ReadError::or_rebuild)?.unwrap_or_default();
-        let answers = ANSWERS.read_json(&answers_file).or_else(ReadError::or_rebuild)?.unwrap_or_default();
-        Ok(Self { writers_file, answers_file, writers: Mutex::new(writers), answers: Mutex::new(answers) })
+        let (writers_file, answers_file) = (
+            layout.data().join(VERSIONS),
+            layout.root.join("program-versions"),
+        );
+        let writers = WRITERS
+            .read_json(&writers_file)
+            .or_else(ReadError::or_rebuild)?
+            .unwrap_or_default();
+        let answers = ANSWERS
+            .read_json(&answers_file)
+            .or_else(ReadError::or_rebuild)?
+            .unwrap_or_default();
+        Ok(Self {
+            writers_file,
+            answers_file,
+            writers: Mutex::new(writers),
+            answers: Mutex::new(answers),
+        })
     }
 
     /// The same, for data that other versions wrote.
     pub fn for_data_of(self, writers: Versions) -> Self {
-        Self { writers: Mutex::new(writers), ..self }
+        Self {
+            writers: Mutex::new(writers),
+            ..self
+        }
     }
 
     /// Every server that `config` turns on.
@@ -49,14 +71,21 @@ impl Servers {
             (Tool::ControllerManager, plane.controller_manager.enabled),
             (Tool::Scheduler, plane.scheduler.enabled),
         ];
-        let tools = wanted.into_iter().filter_map(|(tool, wanted)| wanted.then_some(tool));
+        let tools = wanted
+            .into_iter()
+            .filter_map(|(tool, wanted)| wanted.then_some(tool));
         // Ask the likely ones all at once.
         std::thread::scope(|scope| {
-            for path in tools.clone().filter_map(|tool| Search::of(config).candidates(tool.name()).next()) {
+            for path in tools
+                .clone()
+                .filter_map(|tool| Search::of(config).candidates(tool.name()).next())
+            {
                 scope.spawn(move || self.version_of(&path));
             }
         });
-        tools.map(|tool| Ok((tool, self.find(config, tool)?.path))).collect()
+        tools
+            .map(|tool| Ok((tool, self.find(config, tool)?.path)))
+            .collect()
     }
 
     pub fn find(&self, config: &Config, tool: Tool) -> anyhow::Result<Found> {
@@ -64,15 +93,22 @@ impl Servers {
             Tool::ControllerManager | Tool::Scheduler => {
                 Need::Apiserver(self.find(config, Tool::Apiserver)?.version)
             }
-            _ => locked(&self.writers).get(tool.name()).copied().map_or(Need::Any, Need::DataOf),
+            _ => locked(&self.writers)
+                .get(tool.name())
+                .copied()
+                .map_or(Need::Any, Need::DataOf),
         };
         Search::of(config).fitting(tool, need, |path| self.version_of(path))
     }
 
     pub fn record(&self, tool: Tool, version: Version) -> anyhow::Result<()> {
         let mut writers = locked(&self.writers);
-        if writers.insert(tool.name().into(), version) != Some(version) || !self.writers_file.exists() {
-            self.writers_file.parent().map_or(Ok(()), create_private_dir)?;
+        if writers.insert(tool.name().into(), version) != Some(version)
+            || !self.writers_file.exists()
+        {
+            self.writers_file
+                .parent()
+                .map_or(Ok(()), create_private_dir)?;
             WRITERS.write_json(&self.writers_file, &*writers)?;
         }
         Ok(())
@@ -81,7 +117,10 @@ impl Servers {
     fn version_of(&self, program: &Path) -> anyhow::Result<Version> {
         let file = program.metadata()?;
         let stamp = (file.len(), file.ctime(), file.ctime_nsec());
-        if let Some(&(_, version)) = locked(&self.answers).get(program).filter(|known| known.0 == stamp) {
+        if let Some(&(_, version)) = locked(&self.answers)
+            .get(program)
+            .filter(|known| known.0 == stamp)
+        {
             return Ok(version);
         }
         let version = Version::of(program)?;

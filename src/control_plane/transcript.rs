@@ -72,9 +72,11 @@ fn read(line: &str) -> (Severity, String) {
         "invalid value",
         "unexpected fault",
     ];
-    let klog = line
-        .split_once("] ")
-        .filter(|(head, _)| head.as_bytes().get(1..5).is_some_and(|day| day.iter().all(u8::is_ascii_digit)));
+    let klog = line.split_once("] ").filter(|(head, _)| {
+        head.as_bytes()
+            .get(1..5)
+            .is_some_and(|day| day.iter().all(u8::is_ascii_digit))
+    });
     let (severity, text) = if let Ok(entry @ Value::Object(_)) = serde_json::from_str(line) {
         let text = ["msg", "error"]
             .map(|key| entry[key].as_str())
@@ -90,13 +92,19 @@ fn read(line: &str) -> (Severity, String) {
             _ => (Severity::Chatter, text),
         }
     } else if let Some((head, text)) = klog {
-        match (head.as_bytes()[0], text.strip_prefix("\"command failed\" err=")) {
-            (_, Some(cause)) => {
-                (Severity::Fatal, serde_json::from_str(cause).unwrap_or_else(|_| cause.into()))
-            }
+        match (
+            head.as_bytes()[0],
+            text.strip_prefix("\"command failed\" err="),
+        ) {
+            (_, Some(cause)) => (
+                Severity::Fatal,
+                serde_json::from_str(cause).unwrap_or_else(|_| cause.into()),
+            ),
             (b'F', _) => (Severity::Fatal, text.into()),
             // On etcd 3.4 every informer says this once, and then lists as usual.
-            (b'E', _) if text.contains("watchlist request ended") => (Severity::Chatter, text.into()),
+            (b'E', _) if text.contains("watchlist request ended") => {
+                (Severity::Chatter, text.into())
+            }
             (b'E', _) => (Severity::Error, text.into()),
             _ => (Severity::Chatter, text.into()),
         }
@@ -140,14 +148,18 @@ mod tests {
     #[test]
     fn a_line_that_may_quote_a_secret_is_withheld() {
         assert!(
-            !cause("E0102 10:00:00.1 7 a.go:1] (a/b; /v1, Kind=Secret): got hunter2").contains("hunter2")
+            !cause("E0102 10:00:00.1 7 a.go:1] (a/b; /v1, Kind=Secret): got hunter2")
+                .contains("hunter2")
         );
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_a_few_errors_are_shown_in_each_window() {
         let mut transcript = Transcript::default();
-        assert_eq!((0..100).filter(|_| transcript.may_show()).count(), ERRORS_SHOWN as usize);
+        assert_eq!(
+            (0..100).filter(|_| transcript.may_show()).count(),
+            ERRORS_SHOWN as usize
+        );
         tokio::time::sleep(WINDOW * 2).await;
         assert!(transcript.may_show());
     }

@@ -13,10 +13,16 @@ pub fn write_atomic(path: &Path, bytes: &[u8]) -> io::Result<()> {
 pub(super) fn write_parts(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let folder = folder_of(path);
     // A fixed name, so that crashes leave at most one leftover a file.
-    let draft = folder.join(format!(".{}.draft", path.file_name().unwrap_or_default().display()));
+    let draft = folder.join(format!(
+        ".{}.draft",
+        path.file_name().unwrap_or_default().display()
+    ));
     let _ = fs::remove_file(&draft);
     let name = draft.file_name().unwrap_or_default();
-    let mut file = tempfile::Builder::new().prefix(name).rand_bytes(0).tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new()
+        .prefix(name)
+        .rand_bytes(0)
+        .tempfile_in(folder)?;
     parts.iter().try_for_each(|part| file.write_all(part))?;
     inherit_owner(file.path())?;
     file.as_file().sync_all()?;
@@ -31,7 +37,9 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     }
     create_private_dir(folder_of(path))?;
     match DirBuilder::new().mode(0o700).create(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => return Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => {
+            return Ok(());
+        }
         made => made?,
     }
     inherit_owner(path)?;
@@ -42,12 +50,18 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 pub fn set_aside(path: &Path, why: &str) -> io::Result<PathBuf> {
     let aside = path.with_added_extension("damaged");
     fs::rename(path, &aside)?;
-    tracing::warn!("{} is damaged ({why}); it was set aside as {}", path.display(), aside.display());
+    tracing::warn!(
+        "{} is damaged ({why}); it was set aside as {}",
+        path.display(),
+        aside.display()
+    );
     Ok(aside)
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// What root writes into the daemon's folder must stay usable by the daemon.

@@ -21,7 +21,11 @@ pub enum ReadError {
     #[error(
         "{path} was written by a newer trueup (format {found}, this release reads {known}); run that release again"
     )]
-    Newer { path: PathBuf, found: u32, known: u32 },
+    Newer {
+        path: PathBuf,
+        found: u32,
+        known: u32,
+    },
     #[error("{path} is damaged: {why}")]
     Damaged { path: PathBuf, why: &'static str },
     #[error("cannot read {path}: {cause}")]
@@ -30,7 +34,12 @@ pub enum ReadError {
 
 impl Format {
     pub fn write(self, path: &Path, payload: &[u8]) -> io::Result<()> {
-        let header = format!("trueup {} {} {}\n", self.name, self.version, digest(payload));
+        let header = format!(
+            "trueup {} {} {}\n",
+            self.name,
+            self.version,
+            digest(payload)
+        );
         write_parts(path, &[header.as_bytes(), payload])
     }
 
@@ -43,20 +52,38 @@ impl Format {
         let mut bytes = match std::fs::read(path) {
             Ok(bytes) => bytes,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(cause) => return Err(ReadError::Io { path: path.into(), cause }),
+            Err(cause) => {
+                return Err(ReadError::Io {
+                    path: path.into(),
+                    cause,
+                });
+            }
         };
-        let damaged = |why| ReadError::Damaged { path: path.into(), why };
-        let end = bytes.iter().position(|byte| *byte == b'\n').ok_or_else(|| damaged("it has no header"))?;
+        let damaged = |why| ReadError::Damaged {
+            path: path.into(),
+            why,
+        };
+        let end = bytes
+            .iter()
+            .position(|byte| *byte == b'\n')
+            .ok_or_else(|| damaged("it has no header"))?;
         let header = String::from_utf8_lossy(&bytes[..end]);
-        let ["trueup", name, version, ref rest @ ..] = header.split(' ').collect::<Vec<_>>()[..] else {
+        let ["trueup", name, version, ref rest @ ..] = header.split(' ').collect::<Vec<_>>()[..]
+        else {
             return Err(damaged("it has no header"));
         };
         match version.parse().ok().filter(|_| name == self.name) {
             None => return Err(damaged("its header is wrong")),
             Some(found) if found > self.version => {
-                return Err(ReadError::Newer { path: path.into(), found, known: self.version });
+                return Err(ReadError::Newer {
+                    path: path.into(),
+                    found,
+                    known: self.version,
+                });
             }
-            Some(_) if *rest != [digest(&bytes[end + 1..])] => return Err(damaged("its checksum is wrong")),
+            Some(_) if *rest != [digest(&bytes[end + 1..])] => {
+                return Err(damaged("its checksum is wrong"));
+            }
             Some(_) => {}
         }
         bytes.drain(..=end);
@@ -74,19 +101,32 @@ impl Format {
             .and_then(|rest| rest.split([' ', '\n']).next()?.parse().ok());
         version
             .filter(|found| *found > self.version)
-            .map_or(Ok(()), |found| Err(ReadError::Newer { path: path.into(), found, known: self.version }))
+            .map_or(Ok(()), |found| {
+                Err(ReadError::Newer {
+                    path: path.into(),
+                    found,
+                    known: self.version,
+                })
+            })
     }
 
     pub fn read_json<T: DeserializeOwned>(self, path: &Path) -> Result<Option<T>, ReadError> {
-        let damaged = |_| ReadError::Damaged { path: path.into(), why: "its content is not as expected" };
-        self.read(path)?.map(|payload| serde_json::from_slice(&payload).map_err(damaged)).transpose()
+        let damaged = |_| ReadError::Damaged {
+            path: path.into(),
+            why: "its content is not as expected",
+        };
+        self.read(path)?
+            .map(|payload| serde_json::from_slice(&payload).map_err(damaged))
+            .transpose()
     }
 }
 
 impl ReadError {
     /// For files that can be rebuilt: a damaged one is set aside and counts as missing.
     pub fn or_rebuild<T>(self) -> Result<Option<T>, Self> {
-        let Self::Damaged { path, why } = &self else { return Err(self) };
+        let Self::Damaged { path, why } = &self else {
+            return Err(self);
+        };
         if let Err(error) = set_aside(path, why) {
             tracing::warn!("{self}; it cannot be set aside: {error}");
         }
@@ -95,14 +135,20 @@ impl ReadError {
 }
 
 fn digest(payload: &[u8]) -> String {
-    Sha256::digest(payload).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(payload)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const FORMAT: Format = Format { name: "sample", version: 1 };
+    const FORMAT: Format = Format {
+        name: "sample",
+        version: 1,
+    };
 
     #[test]
     fn every_truncation_is_noticed_and_set_aside() {
@@ -113,8 +159,14 @@ mod tests {
         let whole = std::fs::read(&path).unwrap();
         for length in 0..whole.len() {
             std::fs::write(&path, &whole[..length]).unwrap();
-            assert_eq!(FORMAT.read(&path).or_else(ReadError::or_rebuild).unwrap(), None);
-            assert_eq!(std::fs::read(folder.path().join("file.damaged")).unwrap(), &whole[..length]);
+            assert_eq!(
+                FORMAT.read(&path).or_else(ReadError::or_rebuild).unwrap(),
+                None
+            );
+            assert_eq!(
+                std::fs::read(folder.path().join("file.damaged")).unwrap(),
+                &whole[..length]
+            );
         }
     }
 
@@ -122,7 +174,12 @@ mod tests {
     fn a_newer_format_is_refused_untouched() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
-        Format { version: 2, ..FORMAT }.write(&path, b"later").unwrap();
+        Format {
+            version: 2,
+            ..FORMAT
+        }
+        .write(&path, b"later")
+        .unwrap();
         let read = FORMAT.read(&path).or_else(ReadError::or_rebuild);
         assert!(matches!(read, Err(ReadError::Newer { found: 2, .. })));
         assert!(path.exists());

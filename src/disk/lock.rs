@@ -25,18 +25,30 @@ pub enum LockError {
 impl StateLock {
     /// Creates the directory if need be, and closes it to other users.
     pub fn acquire(state_dir: &Path) -> Result<Self, LockError> {
-        let failed = |cause| LockError::Io { path: state_dir.into(), cause };
+        let failed = |cause| LockError::Io {
+            path: state_dir.into(),
+            cause,
+        };
         create_private_dir(state_dir).map_err(failed)?;
         let directory = File::open(state_dir).map_err(failed)?;
         match directory.try_lock() {
             Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(LockError::Held { path: state_dir.into() }),
+            Err(TryLockError::WouldBlock) => {
+                return Err(LockError::Held {
+                    path: state_dir.into(),
+                });
+            }
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),
         }
         if let Err(error) = close_to_others(&directory) {
-            tracing::warn!("{} is open to other users and cannot be closed: {error}", state_dir.display());
+            tracing::warn!(
+                "{} is open to other users and cannot be closed: {error}",
+                state_dir.display()
+            );
         }
-        Ok(Self { _directory: directory })
+        Ok(Self {
+            _directory: directory,
+        })
     }
 }
 
@@ -58,7 +70,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
         let _held = StateLock::acquire(folder.path()).unwrap();
-        assert!(matches!(StateLock::acquire(folder.path()), Err(LockError::Held { .. })));
-        assert_eq!(folder.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+        assert!(matches!(
+            StateLock::acquire(folder.path()),
+            Err(LockError::Held { .. })
+        ));
+        assert_eq!(
+            folder.path().metadata().unwrap().permissions().mode() & 0o777,
+            0o700
+        );
     }
 }

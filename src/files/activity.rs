@@ -18,7 +18,10 @@ impl Activity {
     pub fn note(&mut self, folder: Descriptor, name: &str) {
         // An open editor or a running program writes these for hours, and no copy depends on them.
         const NO_PART_OF_A_COPY: [&str; 7] = ["swp", "swo", "swx", "log", "pid", "sock", "lock"];
-        if !name.rsplit_once('.').is_some_and(|(_, extension)| NO_PART_OF_A_COPY.contains(&extension)) {
+        if !name
+            .rsplit_once('.')
+            .is_some_and(|(_, extension)| NO_PART_OF_A_COPY.contains(&extension))
+        {
             self.folders.insert(folder);
         }
     }

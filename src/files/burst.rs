@@ -62,7 +62,12 @@ impl Burst {
 
     pub fn due(&self) -> Option<Instant> {
         let (first, latest) = self.span?;
-        let quiet = latest + if self.is_wide() { QUIET_WHEN_WIDE } else { QUIET };
+        let quiet = latest
+            + if self.is_wide() {
+                QUIET_WHEN_WIDE
+            } else {
+                QUIET
+            };
         let graces = self.unsettled.values().map(|since| *since + GRACE);
         Some(graces.fold(quiet, Instant::max).min(first + CEILING))
     }
@@ -79,7 +84,9 @@ impl Burst {
     /// Call after reading what was taken. Returns whether the result may be shown: not while more
     /// arrived meanwhile, or new folders have only just come under watch, unless time is up.
     pub fn conclude(&mut self, now: Instant) -> bool {
-        let Some((first, _)) = self.span else { return true };
+        let Some((first, _)) = self.span else {
+            return true;
+        };
         if now < first + CEILING && (!self.spots.is_empty() || self.is_wide()) {
             if self.spots.is_empty() {
                 (self.span, self.finished) = (Some((first, now + QUIET_WHEN_WIDE)), 0);
@@ -114,8 +121,13 @@ mod tests {
     #[test]
     fn endless_events_end_at_the_ceiling_but_spare_a_save_in_progress() {
         let (mut burst, start) = (Burst::default(), Instant::now());
-        (0..500)
-            .for_each(|ms| burst.note(spot("a.yaml"), Change::Finished, start + Duration::from_millis(ms)));
+        (0..500).for_each(|ms| {
+            burst.note(
+                spot("a.yaml"),
+                Change::Finished,
+                start + Duration::from_millis(ms),
+            )
+        });
         burst.note(spot("b.yaml"), Change::Begun, start + CEILING);
         assert_eq!(burst.due(), Some(start + CEILING));
         assert_eq!(burst.take(start + CEILING), [spot("a.yaml")]);

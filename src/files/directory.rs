@@ -10,7 +10,7 @@ use super::observer::{Kind, Observer, not_a_file, unreadable};
 use super::read::Unread;
 use super::walk::refuse_loop;
 use super::{Owner, Watcher};
-use crate::object::{DirectoryState, Fault, StackName};
+use crate::object::{Diagnostic, DirectoryState, StackName};
 
 pub struct Entry {
     pub path: Arc<str>,
@@ -30,11 +30,21 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(path: Arc<str>) -> Self {
-        Self { path, ignores: Ignores::default(), entries: BTreeMap::new(), trouble: None, identity: None }
+        Self {
+            path,
+            ignores: Ignores::default(),
+            entries: BTreeMap::new(),
+            trouble: None,
+            identity: None,
+        }
     }
 
     pub fn state(&self) -> DirectoryState {
-        let holds_a_stack = self.entries.values().flatten().any(|entry| entry.kind.is_some());
+        let holds_a_stack = self
+            .entries
+            .values()
+            .flatten()
+            .any(|entry| entry.kind.is_some());
         self.trouble.clone().unwrap_or(if holds_a_stack {
             DirectoryState::Present
         } else {
@@ -67,12 +77,18 @@ impl Directory {
         let before = std::mem::take(&mut self.entries);
         self.trouble = match self.list(observer, &before) {
             Ok(trouble) => trouble,
-            Err(Unread::Faulted(mut faults)) => faults.pop().map(DirectoryState::Unreadable),
-            Err(Unread::Busy(path)) => {
-                Some(DirectoryState::Unreadable(Fault::new("it is being written").in_file(&*path)))
+            Err(Unread::Failed(mut diagnostics)) => {
+                diagnostics.pop().map(DirectoryState::Unreadable)
             }
+            Err(Unread::Busy(path)) => Some(DirectoryState::Unreadable(
+                Diagnostic::new("it is being written").in_file(&*path),
+            )),
         };
-        touched.extend(before.into_keys().filter(|name| !self.entries.contains_key(name)));
+        touched.extend(
+            before
+                .into_keys()
+                .filter(|name| !self.entries.contains_key(name)),
+        );
         touched.extend(self.entries.keys().cloned());
     }
 
@@ -84,36 +100,63 @@ impl Directory {
         let path = self.path.clone();
         let kind = observer.track("/", &path, &path);
         (self.identity, self.ignores) = (identity(&path), Ignores::default());
-        let refusal =
-            |message: &str, remedy: &str| Err(Fault::new(message).in_file(&*path).with_remedy(remedy).into());
+        let refusal = |message: &str, remedy: &str| {
+            Err(Diagnostic::new(message)
+                .in_file(&*path)
+                .with_remedy(remedy)
+                .into())
+        };
         match kind {
             Kind::Absent => return Ok(Some(DirectoryState::Absent)),
-            Kind::Broken(fault) => return Err((*fault).into()),
+            Kind::Broken(diagnostic) => return Err((*diagnostic).into()),
             Kind::Folder { .. }
                 if ["/manifests/delete/", "/manifests.d/delete/"]
                     .iter()
                     .any(|part| join(&path, "").contains(part)) =>
             {
-                return refusal("MicroShift lists objects to remove here", "take it out of `directories`");
+                return refusal(
+                    "MicroShift lists objects to remove here",
+                    "take it out of `directories`",
+                );
             }
             Kind::Folder { .. } => {}
-            _ => return refusal("this is not a directory", "name the directory that holds the manifests"),
+            _ => {
+                return refusal(
+                    "this is not a directory",
+                    "name the directory that holds the manifests",
+                );
+            }
         }
-        let listing = observer.list(&path).map_err(|error| unreadable(&path, &error))?;
-        if listing.iter().any(|(name, _)| names::KUSTOMIZATIONS.contains(&&**name)) {
-            let entry = Entry { path: path.clone(), kind: Some(Kind::Folder { linked: false }) };
+        let listing = observer
+            .list(&path)
+            .map_err(|error| unreadable(&path, &error))?;
+        if listing
+            .iter()
+            .any(|(name, _)| names::KUSTOMIZATIONS.contains(&&**name))
+        {
+            let entry = Entry {
+                path: path.clone(),
+                kind: Some(Kind::Folder { linked: false }),
+            };
             self.entries.insert(path, Box::new([entry]));
             return Ok(None);
         }
         self.ignores.enter(&path, &listing, observer)?;
         for (name, kind) in listing {
-            let Some((stack, mut entry)) = self.entry(&name, kind) else { continue };
+            let Some((stack, mut entry)) = self.entry(&name, kind) else {
+                continue;
+            };
             // Names and paths are shared with all who hold the stack, so the old ones are kept.
             let known = before.get_key_value(stack);
-            if let Some(same) = known.and_then(|(_, old)| old.iter().find(|old| old.path == entry.path)) {
+            if let Some(same) =
+                known.and_then(|(_, old)| old.iter().find(|old| old.path == entry.path))
+            {
                 entry.path = same.path.clone();
             }
-            self.insert(known.map_or_else(|| stack.into(), |(name, _)| name.clone()), entry);
+            self.insert(
+                known.map_or_else(|| stack.into(), |(name, _)| name.clone()),
+                entry,
+            );
         }
         Ok(None)
     }
@@ -128,7 +171,9 @@ impl Directory {
         let (name, frozen) = (split(path).1, path.strip_suffix(SKIP));
         let subject = name.strip_suffix(SKIP).unwrap_or(name);
         for stack in [subject].into_iter().chain(names::manifest_stem(subject)) {
-            let Some((stack, entries)) = self.entries.remove_entry(stack) else { continue };
+            let Some((stack, entries)) = self.entries.remove_entry(stack) else {
+                continue;
+            };
             let stale = |entry: &Entry| {
                 (&*entry.path, entry.kind.is_none()) == (frozen.unwrap_or(path), frozen.is_some())
             };
@@ -151,7 +196,10 @@ impl Directory {
         let slot = self.entries.entry(stack).or_default();
         let mut entries = std::mem::take(slot).into_vec();
         entries.reserve_exact(1);
-        entries.insert(entries.partition_point(|other| other.path < entry.path), entry);
+        entries.insert(
+            entries.partition_point(|other| other.path < entry.path),
+            entry,
+        );
         *slot = entries.into();
     }
 
@@ -161,7 +209,10 @@ impl Directory {
             return None;
         }
         if let Some(frozen) = name.strip_suffix(SKIP) {
-            let entry = Entry { path: join(&self.path, frozen).into(), kind: None };
+            let entry = Entry {
+                path: join(&self.path, frozen).into(),
+                kind: None,
+            };
             return Some((names::manifest_stem(frozen).unwrap_or(frozen), entry));
         }
         if self.ignores.cover(&path, &kind) {
@@ -175,10 +226,18 @@ impl Directory {
             kind @ Kind::Folder { .. } => (name, kind),
             kind => (stem.unwrap_or(name), kind),
         };
-        Some((stack, Entry { path: path.into(), kind: Some(kind) }))
+        Some((
+            stack,
+            Entry {
+                path: path.into(),
+                kind: Some(kind),
+            },
+        ))
     }
 }
 
 fn identity(path: &str) -> Option<(u64, u64)> {
-    std::fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    std::fs::metadata(path)
+        .ok()
+        .map(|metadata| (metadata.dev(), metadata.ino()))
 }

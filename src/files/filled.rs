@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::names;
 use crate::config::Config;
 use crate::disk::{Format, ReadError};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
-const FORMAT: Format = Format { name: "filled", version: 1 };
+const FORMAT: Format = Format {
+    name: "filled",
+    version: 1,
+};
 /// Groups whose path is gone are kept up to this number, since their disk may not be mounted yet.
 const MAX_ABSENT: usize = 1000;
 
@@ -45,23 +48,41 @@ impl Filled {
     pub fn open(config: &Config) -> Self {
         let path = config.state_dir.join(FORMAT.name);
         match FORMAT.read_json(&path).or_else(ReadError::or_rebuild) {
-            Ok(stored) => Self { file: Some(path), ..Self::with(stored) },
+            Ok(stored) => Self {
+                file: Some(path),
+                ..Self::with(stored)
+            },
             Err(error) => {
-                tracing::warn!("{error}; files that were emptied before this start may go unnoticed");
+                tracing::warn!(
+                    "{error}; files that were emptied before this start may go unnoticed"
+                );
                 Self::with(None)
             }
         }
     }
 
     pub fn read_only(config: &Config) -> Self {
-        let stored = FORMAT.read_json(&config.state_dir.join(FORMAT.name)).ok().flatten();
-        let candidates =
-            if config.directories_overridden { as_text(&config.directories) } else { Vec::new() };
-        Self { candidates, ..Self::with(stored) }
+        let stored = FORMAT
+            .read_json(&config.state_dir.join(FORMAT.name))
+            .ok()
+            .flatten();
+        let candidates = if config.directories_overridden {
+            as_text(&config.directories)
+        } else {
+            Vec::new()
+        };
+        Self {
+            candidates,
+            ..Self::with(stored)
+        }
     }
 
     fn with(stored: Option<Stored>) -> Self {
-        Self { has_no_past: stored.is_none(), stored: stored.unwrap_or_default(), ..Self::default() }
+        Self {
+            has_no_past: stored.is_none(),
+            stored: stored.unwrap_or_default(),
+            ..Self::default()
+        }
     }
 
     /// Whether no record was found: the state directory is new, or comes from a release that kept none.
@@ -70,10 +91,21 @@ impl Filled {
     }
 
     pub fn had_content(&self, group: &str, file: &str) -> bool {
-        let lists = |group: &str| self.stored.groups.get(group).is_some_and(|files| files.contains(file));
-        let mut in_candidates = self.candidates.iter().filter_map(|candidate| names::below(group, candidate));
+        let lists = |group: &str| {
+            self.stored
+                .groups
+                .get(group)
+                .is_some_and(|files| files.contains(file))
+        };
+        let mut in_candidates = self
+            .candidates
+            .iter()
+            .filter_map(|candidate| names::below(group, candidate));
         let listed_in_place = |rest: &str| {
-            self.stored.directories.iter().any(|directory| lists(&names::resolve(directory, rest)))
+            self.stored
+                .directories
+                .iter()
+                .any(|directory| lists(&names::resolve(directory, rest)))
         };
         lists(group) || in_candidates.any(listed_in_place)
     }
@@ -131,7 +163,12 @@ impl Stored {
         if self.groups.len() <= MAX_ABSENT {
             return;
         }
-        let absent: Vec<_> = self.groups.keys().filter(|group| !Path::new(group).exists()).cloned().collect();
+        let absent: Vec<_> = self
+            .groups
+            .keys()
+            .filter(|group| !Path::new(group).exists())
+            .cloned()
+            .collect();
         for group in absent.iter().skip(MAX_ABSENT) {
             self.groups.remove(group);
         }
@@ -139,18 +176,32 @@ impl Stored {
 }
 
 fn as_text(directories: &[PathBuf]) -> Vec<String> {
-    directories.iter().map(|directory| names::resolve("/", &directory.to_string_lossy())).collect()
+    directories
+        .iter()
+        .map(|directory| names::resolve("/", &directory.to_string_lossy()))
+        .collect()
 }
 
 /// Nothing but zeros and white space, after any byte-order mark.
 pub fn is_blank(bytes: &[u8]) -> bool {
-    let marks: [&[u8]; 3] = [b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF"];
-    let content = marks.iter().find_map(|mark| bytes.strip_prefix(*mark)).unwrap_or(bytes);
-    content.iter().all(|byte| *byte == 0 || byte.is_ascii_whitespace())
+    let annotations: [&[u8]; 3] = [b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF"];
+    let content = annotations
+        .iter()
+        .find_map(|mark| bytes.strip_prefix(*mark))
+        .unwrap_or(bytes);
+    content
+        .iter()
+        .all(|byte| *byte == 0 || byte.is_ascii_whitespace())
 }
 
-pub fn emptied(path: &str) -> Fault {
-    let message = "the file had content and is now empty or zeroed, as after a power cut or a full disk";
-    let remedy = "restore it; if it is meant to be empty, put a comment in it or give it a new name";
-    Fault { line: Some(1), column: Some(1), ..Fault::new(message).in_file(path).with_remedy(remedy) }
+pub fn emptied(path: &str) -> Diagnostic {
+    let message =
+        "the file had content and is now empty or zeroed, as after a power cut or a full disk";
+    let remedy =
+        "restore it; if it is meant to be empty, put a comment in it or give it a new name";
+    Diagnostic {
+        line: Some(1),
+        column: Some(1),
+        ..Diagnostic::new(message).in_file(path).with_remedy(remedy)
+    }
 }

@@ -74,15 +74,23 @@ pub struct Interests {
 
 impl Interests {
     pub fn add(&mut self, descriptor: Descriptor, subject: Subject, owner: &Owner, path: &str) {
-        let interest = Arc::new(Interest { descriptor, subject, owner: owner.clone(), path: path.into() });
+        let interest = Arc::new(Interest {
+            descriptor,
+            subject,
+            owner: owner.clone(),
+            path: path.into(),
+        });
         self.by_folder.insert(ByFolder(interest.clone()));
         self.by_owner.insert(ByOwner(interest));
     }
 
     /// Drops the owner's interests in `path` and all below it.
     pub fn forget(&mut self, owner: &Owner, path: &str) {
-        let dropped: Vec<_> =
-            self.of(owner, path).filter(|i| below(&i.path, path).is_some()).cloned().collect();
+        let dropped: Vec<_> = self
+            .of(owner, path)
+            .filter(|i| below(&i.path, path).is_some())
+            .cloned()
+            .collect();
         for interest in dropped {
             self.doubtful.push(interest.descriptor);
             self.by_folder.remove(&ByFolder(interest.clone()));
@@ -97,7 +105,9 @@ impl Interests {
     }
 
     pub fn is_named(&self, descriptor: Descriptor, name: &str) -> bool {
-        self.with(descriptor, Subject::Name(name.into())).next().is_some()
+        self.with(descriptor, Subject::Name(name.into()))
+            .next()
+            .is_some()
     }
 
     pub fn is_listed(&self, descriptor: Descriptor) -> bool {
@@ -106,7 +116,8 @@ impl Interests {
 
     /// Who has listed this folder.
     pub fn listers(&self, descriptor: Descriptor) -> impl Iterator<Item = &Owner> {
-        self.with(descriptor, Subject::Contents).map(|interest| &interest.owner)
+        self.with(descriptor, Subject::Contents)
+            .map(|interest| &interest.owner)
     }
 
     /// The paths that an event concerns. With no name, it is about the folder itself.
@@ -115,26 +126,51 @@ impl Interests {
         if name.is_empty() {
             return self.from(descriptor, Subject::Itself).map(whole).collect();
         }
-        let child = |interest: &Interest| (interest.owner.clone(), join(&interest.path, name).into());
+        let child =
+            |interest: &Interest| (interest.owner.clone(), join(&interest.path, name).into());
         let named = self.with(descriptor, Subject::Name(name.into())).map(whole);
-        self.with(descriptor, Subject::Contents).map(child).chain(named).collect()
+        self.with(descriptor, Subject::Contents)
+            .map(child)
+            .chain(named)
+            .collect()
     }
 
-    fn of<'a>(&'a self, owner: &'a Owner, prefix: &'a str) -> impl Iterator<Item = &'a Arc<Interest>> {
-        let first =
-            Interest { descriptor: 0, subject: Subject::Itself, owner: owner.clone(), path: prefix.into() };
-        let onwards = self.by_owner.range(ByOwner(Arc::new(first))..).map(|entry| &entry.0);
-        onwards.take_while(move |interest| interest.owner == *owner && interest.path.starts_with(prefix))
+    fn of<'a>(
+        &'a self,
+        owner: &'a Owner,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Interest>> {
+        let first = Interest {
+            descriptor: 0,
+            subject: Subject::Itself,
+            owner: owner.clone(),
+            path: prefix.into(),
+        };
+        let onwards = self
+            .by_owner
+            .range(ByOwner(Arc::new(first))..)
+            .map(|entry| &entry.0);
+        onwards.take_while(move |interest| {
+            interest.owner == *owner && interest.path.starts_with(prefix)
+        })
     }
 
     fn from(&self, descriptor: Descriptor, subject: Subject) -> impl Iterator<Item = &Interest> {
-        let first =
-            Interest { descriptor, subject, owner: Owner::Directory(Arc::default()), path: Arc::default() };
-        let onwards = self.by_folder.range(ByFolder(Arc::new(first))..).map(|entry| &*entry.0);
+        let first = Interest {
+            descriptor,
+            subject,
+            owner: Owner::Directory(Arc::default()),
+            path: Arc::default(),
+        };
+        let onwards = self
+            .by_folder
+            .range(ByFolder(Arc::new(first))..)
+            .map(|entry| &*entry.0);
         onwards.take_while(move |interest| interest.descriptor == descriptor)
     }
 
     fn with(&self, descriptor: Descriptor, subject: Subject) -> impl Iterator<Item = &Interest> {
-        self.from(descriptor, subject.clone()).take_while(move |interest| interest.subject == subject)
+        self.from(descriptor, subject.clone())
+            .take_while(move |interest| interest.subject == subject)
     }
 }

@@ -14,12 +14,19 @@ impl Mounts {
     /// Call within a runtime. With no `/proc`, a mount waits for the next full scan.
     pub fn watch() -> Self {
         Self(
-            File::open("/proc/self/mounts").and_then(|table| register(table.into(), Interest::PRIORITY)).ok(),
+            File::open("/proc/self/mounts")
+                .and_then(|table| register(table.into(), Interest::PRIORITY))
+                .ok(),
         )
     }
 
     /// Ends when anything is mounted or unmounted; at once, with `None`, if that cannot be told.
     pub async fn changed(&self) -> Option<()> {
-        self.0.as_ref()?.ready(Interest::PRIORITY).await.ok().map(|mut ready| ready.clear_ready())
+        self.0
+            .as_ref()?
+            .ready(Interest::PRIORITY)
+            .await
+            .ok()
+            .map(|mut ready| ready.clear_ready())
     }
 }

@@ -23,13 +23,21 @@ pub fn split(path: &str) -> (&str, &str) {
 /// The rest of `path` below `folder`; empty if they are the same.
 pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     let rest = path.strip_prefix(folder.trim_end_matches('/'))?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    if rest.is_empty() {
+        Some(rest)
+    } else {
+        rest.strip_prefix('/')
+    }
 }
 
 /// Joins and then folds `.` and `..` as text, which is right when `folder` holds no link.
 pub fn resolve(folder: &str, relative: &str) -> String {
     let mut parts = Vec::new();
-    let start = if relative.starts_with('/') { "" } else { folder };
+    let start = if relative.starts_with('/') {
+        ""
+    } else {
+        folder
+    };
     for part in start.split('/').chain(relative.split('/')) {
         match part {
             "" | "." => {}
@@ -43,7 +51,10 @@ pub fn resolve(folder: &str, relative: &str) -> String {
 /// The name without its extension, if it is that of a manifest.
 pub fn manifest_stem(name: &str) -> Option<&str> {
     let (stem, extension) = name.rsplit_once('.')?;
-    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)).then_some(stem)
+    ["yaml", "yml", "json"]
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
+        .then_some(stem)
 }
 
 /// A name whose coming or going changes how its whole folder is read.
@@ -54,8 +65,8 @@ pub fn steers_folder(name: &str) -> bool {
 /// Dot names, and what editors, package managers and file systems leave behind.
 pub fn is_clutter(name: &str) -> bool {
     const EXTENSIONS: [&str; 14] = [
-        "bak", "orig", "rej", "swp", "swo", "swx", "tmp", "save", "rpmnew", "rpmsave", "rpmorig", "pacnew",
-        "pacsave", "apk-new",
+        "bak", "orig", "rej", "swp", "swo", "swx", "tmp", "save", "rpmnew", "rpmsave", "rpmorig",
+        "pacnew", "pacsave", "apk-new",
     ];
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
     name.starts_with(['.', '#'])
@@ -73,5 +84,7 @@ pub fn is_ignored(name: &str) -> bool {
 /// Whether something that cannot be examined, such as a dangling link, might stand for manifests.
 pub fn could_hold_manifests(name: &str) -> bool {
     const OTHER: [&str; 8] = ["md", "txt", "sh", "log", "pid", "sock", "lock", "html"];
-    !name.rsplit_once('.').is_some_and(|(_, extension)| OTHER.contains(&extension))
+    !name
+        .rsplit_once('.')
+        .is_some_and(|(_, extension)| OTHER.contains(&extension))
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use super::interests::{Owner, Subject};
 use super::names::{join, manifest_stem, split};
 use super::watcher::Watcher;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -25,7 +25,7 @@ pub enum Kind {
     Absent,
     /// A FIFO, a socket or a device.
     Special,
-    Broken(Box<Fault>),
+    Broken(Box<Diagnostic>),
 }
 
 /// In name order.
@@ -47,7 +47,8 @@ impl<'a> Observer<'a> {
     }
 
     pub fn list(&mut self, folder: &str) -> io::Result<Listing> {
-        self.watcher.watch(folder, Subject::Contents, true, &self.owner, folder);
+        self.watcher
+            .watch(folder, Subject::Contents, true, &self.owner, folder);
         let entries = fs::read_dir(folder).and_then(|entries| {
             entries
                 .map(|entry| entry.map(|entry| (entry.file_name(), entry.file_type())))
@@ -69,7 +70,9 @@ impl<'a> Observer<'a> {
                 }
                 (Err(name), file_type) => {
                     let name = name.to_string_lossy().into_owned();
-                    if file_type.is_ok_and(|found| found.is_file()) && manifest_stem(&name).is_none() {
+                    if file_type.is_ok_and(|found| found.is_file())
+                        && manifest_stem(&name).is_none()
+                    {
                         continue;
                     }
                     let kind = broken(&join(folder, &name), "the name is not UTF-8", "rename it");
@@ -83,7 +86,10 @@ impl<'a> Observer<'a> {
 
     /// For a path in a folder that was listed.
     pub fn inspect(&mut self, path: &str) -> Kind {
-        self.classify(path, fs::symlink_metadata(path).map(|metadata| metadata.file_type()))
+        self.classify(
+            path,
+            fs::symlink_metadata(path).map(|metadata| metadata.file_type()),
+        )
     }
 
     /// For any other path, which need not exist. `way` leads to it from `start`, a folder already tracked.
@@ -102,15 +108,22 @@ impl<'a> Observer<'a> {
         let is_null = |device: &fs::Metadata| {
             device.file_type().is_char_device() && device.rdev() == rustix::fs::makedev(1, 3)
         };
-        if target.as_ref().is_some_and(|target| target.as_ref().is_ok_and(is_null)) {
+        if target
+            .as_ref()
+            .is_some_and(|target| target.as_ref().is_ok_and(is_null))
+        {
             return Kind::Masked;
         }
         match target.map_or(file_type, |target| Ok(target?.file_type())) {
             Ok(found) if found.is_file() => Kind::File,
             Ok(found) if found.is_dir() => Kind::Folder { linked },
             Ok(_) => Kind::Special,
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                let Ok(target) = fs::read_link(path) else { return Kind::Absent };
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                let Ok(target) = fs::read_link(path) else {
+                    return Kind::Absent;
+                };
                 let message = format!("the link's target, {}, does not exist", target.display());
                 broken(path, &message, "restore the target, or remove the link")
             }
@@ -125,9 +138,15 @@ impl<'a> Observer<'a> {
             return;
         }
         let steps = |way: &str| -> Vec<String> {
-            way.rsplit('/').filter(|step| !matches!(*step, "" | ".")).map(Into::into).collect()
+            way.rsplit('/')
+                .filter(|step| !matches!(*step, "" | "."))
+                .map(Into::into)
+                .collect()
         };
-        let (mut folder, mut ahead) = (if way.starts_with('/') { "/" } else { start }.to_owned(), steps(way));
+        let (mut folder, mut ahead) = (
+            if way.starts_with('/') { "/" } else { start }.to_owned(),
+            steps(way),
+        );
         let mut links = 0;
         while let Some(step) = ahead.pop() {
             let next = join(&folder, &step);
@@ -137,19 +156,32 @@ impl<'a> Observer<'a> {
                 return;
             }
             // Folders on the way are often busy, so their names are watched only where needed.
-            if step != ".." && (ahead.is_empty() || !first.as_ref().is_some_and(fs::Metadata::is_dir)) {
+            if step != ".."
+                && (ahead.is_empty() || !first.as_ref().is_some_and(fs::Metadata::is_dir))
+            {
                 let is_file = first.is_some_and(|found| found.is_file());
-                self.watcher.watch(&folder, Subject::Name(step.into()), is_file, &self.owner, path);
+                self.watcher.watch(
+                    &folder,
+                    Subject::Name(step.into()),
+                    is_file,
+                    &self.owner,
+                    path,
+                );
             }
             match look() {
                 Some(found) if found.is_symlink() => {
                     let target = fs::read_link(&next).unwrap_or_default();
                     ahead.extend(steps(&target.to_string_lossy()));
-                    folder = if target.is_absolute() { "/".to_owned() } else { folder };
+                    folder = if target.is_absolute() {
+                        "/".to_owned()
+                    } else {
+                        folder
+                    };
                     links += 1;
                 }
                 Some(found) if found.is_dir() => {
-                    self.watcher.watch(&next, Subject::Itself, false, &self.owner, path);
+                    self.watcher
+                        .watch(&next, Subject::Itself, false, &self.owner, path);
                     folder = next;
                 }
                 _ => return,
@@ -159,22 +191,32 @@ impl<'a> Observer<'a> {
 }
 
 fn broken(path: &str, message: &str, remedy: &str) -> Kind {
-    Kind::Broken(Box::new(Fault::new(message).in_file(path).with_remedy(remedy)))
+    Kind::Broken(Box::new(
+        Diagnostic::new(message).in_file(path).with_remedy(remedy),
+    ))
 }
 
 pub(super) fn link_loop(path: &str) -> Kind {
-    broken(path, "the link leads round in a loop", "remove it, or list it in .trueupignore")
+    broken(
+        path,
+        "the link leads round in a loop",
+        "remove it, or list it in .trueupignore",
+    )
 }
 
-pub(super) fn not_a_file(path: &str) -> Fault {
-    Fault::new("this is not a regular file").in_file(path).with_remedy("remove or rename it")
+pub(super) fn not_a_file(path: &str) -> Diagnostic {
+    Diagnostic::new("this is not a regular file")
+        .in_file(path)
+        .with_remedy("remove or rename it")
 }
 
-pub(super) fn unreadable(path: &str, error: &io::Error) -> Fault {
+pub(super) fn unreadable(path: &str, error: &io::Error) -> Diagnostic {
     let remedy = match error.kind() {
         ErrorKind::PermissionDenied => "let trueup's user read it",
         ErrorKind::NotFound => "restore it",
         _ => "check the path and its disk",
     };
-    Fault::new(format!("cannot be read: {error}")).in_file(path).with_remedy(remedy)
+    Diagnostic::new(format!("cannot be read: {error}"))
+        .in_file(path)
+        .with_remedy(remedy)
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::observer::{Observer, not_a_file, unreadable};
 use crate::object::text::MAX_FILE_BYTES;
-use crate::object::{Checksum, Fault};
+use crate::object::{Checksum, Diagnostic};
 
 /// How long a file must lie still when neither an event nor the kernel tells whether its writer is done.
 const REST: Duration = Duration::from_millis(150);
@@ -25,18 +25,18 @@ pub struct File {
 pub enum Unread {
     /// It is being written or replaced, and will be looked at again.
     Busy(Box<str>),
-    Faulted(Vec<Fault>),
+    Failed(Vec<Diagnostic>),
 }
 
-impl From<Fault> for Unread {
-    fn from(fault: Fault) -> Self {
-        Self::Faulted(vec![fault])
+impl From<Diagnostic> for Unread {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Failed(vec![diagnostic])
     }
 }
 
-impl From<Vec<Fault>> for Unread {
-    fn from(faults: Vec<Fault>) -> Self {
-        Self::Faulted(faults)
+impl From<Vec<Diagnostic>> for Unread {
+    fn from(diagnostics: Vec<Diagnostic>) -> Self {
+        Self::Failed(diagnostics)
     }
 }
 
@@ -89,12 +89,22 @@ impl Observer<'_> {
         if writer.is_none() && self.watcher.is_engaged() && !self.watcher.announced.contains(path) {
             let changed = SystemTime::UNIX_EPOCH
                 + Duration::new(before.ctime().max(0) as u64, before.ctime_nsec() as u32);
-            std::thread::sleep(changed.elapsed().map_or(Duration::ZERO, |age| REST.saturating_sub(age)));
+            std::thread::sleep(
+                changed
+                    .elapsed()
+                    .map_or(Duration::ZERO, |age| REST.saturating_sub(age)),
+            );
         }
         self.watcher.drain();
         let stamp = |metadata: &Metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
-        let moved_on = handle.metadata().is_ok_and(|after| stamp(&after) != stamp(&before));
-        if moved_on || writer.unwrap_or_else(|| self.watcher.is_writing(path)) { busy() } else { Ok(file) }
+        let moved_on = handle
+            .metadata()
+            .is_ok_and(|after| stamp(&after) != stamp(&before));
+        if moved_on || writer.unwrap_or_else(|| self.watcher.is_writing(path)) {
+            busy()
+        } else {
+            Ok(file)
+        }
     }
 }
 
@@ -106,7 +116,10 @@ pub fn read_bytes(path: &str) -> Result<File, Unread> {
 
 fn open(path: &str) -> Result<(fs::File, Metadata), Unread> {
     // Without O_NONBLOCK, a FIFO put in the file's place would hold this thread for ever.
-    let opened = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+    let opened = fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path);
     match opened.and_then(|handle| Ok((handle.metadata()?, handle))) {
         Ok((metadata, handle)) if metadata.is_file() => Ok((handle, metadata)),
         Ok(_) => Err(not_a_file(path).into()),
@@ -119,12 +132,24 @@ fn open(path: &str) -> Result<(fs::File, Metadata), Unread> {
 
 fn contents(path: &str, handle: &fs::File, metadata: &Metadata) -> Result<File, Unread> {
     if metadata.len() > MAX_FILE_BYTES {
-        let message = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
-        return Err(Fault::new(message).in_file(path).with_remedy("split it").into());
+        let message = format!(
+            "the file is larger than the limit of {} MiB",
+            MAX_FILE_BYTES >> 20
+        );
+        return Err(Diagnostic::new(message)
+            .in_file(path)
+            .with_remedy("split it")
+            .into());
     }
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
-    handle.take(metadata.len()).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
-    Ok(File { digest: Checksum::of(&bytes), bytes })
+    handle
+        .take(metadata.len())
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(path, &error))?;
+    Ok(File {
+        digest: Checksum::of(&bytes),
+        bytes,
+    })
 }
 
 /// The kernel refuses a read lease on a file that is open for writing. It answers only the file's owner
@@ -132,18 +157,28 @@ fn contents(path: &str, handle: &fs::File, metadata: &Metadata) -> Result<File, 
 fn has_writer(handle: &fs::File) -> Option<bool> {
     const F_SETSIG: libc::c_int = 10;
     // ext2 to ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS, ZFS and UBIFS.
-    const LOCAL: [u32; 8] =
-        [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994, 0x794C_7630, 0xF2F5_2010, 0x2FC1_2FC1, 0x2405_1905];
+    const LOCAL: [u32; 8] = [
+        0xEF53,
+        0x5846_5342,
+        0x9123_683E,
+        0x0102_1994,
+        0x794C_7630,
+        0xF2F5_2010,
+        0x2FC1_2FC1,
+        0x2405_1905,
+    ];
     // SAFETY: these commands take an integer and touch no memory, and the descriptor is open.
     #[expect(unsafe_code)]
-    let control =
-        |command, argument: libc::c_int| unsafe { libc::fcntl(handle.as_raw_fd(), command, argument) == 0 };
+    let control = |command, argument: libc::c_int| unsafe {
+        libc::fcntl(handle.as_raw_fd(), command, argument) == 0
+    };
     // A writer who arrives during the lease raises a signal. SIGIO would end us; SIGURG is ignored.
     if control(F_SETSIG, libc::SIGURG) && control(libc::F_SETLEASE, libc::F_RDLCK) {
         control(libc::F_SETLEASE, libc::F_UNLCK);
         return Some(false);
     }
     let refused = std::io::Error::last_os_error().kind() == ErrorKind::WouldBlock;
-    let local = || rustix::fs::fstatfs(handle).is_ok_and(|system| LOCAL.contains(&(system.f_type as u32)));
+    let local =
+        || rustix::fs::fstatfs(handle).is_ok_and(|system| LOCAL.contains(&(system.f_type as u32)));
     (refused && local()).then_some(true)
 }

@@ -7,7 +7,7 @@ use super::ignores::Ignores;
 use super::names::{self, SKIP, join, split};
 use super::observer::{Kind, Listing, Observer, link_loop, not_a_file};
 use super::read::Unread;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 /// Links can make a small tree look endless.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -30,11 +30,20 @@ pub struct Walk<'a, 'o> {
 
 impl<'a, 'o> Walk<'a, 'o> {
     pub fn manifests(observer: &'a mut Observer<'o>, ignores: &'a mut Ignores) -> Self {
-        Self { observer, ignores, everything: false, entries: 0, found: Vec::new() }
+        Self {
+            observer,
+            ignores,
+            everything: false,
+            entries: 0,
+            found: Vec::new(),
+        }
     }
 
     pub fn everything(observer: &'a mut Observer<'o>, ignores: &'a mut Ignores) -> Self {
-        Self { everything: true, ..Self::manifests(observer, ignores) }
+        Self {
+            everything: true,
+            ..Self::manifests(observer, ignores)
+        }
     }
 
     /// One file or subfolder, after an event.
@@ -51,9 +60,10 @@ impl<'a, 'o> Walk<'a, 'o> {
     pub fn folder(&mut self, folder: &str) {
         match self.observer.list(folder) {
             Ok(listing) => self.listed(folder, listing),
-            Err(error) => {
-                self.found.push((folder.to_owned(), Found::Unread(self.observer.unlisted(folder, &error))))
-            }
+            Err(error) => self.found.push((
+                folder.to_owned(),
+                Found::Unread(self.observer.unlisted(folder, &error)),
+            )),
         }
     }
 
@@ -63,16 +73,22 @@ impl<'a, 'o> Walk<'a, 'o> {
         }
         self.entries += listing.len();
         if self.entries > MAX_ENTRIES {
-            let fault =
-                Fault::new(format!("the stack has more than the limit of {MAX_ENTRIES} files and folders"));
-            return self.found.push((folder.to_owned(), Found::Unread(fault.in_file(folder).into())));
+            let diagnostic = Diagnostic::new(format!(
+                "the stack has more than the limit of {MAX_ENTRIES} files and folders"
+            ));
+            return self.found.push((
+                folder.to_owned(),
+                Found::Unread(diagnostic.in_file(folder).into()),
+            ));
         }
         let mut entries: Vec<_> = listing
             .into_iter()
-            .map(|(name, kind)| match name.strip_suffix(SKIP).filter(|frozen| !frozen.is_empty()) {
-                Some(frozen) => (frozen.to_owned(), None),
-                None => (name, Some(kind)),
-            })
+            .map(
+                |(name, kind)| match name.strip_suffix(SKIP).filter(|frozen| !frozen.is_empty()) {
+                    Some(frozen) => (frozen.to_owned(), None),
+                    None => (name, Some(kind)),
+                },
+            )
             .collect();
         entries.sort_by(|a, b| (&a.0, a.1.is_some()).cmp(&(&b.0, b.1.is_some())));
         entries.dedup_by(|later, first| later.0 == first.0);
@@ -95,12 +111,15 @@ impl<'a, 'o> Walk<'a, 'o> {
         if ignored || self.ignores.cover(&path, &kind) {
             return;
         }
-        let manifest = names::manifest_stem(name).is_some() || names::KUSTOMIZATIONS.contains(&name);
+        let manifest =
+            names::manifest_stem(name).is_some() || names::KUSTOMIZATIONS.contains(&name);
         let found = match refuse_loop(&path, kind) {
             Kind::Folder { .. } => return self.folder(&path),
             Kind::File if manifest || self.everything => Found::File,
             Kind::Special if manifest => Found::Unread(not_a_file(&path).into()),
-            Kind::Broken(fault) if names::could_hold_manifests(name) => Found::Unread((*fault).into()),
+            Kind::Broken(diagnostic) if names::could_hold_manifests(name) => {
+                Found::Unread((*diagnostic).into())
+            }
             _ => return,
         };
         self.found.push((path, found));
@@ -111,9 +130,15 @@ impl<'a, 'o> Walk<'a, 'o> {
 pub(super) fn refuse_loop(path: &str, kind: Kind) -> Kind {
     let leads_back = || {
         let target = fs::canonicalize(path).ok()?;
-        let mut above =
-            Path::new(path).ancestors().skip(1).filter_map(|folder| fs::canonicalize(folder).ok());
+        let mut above = Path::new(path)
+            .ancestors()
+            .skip(1)
+            .filter_map(|folder| fs::canonicalize(folder).ok());
         above.find(|folder| folder.starts_with(&target))
     };
-    if kind == (Kind::Folder { linked: true }) && leads_back().is_some() { link_loop(path) } else { kind }
+    if kind == (Kind::Folder { linked: true }) && leads_back().is_some() {
+        link_loop(path)
+    } else {
+        kind
+    }
 }

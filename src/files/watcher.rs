@@ -52,7 +52,8 @@ impl Watcher {
         self.trouble = None;
         if self.inotify.is_none() {
             let registered = |fd| {
-                register(fd, Interest::READABLE).map_err(|e| Errno::from_io_error(&e).unwrap_or(Errno::IO))
+                register(fd, Interest::READABLE)
+                    .map_err(|e| Errno::from_io_error(&e).unwrap_or(Errno::IO))
             };
             match inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).and_then(registered) {
                 Ok(inotify) => self.inotify = Some(Arc::new(inotify)),
@@ -64,9 +65,18 @@ impl Watcher {
     /// Why changes may go unseen, and the remedy.
     pub fn trouble(&self) -> Option<(String, &'static str)> {
         Some(match self.trouble? {
-            Errno::MFILE => ("no inotify instance is left".into(), "raise fs.inotify.max_user_instances"),
-            Errno::NOSPC => ("no inotify watch is left".into(), "raise fs.inotify.max_user_watches"),
-            other => (format!("inotify does not work: {other}"), "check the kernel and any sandbox"),
+            Errno::MFILE => (
+                "no inotify instance is left".into(),
+                "raise fs.inotify.max_user_instances",
+            ),
+            Errno::NOSPC => (
+                "no inotify watch is left".into(),
+                "raise fs.inotify.max_user_watches",
+            ),
+            other => (
+                format!("inotify does not work: {other}"),
+                "check the kernel and any sandbox",
+            ),
         })
     }
 
@@ -76,8 +86,12 @@ impl Watcher {
 
     /// Ends once events have been taken in. Cancelling it loses none.
     pub async fn listen(&mut self) {
-        let Some(inotify) = self.inotify.clone() else { return std::future::pending().await };
-        let Ok(mut ready) = inotify.readable().await else { return std::future::pending().await };
+        let Some(inotify) = self.inotify.clone() else {
+            return std::future::pending().await;
+        };
+        let Ok(mut ready) = inotify.readable().await else {
+            return std::future::pending().await;
+        };
         ready.clear_ready();
         self.drain();
     }
@@ -100,7 +114,11 @@ impl Watcher {
     /// Those in whose folders any file has been written, moved or removed.
     pub fn take_activity(&mut self) -> BTreeSet<Owner> {
         let folders = self.activity.take(Instant::now());
-        folders.into_iter().flat_map(|folder| self.interests.listers(folder)).cloned().collect()
+        folders
+            .into_iter()
+            .flat_map(|folder| self.interests.listers(folder))
+            .cloned()
+            .collect()
     }
 
     /// The paths to look at again, or `None` for all, when events were lost.
@@ -121,7 +139,10 @@ impl Watcher {
         self.announced = HashSet::new();
         for descriptor in self.interests.take_unwanted() {
             // It fails if the folder has gone, which ended the watch already.
-            let _ = self.inotify.as_ref().map(|inotify| inotify::remove_watch(inotify.get_ref(), descriptor));
+            let _ = self
+                .inotify
+                .as_ref()
+                .map(|inotify| inotify::remove_watch(inotify.get_ref(), descriptor));
             self.writing.retain(|(folder, _), _| *folder != descriptor);
         }
         self.drain();
@@ -129,11 +150,19 @@ impl Watcher {
     }
 
     /// `writes` asks for writes to files as well as for names that come and go.
-    pub(super) fn watch(&mut self, folder: &str, subject: Subject, writes: bool, owner: &Owner, path: &str) {
+    pub(super) fn watch(
+        &mut self,
+        folder: &str,
+        subject: Subject,
+        writes: bool,
+        owner: &Owner,
+        path: &str,
+    ) {
         let Some(inotify) = &self.inotify else { return };
         let mut flags = Watch::MASK_ADD | Watch::ONLYDIR | Watch::MOVE_SELF | Watch::DELETE_SELF;
         if subject != Subject::Itself {
-            flags |= Watch::CREATE | Watch::DELETE | Watch::MOVE | Watch::ATTRIB | Watch::EXCL_UNLINK;
+            flags |=
+                Watch::CREATE | Watch::DELETE | Watch::MOVE | Watch::ATTRIB | Watch::EXCL_UNLINK;
         }
         if writes {
             flags |= Watch::MODIFY | Watch::CLOSE_WRITE;
@@ -141,14 +170,17 @@ impl Watcher {
         match inotify::add_watch(inotify.get_ref(), folder, flags) {
             Ok(descriptor) => self.interests.add(descriptor, subject, owner, path),
             // The scan meets these too, and reports them where they matter.
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG) => {}
+            Err(
+                Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG,
+            ) => {}
             Err(errno) => self.trouble = Some(errno),
         }
     }
 
     pub(super) fn recheck(&mut self, owner: &Owner, path: &str) {
         self.rechecks.insert((owner.clone(), path.into()));
-        self.recheck_at.get_or_insert_with(|| Instant::now() + RECHECK);
+        self.recheck_at
+            .get_or_insert_with(|| Instant::now() + RECHECK);
     }
 
     /// Whether a write to the file was seen, and no close after it.
@@ -160,7 +192,9 @@ impl Watcher {
     }
 
     pub(super) fn drain(&mut self) {
-        let Some(inotify) = self.inotify.clone() else { return };
+        let Some(inotify) = self.inotify.clone() else {
+            return;
+        };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(inotify.get_ref(), &mut buffer);
         while let Ok(event) = events.next() {
@@ -223,11 +257,12 @@ impl Watcher {
     fn matters_for_folder(&self, (descriptor, name): &Spot, seen: Seen) -> bool {
         let concerned = self.interests.concerned(*descriptor, name);
         let access_changed = |path: &str| {
-            self.unreadable.contains(path) || access(path, Access::READ_OK | Access::EXEC_OK).is_err()
+            self.unreadable.contains(path)
+                || access(path, Access::READ_OK | Access::EXEC_OK).is_err()
         };
-        concerned
-            .iter()
-            .any(|(_, path)| !seen.contains(Seen::ATTRIB) || !name.is_empty() && access_changed(path))
+        concerned.iter().any(|(_, path)| {
+            !seen.contains(Seen::ATTRIB) || !name.is_empty() && access_changed(path)
+        })
     }
 }
 

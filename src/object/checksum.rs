@@ -35,30 +35,41 @@ impl Checksum {
 
     pub fn hex(&self) -> String {
         let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-        self.0.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+        self.0
+            .iter()
+            .flat_map(|byte| [digit(byte >> 4), digit(byte & 15)])
+            .collect()
     }
 
     /// The first 64 bits, for indexes that keep a few hashes an object.
     pub fn short(&self) -> u64 {
-        self.0[..8].iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte))
+        self.0[..8]
+            .iter()
+            .fold(0, |sum, byte| sum << 8 | u64::from(*byte))
     }
 
     /// Adds a member to a set's checksum. Order does not matter, so one change costs one step.
     pub fn include(&mut self, member: &Self) {
-        self.0.iter_mut().zip(member.0).fold(false, |carry, (sum, byte)| {
-            let carried;
-            (*sum, carried) = sum.carrying_add(byte, carry);
-            carried
-        });
+        self.0
+            .iter_mut()
+            .zip(member.0)
+            .fold(false, |carry, (sum, byte)| {
+                let carried;
+                (*sum, carried) = sum.carrying_add(byte, carry);
+                carried
+            });
     }
 
     /// Undoes [`Self::include`].
     pub fn exclude(&mut self, member: &Self) {
-        self.0.iter_mut().zip(member.0).fold(false, |borrow, (sum, byte)| {
-            let borrowed;
-            (*sum, borrowed) = sum.borrowing_sub(byte, borrow);
-            borrowed
-        });
+        self.0
+            .iter_mut()
+            .zip(member.0)
+            .fold(false, |borrow, (sum, byte)| {
+                let borrowed;
+                (*sum, borrowed) = sum.borrowing_sub(byte, borrow);
+                borrowed
+            });
     }
 }
 
@@ -88,7 +99,8 @@ impl Serialize for Checksum {
 
 impl<'de> Deserialize<'de> for Checksum {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("not a checksum"))
+        Self::parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| de::Error::custom("not a checksum"))
     }
 }
 

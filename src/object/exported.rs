@@ -3,8 +3,12 @@
 
 use serde_json::Value;
 
-const JOB_LABELS: [&str; 4] =
-    ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
+const JOB_LABELS: [&str; 4] = [
+    "controller-uid",
+    "job-name",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+];
 
 const ANNOTATIONS: [&str; 5] = [
     "batch.kubernetes.io/job-tracking",
@@ -18,7 +22,9 @@ const ANNOTATIONS: [&str; 5] = [
 pub fn strip_bindings(object: &mut Value) {
     // Tools that tidy an export often remove the uid and leave the Job's selector, which is refused.
     let selector = &object["spec"]["selector"]["matchLabels"];
-    let generated = JOB_LABELS.iter().any(|label| label.ends_with("uid") && selector[label].is_string());
+    let generated = JOB_LABELS
+        .iter()
+        .any(|label| label.ends_with("uid") && selector[label].is_string());
     if object["kind"] == "Job" && generated && object["spec"]["manualSelector"] != true {
         remove(object, "/spec", &["selector"]);
         remove(object, "/metadata/labels", &JOB_LABELS);

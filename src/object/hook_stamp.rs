@@ -19,10 +19,17 @@ pub fn find(object: &mut Value) -> Option<&mut Value> {
         return None;
     }
     match object["kind"].as_str()? {
-        "Job" => object.pointer_mut("/spec/template/metadata/annotations")?.get_mut(ANNOTATION),
+        "Job" => object
+            .pointer_mut("/spec/template/metadata/annotations")?
+            .get_mut(ANNOTATION),
         "Pod" => {
-            let variables = object.pointer_mut("/spec/containers/0/env")?.as_array_mut()?;
-            variables.iter_mut().rfind(|variable| variable["name"] == VARIABLE)?.get_mut("value")
+            let variables = object
+                .pointer_mut("/spec/containers/0/env")?
+                .as_array_mut()?;
+            variables
+                .iter_mut()
+                .rfind(|variable| variable["name"] == VARIABLE)?
+                .get_mut("value")
         }
         _ => None,
     }

@@ -37,7 +37,11 @@ impl GroupKind {
     }
 
     pub fn api_version(&self, version: &str) -> String {
-        if self.group().is_empty() { version.to_owned() } else { format!("{}/{version}", self.group()) }
+        if self.group().is_empty() {
+            version.to_owned()
+        } else {
+            format!("{}/{version}", self.group())
+        }
     }
 
     pub fn is_secret(&self) -> bool {
@@ -108,7 +112,12 @@ impl ObjectId {
     pub fn new(kind: GroupKind, namespace: Option<&str>, name: &str) -> Self {
         let path: Box<str> = [namespace.unwrap_or_default(), name].join("\0").into();
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&kind, &path)) as u32;
-        Self(Arc::new(Identity { kind, name_at: (path.len() - name.len()) as u32, path, hash }))
+        Self(Arc::new(Identity {
+            kind,
+            name_at: (path.len() - name.len()) as u32,
+            path,
+            hash,
+        }))
     }
 
     pub fn of_namespace(name: &str) -> Self {
@@ -135,7 +144,11 @@ impl ObjectId {
 
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if f.alternate() { write!(f, "{}", self.kind()) } else { f.write_str(self.kind().kind()) }?;
+        if f.alternate() {
+            write!(f, "{}", self.kind())
+        } else {
+            f.write_str(self.kind().kind())
+        }?;
         if let Some(namespace) = self.namespace() {
             write!(f, "/{namespace}")?;
         }
@@ -157,8 +170,14 @@ impl Serialize for ObjectId {
 
 impl<'de> Deserialize<'de> for ObjectId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let named: ObjectRef = String::deserialize(deserializer)?.parse().map_err(de::Error::custom)?;
-        Ok(Self::new(GroupKind::from_text(&named.kind), named.namespace.as_deref(), &named.name))
+        let named: ObjectRef = String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)?;
+        Ok(Self::new(
+            GroupKind::from_text(&named.kind),
+            named.namespace.as_deref(),
+            &named.name,
+        ))
     }
 }
 
@@ -173,11 +192,17 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     pub fn matches(&self, id: &ObjectId) -> bool {
-        let (kind, group) = self.kind.split_once('.').map_or((&*self.kind, None), |(k, g)| (k, Some(g)));
+        let (kind, group) = self
+            .kind
+            .split_once('.')
+            .map_or((&*self.kind, None), |(k, g)| (k, Some(g)));
         self.name == id.name()
             && kind.eq_ignore_ascii_case(id.kind().kind())
             && group.is_none_or(|group| group == id.kind().group())
-            && self.namespace.as_deref().is_none_or(|namespace| id.namespace() == Some(namespace))
+            && self
+                .namespace
+                .as_deref()
+                .is_none_or(|namespace| id.namespace() == Some(namespace))
     }
 }
 
@@ -192,9 +217,15 @@ impl FromStr for ObjectRef {
             _ => ("", None, ""),
         };
         if kind.is_empty() || name.is_empty() || namespace == Some("") {
-            return Err(format!("`{text}` names no object; write Kind/name or Kind/namespace/name"));
+            return Err(format!(
+                "`{text}` names no object; write Kind/name or Kind/namespace/name"
+            ));
         }
-        Ok(Self { kind: kind.into(), namespace: namespace.map(Into::into), name: name.into() })
+        Ok(Self {
+            kind: kind.into(),
+            namespace: namespace.map(Into::into),
+            name: name.into(),
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{Checksum, Fault, GroupKind, Marks, ObjectId, Origin};
+use super::{Annotations, Checksum, Diagnostic, GroupKind, ObjectId, Origin};
 
 /// What is wrong inside one object. It never quotes a value.
 #[derive(Debug, PartialEq, Eq)]
@@ -16,7 +16,11 @@ pub struct Flaw {
 
 impl Flaw {
     pub(super) fn new(path: &[&str], message: impl Into<String>, remedy: &'static str) -> Self {
-        Self { path: path.iter().map(|key| (*key).to_owned()).collect(), message: message.into(), remedy }
+        Self {
+            path: path.iter().map(|key| (*key).to_owned()).collect(),
+            message: message.into(),
+            remedy,
+        }
     }
 }
 
@@ -36,7 +40,7 @@ pub struct Object {
     pub origin: Origin,
     /// Of the canonical JSON, which leaves the namespace out.
     pub checksum: Checksum,
-    pub marks: Marks,
+    pub annotations: Annotations,
     /// A Secret, or anything that was decrypted: its values are never shown or published unkeyed.
     pub sensitive: bool,
     /// It was read from decrypted text. Not kept in stored revisions.
@@ -63,19 +67,35 @@ impl Object {
         let mut flaws = string_map_flaws(&value, declared.kind());
         let pairs = |map: &str| {
             let entries = value["metadata"][map].as_object().into_iter().flatten();
-            entries.filter_map(|(key, text)| Some((key.as_str(), text.as_str()?))).collect()
+            entries
+                .filter_map(|(key, text)| Some((key.as_str(), text.as_str()?)))
+                .collect()
         };
-        let (marks, mark_flaws) = Marks::read(&pairs("annotations"), &pairs("labels"));
+        let (annotations, mark_flaws) = Annotations::read(&pairs("annotations"), &pairs("labels"));
         flaws.extend(mark_flaws);
         if !flaws.is_empty() {
             return Err(flaws);
         }
         strip_server_fields(&mut value);
-        let defines = declared.kind().is_crd().then(|| definition(&value["spec"])).flatten();
+        let defines = declared
+            .kind()
+            .is_crd()
+            .then(|| definition(&value["spec"]))
+            .flatten();
         // serde_json keeps keys sorted, so this text is canonical.
         let json = value.to_string().into_boxed_str();
         let (checksum, sensitive) = (Checksum::of(&*json), declared.kind().is_secret());
-        Ok(Self { declared, version, origin, checksum, marks, sensitive, decrypted: false, defines, json })
+        Ok(Self {
+            declared,
+            version,
+            origin,
+            checksum,
+            annotations,
+            sensitive,
+            decrypted: false,
+            defines,
+            json,
+        })
     }
 
     /// Reads back what [`Self::json`] gave.
@@ -87,10 +107,15 @@ impl Object {
         self.declared.kind()
     }
 
-    pub fn unknown_key_warning(&self) -> Option<Fault> {
-        let (message, remedy) = self.marks.explain_unknown_key()?;
+    pub fn unknown_key_warning(&self) -> Option<Diagnostic> {
+        let (message, remedy) = self.annotations.explain_unknown_key()?;
         let object = format!("{}/{}", self.kind().kind(), self.declared.name());
-        Some(Fault { object: Some(object), ..Fault::new(message).at(&self.origin).with_remedy(remedy) })
+        Some(Diagnostic {
+            object: Some(object),
+            ..Diagnostic::new(message)
+                .at(&self.origin)
+                .with_remedy(remedy)
+        })
     }
 
     /// Canonical JSON, without `metadata.namespace`.
@@ -110,7 +135,11 @@ impl Object {
 
 impl std::fmt::Debug for Object {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {:?} at {}", self.declared, self.checksum, self.origin)
+        write!(
+            f,
+            "{} {:?} at {}",
+            self.declared, self.checksum, self.origin
+        )
     }
 }
 
@@ -127,17 +156,30 @@ fn identify(value: &Value, default_namespace: &str) -> Result<(ObjectId, Box<str
         let field = path.join(".");
         match path.iter().fold(value, |value, key| &value[key]) {
             Value::String(text) if !text.is_empty() => Ok(text.as_str()),
-            Value::Null | Value::String(_) => {
-                Err(Flaw::new(path, format!("the document has no {field}"), remedy))
-            }
-            _ => Err(Flaw::new(path, format!("{field} must be a string"), "put it in quotes")),
+            Value::Null | Value::String(_) => Err(Flaw::new(
+                path,
+                format!("the document has no {field}"),
+                remedy,
+            )),
+            _ => Err(Flaw::new(
+                path,
+                format!("{field} must be a string"),
+                "put it in quotes",
+            )),
         }
     };
     // These become parts of a URL.
     let segment = |path: &[&str], text: &str| match text {
-        "" | "." | ".." => Err(Flaw::new(path, format!("{} is not valid", path.join(".")), "correct it")),
+        "" | "." | ".." => Err(Flaw::new(
+            path,
+            format!("{} is not valid", path.join(".")),
+            "correct it",
+        )),
         _ if text.contains(['/', '%']) || text.contains(char::is_control) => {
-            let message = format!("{} may not hold `/`, `%` or a control character", path.join("."));
+            let message = format!(
+                "{} may not hold `/`, `%` or a control character",
+                path.join(".")
+            );
             Err(Flaw::new(path, message, "correct it"))
         }
         _ => Ok(()),
@@ -145,30 +187,53 @@ fn identify(value: &Value, default_namespace: &str) -> Result<(ObjectId, Box<str
     let identity = || {
         let kind = text(&["kind"], NOT_A_MANIFEST)?;
         if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            return Err(Flaw::new(&["kind"], "kind must be one word, such as ConfigMap", "correct it"));
+            return Err(Flaw::new(
+                &["kind"],
+                "kind must be one word, such as ConfigMap",
+                "correct it",
+            ));
         }
         let api_version = text(&["apiVersion"], NOT_A_MANIFEST)?;
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let plain = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
+        let plain = |part: &str| {
+            part.chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
+        };
         if !plain(group) || !plain(version) || group.starts_with('.') {
-            return Err(Flaw::new(&["apiVersion"], "apiVersion must be like v1 or apps/v1", "correct it"));
+            return Err(Flaw::new(
+                &["apiVersion"],
+                "apiVersion must be like v1 or apps/v1",
+                "correct it",
+            ));
         }
         segment(&["apiVersion"], version)?;
-        let name = text(&["metadata", "name"], "give it a fixed name; generateName cannot be applied")?;
+        let name = text(
+            &["metadata", "name"],
+            "give it a fixed name; generateName cannot be applied",
+        )?;
         segment(&["metadata", "name"], name)?;
         let named = &value["metadata"]["namespace"];
         let unnamed = named.is_null() || named == "";
-        let namespace = if unnamed { default_namespace } else { text(&["metadata", "namespace"], "")? };
+        let namespace = if unnamed {
+            default_namespace
+        } else {
+            text(&["metadata", "namespace"], "")?
+        };
         segment(&["metadata", "namespace"], namespace)?;
-        Ok((ObjectId::new(GroupKind::new(group, kind), Some(namespace), name), version.into()))
+        Ok((
+            ObjectId::new(GroupKind::new(group, kind), Some(namespace), name),
+            version.into(),
+        ))
     };
     identity().map_err(|flaw| vec![flaw])
 }
 
 /// The server answers these mistakes with a 500 that quotes the value, so they are caught here.
 fn string_map_flaws(value: &Value, kind: &GroupKind) -> Vec<Flaw> {
-    let mut maps: Vec<(&[&str], bool)> =
-        vec![(&["metadata", "labels"], false), (&["metadata", "annotations"], false)];
+    let mut maps: Vec<(&[&str], bool)> = vec![
+        (&["metadata", "labels"], false),
+        (&["metadata", "annotations"], false),
+    ];
     match kind.pair() {
         ("", "ConfigMap") => maps.extend([(&["data"][..], false), (&["binaryData"], true)]),
         ("", "Secret") => maps.extend([(&["stringData"][..], false), (&["data"], true)]),
@@ -181,23 +246,40 @@ fn string_map_flaws(value: &Value, kind: &GroupKind) -> Vec<Flaw> {
             Value::Null => continue,
             Value::Object(entries) => entries,
             _ => {
-                flaws.push(Flaw::new(path, format!("{field} must be a map"), "write `key: value` lines"));
+                flaws.push(Flaw::new(
+                    path,
+                    format!("{field} must be a map"),
+                    "write `key: value` lines",
+                ));
                 continue;
             }
         };
         for (key, entry) in entries {
             let (problem, remedy) = match entry {
                 Value::String(text)
-                    if base64 && BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")).is_err() =>
+                    if base64
+                        && BASE64_STANDARD
+                            .decode(text.replace(['\n', '\r'], ""))
+                            .is_err() =>
                 {
-                    ("is not base64", "encode it, or use stringData (in a ConfigMap, data) for plain text")
+                    (
+                        "is not base64",
+                        "encode it, or use stringData (in a ConfigMap, data) for plain text",
+                    )
                 }
                 Value::String(_) | Value::Null => continue,
                 Value::Number(_) => ("is a number, and must be a string", "put it in quotes"),
                 Value::Bool(_) => ("is a boolean, and must be a string", "put it in quotes"),
-                _ => ("is a list or a map, and must be a string", "put it in quotes or a `|` block"),
+                _ => (
+                    "is a list or a map, and must be a string",
+                    "put it in quotes or a `|` block",
+                ),
             };
-            flaws.push(Flaw::new(&[path, &[key]].concat(), format!("{field}.{key} {problem}"), remedy));
+            flaws.push(Flaw::new(
+                &[path, &[key]].concat(),
+                format!("{field}.{key} {problem}"),
+                remedy,
+            ));
         }
     }
     flaws
@@ -214,11 +296,18 @@ fn strip_server_fields(value: &mut Value) {
         "trueup/stack",
     ];
     super::exported::strip_bindings(value);
-    let Some(root) = value.as_object_mut() else { return };
+    let Some(root) = value.as_object_mut() else {
+        return;
+    };
     root.remove("status");
-    let Some(Value::Object(metadata)) = root.get_mut("metadata") else { return };
+    let Some(Value::Object(metadata)) = root.get_mut("metadata") else {
+        return;
+    };
     metadata.retain(|key, _| key != "namespace" && !SERVER_SET.contains(&key.as_str()));
-    for (map, keys) in [("annotations", &ANNOTATIONS[..]), ("labels", &["trueup/owner"])] {
+    for (map, keys) in [
+        ("annotations", &ANNOTATIONS[..]),
+        ("labels", &["trueup/owner"]),
+    ] {
         if let Some(Value::Object(entries)) = metadata.get_mut(map) {
             let before = entries.len();
             entries.retain(|key, _| !keys.contains(&key.as_str()));
@@ -231,5 +320,8 @@ fn strip_server_fields(value: &mut Value) {
 
 fn definition(spec: &Value) -> Option<Box<Definition>> {
     let kind = GroupKind::new(spec["group"].as_str()?, spec["names"]["kind"].as_str()?);
-    Some(Box::new(Definition { kind, namespaced: spec["scope"] != "Cluster" }))
+    Some(Box::new(Definition {
+        kind,
+        namespaced: spec["scope"] != "Cluster",
+    }))
 }

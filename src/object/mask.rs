@@ -18,7 +18,8 @@ pub fn mask(object: &mut Value, decrypted: bool) {
                         "name" | "namespace" => {}
                         _ if !secret => hide(value),
                         _ => {
-                            let copy = value.get_mut("kubectl.kubernetes.io/last-applied-configuration");
+                            let copy =
+                                value.get_mut("kubectl.kubernetes.io/last-applied-configuration");
                             copy.into_iter().for_each(hide);
                         }
                     }

@@ -15,9 +15,15 @@ pub struct Revision {
 
 impl Revision {
     /// Hashes only what differs from `earlier`.
-    pub fn after(earlier: Option<&Self>, objects: Vec<Arc<Object>>, settings: StackSettings) -> Self {
-        let (mut content, mut members) = earlier.map(|e| (e.content, e.members)).unwrap_or_default();
-        let (gone, fresh) = Self::difference(earlier.map_or(&[], |earlier| &earlier.objects), &objects);
+    pub fn after(
+        earlier: Option<&Self>,
+        objects: Vec<Arc<Object>>,
+        settings: StackSettings,
+    ) -> Self {
+        let (mut content, mut members) =
+            earlier.map(|e| (e.content, e.members)).unwrap_or_default();
+        let (gone, fresh) =
+            Self::difference(earlier.map_or(&[], |earlier| &earlier.objects), &objects);
         for object in gone {
             content.exclude(&Self::content_of(object));
             members.exclude(&Self::member(object));
@@ -26,16 +32,33 @@ impl Revision {
             content.include(&Self::content_of(object));
             members.include(&Self::member(object));
         }
-        Self { objects, settings, content, members }
+        Self {
+            objects,
+            settings,
+            content,
+            members,
+        }
     }
 
     /// Covers the objects, their files and the settings, but no comment or line number.
     pub fn digest(&self) -> Checksum {
-        let StackSettings { depends_on, hand_edits, health_timeout, rollback } = &self.settings;
-        let flags = [hand_edits.map_or(0, |choice| 1 + choice as u8), u8::from(*rollback)];
+        let StackSettings {
+            depends_on,
+            hand_edits,
+            health_timeout,
+            rollback,
+        } = &self.settings;
+        let flags = [
+            hand_edits.map_or(0, |choice| 1 + choice as u8),
+            u8::from(*rollback),
+        ];
         let timeout = health_timeout.as_millis().to_le_bytes();
         let fixed: [&[u8]; 3] = [&self.members.0, &flags, &timeout];
-        Checksum::of_parts(fixed.into_iter().chain(depends_on.iter().map(|name| name.as_bytes())))
+        Checksum::of_parts(
+            fixed
+                .into_iter()
+                .chain(depends_on.iter().map(|name| name.as_bytes())),
+        )
     }
 
     /// Identifies one declaration: this content, in this file.
@@ -44,7 +67,10 @@ impl Revision {
     }
 
     fn content_of(object: &Object) -> Checksum {
-        Checksum::of_parts([object.declared.namespace().unwrap_or_default().as_bytes(), &object.checksum.0])
+        Checksum::of_parts([
+            object.declared.namespace().unwrap_or_default().as_bytes(),
+            &object.checksum.0,
+        ])
     }
 
     /// The parts of both lists that lie between their shared start and their shared end.
@@ -55,7 +81,12 @@ impl Revision {
         let shared = |(a, b): &(&Arc<Object>, &Arc<Object>)| Arc::ptr_eq(a, b);
         let start = old.iter().zip(new).take_while(shared).count();
         let (old, new) = (&old[start..], &new[start..]);
-        let end = old.iter().rev().zip(new.iter().rev()).take_while(shared).count();
+        let end = old
+            .iter()
+            .rev()
+            .zip(new.iter().rev())
+            .take_while(shared)
+            .count();
         (&old[..old.len() - end], &new[..new.len() - end])
     }
 }
@@ -75,10 +106,18 @@ impl RevisionHead {
     const STORED_BEFORE: u32 = 10;
 
     pub fn new(number: u32, digest: Checksum, healthy: impl IntoIterator<Item = u32>) -> Self {
-        let mut head = Self { number, digest, last_healthy: None, recently_healthy: 0 };
+        let mut head = Self {
+            number,
+            digest,
+            last_healthy: None,
+            recently_healthy: 0,
+        };
         for healthy in healthy {
             head.last_healthy = head.last_healthy.max(Some(healthy));
-            if let Some(age) = number.checked_sub(healthy).filter(|age| *age <= Self::STORED_BEFORE) {
+            if let Some(age) = number
+                .checked_sub(healthy)
+                .filter(|age| *age <= Self::STORED_BEFORE)
+            {
                 head.recently_healthy |= 1 << age;
             }
         }
@@ -98,7 +137,10 @@ impl RevisionHead {
 
     /// The stored revisions that were seen healthy, latest first.
     pub fn healthy(self) -> impl Iterator<Item = u32> {
-        let ages = (0..=Self::STORED_BEFORE).filter(move |age| self.recently_healthy & (1 << age) != 0);
-        self.last_healthy.into_iter().chain(ages.map(move |age| self.number - age))
+        let ages =
+            (0..=Self::STORED_BEFORE).filter(move |age| self.recently_healthy & (1 << age) != 0);
+        self.last_healthy
+            .into_iter()
+            .chain(ages.map(move |age| self.number - age))
     }
 }

@@ -16,7 +16,8 @@ impl Scopes {
     pub fn learn_from<'a>(&mut self, object: &'a Object) -> Option<&'a GroupKind> {
         let definition = object.defines.as_ref()?;
         let before = self.is_namespaced(&definition.kind);
-        self.defined.insert(definition.kind.clone(), definition.namespaced);
+        self.defined
+            .insert(definition.kind.clone(), definition.namespaced);
         (before != self.is_namespaced(&definition.kind)).then_some(&definition.kind)
     }
 
@@ -37,23 +38,44 @@ impl Scopes {
 
     fn is_namespaced(&self, kind: &GroupKind) -> bool {
         let learned = self.served.get(kind).or_else(|| self.defined.get(kind));
-        learned.copied().unwrap_or_else(|| !is_builtin_cluster_scoped(kind))
+        learned
+            .copied()
+            .unwrap_or_else(|| !is_builtin_cluster_scoped(kind))
     }
 }
 
 fn is_builtin_cluster_scoped(kind: &GroupKind) -> bool {
     matches!(
         kind.pair(),
-        ("", "Namespace" | "Node" | "PersistentVolume" | "ComponentStatus")
-            | ("admissionregistration.k8s.io" | "apiextensions.k8s.io" | "apiregistration.k8s.io", _)
-            | ("flowcontrol.apiserver.k8s.io" | "node.k8s.io", _)
-            | ("certificates.k8s.io", "CertificateSigningRequest" | "ClusterTrustBundle")
-            | ("networking.k8s.io", "IngressClass" | "IPAddress" | "ServiceCIDR")
-            | ("rbac.authorization.k8s.io", "ClusterRole" | "ClusterRoleBinding")
-            | ("resource.k8s.io", "DeviceClass" | "DeviceTaintRule" | "ResourceSlice")
+        (
+            "",
+            "Namespace" | "Node" | "PersistentVolume" | "ComponentStatus"
+        ) | (
+            "admissionregistration.k8s.io" | "apiextensions.k8s.io" | "apiregistration.k8s.io",
+            _
+        ) | ("flowcontrol.apiserver.k8s.io" | "node.k8s.io", _)
+            | (
+                "certificates.k8s.io",
+                "CertificateSigningRequest" | "ClusterTrustBundle"
+            )
+            | (
+                "networking.k8s.io",
+                "IngressClass" | "IPAddress" | "ServiceCIDR"
+            )
+            | (
+                "rbac.authorization.k8s.io",
+                "ClusterRole" | "ClusterRoleBinding"
+            )
+            | (
+                "resource.k8s.io",
+                "DeviceClass" | "DeviceTaintRule" | "ResourceSlice"
+            )
             | ("scheduling.k8s.io", "PriorityClass")
             | ("security.openshift.io", "SecurityContextConstraints")
             | ("storage.k8s.io", "CSIDriver" | "CSINode" | "StorageClass")
-            | ("storage.k8s.io", "VolumeAttachment" | "VolumeAttributesClass")
+            | (
+                "storage.k8s.io",
+                "VolumeAttachment" | "VolumeAttributesClass"
+            )
     )
 }

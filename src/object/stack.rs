@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Object};
+use super::{Diagnostic, Object};
 
 pub type StackName = Arc<str>;
 
 /// What to do with fields that someone added with kubectl.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum HandEdits {
     #[default]
@@ -39,7 +41,12 @@ pub struct StackSettings {
 impl Default for StackSettings {
     fn default() -> Self {
         let health_timeout = Duration::from_secs(300);
-        Self { depends_on: Vec::new(), hand_edits: None, health_timeout, rollback: false }
+        Self {
+            depends_on: Vec::new(),
+            hand_edits: None,
+            health_timeout,
+            rollback: false,
+        }
     }
 }
 
@@ -52,14 +59,14 @@ pub struct Content {
     pub settings: StackSettings,
     /// Files and folders with a `.skip`: live objects from there are neither written nor pruned.
     pub frozen: Vec<Arc<str>>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Reading {
     Read(Content),
     /// Never empty.
-    Faulted(Vec<Fault>),
+    Failed(Vec<Diagnostic>),
     /// Being written or rendered, or its `SHA256SUMS` does not match yet. Holds all pruning.
     Pending {
         reason: String,
@@ -74,7 +81,7 @@ pub enum DirectoryState {
     /// It holds no stack at all, as an absent mount would look.
     Empty,
     Absent,
-    Unreadable(Fault),
+    Unreadable(Diagnostic),
 }
 
 /// One batch of news from the sources. The planner takes it whole, so a move is never seen half done.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Live;
-use crate::object::{Checksum, Fault, GroupKind, Object, ObjectId, Revision, StackName};
+use crate::object::{Checksum, Diagnostic, GroupKind, Object, ObjectId, Revision, StackName};
 use crate::status::{Change, Held};
 
 /// How the cluster serves a kind.
@@ -126,16 +126,27 @@ pub enum FailureKind {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy: None }
+        Self {
+            kind,
+            message: message.into(),
+            remedy: None,
+        }
     }
 
     pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
-        Self { remedy: Some(remedy.into()), ..self }
+        Self {
+            remedy: Some(remedy.into()),
+            ..self
+        }
     }
 
-    pub fn fault(&self, id: &ObjectId, object: &Object) -> Fault {
-        let fault = Fault::new(&self.message).at(&object.origin);
-        Fault { object: Some(id.to_string()), remedy: self.remedy.clone(), ..fault }
+    pub fn diagnostic(&self, id: &ObjectId, object: &Object) -> Diagnostic {
+        let diagnostic = Diagnostic::new(&self.message).at(&object.origin);
+        Diagnostic {
+            object: Some(id.to_string()),
+            remedy: self.remedy.clone(),
+            ..diagnostic
+        }
     }
 }
 
@@ -185,7 +196,7 @@ pub enum Effect {
     /// Trouble that was not there before.
     Trouble {
         stack: StackName,
-        fault: Fault,
+        diagnostic: Diagnostic,
         waiting: bool,
     },
     Held(Held),

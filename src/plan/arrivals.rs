@@ -22,7 +22,13 @@ struct Burst {
 
 impl Arrivals {
     pub fn note(&mut self, stack: &StackName, now: Instant) {
-        self.0.entry(stack.clone()).or_insert(Burst { first: now, latest: now }).latest = now;
+        self.0
+            .entry(stack.clone())
+            .or_insert(Burst {
+                first: now,
+                latest: now,
+            })
+            .latest = now;
     }
 
     /// Call before noting a batch.

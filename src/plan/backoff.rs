@@ -2,10 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// `first` for attempt 0, then doubling up to `most`.
-pub fn doubling(first: Duration, most: Duration, attempt: u32) -> Duration {
-    first.saturating_mul(1 << attempt.min(20)).min(most)
-}
+use crate::timing::doubling;
 
 /// Counts something that keeps happening, and slows it after the first few times.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,8 +17,17 @@ impl Streak {
     const CALM: Duration = Duration::from_secs(60);
 
     pub fn note(&mut self, now: Instant) {
-        let calm = self.last.is_none_or(|last| now > last + self.delay() + Self::CALM);
-        *self = Self { count: if calm { 1 } else { self.count.saturating_add(1) }, last: Some(now) };
+        let calm = self
+            .last
+            .is_none_or(|last| now > last + self.delay() + Self::CALM);
+        *self = Self {
+            count: if calm {
+                1
+            } else {
+                self.count.saturating_add(1)
+            },
+            last: Some(now),
+        };
     }
 
     /// When the next time is allowed, if that is not now.
@@ -31,7 +37,9 @@ impl Streak {
 
     fn delay(&self) -> Duration {
         let slowed = |extra| doubling(Duration::from_secs(1), Duration::from_secs(300), extra);
-        self.count.checked_sub(Self::FREE).map_or(Duration::ZERO, slowed)
+        self.count
+            .checked_sub(Self::FREE)
+            .map_or(Duration::ZERO, slowed)
     }
 }
 
@@ -45,7 +53,11 @@ mod tests {
         let mut waits = Vec::new();
         for _ in 0..7 {
             streak.note(start);
-            waits.push(streak.resting_until(start).map_or(0, |end| (end - start).as_secs()));
+            waits.push(
+                streak
+                    .resting_until(start)
+                    .map_or(0, |end| (end - start).as_secs()),
+            );
         }
         assert_eq!(waits, [0, 0, 0, 0, 1, 2, 4]);
         let later = start + Duration::from_secs(65);

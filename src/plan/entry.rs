@@ -94,7 +94,9 @@ impl Entry {
     }
 
     pub fn retry_now(&mut self, now: Instant) -> bool {
-        let Some(past) = &mut self.past else { return false };
+        let Some(past) = &mut self.past else {
+            return false;
+        };
         for setback in past.setback.iter_mut().chain(&mut past.repair_setback) {
             setback.retry_at = now;
         }
@@ -102,19 +104,24 @@ impl Entry {
     }
 
     pub fn is_drifted(&self) -> bool {
-        self.live.as_ref().map(Live::fingerprint) != self.baseline.map(|baseline| baseline.fingerprint)
+        self.live.as_ref().map(Live::fingerprint)
+            != self.baseline.map(|baseline| baseline.fingerprint)
     }
 
     /// It is being deleted, by us or by someone else.
     pub fn is_leaving(&self) -> bool {
         let deleted_uid = self.past().and_then(|past| past.deleted_uid.as_ref());
-        self.live.as_ref().is_some_and(|live| live.deleting || deleted_uid == Some(&live.uid))
+        self.live
+            .as_ref()
+            .is_some_and(|live| live.deleting || deleted_uid == Some(&live.uid))
     }
 
     pub fn is_adopted(&self) -> bool {
         let Some(live) = &self.live else { return false };
         // The baseline remembers even if someone strips the mark.
         live.adopted
-            || self.baseline.is_some_and(|baseline| baseline.adopted && baseline.uid == live.uid_hash())
+            || self
+                .baseline
+                .is_some_and(|baseline| baseline.adopted && baseline.uid == live.uid_hash())
     }
 }

@@ -11,7 +11,9 @@ impl Planner {
     pub(super) fn evaluate(&mut self, id: &ObjectId) {
         self.choose_wanted(id);
         self.track_removal(id);
-        let Some(entry) = self.entries.get(id) else { return };
+        let Some(entry) = self.entries.get(id) else {
+            return;
+        };
         let Some(wanted) = &entry.wanted else {
             let forgotten = entry.claims.is_empty() && entry.live.is_none() && !entry.busy;
             self.recount(id, None);
@@ -24,27 +26,41 @@ impl Planner {
         let conflicts = self.conflicts(id, entry);
         let share = Counted {
             stack: wanted.stack.clone(),
-            wave: wanted.object.marks.wave,
+            wave: wanted.object.annotations.wave,
             tier: Tier::of(id.kind()),
             progress: match &entry.counted {
                 // Its write may already show in the index, but is not known to have ended well.
                 Some(share) if entry.busy && decision.progress == Progress::Done => share.progress,
                 _ => decision.progress,
             },
-            ready: self.health_of(id, entry, wanted).map(|health| health == Health::Ready),
+            ready: self
+                .health_of(id, entry, wanted)
+                .map(|health| health == Health::Ready),
             conflict: !conflicts.is_empty(),
-            hand_edited: entry.live.as_ref().is_some_and(|live| !live.hand_editors.is_empty()),
+            hand_edited: entry
+                .live
+                .as_ref()
+                .is_some_and(|live| !live.hand_editors.is_empty()),
         };
         if entry.counted.as_ref().is_none_or(|old| !old.conflict) {
-            let trouble = |(stack, fault)| Effect::Trouble { stack, fault, waiting: false };
-            self.effects.extend(conflicts.into_iter().take(1).map(trouble));
+            let trouble = |(stack, diagnostic)| Effect::Trouble {
+                stack,
+                diagnostic,
+                waiting: false,
+            };
+            self.effects
+                .extend(conflicts.into_iter().take(1).map(trouble));
         }
         let run = self.started_run(id, entry, wanted);
         self.record.runs.extend(run.map(|run| (id.clone(), run)));
         if let Some(need) = decision.need {
             self.wait_for(need, Subject::Object(id.clone()));
         }
-        self.timers.extend(decision.wake.map(|wake| (wake, Subject::Object(id.clone()))));
+        self.timers.extend(
+            decision
+                .wake
+                .map(|wake| (wake, Subject::Object(id.clone()))),
+        );
         let stack = share.stack.clone();
         self.recount(id, Some(share));
         if decision.task.is_some() {
@@ -62,9 +78,14 @@ impl Planner {
     }
 
     fn choose_wanted(&mut self, id: &ObjectId) {
-        let Some(entry) = self.entries.get(id) else { return };
-        let wanted = self.winner(entry).map(|claim| self.want(id, claim, entry.wanted.as_ref()));
-        let contested = entry.claims.len() > 1 || entry.counted.as_ref().is_some_and(|share| share.conflict);
+        let Some(entry) = self.entries.get(id) else {
+            return;
+        };
+        let wanted = self
+            .winner(entry)
+            .map(|claim| self.want(id, claim, entry.wanted.as_ref()));
+        let contested =
+            entry.claims.len() > 1 || entry.counted.as_ref().is_some_and(|share| share.conflict);
         if contested {
             self.contest(id);
         }
@@ -76,8 +97,11 @@ impl Planner {
         }
         let restarts = wanted.is_some_and(|wanted| wanted.config.is_some());
         let scales = wanted.and_then(|wanted| wanted.traits.as_ref()?.scales.clone());
-        let is_live =
-            |earlier: &Wanted| entry.baseline.is_some_and(|baseline| baseline.stamp == earlier.stamp);
+        let is_live = |earlier: &Wanted| {
+            entry
+                .baseline
+                .is_some_and(|baseline| baseline.stamp == earlier.stamp)
+        };
         // Putting back a Job or a Pod would run it again.
         let runs = id.kind().is_job() || id.kind().pair() == ("", "Pod");
         let superseded = earlier.filter(|earlier| is_live(earlier) && wanted.is_some() && !runs);
@@ -106,15 +130,29 @@ impl Planner {
                 self.dirty_stacks.insert(name);
             }
         }
-        self.dirty_stacks.extend(self.entries[id].claims.iter().map(|claim| claim.stack.clone()));
+        self.dirty_stacks.extend(
+            self.entries[id]
+                .claims
+                .iter()
+                .map(|claim| claim.stack.clone()),
+        );
     }
 
-    pub(super) fn health_of(&self, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Health> {
+    pub(super) fn health_of(
+        &self,
+        id: &ObjectId,
+        entry: &Entry,
+        wanted: &Wanted,
+    ) -> Option<Health> {
         if self.is_left_alone(entry, wanted) {
             return None;
         }
         let Some(live) = &entry.live else {
-            let run = self.record.runs.get(id).filter(|run| run.content == wanted.object.checksum)?;
+            let run = self
+                .record
+                .runs
+                .get(id)
+                .filter(|run| run.content == wanted.object.checksum)?;
             return Some(if run.failed {
                 Health::Failed("it failed, and was deleted".into())
             } else {
@@ -123,21 +161,31 @@ impl Planner {
         };
         // With no node, a DaemonSet wants no pods and would pass for ready.
         let nowhere = !self.has_nodes && id.kind().pair() == ("apps", "DaemonSet");
-        if nowhere { Some(Health::Progressing("it runs nowhere".into())) } else { live.health.clone() }
+        if nowhere {
+            Some(Health::Progressing("it runs nowhere".into()))
+        } else {
+            live.health.clone()
+        }
     }
 
     /// The run to record, if the live object is one that runs once and holds the wanted content.
     fn started_run(&self, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Run> {
         // Until its kind is listed again, the index may still show another cluster.
         self.resource(id.kind())?;
-        let live = entry.live.as_ref().filter(|live| live.stamp == wanted.stamp && !entry.is_leaving())?;
+        let live = entry
+            .live
+            .as_ref()
+            .filter(|live| live.stamp == wanted.stamp && !entry.is_leaving())?;
         let run = Run::of(&wanted.object, live.health.as_ref());
         (wanted.traits.as_ref()?.runs_once && self.record.runs.get(id) != Some(&run)).then_some(run)
     }
 
     pub(super) fn leave_tally(&mut self, id: &ObjectId, stack: &StackName) {
         let entry = self.entries.get(id);
-        if entry.and_then(|entry| entry.counted.as_ref()).is_some_and(|share| share.stack == *stack) {
+        if entry
+            .and_then(|entry| entry.counted.as_ref())
+            .is_some_and(|share| share.stack == *stack)
+        {
             self.recount(id, None);
         }
         self.dirty_objects.push(id.clone());
@@ -160,12 +208,21 @@ impl Planner {
             entry.amend_past(|past| past.troubled_since = None);
         }
         let gates = |planner: &Self, share: &Counted| {
-            planner.stacks.get(&share.stack).map(|stack| stack.tally.gates())
+            planner
+                .stacks
+                .get(&share.stack)
+                .map(|stack| stack.tally.gates())
         };
-        let shares = || old.iter().map(|old| (old, -1)).chain(share.iter().map(|share| (share, 1)));
+        let shares = || {
+            old.iter()
+                .map(|old| (old, -1))
+                .chain(share.iter().map(|share| (share, 1)))
+        };
         let before: Vec<_> = shares().map(|(share, _)| gates(self, share)).collect();
         for (share, step) in shares() {
-            let Some(stack) = self.stacks.get_mut(&share.stack) else { continue };
+            let Some(stack) = self.stacks.get_mut(&share.stack) else {
+                continue;
+            };
             stack.tally.count(share, step);
             if step < 0 {
                 stack.tally.troubled.remove(id);

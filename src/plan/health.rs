@@ -54,7 +54,11 @@ pub fn reports_health(kind: &GroupKind) -> bool {
 
 /// `None` for an object that says nothing about its health.
 pub fn assess(kind: &GroupKind, generation: i64, spec: &Value, status: &Value) -> Option<Health> {
-    rule(kind)?(&Seen { generation, spec, status })
+    rule(kind)?(&Seen {
+        generation,
+        spec,
+        status,
+    })
 }
 
 fn progressing(why: impl Into<Box<str>>) -> Option<Health> {
@@ -62,8 +66,15 @@ fn progressing(why: impl Into<Box<str>>) -> Option<Health> {
 }
 
 fn explain(condition: &Value) -> Box<str> {
-    let said = ["message", "reason", "type"].into_iter().filter_map(|key| condition[key].as_str());
-    said.into_iter().find(|text| !text.is_empty()).unwrap_or_default().chars().take(200).collect()
+    let said = ["message", "reason", "type"]
+        .into_iter()
+        .filter_map(|key| condition[key].as_str());
+    said.into_iter()
+        .find(|text| !text.is_empty())
+        .unwrap_or_default()
+        .chars()
+        .take(200)
+        .collect()
 }
 
 impl Seen<'_> {
@@ -76,11 +87,15 @@ impl Seen<'_> {
     }
 
     fn condition(&self, name: &str) -> Option<&Value> {
-        self.status["conditions"].as_array()?.iter().find(|condition| condition["type"] == name)
+        self.status["conditions"]
+            .as_array()?
+            .iter()
+            .find(|condition| condition["type"] == name)
     }
 
     fn condition_is(&self, name: &str, status: &str) -> Option<&Value> {
-        self.condition(name).filter(|condition| condition["status"] == status)
+        self.condition(name)
+            .filter(|condition| condition["status"] == status)
     }
 
     fn by_condition(&self, name: &str) -> Health {
@@ -107,7 +122,9 @@ impl Seen<'_> {
 }
 
 fn deployment(seen: &Seen) -> Option<Health> {
-    let stalled = seen.condition_is("Progressing", "False").or(seen.condition_is("ReplicaFailure", "True"));
+    let stalled = seen
+        .condition_is("Progressing", "False")
+        .or(seen.condition_is("ReplicaFailure", "True"));
     let old = seen.count("replicas") - seen.count("updatedReplicas");
     seen.unobserved()
         .or(stalled.map(|condition| Health::Failed(explain(condition))))
@@ -118,8 +135,14 @@ fn deployment(seen: &Seen) -> Option<Health> {
 }
 
 fn stateful_set(seen: &Seen) -> Option<Health> {
-    let held_back = seen.spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
-    let to_update = if seen.replaces_pods_itself() { seen.replicas() - held_back } else { 0 };
+    let held_back = seen.spec["updateStrategy"]["rollingUpdate"]["partition"]
+        .as_i64()
+        .unwrap_or(0);
+    let to_update = if seen.replaces_pods_itself() {
+        seen.replicas() - held_back
+    } else {
+        0
+    };
     seen.unobserved()
         .or_else(|| seen.short_of(seen.replicas(), "readyReplicas", "replicas ready"))
         .or_else(|| seen.short_of(to_update, "updatedReplicas", "replicas updated"))
@@ -128,7 +151,11 @@ fn stateful_set(seen: &Seen) -> Option<Health> {
 
 fn daemon_set(seen: &Seen) -> Option<Health> {
     let wanted = seen.count("desiredNumberScheduled");
-    let to_update = if seen.replaces_pods_itself() { wanted } else { 0 };
+    let to_update = if seen.replaces_pods_itself() {
+        wanted
+    } else {
+        0
+    };
     seen.unobserved()
         .or_else(|| seen.short_of(wanted, "numberAvailable", "pods ready"))
         .or_else(|| seen.short_of(to_update, "updatedNumberScheduled", "pods updated"))
@@ -136,9 +163,17 @@ fn daemon_set(seen: &Seen) -> Option<Health> {
 }
 
 fn job(seen: &Seen) -> Option<Health> {
-    (seen.condition_is("Failed", "True").map(|condition| Health::Failed(explain(condition))))
-        .or(seen.condition_is("Complete", "True").map(|_| Health::Ready))
-        .or_else(|| progressing(if seen.spec["suspend"] == true { "suspended" } else { "not finished" }))
+    (seen
+        .condition_is("Failed", "True")
+        .map(|condition| Health::Failed(explain(condition))))
+    .or(seen.condition_is("Complete", "True").map(|_| Health::Ready))
+    .or_else(|| {
+        progressing(if seen.spec["suspend"] == true {
+            "suspended"
+        } else {
+            "not finished"
+        })
+    })
 }
 
 fn pod(seen: &Seen) -> Option<Health> {
@@ -160,7 +195,10 @@ fn claim(seen: &Seen) -> Option<Health> {
 
 fn definition(seen: &Seen) -> Option<Health> {
     let refused = seen.condition_is("NamesAccepted", "False");
-    Some(refused.map_or_else(|| seen.by_condition("Established"), |why| Health::Failed(explain(why))))
+    Some(refused.map_or_else(
+        || seen.by_condition("Established"),
+        |why| Health::Failed(explain(why)),
+    ))
 }
 
 fn custom(seen: &Seen) -> Option<Health> {
@@ -170,9 +208,11 @@ fn custom(seen: &Seen) -> Option<Health> {
     if observed.is_some_and(|observed| observed < seen.generation) {
         return progressing("its controller has not seen this change yet");
     }
-    (seen.condition_is("Stalled", "True").map(|condition| Health::Failed(explain(condition))))
-        .or(ready.map(|_| seen.by_condition("Ready")))
-        .or(observed.map(|_| Health::Ready))
+    (seen
+        .condition_is("Stalled", "True")
+        .map(|condition| Health::Failed(explain(condition))))
+    .or(ready.map(|_| seen.by_condition("Ready")))
+    .or(observed.map(|_| Health::Ready))
 }
 
 #[cfg(test)]
@@ -199,27 +239,45 @@ mod tests {
         assert_eq!(of(counts(1, 0, 1)), "0 of 1 replicas updated");
         assert_eq!(of(counts(2, 1, 1)), "1 old replicas remain");
         assert_eq!(of(counts(1, 1, 1)), "ready");
-        let stale =
-            json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+        let stale = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
         assert_eq!(of(stale), "its controller has not seen this change yet");
     }
 
     #[test]
     fn other_workloads_follow_their_update_strategy() {
         let old_pods = json!({"observedGeneration": 2, "readyReplicas": 1});
-        assert_eq!(verdict("StatefulSet.apps", json!({}), old_pods.clone()), "0 of 1 replicas updated");
         assert_eq!(
-            verdict("StatefulSet.apps", json!({"updateStrategy": {"type": "OnDelete"}}), old_pods),
+            verdict("StatefulSet.apps", json!({}), old_pods.clone()),
+            "0 of 1 replicas updated"
+        );
+        assert_eq!(
+            verdict(
+                "StatefulSet.apps",
+                json!({"updateStrategy": {"type": "OnDelete"}}),
+                old_pods
+            ),
             "ready"
         );
-        let one_short = json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "numberAvailable": 1});
-        assert_eq!(verdict("DaemonSet.apps", json!({}), one_short), "1 of 2 pods ready");
+        let one_short =
+            json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "numberAvailable": 1});
         assert_eq!(
-            verdict("PersistentVolumeClaim", json!({}), json!({"phase": "Pending"})),
+            verdict("DaemonSet.apps", json!({}), one_short),
+            "1 of 2 pods ready"
+        );
+        assert_eq!(
+            verdict(
+                "PersistentVolumeClaim",
+                json!({}),
+                json!({"phase": "Pending"})
+            ),
             "not bound to a volume"
         );
         assert_eq!(
-            verdict("Pod", json!({"restartPolicy": "Always"}), json!({"phase": "Running"})),
+            verdict(
+                "Pod",
+                json!({"restartPolicy": "Always"}),
+                json!({"phase": "Running"})
+            ),
             "not yet Ready"
         );
     }
@@ -227,13 +285,15 @@ mod tests {
     #[test]
     fn a_custom_resource_is_judged_by_what_it_reports() {
         let of = |status| verdict("Widget.example.test", json!(null), status);
-        let condition =
-            |name, status| json!({"conditions": [{"type": name, "status": status, "message": "why"}]});
+        let condition = |name, status| json!({"conditions": [{"type": name, "status": status, "message": "why"}]});
         assert_eq!(of(json!(null)), "none");
         assert_eq!(of(json!("odd")), "none");
         assert_eq!(of(condition("Ready", "True")), "ready");
         assert_eq!(of(condition("Ready", "False")), "why");
         assert_eq!(of(condition("Stalled", "True")), "failed: why");
-        assert_eq!(of(json!({"observedGeneration": 1})), "its controller has not seen this change yet");
+        assert_eq!(
+            of(json!({"observedGeneration": 1})),
+            "its controller has not seen this change yet"
+        );
     }
 }

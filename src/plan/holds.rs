@@ -14,10 +14,17 @@ impl Planner {
         span: Option<Duration>,
         reason: Option<String>,
     ) -> Result<(), String> {
-        if let Some(name) = stack.as_ref().filter(|name| !self.stacks.contains_key(*name)) {
+        if let Some(name) = stack
+            .as_ref()
+            .filter(|name| !self.stacks.contains_key(*name))
+        {
             return Err(self.no_such_stack(name));
         }
-        let pause = Pause { since: self.now.wall, until: span.map(|span| self.now.wall.after(span)), reason };
+        let pause = Pause {
+            since: self.now.wall,
+            until: span.map(|span| self.now.wall.after(span)),
+            reason,
+        };
         self.set_pause(stack.clone(), Some(pause));
         self.end_pause_after(stack, span);
         Ok(())
@@ -26,16 +33,25 @@ impl Planner {
     /// Ends one stack's pause, or every pause. Returns whether there was one.
     pub fn resume(&mut self, stack: Option<StackName>) -> Result<bool, String> {
         match stack {
-            Some(name) if self.holds.all_paused.is_some() => {
-                Err(format!("all stacks are paused, {name} with them; `trueup resume` ends that"))
-            }
+            Some(name) if self.holds.all_paused.is_some() => Err(format!(
+                "all stacks are paused, {name} with them; `trueup resume` ends that"
+            )),
             Some(name) if !self.stacks.contains_key(&name) && !self.is_paused(&name) => {
                 Err(self.no_such_stack(&name))
             }
             Some(name) => Ok(self.set_pause(Some(name), None)),
             None => {
-                let paused: Vec<_> = self.holds.paused.keys().cloned().map(Some).chain([None]).collect();
-                Ok(paused.into_iter().fold(false, |any, stack| self.set_pause(stack, None) | any))
+                let paused: Vec<_> = self
+                    .holds
+                    .paused
+                    .keys()
+                    .cloned()
+                    .map(Some)
+                    .chain([None])
+                    .collect();
+                Ok(paused
+                    .into_iter()
+                    .fold(false, |any, stack| self.set_pause(stack, None) | any))
             }
         }
     }
@@ -45,11 +61,17 @@ impl Planner {
     }
 
     pub(super) fn pause_of(&self, stack: &StackName) -> Option<&Pause> {
-        self.holds.paused.get(stack).or(self.holds.all_paused.as_ref())
+        self.holds
+            .paused
+            .get(stack)
+            .or(self.holds.all_paused.as_ref())
     }
 
     pub(super) fn no_such_stack(&self, name: &str) -> String {
-        let known = self.stacks.keys().chain(self.pruner.removals().map(|(_, stack)| stack));
+        let known = self
+            .stacks
+            .keys()
+            .chain(self.pruner.removals().map(|(_, stack)| stack));
         let nearest = known.min_by_key(|known| strsim::levenshtein(known, name));
         match nearest.filter(|known| strsim::levenshtein(known, name) <= 2) {
             Some(nearest) => format!("there is no stack `{name}`; did you mean `{nearest}`?"),
@@ -59,17 +81,30 @@ impl Planner {
 
     /// After a restart only the wall clock knows how much is left, but it can never lengthen a pause.
     pub(super) fn time_stored_pauses(&mut self) {
-        let own = self.holds.paused.iter().map(|(name, pause)| (Some(name.clone()), pause));
-        let left =
-            |pause: &Pause| pause.until.map(|until| until.0.saturating_sub(self.now.wall.max(pause.since).0));
+        let own = self
+            .holds
+            .paused
+            .iter()
+            .map(|(name, pause)| (Some(name.clone()), pause));
+        let left = |pause: &Pause| {
+            pause
+                .until
+                .map(|until| until.0.saturating_sub(self.now.wall.max(pause.since).0))
+        };
         let all = own.chain(self.holds.all_paused.iter().map(|pause| (None, pause)));
-        for (stack, left) in all.map(|(stack, pause)| (stack, left(pause))).collect::<Vec<_>>() {
+        for (stack, left) in all
+            .map(|(stack, pause)| (stack, left(pause)))
+            .collect::<Vec<_>>()
+        {
             self.end_pause_after(stack, left.map(Duration::from_secs));
         }
     }
 
     pub(super) fn end_expired_pauses(&mut self) {
-        let expired = self.pause_ends.iter().filter(|(_, end)| **end <= self.now.instant);
+        let expired = self
+            .pause_ends
+            .iter()
+            .filter(|(_, end)| **end <= self.now.instant);
         for stack in expired.map(|(stack, _)| stack.clone()).collect::<Vec<_>>() {
             self.set_pause(stack, None);
         }

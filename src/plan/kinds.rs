@@ -59,7 +59,9 @@ pub struct Kind {
 
 impl Planner {
     pub fn kind_news(&mut self, kind: &GroupKind, news: KindNews) {
-        let Some(known) = self.kinds.get_mut(kind).filter(|known| known.followed) else { return };
+        let Some(known) = self.kinds.get_mut(kind).filter(|known| known.followed) else {
+            return;
+        };
         match news {
             KindNews::Listing(resource) => {
                 let rescoped = self.scopes.learn_served(kind, resource.namespaced);
@@ -73,7 +75,9 @@ impl Planner {
                 }
             }
             KindNews::Page { objects, last } => {
-                objects.into_iter().for_each(|(id, live)| self.saw_listed(&id, live));
+                objects
+                    .into_iter()
+                    .for_each(|(id, live)| self.saw_listed(&id, live));
                 if last {
                     self.conclude(kind, KindState::Watching);
                 }
@@ -93,23 +97,38 @@ impl Planner {
         for (kind, known) in &mut self.kinds {
             known.recorded &= kinds.contains(kind) || self.record.kinds.contains(kind);
         }
-        self.kinds
-            .retain(|kind, known| known.followed || known.is_needed() || self.record.kinds.contains(kind));
+        self.kinds.retain(|kind, known| {
+            known.followed || known.is_needed() || self.record.kinds.contains(kind)
+        });
         for kind in kinds {
-            if !std::mem::replace(&mut self.kinds.entry(kind.clone()).or_default().recorded, true) {
+            if !std::mem::replace(
+                &mut self.kinds.entry(kind.clone()).or_default().recorded,
+                true,
+            ) {
                 self.wake(&Need::Kind(kind.clone()));
             }
         }
     }
 
     fn conclude(&mut self, kind: &GroupKind, state: KindState) {
-        let Some(known) = self.kinds.get_mut(kind).filter(|known| known.state != state) else { return };
+        let Some(known) = self
+            .kinds
+            .get_mut(kind)
+            .filter(|known| known.state != state)
+        else {
+            return;
+        };
         let complete = !matches!(state, KindState::Unavailable(_));
         known.state = state;
         known.to_survey &= !complete;
         known.was_listed |= complete;
         let listing = known.listing;
-        let members: Vec<_> = self.entries.keys().filter(|id| id.kind() == kind).cloned().collect();
+        let members: Vec<_> = self
+            .entries
+            .keys()
+            .filter(|id| id.kind() == kind)
+            .cloned()
+            .collect();
         for id in members {
             if complete && self.entries[&id].listing != listing {
                 self.replace_live(&id, None);
@@ -121,15 +140,23 @@ impl Planner {
     }
 
     pub(super) fn kind_state(&self, kind: &GroupKind) -> &KindState {
-        self.kinds.get(kind).map_or(&KindState::Unknown, |known| &known.state)
+        self.kinds
+            .get(kind)
+            .map_or(&KindState::Unknown, |known| &known.state)
     }
 
     pub(super) fn is_being_listed(&self, kind: &GroupKind) -> bool {
-        self.kinds.get(kind).is_some_and(|known| known.is_needed() && known.state.is_pending())
+        self.kinds
+            .get(kind)
+            .is_some_and(|known| known.is_needed() && known.state.is_pending())
     }
 
     pub(super) fn resource(&self, kind: &GroupKind) -> Option<Arc<Resource>> {
-        self.kinds.get(kind).filter(|known| known.state == KindState::Watching)?.resource.clone()
+        self.kinds
+            .get(kind)
+            .filter(|known| known.state == KindState::Watching)?
+            .resource
+            .clone()
     }
 
     pub(super) fn may_write(&self, kind: &GroupKind) -> bool {
@@ -147,16 +174,28 @@ impl Planner {
     }
 
     pub(super) fn unlisted_kinds(&self) -> impl Iterator<Item = &GroupKind> {
-        let unavailable =
-            self.kinds.iter().filter(|(_, known)| matches!(known.state, KindState::Unavailable(_)));
+        let unavailable = self
+            .kinds
+            .iter()
+            .filter(|(_, known)| matches!(known.state, KindState::Unavailable(_)));
         unavailable.map(|(kind, _)| kind)
     }
 
     /// A kind that an earlier run applied and this one has never listed, and at most how many unwanted
     /// objects that hides: the baselines that no file and no list has accounted for.
     pub(super) fn unseen_objects(&self) -> Option<(GroupKind, usize)> {
-        let (kind, _) = self.kinds.iter().find(|(_, known)| known.inherited && !known.was_listed)?;
-        Some((kind.clone(), if self.lacks_baselines { usize::MAX } else { self.cached.len() }))
+        let (kind, _) = self
+            .kinds
+            .iter()
+            .find(|(_, known)| known.inherited && !known.was_listed)?;
+        Some((
+            kind.clone(),
+            if self.lacks_baselines {
+                usize::MAX
+            } else {
+                self.cached.len()
+            },
+        ))
     }
 
     pub(super) fn inherit_kinds(&mut self, kinds: &BTreeSet<GroupKind>) {
@@ -209,19 +248,28 @@ impl Planner {
             }
             known.state = KindState::Unknown;
             let (kind, version) = (kind.clone(), known.version.clone());
-            self.effects.push(if needed { Effect::Watch { kind, version } } else { Effect::Unwatch(kind) });
+            self.effects.push(if needed {
+                Effect::Watch { kind, version }
+            } else {
+                Effect::Unwatch(kind)
+            });
         }
     }
 
     /// A CRD has moved on: its kind may be there now, and what it refused may be valid.
     pub(super) fn wake_defined_kind(&mut self, crd: &ObjectId) {
-        let Some((kind, _)) = self.definers.iter().find(|(_, definer)| *definer == crd) else { return };
+        let Some((kind, _)) = self.definers.iter().find(|(_, definer)| *definer == crd) else {
+            return;
+        };
         let kind = kind.clone();
         if let Some(known) = self.kinds.get_mut(&kind).filter(|known| known.followed)
             && let KindState::Missing { patient } = &mut known.state
         {
             *patient = true;
-            self.effects.push(Effect::Watch { kind: kind.clone(), version: known.version.clone() });
+            self.effects.push(Effect::Watch {
+                kind: kind.clone(),
+                version: known.version.clone(),
+            });
         }
         self.retry_where(|id| *id.kind() == kind);
         self.wake(&Need::Kind(kind));
@@ -237,7 +285,9 @@ impl KindState {
 impl Kind {
     /// No file names it any more, and the server never had it.
     fn is_mistyped(&self) -> bool {
-        let KindState::Missing { patient } = self.state else { return false };
+        let KindState::Missing { patient } = self.state else {
+            return false;
+        };
         // One that an earlier run applied may only be slow to appear after a boot.
         !self.is_needed() && self.resource.is_none() && !(patient && self.inherited)
     }

@@ -71,7 +71,10 @@ impl Live {
     /// The manager whose entry is new or changed since `earlier`. Removing a field leaves no such trace.
     pub(super) fn writer_since(&self, earlier: Option<&Self>) -> Option<Arc<str>> {
         let is_old = |other| earlier.is_some_and(|earlier| earlier.others.contains(other));
-        let writer = self.others.iter().rfind(|other| !other.status_only && !is_old(other))?;
+        let writer = self
+            .others
+            .iter()
+            .rfind(|other| !other.status_only && !is_old(other))?;
         Some(writer.name.clone())
     }
 }
@@ -94,7 +97,12 @@ impl Baseline {
     pub const STORED_SIZE: usize = 64;
 
     pub(super) fn of(live: &Live, stamp: u64, changed: Timestamp) -> Self {
-        let Live { generation, version, adopted, .. } = *live;
+        let Live {
+            generation,
+            version,
+            adopted,
+            ..
+        } = *live;
         Self {
             stamp,
             fingerprint: live.fingerprint(),
@@ -112,15 +120,51 @@ impl Baseline {
     }
 
     pub(super) fn encode(&self, key: u64) -> impl Iterator<Item = u8> + use<> {
-        let Self { stamp, fingerprint, uid, generation, version, adopted, changed } = *self;
-        let words = [key, stamp, fingerprint, uid, generation as u64, version, adopted.into(), changed.0];
+        let Self {
+            stamp,
+            fingerprint,
+            uid,
+            generation,
+            version,
+            adopted,
+            changed,
+        } = *self;
+        let words = [
+            key,
+            stamp,
+            fingerprint,
+            uid,
+            generation as u64,
+            version,
+            adopted.into(),
+            changed.0,
+        ];
         words.into_iter().flat_map(u64::to_le_bytes)
     }
 
     pub fn decode(bytes: &[u8; Self::STORED_SIZE]) -> (u64, Self) {
-        let [key, stamp, fingerprint, uid, generation, version, adopted, changed] =
-            std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]));
+        let [
+            key,
+            stamp,
+            fingerprint,
+            uid,
+            generation,
+            version,
+            adopted,
+            changed,
+        ] = std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]));
         let (generation, adopted, changed) = (generation as i64, adopted != 0, Timestamp(changed));
-        (key, Self { stamp, fingerprint, uid, generation, version, adopted, changed })
+        (
+            key,
+            Self {
+                stamp,
+                fingerprint,
+                uid,
+                generation,
+                version,
+                adopted,
+                changed,
+            },
+        )
     }
 }

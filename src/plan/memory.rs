@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::covers::CoverPaths;
 use super::prune::{Losses, after};
 use super::{Baseline, Health, Planner, Subject};
-use crate::object::{Checksum, DirectoryState, GroupKind, Object, ObjectId, RevisionHead, StackName};
+use crate::object::{
+    Checksum, DirectoryState, GroupKind, Object, ObjectId, RevisionHead, StackName,
+};
 use crate::status::Pause;
 
 #[derive(Default)]
@@ -70,7 +72,11 @@ pub struct Run {
 impl Run {
     pub(super) fn of(object: &Object, health: Option<&Health>) -> Self {
         let failed = matches!(health, Some(Health::Failed(_)));
-        Self { content: object.checksum, failed, source: object.origin.source.clone() }
+        Self {
+            content: object.checksum,
+            failed,
+            source: object.origin.source.clone(),
+        }
     }
 }
 
@@ -78,7 +84,9 @@ impl Record {
     pub(super) fn keyed(&self, checksum: &Checksum) -> Checksum {
         let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &self.key.0);
         let mut keyed = Checksum::default();
-        keyed.0.copy_from_slice(ring::hmac::sign(&key, &checksum.0).as_ref());
+        keyed
+            .0
+            .copy_from_slice(ring::hmac::sign(&key, &checksum.0).as_ref());
         keyed
     }
 }
@@ -128,14 +136,28 @@ impl Planner {
             self.inherit_kinds(&theirs.kinds);
             self.record.disputed.extend(&theirs.disputed);
             self.record.removals.losses.merge(&theirs.removals.losses);
-            self.record.removals.ignored.extend(theirs.removals.ignored.iter().cloned());
+            self.record
+                .removals
+                .ignored
+                .extend(theirs.removals.ignored.iter().cloned());
             for (stack, path) in &theirs.removals.covers {
-                self.record.removals.covers.entry(stack.clone()).or_insert_with(|| path.clone());
+                self.record
+                    .removals
+                    .covers
+                    .entry(stack.clone())
+                    .or_insert_with(|| path.clone());
             }
             for (id, run) in &theirs.runs {
-                let wanted =
-                    self.entries.get(id).and_then(|entry| Some(entry.wanted.as_ref()?.object.checksum));
-                if self.record.runs.get(id).is_none_or(|ours| Some(ours.content) != wanted) {
+                let wanted = self
+                    .entries
+                    .get(id)
+                    .and_then(|entry| Some(entry.wanted.as_ref()?.object.checksum));
+                if self
+                    .record
+                    .runs
+                    .get(id)
+                    .is_none_or(|ours| Some(ours.content) != wanted)
+                {
                     self.record.runs.insert(id.clone(), run.clone());
                 }
             }
@@ -153,9 +175,14 @@ impl Planner {
         if self.lacks_baselines && self.unseen_objects().is_some() {
             return Vec::new();
         }
-        let held = self.entries.iter().filter_map(|(id, entry)| Some((Baseline::key(id), entry.baseline?)));
+        let held = self
+            .entries
+            .iter()
+            .filter_map(|(id, entry)| Some((Baseline::key(id), entry.baseline?)));
         let unclaimed = self.cached.iter().map(|(key, baseline)| (*key, *baseline));
-        held.chain(unclaimed).flat_map(|(key, baseline)| baseline.encode(key)).collect()
+        held.chain(unclaimed)
+            .flat_map(|(key, baseline)| baseline.encode(key))
+            .collect()
     }
 
     /// Forgets the stacks that are gone and left no object behind. If there were any, returns the others.
@@ -164,26 +191,50 @@ impl Planner {
             return None;
         }
         let left_behind: BTreeSet<_> = self.pruner.removals().map(|(_, stack)| stack).collect();
-        self.former_depths.retain(|name, _| left_behind.contains(name));
-        let finished: Vec<_> = self.dormant.extract_if(|name, _| !left_behind.contains(name)).collect();
-        if finished.iter().filter(|(name, _)| self.holds.rolled_back.remove(name).is_some()).count() > 0 {
+        self.former_depths
+            .retain(|name, _| left_behind.contains(name));
+        let finished: Vec<_> = self
+            .dormant
+            .extract_if(|name, _| !left_behind.contains(name))
+            .collect();
+        if finished
+            .iter()
+            .filter(|(name, _)| self.holds.rolled_back.remove(name).is_some())
+            .count()
+            > 0
+        {
             self.effects.push(super::Effect::SaveHolds);
         }
-        if finished.iter().filter(|(name, _)| self.rejected.remove(name).is_some()).count() > 0 {
+        if finished
+            .iter()
+            .filter(|(name, _)| self.rejected.remove(name).is_some())
+            .count()
+            > 0
+        {
             self.effects.push(super::Effect::SaveRejected);
         }
-        (!finished.is_empty()).then(|| self.stacks.keys().chain(self.dormant.keys()).cloned().collect())
+        (!finished.is_empty()).then(|| {
+            self.stacks
+                .keys()
+                .chain(self.dormant.keys())
+                .cloned()
+                .collect()
+        })
     }
 
     /// A run is forgotten as carefully as an object is pruned, or an absent mount would run its Job again.
     fn forget_runs(&mut self) {
         let earlier = std::mem::take(&mut self.unwanted_runs);
         for (id, run) in self.record.runs.clone() {
-            let is_away =
-                self.directory_of(&run.source).is_none_or(|(.., state)| *state != DirectoryState::Present);
+            let is_away = self
+                .directory_of(&run.source)
+                .is_none_or(|(.., state)| *state != DirectoryState::Present);
             if is_away
                 || self.is_frozen(&run.source)
-                || self.entries.get(&id).is_some_and(|entry| !entry.claims.is_empty())
+                || self
+                    .entries
+                    .get(&id)
+                    .is_some_and(|entry| !entry.claims.is_empty())
             {
                 continue;
             }
@@ -202,10 +253,18 @@ impl Planner {
     pub(super) fn forget_unwanted(&mut self) {
         self.forget_runs();
         if !self.record.disputed.is_empty() {
-            let orphans: BTreeSet<u64> = self.pruner.orphans().map(|(id, _)| Baseline::key(id)).collect();
+            let orphans: BTreeSet<u64> = self
+                .pruner
+                .orphans()
+                .map(|(id, _)| Baseline::key(id))
+                .collect();
             self.record.disputed.retain(|key| orphans.contains(key));
         }
-        let is_live = |id: &ObjectId| self.entries.get(id).is_some_and(|entry| entry.live.is_some());
+        let is_live = |id: &ObjectId| {
+            self.entries
+                .get(id)
+                .is_some_and(|entry| entry.live.is_some())
+        };
         self.record.removals.ignored.retain(is_live);
         self.cached = HashMap::new();
     }

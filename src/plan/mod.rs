@@ -39,10 +39,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use action::{
-    Action, Adoption, Effect, Failure, FailureKind, Outcome, Purpose, Reference, Resource, Work, Write,
-    Written,
+    Action, Adoption, Effect, Failure, FailureKind, Outcome, Purpose, Reference, Resource, Work,
+    Write, Written,
 };
-pub use backoff::doubling;
 pub use health::{Health, assess, reports_health};
 pub use kinds::KindNews;
 pub use live::{Baseline, HandEditor, Live, OtherManager};
@@ -78,11 +77,15 @@ pub struct Now {
 
 impl Now {
     pub fn read() -> Self {
-        Self { instant: Instant::now(), wall: Timestamp::now() }
+        Self {
+            instant: Instant::now(),
+            wall: Timestamp::now(),
+        }
     }
 
     fn wall_at(&self, instant: Instant) -> Timestamp {
-        self.wall.after(instant.saturating_duration_since(self.instant))
+        self.wall
+            .after(instant.saturating_duration_since(self.instant))
     }
 }
 
@@ -239,7 +242,11 @@ impl Planner {
     /// Call before each batch of inputs.
     pub fn set_time(&mut self, now: Now) {
         self.now = now;
-        while self.timers.first().is_some_and(|(due, _)| *due <= now.instant) {
+        while self
+            .timers
+            .first()
+            .is_some_and(|(due, _)| *due <= now.instant)
+        {
             if let Some((_, subject)) = self.timers.pop_first() {
                 self.touch(subject);
             }
@@ -267,7 +274,9 @@ impl Planner {
         loop {
             // Objects first: a stack is judged by tallies that they keep.
             if !self.dirty_objects.is_empty() {
-                std::mem::take(&mut self.dirty_objects).iter().for_each(|id| self.evaluate(id));
+                std::mem::take(&mut self.dirty_objects)
+                    .iter()
+                    .for_each(|id| self.evaluate(id));
             } else if let Some(name) = self.dirty_stacks.pop_first() {
                 self.advance(&name);
             } else {
@@ -305,6 +314,10 @@ impl Planner {
     }
 
     fn wake(&mut self, need: &Need) {
-        self.waiters.remove(need).into_iter().flatten().for_each(|subject| self.touch(subject));
+        self.waiters
+            .remove(need)
+            .into_iter()
+            .flatten()
+            .for_each(|subject| self.touch(subject));
     }
 }

@@ -27,7 +27,9 @@ impl Tier {
         match kind.pair() {
             _ if kind.is_namespace() || kind.is_crd() => Self::Foundation,
             ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::Interceptor,
-            ("", "Pod" | "ReplicationController") | ("apps" | "batch" | "autoscaling", _) => Self::Workload,
+            ("", "Pod" | "ReplicationController") | ("apps" | "batch" | "autoscaling", _) => {
+                Self::Workload
+            }
             // What a pod may need to be admitted at all.
             ("security.openshift.io", _) => Self::Config,
             _ if is_custom(kind) => Self::Custom,
@@ -63,7 +65,10 @@ pub fn is_custom(kind: &GroupKind) -> bool {
         "scheduling",
         "storage",
     ];
-    let built_in = kind.group().strip_suffix(".k8s.io").is_some_and(|group| BUILT_IN.contains(&group));
+    let built_in = kind
+        .group()
+        .strip_suffix(".k8s.io")
+        .is_some_and(|group| BUILT_IN.contains(&group));
     kind.group().contains('.') && !built_in
 }
 
@@ -77,7 +82,10 @@ pub struct Ranked {
 /// Ranks the stacks that depend on others.
 pub fn rank(depends_on: &BTreeMap<StackName, &[StackName]>) -> BTreeMap<StackName, Ranked> {
     let mut graph = DiGraph::<&StackName, ()>::new();
-    let nodes: BTreeMap<_, _> = depends_on.keys().map(|name| (name, graph.add_node(name))).collect();
+    let nodes: BTreeMap<_, _> = depends_on
+        .keys()
+        .map(|name| (name, graph.add_node(name)))
+        .collect();
     for (name, needs) in depends_on {
         for need in needs.iter().filter_map(|need| nodes.get(need)) {
             graph.add_edge(nodes[name], *need, ());
@@ -89,10 +97,19 @@ pub fn rank(depends_on: &BTreeMap<StackName, &[StackName]>) -> BTreeMap<StackNam
         let mut members: Vec<StackName> = group.iter().map(|node| graph[*node].clone()).collect();
         members.sort();
         for name in &members {
-            let beneath = depends_on[name].iter().filter_map(|need| Some(ranked.get(need)?.depth)).max();
+            let beneath = depends_on[name]
+                .iter()
+                .filter_map(|need| Some(ranked.get(need)?.depth))
+                .max();
             let circular = members.len() > 1 || depends_on[name].contains(name);
             let cycle = circular.then(|| members.clone());
-            ranked.insert(name.clone(), Ranked { depth: beneath.unwrap_or(0) + 1, cycle });
+            ranked.insert(
+                name.clone(),
+                Ranked {
+                    depth: beneath.unwrap_or(0) + 1,
+                    cycle,
+                },
+            );
         }
     }
     ranked

@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use super::entry::Setback;
 use super::{
-    Action, Baseline, Effect, Failure, FailureKind, Live, Outcome, Planner, Purpose, Reference, Subject,
-    Work, Write, Written, doubling,
+    Action, Baseline, Effect, Failure, FailureKind, Live, Outcome, Planner, Purpose, Reference,
+    Subject, Work, Write, Written,
 };
-use crate::object::{Fault, ObjectId};
+use crate::object::{Diagnostic, ObjectId};
 use crate::status::{Change, ChangeKind};
+use crate::timing::doubling;
 
 impl FailureKind {
     pub(super) fn retry_delay(self, attempt: u32) -> Duration {
         let seconds = Duration::from_secs;
         match self {
             Self::Raced => doubling(Duration::from_millis(5), seconds(30), attempt),
-            Self::Obstacle | Self::Outage => doubling(Duration::from_millis(100), seconds(30), attempt),
+            Self::Obstacle | Self::Outage => {
+                doubling(Duration::from_millis(100), seconds(30), attempt)
+            }
             Self::Throttled(asked) => asked,
             Self::Invalid | Self::Foreign => doubling(seconds(10), seconds(600), attempt),
             Self::Left => seconds(3600),
@@ -34,13 +37,25 @@ impl Planner {
         self.pace(&outcome);
         let id = &action.id;
         match (&action.work, outcome) {
-            (Work::Write(write @ Write { purpose: Purpose::Trial(digest), .. }), outcome) => {
+            (
+                Work::Write(
+                    write @ Write {
+                        purpose: Purpose::Trial(digest),
+                        ..
+                    },
+                ),
+                outcome,
+            ) => {
                 return self.finish_trial(action, write, *digest, outcome);
             }
             (_, Outcome::Failed(failure)) => self.set_back(action, failure),
-            (Work::Write(write), Outcome::Written(how, live)) => self.written(action, write, how, *live),
+            (Work::Write(write), Outcome::Written(how, live)) => {
+                self.written(action, write, how, *live)
+            }
             (Work::Write(_), _) => self.made_way(id),
-            (Work::Delete { uid }, outcome) => self.deleted(action, uid, matches!(outcome, Outcome::Deleted)),
+            (Work::Delete { uid }, outcome) => {
+                self.deleted(action, uid, matches!(outcome, Outcome::Deleted))
+            }
         }
         if matches!(action.work, Work::Delete { .. }) {
             self.pruner.deletion_ended();
@@ -55,7 +70,10 @@ impl Planner {
     pub fn retry_everything(&mut self) {
         self.retry_where(|_| true);
         self.pruner.invalidate();
-        let refused = self.stacks.iter().filter(|(_, stack)| stack.trial.is_some());
+        let refused = self
+            .stacks
+            .iter()
+            .filter(|(_, stack)| stack.trial.is_some());
         refused
             .map(|(name, _)| name.clone())
             .collect::<Vec<_>>()
@@ -65,8 +83,15 @@ impl Planner {
 
     pub(super) fn retry_where(&mut self, concerns: impl Fn(&ObjectId) -> bool) {
         let troubled = self.stacks.values().flat_map(|stack| &stack.tally.troubled);
-        for id in troubled.chain(self.pruner.orphans().map(|(id, _)| id)).filter(|id| concerns(id)) {
-            if self.entries.get_mut(id).is_some_and(|entry| entry.retry_now(self.now.instant)) {
+        for id in troubled
+            .chain(self.pruner.orphans().map(|(id, _)| id))
+            .filter(|id| concerns(id))
+        {
+            if self
+                .entries
+                .get_mut(id)
+                .is_some_and(|entry| entry.retry_now(self.now.instant))
+            {
                 self.dirty_objects.push(id.clone());
             }
         }
@@ -76,7 +101,10 @@ impl Planner {
         let (id, now) = (&action.id, self.now);
         let stamp = Live::stamp_of(&write.checksum, &action.stack, &write.object.origin.source);
         let entry = self.entry(id);
-        let is_wanted = entry.wanted.as_ref().is_some_and(|wanted| wanted.stamp == stamp);
+        let is_wanted = entry
+            .wanted
+            .as_ref()
+            .is_some_and(|wanted| wanted.stamp == stamp);
         let replaced = entry.past().is_some_and(|past| past.deleted_uid.is_some());
         let kind = match (how, write.purpose) {
             (Written::Unchanged, _) => None,
@@ -86,8 +114,19 @@ impl Planner {
             (_, Purpose::Apply) => Some(ChangeKind::Updated),
             _ => Some(ChangeKind::Repaired),
         };
-        let unchanged_since = entry.baseline.map(|baseline| baseline.changed).unwrap_or_default();
-        let baseline = Baseline::of(&live, stamp, if kind.is_some() { now.wall } else { unchanged_since });
+        let unchanged_since = entry
+            .baseline
+            .map(|baseline| baseline.changed)
+            .unwrap_or_default();
+        let baseline = Baseline::of(
+            &live,
+            stamp,
+            if kind.is_some() {
+                now.wall
+            } else {
+                unchanged_since
+            },
+        );
         (entry.baseline, entry.suspect) = (Some(baseline), false);
         entry.amend_past(|past| {
             past.deleted_uid = None;
@@ -107,9 +146,14 @@ impl Planner {
             .as_ref()
             .and_then(|live| live.hand_editors.first())
             .filter(|_| write.revert_hand_edits);
-        let by = editor.map(|editor| editor.name.clone()).or(write.drifter.clone());
-        let subject =
-            Reference { id: id.clone(), version: write.object.version.to_string(), uid: live.uid.clone() };
+        let by = editor
+            .map(|editor| editor.name.clone())
+            .or(write.drifter.clone());
+        let subject = Reference {
+            id: id.clone(),
+            version: write.object.version.to_string(),
+            uid: live.uid.clone(),
+        };
         self.saw_reply(id, live);
         // The event of this very write may have come first, and looked like drift.
         let entry = self.entry(id);
@@ -125,7 +169,10 @@ impl Planner {
             by: by.filter(|_| repaired).map(|name| name.to_string()),
             detail: (repaired && how == Written::Created).then(|| "it had been deleted".into()),
         };
-        self.effects.push(Effect::Changed { change, subject: Some(subject) });
+        self.effects.push(Effect::Changed {
+            change,
+            subject: Some(subject),
+        });
         if how == Written::Created && id.kind().is_namespace() {
             self.retry_where(|waiting| waiting.namespace() == Some(id.name()));
         }
@@ -134,7 +181,11 @@ impl Planner {
     /// The old object was deleted; the new one is created once the index shows it gone.
     fn made_way(&mut self, id: &ObjectId) {
         let entry = self.entry(id);
-        let uid = entry.live.as_ref().map(|live| live.uid.clone()).unwrap_or_default();
+        let uid = entry
+            .live
+            .as_ref()
+            .map(|live| live.uid.clone())
+            .unwrap_or_default();
         let past = entry.past_mut();
         (past.deleted_uid, past.superseded, past.setback) = (Some(uid), None, None);
     }
@@ -157,23 +208,39 @@ impl Planner {
                 version: action.resource.version.clone(),
                 uid: uid.into(),
             };
-            self.effects.push(Effect::Changed { change, subject: Some(subject) });
+            self.effects.push(Effect::Changed {
+                change,
+                subject: Some(subject),
+            });
         }
     }
 
     fn set_back(&mut self, action: &Action, mut failure: Failure) {
         let (id, now) = (&action.id, self.now.instant);
-        let quiet_at =
-            self.arrivals.quiet_at(&action.stack, now).filter(|_| failure.kind == FailureKind::TooEarly);
+        let quiet_at = self
+            .arrivals
+            .quiet_at(&action.stack, now)
+            .filter(|_| failure.kind == FailureKind::TooEarly);
         let entry = self.entry(id);
         if let Work::Write(write) = &action.work {
             let stamp = Live::stamp_of(&write.checksum, &action.stack, &write.object.origin.source);
-            if entry.wanted.as_ref().is_none_or(|wanted| wanted.stamp != stamp) {
+            if entry
+                .wanted
+                .as_ref()
+                .is_none_or(|wanted| wanted.stamp != stamp)
+            {
                 // This was about content that is no longer wanted, but may still have its drift repaired.
                 return entry.amend_past(|past| {
-                    let attempts = past.repair_setback.as_ref().map_or(0, |earlier| earlier.attempts + 1);
+                    let attempts = past
+                        .repair_setback
+                        .as_ref()
+                        .map_or(0, |earlier| earlier.attempts + 1);
                     let retry_at = now + failure.kind.retry_delay(attempts);
-                    past.repair_setback = Some(Setback { failure, attempts, retry_at });
+                    past.repair_setback = Some(Setback {
+                        failure,
+                        attempts,
+                        retry_at,
+                    });
                 });
             }
         }
@@ -185,16 +252,29 @@ impl Planner {
         }
         let is_new = earlier.is_none_or(|earlier| earlier.failure != failure);
         let retry_at = quiet_at.unwrap_or(now + failure.kind.retry_delay(attempts));
-        entry.past_mut().setback = Some(Setback { failure: failure.clone(), attempts, retry_at });
+        entry.past_mut().setback = Some(Setback {
+            failure: failure.clone(),
+            attempts,
+            retry_at,
+        });
         if is_new
-            && matches!(failure.kind, FailureKind::Invalid | FailureKind::Foreign | FailureKind::Obstacle)
+            && matches!(
+                failure.kind,
+                FailureKind::Invalid | FailureKind::Foreign | FailureKind::Obstacle
+            )
         {
-            let fault = match &action.work {
-                Work::Write(write) => failure.fault(id, &write.object),
-                Work::Delete { .. } => Fault::new(format!("{id} cannot be pruned: {}", failure.message)),
+            let diagnostic = match &action.work {
+                Work::Write(write) => failure.diagnostic(id, &write.object),
+                Work::Delete { .. } => {
+                    Diagnostic::new(format!("{id} cannot be pruned: {}", failure.message))
+                }
             };
             let waiting = failure.kind == FailureKind::Obstacle;
-            self.effects.push(Effect::Trouble { stack: action.stack.clone(), fault, waiting });
+            self.effects.push(Effect::Trouble {
+                stack: action.stack.clone(),
+                diagnostic,
+                waiting,
+            });
         }
         if matches!(action.work, Work::Delete { .. }) {
             self.timers.insert((retry_at, Subject::Pruning));

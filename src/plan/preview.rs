@@ -6,38 +6,54 @@ use std::sync::Arc;
 
 use super::stack::Unread;
 use super::{Action, Memory, Now, Options, Planner};
-use crate::object::{DirectoryState, Fault, Object, ObjectId, SourceUpdate, StackName};
+use crate::object::{Diagnostic, DirectoryState, Object, ObjectId, SourceUpdate, StackName};
 
 /// The desired set.
 pub struct Resolved {
     /// By stack, then as the files have them.
     pub objects: Vec<(ObjectId, StackName, Arc<Object>)>,
     pub stacks: Vec<StackName>,
-    /// A fault of a whole directory has an empty stack name.
-    pub faults: Vec<(StackName, Fault)>,
-    pub warnings: Vec<Fault>,
+    /// An error of a whole directory has an empty stack name.
+    pub diagnostics: Vec<(StackName, Diagnostic)>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 pub fn resolve(updates: Vec<SourceUpdate>) -> Resolved {
-    let mut planner =
-        Planner::new(Options { preview: true, ..Options::default() }, Memory::default(), Now::read());
+    let mut planner = Planner::new(
+        Options {
+            preview: true,
+            ..Options::default()
+        },
+        Memory::default(),
+        Now::read(),
+    );
     planner.update_sources(updates);
     planner.settle();
     let mut objects = Vec::new();
     for (name, stack) in &planner.stacks {
         for object in stack.enforced.iter().flat_map(|revision| &revision.objects) {
             let id = planner.scopes.identify(object);
-            let wanted = planner.entries.get(&id).and_then(|entry| entry.wanted.as_ref());
-            if wanted.is_some_and(|wanted| Arc::ptr_eq(&wanted.object, object) && wanted.stack == *name) {
+            let wanted = planner
+                .entries
+                .get(&id)
+                .and_then(|entry| entry.wanted.as_ref());
+            if wanted
+                .is_some_and(|wanted| Arc::ptr_eq(&wanted.object, object) && wanted.stack == *name)
+            {
                 objects.push((id, name.clone(), object.clone()));
             }
         }
     }
-    let warnings = planner.stacks.values().flat_map(|stack| &stack.warnings).cloned().collect();
+    let warnings = planner
+        .stacks
+        .values()
+        .flat_map(|stack| &stack.warnings)
+        .cloned()
+        .collect();
     Resolved {
         objects,
         stacks: planner.stacks.keys().cloned().collect(),
-        faults: planner.source_faults(),
+        diagnostics: planner.source_errors(),
         warnings,
     }
 }
@@ -52,26 +68,35 @@ pub enum Intent {
 }
 
 impl Planner {
-    /// Every fault that can be found with no cluster.
-    pub fn source_faults(&self) -> Vec<(StackName, Fault)> {
-        let mut faults = Vec::new();
+    /// Every error that can be found with no cluster.
+    pub fn source_errors(&self) -> Vec<(StackName, Diagnostic)> {
+        let mut diagnostics = Vec::new();
         for (_, state) in self.directories.iter() {
-            if let DirectoryState::Unreadable(fault) = state {
-                faults.push((StackName::default(), fault.clone()));
+            if let DirectoryState::Unreadable(diagnostic) = state {
+                diagnostics.push((StackName::default(), diagnostic.clone()));
             }
         }
         for (name, stack) in &self.stacks {
             let unread = match &stack.unread {
-                Some(Unread::Faulted(faults)) => faults.clone(),
-                Some(Unread::Pending { reason, .. }) => vec![Fault::new(reason).in_file(&*stack.path)],
+                Some(Unread::Failed(diagnostics)) => diagnostics.clone(),
+                Some(Unread::Pending { reason, .. }) => {
+                    vec![Diagnostic::new(reason).in_file(&*stack.path)]
+                }
                 None => Vec::new(),
             };
-            let conflicts = stack.contested.iter().flat_map(|id| self.conflicts(id, &self.entries[id]));
-            let own = unread.into_iter().chain(stack.order_fault.as_deref().cloned());
-            faults
-                .extend(own.map(|fault| (name.clone(), fault)).chain(conflicts.filter(|(of, _)| of == name)));
+            let conflicts = stack
+                .contested
+                .iter()
+                .flat_map(|id| self.conflicts(id, &self.entries[id]));
+            let own = unread
+                .into_iter()
+                .chain(stack.order_error.as_deref().cloned());
+            diagnostics.extend(
+                own.map(|diagnostic| (name.clone(), diagnostic))
+                    .chain(conflicts.filter(|(of, _)| of == name)),
+            );
         }
-        faults
+        diagnostics
     }
 
     /// Takes each directory from `--dir` for the one that it is meant to replace, so that what it lacks is
@@ -80,24 +105,40 @@ impl Planner {
     pub fn stand_in_for_directories(&mut self, configured: &[Arc<str>]) {
         let mut replaced = BTreeMap::<Arc<str>, Arc<str>>::new();
         for entry in self.entries.values() {
-            let Some((wanted, live)) = entry.wanted.as_ref().zip(entry.live.as_ref()) else { continue };
+            let Some((wanted, live)) = entry.wanted.as_ref().zip(entry.live.as_ref()) else {
+                continue;
+            };
             let source = &wanted.object.origin.source;
-            let Some((_, given, _)) = self.directory_of(source) else { continue };
-            let original =
-                source.strip_prefix(&**given).and_then(|relative| live.source.strip_suffix(relative));
-            if let Some(original) = original.filter(|original| self.directory_of(original).is_none()) {
+            let Some((_, given, _)) = self.directory_of(source) else {
+                continue;
+            };
+            let original = source
+                .strip_prefix(&**given)
+                .and_then(|relative| live.source.strip_suffix(relative));
+            if let Some(original) =
+                original.filter(|original| self.directory_of(original).is_none())
+            {
                 replaced.insert(original.into(), given.clone());
             }
         }
         let is_given = |path: &Arc<str>| self.directories.iter().any(|(given, _)| given == path);
-        let supplied = |path: &Arc<str>| self.pruner.orphans().any(|(id, _)| self.is_live_from(id, path));
+        let supplied = |path: &Arc<str>| {
+            self.pruner
+                .orphans()
+                .any(|(id, _)| self.is_live_from(id, path))
+        };
         let originals = configured
             .iter()
             .filter(|path| !is_given(path) && !replaced.contains_key(*path) && supplied(path));
         let unmatched = self.directories.iter().map(|(path, _)| path);
-        let unmatched = unmatched
-            .filter(|path| !configured.contains(path) && !replaced.values().any(|given| given == *path));
-        let by_place: Vec<_> = originals.rev().cloned().zip(unmatched.rev().cloned()).collect();
+        let unmatched = unmatched.filter(|path| {
+            !configured.contains(path) && !replaced.values().any(|given| given == *path)
+        });
+        let by_place: Vec<_> = originals
+            .rev()
+            .cloned()
+            .zip(unmatched.rev().cloned())
+            .collect();
         for (original, given) in replaced.into_iter().chain(by_place) {
             self.rename_directory(&original, &given);
         }
@@ -111,10 +152,14 @@ impl Planner {
     }
 
     fn rename_directory(&mut self, from: &str, to: &Arc<str>) {
-        let sources = self.entries.values_mut().filter_map(|entry| Some(&mut entry.live.as_mut()?.source));
+        let sources = self
+            .entries
+            .values_mut()
+            .filter_map(|entry| Some(&mut entry.live.as_mut()?.source));
         for path in sources.chain(self.record.removals.covers.values_mut()) {
-            if let Some(rest) =
-                path.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            if let Some(rest) = path
+                .strip_prefix(from)
+                .filter(|rest| rest.is_empty() || rest.starts_with('/'))
             {
                 *path = format!("{to}{rest}").into();
             }
@@ -123,28 +168,42 @@ impl Planner {
     }
 
     /// Past every gate and delay, but no hold.
-    pub fn intents(&mut self, only: Option<&str>) -> Result<Vec<(ObjectId, StackName, Intent)>, String> {
+    pub fn intents(
+        &mut self,
+        only: Option<&str>,
+    ) -> Result<Vec<(ObjectId, StackName, Intent)>, String> {
         self.settle_now();
         let mut intents = Vec::new();
         for (id, entry) in &self.entries {
-            let Some(wanted) = entry.wanted.as_ref().filter(|wanted| !self.is_left_alone(entry, wanted))
+            let Some(wanted) = entry
+                .wanted
+                .as_ref()
+                .filter(|wanted| !self.is_left_alone(entry, wanted))
             else {
                 continue;
             };
-            let shielded =
-                entry.live.as_ref().is_some_and(|live| self.shield(id, entry, wanted, live).is_some());
-            let Some(purpose) = self.difference(id, entry, wanted).filter(|_| !shielded) else { continue };
+            let shielded = entry
+                .live
+                .as_ref()
+                .is_some_and(|live| self.shield(id, entry, wanted, live).is_some());
+            let Some(purpose) = self.difference(id, entry, wanted).filter(|_| !shielded) else {
+                continue;
+            };
             let intent = match self.write(id, entry, wanted, purpose) {
                 Some(action) => Intent::Write(action),
                 None if self.definers.contains_key(id.kind()) => Intent::CreateLater,
                 None => Intent::Blocked(
-                    self.decide(id, entry, wanted).why.map(|why| why.message).unwrap_or_default(),
+                    self.decide(id, entry, wanted)
+                        .why
+                        .map(|why| why.message)
+                        .unwrap_or_default(),
                 ),
             };
             intents.push((id.clone(), wanted.stack.clone(), intent));
         }
-        let is_free =
-            |id: &ObjectId| self.pruner.pending(id, &self.options.prune).is_some() && !self.is_pruned(id);
+        let is_free = |id: &ObjectId| {
+            self.pruner.pending(id, &self.options.prune).is_some() && !self.is_pruned(id)
+        };
         let free = self.pruner.orphans().filter(|(id, _)| is_free(id));
         intents.extend(free.map(|(id, stack)| (id.clone(), stack.clone(), Intent::Delete)));
         intents.retain(|(_, stack, _)| only.is_none_or(|only| *only == **stack));

@@ -40,7 +40,9 @@ impl Planner {
 
     /// A chart may be waiting for the cluster before it is rendered.
     pub fn awaits_cluster(&self) -> bool {
-        self.stacks.values().any(|stack| matches!(stack.unread, Some(Unread::Pending { .. })))
+        self.stacks
+            .values()
+            .any(|stack| matches!(stack.unread, Some(Unread::Pending { .. })))
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -50,13 +52,18 @@ impl Planner {
     /// Whether something waits for a workload's health, which can rightly take minutes.
     pub fn awaits_health(&self) -> bool {
         self.stacks.values().any(|stack| match &stack.gate {
-            Gate::DependsOn(other) => self.stacks.get(other).is_some_and(|other| other.standing.converged),
+            Gate::DependsOn(other) => self
+                .stacks
+                .get(other)
+                .is_some_and(|other| other.standing.converged),
             _ => stack.tally.gated > 0 && stack.tally.failed == 0,
         })
     }
 
     pub fn has_obstacles(&self) -> bool {
-        self.stacks.iter().any(|(name, stack)| stack.tally.waiting > 0 && !self.is_paused(name))
+        self.stacks
+            .iter()
+            .any(|(name, stack)| stack.tally.waiting > 0 && !self.is_paused(name))
     }
 
     /// Cheap enough for every turn of the loop. `tried` and `reachable` are the loop's to fill in.

@@ -7,8 +7,8 @@ use std::time::Instant;
 use super::entry::Entry;
 use super::order::Tier;
 use super::prune::{
-    End, Facts, ObjectFacts, Place, PodUsage, Power, Presence, Progress, Rank, Removal, Rule, Situation,
-    StackSize,
+    End, Facts, ObjectFacts, Place, PodUsage, Power, Presence, Progress, Rank, Removal, Rule,
+    Situation, StackSize,
 };
 use super::sources::BUILTIN;
 use super::stack::{self, Gate};
@@ -47,14 +47,20 @@ impl Planner {
 
     /// Holds the deletion of every present orphan, because the last leader's files may have wanted it.
     pub fn dispute_orphans(&mut self) {
-        self.record.disputed.extend(self.pruner.orphans().map(|(id, _)| Baseline::key(id)));
+        self.record
+            .disputed
+            .extend(self.pruner.orphans().map(|(id, _)| Baseline::key(id)));
         self.pruner.invalidate();
     }
 
     /// The held removals that `target` names, or all.
     pub fn held_now(&mut self, target: Option<&str>) -> Result<Vec<Held>, String> {
         self.settle_now();
-        Ok(self.removals_named(target)?.iter().filter_map(|removal| self.pruner.held(removal)).collect())
+        Ok(self
+            .removals_named(target)?
+            .iter()
+            .filter_map(|removal| self.pruner.held(removal))
+            .collect())
     }
 
     /// Approves the held removals that `target` names, as far as that may be. Returns what will be deleted.
@@ -63,33 +69,50 @@ impl Planner {
         let chosen = self.removals_named(target)?;
         let is_stack = |target: &str| self.is_known_stack(target);
         let Some(object) = target.filter(|target| !is_stack(target)) else {
-            return Ok(self.pruner.approve(&chosen, Power::Confirmed, self.now.instant));
+            return Ok(self
+                .pruner
+                .approve(&chosen, Power::Confirmed, self.now.instant));
         };
         if chosen.len() > 1 {
-            let full_name =
-                |removal: &Removal| removal.object().map_or(removal.to_string(), |id| format!("{id:#}"));
+            let full_name = |removal: &Removal| {
+                removal
+                    .object()
+                    .map_or(removal.to_string(), |id| format!("{id:#}"))
+            };
             let names: Vec<_> = chosen.iter().map(full_name).collect();
-            return Err(format!("{object} could be any of {}; name one in full", names.join(", ")));
+            return Err(format!(
+                "{object} could be any of {}; name one in full",
+                names.join(", ")
+            ));
         }
         Ok(self.pruner.approve(&chosen, Power::Named, self.now.instant))
     }
 
     fn removals_named(&self, target: Option<&str>) -> Result<Vec<Removal>, String> {
         let select = |is_named: &dyn Fn(&Removal, &str) -> bool| -> Vec<_> {
-            let named = self.pruner.removals().filter(|(removal, stack)| is_named(removal, stack));
+            let named = self
+                .pruner
+                .removals()
+                .filter(|(removal, stack)| is_named(removal, stack));
             named.map(|(removal, _)| removal.clone()).collect()
         };
-        let Some(target) = target else { return Ok(select(&|_, _| true)) };
+        let Some(target) = target else {
+            return Ok(select(&|_, _| true));
+        };
         if self.is_known_stack(target) {
             return Ok(select(&|_, stack| stack == target));
         }
-        let Ok(named) = target.parse::<ObjectRef>() else { return Err(self.no_such_stack(target)) };
+        let Ok(named) = target.parse::<ObjectRef>() else {
+            return Err(self.no_such_stack(target));
+        };
         let found = select(&|removal, _| match removal {
             Removal::Object(id) | Removal::Override(id) => named.matches(id),
             Removal::Cover(_) => false,
         });
         if found.is_empty() {
-            return Err(format!("{target} is not waiting to be deleted; `trueup prune` lists what is held"));
+            return Err(format!(
+                "{target} is not waiting to be deleted; `trueup prune` lists what is held"
+            ));
         }
         Ok(found)
     }
@@ -100,7 +123,9 @@ impl Planner {
 
     /// Whether our delete of this orphan has been accepted, or it is gone.
     pub fn is_pruned(&self, id: &ObjectId) -> bool {
-        self.entries.get(id).is_none_or(|entry| entry.live.is_none() || entry.is_leaving())
+        self.entries
+            .get(id)
+            .is_none_or(|entry| entry.live.is_none() || entry.is_leaving())
     }
 
     /// Whether an orphan that nothing holds is still to be tried.
@@ -108,7 +133,10 @@ impl Planner {
         self.pruner.is_under_way(&Removal::Object(id.clone()))
             && !self.is_pruned(id)
             && self.resource(id.kind()).is_some()
-            && self.entries.get(id).is_some_and(|entry| entry.setback().is_none())
+            && self
+                .entries
+                .get(id)
+                .is_some_and(|entry| entry.setback().is_none())
     }
 
     pub fn has_removals_ahead(&self) -> bool {
@@ -120,43 +148,68 @@ impl Planner {
 
     /// Rules 1 and 2, and their like for an override. Call it once the entry's winner is chosen.
     pub(super) fn track_removal(&mut self, id: &ObjectId) {
-        let Some(entry) = self.entries.get(id) else { return };
+        let Some(entry) = self.entries.get(id) else {
+            return;
+        };
         let ignored = &mut self.record.removals.ignored;
         if let Some(wanted) = &entry.wanted {
-            if wanted.object.marks.mode != Mode::Ignore {
+            if wanted.object.annotations.mode != Mode::Ignore {
                 ignored.remove(id);
             } else if entry.live.is_some() {
                 ignored.insert(id.clone());
             }
         }
         let was_ignored = ignored.contains(id);
-        let is_ours = |live: &&Live| live.fields.is_some() && live.mode != Mode::Ignore && !was_ignored;
+        let is_ours =
+            |live: &&Live| live.fields.is_some() && live.mode != Mode::Ignore && !was_ignored;
         let live = entry.live.as_ref().filter(is_ours);
         let orphan = live.filter(|live| entry.claims.is_empty() && !self.is_frozen(&live.source));
         let lost_override = live.filter(|live| self.has_lost_override(entry, live));
-        let end = if entry.claims.is_empty() { End::Gone } else { End::DeclaredAgain };
-        for (removal, live) in
-            [(Removal::Object(id.clone()), orphan), (Removal::Override(id.clone()), lost_override)]
-        {
+        let end = if entry.claims.is_empty() {
+            End::Gone
+        } else {
+            End::DeclaredAgain
+        };
+        for (removal, live) in [
+            (Removal::Object(id.clone()), orphan),
+            (Removal::Override(id.clone()), lost_override),
+        ] {
             let Some(live) = live else {
                 self.pruner.untrack(&removal, end, self.now.instant);
                 continue;
             };
-            let directory = self.directory_of(&live.source).map(|(_, path, _)| path.clone());
+            let directory = self
+                .directory_of(&live.source)
+                .map(|(_, path, _)| path.clone());
             let own_doing = entry.busy || entry.is_leaving();
-            self.pruner.track(removal, &live.stack, directory.as_ref(), own_doing, self.now);
+            self.pruner.track(
+                removal,
+                &live.stack,
+                directory.as_ref(),
+                own_doing,
+                self.now,
+            );
         }
     }
 
     fn has_lost_override(&self, entry: &Entry, live: &Live) -> bool {
-        let Some(wanted) = entry.wanted.as_ref().filter(|wanted| wanted.object.origin.source != live.source)
+        let Some(wanted) = entry
+            .wanted
+            .as_ref()
+            .filter(|wanted| wanted.object.origin.source != live.source)
         else {
             return false;
         };
-        let Some((layer, _, state)) = self.directory_of(&live.source) else { return false };
+        let Some((layer, _, state)) = self.directory_of(&live.source) else {
+            return false;
+        };
         // The same content from a lower directory is a move.
-        let is_move = *state == DirectoryState::Present && live.checksum == self.published(wanted).short();
-        entry.claims.iter().all(|claim| self.layer_of_claim(claim) < layer)
+        let is_move =
+            *state == DirectoryState::Present && live.checksum == self.published(wanted).short();
+        entry
+            .claims
+            .iter()
+            .all(|claim| self.layer_of_claim(claim) < layer)
             && !is_move
             && !self.covers.was_lifted(&live.stack)
             && !self.is_left_alone(entry, wanted)
@@ -167,22 +220,33 @@ impl Planner {
     pub(super) fn track_covers(&mut self) {
         for (stack, path) in self.covers.present() {
             let remembered = self.record.removals.covers.get(stack);
-            if remembered.is_none_or(|remembered| self.layer_of(remembered) <= self.layer_of(path)) {
-                self.record.removals.covers.insert(stack.clone(), path.clone());
+            if remembered.is_none_or(|remembered| self.layer_of(remembered) <= self.layer_of(path))
+            {
+                self.record
+                    .removals
+                    .covers
+                    .insert(stack.clone(), path.clone());
             }
         }
         for (name, path) in &self.record.removals.covers {
-            let cover = self.covers.present().get(name).map_or(0, |present| self.layer_of(present));
+            let cover = self
+                .covers
+                .present()
+                .get(name)
+                .map_or(0, |present| self.layer_of(present));
             let top = cover.max(self.stacks.get(name).map_or(0, |stack| stack.layer));
-            let directory =
-                self.directory_of(path).filter(|(layer, ..)| *layer > top && Rule::Covers.applies());
+            let directory = self
+                .directory_of(path)
+                .filter(|(layer, ..)| *layer > top && Rule::Covers.applies());
             let directory = directory.map(|(_, directory, _)| directory.clone());
             let removal = Removal::Cover(name.clone());
             let was_lost = self.pruner.stands(&removal);
             if directory.is_some() {
-                self.pruner.track(removal, name, directory.as_ref(), false, self.now);
+                self.pruner
+                    .track(removal, name, directory.as_ref(), false, self.now);
             } else {
-                self.pruner.untrack(&removal, End::DeclaredAgain, self.now.instant);
+                self.pruner
+                    .untrack(&removal, End::DeclaredAgain, self.now.instant);
             }
             if was_lost != directory.is_some() {
                 self.dirty_stacks.insert(name.clone());
@@ -192,7 +256,11 @@ impl Planner {
 
     /// The path of the stack's mask or replacement, if that is gone and still stands.
     pub(super) fn lost_cover(&self, name: &StackName) -> Option<&Arc<str>> {
-        self.record.removals.covers.get(name).filter(|_| self.pruner.stands(&Removal::Cover(name.clone())))
+        self.record
+            .removals
+            .covers
+            .get(name)
+            .filter(|_| self.pruner.stands(&Removal::Cover(name.clone())))
     }
 
     /// Nothing is unread, and every kind has been listed or has said why it cannot be.
@@ -223,7 +291,11 @@ impl Planner {
         if !self.pruner.is_stale() {
             return false;
         }
-        if let Some(next) = self.pruner.resting_until(self.now.instant).filter(|_| !urgent) {
+        if let Some(next) = self
+            .pruner
+            .resting_until(self.now.instant)
+            .filter(|_| !urgent)
+        {
             self.timers.insert((next, Subject::Pruning));
             return false;
         }
@@ -237,12 +309,18 @@ impl Planner {
             let claimed = entries.iter().filter(|(_, entry)| !entry.claims.is_empty());
             let objects = claimed.map(|(id, _)| Removal::Object(id.clone()));
             let all = objects.chain(covers.keys().cloned().map(Removal::Cover));
-            all.map(|removal| removal.key()).filter(|key| keys.contains(key)).collect()
+            all.map(|removal| removal.key())
+                .filter(|key| keys.contains(key))
+                .collect()
         };
         let situation = Situation {
             policy: &self.options.prune,
             unread: self.unread_sources(),
-            rival: if let Peers::Rival(why) = &self.peers { Some(why.clone()) } else { None },
+            rival: if let Peers::Rival(why) = &self.peers {
+                Some(why.clone())
+            } else {
+                None
+            },
             unseen: self.unseen_objects(),
             is_surveyed: self.has_surveyed(),
             is_complete,
@@ -251,10 +329,15 @@ impl Planner {
             is_preview: self.options.preview,
             declared: &declared,
         };
-        let review =
-            self.pruner.review(facts, &situation, &mut self.record.removals.losses, self.now.instant);
+        let review = self.pruner.review(
+            facts,
+            &situation,
+            &mut self.record.removals.losses,
+            self.now.instant,
+        );
         self.effects.extend(review.effects);
-        self.timers.extend(review.wake.map(|wake| (wake, Subject::Pruning)));
+        self.timers
+            .extend(review.wake.map(|wake| (wake, Subject::Pruning)));
         for removal in review.lifted {
             self.lift(removal);
         }
@@ -283,7 +366,9 @@ impl Planner {
         {
             return vec![format!("stack {name}").into()];
         }
-        let lost = self.lost_directories().filter(|(_, state)| *state != DirectoryState::Empty);
+        let lost = self
+            .lost_directories()
+            .filter(|(_, state)| *state != DirectoryState::Empty);
         lost.map(|(path, _)| path.clone()).collect()
     }
 
@@ -315,13 +400,19 @@ impl Planner {
                 create_only: live.mode == Mode::CreateOnly,
                 adopted: entry.is_adopted(),
                 paused: self.is_paused(stack),
-                unapplied: *unapplied.entry(stack.clone()).or_insert_with(|| self.is_unapplied(stack)),
+                unapplied: *unapplied
+                    .entry(stack.clone())
+                    .or_insert_with(|| self.is_unapplied(stack)),
                 disputed: !self.record.disputed.is_empty()
                     && self.record.disputed.contains(&Baseline::key(id)),
                 needed_by: needed.get(id).cloned(),
                 unlisted_residents: self.unlisted_residents(id),
                 prerequisites: containers.around(id).cloned().collect(),
-                rank: Rank { depth: self.depth_of(stack), wave: live.wave, tier: Tier::of(id.kind()) },
+                rank: Rank {
+                    depth: self.depth_of(stack),
+                    wave: live.wave,
+                    tier: Tier::of(id.kind()),
+                },
                 progress: self.deletion_progress(id, entry, aliases.contains(&*live.uid)),
             });
             let place = self.place_of(source, stack, &layer_sizes);
@@ -339,32 +430,48 @@ impl Planner {
     fn place_of(&self, source: &str, stack: &StackName, layer_sizes: &[usize]) -> Place {
         if source.starts_with(BUILTIN) {
             let is_foreign = self.options.other_files && !self.stacks.contains_key(stack);
-            return if is_foreign { Place::ForeignBuiltin } else { Place::Builtin };
+            return if is_foreign {
+                Place::ForeignBuiltin
+            } else {
+                Place::Builtin
+            };
         }
-        let Some((layer, path, state)) = self.directory_of(source) else { return Place::Unconfigured };
+        let Some((layer, path, state)) = self.directory_of(source) else {
+            return Place::Unconfigured;
+        };
         let presence = match state {
             DirectoryState::Present => Presence::Present,
             DirectoryState::Empty => Presence::Empty,
             DirectoryState::Absent | DirectoryState::Unreadable(_) => Presence::Lost,
         };
-        Place::Directory { path: path.clone(), presence, size: layer_sizes[layer] }
+        Place::Directory {
+            path: path.clone(),
+            presence,
+            size: layer_sizes[layer],
+        }
     }
 
     fn size_of(&self, name: &StackName) -> StackSize {
         match self.stacks.get(name) {
             None => StackSize::Gone,
             Some(stack) if stack.unread.is_some() => StackSize::Unread,
-            Some(stack) => StackSize::Objects(stack.latest().map_or(0, |latest| latest.objects.len())),
+            Some(stack) => {
+                StackSize::Objects(stack.latest().map_or(0, |latest| latest.objects.len()))
+            }
         }
     }
 
     fn depth_of(&self, name: &StackName) -> u32 {
         let present = self.stacks.get(name).map(|stack| stack.depth);
-        present.or_else(|| self.former_depths.get(name).copied()).unwrap_or(0)
+        present
+            .or_else(|| self.former_depths.get(name).copied())
+            .unwrap_or(0)
     }
 
     fn deletion_progress(&self, id: &ObjectId, entry: &Entry, is_alias: bool) -> Progress {
-        let is_backing_off = entry.setback().is_some_and(|setback| setback.retry_at > self.now.instant);
+        let is_backing_off = entry
+            .setback()
+            .is_some_and(|setback| setback.retry_at > self.now.instant);
         if entry.is_leaving() {
             Progress::Terminating
         } else if is_alias || is_backing_off || self.resource(id.kind()).is_none() {
@@ -375,16 +482,21 @@ impl Planner {
     }
 
     fn is_unapplied(&self, name: &StackName) -> bool {
-        let Some(stack) = self.stacks.get(name) else { return false };
+        let Some(stack) = self.stacks.get(name) else {
+            return false;
+        };
         if self.options.preview {
             return stack.gate != Gate::Open;
         }
         let only_drifted = |id: &ObjectId| {
             let entry = self.entries.get(id);
-            let applied = entry.and_then(|entry| Some(entry.baseline?.stamp == entry.wanted.as_ref()?.stamp));
+            let applied =
+                entry.and_then(|entry| Some(entry.baseline?.stamp == entry.wanted.as_ref()?.stamp));
             applied == Some(true) || self.progress_of(id) == Some(stack::Progress::Done)
         };
-        stack.gate != Gate::Open || stack.standing.working || !stack.tally.troubled.iter().all(only_drifted)
+        stack.gate != Gate::Open
+            || stack.standing.working
+            || !stack.tally.troubled.iter().all(only_drifted)
     }
 
     fn unlisted_residents(&self, id: &ObjectId) -> Option<GroupKind> {
@@ -393,19 +505,29 @@ impl Planner {
             _ => id.kind().is_namespace() && !kind.is_namespace() && !kind.is_crd(),
         };
         let is_container = id.kind().is_namespace() || id.kind().is_crd();
-        is_container.then(|| self.unlisted_kinds().find(may_live_in).cloned()).flatten()
+        is_container
+            .then(|| self.unlisted_kinds().find(may_live_in).cloned())
+            .flatten()
     }
 
     /// Events are served under both `v1` and `events.k8s.io`, so an orphan can be a wanted object.
     fn aliased_uids(&self) -> HashSet<&str> {
-        let has_twin =
-            |kind: &GroupKind| self.kinds.keys().any(|other| other != kind && other.kind() == kind.kind());
+        let has_twin = |kind: &GroupKind| {
+            self.kinds
+                .keys()
+                .any(|other| other != kind && other.kind() == kind.kind())
+        };
         let orphaned: HashSet<_> = self.pruner.orphans().map(|(id, _)| id.kind()).collect();
         if !orphaned.into_iter().any(has_twin) {
             return HashSet::new();
         }
-        let claimed = self.entries.values().filter(|entry| !entry.claims.is_empty());
-        claimed.filter_map(|entry| Some(&*entry.live.as_ref()?.uid)).collect()
+        let claimed = self
+            .entries
+            .values()
+            .filter(|entry| !entry.claims.is_empty());
+        claimed
+            .filter_map(|entry| Some(&*entry.live.as_ref()?.uid))
+            .collect()
     }
 
     pub(super) fn next_deletion(&mut self) -> Option<Action> {
@@ -414,14 +536,23 @@ impl Planner {
             entries
                 .get(id)
                 .is_some_and(|entry| entry.claims.is_empty() && !entry.busy && entry.live.is_some())
-                && kinds.get(id.kind()).is_some_and(|kind| kind.resource.is_some())
+                && kinds
+                    .get(id.kind())
+                    .is_some_and(|kind| kind.resource.is_some())
         };
         let id = self.pruner.next_deletion(can_start, self.now.instant)?;
         let resource = self.kinds.get(id.kind())?.resource.clone()?;
         let entry = self.entries.get_mut(&id)?;
         entry.busy = true;
         let live = entry.live.as_ref()?;
-        Some(Action { stack: live.stack.clone(), work: Work::Delete { uid: live.uid.clone() }, id, resource })
+        Some(Action {
+            stack: live.stack.clone(),
+            work: Work::Delete {
+                uid: live.uid.clone(),
+            },
+            id,
+            resource,
+        })
     }
 }
 
@@ -449,13 +580,24 @@ impl<'a> Containers<'a> {
             };
             Some((kind, *crds.get(&*name)?))
         };
-        let definitions = planner.kinds.keys().filter(|_| !crds.is_empty()).filter_map(definition).collect();
-        Self { namespaces: named(GroupKind::is_namespace), definitions }
+        let definitions = planner
+            .kinds
+            .keys()
+            .filter(|_| !crds.is_empty())
+            .filter_map(definition)
+            .collect();
+        Self {
+            namespaces: named(GroupKind::is_namespace),
+            definitions,
+        }
     }
 
     fn around(&self, id: &ObjectId) -> impl Iterator<Item = &'a ObjectId> + use<'a> {
         let namespace = id.namespace().and_then(|name| self.namespaces.get(name));
-        namespace.copied().into_iter().chain(self.definitions.get(id.kind()).copied())
+        namespace
+            .copied()
+            .into_iter()
+            .chain(self.definitions.get(id.kind()).copied())
     }
 
     /// Each container in which something stays, with the first such object.
@@ -465,13 +607,22 @@ impl<'a> Containers<'a> {
             return needed;
         }
         let is_kept = |live: &Live| {
-            live.prune == Some(false) || live.mode == Mode::Ignore || planner.is_frozen(&live.source)
+            live.prune == Some(false)
+                || live.mode == Mode::Ignore
+                || planner.is_frozen(&live.source)
         };
-        let stays = |entry: &Entry| !entry.claims.is_empty() || entry.live.as_ref().is_some_and(is_kept);
-        let staying = planner.entries.iter().filter(|(_, entry)| stays(entry)).map(|(id, _)| id);
+        let stays =
+            |entry: &Entry| !entry.claims.is_empty() || entry.live.as_ref().is_some_and(is_kept);
+        let staying = planner
+            .entries
+            .iter()
+            .filter(|(_, entry)| stays(entry))
+            .map(|(id, _)| id);
         for id in staying.chain(&planner.record.removals.ignored) {
             for container in self.around(id) {
-                let first = needed.entry(container.clone()).or_insert_with(|| id.clone());
+                let first = needed
+                    .entry(container.clone())
+                    .or_insert_with(|| id.clone());
                 *first = id.min(first).clone();
             }
         }

@@ -7,8 +7,8 @@ use super::decide::Task;
 use super::entry::{Entry, Wanted};
 use super::prune::Rule;
 use super::{
-    Access, Action, Adoption, Failure, FailureKind, Outcome, Planner, Purpose, Subject, Work, Write,
-    is_protected_kind,
+    Access, Action, Adoption, Failure, FailureKind, Outcome, Planner, Purpose, Subject, Work,
+    Write, is_protected_kind,
 };
 use crate::object::{ObjectId, StackName};
 use crate::status::Timestamp;
@@ -41,11 +41,18 @@ impl Queue {
     /// Since when the server has been holding up work that is still to do.
     pub fn throttled_since(&self) -> Option<Timestamp> {
         let recent = |throttle: &&Throttle| throttle.answers < ANSWERS_TO_WIDEN && !self.is_idle();
-        self.throttle.as_ref().filter(recent).map(|throttle| throttle.since)
+        self.throttle
+            .as_ref()
+            .filter(recent)
+            .map(|throttle| throttle.since)
     }
 
     fn is_full(&self) -> bool {
-        self.running >= self.throttle.as_ref().map_or(WIDTH + SPARE, |throttle| throttle.width)
+        self.running
+            >= self
+                .throttle
+                .as_ref()
+                .map_or(WIDTH + SPARE, |throttle| throttle.width)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -57,7 +64,10 @@ impl Planner {
     /// The next request to start, if there is room. Each must be answered with [`Planner::finish`].
     pub fn next_action(&mut self) -> Option<Action> {
         self.settle();
-        let resting = self.queue.resting_until.is_some_and(|end| end > self.now.instant);
+        let resting = self
+            .queue
+            .resting_until
+            .is_some_and(|end| end > self.now.instant);
         if self.access != Access::Write || resting || self.queue.is_full() {
             return None;
         }
@@ -75,15 +85,25 @@ impl Planner {
     /// Fits the number of requests at once to how the one that has just ended was met.
     pub(super) fn pace(&mut self, outcome: &Outcome) {
         let queue = &mut self.queue;
-        if let Outcome::Failed(Failure { kind: FailureKind::Throttled(span), .. }) = outcome {
+        if let Outcome::Failed(Failure {
+            kind: FailureKind::Throttled(span),
+            ..
+        }) = outcome
+        {
             let since = queue.throttled_since().unwrap_or(self.now.wall);
             // Those still running have not been refused yet.
-            queue.throttle = Some(Throttle { width: queue.running.max(1), answers: 0, since });
+            queue.throttle = Some(Throttle {
+                width: queue.running.max(1),
+                answers: 0,
+                since,
+            });
             self.rest(*span);
         } else if let Some(throttle) = &mut queue.throttle {
             throttle.answers += 1;
             throttle.width += usize::from(throttle.answers % ANSWERS_TO_WIDEN == 0);
-            queue.throttle.take_if(|throttle| throttle.width >= WIDTH + SPARE);
+            queue
+                .throttle
+                .take_if(|throttle| throttle.width >= WIDTH + SPARE);
         }
     }
 
@@ -101,13 +121,20 @@ impl Planner {
         if entry.urgent {
             self.queue.urgent.push_back(id.clone());
         } else if !std::mem::replace(&mut entry.queued, true) {
-            self.stacks.get_mut(name).into_iter().for_each(|stack| stack.queue.push_back(id.clone()));
+            self.stacks
+                .get_mut(name)
+                .into_iter()
+                .for_each(|stack| stack.queue.push_back(id.clone()));
             self.join_rotation(name);
         }
     }
 
     pub(super) fn join_rotation(&mut self, name: &StackName) {
-        if self.stacks.get_mut(name).is_some_and(|stack| !std::mem::replace(&mut stack.in_rotation, true)) {
+        if self
+            .stacks
+            .get_mut(name)
+            .is_some_and(|stack| !std::mem::replace(&mut stack.in_rotation, true))
+        {
             self.queue.rotation.push_back(name.clone());
         }
     }
@@ -122,7 +149,11 @@ impl Planner {
     }
 
     fn next_deletion_if_room(&mut self) -> Option<Action> {
-        if self.queue.running < WIDTH { self.next_deletion() } else { None }
+        if self.queue.running < WIDTH {
+            self.next_deletion()
+        } else {
+            None
+        }
     }
 
     fn next_in_rotation(&mut self) -> Option<Action> {
@@ -134,7 +165,9 @@ impl Planner {
         let mut passed_over = 0;
         while passed_over < self.queue.rotation.len() {
             let name = self.queue.rotation.pop_front()?;
-            let Some(stack) = self.stacks.get_mut(&name) else { continue };
+            let Some(stack) = self.stacks.get_mut(&name) else {
+                continue;
+            };
             if crowded && stack.running > 0 {
                 passed_over += 1;
                 self.queue.rotation.push_back(name);
@@ -151,7 +184,10 @@ impl Planner {
 
     fn next_of_stack(&mut self, name: &StackName) -> Option<Action> {
         while let Some(id) = self.stacks.get_mut(name)?.queue.pop_front() {
-            self.entries.get_mut(&id).into_iter().for_each(|entry| entry.queued = false);
+            self.entries
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|entry| entry.queued = false);
             if let Some(action) = self.start(&id) {
                 return Some(action);
             }
@@ -166,9 +202,12 @@ impl Planner {
         let wanted = entry.wanted.as_ref()?;
         let action = match self.decide(id, entry, wanted).task {
             Some(Task::Write(purpose)) => self.write(id, entry, wanted, purpose),
-            Some(Task::RepairSuperseded) => {
-                self.write(id, entry, entry.past()?.superseded.as_ref()?, Purpose::Repair)
-            }
+            Some(Task::RepairSuperseded) => self.write(
+                id,
+                entry,
+                entry.past()?.superseded.as_ref()?,
+                Purpose::Repair,
+            ),
             None => None,
         };
         let entry = self.entry(id);
@@ -184,10 +223,15 @@ impl Planner {
         if &*wanted.stack == "builtin:scc-crd" {
             return Adoption::Never;
         }
-        let is_folder =
-            self.stacks.get(&wanted.stack).is_some_and(|stack| stack.path != wanted.object.origin.source);
+        let is_folder = self
+            .stacks
+            .get(&wanted.stack)
+            .is_some_and(|stack| stack.path != wanted.object.origin.source);
         let is_real = !self.options.preview && !matches!(purpose, Purpose::Trial(_));
-        let is_changing = self.arrivals.quiet_at(&wanted.stack, self.now.instant).is_some();
+        let is_changing = self
+            .arrivals
+            .quiet_at(&wanted.stack, self.now.instant)
+            .is_some();
         if is_folder && is_real && is_changing && Rule::QuietBeforeAdopting.applies() {
             Adoption::Later
         } else {
@@ -202,9 +246,14 @@ impl Planner {
         wanted: &Wanted,
         purpose: Purpose,
     ) -> Option<Action> {
-        let (marks, live) =
-            (&wanted.object.marks, entry.live.as_ref().filter(|live| live.was_applied_by_us()));
-        let prune = live.and_then(|live| live.prune).filter(|prune| !prune).or(marks.prune);
+        let (annotations, live) = (
+            &wanted.object.annotations,
+            entry.live.as_ref().filter(|live| live.was_applied_by_us()),
+        );
+        let prune = live
+            .and_then(|live| live.prune)
+            .filter(|prune| !prune)
+            .or(annotations.prune);
         let deletable = prune.unwrap_or(!is_protected_kind(id.kind()));
         let write = Write {
             purpose,
@@ -213,18 +262,28 @@ impl Planner {
             config: wanted.config.as_deref().copied(),
             hook_stamp: wanted.hook_stamp.clone(),
             known_version: live.map(|live| live.version),
-            last_written: entry.baseline.map(|baseline| (baseline.uid, baseline.adopted)),
+            last_written: entry
+                .baseline
+                .map(|baseline| (baseline.uid, baseline.adopted)),
             adopted: entry.is_adopted(),
             adoption: self.adoption(wanted, purpose),
             is_kept: prune == Some(false),
-            may_recreate: marks.recreate.unwrap_or(id.kind().is_job()) && deletable,
+            may_recreate: annotations.recreate.unwrap_or(id.kind().is_job()) && deletable,
             ceded: self.ceded(id, wanted),
             ca_injected: live.is_some_and(|live| live.ca_injected),
             revert_hand_edits: self.reverts_hand_edits(wanted)
                 && live.is_some_and(|live| !live.hand_editors.is_empty()),
-            drifter: entry.past().and_then(|past| past.drift.as_ref()?.by.as_deref()).map(Into::into),
+            drifter: entry
+                .past()
+                .and_then(|past| past.drift.as_ref()?.by.as_deref())
+                .map(Into::into),
         };
         let (stack, resource) = (wanted.stack.clone(), self.resource(id.kind())?);
-        Some(Action { id: id.clone(), stack, resource, work: Work::Write(write) })
+        Some(Action {
+            id: id.clone(),
+            stack,
+            resource,
+            work: Work::Write(write),
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::stack::{Stack, Unread};
 use super::{Effect, Planner, order};
-use crate::object::{DirectoryState, Fault, Reading, Revision, SourceUpdate, StackName};
+use crate::object::{Diagnostic, DirectoryState, Reading, Revision, SourceUpdate, StackName};
 
 pub const BUILTIN: &str = "builtin:";
 
@@ -18,9 +18,11 @@ impl Planner {
             self.pruner.invalidate();
             match update {
                 SourceUpdate::Directories(directories) => self.set_directories(directories),
-                SourceUpdate::Stack { name, path, reading } => {
-                    reorder |= self.read_stack(name, path, reading)
-                }
+                SourceUpdate::Stack {
+                    name,
+                    path,
+                    reading,
+                } => reorder |= self.read_stack(name, path, reading),
                 SourceUpdate::Removed(name) => reorder |= self.remove_stack(&name),
                 SourceUpdate::Cover { name, path } => self.covers.set(name, path),
                 SourceUpdate::Activity { path, stack } => self.note_activity(&path, stack.as_ref()),
@@ -34,7 +36,10 @@ impl Planner {
     }
 
     fn note_activity(&mut self, path: &str, stack: Option<&StackName>) {
-        let Some(directory) = self.directory_of(path).map(|(_, directory, _)| directory.clone()) else {
+        let Some(directory) = self
+            .directory_of(path)
+            .map(|(_, directory, _)| directory.clone())
+        else {
             return;
         };
         self.pruner.note_activity(&directory, self.now.instant);
@@ -63,8 +68,15 @@ impl Planner {
     fn set_directories(&mut self, directories: Vec<(Arc<str>, DirectoryState)>) {
         if self.directories != directories {
             (self.directories, self.directories_since) = (directories, self.now.wall);
-            let layers: Vec<_> = self.stacks.values().map(|stack| self.layer_of(&stack.path)).collect();
-            self.stacks.values_mut().zip(layers).for_each(|(stack, layer)| stack.layer = layer);
+            let layers: Vec<_> = self
+                .stacks
+                .values()
+                .map(|stack| self.layer_of(&stack.path))
+                .collect();
+            self.stacks
+                .values_mut()
+                .zip(layers)
+                .for_each(|(stack, layer)| stack.layer = layer);
             self.touch_all();
         }
     }
@@ -99,30 +111,41 @@ impl Planner {
             Reading::Read(content) => {
                 self.files.exclude(&stack.content());
                 let earlier = stack.files.as_deref();
-                let unknown_keys = content.objects.iter().filter_map(|object| object.unknown_key_warning());
+                let unknown_keys = content
+                    .objects
+                    .iter()
+                    .filter_map(|object| object.unknown_key_warning());
                 stack.warnings = content.warnings.into_iter().chain(unknown_keys).collect();
-                stack.files = Some(Arc::new(Revision::after(earlier, content.objects, content.settings)));
+                stack.files = Some(Arc::new(Revision::after(
+                    earlier,
+                    content.objects,
+                    content.settings,
+                )));
                 self.files.include(&stack.content());
                 stack.unread = None;
                 frozen = Some(content.frozen);
             }
-            Reading::Faulted(faults) => {
-                let is_known =
-                    |fault| matches!(&stack.unread, Some(Unread::Faulted(old)) if old.contains(fault));
-                for fault in faults.iter().filter(|fault| !is_known(fault)) {
+            Reading::Failed(diagnostics) => {
+                let is_known = |diagnostic| matches!(&stack.unread, Some(Unread::Failed(old)) if old.contains(diagnostic));
+                for diagnostic in diagnostics
+                    .iter()
+                    .filter(|diagnostic| !is_known(diagnostic))
+                {
                     self.effects.push(Effect::Trouble {
                         stack: name.clone(),
-                        fault: fault.clone(),
+                        diagnostic: diagnostic.clone(),
                         waiting: false,
                     });
                 }
-                stack.unread = Some(Unread::Faulted(faults));
+                stack.unread = Some(Unread::Failed(diagnostics));
             }
-            Reading::Pending { reason, working } => stack.unread = Some(Unread::Pending { reason, working }),
+            Reading::Pending { reason, working } => {
+                stack.unread = Some(Unread::Pending { reason, working })
+            }
         }
         let reorder = is_new || stack.depends_on() != depended_on;
         if stack.depends_on().is_empty() {
-            (stack.order_fault, stack.depth) = (None, 0);
+            (stack.order_error, stack.depth) = (None, 0);
             self.dependents.remove(&name);
         } else {
             self.dependents.insert(name.clone());
@@ -142,7 +165,9 @@ impl Planner {
     }
 
     fn remove_stack(&mut self, name: &StackName) -> bool {
-        let Some(stack) = self.stacks.get_mut(name) else { return false };
+        let Some(stack) = self.stacks.get_mut(name) else {
+            return false;
+        };
         self.files.exclude(&stack.content());
         if stack.depth > 0 {
             self.former_depths.insert(name.clone(), stack.depth);
@@ -152,11 +177,15 @@ impl Planner {
         let touched_before = self.dirty_objects.len();
         self.enforce(name, None);
         // Now, while there is a tally to leave: a stack of the same name would start a new one.
-        self.dirty_objects.split_off(touched_before).iter().for_each(|id| self.leave_tally(id, name));
+        self.dirty_objects
+            .split_off(touched_before)
+            .iter()
+            .for_each(|id| self.leave_tally(id, name));
         self.freeze(name, Vec::new());
         if let Some(stack) = self.stacks.remove(name) {
             self.totals.count(stack.standing, -1);
-            self.dormant.extend(stack.head.map(|head| (name.clone(), head)));
+            self.dormant
+                .extend(stack.head.map(|head| (name.clone(), head)));
             self.note_activity(&stack.path, None);
         }
         self.dependents.remove(name);
@@ -168,13 +197,27 @@ impl Planner {
 
     /// Objects may have been shielded by a stack that could not be read.
     pub(super) fn touch_troubled(&mut self) {
-        self.dirty_objects.extend(self.stacks.values().flat_map(|stack| &stack.tally.troubled).cloned());
+        self.dirty_objects.extend(
+            self.stacks
+                .values()
+                .flat_map(|stack| &stack.tally.troubled)
+                .cloned(),
+        );
     }
 
     fn freeze(&mut self, name: &StackName, frozen: Vec<Arc<str>>) {
-        if let Some(stack) = self.stacks.get_mut(name).filter(|stack| stack.frozen != frozen) {
+        if let Some(stack) = self
+            .stacks
+            .get_mut(name)
+            .filter(|stack| stack.frozen != frozen)
+        {
             stack.frozen = frozen;
-            self.frozen = self.stacks.values().flat_map(|stack| &stack.frozen).cloned().collect();
+            self.frozen = self
+                .stacks
+                .values()
+                .flat_map(|stack| &stack.frozen)
+                .cloned()
+                .collect();
             self.touch_all();
         }
     }
@@ -184,29 +227,41 @@ impl Planner {
         let graph: BTreeMap<_, _> = self.dependents.iter().filter_map(needs).collect();
         for (name, ranked) in order::rank(&graph) {
             let stack = &self.stacks[&name];
-            let unknown = stack.depends_on().iter().find(|need| !self.stacks.contains_key(*need));
-            let fault = match (unknown, ranked.cycle) {
+            let unknown = stack
+                .depends_on()
+                .iter()
+                .find(|need| !self.stacks.contains_key(*need));
+            let diagnostic = match (unknown, ranked.cycle) {
                 (Some(unknown), _) => Some(
-                    Fault::new(format!("dependsOn names `{unknown}`, and there is no such stack"))
-                        .with_remedy("correct the name, or add that stack"),
+                    Diagnostic::new(format!(
+                        "dependsOn names `{unknown}`, and there is no such stack"
+                    ))
+                    .with_remedy("correct the name, or add that stack"),
                 ),
                 (None, Some(cycle)) => Some(
-                    Fault::new(format!("dependsOn forms a cycle among: {}", cycle.join(", ")))
-                        .with_remedy("remove one of these dependencies"),
+                    Diagnostic::new(format!(
+                        "dependsOn forms a cycle among: {}",
+                        cycle.join(", ")
+                    ))
+                    .with_remedy("remove one of these dependencies"),
                 ),
                 (None, None) => None,
             };
-            let fault =
-                fault.map(|fault| Box::new(fault.in_file(Path::new(&*stack.path).join("trueup.yaml"))));
-            if let Some(fault) = fault.as_ref().filter(|_| fault != stack.order_fault) {
+            let diagnostic = diagnostic.map(|diagnostic| {
+                Box::new(diagnostic.in_file(Path::new(&*stack.path).join("trueup.yaml")))
+            });
+            if let Some(diagnostic) = diagnostic
+                .as_ref()
+                .filter(|_| diagnostic != stack.order_error)
+            {
                 self.effects.push(Effect::Trouble {
                     stack: name.clone(),
-                    fault: (**fault).clone(),
+                    diagnostic: (**diagnostic).clone(),
                     waiting: false,
                 });
             }
             if let Some(stack) = self.stacks.get_mut(&name) {
-                (stack.order_fault, stack.depth) = (fault, ranked.depth);
+                (stack.order_error, stack.depth) = (diagnostic, ranked.depth);
             }
             self.dirty_stacks.insert(name);
         }

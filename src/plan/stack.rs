@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::order::Tier;
 use super::trial::Trial;
-use crate::object::{Checksum, Fault, Object, ObjectId, Revision, RevisionHead, StackName, StackSettings};
+use crate::object::{
+    Checksum, Diagnostic, Object, ObjectId, Revision, RevisionHead, StackName, StackSettings,
+};
 use crate::status::{StackState, Timestamp};
 
 #[derive(Default)]
@@ -16,11 +18,11 @@ pub struct Stack {
     pub layer: usize,
     /// Its place in the `dependsOn` order.
     pub depth: u32,
-    /// The last reading that had no fault.
+    /// The last reading that had no error.
     pub files: Option<Arc<Revision>>,
     pub unread: Option<Unread>,
     pub frozen: Vec<Arc<str>>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<Diagnostic>,
     /// The last revision that passed its gates.
     pub accepted: Option<Arc<Revision>>,
     pub head: Option<RevisionHead>,
@@ -38,7 +40,7 @@ pub struct Stack {
     /// The objects of `files` that are claimed but not enforced.
     pub proposed: Vec<Arc<Object>>,
     pub gate: Gate,
-    pub order_fault: Option<Box<Fault>>,
+    pub order_error: Option<Box<Diagnostic>>,
     pub trial: Option<Box<Trial>>,
     pub probation: Probation,
     pub tally: Tally,
@@ -52,7 +54,7 @@ pub struct Stack {
 }
 
 pub enum Unread {
-    Faulted(Vec<Fault>),
+    Failed(Vec<Diagnostic>),
     Pending { reason: String, working: bool },
 }
 
@@ -100,7 +102,9 @@ impl Stack {
     }
 
     pub fn content(&self) -> Checksum {
-        self.latest().map(|revision| revision.content).unwrap_or_default()
+        self.latest()
+            .map(|revision| revision.content)
+            .unwrap_or_default()
     }
 
     pub fn settings(&self) -> Option<&StackSettings> {
@@ -108,7 +112,9 @@ impl Stack {
     }
 
     pub fn depends_on(&self) -> &[StackName] {
-        self.files.as_ref().map_or(&[], |files| &files.settings.depends_on)
+        self.files
+            .as_ref()
+            .map_or(&[], |files| &files.settings.depends_on)
     }
 }
 
@@ -143,8 +149,10 @@ impl Counted {
     }
 
     pub fn is_troubled(&self) -> bool {
-        matches!(self.progress, Progress::Gated | Progress::Waiting | Progress::Failed)
-            || self.ready == Some(false)
+        matches!(
+            self.progress,
+            Progress::Gated | Progress::Waiting | Progress::Failed
+        ) || self.ready == Some(false)
             || self.conflict
             || self.hand_edited
     }
@@ -176,12 +184,22 @@ impl Tally {
         add(&mut self.done, share.progress == Progress::Done);
         add(&mut self.gated, share.progress == Progress::Gated);
         add(&mut self.waiting, share.progress == Progress::Waiting);
-        add(&mut self.failed, share.progress == Progress::Failed || share.conflict);
+        add(
+            &mut self.failed,
+            share.progress == Progress::Failed || share.conflict,
+        );
         add(&mut self.with_health, share.ready.is_some());
         add(&mut self.ready, share.ready == Some(true));
-        add(&mut self.due[share.tier as usize], share.progress == Progress::Due);
+        add(
+            &mut self.due[share.tier as usize],
+            share.progress == Progress::Due,
+        );
         if share.holds_up_later_waves() {
-            match self.unfinished.iter_mut().find(|(wave, _)| *wave == share.wave) {
+            match self
+                .unfinished
+                .iter_mut()
+                .find(|(wave, _)| *wave == share.wave)
+            {
                 Some((_, count)) => add(count, true),
                 None => self.unfinished.push((share.wave, 1)),
             }
@@ -217,7 +235,8 @@ pub struct Totals {
 impl Totals {
     pub fn count(&mut self, standing: Standing, step: isize) {
         let add = |counter: &mut usize, applies: bool| {
-            *counter = counter.saturating_add_signed(if applies && standing.counted { step } else { 0 });
+            *counter =
+                counter.saturating_add_signed(if applies && standing.counted { step } else { 0 });
         };
         add(&mut self.unconverged, !standing.converged);
         add(&mut self.unhealthy, !standing.healthy);

@@ -26,7 +26,7 @@ impl Traits {
             id.kind().pair(),
             ("", "Pod" | "Secret") | ("batch", "Job") | ("autoscaling", "HorizontalPodAutoscaler")
         );
-        if !telling && !object.marks.restart_on_change {
+        if !telling && !object.annotations.restart_on_change {
             return None;
         }
         let mut value = object.to_value(id);
@@ -34,18 +34,27 @@ impl Traits {
         let (annotations, spec) = (&value["metadata"]["annotations"], &value["spec"]);
         let is_hook = annotations["helm.sh/hook"].is_string();
         let account = |name: &Value| Some(id.neighbour("ServiceAccount", name.as_str()?));
-        let mut traits = Self { hook_stamp, ..Self::default() };
+        let mut traits = Self {
+            hook_stamp,
+            ..Self::default()
+        };
         match id.kind().pair() {
             ("", "Pod") => {
                 (traits.runs_once, traits.account) = (is_hook, account(&spec["serviceAccountName"]))
             }
-            ("", "Secret") => traits.account = account(&annotations["kubernetes.io/service-account.name"]),
-            ("batch", "Job") => traits.runs_once = is_hook || spec["ttlSecondsAfterFinished"].is_number(),
-            ("autoscaling", _) => traits.scales = scale_target(id.namespace(), &spec["scaleTargetRef"]),
+            ("", "Secret") => {
+                traits.account = account(&annotations["kubernetes.io/service-account.name"])
+            }
+            ("batch", "Job") => {
+                traits.runs_once = is_hook || spec["ttlSecondsAfterFinished"].is_number()
+            }
+            ("autoscaling", _) => {
+                traits.scales = scale_target(id.namespace(), &spec["scaleTargetRef"])
+            }
             _ => {}
         }
         if let Some(template) = value.pointer(pod_template_pointer(id.kind()))
-            && object.marks.restart_on_change
+            && object.annotations.restart_on_change
         {
             collect_config(id, &template["spec"], &mut traits.config);
         }
@@ -54,7 +63,11 @@ impl Traits {
 }
 
 pub fn pod_template_pointer(kind: &GroupKind) -> &'static str {
-    if kind.pair() == ("batch", "CronJob") { "/spec/jobTemplate/spec/template" } else { "/spec/template" }
+    if kind.pair() == ("batch", "CronJob") {
+        "/spec/jobTemplate/spec/template"
+    } else {
+        "/spec/template"
+    }
 }
 
 pub fn scale_target(namespace: Option<&str>, reference: &Value) -> Option<ObjectId> {
@@ -70,17 +83,32 @@ pub fn used_by_pod(pod: &ObjectId, spec: &Value) -> BTreeSet<ObjectId> {
     collect_config(pod, spec, &mut used);
     let list = |key: &str| spec[key].as_array().into_iter().flatten();
     let of_volumes = list("volumes").flat_map(|volume| {
-        [&volume["csi"]["nodePublishSecretRef"]["name"], &volume["azureFile"]["secretName"]]
+        [
+            &volume["csi"]["nodePublishSecretRef"]["name"],
+            &volume["azureFile"]["secretName"],
+        ]
     });
-    let secrets = list("imagePullSecrets").map(|secret| &secret["name"]).chain(of_volumes);
-    used.extend(secrets.filter_map(Value::as_str).map(|name| pod.neighbour("Secret", name)));
-    used.extend(spec["serviceAccountName"].as_str().map(|name| pod.neighbour("ServiceAccount", name)));
+    let secrets = list("imagePullSecrets")
+        .map(|secret| &secret["name"])
+        .chain(of_volumes);
+    used.extend(
+        secrets
+            .filter_map(Value::as_str)
+            .map(|name| pod.neighbour("Secret", name)),
+    );
+    used.extend(
+        spec["serviceAccountName"]
+            .as_str()
+            .map(|name| pod.neighbour("ServiceAccount", name)),
+    );
     used
 }
 
 fn collect_config(workload: &ObjectId, value: &Value, found: &mut BTreeSet<ObjectId>) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| collect_config(workload, item, found)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| collect_config(workload, item, found)),
         Value::Object(fields) => {
             for (key, field) in fields {
                 let kind = match key.as_str() {
@@ -109,7 +137,9 @@ pub struct Autoscalers {
 
 impl Autoscalers {
     pub fn scale(&self, workload: &ObjectId) -> bool {
-        self.live.as_ref().is_some_and(|targets| targets.contains(workload))
+        self.live
+            .as_ref()
+            .is_some_and(|targets| targets.contains(workload))
             || self.desired.values().any(|target| target == workload)
     }
 }

@@ -49,7 +49,9 @@ impl Tool {
     /// Why trueup cannot work with this version, if it cannot.
     pub(super) fn defect(self, version: Version) -> Option<&'static str> {
         match (self, version) {
-            (Self::Etcd, Version(..3, _, _) | Version(3, ..4, _)) => Some("which is older than 3.4"),
+            (Self::Etcd, Version(..3, _, _) | Version(3, ..4, _)) => {
+                Some("which is older than 3.4")
+            }
             // Their gateway dials `unix://NAME`, and their gRPC takes NAME for a host and refuses it.
             (Self::Etcd, Version(3, 4, 28..) | Version(3, 5, ..10)) => {
                 Some("whose JSON gateway does not work on a Unix socket; 3.5.10 and later do")
@@ -78,14 +80,22 @@ impl Tool {
             Self::Apiserver | Self::ControllerManager | Self::Scheduler => (
                 "kubernetes-server",
                 KUBERNETES,
-                &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+                &[
+                    "kube-apiserver",
+                    "kube-controller-manager",
+                    "kube-scheduler",
+                ],
             ),
             Self::Kubectl => ("kubernetes-client", KUBERNETES, self.alone()),
             Self::Kustomize => ("kustomize", KUSTOMIZE, self.alone()),
             Self::Helm => ("kubernetes-helm", HELM, self.alone()),
             Self::Sops => ("go-sops", SOPS, self.alone()),
         };
-        Package { name, version, programs }
+        Package {
+            name,
+            version,
+            programs,
+        }
     }
 
     pub(super) fn download(self) -> Download {
@@ -105,13 +115,20 @@ impl Tool {
             ),
             Self::Kustomize => (
                 KUSTOMIZE,
-                format!("github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{KUSTOMIZE}"),
+                format!(
+                    "github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{KUSTOMIZE}"
+                ),
                 format!("kustomize_v{KUSTOMIZE}_linux_{arch}.tar.gz"),
                 "checksums.txt".into(),
             ),
             Self::Helm => {
                 let file = format!("helm-v{HELM}-linux-{arch}.tar.gz");
-                (HELM, "get.helm.sh".into(), file.clone(), format!("{file}.sha256sum"))
+                (
+                    HELM,
+                    "get.helm.sh".into(),
+                    file.clone(),
+                    format!("{file}.sha256sum"),
+                )
             }
             Self::Sops => (
                 SOPS,
@@ -124,7 +141,11 @@ impl Tool {
             version,
             url: format!("https://{folder}/{file}"),
             checksums_url: format!("https://{folder}/{checksums}"),
-            programs: if version == ETCD { &["etcd", "etcdctl", "etcdutl"] } else { self.alone() },
+            programs: if version == ETCD {
+                &["etcd", "etcdctl", "etcdutl"]
+            } else {
+                self.alone()
+            },
         }
     }
 }

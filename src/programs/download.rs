@@ -22,14 +22,21 @@ pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("{} gives no checksum for {name}", download.checksums_url))?;
     curl(&download.url, &file)?;
     let found = sum_of(&file)?;
-    ensure!(found == published, "{} has checksum {found}, but its makers publish {published}", download.url);
+    ensure!(
+        found == published,
+        "{} has checksum {found}, but its makers publish {published}",
+        download.url
+    );
     if !name.ends_with(".tar.gz") {
         return Ok(fs::rename(file, folder.join(download.programs[0]))?);
     }
     for entry in tar::Archive::new(GzDecoder::new(File::open(file)?)).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let program = download.programs.iter().find(|program| path.ends_with(program));
+        let program = download
+            .programs
+            .iter()
+            .find(|program| path.ends_with(program));
         if let Some(program) = program.filter(|_| entry.header().entry_type().is_file()) {
             std::io::copy(&mut entry, &mut File::create(folder.join(program))?)?;
         }
@@ -49,8 +56,18 @@ fn curl(url: &str, to: &Path) -> anyhow::Result<()> {
         "--retry",
         "3",
     ]);
-    curl.args(["--connect-timeout", "20", "--speed-limit", "100", "--speed-time", "60", "--output"]);
-    output(curl.arg(to).arg(url), DOWNLOAD_LIMIT).map(drop).with_context(|| format!("cannot download {url}"))
+    curl.args([
+        "--connect-timeout",
+        "20",
+        "--speed-limit",
+        "100",
+        "--speed-time",
+        "60",
+        "--output",
+    ]);
+    output(curl.arg(to).arg(url), DOWNLOAD_LIMIT)
+        .map(drop)
+        .with_context(|| format!("cannot download {url}"))
 }
 
 /// Reads `sha256sum` lines, or one bare sum.
@@ -58,7 +75,10 @@ fn published_sum(list: &str, file: &str) -> Option<Checksum> {
     list.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         let sum = Checksum::parse(&format!("sha256:{}", words.next()?))?;
-        words.next().is_none_or(|name| name.trim_start_matches('*') == file).then_some(sum)
+        words
+            .next()
+            .is_none_or(|name| name.trim_start_matches('*') == file)
+            .then_some(sum)
     })
 }
 
@@ -85,16 +105,32 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let base = format!("http://{}", listener.local_addr()?);
         std::thread::spawn(move || {
-            for (body, stream) in [sums.into_bytes(), body].iter().zip(listener.incoming().flatten()) {
-                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-                write!(&stream, "HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+            for (body, stream) in [sums.into_bytes(), body]
+                .iter()
+                .zip(listener.incoming().flatten())
+            {
+                BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .find(String::is_empty);
+                write!(
+                    &stream,
+                    "HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n",
+                    body.len()
+                )
+                .unwrap();
                 (&stream).write_all(body).unwrap();
             }
         });
         let (url, checksums_url) = (format!("{base}/{name}"), format!("{base}/sums"));
         let folder = tempfile::tempdir()?;
         let fetched = fetch(
-            &Download { version: Version(1, 0, 0), url, checksums_url, programs: &["tool"] },
+            &Download {
+                version: Version(1, 0, 0),
+                url,
+                checksums_url,
+                programs: &["tool"],
+            },
             folder.path(),
         );
         assert_eq!(folder.path().join("tool").exists(), fetched.is_ok());
@@ -103,22 +139,39 @@ mod tests {
 
     #[test]
     fn a_bare_program_and_an_archived_one_are_fetched() {
-        assert_eq!(fetch_served("tool", Checksum::of("code").hex(), b"code".into()).unwrap(), b"code");
+        assert_eq!(
+            fetch_served("tool", Checksum::of("code").hex(), b"code".into()).unwrap(),
+            b"code"
+        );
 
-        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
+            Vec::new(),
+            Default::default(),
+        ));
         let mut header = tar::Header::new_gnu();
         header.set_size(4);
-        archive.append_data(&mut header, "linux-amd64/tool", &b"code"[..]).unwrap();
+        archive
+            .append_data(&mut header, "linux-amd64/tool", &b"code"[..])
+            .unwrap();
         let archive = archive.into_inner().unwrap().finish().unwrap();
-        let sums =
-            format!("{}  other.tar.gz\n{}  t.tar.gz\n", Checksum::of("").hex(), Checksum::of(&archive).hex());
+        let sums = format!(
+            "{}  other.tar.gz\n{}  t.tar.gz\n",
+            Checksum::of("").hex(),
+            Checksum::of(&archive).hex()
+        );
         assert_eq!(fetch_served("t.tar.gz", sums, archive).unwrap(), b"code");
     }
 
     #[test]
     fn a_download_with_a_wrong_checksum_or_none_is_refused() {
-        let refusal = |sums| fetch_served("tool", sums, b"changed".into()).unwrap_err().to_string();
+        let refusal = |sums| {
+            fetch_served("tool", sums, b"changed".into())
+                .unwrap_err()
+                .to_string()
+        };
         assert!(refusal(Checksum::of("code").hex()).contains("but its makers publish"));
-        assert!(refusal("<html>Please log in</html>".into()).contains("gives no checksum for tool"));
+        assert!(
+            refusal("<html>Please log in</html>".into()).contains("gives no checksum for tool")
+        );
     }
 }

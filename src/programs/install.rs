@@ -14,7 +14,10 @@ use super::{Tool, Version, command, download, output};
 use crate::disk::{Format, create_private_dir};
 
 /// The size of a program as it was installed.
-const RECEIPT: Format = Format { name: "receipt", version: 1 };
+const RECEIPT: Format = Format {
+    name: "receipt",
+    version: 1,
+};
 
 /// Enough for the Kubernetes servers at 200 kbit/s.
 pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(2 * 3600);
@@ -27,10 +30,22 @@ pub enum Installer {
 impl Installer {
     /// In order of preference.
     pub fn available(tool: Tool, path: &[PathBuf]) -> Vec<Self> {
-        let on_path = |name| path.iter().map(move |folder| folder.join(name)).find(|file| is_intact(file));
-        let manager = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path);
-        let conda = manager.map(|manager| Self::Conda { manager, package: tool.package() });
-        conda.into_iter().chain([Self::Makers(tool.download())]).collect()
+        let on_path = |name| {
+            path.iter()
+                .map(move |folder| folder.join(name))
+                .find(|file| is_intact(file))
+        };
+        let manager = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find_map(on_path);
+        let conda = manager.map(|manager| Self::Conda {
+            manager,
+            package: tool.package(),
+        });
+        conda
+            .into_iter()
+            .chain([Self::Makers(tool.download())])
+            .collect()
     }
 
     pub fn version(&self) -> Version {
@@ -77,8 +92,12 @@ impl Installer {
         create_private_dir(&staging)?;
         let outcome = self.stage(tool, &staging).and_then(|staged| {
             // What an earlier install brought may be all that fits this node's data, so it stays.
-            let wanted = |file: &&PathBuf| file.ends_with(tool.name()) || !is_intact(&beside(file, bin));
-            staged.iter().filter(wanted).try_for_each(|file| place(file, bin))?;
+            let wanted =
+                |file: &&PathBuf| file.ends_with(tool.name()) || !is_intact(&beside(file, bin));
+            staged
+                .iter()
+                .filter(wanted)
+                .try_for_each(|file| place(file, bin))?;
             Ok(directory.sync_all()?)
         });
         let _ = fs::remove_dir_all(&staging);
@@ -89,13 +108,18 @@ impl Installer {
         let (folder, programs) = match self {
             Self::Conda { manager, package } => {
                 let what = format!("{} {}", package.name, package.version);
-                tracing::info!("installing {what} from conda-forge with {}", manager.display());
+                tracing::info!(
+                    "installing {what} from conda-forge with {}",
+                    manager.display()
+                );
                 let mut create = command(manager);
                 // The programs need nothing else, and a package cache would fill a small disk.
                 create
                     .env("CONDA_PKGS_DIRS", staging.join("cache"))
                     .env("MAMBA_ROOT_PREFIX", staging.join("root"));
-                create.env("CONDA_REGISTER_ENVS", "false").env("MAMBA_REGISTER_ENVS", "false");
+                create
+                    .env("CONDA_REGISTER_ENVS", "false")
+                    .env("MAMBA_REGISTER_ENVS", "false");
                 create.args([
                     "create",
                     "--yes",
@@ -109,7 +133,9 @@ impl Installer {
                     .arg("--prefix")
                     .arg(staging.join("env"))
                     .arg(format!("{}={}", package.name, package.version));
-                with_progress(&what, staging, || Ok(output(&mut create, DOWNLOAD_LIMIT).map(drop)?))?;
+                with_progress(&what, staging, || {
+                    Ok(output(&mut create, DOWNLOAD_LIMIT).map(drop)?)
+                })?;
                 (staging.join("env/bin"), package.programs)
             }
             Self::Makers(release) => {
@@ -119,7 +145,10 @@ impl Installer {
                 (staging.into(), release.programs)
             }
         };
-        Ok(programs.iter().map(|program| folder.join(program)).collect())
+        Ok(programs
+            .iter()
+            .map(|program| folder.join(program))
+            .collect())
     }
 }
 
@@ -128,12 +157,16 @@ fn beside(file: &Path, folder: &Path) -> PathBuf {
 }
 
 fn receipt_of(program: &Path) -> PathBuf {
-    program.with_file_name(format!(".{}.receipt", program.file_name().unwrap_or_default().display()))
+    program.with_file_name(format!(
+        ".{}.receipt",
+        program.file_name().unwrap_or_default().display()
+    ))
 }
 
 fn place(staged: &Path, bin: &Path) -> anyhow::Result<()> {
     let target = beside(staged, bin);
-    let file = File::open(staged).with_context(|| format!("the release lacks {}", staged.display()))?;
+    let file =
+        File::open(staged).with_context(|| format!("the release lacks {}", staged.display()))?;
     file.set_permissions(Permissions::from_mode(0o755))?;
     file.sync_all()?;
     RECEIPT.write_json(&receipt_of(&target), &file.metadata()?.len())?;
@@ -142,11 +175,15 @@ fn place(staged: &Path, bin: &Path) -> anyhow::Result<()> {
 
 /// Executable, and neither zeroed nor cut short since we installed it.
 pub fn is_intact(program: &Path) -> bool {
-    let Ok(found) = program.metadata() else { return false };
+    let Ok(found) = program.metadata() else {
+        return false;
+    };
     let mut start = [1; 2];
     found.is_file()
         && found.permissions().mode() & 0o111 != 0
-        && File::open(program).map_or(true, |mut file| file.read_exact(&mut start).is_ok() && start != [0; 2])
+        && File::open(program).map_or(true, |mut file| {
+            file.read_exact(&mut start).is_ok() && start != [0; 2]
+        })
         && RECEIPT
             .read_json::<u64>(&receipt_of(program))
             .ok()
@@ -164,7 +201,10 @@ fn with_progress(
     std::thread::scope(|scope| {
         scope.spawn(move || {
             while finished.recv_timeout(Duration::from_secs(3)) == Err(RecvTimeoutError::Timeout) {
-                tracing::info!("still installing {what}: {} MB so far", size_of(staging) >> 20);
+                tracing::info!(
+                    "still installing {what}: {} MB so far",
+                    size_of(staging) >> 20
+                );
             }
         });
         let outcome = work();
@@ -177,9 +217,12 @@ fn with_progress(
 
 fn size_of(path: &Path) -> u64 {
     match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => {
-            fs::read_dir(path).into_iter().flatten().flatten().map(|e| size_of(&e.path())).sum()
-        }
+        Ok(found) if found.is_dir() => fs::read_dir(path)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|e| size_of(&e.path()))
+            .sum(),
         found => found.map_or(0, |found| found.len()),
     }
 }
@@ -201,10 +244,18 @@ mod tests {
             checksums_url: url("sums"),
             programs: &["sops"],
         };
-        let conda = Installer::Conda { manager: "false".into(), package: Tool::Sops.package() };
+        let conda = Installer::Conda {
+            manager: "false".into(),
+            package: Tool::Sops.package(),
+        };
         let bin = root.path().join("bin");
-        Installer::install_with_any(&[conda, Installer::Makers(release)], Tool::Sops, &bin, || false)
-            .unwrap();
+        Installer::install_with_any(
+            &[conda, Installer::Makers(release)],
+            Tool::Sops,
+            &bin,
+            || false,
+        )
+        .unwrap();
         assert_eq!(fs::read_to_string(bin.join("sops")).unwrap(), "code");
     }
 }

@@ -26,7 +26,9 @@ impl Search {
         let path = std::env::var_os("PATH").unwrap_or_default();
         Self {
             bin_dir: config.programs.bin_dir.clone(),
-            path: std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect(),
+            path: std::env::split_paths(&path)
+                .filter(|folder| folder.is_absolute())
+                .collect(),
             installed: config.state_dir.join("bin"),
             may_install: config.programs.install,
         }

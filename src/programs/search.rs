@@ -53,7 +53,9 @@ impl Need {
             Self::DataOf(writer @ Version(major, minor, _)) => format!(
                 "this node's data was written by {name} {writer} and needs version {major}.{minor} or the one after"
             ),
-            Self::Apiserver(version) => format!("no {name} was found that fits kube-apiserver {version}"),
+            Self::Apiserver(version) => {
+                format!("no {name} was found that fits kube-apiserver {version}")
+            }
         }
     }
 }
@@ -63,7 +65,8 @@ impl Search {
     pub fn any(&self, tool: Tool) -> anyhow::Result<PathBuf> {
         let first = || self.candidates(tool.name()).next();
         if first().is_none() {
-            self.install(tool, Need::Any, || first().is_some()).with_context(|| Need::Any.describe(tool))?;
+            self.install(tool, Need::Any, || first().is_some())
+                .with_context(|| Need::Any.describe(tool))?;
         }
         first().with_context(|| Need::Any.describe(tool))
     }
@@ -104,22 +107,35 @@ impl Search {
             false => format!("{} ({})", need.describe(tool), passed_over.join("; ")),
         };
         choose().or_else(|passed_over| {
-            self.install(tool, need, || choose().is_ok()).context(explain(passed_over))?;
+            self.install(tool, need, || choose().is_ok())
+                .context(explain(passed_over))?;
             choose().map_err(|passed_over| anyhow::anyhow!(explain(passed_over)))
         })
     }
 
     pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
-        let folders = self.bin_dir.iter().chain(&self.path).chain([&self.installed]);
-        folders.map(move |folder| folder.join(name)).filter(|file| is_intact(file))
+        let folders = self
+            .bin_dir
+            .iter()
+            .chain(&self.path)
+            .chain([&self.installed]);
+        folders
+            .map(move |folder| folder.join(name))
+            .filter(|file| is_intact(file))
     }
 
     fn install(&self, tool: Tool, need: Need, done: impl Fn() -> bool) -> anyhow::Result<()> {
-        ensure!(self.may_install, "put one in programs.binDir or on PATH, or turn programs.install on");
+        ensure!(
+            self.may_install,
+            "put one in programs.binDir or on PATH, or turn programs.install on"
+        );
         let mut installers = Installer::available(tool, &self.path);
         installers.retain(|installer| need.allows(installer.version()));
         installers.sort_by_key(|installer| !need.prefers(installer.version()));
-        ensure!(!installers.is_empty(), "no pinned release fits; put one that does in programs.binDir");
+        ensure!(
+            !installers.is_empty(),
+            "no pinned release fits; put one that does in programs.binDir"
+        );
         Installer::install_with_any(&installers, tool, &self.installed, done)
     }
 }
@@ -150,26 +166,47 @@ mod tests {
     fn choice(minors: &[(&str, u32)], need: Need) -> anyhow::Result<String> {
         let root = tempfile::tempdir()?;
         minors.iter().for_each(|(folder, minor)| {
-            script(root.path().join(folder).join("etcd"), &format!("{minor:02}"))
+            script(
+                root.path().join(folder).join("etcd"),
+                &format!("{minor:02}"),
+            )
         });
         let version_of = |path: &Path| Ok(Version(3, fs::read_to_string(path)?.parse()?, 16));
         let found = search(root.path(), false).fitting(Tool::Etcd, need, version_of)?;
-        Ok(found.path.strip_prefix(root.path())?.parent().unwrap().display().to_string())
+        Ok(found
+            .path
+            .strip_prefix(root.path())?
+            .parent()
+            .unwrap()
+            .display()
+            .to_string())
     }
 
     #[test]
     fn the_order_is_bin_dir_then_path_then_the_state_directory() {
-        assert_eq!(choice(&[("own", 4), ("path", 5), ("bin", 6)], Need::Any).unwrap(), "own");
-        assert_eq!(choice(&[("path", 5), ("bin", 6)], Need::Any).unwrap(), "path");
+        assert_eq!(
+            choice(&[("own", 4), ("path", 5), ("bin", 6)], Need::Any).unwrap(),
+            "own"
+        );
+        assert_eq!(
+            choice(&[("path", 5), ("bin", 6)], Need::Any).unwrap(),
+            "path"
+        );
     }
 
     #[test]
     fn the_version_that_wrote_the_data_wins_unless_bin_dir_upgrades_it() {
         let need = Need::DataOf(Version(3, 4, 16));
-        assert_eq!(choice(&[("own", 6), ("path", 5), ("bin", 4)], need).unwrap(), "bin");
+        assert_eq!(
+            choice(&[("own", 6), ("path", 5), ("bin", 4)], need).unwrap(),
+            "bin"
+        );
         assert_eq!(choice(&[("own", 5), ("bin", 4)], need).unwrap(), "own");
         assert_eq!(choice(&[("path", 5)], need).unwrap(), "path");
-        let refusal = format!("{:#}", choice(&[("path", 6), ("bin", 3)], need).unwrap_err());
+        let refusal = format!(
+            "{:#}",
+            choice(&[("path", 6), ("bin", 3)], need).unwrap_err()
+        );
         assert!(
             refusal.contains("written by etcd 3.4.16") && refusal.contains("path/etcd is 3.6.16"),
             "{refusal}"
@@ -180,13 +217,27 @@ mod tests {
     fn an_etcd_whose_gateway_cannot_dial_a_socket_is_passed_over() {
         let root = tempfile::tempdir().unwrap();
         script(root.path().join("path/etcd"), "program");
-        let find = |version| search(root.path(), false).fitting(Tool::Etcd, Need::Any, |_| Ok(version));
-        for fit in [Version(3, 4, 16), Version(3, 4, 27), Version(3, 5, 10), Version(3, 6, 0)] {
+        let find =
+            |version| search(root.path(), false).fitting(Tool::Etcd, Need::Any, |_| Ok(version));
+        for fit in [
+            Version(3, 4, 16),
+            Version(3, 4, 27),
+            Version(3, 5, 10),
+            Version(3, 6, 0),
+        ] {
             assert_eq!(find(fit).unwrap().version, fit);
         }
-        for unfit in [Version(3, 4, 28), Version(3, 4, 37), Version(3, 5, 0), Version(3, 5, 9)] {
+        for unfit in [
+            Version(3, 4, 28),
+            Version(3, 4, 37),
+            Version(3, 5, 0),
+            Version(3, 5, 9),
+        ] {
             let refusal = format!("{:#}", find(unfit).unwrap_err());
-            assert!(refusal.contains(&format!("path/etcd is {unfit}, whose JSON gateway")), "{refusal}");
+            assert!(
+                refusal.contains(&format!("path/etcd is {unfit}, whose JSON gateway")),
+                "{refusal}"
+            );
         }
     }
 
@@ -199,13 +250,26 @@ mod tests {
         // Copied by another process: a file that this one has had open for writing may still be busy.
         fs::create_dir(root.path().join("path")).unwrap();
         let mut copy = super::super::command("cp");
-        assert!(copy.current_dir(&root).args(["manager", "path/mamba"]).status().unwrap().success());
+        assert!(
+            copy.current_dir(&root)
+                .args(["manager", "path/mamba"])
+                .status()
+                .unwrap()
+                .success()
+        );
         let find = || search(root.path(), true).any(Tool::Helm).unwrap();
-        let calls = || fs::read(root.path().join("path/mamba.calls")).unwrap().len();
+        let calls = || {
+            fs::read(root.path().join("path/mamba.calls"))
+                .unwrap()
+                .len()
+        };
         std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(find))));
         assert_eq!(calls(), 1);
         fs::write(find(), "kube").unwrap();
-        assert_eq!(fs::read_to_string(find()).unwrap(), "kubernetes-helm=4.2.0\n");
+        assert_eq!(
+            fs::read_to_string(find()).unwrap(),
+            "kubernetes-helm=4.2.0\n"
+        );
         assert_eq!(calls(), 2);
     }
 }

@@ -21,10 +21,11 @@ impl Version {
     }
 
     fn first_in(text: &str) -> Option<Self> {
-        text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
-            let mut numbers = word.split('.').map(|number| number.parse().ok());
-            Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
-        })
+        text.split(|c: char| !c.is_ascii_digit() && c != '.')
+            .find_map(|word| {
+                let mut numbers = word.split('.').map(|number| number.parse().ok());
+                Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
+            })
     }
 
     pub fn same_minor(self, other: Self) -> bool {
@@ -49,8 +50,14 @@ mod tests {
 
     #[test]
     fn versions_are_read_as_the_programs_print_them() {
-        assert_eq!(Version::first_in("etcd Version: 3.4.16\nGo Version: go1.16.3"), Some(Version(3, 4, 16)));
-        assert_eq!(Version::first_in("Kubernetes v1.34.3+k0s"), Some(Version(1, 34, 3)));
+        assert_eq!(
+            Version::first_in("etcd Version: 3.4.16\nGo Version: go1.16.3"),
+            Some(Version(3, 4, 16))
+        );
+        assert_eq!(
+            Version::first_in("Kubernetes v1.34.3+k0s"),
+            Some(Version(1, 34, 3))
+        );
         assert_eq!(Version::first_in("usage: 1.2"), None);
     }
 }

@@ -74,13 +74,18 @@ pub struct Handle {
 
 impl Handle {
     pub async fn ask(&self, request: Request) -> Reply {
-        let wants_status = matches!(request, Request::Status | Request::Sync | Request::Wait { .. });
+        let wants_status = matches!(
+            request,
+            Request::Status | Request::Sync | Request::Wait { .. }
+        );
         let mut reply = self.call(request).await;
         // A loop that panics drops its calls. The status then says so.
         if reply.is_none() && wants_status {
             reply = self.call(Request::Status).await;
         }
-        reply.unwrap_or_else(|| Reply::Refused("the daemon is stopping or restarting; try again".into()))
+        reply.unwrap_or_else(|| {
+            Reply::Refused("the daemon is stopping or restarting; try again".into())
+        })
     }
 
     async fn call(&self, request: Request) -> Option<Reply> {

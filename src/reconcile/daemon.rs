@@ -37,7 +37,11 @@ impl Reconciler {
         kubeconfig: PathBuf,
         board: Board,
     ) -> anyhow::Result<(Self, Handle)> {
-        let first = open_engine(config.borrow_and_update().clone(), kubeconfig.clone(), board.clone())?;
+        let first = open_engine(
+            config.borrow_and_update().clone(),
+            kubeconfig.clone(),
+            board.clone(),
+        )?;
         let (sender, calls) = mpsc::channel(16);
         let (summary, watcher) = watch::channel(Summary::default());
         let reconciler = Self {
@@ -50,12 +54,24 @@ impl Reconciler {
             summary,
             store_ended: None,
         };
-        Ok((reconciler, Handle { calls: sender, summary: watcher }))
+        Ok((
+            reconciler,
+            Handle {
+                calls: sender,
+                summary: watcher,
+            },
+        ))
     }
 
     /// `ready` is called once the first pass has been tried. After an error, this can be called again.
-    pub async fn run(&mut self, ready: impl FnOnce(), stop: CancellationToken) -> anyhow::Result<()> {
-        let Some(engine) = stop.run_until_cancelled(self.next_engine()).await else { return Ok(()) };
+    pub async fn run(
+        &mut self,
+        ready: impl FnOnce(),
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let Some(engine) = stop.run_until_cancelled(self.next_engine()).await else {
+            return Ok(());
+        };
         let engine = engine?;
         self.store_ended = engine.store.as_ref().map(Store::ended);
         self.stand_in.shutdown().await;
@@ -67,7 +83,11 @@ impl Reconciler {
                 self.board.notice(key, None);
             }
             let name = self.config.borrow().name.clone();
-            self.stand_in.spawn(stand_in::answer(self.calls.clone(), name, self.board.clone()));
+            self.stand_in.spawn(stand_in::answer(
+                self.calls.clone(),
+                name,
+                self.board.clone(),
+            ));
         }
         Ok(ended?)
     }
@@ -129,7 +149,10 @@ impl Reconciler {
             }
             engine.act();
             let mut now = engine.summary();
-            waiters = waiters.into_iter().filter_map(|waiter| engine.serve(waiter, now)).collect();
+            waiters = waiters
+                .into_iter()
+                .filter_map(|waiter| engine.serve(waiter, now))
+                .collect();
             if now.tried
                 && let Some(signal_ready) = ready.take()
             {

@@ -11,17 +11,24 @@ impl Engine {
                 Effect::Watch { kind, version } => self.link.watch(kind, version),
                 Effect::Unwatch(kind) => self.link.unwatch(&kind),
                 Effect::WatchPods(wanted) => self.link.watch_pods(wanted),
-                Effect::Rescan(started) => {
-                    self.inputs.iter_mut().for_each(|inputs| inputs.rescan_for_pruning(started))
-                }
+                Effect::Rescan(started) => self
+                    .inputs
+                    .iter_mut()
+                    .for_each(|inputs| inputs.rescan_for_pruning(started)),
                 other => self.remember(other),
             }
         }
-        if let Some(connection) = self.link.connection().filter(|_| self.planner.may_write_now())
+        if let Some(connection) = self
+            .link
+            .connection()
+            .filter(|_| self.planner.may_write_now())
             && let Some(events) = self.journal.take_events()
         {
-            let (connection, owner, node) =
-                (connection.clone(), self.owner.clone(), self.journal.node.clone());
+            let (connection, owner, node) = (
+                connection.clone(),
+                self.owner.clone(),
+                self.journal.node.clone(),
+            );
             self.tasks.spawn(async move {
                 for event in events {
                     // An Event is a courtesy; the log and the status say the same.
@@ -37,25 +44,38 @@ impl Engine {
         let Some(store) = &self.store else { return };
         self.unsaved.touch(self.planner.stack_count());
         match effect {
-            Effect::Store { stack, number, revision, previous } => {
-                store.add_revision(stack, number, revision, previous)
-            }
+            Effect::Store {
+                stack,
+                number,
+                revision,
+                previous,
+            } => store.add_revision(stack, number, revision, previous),
             Effect::MarkHealthy { stack, number } => store.mark_healthy(stack, number),
             Effect::Load { stack, number } => {
                 let loading = store.load(stack.clone(), number);
-                self.tasks.spawn(async move { Done::Loaded(stack, number, loading.await) });
+                self.tasks
+                    .spawn(async move { Done::Loaded(stack, number, loading.await) });
             }
-            Effect::SaveHolds => {
-                store.save(File::Holds, serde_json::to_vec(self.planner.holds()).unwrap_or_default())
-            }
-            Effect::SaveRejected => {
-                store.save(File::Rejected, serde_json::to_vec(self.planner.rejected()).unwrap_or_default())
-            }
+            Effect::SaveHolds => store.save(
+                File::Holds,
+                serde_json::to_vec(self.planner.holds()).unwrap_or_default(),
+            ),
+            Effect::SaveRejected => store.save(
+                File::Rejected,
+                serde_json::to_vec(self.planner.rejected()).unwrap_or_default(),
+            ),
             Effect::SaveBaselines => self.unsaved.baselines = true,
             Effect::Changed { change, subject } => self.journal.changed(change, subject),
-            Effect::Trouble { stack, fault, waiting } => self.journal.trouble(stack, &fault, waiting),
+            Effect::Trouble {
+                stack,
+                diagnostic,
+                waiting,
+            } => self.journal.trouble(stack, &diagnostic, waiting),
             Effect::Held(held) => self.journal.held(&held),
-            Effect::Watch { .. } | Effect::Unwatch(_) | Effect::WatchPods(_) | Effect::Rescan(_) => {}
+            Effect::Watch { .. }
+            | Effect::Unwatch(_)
+            | Effect::WatchPods(_)
+            | Effect::Rescan(_) => {}
         }
     }
 }

@@ -75,9 +75,17 @@ impl Inputs {
 
     /// The built-in stacks that no directory replaces, and the removal of those that were turned off.
     fn builtins(&mut self) -> Vec<SourceUpdate> {
-        let wanted: BTreeSet<_> =
-            self.components.keys().filter(|name| !self.replaced.contains(*name)).cloned().collect();
-        let removed = self.builtins.difference(&wanted).cloned().map(SourceUpdate::Removed);
+        let wanted: BTreeSet<_> = self
+            .components
+            .keys()
+            .filter(|name| !self.replaced.contains(*name))
+            .cloned()
+            .collect();
+        let removed = self
+            .builtins
+            .difference(&wanted)
+            .cloned()
+            .map(SourceUpdate::Removed);
         let stacks = wanted.iter().map(|name| SourceUpdate::Stack {
             name: name.clone(),
             path: name.clone(),
@@ -106,16 +114,20 @@ impl Inputs {
 }
 
 fn read_components(config: &Config) -> Components {
-    let stacks = components::updates(config).into_iter().filter_map(|update| match update {
-        SourceUpdate::Stack { name, reading, .. } => Some((name, reading)),
-        _ => None,
-    });
+    let stacks = components::updates(config)
+        .into_iter()
+        .filter_map(|update| match update {
+            SourceUpdate::Stack { name, reading, .. } => Some((name, reading)),
+            _ => None,
+        });
     stacks.collect()
 }
 
 /// Cancelling loses nothing. Unwinds if a thread that reads has panicked.
 pub async fn next(inputs: Option<&mut Inputs>) -> Input {
-    let Some(inputs) = inputs else { return std::future::pending().await };
+    let Some(inputs) = inputs else {
+        return std::future::pending().await;
+    };
     let input = tokio::select! {
         batch = inputs.batches.recv() => batch.map(Input::Files),
         Some(read) = OptionFuture::from(inputs.rereading.as_mut()) => {
@@ -128,7 +140,9 @@ pub async fn next(inputs: Option<&mut Inputs>) -> Input {
 
 impl Engine {
     pub(super) fn take_input(&mut self, input: Input) {
-        let Some(inputs) = &mut self.inputs else { return };
+        let Some(inputs) = &mut self.inputs else {
+            return;
+        };
         match input {
             Input::Files(SourceBatch { mut updates, scan }) => {
                 let uncovered = inputs.note_replacements(&updates);
@@ -163,9 +177,13 @@ impl Engine {
     pub(super) fn reconfigure(&mut self, config: Arc<Config>) {
         self.config = config.clone();
         self.planner.configure(super::options(&config));
-        let Some(inputs) = &mut self.inputs else { return };
+        let Some(inputs) = &mut self.inputs else {
+            return;
+        };
         inputs.sources.reconfigure(config.clone());
-        inputs.rereading = Some(tokio::task::spawn_blocking(move || read_components(&config)));
+        inputs.rereading = Some(tokio::task::spawn_blocking(move || {
+            read_components(&config)
+        }));
     }
 
     /// Covers for lost events. With nothing changed it makes no request and writes nothing.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::cluster::Event;
-use crate::object::{Fault, StackName};
+use crate::object::{Diagnostic, StackName};
 use crate::plan::Reference;
 use crate::status::{Change, ChangeKind, Held, Status, Timestamp};
 
@@ -35,7 +35,8 @@ impl Journal {
 
     /// What was deleted before a restart is still worth knowing.
     pub fn resume(&mut self, earlier: Option<Status>) {
-        self.recent.extend(earlier.into_iter().flat_map(|status| status.recent));
+        self.recent
+            .extend(earlier.into_iter().flat_map(|status| status.recent));
     }
 
     pub fn changed(&mut self, change: Change, about: Option<Reference>) {
@@ -48,7 +49,11 @@ impl Journal {
             ChangeKind::Pruned => ("pruned", Some("Pruned")),
             ChangeKind::RolledBack => ("rolledBack", Some("RolledBack")),
         };
-        let cause = change.by.as_ref().map(|by| format!("changed by {by}")).or(change.detail.clone());
+        let cause = change
+            .by
+            .as_ref()
+            .map(|by| format!("changed by {by}"))
+            .or(change.detail.clone());
         let message = match (&change.object, cause) {
             (Some(object), Some(cause)) => format!("{action} {object}: {cause}"),
             (Some(object), None) => format!("{action} {object}"),
@@ -56,33 +61,54 @@ impl Journal {
         };
         tracing::info!(stack = %change.stack, object = change.object, action, "{message}");
         if let Some(reason) = reason {
-            let (stack, warning) = (change.stack.clone(), change.action == ChangeKind::RolledBack);
-            self.post(Event { stack, about, warning, reason, message, time: change.time });
+            let (stack, warning) = (
+                change.stack.clone(),
+                change.action == ChangeKind::RolledBack,
+            );
+            self.post(Event {
+                stack,
+                about,
+                warning,
+                reason,
+                message,
+                time: change.time,
+            });
         }
         *self.totals.entry(change.action).or_default() += 1;
         let alike = |other: &Change| other.action == change.action;
         if self.recent.iter().filter(|other| alike(other)).count() >= RECENT {
-            self.recent.iter().position(alike).map(|oldest| self.recent.remove(oldest));
+            self.recent
+                .iter()
+                .position(alike)
+                .map(|oldest| self.recent.remove(oldest));
         }
         self.recent.push_back(change);
     }
 
-    pub fn trouble(&mut self, stack: StackName, fault: &Fault, waiting: bool) {
+    pub fn trouble(&mut self, stack: StackName, diagnostic: &Diagnostic, waiting: bool) {
         if waiting {
-            return tracing::info!(stack = %stack, object = fault.object, action = "waiting", "waiting: {fault}");
+            return tracing::info!(stack = %stack, object = diagnostic.object, action = "waiting", "waiting: {diagnostic}");
         }
-        tracing::warn!(stack = %stack, object = fault.object, action = "failed", "{fault}");
+        tracing::warn!(stack = %stack, object = diagnostic.object, action = "failed", "{diagnostic}");
         self.post(Event {
             stack,
             about: None,
             warning: true,
             reason: "Fault",
-            message: fault.to_string(),
+            message: diagnostic.to_string(),
             time: Timestamp::now(),
         });
     }
 
-    pub fn held(&self, Held { object, stack, reason, .. }: &Held) {
+    pub fn held(
+        &self,
+        Held {
+            object,
+            stack,
+            reason,
+            ..
+        }: &Held,
+    ) {
         tracing::warn!(stack = %stack, object = %object, action = "held", "{object} is no longer declared, and is held: {reason}");
     }
 
@@ -94,7 +120,8 @@ impl Journal {
     fn post(&mut self, event: Event) {
         let now = Instant::now();
         let rested_at = self.rested_at.max(now) + EVENT_REFILL;
-        if rested_at <= now + EVENT_REFILL * EVENT_BURST && self.events.len() < EVENT_BURST as usize {
+        if rested_at <= now + EVENT_REFILL * EVENT_BURST && self.events.len() < EVENT_BURST as usize
+        {
             self.rested_at = rested_at;
             self.events.push(event);
         }

@@ -9,9 +9,10 @@ use super::Engine;
 use super::task::Task;
 use crate::cluster::{self, ApiError, Mark, MarkedRecord, News, SeenRecord};
 use crate::config::Config;
-use crate::object::{Checksum, Fault};
-use crate::plan::{Access, Peers, doubling};
+use crate::object::{Checksum, Diagnostic};
+use crate::plan::{Access, Peers};
 use crate::status::{Notice, Role};
+use crate::timing::doubling;
 
 /// How long a rival has to answer our first mark before anything is pruned.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -32,13 +33,16 @@ pub struct Keeper {
     told_of_rival: Option<String>,
     unsure_until: Option<Instant>,
     /// Why the record cannot be read or written.
-    pub trouble: Option<Fault>,
+    pub trouble: Option<Diagnostic>,
 }
 
 impl Keeper {
     pub fn new(node: &str, config: &Config, preview: bool) -> Self {
         let machine = std::fs::read("/etc/machine-id").unwrap_or_default();
-        let place = Checksum::of_parts([&machine[..], config.state_dir.as_os_str().as_encoded_bytes()]);
+        let place = Checksum::of_parts([
+            &machine[..],
+            config.state_dir.as_os_str().as_encoded_bytes(),
+        ]);
         let me = format!("{node} ({})", &place.hex()[..8]);
         Self {
             me,
@@ -60,10 +64,14 @@ impl Keeper {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        [self.next_write, self.unsure_until, self.rival.as_ref().map(|(_, until)| *until)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.next_write,
+            self.unsure_until,
+            self.rival.as_ref().map(|(_, until)| *until),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn is_writing(&self) -> bool {
@@ -78,7 +86,9 @@ impl Keeper {
 impl Engine {
     pub(super) fn saw_record(&mut self, seen: SeenRecord, listed: bool) {
         let version = |seen: &SeenRecord| {
-            seen.resource_version.as_ref().and_then(|version| version.parse::<u64>().ok())
+            seen.resource_version
+                .as_ref()
+                .and_then(|version| version.parse::<u64>().ok())
         };
         let keeper = &mut self.keeper;
         if !listed
@@ -90,9 +100,15 @@ impl Engine {
             return;
         }
         let is_first = keeper.seen.replace(seen).is_none();
-        let theirs = keeper.content().filter(|content| content.mark.daemon != keeper.me).cloned();
+        let theirs = keeper
+            .content()
+            .filter(|content| content.mark.daemon != keeper.me)
+            .cloned();
         if is_first || theirs.is_some() {
-            self.planner.merge_record(self.link.cluster(), keeper.content().map(|content| &content.record));
+            self.planner.merge_record(
+                self.link.cluster(),
+                keeper.content().map(|content| &content.record),
+            );
         }
         if let Some(content) = keeper.content() {
             self.planner.confirm_recorded(&content.record.kinds);
@@ -100,13 +116,17 @@ impl Engine {
         let now = Instant::now();
         // Under an election the next leader marks the record, and we may not know yet that we lost.
         if let Some(theirs) = theirs.filter(|_| keeper.marked && !self.link.has_lost_lease())
-            && keeper.rival.replace((theirs.mark.daemon, now + RIVAL_SILENCE)).is_some()
+            && keeper
+                .rival
+                .replace((theirs.mark.daemon, now + RIVAL_SILENCE))
+                .is_some()
         {
             keeper.next_write = Some(now + BEAT);
         }
         let newer = keeper.seen.as_ref().and_then(|seen| seen.newer_format);
-        let unusable = newer
-            .map(|format| format!("read: a newer trueup wrote it (format {format}); run that release again"));
+        let unusable = newer.map(|format| {
+            format!("read: a newer trueup wrote it (format {format}); run that release again")
+        });
         if unusable.is_some() || keeper.failures == 0 {
             self.record_trouble(unusable);
         }
@@ -117,8 +137,9 @@ impl Engine {
         keeper.writing = None;
         match result {
             Ok(seen) => {
-                let replaced_another =
-                    keeper.content().is_some_and(|content| content.mark.daemon != keeper.me);
+                let replaced_another = keeper
+                    .content()
+                    .is_some_and(|content| content.mark.daemon != keeper.me);
                 if replaced_another && !keeper.marked && !self.link.is_electing() {
                     keeper.unsure_until = Some(Instant::now() + ANSWER_TIME);
                 }
@@ -126,7 +147,11 @@ impl Engine {
                 self.saw_record(*seen, false);
             }
             Err(error) => {
-                let backoff = doubling(Duration::from_millis(20), Duration::from_secs(30), keeper.failures);
+                let backoff = doubling(
+                    Duration::from_millis(20),
+                    Duration::from_secs(30),
+                    keeper.failures,
+                );
                 keeper.next_write =
                     Some(Instant::now() + backoff.max(error.retry_after().unwrap_or_default()));
                 keeper.failures += 1;
@@ -140,13 +165,18 @@ impl Engine {
     }
 
     pub(super) fn record_trouble(&mut self, trouble: Option<String>) {
-        let fault = |why| {
-            let fault =
-                Fault::new(format!("trueup's record cannot be {why}; no new kind is written without it"));
-            Fault { object: Some(format!("Secret/kube-system/{}", self.owner.object_name())), ..fault }
+        let diagnostic = |why| {
+            let diagnostic = Diagnostic::new(format!(
+                "trueup's record cannot be {why}; no new kind is written without it"
+            ));
+            Diagnostic {
+                object: Some(format!("Secret/kube-system/{}", self.owner.object_name())),
+                ..diagnostic
+            }
         };
-        self.keeper.trouble = trouble.as_ref().map(fault);
-        self.board.notice("record", self.keeper.trouble.clone().map(Notice::blocking));
+        self.keeper.trouble = trouble.as_ref().map(diagnostic);
+        self.board
+            .notice("record", self.keeper.trouble.clone().map(Notice::blocking));
     }
 
     /// Tells the planner what it may do, and writes the record if it is behind.
@@ -155,7 +185,10 @@ impl Engine {
         keeper.next_write.take_if(|time| *time <= now);
         keeper.unsure_until.take_if(|time| *time <= now);
         keeper.rival.take_if(|(_, until)| *until <= now);
-        let usable = keeper.seen.as_ref().is_some_and(|seen| seen.newer_format.is_none());
+        let usable = keeper
+            .seen
+            .as_ref()
+            .is_some_and(|seen| seen.newer_format.is_none());
         let access = match self.link.role() {
             _ if !usable => Access::None,
             None if self.link.is_electing() => Access::None,
@@ -163,12 +196,13 @@ impl Engine {
             _ if keeper.preview => Access::Read,
             _ => Access::Write,
         };
-        let is_ours = keeper.content().is_some_and(|content| content.mark.daemon == keeper.me);
+        let is_ours = keeper
+            .content()
+            .is_some_and(|content| content.mark.daemon == keeper.me);
         keeper.marked = access == Access::Write && (keeper.marked || is_ours);
-        let rival = keeper
-            .rival
-            .as_ref()
-            .map(|(other, _)| format!("another trueup named `{}` runs on {other}", self.owner.name));
+        let rival = keeper.rival.as_ref().map(|(other, _)| {
+            format!("another trueup named `{}` runs on {other}", self.owner.name)
+        });
         self.planner.set_peers(match &rival {
             Some(rival) => Peers::Rival(rival.as_str().into()),
             None if !keeper.marked || keeper.unsure_until.is_some() => Peers::Unknown,
@@ -177,11 +211,12 @@ impl Engine {
         self.planner.set_access(access);
         self.planner.settle();
         if rival != keeper.told_of_rival {
-            let fault = |rival| {
-                Fault::new(format!("{rival}, so nothing is pruned"))
+            let diagnostic = |rival| {
+                Diagnostic::new(format!("{rival}, so nothing is pruned"))
                     .with_remedy("give each its own `name`, or turn on leaderElection")
             };
-            self.board.notice("rival", rival.as_ref().map(fault).map(Notice::warning));
+            self.board
+                .notice("rival", rival.as_ref().map(diagnostic).map(Notice::warning));
             keeper.told_of_rival = rival;
         }
         if access == Access::Write && self.planner.has_read_files() && keeper.writing.is_none() {
@@ -191,12 +226,24 @@ impl Engine {
 
     fn write_record(&mut self) {
         let keeper = &self.keeper;
-        let files = self.link.is_electing().then(|| self.planner.files_checksum());
-        let (mark, there) = (Mark { daemon: keeper.me.clone(), files }, keeper.content());
-        if let Some(last_leader) =
-            there.map(|content| &content.mark).filter(|last| last.daemon != keeper.me && !keeper.marked)
+        let files = self
+            .link
+            .is_electing()
+            .then(|| self.planner.files_checksum());
+        let (mark, there) = (
+            Mark {
+                daemon: keeper.me.clone(),
+                files,
+            },
+            keeper.content(),
+        );
+        if let Some(last_leader) = there
+            .map(|content| &content.mark)
+            .filter(|last| last.daemon != keeper.me && !keeper.marked)
             && files.is_some()
-            && last_leader.files.is_some_and(|theirs| Some(theirs) != files)
+            && last_leader
+                .files
+                .is_some_and(|theirs| Some(theirs) != files)
         {
             // The same write that replaces its mark has to name what is in dispute.
             if !self.planner.has_surveyed() {
@@ -208,29 +255,47 @@ impl Engine {
         let lacks_kinds = there.is_none_or(|there| !record.kinds.is_subset(&there.record.kinds));
         let current = there.is_some_and(|there| there.mark == mark && there.record == *record);
         let resting = keeper.next_write.is_some() && (keeper.failures > 0 || !lacks_kinds);
-        let Some((connection, sender)) =
-            self.link.connection().cloned().zip(self.link.sender()).filter(|_| !current && !resting)
+        let Some((connection, sender)) = self
+            .link
+            .connection()
+            .cloned()
+            .zip(self.link.sender())
+            .filter(|_| !current && !resting)
         else {
             return;
         };
-        let (content, owner) = (MarkedRecord { record: record.clone(), mark }, self.owner.clone());
-        let version = keeper.seen.as_ref().and_then(|seen| seen.resource_version.clone());
+        let (content, owner) = (
+            MarkedRecord {
+                record: record.clone(),
+                mark,
+            },
+            self.owner.clone(),
+        );
+        let version = keeper
+            .seen
+            .as_ref()
+            .and_then(|seen| seen.resource_version.clone());
         self.keeper.writing = Some(self.link.spawn(async move {
-            let written = cluster::write_record(&connection, &owner, &content, version.as_deref()).await;
-            let _ = sender.send(News::RecordWritten(written.map(Box::new))).await;
+            let written =
+                cluster::write_record(&connection, &owner, &content, version.as_deref()).await;
+            let _ = sender
+                .send(News::RecordWritten(written.map(Box::new)))
+                .await;
         }));
     }
 
     /// For a standby whose files are not the leader's.
-    pub(super) fn differing_files(&self) -> Option<Fault> {
+    pub(super) fn differing_files(&self) -> Option<Diagnostic> {
         let (mark, ours) = (&self.keeper.content()?.mark, self.planner.files_checksum());
-        let theirs =
-            mark.files.filter(|theirs| *theirs != ours && self.link.role() == Some(Role::Standby))?;
+        let theirs = mark
+            .files
+            .filter(|theirs| *theirs != ours && self.link.role() == Some(Role::Standby))?;
         let (ours, theirs) = (&ours.hex()[..7], &theirs.hex()[..7]);
-        let fault = Fault::new(format!(
+        let diagnostic = Diagnostic::new(format!(
             "this standby's files ({ours}) differ from those of the leader, {} ({theirs})",
             mark.daemon
         ));
-        Some(fault.with_remedy("give all nodes the same files")).filter(|_| self.planner.has_read_files())
+        Some(diagnostic.with_remedy("give all nodes the same files"))
+            .filter(|_| self.planner.has_read_files())
     }
 }

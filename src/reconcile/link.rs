@@ -11,10 +11,10 @@ use super::Engine;
 use super::task::{Task, Tasks};
 use crate::cluster::{self, Candidate, Connection, Fence, Follower, News, Owner};
 use crate::disk::random;
-use crate::object::{Checksum, Fault, GroupKind};
+use crate::object::{Checksum, Diagnostic, GroupKind};
 use crate::panics;
-use crate::plan::doubling;
 use crate::status::{Apiserver, Notice, Role, Timestamp};
+use crate::timing::doubling;
 
 pub enum Happening {
     Connected(Box<Contact>),
@@ -44,7 +44,10 @@ pub struct Link {
 }
 
 enum State {
-    Connecting { attempts: mpsc::Receiver<Happening>, _task: Task },
+    Connecting {
+        attempts: mpsc::Receiver<Happening>,
+        _task: Task,
+    },
     Up(Box<Session>),
 }
 
@@ -58,7 +61,7 @@ struct Session {
     pods: Option<Task>,
     probe: Option<Task>,
     kubeconfig_read: Option<Task>,
-    autoscaler_error: Option<Fault>,
+    autoscaler_error: Option<Diagnostic>,
     _watches: Vec<Task>,
 }
 
@@ -74,8 +77,11 @@ impl Link {
         let poke = Arc::<Notify>::default();
         let mut tasks = Tasks::default();
         let state = connect(&mut tasks, &kubeconfig, &owner, &poke, Duration::ZERO);
-        let apiserver =
-            Apiserver { reachable: false, message: Some("connecting".into()), since: Timestamp::now() };
+        let apiserver = Apiserver {
+            reachable: false,
+            message: Some("connecting".into()),
+            since: Timestamp::now(),
+        };
         Self {
             kubeconfig,
             owner,
@@ -107,7 +113,11 @@ impl Link {
     }
 
     pub fn try_next(&mut self) -> Option<Happening> {
-        self.session_mut()?.news.try_recv().ok().map(Happening::News)
+        self.session_mut()?
+            .news
+            .try_recv()
+            .ok()
+            .map(Happening::News)
     }
 
     /// Refuses writes once the lease has run out.
@@ -116,7 +126,8 @@ impl Link {
     }
 
     pub fn cluster(&self) -> &str {
-        self.session().map_or("", |session| &session.contact.cluster)
+        self.session()
+            .map_or("", |session| &session.contact.cluster)
     }
 
     pub fn sender(&self) -> Option<mpsc::Sender<News>> {
@@ -125,7 +136,11 @@ impl Link {
 
     /// `None` with no election, and until its result is known.
     pub fn role(&self) -> Option<Role> {
-        Some(if self.session()?.leading? { Role::Leader } else { Role::Standby })
+        Some(if self.session()?.leading? {
+            Role::Leader
+        } else {
+            Role::Standby
+        })
     }
 
     pub fn is_electing(&self) -> bool {
@@ -133,7 +148,9 @@ impl Link {
     }
 
     pub fn has_lost_lease(&self) -> bool {
-        self.election.as_ref().is_some_and(|(_, fence)| !fence.is_open())
+        self.election
+            .as_ref()
+            .is_some_and(|(_, fence)| !fence.is_open())
     }
 
     pub fn candidate(&self) -> Option<Candidate> {
@@ -146,7 +163,7 @@ impl Link {
     }
 
     /// Why the autoscalers have never been listed, which holds up every write.
-    pub fn autoscaler_error(&self) -> Option<&Fault> {
+    pub fn autoscaler_error(&self) -> Option<&Diagnostic> {
         self.session()?.autoscaler_error.as_ref()
     }
 
@@ -156,19 +173,25 @@ impl Link {
 
     /// Asks the apiserver whether it is still there.
     pub fn suspect(&mut self) {
-        let State::Up(session) = &mut self.state else { return };
+        let State::Up(session) = &mut self.state else {
+            return;
+        };
         if session.probe.is_some() {
             return;
         }
         let (connection, sender) = (session.contact.connection.clone(), session.sender.clone());
         session.probe = Some(self.tasks.spawn(async move {
-            let _ = sender.send(News::Probed(cluster::probe(&connection).await)).await;
+            let _ = sender
+                .send(News::Probed(cluster::probe(&connection).await))
+                .await;
         }));
     }
 
     /// A kubeconfig that has changed then leads to a new connection.
     pub fn reread_kubeconfig(&mut self) {
-        let State::Up(session) = &mut self.state else { return };
+        let State::Up(session) = &mut self.state else {
+            return;
+        };
         if session.kubeconfig_read.is_some() {
             return;
         }
@@ -180,36 +203,56 @@ impl Link {
     }
 
     pub fn watch(&mut self, kind: GroupKind, version: Option<Box<str>>) {
-        let State::Up(session) = &mut self.state else { return };
+        let State::Up(session) = &mut self.state else {
+            return;
+        };
         let follower = Follower {
             connection: session.contact.connection.clone(),
             owner: (*self.owner).clone(),
             kind: kind.clone(),
             news: session.sender.clone(),
         };
-        session.kinds.insert(kind, self.tasks.spawn(follower.run(version)));
+        session
+            .kinds
+            .insert(kind, self.tasks.spawn(follower.run(version)));
     }
 
     pub fn watch_pods(&mut self, wanted: bool) {
-        let State::Up(session) = &mut self.state else { return };
-        let follow = || cluster::follow_pods(session.contact.connection.clone(), session.sender.clone());
+        let State::Up(session) = &mut self.state else {
+            return;
+        };
+        let follow =
+            || cluster::follow_pods(session.contact.connection.clone(), session.sender.clone());
         session.pods = wanted.then(|| self.tasks.spawn(follow()));
     }
 
     pub fn unwatch(&mut self, kind: &GroupKind) {
-        self.session_mut().and_then(|session| session.kinds.remove(kind));
+        self.session_mut()
+            .and_then(|session| session.kinds.remove(kind));
     }
 
     fn begin(&mut self, mut contact: Contact) {
         let (sender, news) = mpsc::channel(256);
         let (connection, owner) = (contact.connection.clone(), (*self.owner).clone());
         let mut watches = vec![
-            self.tasks.spawn(cluster::follow_record(connection.clone(), owner.clone(), sender.clone())),
-            self.tasks.spawn(cluster::follow_nodes(connection.clone(), sender.clone())),
-            self.tasks.spawn(cluster::follow_autoscalers(connection.clone(), sender.clone())),
+            self.tasks.spawn(cluster::follow_record(
+                connection.clone(),
+                owner.clone(),
+                sender.clone(),
+            )),
+            self.tasks
+                .spawn(cluster::follow_nodes(connection.clone(), sender.clone())),
+            self.tasks.spawn(cluster::follow_autoscalers(
+                connection.clone(),
+                sender.clone(),
+            )),
         ];
-        let candidate =
-            self.election.clone().map(|(identity, fence)| Candidate { connection, owner, identity, fence });
+        let candidate = self.election.clone().map(|(identity, fence)| Candidate {
+            connection,
+            owner,
+            identity,
+            fence,
+        });
         if let Some(candidate) = &candidate {
             contact.connection = contact.connection.fenced(candidate.fence.clone());
             watches.push(self.tasks.spawn(candidate.clone().run(sender.clone())));
@@ -231,7 +274,11 @@ impl Link {
         if self.found_down && (self.was_ever_up || !self.embedded) {
             tracing::info!("the apiserver is reachable");
         }
-        self.apiserver = Apiserver { reachable: true, message: None, since: Timestamp::now() };
+        self.apiserver = Apiserver {
+            reachable: true,
+            message: None,
+            since: Timestamp::now(),
+        };
         (self.found_down, self.was_ever_up) = (false, true);
     }
 
@@ -240,16 +287,32 @@ impl Link {
         if !std::mem::replace(&mut self.found_down, true) && (self.was_ever_up || !self.embedded) {
             tracing::warn!("waiting for the apiserver: {why}");
         }
-        let since = if self.apiserver.reachable { Timestamp::now() } else { self.apiserver.since };
-        self.apiserver = Apiserver { reachable: false, message: Some(why), since };
+        let since = if self.apiserver.reachable {
+            Timestamp::now()
+        } else {
+            self.apiserver.since
+        };
+        self.apiserver = Apiserver {
+            reachable: false,
+            message: Some(why),
+            since,
+        };
     }
 
     fn session(&self) -> Option<&Session> {
-        if let State::Up(session) = &self.state { Some(session) } else { None }
+        if let State::Up(session) = &self.state {
+            Some(session)
+        } else {
+            None
+        }
     }
 
     fn session_mut(&mut self) -> Option<&mut Session> {
-        if let State::Up(session) = &mut self.state { Some(session) } else { None }
+        if let State::Up(session) = &mut self.state {
+            Some(session)
+        } else {
+            None
+        }
     }
 }
 
@@ -258,7 +321,9 @@ impl Engine {
         match happening {
             Happening::Connected(contact) => {
                 self.link.begin(*contact);
-                self.inputs.iter().for_each(|inputs| inputs.sources.cluster_reachable(true));
+                self.inputs
+                    .iter()
+                    .for_each(|inputs| inputs.sources.cluster_reachable(true));
             }
             Happening::Unreachable(why) => self.link.note_down(why),
             Happening::News(News::Kind(kind, news)) => self.planner.kind_news(&kind, news),
@@ -273,26 +338,39 @@ impl Engine {
             Happening::News(News::Autoscaled(Err(why))) => self.set_autoscaler_error(Some(why)),
             Happening::News(News::Kubeconfig(checksum)) => self.take_kubeconfig(checksum),
             Happening::News(News::Record { seen, listed }) => self.saw_record(*seen, listed),
-            Happening::News(News::RecordUnreadable(why)) => self.record_trouble(Some(format!("read: {why}"))),
+            Happening::News(News::RecordUnreadable(why)) => {
+                self.record_trouble(Some(format!("read: {why}")))
+            }
             Happening::News(News::RecordWritten(result)) => self.wrote_record(result),
             Happening::News(News::Leading { leading, trouble }) => self.take_role(leading, trouble),
             Happening::News(News::Suspect) => self.link.suspect(),
-            Happening::News(News::Probed(Ok(cluster))) if cluster != self.link.cluster() => self.reconnect(),
+            Happening::News(News::Probed(Ok(cluster))) if cluster != self.link.cluster() => {
+                self.reconnect()
+            }
             Happening::News(News::Probed(Err(error))) if error.code() != Some(429) => {
                 self.link.note_down(error.to_string());
                 self.reconnect();
             }
-            Happening::News(News::Probed(_)) => {
-                drop(self.link.session_mut().and_then(|session| session.probe.take()))
-            }
+            Happening::News(News::Probed(_)) => drop(
+                self.link
+                    .session_mut()
+                    .and_then(|session| session.probe.take()),
+            ),
         }
     }
 
     pub(super) fn reconnect(&mut self) {
         let link = &mut self.link;
-        link.state =
-            connect(&mut link.tasks, &link.kubeconfig, &link.owner, &link.poke, Duration::from_millis(100));
-        self.inputs.iter().for_each(|inputs| inputs.sources.cluster_reachable(false));
+        link.state = connect(
+            &mut link.tasks,
+            &link.kubeconfig,
+            &link.owner,
+            &link.poke,
+            Duration::from_millis(100),
+        );
+        self.inputs
+            .iter()
+            .for_each(|inputs| inputs.sources.cluster_reachable(false));
         self.keeper.disconnect();
         self.record_trouble(None);
         self.set_autoscaler_error(None);
@@ -300,7 +378,9 @@ impl Engine {
     }
 
     fn take_kubeconfig(&mut self, checksum: Option<Checksum>) {
-        let Some(session) = self.link.session_mut() else { return };
+        let Some(session) = self.link.session_mut() else {
+            return;
+        };
         session.kubeconfig_read = None;
         if checksum.is_some() && checksum != session.contact.kubeconfig {
             tracing::info!("the kubeconfig has changed; connecting again");
@@ -309,26 +389,35 @@ impl Engine {
     }
 
     fn set_autoscaler_error(&mut self, why: Option<String>) {
-        let fault = why.map(|why| {
-            Fault::new(format!(
+        let diagnostic = why.map(|why| {
+            Diagnostic::new(format!(
                 "HorizontalPodAutoscalers cannot be listed, and nothing is written until they can: {why}"
             ))
             .with_remedy("see why `kubectl get hpa -A` fails")
         });
-        self.board.notice("autoscalers", fault.clone().map(Notice::blocking));
+        self.board
+            .notice("autoscalers", diagnostic.clone().map(Notice::blocking));
         if let Some(session) = self.link.session_mut() {
-            session.autoscaler_error = fault;
+            session.autoscaler_error = diagnostic;
         }
     }
 
     fn take_role(&mut self, leading: bool, trouble: Option<String>) {
-        let fault = |why| {
-            Fault::new(format!("the Lease cannot be held: {why}"))
+        let diagnostic = |why| {
+            Diagnostic::new(format!("the Lease cannot be held: {why}"))
                 .with_remedy("allow the kubeconfig's user to write Leases in kube-system")
         };
-        self.board.notice("lease", trouble.map(fault).map(Notice::blocking));
-        if self.link.session_mut().is_some_and(|session| session.leading.replace(leading) != Some(leading)) {
-            tracing::info!("this node is {}", if leading { "the leader" } else { "a standby" });
+        self.board
+            .notice("lease", trouble.map(diagnostic).map(Notice::blocking));
+        if self
+            .link
+            .session_mut()
+            .is_some_and(|session| session.leading.replace(leading) != Some(leading))
+        {
+            tracing::info!(
+                "this node is {}",
+                if leading { "the leader" } else { "a standby" }
+            );
         }
     }
 }
@@ -348,10 +437,16 @@ fn connect(
             let contact = async {
                 let checksum = checksum_of(kubeconfig.clone()).await;
                 let connection = Connection::open(&kubeconfig, &name).await?;
-                Ok(Contact { cluster: cluster::probe(&connection).await?, connection, kubeconfig: checksum })
+                Ok(Contact {
+                    cluster: cluster::probe(&connection).await?,
+                    connection,
+                    kubeconfig: checksum,
+                })
             };
             let error: cluster::ApiError = match contact.await {
-                Ok(contact) => return drop(sender.send(Happening::Connected(Box::new(contact))).await),
+                Ok(contact) => {
+                    return drop(sender.send(Happening::Connected(Box::new(contact))).await);
+                }
                 Err(error) => error,
             };
             let _ = sender.send(Happening::Unreachable(error.to_string())).await;
@@ -366,7 +461,10 @@ fn connect(
             }
         }
     });
-    State::Connecting { attempts, _task: task }
+    State::Connecting {
+        attempts,
+        _task: task,
+    }
 }
 
 async fn checksum_of(file: PathBuf) -> Option<Checksum> {

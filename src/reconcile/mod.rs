@@ -37,6 +37,7 @@ use crate::plan::{
 };
 use crate::status::Board;
 use crate::store::{File, Store};
+use crate::timing::sleep_until;
 
 /// With requests under way and no answer for this long, the apiserver is asked whether it is still there.
 const STALL: Duration = Duration::from_secs(5);
@@ -75,31 +76,66 @@ impl Engine {
     ) -> anyhow::Result<Self> {
         let state = &config.state_dir;
         let (store, heads) = Store::open(state, board.clone())?;
-        let mut record: Option<Record> = File::Record.read_json(state).or_else(ReadError::or_rebuild)?;
-        let removals = File::Removals.read_json(state).or_else(ReadError::or_rebuild)?.unwrap_or_default();
+        let mut record: Option<Record> = File::Record
+            .read_json(state)
+            .or_else(ReadError::or_rebuild)?;
+        let removals = File::Removals
+            .read_json(state)
+            .or_else(ReadError::or_rebuild)?
+            .unwrap_or_default();
         if let Some(record) = &mut record {
             record.removals = removals;
         }
-        let rejected = File::Rejected.read_json(state).or_else(ReadError::or_rebuild)?.unwrap_or_default();
-        let holds = File::Holds.read_json(state).or_else(ReadError::or_rebuild)?.unwrap_or_default();
+        let rejected = File::Rejected
+            .read_json(state)
+            .or_else(ReadError::or_rebuild)?
+            .unwrap_or_default();
+        let holds = File::Holds
+            .read_json(state)
+            .or_else(ReadError::or_rebuild)?
+            .unwrap_or_default();
         let baselines = File::Applied.read(state).or_else(ReadError::or_rebuild)?;
-        let earlier = File::Status.read_json(state).or_else(ReadError::or_rebuild)?;
-        let memory = Memory { holds, rejected, heads, ..memory(record.clone(), baselines) };
+        let earlier = File::Status
+            .read_json(state)
+            .or_else(ReadError::or_rebuild)?;
+        let memory = Memory {
+            holds,
+            rejected,
+            heads,
+            ..memory(record.clone(), baselines)
+        };
         let mut engine = Self::new(config, kubeconfig, board, options, memory);
         engine.journal.resume(earlier);
         engine.unsaved.record = record;
-        engine.inputs =
-            Some(inputs::Inputs::start(&engine.config, store.cipher.clone(), engine.board.clone()));
+        engine.inputs = Some(inputs::Inputs::start(
+            &engine.config,
+            store.cipher.clone(),
+            engine.board.clone(),
+        ));
         engine.store = Some(store);
         Ok(engine)
     }
 
-    fn new(config: Arc<Config>, kubeconfig: PathBuf, board: Board, options: Options, memory: Memory) -> Self {
-        let node = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    fn new(
+        config: Arc<Config>,
+        kubeconfig: PathBuf,
+        board: Board,
+        options: Options,
+        memory: Memory,
+    ) -> Self {
+        let node = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
         let owner = Arc::new(Owner::new(&config.name));
         let electing = config.leader_election.enabled && !options.preview;
         Self {
-            link: link::Link::start(kubeconfig, owner.clone(), electing.then_some(&node), config.embedded()),
+            link: link::Link::start(
+                kubeconfig,
+                owner.clone(),
+                electing.then_some(&node),
+                config.embedded(),
+            ),
             keeper: keeper::Keeper::new(&node, &config, options.preview),
             journal: journal::Journal::new(node),
             planner: Planner::new(options, memory, Now::read()),
@@ -116,8 +152,12 @@ impl Engine {
 
     /// Waits for the next input and takes it in. Cancelling loses nothing.
     async fn receive(&mut self) {
-        let timers =
-            [self.planner.next_timer(), self.keeper.next_timer(), self.unsaved.due, self.stalled_at()];
+        let timers = [
+            self.planner.next_timer(),
+            self.keeper.next_timer(),
+            self.unsaved.due,
+            self.stalled_at(),
+        ];
         tokio::select! {
             input = inputs::next(self.inputs.as_mut()) => {
                 self.tick();
@@ -165,7 +205,10 @@ impl Engine {
             });
         }
         self.carry_out_effects();
-        if self.stalled_at().is_some_and(|stalled| stalled <= Instant::now()) {
+        if self
+            .stalled_at()
+            .is_some_and(|stalled| stalled <= Instant::now())
+        {
             self.last_answer = Instant::now();
             self.link.suspect();
         }
@@ -181,7 +224,8 @@ impl Engine {
         match done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
             Done::Acted(action, outcome) => {
                 self.last_answer = Instant::now();
-                if matches!(&outcome, Outcome::Failed(failure) if failure.kind == FailureKind::Outage) {
+                if matches!(&outcome, Outcome::Failed(failure) if failure.kind == FailureKind::Outage)
+                {
                     self.link.suspect();
                 }
                 self.planner.finish(&action, outcome);
@@ -209,8 +253,17 @@ fn options(config: &Config) -> Options {
 
 fn memory(record: Option<Record>, baselines: Option<Vec<u8>>) -> Memory {
     Memory {
-        record: record.unwrap_or_else(|| Record { key: Checksum(random()), ..Record::default() }),
-        baselines: baselines.unwrap_or_default().as_chunks().0.iter().map(Baseline::decode).collect(),
+        record: record.unwrap_or_else(|| Record {
+            key: Checksum(random()),
+            ..Record::default()
+        }),
+        baselines: baselines
+            .unwrap_or_default()
+            .as_chunks()
+            .0
+            .iter()
+            .map(Baseline::decode)
+            .collect(),
         ..Memory::default()
     }
 }
@@ -218,13 +271,6 @@ fn memory(record: Option<Record>, baselines: Option<Vec<u8>>) -> Memory {
 async fn ended(store: Option<&Store>) {
     match store {
         Some(store) => store.ended().cancelled().await,
-        None => std::future::pending().await,
-    }
-}
-
-async fn sleep_until(time: Option<Instant>) {
-    match time {
-        Some(time) => tokio::time::sleep_until(time.into()).await,
         None => std::future::pending().await,
     }
 }

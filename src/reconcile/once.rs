@@ -23,8 +23,11 @@ pub async fn apply_once(
     options.prune.enabled = prune;
     options.prune.delay = Duration::ZERO;
     let mut engine = Engine::open(config, kubeconfig, Board::default(), options)?;
-    let (end, mut last, mut last_change) =
-        (Instant::now().checked_add(timeout), Summary::default(), Instant::now());
+    let (end, mut last, mut last_change) = (
+        Instant::now().checked_add(timeout),
+        Summary::default(),
+        Instant::now(),
+    );
     loop {
         let patience = Some(last_change + PATIENCE).filter(|time| *time > Instant::now());
         tokio::select! {
@@ -34,7 +37,8 @@ pub async fn apply_once(
         }
         engine.act();
         let now = engine.summary();
-        if (now.applied, now.reachable, now.objects) != (last.applied, last.reachable, last.objects) {
+        if (now.applied, now.reachable, now.objects) != (last.applied, last.reachable, last.objects)
+        {
             last_change = Instant::now();
         }
         if std::mem::replace(&mut last, now) != now {
@@ -43,7 +47,8 @@ pub async fn apply_once(
         let planner = &engine.planner;
         let passing = planner.has_obstacles() || planner.awaits_cluster() || !now.reachable;
         let hopeful = planner.awaits_health() || (passing && last_change.elapsed() < PATIENCE);
-        let deleting = planner.may_write_now() && (planner.is_deleting() || planner.has_removals_ahead());
+        let deleting =
+            planner.may_write_now() && (planner.is_deleting() || planner.has_removals_ahead());
         if now.tried && !deleting && (now.converged || !hopeful) {
             break;
         }

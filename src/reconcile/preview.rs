@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use super::{Effect, Engine};
 use crate::cluster::foresee;
 use crate::config::Config;
-use crate::object::{Fault, ObjectId, StackName};
+use crate::object::{Diagnostic, ObjectId, StackName};
 use crate::plan::{Intent, Memory, Options, Work};
 use crate::status::{Board, Held, Timestamp};
 use crate::store::File;
@@ -22,7 +22,7 @@ const LIST_LIMIT: Duration = Duration::from_secs(120);
 pub struct Preview {
     pub changes: Vec<Previewed>,
     pub held: Vec<Held>,
-    pub faults: Vec<Fault>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 pub struct Previewed {
@@ -39,20 +39,51 @@ pub async fn preview(
 ) -> anyhow::Result<Preview> {
     // The daemon's cache spares dry runs; without it, everything gets one.
     let state = &config.state_dir;
-    let memory =
-        super::memory(File::Record.read_json(state).ok().flatten(), File::Applied.read(state).ok().flatten());
-    let memory = Memory { holds: File::Holds.read_json(state).ok().flatten().unwrap_or_default(), ..memory };
-    let mut options = Options { preview: true, ..super::options(&config) };
+    let memory = super::memory(
+        File::Record.read_json(state).ok().flatten(),
+        File::Applied.read(state).ok().flatten(),
+    );
+    let memory = Memory {
+        holds: File::Holds
+            .read_json(state)
+            .ok()
+            .flatten()
+            .unwrap_or_default(),
+        ..memory
+    };
+    let mut options = Options {
+        preview: true,
+        ..super::options(&config)
+    };
     options.prune.delay = Duration::ZERO;
-    let configured: Vec<Arc<str>> =
-        config.configured_directories.iter().map(|path| path.to_string_lossy().into()).collect();
+    let configured: Vec<Arc<str>> = config
+        .configured_directories
+        .iter()
+        .map(|path| path.to_string_lossy().into())
+        .collect();
     let has_other_files = config.directories_overridden;
-    let mut engine = Engine::new(config.clone(), kubeconfig, Board::default(), options, memory);
-    engine.run_until(|engine| engine.link.connection().is_some()).await?;
-    let read =
-        move || components::updates(&config).into_iter().chain(render::read_once(&config, true)).collect();
-    engine.planner.update_sources(tokio::task::spawn_blocking(read).await?);
-    engine.run_until(|engine| engine.planner.is_quiet() && engine.planner.knows_autoscalers()).await?;
+    let mut engine = Engine::new(
+        config.clone(),
+        kubeconfig,
+        Board::default(),
+        options,
+        memory,
+    );
+    engine
+        .run_until(|engine| engine.link.connection().is_some())
+        .await?;
+    let read = move || {
+        components::updates(&config)
+            .into_iter()
+            .chain(render::read_once(&config, true))
+            .collect()
+    };
+    engine
+        .planner
+        .update_sources(tokio::task::spawn_blocking(read).await?);
+    engine
+        .run_until(|engine| engine.planner.is_quiet() && engine.planner.knows_autoscalers())
+        .await?;
     if has_other_files {
         engine.planner.stand_in_for_directories(&configured);
     }
@@ -64,18 +95,32 @@ pub async fn preview(
     let mut changes: Vec<_> = changes.filter_map(std::future::ready).collect().await;
     let mut held = engine.planner.held_now(stack).map_err(|why| anyhow!(why))?;
     held.extend(hold_deletions_of_refused_stacks(&mut changes));
-    let concerned = |(of, _): &(StackName, Fault)| stack.is_none_or(|stack| of.is_empty() || **of == *stack);
-    let faults =
-        engine.planner.source_faults().into_iter().filter(concerned).map(|(_, fault)| fault).collect();
-    Ok(Preview { changes, held, faults })
+    let concerned = |(of, _): &(StackName, Diagnostic)| {
+        stack.is_none_or(|stack| of.is_empty() || **of == *stack)
+    };
+    let diagnostics = engine
+        .planner
+        .source_errors()
+        .into_iter()
+        .filter(concerned)
+        .map(|(_, diagnostic)| diagnostic)
+        .collect();
+    Ok(Preview {
+        changes,
+        held,
+        diagnostics,
+    })
 }
 
 /// The daemon prunes nothing of a stack until all of it is applied.
 fn hold_deletions_of_refused_stacks(changes: &mut Vec<Previewed>) -> Vec<Held> {
-    let errors = changes.iter().filter(|change| matches!(change.effect, Effect::Error(_)));
+    let errors = changes
+        .iter()
+        .filter(|change| matches!(change.effect, Effect::Error(_)));
     let refused: HashSet<_> = errors.map(|change| change.stack.clone()).collect();
-    let deletions = changes
-        .extract_if(.., |change| matches!(change.effect, Effect::Delete) && refused.contains(&change.stack));
+    let deletions = changes.extract_if(.., |change| {
+        matches!(change.effect, Effect::Delete) && refused.contains(&change.stack)
+    });
     let hold = |deletion: Previewed| Held {
         object: deletion.object.to_string(),
         stack: deletion.stack,
@@ -92,11 +137,22 @@ impl Engine {
         let end = tokio::time::Instant::now() + LIST_LIMIT;
         loop {
             self.act();
-            if let Some(why) = self.link.apiserver.message.as_ref().filter(|_| self.link.found_down) {
+            if let Some(why) = self
+                .link
+                .apiserver
+                .message
+                .as_ref()
+                .filter(|_| self.link.found_down)
+            {
                 bail!("there is no apiserver to ask: {why}");
             }
-            if let Some(fault) = self.keeper.trouble.as_ref().or(self.link.autoscaler_error()) {
-                bail!("{fault}");
+            if let Some(diagnostic) = self
+                .keeper
+                .trouble
+                .as_ref()
+                .or(self.link.autoscaler_error())
+            {
+                bail!("{diagnostic}");
             }
             if done(self) {
                 return Ok(());
@@ -107,13 +163,27 @@ impl Engine {
         }
     }
 
-    async fn foresee(&self, object: ObjectId, stack: StackName, intent: Intent) -> Option<Previewed> {
+    async fn foresee(
+        &self,
+        object: ObjectId,
+        stack: StackName,
+        intent: Intent,
+    ) -> Option<Previewed> {
         let (effect, sensitive) = match intent {
             Intent::Write(action) => {
-                let Work::Write(write) = &action.work else { return None };
+                let Work::Write(write) = &action.work else {
+                    return None;
+                };
                 let home_first = self.planner.home_comes_first(&object);
                 (
-                    foresee(self.link.connection()?, &self.owner, &action, write, home_first).await?,
+                    foresee(
+                        self.link.connection()?,
+                        &self.owner,
+                        &action,
+                        write,
+                        home_first,
+                    )
+                    .await?,
                     write.object.sensitive,
                 )
             }
@@ -121,6 +191,11 @@ impl Engine {
             Intent::Delete => (Effect::Delete, false),
             Intent::Blocked(why) => (Effect::Error(why), false),
         };
-        Some(Previewed { object, stack, sensitive, effect })
+        Some(Previewed {
+            object,
+            stack,
+            sensitive,
+            effect,
+        })
     }
 }

@@ -20,7 +20,8 @@ pub struct Unsaved {
 impl Unsaved {
     /// Saving costs in proportion to the stacks, so with many it is done less often.
     pub fn touch(&mut self, stacks: usize) {
-        self.due.get_or_insert_with(|| Instant::now() + Duration::from_millis(500 + stacks as u64));
+        self.due
+            .get_or_insert_with(|| Instant::now() + Duration::from_millis(500 + stacks as u64));
     }
 }
 
@@ -28,8 +29,10 @@ impl Engine {
     pub(super) fn summary(&self) -> Summary {
         let planned = self.planner.summary();
         let reachable = self.link.apiserver.reachable;
-        let converged =
-            planned.converged && reachable && !self.board.is_blocked() && self.differing_files().is_none();
+        let converged = planned.converged
+            && reachable
+            && !self.board.is_blocked()
+            && self.differing_files().is_none();
         Summary {
             tried: self.has_tried(),
             reachable,
@@ -44,19 +47,24 @@ impl Engine {
         let stuck = self.keeper.trouble.is_some()
             || self.link.autoscaler_error().is_some()
             || (self.link.found_down && !self.config.embedded());
-        self.planner.has_read_files() && (stuck || (self.planner.is_quiet() && !self.keeper.is_writing()))
+        self.planner.has_read_files()
+            && (stuck || (self.planner.is_quiet() && !self.keeper.is_writing()))
     }
 
     pub(super) fn status(&mut self) -> Status {
         let mut planned = self.planner.status();
-        let Summary { converged, healthy, .. } = self.summary();
+        let Summary {
+            converged, healthy, ..
+        } = self.summary();
         let posted = self.board.subscribe().borrow().clone();
-        let standby = self.differing_files().map(|fault| Notice {
-            fault,
+        let standby = self.differing_files().map(|diagnostic| Notice {
+            diagnostic,
             blocking: true,
             since: self.link.apiserver.since,
         });
-        planned.notices.extend(posted.notices.into_values().chain(standby));
+        planned
+            .notices
+            .extend(posted.notices.into_values().chain(standby));
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             node: self.journal.node.clone(),
@@ -78,11 +86,21 @@ impl Engine {
         if let Some(store) = &self.store
             && self.unsaved.record.as_ref() != Some(self.planner.record())
         {
-            store.save(File::Record, serde_json::to_vec(self.planner.record()).unwrap_or_default());
+            store.save(
+                File::Record,
+                serde_json::to_vec(self.planner.record()).unwrap_or_default(),
+            );
             let removals = &self.planner.record().removals;
-            if self.unsaved.record.as_ref().map_or(!removals.is_empty(), |saved| saved.removals != *removals)
+            if self
+                .unsaved
+                .record
+                .as_ref()
+                .map_or(!removals.is_empty(), |saved| saved.removals != *removals)
             {
-                store.save(File::Removals, serde_json::to_vec(removals).unwrap_or_default());
+                store.save(
+                    File::Removals,
+                    serde_json::to_vec(removals).unwrap_or_default(),
+                );
             }
             self.unsaved.record = Some(self.planner.record().clone());
         }
@@ -111,9 +129,15 @@ impl Engine {
             .for_each(|problem| problem.next_try = None);
         let checksum = Checksum::of(serde_json::to_vec(&status).unwrap_or_default());
         if self.unsaved.status.replace(checksum) != Some(checksum) {
-            store.save(File::Status, serde_json::to_vec(&Status { time, ..status }).unwrap_or_default());
+            store.save(
+                File::Status,
+                serde_json::to_vec(&Status { time, ..status }).unwrap_or_default(),
+            );
         }
-        self.planner.forget_finished_stacks().into_iter().for_each(|stacks| store.keep_only(stacks));
+        self.planner
+            .forget_finished_stacks()
+            .into_iter()
+            .for_each(|stacks| store.keep_only(stacks));
     }
 
     /// Lets requests under way end, briefly, so that the next start need not repeat them.

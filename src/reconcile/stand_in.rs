@@ -6,20 +6,20 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::command::Call;
 use super::{Reply, Request};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::panics::Panicked;
 use crate::status::{Apiserver, Board, Notice, Status, Timestamp};
 
 pub async fn answer(calls: Arc<Mutex<mpsc::Receiver<Call>>>, name: String, board: Board) {
-    let fault = Fault::new(format!("the reconciler is starting again after {Panicked}"));
-    let notice = Notice::blocking(fault);
+    let diagnostic = Diagnostic::new(format!("the reconciler is starting again after {Panicked}"));
+    let notice = Notice::blocking(diagnostic);
     let mut calls = calls.lock().await;
     while let Some((request, reply)) = calls.recv().await {
         let answer = match request {
             Request::Status | Request::Sync | Request::Wait { .. } => {
                 Reply::Status(Box::new(status(&name, &board, &notice)))
             }
-            _ => Reply::Refused(notice.fault.to_string()),
+            _ => Reply::Refused(notice.diagnostic.to_string()),
         };
         let _ = reply.send(answer);
     }
@@ -31,11 +31,21 @@ fn status(name: &str, board: &Board, notice: &Notice) -> Status {
     let message = Some("not asked while the reconciler is down".into());
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
-        node: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        node: rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
         name: name.into(),
         time: Timestamp::now(),
-        apiserver: Apiserver { reachable: false, message, since: notice.since },
-        notices: [notice.clone()].into_iter().chain(posted.notices.into_values()).collect(),
+        apiserver: Apiserver {
+            reachable: false,
+            message,
+            since: notice.since,
+        },
+        notices: [notice.clone()]
+            .into_iter()
+            .chain(posted.notices.into_values())
+            .collect(),
         services: posted.services,
         checksums: posted.checksums,
         ..Status::default()

@@ -13,7 +13,10 @@ use super::job::Output;
 use crate::disk::{Cipher, Format, ReadError, create_private_dir};
 use crate::object::Checksum;
 
-const FORMAT: Format = Format { name: "render", version: 1 };
+const FORMAT: Format = Format {
+    name: "render",
+    version: 1,
+};
 /// Entries whose source is gone. Some are kept, since it may be on a disk that is not mounted yet.
 const MAX_ORPHANS: usize = 64;
 
@@ -35,15 +38,24 @@ struct Entry<O> {
 
 impl Cache {
     pub fn new(state_dir: &Path, cipher: Cipher) -> Self {
-        Self { folder: state_dir.join("renders"), cipher, writer: Some(Arc::default()) }
+        Self {
+            folder: state_dir.join("renders"),
+            cipher,
+            writer: Some(Arc::default()),
+        }
     }
 
     pub fn read_only(state_dir: &Path) -> Option<Self> {
-        Some(Self { writer: None, ..Self::new(state_dir, Cipher::load(state_dir).ok()??) })
+        Some(Self {
+            writer: None,
+            ..Self::new(state_dir, Cipher::load(state_dir).ok()??)
+        })
     }
 
     pub fn load(&self, source: &str, key: Checksum) -> Option<Output> {
-        self.read::<Output>(&self.path(source)).filter(|entry| entry.key == key).map(|entry| entry.output)
+        self.read::<Output>(&self.path(source))
+            .filter(|entry| entry.key == key)
+            .map(|entry| entry.output)
     }
 
     /// A failure costs only another render after the next restart, so it is logged and no more.
@@ -56,7 +68,11 @@ impl Cache {
                 return Err(io::Error::other(newer));
             }
             let mut deflated = DeflateEncoder::new(Vec::new(), Compression::fast());
-            deflated.write_all(&serde_json::to_vec(&Entry { source: source.into(), key, output })?)?;
+            deflated.write_all(&serde_json::to_vec(&Entry {
+                source: source.into(),
+                key,
+                output,
+            })?)?;
             create_private_dir(&self.folder)?;
             FORMAT.write(&path, &self.cipher.seal(deflated.finish()?))
         };
@@ -65,22 +81,37 @@ impl Cache {
             Ok(()) if is_new => self.trim(),
             Ok(()) => {}
             Err(error) => {
-                tracing::warn!("cannot keep the render of {source} in {}: {error}", self.folder.display())
+                tracing::warn!(
+                    "cannot keep the render of {source} in {}: {error}",
+                    self.folder.display()
+                )
             }
         }
     }
 
     /// Looks only each time that the folder has grown by `MAX_ORPHANS`, since it must open every entry.
     fn trim(&self) {
-        let files = std::fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = std::fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let mut files: Vec<_> = files.filter(|path| path.extension().is_none()).collect();
         if files.len() % MAX_ORPHANS != 0 {
             return;
         }
         let is_orphan = |entry: Entry<serde::de::IgnoredAny>| !Path::new(&entry.source).exists();
         files.retain(|path| self.read(path).is_some_and(is_orphan));
-        files.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
-        files.iter().rev().skip(MAX_ORPHANS).for_each(|path| drop(std::fs::remove_file(path)));
+        files.sort_by_cached_key(|path| {
+            path.metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok()
+        });
+        files
+            .iter()
+            .rev()
+            .skip(MAX_ORPHANS)
+            .for_each(|path| drop(std::fs::remove_file(path)));
     }
 
     fn path(&self, source: &str) -> PathBuf {
@@ -88,11 +119,17 @@ impl Cache {
     }
 
     fn read<O: serde::de::DeserializeOwned>(&self, path: &Path) -> Option<Entry<O>> {
-        let sealed = FORMAT
-            .read(path)
-            .or_else(|error| if self.writer.is_some() { error.or_rebuild() } else { Err(error) });
+        let sealed = FORMAT.read(path).or_else(|error| {
+            if self.writer.is_some() {
+                error.or_rebuild()
+            } else {
+                Err(error)
+            }
+        });
         let mut json = Vec::new();
-        DeflateDecoder::new(&self.cipher.open(sealed.ok()??)?[..]).read_to_end(&mut json).ok()?;
+        DeflateDecoder::new(&self.cipher.open(sealed.ok()??)?[..])
+            .read_to_end(&mut json)
+            .ok()?;
         serde_json::from_slice(&json).ok()
     }
 }

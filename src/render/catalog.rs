@@ -37,14 +37,27 @@ impl Catalog {
         let mut watcher = Watcher::default();
         watcher.filled = filled;
         let (layers, stacks, touched, told_covers, told_directories) = Default::default();
-        Self { config, watcher, renders, layers, stacks, touched, told_covers, told_directories }
+        Self {
+            config,
+            watcher,
+            renders,
+            layers,
+            stacks,
+            touched,
+            told_covers,
+            told_directories,
+        }
     }
 
     /// Compares every file's content with what was read before.
     pub fn scan(&mut self) {
         self.watch_key();
-        let names = self.layers.scan(&self.config.directories, &mut self.watcher);
-        BTreeSet::from_iter(names).into_iter().for_each(|name| self.read(name));
+        let names = self
+            .layers
+            .scan(&self.config.directories, &mut self.watcher);
+        BTreeSet::from_iter(names)
+            .into_iter()
+            .for_each(|name| self.read(name));
     }
 
     pub fn update(&mut self, changed: BTreeSet<(Owner, Arc<str>)>) {
@@ -52,7 +65,9 @@ impl Catalog {
         let mut parts = BTreeMap::<StackName, Vec<Arc<str>>>::new();
         for (owner, path) in changed {
             match owner {
-                Owner::Stack(name) if !whole.contains(&name) => parts.entry(name).or_default().push(path),
+                Owner::Stack(name) if !whole.contains(&name) => {
+                    parts.entry(name).or_default().push(path)
+                }
                 Owner::AgeKey => {
                     self.watch_key();
                     self.renders.retry_failed(true);
@@ -62,7 +77,10 @@ impl Catalog {
         }
         for (name, paths) in parts {
             let observer = &mut Observer::new(&mut self.watcher, Owner::Stack(name.clone()));
-            let stack = self.stacks.get_mut(&name).and_then(|known| known.stack.as_mut());
+            let stack = self
+                .stacks
+                .get_mut(&name)
+                .and_then(|known| known.stack.as_mut());
             if stack.is_some_and(|stack| stack.update(&paths, observer)) {
                 &mut self.touched
             } else {
@@ -90,7 +108,13 @@ impl Catalog {
     fn watch_key(&mut self) {
         let observer = &mut Observer::new(&mut self.watcher, Owner::AgeKey);
         observer.forget("");
-        if let Some(key) = self.config.sops.age_key_file.as_ref().and_then(|key| key.to_str()) {
+        if let Some(key) = self
+            .config
+            .sops
+            .age_key_file
+            .as_ref()
+            .and_then(|key| key.to_str())
+        {
             observer.track("/", key, key);
         }
     }
@@ -100,7 +124,9 @@ impl Catalog {
         let known = self.stacks.entry(name.clone()).or_default();
         let old = known.stack.take();
         match self.layers.place(&name) {
-            Some(placement) => known.stack = Some(Stack::read(&name, placement, old, &self.config, observer)),
+            Some(placement) => {
+                known.stack = Some(Stack::read(&name, placement, old, &self.config, observer))
+            }
             None => observer.forget(""),
         }
         self.touched.insert(name);
@@ -109,20 +135,31 @@ impl Catalog {
     /// What has changed since the last call. Queues the renders that it turns out to need.
     pub fn updates(&mut self) -> Vec<SourceUpdate> {
         self.watcher.filled.save(&self.config.directories);
-        let (mut updates, directories) = (Vec::with_capacity(self.touched.len() + 1), self.layers.states());
+        let (mut updates, directories) = (
+            Vec::with_capacity(self.touched.len() + 1),
+            self.layers.states(),
+        );
         if self.told_directories.as_ref() != Some(&directories) {
-            updates.push(SourceUpdate::Directories(self.told_directories.insert(directories).clone()));
+            updates.push(SourceUpdate::Directories(
+                self.told_directories.insert(directories).clone(),
+            ));
         }
         for owner in self.watcher.take_activity() {
             updates.extend(self.activity_of(owner));
         }
         for name in std::mem::take(&mut self.touched) {
             updates.extend(self.cover_update(&name));
-            let Some(Known { stack: Some(stack), told, renders }) =
-                self.stacks.get_mut(&name).map(Box::as_mut)
+            let Some(Known {
+                stack: Some(stack),
+                told,
+                renders,
+            }) = self.stacks.get_mut(&name).map(Box::as_mut)
             else {
                 self.renders.keep_only(&name, &[]);
-                let was_told = self.stacks.remove(&name).is_some_and(|known| known.told.is_some());
+                let was_told = self
+                    .stacks
+                    .remove(&name)
+                    .is_some_and(|known| known.told.is_some());
                 updates.extend(was_told.then_some(SourceUpdate::Removed(name)));
                 continue;
             };
@@ -130,7 +167,11 @@ impl Catalog {
             self.renders.keep_only(&name, &stack.jobs());
             let print = fingerprint(&stack.path, (stack.edition(), *renders), &reading);
             if told.replace(print) != Some(print) {
-                updates.push(SourceUpdate::Stack { name, path: stack.path.clone(), reading });
+                updates.push(SourceUpdate::Stack {
+                    name,
+                    path: stack.path.clone(),
+                    reading,
+                });
             }
         }
         updates
@@ -141,7 +182,10 @@ impl Catalog {
             Owner::Directory(path) => Some(SourceUpdate::Activity { path, stack: None }),
             Owner::Stack(name) => {
                 let path = self.stacks.get(&name)?.stack.as_ref()?.path.clone();
-                Some(SourceUpdate::Activity { path, stack: Some(name) })
+                Some(SourceUpdate::Activity {
+                    path,
+                    stack: Some(name),
+                })
             }
             Owner::AgeKey => None,
         }
@@ -153,7 +197,10 @@ impl Catalog {
             Some(path) => self.told_covers.insert(name.clone(), path.clone()),
             None => self.told_covers.remove(name),
         };
-        (told != path).then(|| SourceUpdate::Cover { name: name.clone(), path })
+        (told != path).then(|| SourceUpdate::Cover {
+            name: name.clone(),
+            path,
+        })
     }
 }
 
@@ -163,12 +210,15 @@ fn fingerprint(path: &str, edition: (u64, u64), reading: &Reading) -> u64 {
     path.hash(&mut hasher);
     match reading {
         Reading::Read(content) => {
-            let addresses: Vec<usize> =
-                content.objects.iter().map(|object| Arc::as_ptr(object).addr()).collect();
+            let addresses: Vec<usize> = content
+                .objects
+                .iter()
+                .map(|object| Arc::as_ptr(object).addr())
+                .collect();
             (addresses, edition).hash(&mut hasher);
             (&content.settings, &content.frozen, &content.warnings).hash(&mut hasher);
         }
-        Reading::Faulted(faults) => faults.hash(&mut hasher),
+        Reading::Failed(diagnostics) => diagnostics.hash(&mut hasher),
         Reading::Pending { reason, working } => (reason, working).hash(&mut hasher),
     }
     hasher.finish()

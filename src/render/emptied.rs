@@ -6,7 +6,7 @@ use std::fs;
 use super::input::{Input, InputKind};
 use crate::config::Config;
 use crate::files::{Filled, emptied, is_blank, names};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 pub struct EmptiedCheck<'a> {
     pub stack: &'a str,
@@ -16,41 +16,53 @@ pub struct EmptiedCheck<'a> {
 
 impl EmptiedCheck<'_> {
     /// For the stack's `trueup.yaml`.
-    pub fn settings(&self, path: &str, bytes: &[u8], filled: &mut Filled) -> Result<(), Fault> {
+    pub fn settings(
+        &self,
+        path: &str,
+        bytes: &[u8],
+        filled: &mut Filled,
+    ) -> Result<(), Diagnostic> {
         let is_blank = is_blank(bytes);
         if is_blank && self.was_applied_unrecorded(filled) {
             filled.note(path, false);
         }
-        if filled.note(path, is_blank) { Err(emptied(path)) } else { Ok(()) }
+        if filled.note(path, is_blank) {
+            Err(emptied(path))
+        } else {
+            Ok(())
+        }
     }
 
-    pub fn inputs(&self, inputs: &[Input], filled: &mut Filled) -> Result<(), Vec<Fault>> {
-        let unrecorded = inputs.iter().any(was_refused_by_0_1) && self.was_applied_unrecorded(filled);
+    pub fn inputs(&self, inputs: &[Input], filled: &mut Filled) -> Result<(), Vec<Diagnostic>> {
+        let unrecorded =
+            inputs.iter().any(was_refused_by_0_1) && self.was_applied_unrecorded(filled);
         let mut with_content = BTreeSet::new();
-        let mut faults = Vec::new();
+        let mut diagnostics = Vec::new();
         // A values file in the chart's own folder is an input twice.
         let distinct: BTreeMap<_, _> = inputs.iter().map(|input| (&input.path, input)).collect();
         for input in distinct.into_values() {
             let name = self.relative(&input.path);
             let was_emptied = input.is_blank
-                && (filled.had_content(self.folder, &name) || (unrecorded && was_refused_by_0_1(input)));
+                && (filled.had_content(self.folder, &name)
+                    || (unrecorded && was_refused_by_0_1(input)));
             if was_emptied {
-                faults.push(emptied(&input.path));
+                diagnostics.push(emptied(&input.path));
             } else if input.has_zeroed_end && must_be_text(input) {
-                let fault = Fault::new("the file ends in NUL bytes, as after a power cut");
-                faults.push(fault.in_file(&input.path).with_remedy("restore it"));
+                let diagnostic =
+                    Diagnostic::new("the file ends in NUL bytes, as after a power cut");
+                diagnostics.push(diagnostic.in_file(&input.path).with_remedy("restore it"));
             }
             if was_emptied || !input.is_blank {
                 with_content.insert(name);
             }
         }
-        if faults.is_empty() {
+        if diagnostics.is_empty() {
             filled.set(self.folder, with_content);
             return Ok(());
         }
         // An emptied transformer no longer names its own inputs, which may have been emptied with it.
         filled.add(self.folder, with_content);
-        Err(faults)
+        Err(diagnostics)
     }
 
     /// Release 0.1.0 kept no record, but refused most empty inputs. So in a stack that it applied, these had content.
@@ -90,7 +102,9 @@ fn must_be_text(input: &Input) -> bool {
     match input.kind {
         InputKind::Data | InputKind::Archive => false,
         // A chart may keep any file among its templates.
-        InputKind::Template => names::manifest_stem(&input.path).is_some() || input.path.ends_with(".tpl"),
+        InputKind::Template => {
+            names::manifest_stem(&input.path).is_some() || input.path.ends_with(".tpl")
+        }
         _ => true,
     }
 }

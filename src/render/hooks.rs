@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::object::{Checksum, Fault, hook_stamp};
+use crate::object::{Checksum, Diagnostic, hook_stamp};
 
 const HOOK: &str = "helm.sh/hook";
 const WAVE: &str = "trueup/wave";
@@ -13,14 +13,20 @@ pub struct Hooks {
     /// See [`hook_stamp`].
     stamp: String,
     any_before: bool,
-    pub skipped: Vec<Fault>,
+    pub skipped: Vec<Diagnostic>,
 }
 
 impl Hooks {
     pub fn new(inputs: Checksum, rendered: &str) -> Self {
         let any_before = rendered.contains(HOOK)
-            && ["pre-install", "pre-upgrade"].iter().any(|event| rendered.contains(event));
-        Self { stamp: inputs.hex()[..hook_stamp::LENGTH].to_owned(), any_before, skipped: Vec::new() }
+            && ["pre-install", "pre-upgrade"]
+                .iter()
+                .any(|event| rendered.contains(event));
+        Self {
+            stamp: inputs.hex()[..hook_stamp::LENGTH].to_owned(),
+            any_before,
+            skipped: Vec::new(),
+        }
     }
 
     /// Returns whether to keep the object.
@@ -39,17 +45,22 @@ impl Hooks {
                 .any(|event| matches!(event.trim().strip_prefix(when), Some("install" | "upgrade")))
         };
         if !runs("pre-") && !runs("post-") {
-            let named =
-                [&object["kind"], &object["metadata"]["name"]].map(|part| part.as_str().unwrap_or("?"));
-            let warning =
-                Fault::new(format!("the {events} hook is skipped; only install and upgrade hooks run"));
-            self.skipped.push(Fault { object: Some(named.join("/")), ..warning.in_file(source) });
+            let named = [&object["kind"], &object["metadata"]["name"]]
+                .map(|part| part.as_str().unwrap_or("?"));
+            let warning = Diagnostic::new(format!(
+                "the {events} hook is skipped; only install and upgrade hooks run"
+            ));
+            self.skipped.push(Diagnostic {
+                object: Some(named.join("/")),
+                ..warning.in_file(source)
+            });
             return false;
         }
-        let weight =
-            annotations["helm.sh/hook-weight"].as_str().and_then(|text| text.trim().parse::<i64>().ok());
-        let wave =
-            weight.unwrap_or(0).clamp(-OFFSET / 2, OFFSET / 2) + if runs("pre-") { -OFFSET } else { OFFSET };
+        let weight = annotations["helm.sh/hook-weight"]
+            .as_str()
+            .and_then(|text| text.trim().parse::<i64>().ok());
+        let wave = weight.unwrap_or(0).clamp(-OFFSET / 2, OFFSET / 2)
+            + if runs("pre-") { -OFFSET } else { OFFSET };
         annotate(object, WAVE, wave.to_string());
         if object["kind"] == "Job" {
             if let Some(template) = object.pointer_mut("/spec/template") {
@@ -58,7 +69,10 @@ impl Hooks {
         } else if object["kind"] == "Pod" {
             // A Pod's annotations can be edited in place, which would not run it again.
             annotate(object, "trueup/recreate", "true".into());
-            if let Some(container) = object.pointer_mut("/spec/containers/0").and_then(Value::as_object_mut) {
+            if let Some(container) = object
+                .pointer_mut("/spec/containers/0")
+                .and_then(Value::as_object_mut)
+            {
                 let variables = container.entry("env").or_insert(Value::Null);
                 let mut list = variables.as_array().cloned().unwrap_or_default();
                 list.push(json!({"name": hook_stamp::VARIABLE, "value": self.stamp}));

@@ -11,7 +11,7 @@ use super::options::{Options, Yield};
 use super::stage::Stage;
 use super::{ciphertext, helm, kustomize, sops};
 use crate::config::Config;
-use crate::object::{Checksum, Fault};
+use crate::object::{Checksum, Diagnostic};
 
 pub struct Job {
     /// The origin of its objects, which also names it in the cache.
@@ -21,7 +21,7 @@ pub struct Job {
     pub recipe: Recipe,
     pub inputs: Vec<Input>,
     pub options: Arc<Options>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<Diagnostic>,
     /// A `.skip` beside one of the inputs.
     pub skip: Option<String>,
 }
@@ -42,9 +42,9 @@ pub struct Output {
 
 pub enum Failure {
     /// It would fail again on the same inputs.
-    Lasting(Vec<Fault>),
+    Lasting(Vec<Diagnostic>),
     /// Worth another try, after a while.
-    Passing(Fault),
+    Passing(Diagnostic),
     NeedsCluster,
     /// An input changed after it was looked at.
     Outdated,
@@ -93,17 +93,20 @@ impl Job {
         self.key == other.key && self.options == other.options
     }
 
-    pub fn fault(&self, message: impl Into<String>) -> Fault {
-        Fault::new(message).in_file(&*self.source)
+    pub fn diagnostic(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(message).in_file(&*self.source)
     }
 
     /// Blocks.
     pub fn run(&self, workshop: &Workshop) -> Result<Yield, Failure> {
-        let cached = workshop.cache.as_ref().and_then(|cache| cache.load(&self.source, self.key));
+        let cached = workshop
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.load(&self.source, self.key));
         if let Some(output) = cached {
             let read = self.read(&output);
             // Release 0.1.0 left a UTF-16 file encrypted, and cached what came of it.
-            if read.faults.is_empty() || !self.decrypts() {
+            if read.diagnostics.is_empty() || !self.decrypts() {
                 return Ok(read);
             }
         }
@@ -117,13 +120,17 @@ impl Job {
     fn read(&self, output: &Output) -> Yield {
         let mut read = match &self.recipe {
             Recipe::Helm(recipe) => recipe.objects(self, output),
-            _ => self.options.read(&output.text, &self.source, output.secret, |_| true),
+            _ => self
+                .options
+                .read(&output.text, &self.source, output.secret, |_| true),
         };
         if !matches!(self.recipe, Recipe::Sops) {
             read = read.without_lines();
         }
-        read.faults.extend(ciphertext::in_values(&read.objects));
-        read.faults.extend(ciphertext::passed_through(self, &read.objects));
+        read.diagnostics
+            .extend(ciphertext::in_values(&read.objects));
+        read.diagnostics
+            .extend(ciphertext::passed_through(self, &read.objects));
         read.warnings.extend_from_slice(&self.warnings);
         read
     }
@@ -138,9 +145,16 @@ impl Job {
             Recipe::Kustomize(recipe) => recipe.render(&stage),
             Recipe::Helm(recipe) => recipe.render(&stage),
         }?;
-        let output = Output { text, secret: self.decrypts() };
+        let output = Output {
+            text,
+            secret: self.decrypts(),
+        };
         // A render that was overtaken must not replace the entry of the one that is in force.
-        if let Some(cache) = workshop.cache.as_ref().filter(|_| !workshop.cancelled.load(Ordering::Relaxed)) {
+        if let Some(cache) = workshop
+            .cache
+            .as_ref()
+            .filter(|_| !workshop.cancelled.load(Ordering::Relaxed))
+        {
             cache.save(&self.source, self.key, &output);
         }
         Ok(output)

@@ -13,7 +13,7 @@ use super::stage::Stage;
 use crate::files::names::{self, KUSTOMIZATIONS, SETTINGS, SKIP};
 use crate::files::{Kind, Observer, Unread};
 use crate::object::text::{Reader, decode, fault_at};
-use crate::object::{Checksum, Fault, Flaw};
+use crate::object::{Checksum, Diagnostic, Flaw};
 use crate::programs::Tool;
 
 pub struct Recipe {
@@ -64,26 +64,54 @@ struct Gatherer<'a, 'o> {
     recipe: Recipe,
     key: Vec<Checksum>,
     seen: HashSet<String>,
-    faults: Vec<Fault>,
+    diagnostics: Vec<Diagnostic>,
 }
 
 pub fn job(folder: &str, options: &Arc<Options>, observer: &mut Observer) -> Result<Job, Unread> {
     if options.helm.is_some() {
-        let fault =
-            Fault::new("`helm` has no effect beside a kustomization").in_file(names::join(folder, SETTINGS));
-        return Err(fault.with_remedy("remove one, or make them two stacks").into());
+        let diagnostic = Diagnostic::new("`helm` has no effect beside a kustomization")
+            .in_file(names::join(folder, SETTINGS));
+        return Err(diagnostic
+            .with_remedy("remove one, or make them two stacks")
+            .into());
     }
-    let recipe = Recipe { root: real_path(folder, observer)?, links: Vec::new(), manifests: Vec::new() };
+    let recipe = Recipe {
+        root: real_path(folder, observer)?,
+        links: Vec::new(),
+        manifests: Vec::new(),
+    };
     let job = Job::new(folder, options);
-    let (key, seen, faults) = Default::default();
-    let mut gatherer = Gatherer { stack: folder, observer, job, recipe, key, seen, faults };
+    let (key, seen, diagnostics) = Default::default();
+    let mut gatherer = Gatherer {
+        stack: folder,
+        observer,
+        job,
+        recipe,
+        key,
+        seen,
+        diagnostics,
+    };
     gatherer.folder(folder, &gatherer.recipe.root.clone())?;
-    let Gatherer { job, recipe, key, faults, .. } = gatherer;
-    if !faults.is_empty() && job.skip.is_none() {
-        return Err(faults.into());
+    let Gatherer {
+        job,
+        recipe,
+        key,
+        diagnostics,
+        ..
+    } = gatherer;
+    if !diagnostics.is_empty() && job.skip.is_none() {
+        return Err(diagnostics.into());
     }
-    let source = job.inputs.first().map_or(job.source.clone(), |first| first.path.as_str().into());
-    Ok(Job { source, key: Checksum::of_parts(key), recipe: job::Recipe::Kustomize(recipe), ..job })
+    let source = job
+        .inputs
+        .first()
+        .map_or(job.source.clone(), |first| first.path.as_str().into());
+    Ok(Job {
+        source,
+        key: Checksum::of_parts(key),
+        recipe: job::Recipe::Kustomize(recipe),
+        ..job
+    })
 }
 
 fn real_path(folder: &str, observer: &mut Observer) -> Result<String, Unread> {
@@ -101,12 +129,22 @@ impl Gatherer<'_, '_> {
             let path = names::join(named, name);
             match self.observer.track(named, name, &path) {
                 Kind::Absent | Kind::Masked => continue,
-                Kind::Broken(fault) => return Err((*fault).into()),
+                Kind::Broken(diagnostic) => return Err((*diagnostic).into()),
                 _ => {}
             }
-            let bytes = self.take(&path, names::join(real, name), name, InputKind::Kustomization)?;
+            let bytes = self.take(
+                &path,
+                names::join(real, name),
+                name,
+                InputKind::Kustomization,
+            )?;
             let text = text_of(&path, bytes)?;
-            let root = Root { named, real, file: &path, text: &text };
+            let root = Root {
+                named,
+                real,
+                file: &path,
+                text: &text,
+            };
             for document in Reader::new(&*path, "").values(&text)? {
                 self.references(&root, &document)?;
             }
@@ -115,61 +153,104 @@ impl Gatherer<'_, '_> {
     }
 
     fn references(&mut self, root: &Root, document: &Value) -> Result<(), Unread> {
-        references(document).into_iter().try_for_each(|reference| self.reference(root, reference))
+        references(document)
+            .into_iter()
+            .try_for_each(|reference| self.reference(root, reference))
     }
 
     fn reference(&mut self, root: &Root, reference: Reference) -> Result<(), Unread> {
         let may_be_literal = reference.may_be_literal();
-        let Reference { at, path: reference, role, .. } = reference;
+        let Reference {
+            at,
+            path: reference,
+            role,
+            ..
+        } = reference;
         if reference.contains('\n') || reference.starts_with('{') {
-            return if role == Role::Plugin { self.plugin(root, reference) } else { Ok(()) };
+            return if role == Role::Plugin {
+                self.plugin(root, reference)
+            } else {
+                Ok(())
+            };
         }
         let staged = names::resolve(root.real, reference);
         let leaves = reference.split('/').any(|part| part == "..");
-        let path = if leaves { staged.clone() } else { names::resolve(root.named, reference) };
+        let path = if leaves {
+            staged.clone()
+        } else {
+            names::resolve(root.named, reference)
+        };
         if names::below(&path, self.stack).is_some() {
             let skip = [&path, SKIP].concat();
-            if self.observer.track(root.named, &[reference.trim_end_matches('/'), SKIP].concat(), &skip)
-                != Kind::Absent
+            if self.observer.track(
+                root.named,
+                &[reference.trim_end_matches('/'), SKIP].concat(),
+                &skip,
+            ) != Kind::Absent
             {
                 self.job.skip = Some(skip);
             }
         }
-        let note =
-            |message: String, remedy| fault_at(root.text, root.file, Flaw { path: at, message, remedy });
+        let note = |message: String, remedy| {
+            fault_at(
+                root.text,
+                root.file,
+                Flaw {
+                    path: at,
+                    message,
+                    remedy,
+                },
+            )
+        };
         match self.observer.track(root.named, reference, &path) {
             Kind::Absent if is_remote(reference) => {
-                let message = "this base is fetched from the network, and only when a local input changes";
-                self.job.warnings.push(note(message.into(), "keep a copy on the node"));
+                let message =
+                    "this base is fetched from the network, and only when a local input changes";
+                self.job
+                    .warnings
+                    .push(note(message.into(), "keep a copy on the node"));
             }
             Kind::Absent => {
-                let subject = if may_be_literal { "the file that this entry names" } else { &path };
-                self.faults
-                    .push(note(format!("{subject} does not exist"), "restore it, or remove this entry"));
+                let subject = if may_be_literal {
+                    "the file that this entry names"
+                } else {
+                    &path
+                };
+                self.diagnostics.push(note(
+                    format!("{subject} does not exist"),
+                    "restore it, or remove this entry",
+                ));
             }
             Kind::Broken(_) if may_be_literal => {
-                self.faults
-                    .push(note("the file that this entry names cannot be read".into(), "check the path"));
+                self.diagnostics.push(note(
+                    "the file that this entry names cannot be read".into(),
+                    "check the path",
+                ));
             }
-            Kind::Broken(fault) => self.faults.push(*fault),
+            Kind::Broken(diagnostic) => self.diagnostics.push(*diagnostic),
             Kind::Folder { .. } => {
                 let real = real_path(&path, self.observer)?;
                 self.folder(&path, &real)?;
                 self.recipe.links.push((staged, real));
             }
-            Kind::Masked => self.faults.push(note(format!("{path} is masked"), "remove this entry instead")),
+            Kind::Masked => self.diagnostics.push(note(
+                format!("{path} is masked"),
+                "remove this entry instead",
+            )),
             Kind::File | Kind::Special => {
                 let bytes = self.take(&path, staged, reference, role.kind())?;
                 let index = self.job.inputs.len() - 1;
                 let input = &self.job.inputs[index];
                 // kustomize would open the real file, and not its decrypted copy on the stage.
                 if input.encrypted.is_some() && reference.starts_with('/') {
-                    let message =
-                        format!("{path} is encrypted, and cannot be decrypted under an absolute path");
-                    self.faults.push(note(message, "name it by a relative path"));
+                    let message = format!(
+                        "{path} is encrypted, and cannot be decrypted under an absolute path"
+                    );
+                    self.diagnostics
+                        .push(note(message, "name it by a relative path"));
                 }
                 match role {
-                    Role::Resource if input.is_blank => self.faults.push(empty_file(&path)),
+                    Role::Resource if input.is_blank => self.diagnostics.push(empty_file(&path)),
                     Role::Patch if input.is_blank => {}
                     Role::Resource | Role::Patch => self.recipe.manifests.push(index),
                     // If it is no text, kustomize says so.
@@ -182,7 +263,10 @@ impl Gatherer<'_, '_> {
     }
 
     fn plugin(&mut self, root: &Root, text: &str) -> Result<(), Unread> {
-        if !self.seen.insert(format!("{}\n{}", root.real, Checksum::of(text))) {
+        if !self
+            .seen
+            .insert(format!("{}\n{}", root.real, Checksum::of(text)))
+        {
             return Ok(());
         }
         let documents = Reader::new("", "").values(text).unwrap_or_default();
@@ -263,7 +347,12 @@ fn references(document: &Value) -> Vec<Reference<'_>> {
         for (at, text) in strings_at(document, field) {
             let named_key = text.split_once('=').filter(|_| field.ends_with("files/*"));
             let path = named_key.map_or(text, |(_, path)| path);
-            references.push(Reference { at, path, role, has_key: named_key.is_some() });
+            references.push(Reference {
+                at,
+                path,
+                role,
+                has_key: named_key.is_some(),
+            });
         }
     }
     references
@@ -276,18 +365,30 @@ fn strings_at<'v>(document: &'v Value, field: &str) -> Vec<(Vec<String>, &'v str
         found = found
             .into_iter()
             .flat_map(|(at, value)| {
-                children(value, step).map(move |(key, child)| ([at.clone(), vec![key]].concat(), child))
+                children(value, step)
+                    .map(move |(key, child)| ([at.clone(), vec![key]].concat(), child))
             })
             .collect();
     }
-    found.into_iter().filter_map(|(at, value)| Some((at, value.as_str()?))).collect()
+    found
+        .into_iter()
+        .filter_map(|(at, value)| Some((at, value.as_str()?)))
+        .collect()
 }
 
 /// kustomize takes its keys in any letter case.
 fn children<'v>(value: &'v Value, step: &str) -> impl Iterator<Item = (String, &'v Value)> {
-    let items = value.as_array().into_iter().flatten().enumerate().filter(move |_| step == "*");
-    let entries =
-        value.as_object().into_iter().flatten().filter(move |(key, _)| key.eq_ignore_ascii_case(step));
+    let items = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .filter(move |_| step == "*");
+    let entries = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(move |(key, _)| key.eq_ignore_ascii_case(step));
     items
         .map(|(index, item)| (index.to_string(), item))
         .chain(entries.map(|(key, value)| (key.clone(), value)))
@@ -295,63 +396,107 @@ fn children<'v>(value: &'v Value, step: &str) -> impl Iterator<Item = (String, &
 
 impl Recipe {
     pub fn render(&self, stage: &Stage) -> Result<String, Failure> {
-        stage.prepared(self.links.iter().try_for_each(|(named, real)| link(stage, named, real)))?;
+        stage.prepared(
+            self.links
+                .iter()
+                .try_for_each(|(named, real)| link(stage, named, real)),
+        )?;
         stage.copy_inputs()?;
         let mut command = stage.command(Tool::Kustomize)?;
         // As in Flux. The restriction would also refuse a file that is named by its absolute path.
-        command.args(["build", "--load-restrictor", "LoadRestrictionsNone"]).arg(stage.path(&self.root));
+        command
+            .args(["build", "--load-restrictor", "LoadRestrictionsNone"])
+            .arg(stage.path(&self.root));
         let ended = stage.run(&mut command)?;
         if ended.status.success() {
             return stage.text(ended.output);
         }
-        let faults = self.syntax_faults(stage);
-        if !faults.is_empty() {
-            return Err(Failure::Lasting(faults));
+        let diagnostics = self.syntax_faults(stage);
+        if !diagnostics.is_empty() {
+            return Err(Failure::Lasting(diagnostics));
         }
-        let fault = stage.job.fault(format!("kustomize: {}", stage.complaint(&ended)));
+        let diagnostic = stage
+            .job
+            .diagnostic(format!("kustomize: {}", stage.complaint(&ended)));
         let fetches = !stage.job.warnings.is_empty();
-        Err(if fetches { Failure::Passing(fault) } else { Failure::Lasting(vec![fault]) })
+        Err(if fetches {
+            Failure::Passing(diagnostic)
+        } else {
+            Failure::Lasting(vec![diagnostic])
+        })
     }
 
     /// Our reader gives the place of a mistake, which kustomize often does not.
-    fn syntax_faults(&self, stage: &Stage) -> Vec<Fault> {
+    fn syntax_faults(&self, stage: &Stage) -> Vec<Diagnostic> {
         let inputs = self.manifests.iter().map(|index| &stage.job.inputs[*index]);
-        let mut faults: Vec<_> = inputs.flat_map(|input| syntax_faults(stage, input)).collect();
-        for input in stage.job.inputs.iter().filter(|input| input.kind == InputKind::Kustomization) {
-            faults.extend(inline_patch_fault(stage, input));
+        let mut diagnostics: Vec<_> = inputs
+            .flat_map(|input| syntax_faults(stage, input))
+            .collect();
+        for input in stage
+            .job
+            .inputs
+            .iter()
+            .filter(|input| input.kind == InputKind::Kustomization)
+        {
+            diagnostics.extend(inline_patch_fault(stage, input));
         }
-        faults
+        diagnostics
     }
 }
 
-fn syntax_faults(stage: &Stage, input: &Input) -> Vec<Fault> {
-    let Ok(bytes) = fs::read(stage.path(&input.staged)) else { return Vec::new() };
+fn syntax_faults(stage: &Stage, input: &Input) -> Vec<Diagnostic> {
+    let Ok(bytes) = fs::read(stage.path(&input.staged)) else {
+        return Vec::new();
+    };
     let text = match text_of(&input.path, bytes) {
         Ok(text) => text,
-        Err(fault) => return vec![fault],
+        Err(diagnostic) => return vec![diagnostic],
     };
-    let reader = Reader { secret: input.encrypted.is_some(), ..Reader::new(&*input.path, "") };
+    let reader = Reader {
+        secret: input.encrypted.is_some(),
+        ..Reader::new(&*input.path, "")
+    };
     match reader.values(&text) {
         Ok(_) => Vec::new(),
-        // Read as a manifest, its faults can show their lines.
-        Err(_) if input.kind == InputKind::Manifest => reader.read(&text, &mut |_| false).faults,
-        Err(faults) => faults,
+        // Read as a manifest, its errors can show their lines.
+        Err(_) if input.kind == InputKind::Manifest => {
+            reader.read(&text, &mut |_| false).diagnostics
+        }
+        Err(diagnostics) => diagnostics,
     }
 }
 
 /// kustomize tells which patch it means only by quoting it, and that is masked.
-fn inline_patch_fault(stage: &Stage, input: &Input) -> Option<Fault> {
+fn inline_patch_fault(stage: &Stage, input: &Input) -> Option<Diagnostic> {
     let text = decode(fs::read(stage.path(&input.staged)).ok()?).ok()?;
-    let reader = Reader { secret: input.encrypted.is_some(), ..Reader::new("", "") };
+    let reader = Reader {
+        secret: input.encrypted.is_some(),
+        ..Reader::new("", "")
+    };
     let document = reader.values(&text).ok()?.into_iter().next()?;
-    let mut patches = ["patches/*/patch", "patchesJson6902/*/patch", "patchesStrategicMerge/*"]
-        .into_iter()
-        .flat_map(|field| strings_at(&document, field));
+    let mut patches = [
+        "patches/*/patch",
+        "patchesJson6902/*/patch",
+        "patchesStrategicMerge/*",
+    ]
+    .into_iter()
+    .flat_map(|field| strings_at(&document, field));
     patches.find_map(|(path, patch)| {
         let inner = reader.values(patch).err()?.into_iter().next()?;
         let message = format!("in line {} of this patch, {}", inner.line?, inner.message);
-        let fault = fault_at(&text, &input.path, Flaw { path, message, remedy: "" });
-        Some(Fault { remedy: inner.remedy, ..fault })
+        let diagnostic = fault_at(
+            &text,
+            &input.path,
+            Flaw {
+                path,
+                message,
+                remedy: "",
+            },
+        );
+        Some(Diagnostic {
+            remedy: inner.remedy,
+            ..diagnostic
+        })
     })
 }
 

@@ -29,5 +29,7 @@ pub use sources::{SourceBatch, Sources, read_once};
 const THREAD_STACK: usize = 8 << 20;
 
 fn thread(name: &str) -> std::thread::Builder {
-    std::thread::Builder::new().name(name.into()).stack_size(THREAD_STACK)
+    std::thread::Builder::new()
+        .name(name.into())
+        .stack_size(THREAD_STACK)
 }

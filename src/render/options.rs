@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::variables::Variables;
 use crate::object::text::{self, Expand, Parsed, Reader};
-use crate::object::{Fault, GroupKind, Object, ObjectId, ObjectRef, StackSettings};
+use crate::object::{Diagnostic, GroupKind, Object, ObjectId, ObjectRef, StackSettings};
 
 #[derive(PartialEq)]
 pub struct Options {
@@ -22,7 +22,13 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (settings, namespace) = (StackSettings::default(), "default".into());
-        Self { settings, namespace, variables: None, exclude: Vec::new(), helm: None }
+        Self {
+            settings,
+            namespace,
+            variables: None,
+            exclude: Vec::new(),
+            helm: None,
+        }
     }
 }
 
@@ -38,35 +44,42 @@ pub struct HelmSettings {
 #[derive(Clone, Default)]
 pub struct Yield {
     pub objects: Vec<Arc<Object>>,
-    pub faults: Vec<Fault>,
-    pub warnings: Vec<Fault>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
     /// The entries of `exclude` that matched.
     pub excluded: BTreeSet<usize>,
 }
 
 impl Yield {
-    pub fn faulted(faults: Vec<Fault>) -> Self {
-        Self { faults, ..Self::default() }
+    pub fn faulted(diagnostics: Vec<Diagnostic>) -> Self {
+        Self {
+            diagnostics,
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
         self.objects.extend_from_slice(&other.objects);
-        self.faults.extend_from_slice(&other.faults);
+        self.diagnostics.extend_from_slice(&other.diagnostics);
         self.warnings.extend_from_slice(&other.warnings);
         self.excluded.extend(&other.excluded);
     }
 
     /// Takes over the old objects that did not change, so that the planner passes them by.
     pub fn reuse(&mut self, old: &[Arc<Object>]) {
-        let old: HashMap<_, _> =
-            old.iter().map(|object| ((object.checksum.short(), &object.declared), object)).collect();
+        let old: HashMap<_, _> = old
+            .iter()
+            .map(|object| ((object.checksum.short(), &object.declared), object))
+            .collect();
         for object in &mut self.objects {
             let same = |old: &&&Arc<Object>| {
                 (old.checksum, &old.origin, old.decrypted)
                     == (object.checksum, &object.origin, object.decrypted)
             };
-            if let Some(old) =
-                old.get(&(object.checksum.short(), &object.declared)).filter(same).map(|old| (*old).clone())
+            if let Some(old) = old
+                .get(&(object.checksum.short(), &object.declared))
+                .filter(same)
+                .map(|old| (*old).clone())
             {
                 *object = old;
             }
@@ -75,11 +88,14 @@ impl Yield {
 
     /// For a program's output, whose lines are in no file, and may hold any of its values.
     pub fn without_lines(mut self) -> Self {
-        self.objects.iter_mut().filter_map(Arc::get_mut).for_each(|object| object.origin.line = 0);
-        for fault in self.faults.iter_mut().chain(&mut self.warnings) {
-            fault.line = None;
-            fault.column = None;
-            fault.snippet = None;
+        self.objects
+            .iter_mut()
+            .filter_map(Arc::get_mut)
+            .for_each(|object| object.origin.line = 0);
+        for diagnostic in self.diagnostics.iter_mut().chain(&mut self.warnings) {
+            diagnostic.line = None;
+            diagnostic.column = None;
+            diagnostic.snippet = None;
         }
         self
     }
@@ -94,16 +110,32 @@ impl Options {
         secret: bool,
         mut prepare: impl FnMut(&mut Value) -> bool,
     ) -> Yield {
-        let expand = self.variables.as_ref().map(|variables| |text: &str| variables.expand(text));
+        let expand = self
+            .variables
+            .as_ref()
+            .map(|variables| |text: &str| variables.expand(text));
         let expand = expand.as_ref().map(|expand| expand as Expand);
-        let reader = Reader { secret, expand, ..Reader::new(source.clone(), &self.namespace) };
+        let reader = Reader {
+            secret,
+            expand,
+            ..Reader::new(source.clone(), &self.namespace)
+        };
         let mut excluded = BTreeSet::new();
-        let Parsed { objects, faults, warnings } = reader.read(text, &mut |value| {
+        let Parsed {
+            objects,
+            diagnostics,
+            warnings,
+        } = reader.read(text, &mut |value| {
             let matches = self.exclusions(value);
             excluded.extend(&matches);
             matches.is_empty() && prepare(value)
         });
-        Yield { objects, faults, warnings, excluded }
+        Yield {
+            objects,
+            diagnostics,
+            warnings,
+            excluded,
+        }
     }
 
     /// Goes by the raw value, so that an object too flawed to read can be excluded too.
@@ -111,23 +143,46 @@ impl Options {
         if self.exclude.is_empty() {
             return Vec::new();
         }
-        let text = |pointer| value.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
-        let group = text("/apiVersion").and_then(|version| version.split_once('/')).unwrap_or_default().0;
+        let text = |pointer| {
+            value
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .filter(|text| !text.is_empty())
+        };
+        let group = text("/apiVersion")
+            .and_then(|version| version.split_once('/'))
+            .unwrap_or_default()
+            .0;
         let kind = GroupKind::new(group, text("/kind").unwrap_or_default());
         let namespace = text("/metadata/namespace").unwrap_or(&self.namespace);
-        let id = ObjectId::new(kind, Some(namespace), text("/metadata/name").unwrap_or_default());
-        (0..self.exclude.len()).filter(|index| self.exclude[*index].matches(&id)).collect()
+        let id = ObjectId::new(
+            kind,
+            Some(namespace),
+            text("/metadata/name").unwrap_or_default(),
+        );
+        (0..self.exclude.len())
+            .filter(|index| self.exclude[*index].matches(&id))
+            .collect()
     }
 }
 
 /// Refuses a file with nothing in it, which would otherwise read as an order to delete.
-pub fn text_of(path: &str, bytes: Vec<u8>) -> Result<String, Fault> {
-    let text = text::decode(bytes).map_err(|fault| fault.in_file(path))?;
-    if text.trim_start().is_empty() { Err(empty_file(path)) } else { Ok(text) }
+pub fn text_of(path: &str, bytes: Vec<u8>) -> Result<String, Diagnostic> {
+    let text = text::decode(bytes).map_err(|diagnostic| diagnostic.in_file(path))?;
+    if text.trim_start().is_empty() {
+        Err(empty_file(path))
+    } else {
+        Ok(text)
+    }
 }
 
-pub fn empty_file(path: &str) -> Fault {
-    let fault = Fault::new("the file is empty, as after a power cut or a full disk").in_file(path);
+pub fn empty_file(path: &str) -> Diagnostic {
+    let diagnostic =
+        Diagnostic::new("the file is empty, as after a power cut or a full disk").in_file(path);
     let remedy = "restore or remove it, or put a comment in it if it is meant to be empty";
-    Fault { line: Some(1), column: Some(1), ..fault.with_remedy(remedy) }
+    Diagnostic {
+        line: Some(1),
+        column: Some(1),
+        ..diagnostic.with_remedy(remedy)
+    }
 }

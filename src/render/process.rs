@@ -22,7 +22,11 @@ pub struct Ended {
 impl Ended {
     pub fn said(&self) -> String {
         let said = String::from_utf8_lossy(&self.complaint);
-        if said.trim().is_empty() { format!("it ended with {}", self.status) } else { said.into_owned() }
+        if said.trim().is_empty() {
+            format!("it ended with {}", self.status)
+        } else {
+            said.into_owned()
+        }
     }
 }
 
@@ -31,12 +35,23 @@ pub fn run(command: &mut Command, cancelled: &AtomicBool) -> Result<Ended, Strin
     run_within(TIME_LIMIT, command, cancelled)
 }
 
-fn run_within(limit: Duration, command: &mut Command, cancelled: &AtomicBool) -> Result<Ended, String> {
+fn run_within(
+    limit: Duration,
+    command: &mut Command,
+    cancelled: &AtomicBool,
+) -> Result<Ended, String> {
     let failed = |error: io::Error| format!("cannot be run: {error}");
-    let mut child =
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().map_err(failed)?;
-    let (pid, start, pipes) =
-        (Pid::from_child(&child), Instant::now(), (child.stdout.take(), child.stderr.take()));
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()
+        .map_err(failed)?;
+    let (pid, start, pipes) = (
+        Pid::from_child(&child),
+        Instant::now(),
+        (child.stdout.take(), child.stderr.take()),
+    );
     std::thread::scope(|scope| {
         let output = scope.spawn(|| read_up_to(pipes.0, MAX_FILE_BYTES + 1));
         let complaint = scope.spawn(|| read_up_to(pipes.1, MAX_COMPLAINT));
@@ -51,13 +66,26 @@ fn run_within(limit: Duration, command: &mut Command, cancelled: &AtomicBool) ->
         // The whole group, or a helper such as git would keep the pipes open. Unreaped, the id is still its own.
         let _ = kill_process_group(pid, Signal::KILL);
         let status = child.wait().map_err(failed)?;
-        let (output, complaint) = (output.join().unwrap_or_default(), complaint.join().unwrap_or_default());
+        let (output, complaint) = (
+            output.join().unwrap_or_default(),
+            complaint.join().unwrap_or_default(),
+        );
         if stopped {
-            Err(format!("did not finish within {}, and was stopped", humantime::format_duration(limit)))
+            Err(format!(
+                "did not finish within {}, and was stopped",
+                humantime::format_duration(limit)
+            ))
         } else if output.len() as u64 > MAX_FILE_BYTES {
-            Err(format!("printed more than the limit of {} MiB", MAX_FILE_BYTES >> 20))
+            Err(format!(
+                "printed more than the limit of {} MiB",
+                MAX_FILE_BYTES >> 20
+            ))
         } else {
-            Ok(Ended { status, output, complaint })
+            Ok(Ended {
+                status,
+                output,
+                complaint,
+            })
         }
     })
 }
@@ -77,7 +105,14 @@ mod tests {
     fn a_program_that_hangs_is_stopped_with_its_children() {
         let mut command = Command::new("sh");
         command.args(["-c", "sleep 1000 & wait"]);
-        let ended = run_within(Duration::from_millis(100), &mut command, &AtomicBool::new(false));
-        assert_eq!(ended.err().unwrap(), "did not finish within 100ms, and was stopped");
+        let ended = run_within(
+            Duration::from_millis(100),
+            &mut command,
+            &AtomicBool::new(false),
+        );
+        assert_eq!(
+            ended.err().unwrap(),
+            "did not finish within 100ms, and was stopped"
+        );
     }
 }

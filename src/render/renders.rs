@@ -68,26 +68,52 @@ pub struct Renders {
     queue: VecDeque<Key>,
     running: Vec<(Arc<AtomicBool>, Instant)>,
     /// Holds at most `MOST`.
-    finished: (mpsc::UnboundedSender<Finished>, mpsc::UnboundedReceiver<Finished>),
+    finished: (
+        mpsc::UnboundedSender<Finished>,
+        mpsc::UnboundedReceiver<Finished>,
+    ),
 }
 
 impl Renders {
     pub fn new(cache: Option<Cache>, cluster: Cluster) -> Self {
         let (all, queue, running) = Default::default();
-        Self { cache, cluster, all, queue, running, finished: mpsc::unbounded_channel() }
+        Self {
+            cache,
+            cluster,
+            all,
+            queue,
+            running,
+            finished: mpsc::unbounded_channel(),
+        }
     }
 
     /// Queues the job, unless the same one is known.
     pub fn progress(&mut self, stack: &StackName, job: &Arc<Job>) -> Progress {
         let key = (stack.clone(), job.source.clone());
-        if let Some(render) = self.all.get_mut(&key).filter(|render| render.job.is_same(job)) {
+        if let Some(render) = self
+            .all
+            .get_mut(&key)
+            .filter(|render| render.job.is_same(job))
+        {
             render.job = job.clone();
             return render.progress.clone();
         }
-        let previous = self.all.remove(&key).and_then(|mut old| old.previous.take());
+        let previous = self
+            .all
+            .remove(&key)
+            .and_then(|mut old| old.previous.take());
         let (job, progress, cancelled) = (job.clone(), Progress::Working, Arc::default());
-        self.all
-            .insert(key.clone(), Render { job, progress, previous, cancelled, active: true, retry: None });
+        self.all.insert(
+            key.clone(),
+            Render {
+                job,
+                progress,
+                previous,
+                cancelled,
+                active: true,
+                retry: None,
+            },
+        );
         self.queue.push_back(key);
         Progress::Working
     }
@@ -100,7 +126,11 @@ impl Renders {
             .range((stack.clone(), Arc::default())..)
             .map(|(key, _)| key)
             .take_while(|key| key.0 == *stack);
-        for key in own.filter(|key| !wanted.contains(&key.1)).cloned().collect::<Vec<_>>() {
+        for key in own
+            .filter(|key| !wanted.contains(&key.1))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
             self.all.remove(&key);
         }
     }
@@ -110,7 +140,10 @@ impl Renders {
         self.cluster = cluster;
         let mut woken = Vec::new();
         for (key, render) in &mut self.all {
-            if cluster == Cluster::Up && !render.active && matches!(render.progress, Progress::NeedsCluster) {
+            if cluster == Cluster::Up
+                && !render.active
+                && matches!(render.progress, Progress::NeedsCluster)
+            {
                 (render.progress, render.active) = (Progress::Working, true);
                 self.queue.push_back(key.clone());
                 woken.push(key.0.clone());
@@ -119,16 +152,20 @@ impl Renders {
         woken
     }
 
-    /// The fault stays on show until the new try ends. `lasting` takes in those that no wait would mend.
+    /// The error stays on show until the new try ends. `lasting` takes in those that no wait would mend.
     pub fn retry_failed(&mut self, lasting: bool) {
         self.retry(|render| {
             render.retry.is_some()
-                || lasting && matches!(&render.progress, Progress::Done(read) if !read.faults.is_empty())
+                || lasting && matches!(&render.progress, Progress::Done(read) if !read.diagnostics.is_empty())
         });
     }
 
     fn retry(&mut self, is_due: impl Fn(&Render) -> bool) {
-        for (key, render) in self.all.iter_mut().filter(|(_, render)| !render.active && is_due(render)) {
+        for (key, render) in self
+            .all
+            .iter_mut()
+            .filter(|(_, render)| !render.active && is_due(render))
+        {
             render.active = true;
             self.queue.push_back(key.clone());
         }
@@ -147,24 +184,50 @@ impl Renders {
         let now = Instant::now();
         self.retry(|render| render.retry.is_some_and(|(due, _)| due <= now));
         let slow_at = |running: &[(_, Instant)]| -> Vec<Instant> {
-            running.iter().map(|(_, start)| *start + SLOW).filter(|at| *at > now).collect()
+            running
+                .iter()
+                .map(|(_, start)| *start + SLOW)
+                .filter(|at| *at > now)
+                .collect()
         };
         while self.running.len() < MOST && slow_at(&self.running).len() < AT_ONCE {
-            let Some(key) = self.queue.pop_front() else { break };
+            let Some(key) = self.queue.pop_front() else {
+                break;
+            };
             self.start(key, config);
         }
-        let retries =
-            self.all.values().filter(|render| !render.active).filter_map(|render| Some(render.retry?.0));
-        retries.chain(slow_at(&self.running).into_iter().filter(|_| !self.queue.is_empty())).min()
+        let retries = self
+            .all
+            .values()
+            .filter(|render| !render.active)
+            .filter_map(|render| Some(render.retry?.0));
+        retries
+            .chain(
+                slow_at(&self.running)
+                    .into_iter()
+                    .filter(|_| !self.queue.is_empty()),
+            )
+            .min()
     }
 
     fn start(&mut self, key: Key, config: &Arc<Config>) {
-        let is_running =
-            |render: &Render| self.running.iter().any(|(token, _)| Arc::ptr_eq(token, &render.cancelled));
-        let Some(render) = self.all.get(&key).filter(|render| render.active && !is_running(render)) else {
+        let is_running = |render: &Render| {
+            self.running
+                .iter()
+                .any(|(token, _)| Arc::ptr_eq(token, &render.cancelled))
+        };
+        let Some(render) = self
+            .all
+            .get(&key)
+            .filter(|render| render.active && !is_running(render))
+        else {
             return;
         };
-        let (job, token, finished) = (render.job.clone(), render.cancelled.clone(), self.finished.0.clone());
+        let (job, token, finished) = (
+            render.job.clone(),
+            render.cancelled.clone(),
+            self.finished.0.clone(),
+        );
         let workshop = Workshop {
             config: config.clone(),
             cache: self.cache.clone(),
@@ -175,7 +238,11 @@ impl Renders {
         let unstarted = |error| Finished {
             key: key.clone(),
             token: render.cancelled.clone(),
-            result: Err(Failure::Passing(render.job.fault(format!("cannot start a thread: {error}")))),
+            result: Err(Failure::Passing(
+                render
+                    .job
+                    .diagnostic(format!("cannot start a thread: {error}")),
+            )),
         };
         let own_key = key.clone();
         let work = move || {
@@ -183,8 +250,13 @@ impl Renders {
                 crate::panics::fail_point("render");
                 job.run(&workshop)
             });
-            let result = rendered.unwrap_or_else(|error| Err(Failure::Passing(job.fault(error.to_string()))));
-            let _ = finished.send(Finished { key: own_key, token, result });
+            let result = rendered
+                .unwrap_or_else(|error| Err(Failure::Passing(job.diagnostic(error.to_string()))));
+            let _ = finished.send(Finished {
+                key: own_key,
+                token,
+                result,
+            });
         };
         if let Err(error) = super::thread("render").spawn(work) {
             let _ = self.finished.0.send(unstarted(error));
@@ -194,20 +266,29 @@ impl Renders {
     /// Cancelling it loses nothing.
     pub async fn next(&mut self) -> Option<News> {
         let Finished { key, token, result } = self.finished.1.recv().await?;
-        self.running.retain(|(other, _)| !Arc::ptr_eq(other, &token));
-        let render = self.all.get_mut(&key).filter(|render| Arc::ptr_eq(&render.cancelled, &token))?;
+        self.running
+            .retain(|(other, _)| !Arc::ptr_eq(other, &token));
+        let render = self
+            .all
+            .get_mut(&key)
+            .filter(|render| Arc::ptr_eq(&render.cancelled, &token))?;
         let waited = render.retry.take().map(|(_, wait)| wait);
         render.active = false;
         render.progress = match result {
             Ok(mut read) => {
-                render.previous.iter().for_each(|previous| read.reuse(&previous.objects));
+                render
+                    .previous
+                    .iter()
+                    .for_each(|previous| read.reuse(&previous.objects));
                 Progress::Done(render.previous.insert(Arc::new(read)).clone())
             }
-            Err(Failure::Lasting(faults)) => Progress::Done(Arc::new(Yield::faulted(faults))),
-            Err(Failure::Passing(fault)) => {
+            Err(Failure::Lasting(diagnostics)) => {
+                Progress::Done(Arc::new(Yield::faulted(diagnostics)))
+            }
+            Err(Failure::Passing(diagnostic)) => {
                 let wait = waited.map_or(FIRST_RETRY, |wait| LAST_RETRY.min(wait * 2));
                 render.retry = Some((Instant::now() + wait, wait));
-                Progress::Done(Arc::new(Yield::faulted(vec![fault])))
+                Progress::Done(Arc::new(Yield::faulted(vec![diagnostic])))
             }
             Err(Failure::NeedsCluster) if self.cluster == Cluster::Down => Progress::NeedsCluster,
             // It came up meanwhile.

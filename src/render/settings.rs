@@ -6,38 +6,67 @@ use super::options::{HelmSettings, Options};
 use super::variables::Variables;
 use crate::config::{Config, nearest, unknown_key};
 use crate::object::text::{self, Reader};
-use crate::object::{Fault, Flaw};
+use crate::object::{Diagnostic, Flaw};
 
-const KEYS: [&str; 8] =
-    ["namespace", "dependsOn", "substitute", "exclude", "handEdits", "healthTimeout", "rollback", "helm"];
+const KEYS: [&str; 8] = [
+    "namespace",
+    "dependsOn",
+    "substitute",
+    "exclude",
+    "handEdits",
+    "healthTimeout",
+    "rollback",
+    "helm",
+];
 const HELM_KEYS: [&str; 4] = ["chart", "release", "valuesFiles", "values"];
 
-pub fn parse(path: &str, bytes: Vec<u8>, config: &Config) -> Result<Options, Vec<Fault>> {
-    let text = text::decode(bytes).map_err(|fault| vec![fault.in_file(path)])?;
+pub fn parse(path: &str, bytes: Vec<u8>, config: &Config) -> Result<Options, Vec<Diagnostic>> {
+    let text = text::decode(bytes).map_err(|diagnostic| vec![diagnostic.in_file(path)])?;
     let mut documents = Reader::new(path, "").values(&text)?;
-    let variables =
-        documents.first().is_some_and(|root| root["substitute"] == true).then(|| Variables::of(config));
+    let variables = documents
+        .first()
+        .is_some_and(|root| root["substitute"] == true)
+        .then(|| Variables::of(config));
     if let Some(variables) = &variables {
         // Helm's output is expanded too, so what comes out of its values must pass that unchanged.
         let expand = |text: &str| Ok(variables.expand(text)?.replace("${", "$${"));
-        documents = Reader { expand: Some(&expand), ..Reader::new(path, "") }.values(&text)?;
+        documents = Reader {
+            expand: Some(&expand),
+            ..Reader::new(path, "")
+        }
+        .values(&text)?;
     }
-    let mut fields = Fields { path, text: &text, faults: Vec::new() };
+    let mut fields = Fields {
+        path,
+        text: &text,
+        diagnostics: Vec::new(),
+    };
     if documents.len() > 1 {
-        fields.refuse(&[], "it holds more than one document".into(), "remove the `---` between them");
+        fields.refuse(
+            &[],
+            "it holds more than one document".into(),
+            "remove the `---` between them",
+        );
     }
-    let mut options = Options { variables, ..Options::default() };
+    let mut options = Options {
+        variables,
+        ..Options::default()
+    };
     for (key, value) in fields.map(&[], documents.into_iter().next().unwrap_or_default(), &KEYS) {
         fields.set(&mut options, &key, value);
     }
-    fields.faults.sort_by_key(|fault| fault.line);
-    if fields.faults.is_empty() { Ok(options) } else { Err(fields.faults) }
+    fields.diagnostics.sort_by_key(|diagnostic| diagnostic.line);
+    if fields.diagnostics.is_empty() {
+        Ok(options)
+    } else {
+        Err(fields.diagnostics)
+    }
 }
 
 struct Fields<'a> {
     path: &'a str,
     text: &'a str,
-    faults: Vec<Fault>,
+    diagnostics: Vec<Diagnostic>,
 }
 
 impl Fields<'_> {
@@ -45,18 +74,28 @@ impl Fields<'_> {
         let (at, settings) = (&[key], &mut options.settings);
         match key {
             "namespace" => {
-                options.namespace =
-                    self.checked(at, value, "at most 63 lower-case letters, digits and `-`", namespace)?
+                options.namespace = self.checked(
+                    at,
+                    value,
+                    "at most 63 lower-case letters, digits and `-`",
+                    namespace,
+                )?
             }
-            "dependsOn" => settings.depends_on = self.typed(at, value, "a list of stacks' names")?,
+            "dependsOn" => {
+                settings.depends_on = self.typed(at, value, "a list of stacks' names")?
+            }
             "substitute" => drop(self.typed::<bool>(at, value, "true or false")),
             "exclude" => {
-                options.exclude = self.typed(at, value, "a list of Kind/name or Kind/namespace/name")?
+                options.exclude =
+                    self.typed(at, value, "a list of Kind/name or Kind/namespace/name")?
             }
             "handEdits" => settings.hand_edits = self.typed(at, value, "report or revert")?,
             "healthTimeout" => {
-                let duration =
-                    |text: String| humantime::parse_duration(&text).ok().filter(|time| !time.is_zero());
+                let duration = |text: String| {
+                    humantime::parse_duration(&text)
+                        .ok()
+                        .filter(|time| !time.is_zero())
+                };
                 settings.health_timeout =
                     self.checked(at, value, "a duration such as 90s or 5m", duration)?;
             }
@@ -74,7 +113,9 @@ impl Fields<'_> {
     fn set_helm(&mut self, helm: &mut HelmSettings, key: &str, value: Value) -> Option<()> {
         let at = &["helm", key];
         match key {
-            "chart" => helm.chart = Some(self.typed(at, value, "the path of a folder or a .tgz")?),
+            "chart" => {
+                helm.chart = Some(self.typed(at, value, "the path of a folder or a .tgz")?)
+            }
             "release" => helm.release = Some(self.typed(at, value, "a name")?),
             "valuesFiles" => helm.values_files = self.typed(at, value, "a list of paths")?,
             _ => helm.values = self.typed(at, value, "a map")?,
@@ -84,21 +125,32 @@ impl Fields<'_> {
 
     /// The known entries that have a value.
     fn map(&mut self, at: &[&str], value: Value, known: &[&str]) -> Map<String, Value> {
-        let entries: Option<Option<Map<_, _>>> = self.typed(at, value, "a map of `key: value` lines");
+        let entries: Option<Option<Map<_, _>>> =
+            self.typed(at, value, "a map of `key: value` lines");
         let mut entries = entries.flatten().unwrap_or_default();
-        for (key, value) in entries.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
+        for (key, value) in entries
+            .iter()
+            .filter(|(key, _)| !known.contains(&key.as_str()))
+        {
             let at = [at, &[key]].concat();
             let unknown = unknown_key(&at.join("."), known);
             // A comma in a password, or a missing space after its `:`, makes a key of it.
-            let is_word = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let is_word = key
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
             let is_meant_as_key =
                 is_word && (!value.is_null() || nearest(key, known.iter().copied()).is_some());
-            let message = if is_meant_as_key { unknown.message } else { "unknown key".to_owned() };
+            let message = if is_meant_as_key {
+                unknown.message
+            } else {
+                "unknown key".to_owned()
+            };
             self.refuse(&at, message, &unknown.remedy.unwrap_or_default());
         }
         // A namespace left blank is more likely a template's mistake than a wish to move everything.
-        entries
-            .retain(|key, value| known.contains(&key.as_str()) && (!value.is_null() || key == "namespace"));
+        entries.retain(|key, value| {
+            known.contains(&key.as_str()) && (!value.is_null() || key == "namespace")
+        });
         entries
     }
 
@@ -120,19 +172,30 @@ impl Fields<'_> {
     ) -> Option<U> {
         let found = serde_json::from_value(value).ok().and_then(check);
         if found.is_none() {
-            let subject = if at.is_empty() { "the file".to_owned() } else { format!("`{}`", at.join(".")) };
+            let subject = if at.is_empty() {
+                "the file".to_owned()
+            } else {
+                format!("`{}`", at.join("."))
+            };
             self.refuse(at, format!("{subject} must be {expected}"), "correct it");
         }
         found
     }
 
     fn refuse(&mut self, at: &[&str], message: String, remedy: &str) {
-        let flaw = Flaw { path: at.iter().map(|key| (*key).to_owned()).collect(), message, remedy: "" };
-        self.faults.push(text::fault_at(self.text, self.path, flaw).with_remedy(remedy));
+        let flaw = Flaw {
+            path: at.iter().map(|key| (*key).to_owned()).collect(),
+            message,
+            remedy: "",
+        };
+        self.diagnostics
+            .push(text::fault_at(self.text, self.path, flaw).with_remedy(remedy));
     }
 }
 
 fn namespace(name: String) -> Option<String> {
-    let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    let plain = name
+        .chars()
+        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     (plain && (1..=63).contains(&name.len()) && name.trim_matches('-') == name).then_some(name)
 }

@@ -13,7 +13,7 @@ use super::renders::{News, Renders};
 use crate::config::Config;
 use crate::disk::Cipher;
 use crate::files::{Filled, Mounts};
-use crate::object::{DirectoryState, Fault, SourceUpdate};
+use crate::object::{Diagnostic, DirectoryState, SourceUpdate};
 use crate::status::{Board, Notice};
 
 /// Polling rests for this long, or for `POLL_REST` times as long as a scan took.
@@ -48,20 +48,37 @@ impl Sources {
         out: mpsc::Sender<SourceBatch>,
     ) -> Self {
         let keeps_state = cache.is_some();
-        let renders = Renders::new(cache.map(|cipher| Cache::new(&config.state_dir, cipher)), Cluster::Down);
-        let done = Orders { config: config.clone(), scan: 0, rescans: 0, reachable: false };
+        let renders = Renders::new(
+            cache.map(|cipher| Cache::new(&config.state_dir, cipher)),
+            Cluster::Down,
+        );
+        let done = Orders {
+            config: config.clone(),
+            scan: 0,
+            rescans: 0,
+            reachable: false,
+        };
         let (sender, orders) = watch::channel(done.clone());
         let fallback = out.clone();
         let follow = move || {
-            let filled = if keeps_state { Filled::open(&config) } else { Filled::default() };
+            let filled = if keeps_state {
+                Filled::open(&config)
+            } else {
+                Filled::default()
+            };
             let follower = Follower {
                 catalog: Catalog::new(config.clone(), renders, filled),
                 done,
                 board,
                 poll_at: None,
             };
-            if let Err(error) = runtime().map(|runtime| runtime.block_on(follower.run(orders, &out))) {
-                let _ = out.try_send(SourceBatch { updates: unstarted(&config, &error), scan: u64::MAX });
+            if let Err(error) =
+                runtime().map(|runtime| runtime.block_on(follower.run(orders, &out)))
+            {
+                let _ = out.try_send(SourceBatch {
+                    updates: unstarted(&config, &error),
+                    scan: u64::MAX,
+                });
             }
         };
         if let Err(error) = super::thread("sources").spawn(follow) {
@@ -86,21 +103,29 @@ impl Sources {
 
     /// A chart that needs rendering waits for the cluster, so that `lookup` finds what is there.
     pub fn cluster_reachable(&self, reachable: bool) {
-        self.0.send_if_modified(|orders| std::mem::replace(&mut orders.reachable, reachable) != reachable);
+        self.0.send_if_modified(|orders| {
+            std::mem::replace(&mut orders.reachable, reachable) != reachable
+        });
     }
 }
 
 /// Blocks until every render has ended. Writes nothing but programs that it has to install.
 pub fn read_once(config: &Config, with_cluster: bool) -> Vec<SourceUpdate> {
     let read = || {
-        let cluster = if with_cluster { Cluster::Up } else { Cluster::Unused };
+        let cluster = if with_cluster {
+            Cluster::Up
+        } else {
+            Cluster::Unused
+        };
         let renders = Renders::new(Cache::read_only(&config.state_dir), cluster);
         let catalog = Catalog::new(Arc::new(config.clone()), renders, Filled::read_only(config));
         runtime().map(|runtime| runtime.block_on(read_to_the_end(catalog)))
     };
     let read = std::thread::scope(|scope| {
         let reader = super::thread("sources").spawn_scoped(scope, read)?;
-        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        reader
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     read.unwrap_or_else(|error| unstarted(config, &error))
 }
@@ -156,8 +181,12 @@ impl Follower {
             if !unsettled {
                 let updates = self.catalog.updates();
                 self.report_trouble();
-                let batch = SourceBatch { updates, scan: self.done.scan };
-                if (std::mem::take(&mut owed) || !batch.updates.is_empty()) && out.send(batch).await.is_err()
+                let batch = SourceBatch {
+                    updates,
+                    scan: self.done.scan,
+                };
+                if (std::mem::take(&mut owed) || !batch.updates.is_empty())
+                    && out.send(batch).await.is_err()
                 {
                     return;
                 }
@@ -165,8 +194,11 @@ impl Follower {
             let renders_due = self.catalog.renders.advance(&self.catalog.config);
             let files_due = self.catalog.watcher.due();
             let activity_due = self.catalog.watcher.activity_due().filter(|_| !unsettled);
-            let between_bursts = std::mem::take(&mut concluded) || !self.catalog.watcher.is_in_burst();
-            let Catalog { watcher, renders, .. } = &mut self.catalog;
+            let between_bursts =
+                std::mem::take(&mut concluded) || !self.catalog.watcher.is_in_burst();
+            let Catalog {
+                watcher, renders, ..
+            } = &mut self.catalog;
             tokio::select! {
                 biased;
                 // A scan in the middle of a save would find the file missing.
@@ -196,14 +228,19 @@ impl Follower {
     /// Returns whether a batch is owed.
     fn obey(&mut self, orders: Orders) -> bool {
         let (old, new) = (&self.done.config, &orders.config);
-        let tools_changed =
-            (&old.sops, &old.programs, &old.kubeconfig) != (&new.sops, &new.programs, &new.kubeconfig);
+        let tools_changed = (&old.sops, &old.programs, &old.kubeconfig)
+            != (&new.sops, &new.programs, &new.kubeconfig);
         let files_changed = (&old.directories, &old.vars) != (&new.directories, &new.vars);
         let asked = orders.rescans != self.done.rescans;
         self.catalog.config = new.clone();
-        let woken =
-            self.catalog.renders.set_cluster(if orders.reachable { Cluster::Up } else { Cluster::Down });
-        woken.into_iter().for_each(|stack| self.catalog.hear(News::Rendered(stack)));
+        let woken = self.catalog.renders.set_cluster(if orders.reachable {
+            Cluster::Up
+        } else {
+            Cluster::Down
+        });
+        woken
+            .into_iter()
+            .for_each(|stack| self.catalog.hear(News::Rendered(stack)));
         if asked || tools_changed || files_changed {
             self.catalog.renders.retry_failed(tools_changed);
             self.scan();
@@ -217,8 +254,11 @@ impl Follower {
         let start = Instant::now();
         self.catalog.watcher.engage();
         self.catalog.scan();
-        self.poll_at =
-            self.catalog.watcher.trouble().map(|_| Instant::now() + POLL.max(start.elapsed() * POLL_REST));
+        self.poll_at = self
+            .catalog
+            .watcher
+            .trouble()
+            .map(|_| Instant::now() + POLL.max(start.elapsed() * POLL_REST));
     }
 
     fn report_trouble(&mut self) {
@@ -226,23 +266,30 @@ impl Follower {
         if trouble.is_some() {
             self.poll_at.get_or_insert_with(|| Instant::now() + POLL);
         }
-        let fault = trouble.map(|(cause, remedy)| {
-            Fault::new(format!("{cause}, so the manifests are polled and changes take seconds"))
-                .with_remedy(remedy)
+        let diagnostic = trouble.map(|(cause, remedy)| {
+            Diagnostic::new(format!(
+                "{cause}, so the manifests are polled and changes take seconds"
+            ))
+            .with_remedy(remedy)
         });
-        self.board.notice("files", fault.map(Notice::warning));
+        self.board.notice("files", diagnostic.map(Notice::warning));
     }
 }
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
 }
 
 /// No directory counts as read, which holds all pruning.
 fn unstarted(config: &Config, error: &std::io::Error) -> Vec<SourceUpdate> {
     let states = config.directories.iter().map(|path| {
-        let fault = Fault::new(format!("cannot start reading: {error}")).in_file(path);
-        (path.to_string_lossy().into(), DirectoryState::Unreadable(fault))
+        let diagnostic = Diagnostic::new(format!("cannot start reading: {error}")).in_file(path);
+        (
+            path.to_string_lossy().into(),
+            DirectoryState::Unreadable(diagnostic),
+        )
     });
     vec![SourceUpdate::Directories(states.collect())]
 }

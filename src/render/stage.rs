@@ -31,16 +31,26 @@ impl<'a> Stage<'a> {
         let secret = job.decrypts();
         let mut builder = tempfile::Builder::new();
         let prefix = format!("{PREFIX}{}-", std::process::id());
-        builder.prefix(&prefix).permissions(Permissions::from_mode(0o700));
+        builder
+            .prefix(&prefix)
+            .permissions(Permissions::from_mode(0o700));
         let places = in_memory().chain((!secret).then(std::env::temp_dir));
-        let Some(folder) = places.into_iter().find_map(|place| builder.tempdir_in(place).ok()) else {
-            let fault =
-                job.fault("there is no writable tmpfs to work in, and decrypted text may not reach a disk");
+        let Some(folder) = places
+            .into_iter()
+            .find_map(|place| builder.tempdir_in(place).ok())
+        else {
+            let diagnostic = job.diagnostic(
+                "there is no writable tmpfs to work in, and decrypted text may not reach a disk",
+            );
             return Err(Failure::Passing(
-                fault.with_remedy("point XDG_RUNTIME_DIR at one, or mount /dev/shm"),
+                diagnostic.with_remedy("point XDG_RUNTIME_DIR at one, or mount /dev/shm"),
             ));
         };
-        Ok(Self { job, workshop, folder })
+        Ok(Self {
+            job,
+            workshop,
+            folder,
+        })
     }
 
     pub fn path(&self, staged: &str) -> PathBuf {
@@ -48,7 +58,10 @@ impl<'a> Stage<'a> {
     }
 
     pub fn copy_inputs(&self) -> Result<(), Failure> {
-        self.job.inputs.iter().try_for_each(|input| self.write(&input.staged, &self.content(input)?))
+        self.job
+            .inputs
+            .iter()
+            .try_for_each(|input| self.write(&input.staged, &self.content(input)?))
     }
 
     /// Decrypted, if it is encrypted.
@@ -65,20 +78,37 @@ impl<'a> Stage<'a> {
 
     pub fn write(&self, staged: &str, bytes: &[u8]) -> Result<(), Failure> {
         let path = self.path(staged);
-        self.prepared(path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, bytes)))
+        self.prepared(
+            path.parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::write(&path, bytes)),
+        )
     }
 
     pub fn prepared(&self, step: io::Result<()>) -> Result<(), Failure> {
-        let place = self.folder.path().parent().unwrap_or(Path::new("")).display();
-        step.map_err(|error| Failure::Passing(self.job.fault(format!("cannot work in {place}: {error}"))))
+        let place = self
+            .folder
+            .path()
+            .parent()
+            .unwrap_or(Path::new(""))
+            .display();
+        step.map_err(|error| {
+            Failure::Passing(
+                self.job
+                    .diagnostic(format!("cannot work in {place}: {error}")),
+            )
+        })
     }
 
     /// With a bare environment, so that no kubeconfig, key or plugin of whoever started us takes part.
     pub fn command(&self, tool: Tool) -> Result<Command, Failure> {
-        let missing = |error| Failure::Passing(self.job.fault(format!("{error:#}")));
-        let mut command = programs::command(programs::find(&self.workshop.config, tool).map_err(missing)?);
+        let missing = |error| Failure::Passing(self.job.diagnostic(format!("{error:#}")));
+        let mut command =
+            programs::command(programs::find(&self.workshop.config, tool).map_err(missing)?);
         let is_passed = |name: &str| {
-            name == "PATH" || name.starts_with("SSL_CERT_") || name.to_uppercase().ends_with("_PROXY")
+            name == "PATH"
+                || name.starts_with("SSL_CERT_")
+                || name.to_uppercase().ends_with("_PROXY")
         };
         command
             .env_clear()
@@ -92,24 +122,29 @@ impl<'a> Stage<'a> {
 
     pub fn run(&self, command: &mut Command) -> Result<Ended, Failure> {
         process::run(command, &self.workshop.cancelled).map_err(|cause| {
-            let program = Path::new(command.get_program()).file_name().unwrap_or_default().display();
-            Failure::Passing(self.job.fault(format!("{program} {cause}")))
+            let program = Path::new(command.get_program())
+                .file_name()
+                .unwrap_or_default()
+                .display();
+            Failure::Passing(self.job.diagnostic(format!("{program} {cause}")))
         })
     }
 
     pub fn text(&self, bytes: Vec<u8>) -> Result<String, Failure> {
-        crate::object::text::decode(bytes).map_err(|fault| {
-            Failure::Lasting(vec![self.job.fault(format!(
+        crate::object::text::decode(bytes).map_err(|diagnostic| {
+            Failure::Lasting(vec![self.job.diagnostic(format!(
                 "in the output of {}: {}",
                 self.job.program(),
-                fault.message
+                diagnostic.message
             ))])
         })
     }
 
     /// A program's complaint on one line, with the real paths and no secret value.
     pub fn complaint(&self, ended: &Ended) -> String {
-        let said = ended.said().replace(&*self.folder.path().to_string_lossy(), "");
+        let said = ended
+            .said()
+            .replace(&*self.folder.path().to_string_lossy(), "");
         redact::complaint(&said, &self.provenance())
     }
 
@@ -135,17 +170,26 @@ impl<'a> Stage<'a> {
 
 fn in_memory() -> impl Iterator<Item = PathBuf> {
     const TMPFS: u32 = 0x0102_1994;
-    let named =
-        ["RUNTIME_DIRECTORY", "XDG_RUNTIME_DIR"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let named = ["RUNTIME_DIRECTORY", "XDG_RUNTIME_DIR"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .map(PathBuf::from);
     let places = named.chain(["/dev/shm", "/run", "/tmp"].map(PathBuf::from));
-    places.filter(|place| rustix::fs::statfs(place).is_ok_and(|system| system.f_type as u32 == TMPFS))
+    places
+        .filter(|place| rustix::fs::statfs(place).is_ok_and(|system| system.f_type as u32 == TMPFS))
 }
 
 /// Removes the stages of processes that were killed. Another's are closed to us, and stay.
 pub fn clear_abandoned() {
-    for entry in in_memory().filter_map(|place| fs::read_dir(place).ok()).flatten().flatten() {
+    for entry in in_memory()
+        .filter_map(|place| fs::read_dir(place).ok())
+        .flatten()
+        .flatten()
+    {
         let name = entry.file_name();
-        let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
+        let owner = name
+            .to_str()
+            .and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
         if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
             let _ = fs::remove_dir_all(entry.path());
         }

@@ -9,7 +9,7 @@ use super::job::Job;
 use super::options::{Options, Yield, text_of};
 use super::{ciphertext, sops};
 use crate::files::{Found, Observer, Unread, names};
-use crate::object::{Checksum, Fault, Object};
+use crate::object::{Checksum, Diagnostic, Object};
 
 /// In path order, so that a folder's files lie together.
 #[derive(Default)]
@@ -42,7 +42,10 @@ impl Tree {
     }
 
     pub fn digest(&self, path: &str) -> Option<Checksum> {
-        self.slots[self.range(path)].first().filter(|slot| *slot.path == *path)?.digest
+        self.slots[self.range(path)]
+            .first()
+            .filter(|slot| *slot.path == *path)?
+            .digest
     }
 
     /// Replaces all that is known at and below `path` by what was found there now.
@@ -55,16 +58,27 @@ impl Tree {
     ) {
         let range = self.range(path);
         // Taken out in place, so that the rest of a large stack does not move when one file is saved.
-        let vacant = || Slot { path: Arc::default(), digest: None, state: State::Busy };
-        let mut old =
-            self.slots[range.clone()].iter_mut().map(|slot| std::mem::replace(slot, vacant())).peekable();
+        let vacant = || Slot {
+            path: Arc::default(),
+            digest: None,
+            state: State::Busy,
+        };
+        let mut old = self.slots[range.clone()]
+            .iter_mut()
+            .map(|slot| std::mem::replace(slot, vacant()))
+            .peekable();
         let mut fresh = Vec::with_capacity(found.len());
         for (file, found) in found {
-            let is_before = |slot: &Slot| *slot.path != *file && Path::new(&*slot.path) < Path::new(&file);
+            let is_before =
+                |slot: &Slot| *slot.path != *file && Path::new(&*slot.path) < Path::new(&file);
             while old.next_if(is_before).is_some() {}
             let slot = old.next_if(|slot| *slot.path == *file);
             let mut slot = slot.unwrap_or_else(|| Slot {
-                path: if **path == *file { path.clone() } else { file.into() },
+                path: if **path == *file {
+                    path.clone()
+                } else {
+                    file.into()
+                },
                 ..vacant()
             });
             let before = slot.digest;
@@ -82,8 +96,13 @@ impl Tree {
     }
 
     fn range(&self, path: &str) -> Range<usize> {
-        let start = self.slots.partition_point(|slot| Path::new(&*slot.path) < Path::new(path));
-        start..start + self.slots[start..].partition_point(|slot| names::below(&slot.path, path).is_some())
+        let start = self
+            .slots
+            .partition_point(|slot| Path::new(&*slot.path) < Path::new(path));
+        start
+            ..start
+                + self.slots[start..]
+                    .partition_point(|slot| names::below(&slot.path, path).is_some())
     }
 }
 
@@ -99,27 +118,31 @@ impl Slot {
         };
         (self.digest, self.state) = match read {
             Ok(file) if Some(file.digest) == self.digest => return,
-            Ok(file) if sops::format(&self.path, &file.bytes).is_some() => {
-                (Some(file.digest), State::Encrypted(sops::job(&self.path, &file, options)))
-            }
+            Ok(file) if sops::format(&self.path, &file.bytes).is_some() => (
+                Some(file.digest),
+                State::Encrypted(sops::job(&self.path, &file, options)),
+            ),
             Ok(file) => (Some(file.digest), self.parse(file.bytes, options)),
             Err(Unread::Busy(_)) => (None, State::Busy),
-            Err(Unread::Faulted(faults)) => (None, State::Remarked(Box::new(Yield::faulted(faults)))),
+            Err(Unread::Failed(diagnostics)) => {
+                (None, State::Remarked(Box::new(Yield::faulted(diagnostics))))
+            }
         };
     }
 
     fn parse(&self, bytes: Vec<u8>, options: &Options) -> State {
         let mut read = match misplaced(&self.path).map_or_else(|| text_of(&self.path, bytes), Err) {
             Ok(text) => options.read(&text, &self.path, false, |_| true),
-            Err(fault) => Yield::faulted(vec![fault]),
+            Err(diagnostic) => Yield::faulted(vec![diagnostic]),
         };
-        read.faults.extend(ciphertext::in_values(&read.objects));
+        read.diagnostics
+            .extend(ciphertext::in_values(&read.objects));
         match &self.state {
             State::Objects(old) => read.reuse(old),
             State::Remarked(old) => read.reuse(&old.objects),
             _ => {}
         }
-        if read.faults.is_empty() && read.warnings.is_empty() && read.excluded.is_empty() {
+        if read.diagnostics.is_empty() && read.warnings.is_empty() && read.excluded.is_empty() {
             State::Objects(read.objects.into())
         } else {
             State::Remarked(Box::new(read))
@@ -128,18 +151,30 @@ impl Slot {
 }
 
 /// Reading the files around these as plain manifests would apply patches and templates raw.
-fn misplaced(path: &str) -> Option<Fault> {
+fn misplaced(path: &str) -> Option<Diagnostic> {
     let (message, remedy) = match names::split(path).1 {
         names::CHART => (
             "a chart is rendered only from the top of a stack",
             "name its folder as `helm.chart` in trueup.yaml",
         ),
-        names::SETTINGS => ("settings count only at the top of a stack's folder", "move the file there"),
-        name if names::KUSTOMIZATIONS.iter().any(|known| known.eq_ignore_ascii_case(name)) => (
-            "a kustomization is built only as kustomization.yaml at the top of a stack",
-            "list its folder in one there, or add the folder above it to `directories`",
+        names::SETTINGS => (
+            "settings count only at the top of a stack's folder",
+            "move the file there",
         ),
+        name if names::KUSTOMIZATIONS
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(name)) =>
+        {
+            (
+                "a kustomization is built only as kustomization.yaml at the top of a stack",
+                "list its folder in one there, or add the folder above it to `directories`",
+            )
+        }
         _ => return None,
     };
-    Some(Fault { line: Some(1), column: Some(1), ..Fault::new(message).in_file(path).with_remedy(remedy) })
+    Some(Diagnostic {
+        line: Some(1),
+        column: Some(1),
+        ..Diagnostic::new(message).in_file(path).with_remedy(remedy)
+    })
 }

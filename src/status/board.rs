@@ -32,9 +32,13 @@ impl Board {
     /// Posts or withdraws a notice, and logs it if it is new.
     pub fn notice(&self, key: &'static str, notice: Option<Notice>) {
         self.edit(|posted| match notice {
-            Some(notice) if posted.notices.get(key).is_some_and(|old| old.fault == notice.fault) => {}
+            Some(notice)
+                if posted
+                    .notices
+                    .get(key)
+                    .is_some_and(|old| old.diagnostic == notice.diagnostic) => {}
             Some(notice) => {
-                tracing::warn!("{}", notice.fault);
+                tracing::warn!("{}", notice.diagnostic);
                 posted.notices.insert(key, notice);
             }
             None => drop(posted.notices.remove(key)),
@@ -42,7 +46,11 @@ impl Board {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.0.borrow().notices.values().any(|notice| notice.blocking)
+        self.0
+            .borrow()
+            .notices
+            .values()
+            .any(|notice| notice.blocking)
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Posted> {

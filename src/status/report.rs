@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::object::{Checksum, Fault, StackName};
+use crate::object::{Checksum, Diagnostic, StackName};
 
 /// Wall-clock seconds since 1970, for people to read. No timer depends on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,7 +13,11 @@ pub struct Timestamp(pub u64);
 
 impl Timestamp {
     pub fn now() -> Self {
-        Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs()))
+        Self(
+            SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_secs()),
+        )
     }
 
     pub fn after(self, span: Duration) -> Self {
@@ -24,7 +28,8 @@ impl Timestamp {
 impl std::fmt::Display for Timestamp {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const END_OF_9999: u64 = 253_402_300_799;
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.0.min(END_OF_9999))).fmt(f)
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.0.min(END_OF_9999)))
+            .fmt(f)
     }
 }
 
@@ -36,9 +41,12 @@ impl Serialize for Timestamp {
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let time =
-            humantime::parse_rfc3339(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
-        Ok(Self(time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())))
+        let time = humantime::parse_rfc3339(&String::deserialize(deserializer)?)
+            .map_err(de::Error::custom)?;
+        Ok(Self(
+            time.duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_secs()),
+        ))
     }
 }
 
@@ -134,14 +142,14 @@ pub struct StackStatus {
     /// What keeps the stack from converging. The first 20 of each list are given.
     pub errors: Vec<Problem>,
     pub unhealthy: Vec<Problem>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Problem {
     #[serde(flatten)]
-    pub fault: Fault,
+    pub diagnostic: Diagnostic,
     /// It may pass by itself.
     pub waiting: bool,
     pub since: Timestamp,
@@ -183,19 +191,26 @@ pub struct HandEdit {
 #[serde(rename_all = "camelCase", default)]
 pub struct Notice {
     #[serde(flatten)]
-    pub fault: Fault,
+    pub diagnostic: Diagnostic,
     /// The node does not count as converged while this stands.
     pub blocking: bool,
     pub since: Timestamp,
 }
 
 impl Notice {
-    pub fn blocking(fault: Fault) -> Self {
-        Self { fault, blocking: true, since: Timestamp::now() }
+    pub fn blocking(diagnostic: Diagnostic) -> Self {
+        Self {
+            diagnostic,
+            blocking: true,
+            since: Timestamp::now(),
+        }
     }
 
-    pub fn warning(fault: Fault) -> Self {
-        Self { blocking: false, ..Self::blocking(fault) }
+    pub fn warning(diagnostic: Diagnostic) -> Self {
+        Self {
+            blocking: false,
+            ..Self::blocking(diagnostic)
+        }
     }
 }
 
@@ -309,5 +324,8 @@ pub struct Summary {
 
 /// A state or an action as the JSON spells it, so that text and metrics use the same word.
 pub fn word(variant: impl Serialize) -> String {
-    serde_json::to_value(variant).ok().and_then(|value| Some(value.as_str()?.to_owned())).unwrap_or_default()
+    serde_json::to_value(variant)
+        .ok()
+        .and_then(|value| Some(value.as_str()?.to_owned()))
+        .unwrap_or_default()
 }

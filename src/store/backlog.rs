@@ -76,7 +76,10 @@ impl Backlog {
                     .unwrap_or_else(PoisonError::into_inner)
                     .0
             }
-            None => self.arrived.wait_while(self.lock(), idle).unwrap_or_else(PoisonError::into_inner),
+            None => self
+                .arrived
+                .wait_while(self.lock(), idle)
+                .unwrap_or_else(PoisonError::into_inner),
         };
         std::mem::take(&mut *waiting).batch
     }
@@ -90,7 +93,7 @@ impl Backlog {
 #[derive(Default)]
 struct Later {
     revisions: usize,
-    marks: usize,
+    annotations: usize,
     last_healthy: Option<u32>,
 }
 
@@ -101,7 +104,11 @@ fn thin(jobs: &mut Vec<Job>) {
     let mut commands = 0;
     jobs.reverse();
     jobs.retain(|job| {
-        let remains = |stack| remaining.as_ref().is_none_or(|remaining| remaining.contains(stack));
+        let remains = |stack| {
+            remaining
+                .as_ref()
+                .is_none_or(|remaining| remaining.contains(stack))
+        };
         match job {
             Job::Add(added) => {
                 let later = stacks.entry(added.stack.clone()).or_default();
@@ -111,9 +118,9 @@ fn thin(jobs: &mut Vec<Job>) {
             }
             Job::MarkHealthy(stack, number) => {
                 let later = stacks.entry(stack.clone()).or_default();
-                later.marks += 1;
+                later.annotations += 1;
                 later.last_healthy.get_or_insert(*number);
-                remains(stack) && later.marks <= KEPT + 1
+                remains(stack) && later.annotations <= KEPT + 1
             }
             Job::KeepOnly(_) if remaining.is_some() => false,
             Job::KeepOnly(stacks) => {
@@ -142,7 +149,13 @@ mod tests {
 
     fn add(stack: &str, number: u32) -> Job {
         let revision = Arc::new(Revision::after(None, Vec::new(), StackSettings::default()));
-        Job::Add(Unwritten { stack: stack.into(), number, time: Timestamp(0), revision, previous: None })
+        Job::Add(Unwritten {
+            stack: stack.into(),
+            number,
+            time: Timestamp(0),
+            revision,
+            previous: None,
+        })
     }
 
     #[test]
@@ -159,13 +172,23 @@ mod tests {
             backlog.push(Job::Flush(tokio::sync::oneshot::channel().0));
         }
         let batch = backlog.take(None);
-        assert_eq!(batch.files, BTreeMap::from([(File::Status, b"5000".to_vec())]));
+        assert_eq!(
+            batch.files,
+            BTreeMap::from([(File::Status, b"5000".to_vec())])
+        );
         assert!(batch.jobs.len() < 200, "{} jobs", batch.jobs.len());
         for number in [3].into_iter().chain(4990..=5000) {
-            let adds_it =
-                |job: &Job| matches!(job, Job::Add(it) if &*it.stack == "app" && it.number == number);
-            assert!(batch.jobs.iter().any(adds_it), "revision {number} was dropped");
+            let adds_it = |job: &Job| matches!(job, Job::Add(it) if &*it.stack == "app" && it.number == number);
+            assert!(
+                batch.jobs.iter().any(adds_it),
+                "revision {number} was dropped"
+            );
         }
-        assert!(batch.jobs.iter().any(|job| matches!(job, Job::MarkHealthy(_, 3))));
+        assert!(
+            batch
+                .jobs
+                .iter()
+                .any(|job| matches!(job, Job::MarkHealthy(_, 3)))
+        );
     }
 }

@@ -36,13 +36,19 @@ struct Stored<'a> {
 }
 
 pub fn encode(previous: Option<&Revision>, revision: &Revision) -> io::Result<Vec<u8>> {
-    let (gone, fresh) =
-        Revision::difference(previous.map_or(&[], |previous| &previous.objects), &revision.objects);
+    let (gone, fresh) = Revision::difference(
+        previous.map_or(&[], |previous| &previous.objects),
+        &revision.objects,
+    );
     let mut removed = HashMap::<Checksum, usize>::new();
-    gone.iter().for_each(|object| *removed.entry(Revision::member(object)).or_default() += 1);
+    gone.iter()
+        .for_each(|object| *removed.entry(Revision::member(object)).or_default() += 1);
     let mut added = Vec::new();
     for object in fresh {
-        match removed.get_mut(&Revision::member(object)).filter(|count| **count > 0) {
+        match removed
+            .get_mut(&Revision::member(object))
+            .filter(|count| **count > 0)
+        {
             Some(count) => *count -= 1,
             None => added.push(Stored {
                 namespace: object.declared.namespace().unwrap_or_default().into(),
@@ -53,9 +59,15 @@ pub fn encode(previous: Option<&Revision>, revision: &Revision) -> io::Result<Ve
         }
     }
     let size: usize = added.iter().map(|stored| stored.object.get().len()).sum();
-    let removed =
-        removed.into_iter().flat_map(|(member, count)| std::iter::repeat_n(member, count)).collect();
-    let delta = Delta { settings: revision.settings.clone(), removed, added };
+    let removed = removed
+        .into_iter()
+        .flat_map(|(member, count)| std::iter::repeat_n(member, count))
+        .collect();
+    let delta = Delta {
+        settings: revision.settings.clone(),
+        removed,
+        added,
+    };
     if size < WORTH_COMPRESSING {
         let mut bytes = vec![PLAIN];
         serde_json::to_writer(&mut bytes, &delta)?;
@@ -71,14 +83,20 @@ pub fn apply(previous: Option<&Revision>, bytes: &[u8]) -> Option<Revision> {
     let mut inflated = Vec::new();
     let json = match bytes.split_first()? {
         (&PLAIN, json) => json,
-        (_, deflated) => {
-            DeflateDecoder::new(deflated).read_to_end(&mut inflated).ok().map(|_| &inflated[..])?
-        }
+        (_, deflated) => DeflateDecoder::new(deflated)
+            .read_to_end(&mut inflated)
+            .ok()
+            .map(|_| &inflated[..])?,
     };
     let delta: Delta = serde_json::from_slice(json).ok()?;
     let mut removed = HashMap::<Checksum, usize>::new();
-    delta.removed.into_iter().for_each(|member| *removed.entry(member).or_default() += 1);
-    let mut objects = previous.map(|previous| previous.objects.clone()).unwrap_or_default();
+    delta
+        .removed
+        .into_iter()
+        .for_each(|member| *removed.entry(member).or_default() += 1);
+    let mut objects = previous
+        .map(|previous| previous.objects.clone())
+        .unwrap_or_default();
     objects.retain(|object| {
         removed
             .get_mut(&Revision::member(object))
@@ -86,7 +104,13 @@ pub fn apply(previous: Option<&Revision>, bytes: &[u8]) -> Option<Revision> {
             .map(|count| *count -= 1)
             .is_none()
     });
-    for Stored { namespace, origin, sensitive, object } in delta.added {
+    for Stored {
+        namespace,
+        origin,
+        sensitive,
+        object,
+    } in delta.added
+    {
         let mut object = Object::from_stored(object.get(), &namespace, origin)?;
         object.sensitive = sensitive;
         objects.push(Arc::new(object));
@@ -100,5 +124,9 @@ pub fn contents(revision: &Revision) -> HashMap<ObjectId, Checksum> {
     for object in &revision.objects {
         scopes.learn_from(object);
     }
-    revision.objects.iter().map(|object| (scopes.identify(object), object.checksum)).collect()
+    revision
+        .objects
+        .iter()
+        .map(|object| (scopes.identify(object), object.checksum))
+        .collect()
 }

@@ -12,12 +12,17 @@ impl Revisions {
         let (mut previous, mut history) = (None::<Revision>, Vec::new());
         for (position, entry) in entries.iter().enumerate() {
             let revision = self.step(previous.as_ref(), entry);
-            if let Some(revision) = revision.as_ref().filter(|_| position + KEPT >= entries.len()) {
-                let (before, after) =
-                    (previous.as_ref().map(delta::contents).unwrap_or_default(), delta::contents(revision));
-                let changed = after
-                    .iter()
-                    .filter(|(id, content)| before.get(*id).is_some_and(|earlier| earlier != *content));
+            if let Some(revision) = revision
+                .as_ref()
+                .filter(|_| position + KEPT >= entries.len())
+            {
+                let (before, after) = (
+                    previous.as_ref().map(delta::contents).unwrap_or_default(),
+                    delta::contents(revision),
+                );
+                let changed = after.iter().filter(|(id, content)| {
+                    before.get(*id).is_some_and(|earlier| earlier != *content)
+                });
                 history.push(RevisionStatus {
                     revision: entry.line.number,
                     time: entry.line.time,

@@ -67,18 +67,29 @@ pub struct Store {
 
 impl Store {
     /// Fails on a format from a newer release, before anything is touched. The caller holds the lock.
-    pub fn open(state_dir: &Path, board: Board) -> anyhow::Result<(Self, HashMap<StackName, RevisionHead>)> {
+    pub fn open(
+        state_dir: &Path,
+        board: Board,
+    ) -> anyhow::Result<(Self, HashMap<StackName, RevisionHead>)> {
         refuse_newer_formats(state_dir)?;
         let stored = Cipher::load(state_dir).or_else(ReadError::or_rebuild)?;
         let key_is_stored = stored.is_some();
         let cipher = stored.unwrap_or_else(Cipher::generate);
-        let revisions =
-            Revisions::open(state_dir, cipher.clone(), |damage| damage.or_rebuild::<()>().map(drop))?;
+        let revisions = Revisions::open(state_dir, cipher.clone(), |damage| {
+            damage.or_rebuild::<()>().map(drop)
+        })?;
         let heads = revisions.heads();
         let backlog = Arc::<Backlog>::default();
         let unsaved_key = Some(cipher.clone()).filter(|_| !key_is_stored);
         let ended = worker::start(state_dir, revisions, unsaved_key, board, backlog.clone())?;
-        Ok((Self { backlog, ended, cipher }, heads))
+        Ok((
+            Self {
+                backlog,
+                ended,
+                cipher,
+            },
+            heads,
+        ))
     }
 
     /// Cancelled when the thread has ended. While the store exists, only a panic ends it.
@@ -97,7 +108,13 @@ impl Store {
         revision: Arc<Revision>,
         previous: Option<Arc<Revision>>,
     ) {
-        self.send(Job::Add(Unwritten { stack, number, time: Timestamp::now(), revision, previous }));
+        self.send(Job::Add(Unwritten {
+            stack,
+            number,
+            time: Timestamp::now(),
+            revision,
+            previous,
+        }));
     }
 
     pub fn mark_healthy(&self, stack: StackName, number: u32) {
@@ -109,7 +126,11 @@ impl Store {
         self.send(Job::KeepOnly(stacks));
     }
 
-    pub fn load(&self, stack: StackName, number: u32) -> impl Future<Output = Option<Revision>> + use<> {
+    pub fn load(
+        &self,
+        stack: StackName,
+        number: u32,
+    ) -> impl Future<Output = Option<Revision>> + use<> {
         self.ask(|reply| Job::Load(stack, number, reply))
     }
 
@@ -139,15 +160,27 @@ impl Drop for Store {
     }
 }
 
-type Answer<T> = futures::future::Map<oneshot::Receiver<T>, fn(Result<T, oneshot::error::RecvError>) -> T>;
+type Answer<T> =
+    futures::future::Map<oneshot::Receiver<T>, fn(Result<T, oneshot::error::RecvError>) -> T>;
 
 pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
     crate::files::Filled::refuse_newer(state_dir)?;
-    let singles = [File::Applied, File::Holds, File::Record, File::Rejected, File::Removals, File::Status]
-        .map(|file| (file.format(), state_dir.join(file.format().name)));
-    let packs =
-        pack::list(state_dir)?.into_iter().map(|number| (pack::FORMAT, pack::path(state_dir, number)));
-    singles.into_iter().chain(packs).try_for_each(|(format, path)| format.refuse_newer(&path))
+    let singles = [
+        File::Applied,
+        File::Holds,
+        File::Record,
+        File::Rejected,
+        File::Removals,
+        File::Status,
+    ]
+    .map(|file| (file.format(), state_dir.join(file.format().name)));
+    let packs = pack::list(state_dir)?
+        .into_iter()
+        .map(|number| (pack::FORMAT, pack::path(state_dir, number)));
+    singles
+        .into_iter()
+        .chain(packs)
+        .try_for_each(|(format, path)| format.refuse_newer(&path))
 }
 
 /// For when no daemon answers. A damaged file counts as none.
@@ -160,12 +193,22 @@ pub fn saved_status(state_dir: &Path) -> anyhow::Result<Option<Status>> {
 
 /// For when no daemon answers; changes nothing.
 pub fn history(state_dir: &Path, stack: &str) -> anyhow::Result<Vec<RevisionStatus>> {
-    let Some(cipher) = Cipher::load(state_dir)? else { return Ok(Vec::new()) };
-    let skip = |error| if matches!(error, ReadError::Damaged { .. }) { Ok(()) } else { Err(error) };
+    let Some(cipher) = Cipher::load(state_dir)? else {
+        return Ok(Vec::new());
+    };
+    let skip = |error| {
+        if matches!(error, ReadError::Damaged { .. }) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    };
     let mut history = Revisions::open(state_dir, cipher, skip)?.history(stack);
     let rejected: Option<HashMap<String, BTreeSet<u32>>> =
         File::Rejected.read_json(state_dir).unwrap_or_default();
-    let rejected = rejected.and_then(|mut rejected| rejected.remove(stack)).unwrap_or_default();
+    let rejected = rejected
+        .and_then(|mut rejected| rejected.remove(stack))
+        .unwrap_or_default();
     for revision in &mut history {
         revision.rejected = rejected.contains(&revision.revision);
     }

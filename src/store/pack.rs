@@ -12,7 +12,10 @@ use crate::disk::{Cipher, Format, ReadError, create_private_dir};
 use crate::object::{Checksum, StackName};
 use crate::status::Timestamp;
 
-pub const FORMAT: Format = Format { name: "revisions", version: 1 };
+pub const FORMAT: Format = Format {
+    name: "revisions",
+    version: 1,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,13 +49,20 @@ pub fn list(state_dir: &Path) -> Result<Vec<u64>, ReadError> {
     let path = folder(state_dir);
     let entries = match std::fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
         Ok(entries) => entries,
-        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+        Err(cause)
+            if matches!(
+                cause.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
             Vec::new()
         }
         Err(cause) => return Err(ReadError::Io { path, cause }),
     };
-    let mut numbers: Vec<u64> =
-        entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let mut numbers: Vec<u64> = entries
+        .iter()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
@@ -69,17 +79,31 @@ pub fn write(
     deltas.reserve_exact(sealed.len() + 8);
     deltas.extend(sealed.iter().chain(&(sealed.len() as u64).to_le_bytes()));
     create_private_dir(&folder(state_dir))?;
-    FORMAT.write(&path(state_dir, number), &deltas).map(|()| deltas.len())
+    FORMAT
+        .write(&path(state_dir, number), &deltas)
+        .map(|()| deltas.len())
 }
 
 /// The table and the payload's size.
-pub fn read_table(state_dir: &Path, number: u64, cipher: &Cipher) -> Result<(Table, usize), ReadError> {
+pub fn read_table(
+    state_dir: &Path,
+    number: u64,
+    cipher: &Cipher,
+) -> Result<(Table, usize), ReadError> {
     let path = path(state_dir, number);
     let payload = FORMAT.read(&path)?.unwrap_or_default();
     let table = || {
         let (rest, length) = payload.split_last_chunk()?;
-        let sealed = &rest[rest.len().checked_sub(usize::try_from(u64::from_le_bytes(*length)).ok()?)?..];
+        let sealed = &rest[rest
+            .len()
+            .checked_sub(usize::try_from(u64::from_le_bytes(*length)).ok()?)?..];
         serde_json::from_slice(&cipher.open(sealed.to_vec())?).ok()
     };
-    Ok((table().ok_or(ReadError::Damaged { path, why: "store.key does not open it" })?, payload.len()))
+    Ok((
+        table().ok_or(ReadError::Damaged {
+            path,
+            why: "store.key does not open it",
+        })?,
+        payload.len(),
+    ))
 }

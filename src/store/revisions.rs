@@ -65,8 +65,16 @@ impl Revisions {
     ) -> Result<Self, ReadError> {
         let (packs, state_dir) = (pack::list(state_dir)?, state_dir.to_owned());
         let (stacks, unwritten, read) = Default::default();
-        let mut revisions =
-            Self { state_dir, cipher, stacks, unwritten, packs, size: 0, compacted_size: 0, read };
+        let mut revisions = Self {
+            state_dir,
+            cipher,
+            stacks,
+            unwritten,
+            packs,
+            size: 0,
+            compacted_size: 0,
+            read,
+        };
         for number in revisions.packs.clone() {
             match pack::read_table(&revisions.state_dir, number, &revisions.cipher) {
                 Ok((table, size)) => revisions.index(number, table, size),
@@ -87,38 +95,69 @@ impl Revisions {
         for (stack, line) in table.revisions {
             let entries = self.stacks.entry(stack).or_default();
             entries.retain(|entry| entry.line.number < line.number);
-            let follows =
-                |last: &Entry| last.line.number + 1 == line.number && !matches!(last.place, Place::Lost);
+            let follows = |last: &Entry| {
+                last.line.number + 1 == line.number && !matches!(last.place, Place::Lost)
+            };
             let place = if line.whole || entries.last().is_some_and(follows) {
                 Place::Pack(pack)
             } else {
                 Place::Lost
             };
             entries.reserve_exact(1);
-            entries.push(Entry { line, healthy: false, place });
+            entries.push(Entry {
+                line,
+                healthy: false,
+                place,
+            });
         }
-        table.healthy.into_iter().for_each(|(stack, number)| self.set_healthy(&stack, number));
+        table
+            .healthy
+            .into_iter()
+            .for_each(|(stack, number)| self.set_healthy(&stack, number));
     }
 
     pub fn heads(&self) -> HashMap<StackName, RevisionHead> {
         let head = |entries: &[Entry]| {
             let last = entries.last()?;
             // No files match a lost revision, so the next reading is stored whole.
-            let digest =
-                if matches!(last.place, Place::Lost) { Default::default() } else { last.line.digest };
-            let healthy = entries.iter().filter(|entry| entry.healthy && !matches!(entry.place, Place::Lost));
-            Some(RevisionHead::new(last.line.number, digest, healthy.map(|entry| entry.line.number)))
+            let digest = if matches!(last.place, Place::Lost) {
+                Default::default()
+            } else {
+                last.line.digest
+            };
+            let healthy = entries
+                .iter()
+                .filter(|entry| entry.healthy && !matches!(entry.place, Place::Lost));
+            Some(RevisionHead::new(
+                last.line.number,
+                digest,
+                healthy.map(|entry| entry.line.number),
+            ))
         };
-        self.stacks.iter().filter_map(|(stack, entries)| Some((stack.clone(), head(entries)?))).collect()
+        self.stacks
+            .iter()
+            .filter_map(|(stack, entries)| Some((stack.clone(), head(entries)?)))
+            .collect()
     }
 
-    pub fn add(&mut self, Unwritten { stack, number, time, revision, previous }: Unwritten) {
+    pub fn add(
+        &mut self,
+        Unwritten {
+            stack,
+            number,
+            time,
+            revision,
+            previous,
+        }: Unwritten,
+    ) {
         let entries = self.stacks.entry(stack.clone()).or_default();
         entries.retain(|entry| entry.line.number < number);
         // While the disk refuses them, only so many wait in memory.
         let in_memory = |entry: &Entry| matches!(entry.place, Place::Memory { .. });
-        if let Some(oldest) =
-            entries.iter().position(in_memory).filter(|oldest| entries.len() - oldest > KEPT)
+        if let Some(oldest) = entries
+            .iter()
+            .position(in_memory)
+            .filter(|oldest| entries.len() - oldest > KEPT)
         {
             entries.remove(oldest);
             if let Place::Memory { previous, .. } = &mut entries[oldest].place {
@@ -128,11 +167,21 @@ impl Revisions {
         let stored = entries
             .last()
             .filter(|last| !matches!(last.place, Place::Lost) && last.line.number + 1 == number);
-        let previous =
-            previous.filter(|previous| stored.is_some_and(|last| last.line.digest == previous.digest()));
-        let line = Line { number, time, digest: revision.digest(), whole: true, bytes: 0..0 };
+        let previous = previous
+            .filter(|previous| stored.is_some_and(|last| last.line.digest == previous.digest()));
+        let line = Line {
+            number,
+            time,
+            digest: revision.digest(),
+            whole: true,
+            bytes: 0..0,
+        };
         entries.reserve_exact(1);
-        entries.push(Entry { line, healthy: false, place: Place::Memory { revision, previous } });
+        entries.push(Entry {
+            line,
+            healthy: false,
+            place: Place::Memory { revision, previous },
+        });
         self.unwritten.insert(stack);
     }
 
@@ -143,37 +192,60 @@ impl Revisions {
 
     fn set_healthy(&mut self, stack: &str, number: u32) {
         let entries = self.stacks.get_mut(stack).into_iter().flatten();
-        entries.filter(|entry| entry.line.number == number).for_each(|entry| entry.healthy = true);
+        entries
+            .filter(|entry| entry.line.number == number)
+            .for_each(|entry| entry.healthy = true);
     }
 
     pub fn load(&mut self, stack: &str, number: u32) -> Option<Revision> {
         let entries = self.stacks.get(stack)?;
-        let end = entries.iter().position(|entry| entry.line.number == number)?;
+        let end = entries
+            .iter()
+            .position(|entry| entry.line.number == number)?;
         let start = entries[..=end].iter().rposition(|entry| entry.line.whole)?;
         let chain = entries[start..=end].to_vec();
-        chain.iter().try_fold(None, |previous, entry| self.step(previous.as_ref(), entry).map(Some))?
+        chain.iter().try_fold(None, |previous, entry| {
+            self.step(previous.as_ref(), entry).map(Some)
+        })?
     }
 
     /// The revision of `entry`, given the one before it.
     pub(super) fn step(&mut self, previous: Option<&Revision>, entry: &Entry) -> Option<Revision> {
         let revision = match &entry.place {
-            Place::Memory { revision, .. } => {
-                Revision::after(Some(revision), revision.objects.clone(), revision.settings.clone())
-            }
+            Place::Memory { revision, .. } => Revision::after(
+                Some(revision),
+                revision.objects.clone(),
+                revision.settings.clone(),
+            ),
             _ => {
                 let sealed = self.sealed(entry)?;
-                delta::apply(previous.filter(|_| !entry.line.whole), &self.cipher.open(sealed)?)?
+                delta::apply(
+                    previous.filter(|_| !entry.line.whole),
+                    &self.cipher.open(sealed)?,
+                )?
             }
         };
         (revision.digest() == entry.line.digest).then_some(revision)
     }
 
     fn sealed(&mut self, entry: &Entry) -> Option<Vec<u8>> {
-        let Place::Pack(pack) = entry.place else { return None };
+        let Place::Pack(pack) = entry.place else {
+            return None;
+        };
         if !self.read.contains_key(&pack) {
-            self.read.insert(pack, pack::FORMAT.read(&pack::path(&self.state_dir, pack)).ok()??);
+            self.read.insert(
+                pack,
+                pack::FORMAT
+                    .read(&pack::path(&self.state_dir, pack))
+                    .ok()??,
+            );
         }
-        Some(self.read.get(&pack)?.get(entry.line.bytes.clone())?.to_vec())
+        Some(
+            self.read
+                .get(&pack)?
+                .get(entry.line.bytes.clone())?
+                .to_vec(),
+        )
     }
 
     pub fn drop_read_packs(&mut self) {
@@ -185,23 +257,34 @@ impl Revisions {
             return Ok(());
         }
         let (mut table, mut deltas) = (Table::default(), Vec::new());
-        for (stack, entries) in self.unwritten.iter().filter_map(|stack| self.stacks.get_key_value(stack)) {
+        for (stack, entries) in self
+            .unwritten
+            .iter()
+            .filter_map(|stack| self.stacks.get_key_value(stack))
+        {
             for entry in entries {
                 if let Place::Memory { revision, previous } = &entry.place {
-                    let sealed = self.cipher.seal(delta::encode(previous.as_deref(), revision)?);
+                    let sealed = self
+                        .cipher
+                        .seal(delta::encode(previous.as_deref(), revision)?);
                     append(
                         &mut table,
                         &mut deltas,
                         stack,
-                        Line { whole: previous.is_none(), ..entry.line.clone() },
+                        Line {
+                            whole: previous.is_none(),
+                            ..entry.line.clone()
+                        },
                         &sealed,
                     );
                 }
             }
             let recent = entries.iter().rev().take(KEPT + 1);
-            table
-                .healthy
-                .extend(recent.filter(|entry| entry.healthy).map(|entry| (stack.clone(), entry.line.number)));
+            table.healthy.extend(
+                recent
+                    .filter(|entry| entry.healthy)
+                    .map(|entry| (stack.clone(), entry.line.number)),
+            );
         }
         self.write_pack(table, deltas)?;
         self.unwritten.clear();
@@ -220,7 +303,10 @@ impl Revisions {
     fn read_all_packs(&mut self) -> Result<(), ReadError> {
         for &number in &self.packs {
             let payload = pack::FORMAT.read(&pack::path(&self.state_dir, number));
-            self.read.insert(number, payload.or_else(ReadError::or_rebuild)?.unwrap_or_default());
+            self.read.insert(
+                number,
+                payload.or_else(ReadError::or_rebuild)?.unwrap_or_default(),
+            );
         }
         Ok(())
     }
@@ -235,27 +321,46 @@ impl Revisions {
 
     /// Rewrites all packs as one, with each stack's latest revisions and its last healthy one.
     fn compact(&mut self) -> io::Result<()> {
-        let (mut table, mut deltas) = (Table { replaces_earlier: true, ..Table::default() }, Vec::new());
+        let (mut table, mut deltas) = (
+            Table {
+                replaces_earlier: true,
+                ..Table::default()
+            },
+            Vec::new(),
+        );
         for stack in self.stacks.keys().cloned().collect::<Vec<_>>() {
             let entries = self.stacks[&stack].clone();
-            let (first_kept, last_healthy) =
-                (entries.len().saturating_sub(KEPT + 1), entries.iter().rposition(|entry| entry.healthy));
+            let (first_kept, last_healthy) = (
+                entries.len().saturating_sub(KEPT + 1),
+                entries.iter().rposition(|entry| entry.healthy),
+            );
             let mut last_written = None;
-            for (_, entry) in
-                entries.iter().enumerate().filter(|(at, _)| *at >= first_kept || Some(*at) == last_healthy)
+            for (_, entry) in entries
+                .iter()
+                .enumerate()
+                .filter(|(at, _)| *at >= first_kept || Some(*at) == last_healthy)
             {
                 let number = entry.line.number;
                 let as_it_is = entry.line.whole || last_written == Some(number - 1);
-                let sealed = if as_it_is { self.sealed(entry) } else { self.sealed_whole(&stack, number) };
+                let sealed = if as_it_is {
+                    self.sealed(entry)
+                } else {
+                    self.sealed_whole(&stack, number)
+                };
                 let Some(sealed) = sealed else { continue };
                 append(
                     &mut table,
                     &mut deltas,
                     &stack,
-                    Line { whole: entry.line.whole || !as_it_is, ..entry.line.clone() },
+                    Line {
+                        whole: entry.line.whole || !as_it_is,
+                        ..entry.line.clone()
+                    },
                     &sealed,
                 );
-                table.healthy.extend(entry.healthy.then(|| (stack.clone(), number)));
+                table
+                    .healthy
+                    .extend(entry.healthy.then(|| (stack.clone(), number)));
                 last_written = Some(number);
             }
         }
@@ -277,6 +382,12 @@ impl Revisions {
 }
 
 fn append(table: &mut Table, deltas: &mut Vec<u8>, stack: &StackName, line: Line, sealed: &[u8]) {
-    table.revisions.push((stack.clone(), Line { bytes: deltas.len()..deltas.len() + sealed.len(), ..line }));
+    table.revisions.push((
+        stack.clone(),
+        Line {
+            bytes: deltas.len()..deltas.len() + sealed.len(),
+            ..line
+        },
+    ));
     deltas.extend_from_slice(sealed);
 }

@@ -11,23 +11,40 @@ use crate::status::Timestamp;
 
 fn secret(name: &str, value: &str) -> Arc<Object> {
     let manifest = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"pin": value}});
-    Arc::new(Object::new(manifest, "default", Origin { source: "/m/s.yaml".into(), line: 1 }).unwrap())
+    Arc::new(
+        Object::new(
+            manifest,
+            "default",
+            Origin {
+                source: "/m/s.yaml".into(),
+                line: 1,
+            },
+        )
+        .unwrap(),
+    )
 }
 
 fn open(folder: &Path, cipher: &Cipher) -> Revisions {
-    Revisions::open(folder, cipher.clone(), |damage| damage.or_rebuild::<()>().map(drop)).unwrap()
+    Revisions::open(folder, cipher.clone(), |damage| {
+        damage.or_rebuild::<()>().map(drop)
+    })
+    .unwrap()
 }
 
 /// Stores `count` revisions that each change one of 200 objects, and returns them. Only the first is healthy.
 fn store_edits(store: &mut Revisions, count: u32) -> Vec<Arc<Revision>> {
-    let mut objects: Vec<_> =
-        (0..200).map(|number| secret(&format!("s{number}"), "plaintext-marker")).collect();
+    let mut objects: Vec<_> = (0..200)
+        .map(|number| secret(&format!("s{number}"), "plaintext-marker"))
+        .collect();
     let mut stored: Vec<Arc<Revision>> = Vec::new();
     for number in 1..=count {
         objects[7] = secret("s7", &format!("edit {number}"));
         let previous = stored.last().cloned();
-        let revision =
-            Arc::new(Revision::after(previous.as_deref(), objects.clone(), StackSettings::default()));
+        let revision = Arc::new(Revision::after(
+            previous.as_deref(),
+            objects.clone(),
+            StackSettings::default(),
+        ));
         store.add(Unwritten {
             stack: "s".into(),
             number,
@@ -50,12 +67,22 @@ fn compaction_keeps_the_last_ten_and_the_last_healthy() {
     assert!(pack::list(folder.path()).unwrap().len() < 10);
     assert_eq!(store.heads()["s"].last_healthy, Some(1));
     for number in [1, 61, 65, 70] {
-        assert_eq!(store.load("s", number).unwrap().digest(), stored[number as usize - 1].digest());
+        assert_eq!(
+            store.load("s", number).unwrap().digest(),
+            stored[number as usize - 1].digest()
+        );
     }
     assert!(store.load("s", 30).is_none());
     let history = store.history("s");
-    assert_eq!(history.iter().map(|line| line.revision).collect::<Vec<_>>(), (61..=70).collect::<Vec<_>>());
-    assert!(history.iter().all(|line| line.changed == ["Secret/default/s7"] && line.added.is_empty()));
+    assert_eq!(
+        history.iter().map(|line| line.revision).collect::<Vec<_>>(),
+        (61..=70).collect::<Vec<_>>()
+    );
+    assert!(
+        history
+            .iter()
+            .all(|line| line.changed == ["Secret/default/s7"] && line.added.is_empty())
+    );
 }
 
 #[test]
@@ -78,17 +105,36 @@ fn revisions_that_build_on_a_damaged_pack_are_not_trusted() {
     assert_ne!(store.heads()["s"].digest, stored[2].digest());
 
     let (revision, previous) = (stored[2].clone(), Some(stored[2].clone()));
-    store.add(Unwritten { stack: "s".into(), number: 4, time: Timestamp(0), revision, previous });
+    store.add(Unwritten {
+        stack: "s".into(),
+        number: 4,
+        time: Timestamp(0),
+        revision,
+        previous,
+    });
     store.write().unwrap();
-    assert_eq!(open(folder.path(), &cipher).load("s", 4).unwrap().digest(), stored[2].digest());
+    assert_eq!(
+        open(folder.path(), &cipher).load("s", 4).unwrap().digest(),
+        stored[2].digest()
+    );
 }
 
 /// Writes enough packs to call for a compaction.
 fn store_other_stacks(store: &mut Revisions, count: u32) {
     for number in 0..count {
-        let revision = Arc::new(Revision::after(None, vec![secret("other", "1")], StackSettings::default()));
+        let revision = Arc::new(Revision::after(
+            None,
+            vec![secret("other", "1")],
+            StackSettings::default(),
+        ));
         let stack = format!("other{number}").into();
-        store.add(Unwritten { stack, number: 1, time: Timestamp(0), revision, previous: None });
+        store.add(Unwritten {
+            stack,
+            number: 1,
+            time: Timestamp(0),
+            revision,
+            previous: None,
+        });
         store.write().unwrap();
     }
 }
@@ -107,7 +153,10 @@ fn a_pack_that_cannot_be_read_for_a_while_puts_compaction_off() {
     std::fs::rename(&away, &first).unwrap();
     store_other_stacks(&mut store, 1);
     let mut store = open(folder.path(), &cipher);
-    assert_eq!(store.load("s", 1).map(|revision| revision.digest()), Some(stored[0].digest()));
+    assert_eq!(
+        store.load("s", 1).map(|revision| revision.digest()),
+        Some(stored[0].digest())
+    );
     assert_eq!(pack::list(folder.path()).unwrap().len(), 1);
 }
 
@@ -120,6 +169,13 @@ fn compaction_keeps_damaged_packs_for_inspection() {
     let mut store = open(folder.path(), &cipher);
     std::fs::write(path(1), "found by compaction").unwrap();
     store_other_stacks(&mut store, 70);
-    let kept = [2, 1].map(|number| std::fs::read_to_string(path(number).with_extension("damaged")).ok());
-    assert_eq!(kept, [Some("found at the start".into()), Some("found by compaction".into())]);
+    let kept =
+        [2, 1].map(|number| std::fs::read_to_string(path(number).with_extension("damaged")).ok());
+    assert_eq!(
+        kept,
+        [
+            Some("found at the start".into()),
+            Some("found by compaction".into())
+        ]
+    );
 }

@@ -13,7 +13,7 @@ use super::File;
 use super::backlog::Backlog;
 use super::revisions::{Revisions, Unwritten};
 use crate::disk::Cipher;
-use crate::object::{Fault, Revision, StackName};
+use crate::object::{Diagnostic, Revision, StackName};
 use crate::status::{Board, Notice, RevisionStatus};
 
 /// Lets a revision, its apply and its health end up in one pack, written after the cluster has been.
@@ -45,14 +45,21 @@ pub fn start(
     board: Board,
     backlog: Arc<Backlog>,
 ) -> io::Result<CancellationToken> {
-    let worker =
-        Worker { state_dir: state_dir.into(), revisions, unsaved_key, unsaved: BTreeMap::new(), board };
+    let worker = Worker {
+        state_dir: state_dir.into(),
+        revisions,
+        unsaved_key,
+        unsaved: BTreeMap::new(),
+        board,
+    };
     let ended = CancellationToken::new();
     let running = ended.clone().drop_guard();
-    std::thread::Builder::new().name("store".into()).spawn(move || {
-        let _running = running;
-        worker.run(&backlog);
-    })?;
+    std::thread::Builder::new()
+        .name("store".into())
+        .spawn(move || {
+            let _running = running;
+            worker.run(&backlog);
+        })?;
     Ok(ended)
 }
 
@@ -84,8 +91,13 @@ impl Worker {
         match job {
             Job::Add(revision) => self.revisions.add(revision),
             Job::MarkHealthy(stack, number) => self.revisions.mark_healthy(stack, number),
-            Job::KeepOnly(stacks) => self.revisions.stacks.retain(|stack, _| stacks.contains(stack)),
-            Job::Load(stack, number, reply) => drop(reply.send(self.revisions.load(&stack, number))),
+            Job::KeepOnly(stacks) => self
+                .revisions
+                .stacks
+                .retain(|stack, _| stacks.contains(stack)),
+            Job::Load(stack, number, reply) => {
+                drop(reply.send(self.revisions.load(&stack, number)))
+            }
             Job::History(stack, reply) => drop(reply.send(self.revisions.history(&stack))),
             Job::Flush(reply) => drop(reply.send(self.write())),
         }
@@ -93,14 +105,20 @@ impl Worker {
 
     /// Returns whether everything is on disk. What is not stays for the next try.
     fn write(&mut self) -> bool {
-        let mut result = self.unsaved_key.as_ref().map_or(Ok(()), |key| key.save(&self.state_dir));
+        let mut result = self
+            .unsaved_key
+            .as_ref()
+            .map_or(Ok(()), |key| key.save(&self.state_dir));
         if result.is_ok() {
             self.unsaved_key = None;
             result = self.revisions.write();
         }
         self.revisions.drop_read_packs();
         self.unsaved.retain(|file, payload| {
-            match file.format().write(&self.state_dir.join(file.format().name), payload) {
+            match file
+                .format()
+                .write(&self.state_dir.join(file.format().name), payload)
+            {
                 Ok(()) => false,
                 Err(error) => {
                     result = Err(error);
@@ -111,10 +129,13 @@ impl Worker {
         let notice = |error: &io::Error| {
             // The system's own words: the full error names a draft file that changes with each try.
             let cause = error.kind();
-            let fault =
-                Fault::new(format!("the state cannot be saved: {cause}; the cluster is still kept in step"));
+            let diagnostic = Diagnostic::new(format!(
+                "the state cannot be saved: {cause}; the cluster is still kept in step"
+            ));
             Notice::warning(
-                fault.in_file(&self.state_dir).with_remedy("free some space, or make it writable"),
+                diagnostic
+                    .in_file(&self.state_dir)
+                    .with_remedy("free some space, or make it writable"),
             )
         };
         self.board.notice("disk", result.as_ref().err().map(notice));

@@ -31,12 +31,18 @@ pub struct Account {
 }
 
 pub fn account_of(secret: &ObjectMeta) -> Option<&str> {
-    let name = secret.annotations.as_ref()?.get("kubernetes.io/service-account.name")?;
+    let name = secret
+        .annotations
+        .as_ref()?
+        .get("kubernetes.io/service-account.name")?;
     (!name.is_empty()).then_some(name)
 }
 
 fn has_label(metadata: &ObjectMeta, key: &str) -> bool {
-    metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(key))
+    metadata
+        .labels
+        .as_ref()
+        .is_some_and(|labels| labels.contains_key(key))
 }
 
 impl Account {
@@ -64,7 +70,10 @@ impl Secret {
         if self.is_considered() != suspend {
             patch["metadata"]["labels"][CONSIDER] = suspend.then_some("true").into();
         }
-        let void = self.data.get("token").is_some_and(|token| token.as_deref() == Some(VOID));
+        let void = self
+            .data
+            .get("token")
+            .is_some_and(|token| token.as_deref() == Some(VOID));
         if void != suspend && !self.immutable {
             patch["data"]["token"] = suspend.then_some(VOID).into();
         }
@@ -100,16 +109,14 @@ mod tests {
     use super::*;
 
     fn patch(labels: Value, token: &str, suspend: bool) -> Option<Value> {
-        let secret =
-            json!({"metadata": {"labels": labels, "resourceVersion": "7"}, "data": {"token": token}});
+        let secret = json!({"metadata": {"labels": labels, "resourceVersion": "7"}, "data": {"token": token}});
         Secret::deserialize(secret).unwrap().patch(suspend)
     }
 
     #[test]
     fn one_guarded_patch_suspends_a_token_and_one_restores_it() {
         let labels = json!({PURPOSE: "token-invalidator", CONSIDER: "true"});
-        let suspending =
-            json!({"metadata": {"labels": labels, "resourceVersion": "7"}, "data": {"token": VOID}});
+        let suspending = json!({"metadata": {"labels": labels, "resourceVersion": "7"}, "data": {"token": VOID}});
         assert_eq!(patch(json!({}), "dG9r", true), Some(suspending));
         let restoring = json!({"metadata": {"labels": {CONSIDER: null}, "resourceVersion": "7"}, "data": {"token": null}});
         assert_eq!(patch(labels, VOID, false), Some(restoring));
@@ -117,15 +124,28 @@ mod tests {
 
     #[test]
     fn labels_count_by_presence_and_a_settled_secret_needs_no_patch() {
-        assert_eq!(patch(json!({PURPOSE: "other", CONSIDER: "false"}), VOID, true), None);
+        assert_eq!(
+            patch(json!({PURPOSE: "other", CONSIDER: "false"}), VOID, true),
+            None
+        );
         assert_eq!(patch(json!({PURPOSE: ""}), "dG9r", false), None);
-        let account = json!({"metadata": {"labels": {SKIP: "false"}}, "automountServiceAccountToken": false});
-        assert!(!Account::deserialize(account).unwrap().gives_up_static_tokens());
+        let account =
+            json!({"metadata": {"labels": {SKIP: "false"}}, "automountServiceAccountToken": false});
+        assert!(
+            !Account::deserialize(account)
+                .unwrap()
+                .gives_up_static_tokens()
+        );
     }
 
     #[test]
     fn restoring_never_removes_a_real_token() {
-        assert_eq!(patch(json!({PURPOSE: "", CONSIDER: "true"}), "dG9r", false).unwrap().get("data"), None);
+        assert_eq!(
+            patch(json!({PURPOSE: "", CONSIDER: "true"}), "dG9r", false)
+                .unwrap()
+                .get("data"),
+            None
+        );
     }
 
     #[test]

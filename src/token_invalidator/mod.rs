@@ -37,7 +37,10 @@ pub async fn run(
         let current = config.borrow_and_update().clone();
         let enabled = current.components.token_invalidator.enabled;
         let toggled = async {
-            config.wait_for(|new| new.components.token_invalidator.enabled != enabled).await.is_ok()
+            config
+                .wait_for(|new| new.components.token_invalidator.enabled != enabled)
+                .await
+                .is_ok()
         };
         tokio::select! {
             () = stop.cancelled() => return Ok(()),
@@ -72,16 +75,24 @@ struct Seen {
 impl Seen {
     fn id(&self, kind: &str) -> ObjectId {
         let name = self.metadata.name.as_deref().unwrap_or_default();
-        ObjectId::new(GroupKind::new("", kind), self.metadata.namespace.as_deref(), name)
+        ObjectId::new(
+            GroupKind::new("", kind),
+            self.metadata.namespace.as_deref(),
+            name,
+        )
     }
 }
 
 /// Watches and works until the connection fails.
 async fn follow(config: &Config) -> Result<Infallible, ApiError> {
     let connection = Connection::open(&config.cluster_kubeconfig(), &config.name).await?;
-    let token_secrets = Query::metadata("/api/v1/secrets").with_fields(format!("type={TOKEN_TYPE}"));
+    let token_secrets =
+        Query::metadata("/api/v1/secrets").with_fields(format!("type={TOKEN_TYPE}"));
     let mut secrets = Watch::<Seen>::new(connection.clone(), token_secrets);
-    let mut accounts = Watch::<Seen>::new(connection.clone(), Query::metadata("/api/v1/serviceaccounts"));
+    let mut accounts = Watch::<Seen>::new(
+        connection.clone(),
+        Query::metadata("/api/v1/serviceaccounts"),
+    );
     // By annotation, not by an account's `secrets` list, which current servers leave empty.
     let mut account_by_secret = BTreeMap::new();
     let mut queue = Queue::default();
@@ -118,7 +129,8 @@ fn present(event: WatchEvent<Seen>) -> Vec<Seen> {
 
 async fn work_on(connection: &Connection, queue: &mut Queue, secret: ObjectId) {
     let outcome = timeout(RECONCILE_LIMIT, worker::reconcile(connection, &secret)).await;
-    let obstacle = match outcome.unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string()))) {
+    let obstacle = match outcome.unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string())))
+    {
         Ok(Outcome::Settled) => return queue.forget(&secret),
         // Using a token has the server label its Secret, so conflicts are common.
         Err(error) if error.code() == Some(409) => None,

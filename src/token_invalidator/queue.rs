@@ -23,7 +23,14 @@ struct Entry {
 impl Queue {
     pub fn add(&mut self, secret: ObjectId) {
         let obstacle = self.0.remove(&secret).and_then(|entry| entry.obstacle);
-        self.0.insert(secret, Entry { due: Instant::now(), backoff: FIRST_RETRY, obstacle });
+        self.0.insert(
+            secret,
+            Entry {
+                due: Instant::now(),
+                backoff: FIRST_RETRY,
+                obstacle,
+            },
+        );
     }
 
     /// Waits for a Secret's turn. It stays in the queue until it is forgotten.
@@ -37,7 +44,9 @@ impl Queue {
 
     /// Puts the next try off, and tells whether the obstacle is news.
     pub fn retry(&mut self, secret: ObjectId, obstacle: Option<&str>) -> bool {
-        let Some(entry) = self.0.get_mut(&secret) else { return false };
+        let Some(entry) = self.0.get_mut(&secret) else {
+            return false;
+        };
         entry.due = Instant::now() + entry.backoff;
         entry.backoff = LONGEST_RETRY.min(entry.backoff * 2);
         obstacle.is_some_and(|new| entry.obstacle.replace(new.into()).as_deref() != Some(new))

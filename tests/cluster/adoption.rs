@@ -10,22 +10,43 @@ use crate::support::{Sandbox, each, mentions};
 fn objects_of_other_tools_are_adopted_with_no_pod_restarted_and_a_removed_key_really_goes() {
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
-    let tools = ["client-side", "server-side", "k3s", "k0s", "microshift", "flux"];
+    let tools = [
+        "client-side",
+        "server-side",
+        "k3s",
+        "k0s",
+        "microshift",
+        "flux",
+    ];
     let settings = |tool| config_map(tool, "1").with("/data/old", "1");
-    let objects = |tool| [settings(tool), deployment(tool, "app:1").with("/spec/replicas", 0)];
+    let objects = |tool| {
+        [
+            settings(tool),
+            deployment(tool, "app:1").with("/spec/replicas", 0),
+        ]
+    };
     for tool in tools {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects(tool)});
         let file = sandbox.write(sandbox.root.join("earlier.json"), list);
         let create_as = |manager: &str| {
             for object in objects(tool) {
-                let path = format!("{}?fieldManager={manager}", api.path(object["kind"].as_str().unwrap()));
+                let path = format!(
+                    "{}?fieldManager={manager}",
+                    api.path(object["kind"].as_str().unwrap())
+                );
                 api.send("POST", &path, &object).succeeds();
             }
         };
-        let apply_as = |manager| objects(tool).iter().for_each(|object| drop(api.apply_as(manager, object)));
+        let apply_as = |manager| {
+            objects(tool)
+                .iter()
+                .for_each(|object| drop(api.apply_as(manager, object)))
+        };
         match tool {
             "client-side" => drop(sandbox.kubectl(&["apply", "-f", file.to_str().unwrap()])),
-            "server-side" => drop(sandbox.kubectl(&["apply", "--server-side", "-f", file.to_str().unwrap()])),
+            "server-side" => {
+                drop(sandbox.kubectl(&["apply", "--server-side", "-f", file.to_str().unwrap()]))
+            }
             "k3s" => create_as("deploy@edge-1"),
             "k0s" => create_as("k0s"),
             "microshift" => apply_as("microshift"),
@@ -35,18 +56,27 @@ fn objects_of_other_tools_are_adopted_with_no_pod_restarted_and_a_removed_key_re
     let identities = || {
         let pods_of = |tool| api.field(&format!("Deployment/{tool}"), "/spec");
         tools.map(|tool| {
-            (api.uid(&format!("ConfigMap/{tool}")), api.uid(&format!("Deployment/{tool}")), pods_of(tool))
+            (
+                api.uid(&format!("ConfigMap/{tool}")),
+                api.uid(&format!("Deployment/{tool}")),
+                pods_of(tool),
+            )
         })
     };
     let before = identities();
-    tools.iter().for_each(|tool| sandbox.declare(format!("{tool}.yaml"), objects(tool)));
+    tools
+        .iter()
+        .for_each(|tool| sandbox.declare(format!("{tool}.yaml"), objects(tool)));
     let _daemon = sandbox.launch();
     assert_eq!(identities(), before);
     assert_eq!(sandbox.status()["handEdits"], json!([]));
 
     for tool in tools {
         let id = format!("ConfigMap/{tool}");
-        assert_eq!(api.field(&id, "/metadata/annotations/trueup~1adopted"), "true");
+        assert_eq!(
+            api.field(&id, "/metadata/annotations/trueup~1adopted"),
+            "true"
+        );
         let [_, workload] = objects(tool);
         sandbox.declare(format!("{tool}.yaml"), [config_map(tool, "2"), workload]);
         api.await_field(&id, "/data", json!({"value": "2"}));
@@ -62,19 +92,37 @@ fn adoption_keeps_what_the_cluster_and_its_people_filled_in() {
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
     api.create(&claim("data").with("/spec/volumeName", "bound"));
-    api.patch("PersistentVolumeClaim/data", "someone", &json!({"metadata": {"managedFields": [{}]}}));
-    let file = sandbox.write(sandbox.root.join("earlier.json"), deployment("web", "app:1"));
+    api.patch(
+        "PersistentVolumeClaim/data",
+        "someone",
+        &json!({"metadata": {"managedFields": [{}]}}),
+    );
+    let file = sandbox.write(
+        sandbox.root.join("earlier.json"),
+        deployment("web", "app:1"),
+    );
     sandbox.kubectl(&["apply", "-f", file.to_str().unwrap()]);
     sandbox.kubectl(&["rollout", "restart", "deployment/web"]);
     let template = api.field("Deployment/web", "/spec/template");
 
     let labelled = namespace(&sandbox.namespace).with("/metadata/labels/site", "north");
-    sandbox.declare("app.yaml", [claim("data"), deployment("web", "app:1"), labelled]);
+    sandbox.declare(
+        "app.yaml",
+        [claim("data"), deployment("web", "app:1"), labelled],
+    );
     let _daemon = sandbox.launch();
-    assert_eq!(api.field("PersistentVolumeClaim/data", "/spec/volumeName"), "bound");
+    assert_eq!(
+        api.field("PersistentVolumeClaim/data", "/spec/volumeName"),
+        "bound"
+    );
     assert_eq!(api.field("Deployment/web", "/spec/template"), template);
     let status = sandbox.status();
-    assert_eq!(each(&status["recent"]).filter(|change| change["action"] == "adopted").count(), 3);
+    assert_eq!(
+        each(&status["recent"])
+            .filter(|change| change["action"] == "adopted")
+            .count(),
+        3
+    );
 }
 
 // Hazard: two writers.
@@ -90,11 +138,17 @@ fn an_object_of_another_trueup_is_reported_and_neither_taken_nor_pruned() {
     let claim = |value| config_map("shared", value).with("/metadata/namespace", &*owner.namespace);
     other.declare("app.yaml", [claim("owner")]);
     let _other = other.start();
-    assert!(mentions(&other.problem("app", "shared")["message"], &owner.name));
+    assert!(mentions(
+        &other.problem("app", "shared")["message"],
+        &owner.name
+    ));
     other.declare("app.yaml", [claim("other")]);
     assert_eq!(other.sync()["converged"], false);
     other.remove("app.yaml");
     assert_eq!(other.converge()["held"], Value::Array(Vec::new()));
     other.deletes_nothing();
-    assert_eq!(api.field("ConfigMap/shared", "/metadata/resourceVersion"), version);
+    assert_eq!(
+        api.field("ConfigMap/shared", "/metadata/resourceVersion"),
+        version
+    );
 }

@@ -12,7 +12,9 @@ const RESTRICTED: &str = "SecurityContextConstraints/restricted";
 
 fn with_rbac_components(sandbox: Sandbox) -> Sandbox {
     let on = json!({"enabled": true});
-    sandbox.configure(json!({"components": {"defaultSccs": on, "awsSecurityGroups": on, "cdiRbac": on}}));
+    sandbox.configure(
+        json!({"components": {"defaultSccs": on, "awsSecurityGroups": on, "cdiRbac": on}}),
+    );
     sandbox
 }
 
@@ -21,7 +23,9 @@ fn render(sandbox: &Sandbox) -> Vec<Value> {
 }
 
 fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
-    let found = objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+    let found = objects
+        .iter()
+        .find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
     found.unwrap_or_else(|| panic!("{kind}/{name} is not rendered"))
 }
 
@@ -29,8 +33,10 @@ fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
 fn may(api: &Api, user: &str, request: &str) -> bool {
     let words: Vec<_> = request.split([' ', '/']).collect();
     let keys = ["verb", "group", "resource", "namespace", "name"].into_iter();
-    let attributes: serde_json::Map<_, _> =
-        keys.zip(words).map(|(key, word)| (key.into(), word.into())).collect();
+    let attributes: serde_json::Map<_, _> = keys
+        .zip(words)
+        .map(|(key, word)| (key.into(), word.into()))
+        .collect();
     let review = api.create(&json!({
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SubjectAccessReview",
@@ -50,7 +56,10 @@ fn components_render_exactly_the_reference_objects() {
         .chain([json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tigera-operator"}})])
         .collect();
     for object in &expected {
-        let (kind, name) = (object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
+        let (kind, name) = (
+            object["kind"].as_str().unwrap(),
+            object["metadata"]["name"].as_str().unwrap(),
+        );
         assert_eq!(find(&rendered, kind, name), object);
     }
     assert_eq!(rendered.len(), expected.len());
@@ -68,15 +77,26 @@ fn components_live_like_any_stack() {
     a_changed_image_reruns_the_job_once(&sandbox);
     a_tampered_scc_is_repaired(&sandbox.api());
 
-    let mut own = find(&render(&sandbox), "SecurityContextConstraints", "restricted").clone();
+    let mut own = find(
+        &render(&sandbox),
+        "SecurityContextConstraints",
+        "restricted",
+    )
+    .clone();
     own["priority"] = 3.into();
     sandbox.write("restricted.json", own);
-    eventually("the override is live", || sandbox.api().object(RESTRICTED)["priority"] == 3);
+    eventually("the override is live", || {
+        sandbox.api().object(RESTRICTED)["priority"] == 3
+    });
     sandbox.converge();
     let audit = sandbox.audit().starting_now();
     let _daemon = sandbox.restart(daemon);
     sandbox.converge();
-    assert_eq!(audit.writes(), [], "a restart leaves the override, and all else, alone");
+    assert_eq!(
+        audit.writes(),
+        [],
+        "a restart leaves the override, and all else, alone"
+    );
 
     sandbox.configure(json!({"components": {"cdiRbac": {"enabled": false}}}));
     let api = sandbox.api();
@@ -90,9 +110,16 @@ fn the_server_accepts_them_twice(sandbox: &Sandbox) {
     let api = sandbox.api();
     for object in render(sandbox) {
         // Without force, a value that differs from the live one is a conflict.
-        api.send("PATCH apply", &format!("{}?fieldManager=tests&dryRun=All", api.path_of(&object)), &object)
-            .succeeds();
-        assert_eq!(api.object(&api.path_of(&object))["metadata"]["labels"]["trueup/owner"], sandbox.name);
+        api.send(
+            "PATCH apply",
+            &format!("{}?fieldManager=tests&dryRun=All", api.path_of(&object)),
+            &object,
+        )
+        .succeeds();
+        assert_eq!(
+            api.object(&api.path_of(&object))["metadata"]["labels"]["trueup/owner"],
+            sandbox.name
+        );
     }
 }
 
@@ -100,18 +127,36 @@ fn the_bindings_grant_what_they_say_and_no_more(api: &Api) {
     let aws = "system:serviceaccount:tigera-operator:tigera-aws-security-group-setup";
     let cdi = "system:serviceaccount:cdi:cdi-sa";
     for (user, request, granted) in [
-        ("anyone", "use security.openshift.io/securitycontextconstraints default restricted-v2", true),
-        ("anyone", "use security.openshift.io/securitycontextconstraints default privileged", false),
+        (
+            "anyone",
+            "use security.openshift.io/securitycontextconstraints default restricted-v2",
+            true,
+        ),
+        (
+            "anyone",
+            "use security.openshift.io/securitycontextconstraints default privileged",
+            false,
+        ),
         (aws, "get /secrets kube-system aws-creds", true),
         (aws, "get /secrets kube-system other", false),
         (aws, "get /secrets default aws-creds", false),
-        (cdi, "deletecollection /persistentvolumeclaims default", true),
+        (
+            cdi,
+            "deletecollection /persistentvolumeclaims default",
+            true,
+        ),
         (cdi, "patch cdi.kubevirt.io/datavolumes default", true),
         (cdi, "create /secrets default", true),
         (cdi, "get /secrets default", false),
-        ("system:serviceaccount:default:cdi-sa", "create /secrets default", false),
+        (
+            "system:serviceaccount:default:cdi-sa",
+            "create /secrets default",
+            false,
+        ),
     ] {
-        eventually(&format!("{user} may {request}: {granted}"), || may(api, user, request) == granted);
+        eventually(&format!("{user} may {request}: {granted}"), || {
+            may(api, user, request) == granted
+        });
     }
 }
 
@@ -119,10 +164,16 @@ fn a_changed_image_reruns_the_job_once(sandbox: &Sandbox) {
     let (api, audit) = (sandbox.api(), sandbox.audit().starting_now());
     sandbox.configure(json!({"components": {"awsSecurityGroups": {"version": "v2"}}}));
     let image = || api.object(JOB)["spec"]["template"]["spec"]["containers"][0]["image"].clone();
-    eventually("the Job has the new image", || image() == "quay.io/tigera/operator:v2");
+    eventually("the Job has the new image", || {
+        image() == "quay.io/tigera/operator:v2"
+    });
     sandbox.converge();
     sandbox.run(&["sync"]).succeeds();
-    let created = audit.writes().into_iter().filter(|write| write.code == 201).map(|write| write.resource);
+    let created = audit
+        .writes()
+        .into_iter()
+        .filter(|write| write.code == 201)
+        .map(|write| write.resource);
     assert_eq!(created.collect::<Vec<_>>(), ["jobs"]);
     assert_eq!(audit.deletes().len(), 1);
 }
@@ -135,7 +186,9 @@ fn a_tampered_scc_is_repaired(api: &Api) {
     );
     eventually("the SCC is repaired", || {
         let scc = api.object(RESTRICTED);
-        scc["allowHostPID"] == false && scc.get("priority") == Some(&Value::Null) && scc["users"] == json!([])
+        scc["allowHostPID"] == false
+            && scc.get("priority") == Some(&Value::Null)
+            && scc["users"] == json!([])
     });
 }
 
@@ -144,9 +197,12 @@ fn an_scc_crd_that_is_not_ours_is_left_alone() {
     let sandbox = Sandbox::attached();
     sandbox.configure(json!({"components": {"defaultSccs": {"enabled": true}}}));
     let (api, rendered) = (sandbox.api(), render(&sandbox));
-    let mut crd =
-        find(&rendered, "CustomResourceDefinition", "securitycontextconstraints.security.openshift.io")
-            .clone();
+    let mut crd = find(
+        &rendered,
+        "CustomResourceDefinition",
+        "securitycontextconstraints.security.openshift.io",
+    )
+    .clone();
     crd["spec"]["names"]["shortNames"] = json!(["theirs"]);
     let theirs = api.create(&crd);
     let _daemon = sandbox.start();
@@ -161,8 +217,14 @@ fn an_scc_crd_that_is_not_ours_is_left_alone() {
 fn an_image_set_without_the_image_is_a_clear_fault() {
     let sandbox = Sandbox::offline();
     let image_set = json!([{"image": "calico/node", "digest": "sha256:ab"}]);
-    sandbox.configure(json!({"components": {"awsSecurityGroups": {"enabled": true, "imageSet": image_set}}}));
-    sandbox.run(&["check"]).exits(1).says("lacks the image tigera/operator").says("config.yaml");
+    sandbox.configure(
+        json!({"components": {"awsSecurityGroups": {"enabled": true, "imageSet": image_set}}}),
+    );
+    sandbox
+        .run(&["check"])
+        .exits(1)
+        .says("lacks the image tigera/operator")
+        .says("config.yaml");
 }
 
 #[test]
@@ -170,19 +232,26 @@ fn a_mistake_in_the_audit_policy_is_found_with_no_cluster() {
     let sandbox = Sandbox::offline();
     let text = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Loud\n";
     let policy = sandbox.write(sandbox.root.join("policy.yaml"), text);
+    sandbox.configure(
+        json!({"components": {"apiserverConfig": {"enabled": true, "auditPolicyFile": policy}}}),
+    );
     sandbox
-        .configure(json!({"components": {"apiserverConfig": {"enabled": true, "auditPolicyFile": policy}}}));
-    sandbox.run(&["check"]).exits(1).says("policy.yaml:4:10").says("Loud");
+        .run(&["check"])
+        .exits(1)
+        .says("policy.yaml:4:10")
+        .says("Loud");
 }
 
 #[test]
 fn the_admission_config_map_exists_only_while_a_webhook_kubeconfig_is_set() {
     let sandbox = Sandbox::attached();
-    let kubeconfig =
-        sandbox.write(sandbox.root.join("webhook.kubeconfig"), "users: [{name: '*', user: {token: hidden}}]");
-    let webhooks =
-        |file: Value| json!({"validatingWebhookKubeconfig": file, "mutatingWebhookKubeconfig": file});
-    let configure = |settings: Value| sandbox.configure(json!({"components": {"apiserverConfig": settings}}));
+    let kubeconfig = sandbox.write(
+        sandbox.root.join("webhook.kubeconfig"),
+        "users: [{name: '*', user: {token: hidden}}]",
+    );
+    let webhooks = |file: Value| json!({"validatingWebhookKubeconfig": file, "mutatingWebhookKubeconfig": file});
+    let configure =
+        |settings: Value| sandbox.configure(json!({"components": {"apiserverConfig": settings}}));
     configure(json!({"enabled": true, "namespace": sandbox.namespace, "prefix": "site"}));
     configure(webhooks(json!(kubeconfig)));
     let _daemon = sandbox.start();
@@ -205,14 +274,18 @@ fn the_admission_config_map_exists_only_while_a_webhook_kubeconfig_is_set() {
         document,
         json!({"apiVersion": version, "kind": "AdmissionConfiguration", "plugins": plugins})
     );
-    let digest: String =
-        Sha256::digest(admission["data"].to_string()).iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest: String = Sha256::digest(admission["data"].to_string())
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     assert_eq!(
         status["checksums"]["checksum/site-kube-apiserver-admission-config"],
         format!("sha256:{digest}")
     );
 
     configure(webhooks(Value::Null));
-    eventually("it is pruned", || !api.exists("ConfigMap/site-kube-apiserver-admission-config"));
+    eventually("it is pruned", || {
+        !api.exists("ConfigMap/site-kube-apiserver-admission-config")
+    });
     assert!(api.exists("ConfigMap/kube-apiserver-audit-policy-config"));
 }

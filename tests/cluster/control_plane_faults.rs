@@ -21,8 +21,10 @@ impl Damage {
     const ALL: [Self; 3] = [Self::Truncated, Self::Zeroed, Self::Removed];
 
     pub fn strike(self, path: &Path) {
-        let (file, length) =
-            (fs::File::options().write(true).open(path).unwrap(), path.metadata().unwrap().len());
+        let (file, length) = (
+            fs::File::options().write(true).open(path).unwrap(),
+            path.metadata().unwrap().len(),
+        );
         match self {
             Self::Emptied => file.set_len(0),
             Self::Truncated => file.set_len((length / 2).min(9000)),
@@ -34,14 +36,19 @@ impl Damage {
 }
 
 fn files_in(folder: PathBuf) -> Vec<PathBuf> {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect()
+    fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+        .collect()
 }
 
 /// Its apiserver never starts, which saves seconds on each round.
 pub fn etcd_alone(flags: &[&str]) -> Sandbox {
     let sandbox = Sandbox::embedded();
-    sandbox
-        .configure(json!({"controlPlane": {"extraArgs": {"etcd": flags, "apiserver": ["--no-such-flag"]}}}));
+    sandbox.configure(
+        json!({"controlPlane": {"extraArgs": {"etcd": flags, "apiserver": ["--no-such-flag"]}}}),
+    );
     sandbox
 }
 
@@ -59,7 +66,11 @@ pub fn put(sandbox: &Sandbox, key: &str, value: &str) -> Output {
 }
 
 fn get(sandbox: &Sandbox, key: &str) -> String {
-    etcdctl(&sandbox.state_dir, &["get", "--print-value-only", key], "").succeeds().stdout.trim().into()
+    etcdctl(&sandbox.state_dir, &["get", "--print-value-only", key], "")
+        .succeeds()
+        .stdout
+        .trim()
+        .into()
 }
 
 #[test]
@@ -75,8 +86,12 @@ fn etcd_loses_nothing_when_its_log_or_its_database_is_damaged() {
                     (0..8).for_each(|key| drop(put(&sandbox, &key.to_string(), value).succeeds()));
                     daemon.stop();
                     let files = files_in(sandbox.state_dir.join("etcd/member").join(folder));
-                    damage
-                        .strike(files.iter().find(|file| file.to_string_lossy().ends_with(ending)).unwrap());
+                    damage.strike(
+                        files
+                            .iter()
+                            .find(|file| file.to_string_lossy().ends_with(ending))
+                            .unwrap(),
+                    );
 
                     let _daemon = start_etcd(&sandbox);
                     assert!(get(&sandbox, "7") == *value, "{ending} {damage:?}");
@@ -95,7 +110,9 @@ fn etcd_with_nothing_left_goes_back_to_its_daily_snapshot_and_keeps_the_wreck() 
     put(&sandbox, "key", "in the snapshot").succeeds();
     daemon.stop();
     let daemon = start_etcd(&sandbox);
-    eventually("a snapshot is taken", || sandbox.state_dir.join("etcd.snapshot").exists());
+    eventually("a snapshot is taken", || {
+        sandbox.state_dir.join("etcd.snapshot").exists()
+    });
     daemon.stop();
     for folder in ["wal", "snap"] {
         files_in(sandbox.state_dir.join("etcd/member").join(folder))
@@ -105,8 +122,15 @@ fn etcd_with_nothing_left_goes_back_to_its_daily_snapshot_and_keeps_the_wreck() 
 
     let _daemon = start_etcd(&sandbox);
     assert_eq!(get(&sandbox, "key"), "in the snapshot");
-    sandbox.status_when("it says so", |status| status["notices"].to_string().contains("daily snapshot"));
-    assert!(sandbox.state_dir.join("etcd.damaged-1/member/snap/db").exists());
+    sandbox.status_when("it says so", |status| {
+        status["notices"].to_string().contains("daily snapshot")
+    });
+    assert!(
+        sandbox
+            .state_dir
+            .join("etcd.damaged-1/member/snap/db")
+            .exists()
+    );
 }
 
 #[test]
@@ -128,28 +152,52 @@ fn etcd_recovers_from_its_space_alarm() {
     let sandbox = etcd_alone(&["--quota-backend-bytes=6000000"]);
     let _daemon = start_etcd(&sandbox);
     let value = "v".repeat(1_000_000);
-    eventually("etcd is full", || put(&sandbox, "key", &value).text().contains("database space exceeded"));
-    eventually("it takes writes again", || put(&sandbox, "other", "written").code == 0);
+    eventually("etcd is full", || {
+        put(&sandbox, "key", &value)
+            .text()
+            .contains("database space exceeded")
+    });
+    eventually("it takes writes again", || {
+        put(&sandbox, "other", "written").code == 0
+    });
     assert!(get(&sandbox, "key") == value);
 }
 
 /// The unit tests of `pki` take the files one at a time; here a real apiserver has to accept the result.
 #[test]
-fn the_cluster_keeps_its_identity_when_all_but_one_copy_of_the_keys_is_damaged_and_certificates_renew() {
+fn the_cluster_keeps_its_identity_when_all_but_one_copy_of_the_keys_is_damaged_and_certificates_renew()
+ {
     let sandbox = Sandbox::embedded();
     let daemon = sandbox.start();
-    sandbox.kubectl(&["create", "secret", "generic", "precious", "--from-literal=key=value"]);
-    let handed_out = sandbox.write(sandbox.root.join("handed-out"), sandbox.run(&["kubeconfig"]).stdout);
+    sandbox.kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "precious",
+        "--from-literal=key=value",
+    ]);
+    let handed_out = sandbox.write(
+        sandbox.root.join("handed-out"),
+        sandbox.run(&["kubeconfig"]).stdout,
+    );
     let state = |name| sandbox.state_dir.join(name);
     let due = OffsetDateTime::now_utc() + Duration::seconds(8);
     let (certificate, key) = kubelet_client_due_at(&state("pki"), due);
     daemon.stop();
 
-    let named =
-        ["admin.kubeconfig", "reconciler.kubeconfig", "apiserver", "program-versions", "etcd/versions"]
-            .map(state);
+    let named = [
+        "admin.kubeconfig",
+        "reconciler.kubeconfig",
+        "apiserver",
+        "program-versions",
+        "etcd/versions",
+    ]
+    .map(state);
     let files = [files_in(state("pki")), files_in(state("run")), named.into()].concat();
-    files.iter().zip(Damage::ALL.iter().cycle()).for_each(|(file, damage)| damage.strike(file));
+    files
+        .iter()
+        .zip(Damage::ALL.iter().cycle())
+        .for_each(|(file, damage)| damage.strike(file));
     fs::write(state("pki/kubelet-client.crt"), &certificate).unwrap();
     fs::write(state("pki/kubelet-client.key"), key).unwrap();
     let _daemon = Daemon::spawn(sandbox.command(["run"]), &sandbox.log_file);
@@ -157,7 +205,10 @@ fn the_cluster_keeps_its_identity_when_all_but_one_copy_of_the_keys_is_damaged_a
     eventually("the certificate is renewed", || {
         fs::read_to_string(state("pki/kubelet-client.crt")).unwrap() != certificate
     });
-    assert!(OffsetDateTime::now_utc() + Duration::seconds(1) >= due, "it was renewed before it was due");
+    assert!(
+        OffsetDateTime::now_utc() + Duration::seconds(1) >= due,
+        "it was renewed before it was due"
+    );
     let api = Api::connect(&handed_out);
     eventually("the apiserver is ready", || api.is_ready());
     assert_eq!(api.object("Secret/precious")["data"]["key"], "dmFsdWU=");
@@ -168,12 +219,23 @@ fn the_cluster_keeps_its_identity_when_all_but_one_copy_of_the_keys_is_damaged_a
 /// Renewal is due five years before expiry.
 fn kubelet_client_due_at(pki: &Path, due: OffsetDateTime) -> (String, String) {
     let read = |name| fs::read_to_string(pki.join(name)).unwrap();
-    let issuer =
-        rcgen::Issuer::from_ca_cert_pem(&read("ca.crt"), rcgen::KeyPair::from_pem(&read("ca.key")).unwrap());
-    let (mut params, key) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
-    params.distinguished_name.push(rcgen::DnType::CommonName, "kube-apiserver-kubelet-client");
-    (params.not_before, params.not_after) = (OffsetDateTime::UNIX_EPOCH, due + Duration::days(5 * 365));
-    (params.signed_by(&key, &issuer.unwrap()).unwrap().pem(), key.serialize_pem())
+    let issuer = rcgen::Issuer::from_ca_cert_pem(
+        &read("ca.crt"),
+        rcgen::KeyPair::from_pem(&read("ca.key")).unwrap(),
+    );
+    let (mut params, key) = (
+        rcgen::CertificateParams::default(),
+        rcgen::KeyPair::generate().unwrap(),
+    );
+    params
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "kube-apiserver-kubelet-client");
+    (params.not_before, params.not_after) =
+        (OffsetDateTime::UNIX_EPOCH, due + Duration::days(5 * 365));
+    (
+        params.signed_by(&key, &issuer.unwrap()).unwrap().pem(),
+        key.serialize_pem(),
+    )
 }
 
 #[test]
@@ -182,16 +244,27 @@ fn etcd_killed_as_it_makes_its_first_log_begins_again() {
     let daemon = Daemon::spawn(sandbox.command(["run"]), &sandbox.log_file);
     // Before the mark, a child of that name is only being asked for its version.
     let marked = || {
-        sandbox.state_dir.join("etcd/first-start").exists() || sandbox.state_dir.join("etcd/member").exists()
+        sandbox.state_dir.join("etcd/first-start").exists()
+            || sandbox.state_dir.join("etcd/member").exists()
     };
-    let etcd = eventually("etcd runs", || marked().then(|| daemon.child_pid("etcd")).flatten());
+    let etcd = eventually("etcd runs", || {
+        marked().then(|| daemon.child_pid("etcd")).flatten()
+    });
     // The moment lasts milliseconds, so this does not sleep.
-    let (log, start) = (sandbox.state_dir.join("etcd/member/wal"), std::time::Instant::now());
+    let (log, start) = (
+        sandbox.state_dir.join("etcd/member/wal"),
+        std::time::Instant::now(),
+    );
     while !log.exists() {
         assert!(start.elapsed().as_secs() < 90, "etcd made no log");
     }
-    rustix::process::kill_process(rustix::process::Pid::from_raw(etcd as i32).unwrap(), Signal::KILL)
-        .unwrap();
-    eventually("etcd takes writes", || put(&sandbox, "key", "value").code == 0);
+    rustix::process::kill_process(
+        rustix::process::Pid::from_raw(etcd as i32).unwrap(),
+        Signal::KILL,
+    )
+    .unwrap();
+    eventually("etcd takes writes", || {
+        put(&sandbox, "key", "value").code == 0
+    });
     assert_eq!(get(&sandbox, "key"), "value");
 }

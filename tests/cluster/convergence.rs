@@ -29,7 +29,10 @@ fn a_saved_file_and_a_new_nested_folder_are_applied_alone_and_at_once() {
 
     let metadata = &api.object("ConfigMap/c")["metadata"];
     assert_eq!(metadata["labels"]["trueup/owner"], sandbox.name);
-    assert_eq!(metadata["managedFields"][0]["manager"], format!("trueup:{}", sandbox.name));
+    assert_eq!(
+        metadata["managedFields"][0]["manager"],
+        format!("trueup:{}", sandbox.name)
+    );
     assert_eq!(metadata["annotations"]["trueup/stack"], "site");
     assert_eq!(
         metadata["annotations"]["trueup/source"],
@@ -41,9 +44,24 @@ fn a_saved_file_and_a_new_nested_folder_are_applied_alone_and_at_once() {
 #[test]
 fn every_kind_of_drift_is_repaired_at_once() {
     let sandbox = Sandbox::attached();
-    let names = ["changed", "emptied", "deleted", "unlabelled", "untracked", "replaced"];
-    let web = deployment("web", "app:1").with("/metadata/labels/tier", "front").with("/spec/replicas", 0);
-    sandbox.declare("app.yaml", names.map(|name| config_map(name, "1")).into_iter().chain([web]));
+    let names = [
+        "changed",
+        "emptied",
+        "deleted",
+        "unlabelled",
+        "untracked",
+        "replaced",
+    ];
+    let web = deployment("web", "app:1")
+        .with("/metadata/labels/tier", "front")
+        .with("/spec/replicas", 0);
+    sandbox.declare(
+        "app.yaml",
+        names
+            .map(|name| config_map(name, "1"))
+            .into_iter()
+            .chain([web]),
+    );
     let _daemon = sandbox.launch();
     let api = sandbox.api();
     let uid = api.uid("ConfigMap/unlabelled");
@@ -51,30 +69,53 @@ fn every_kind_of_drift_is_repaired_at_once() {
     api.edit_value("changed", "2");
     api.patch("ConfigMap/emptied", "someone", &json!({"data": null}));
     api.delete("ConfigMap/deleted");
-    api.patch("ConfigMap/unlabelled", "someone", &json!({"metadata": {"labels": null}}));
+    api.patch(
+        "ConfigMap/unlabelled",
+        "someone",
+        &json!({"metadata": {"labels": null}}),
+    );
     api.patch(
         "ConfigMap/untracked",
         "someone",
         &json!({"metadata": {"managedFields": [{}]}, "data": {"value": "2"}}),
     );
-    api.send("PUT", &api.path("ConfigMap/replaced"), &config_map("replaced", "2")).succeeds();
-    api.patch("Deployment/web", "someone", &json!({"metadata": {"labels": {"tier": "back"}}}));
+    api.send(
+        "PUT",
+        &api.path("ConfigMap/replaced"),
+        &config_map("replaced", "2"),
+    )
+    .succeeds();
+    api.patch(
+        "Deployment/web",
+        "someone",
+        &json!({"metadata": {"labels": {"tier": "back"}}}),
+    );
 
     for name in names {
         api.await_value(name, "1");
-        api.await_field(&format!("ConfigMap/{name}"), "/metadata/labels/trueup~1owner", &*sandbox.name);
+        api.await_field(
+            &format!("ConfigMap/{name}"),
+            "/metadata/labels/trueup~1owner",
+            &*sandbox.name,
+        );
     }
     api.await_field("Deployment/web", "/metadata/labels/tier", "front");
     assert_eq!(api.uid("ConfigMap/unlabelled"), uid);
     for name in ["unlabelled", "replaced"] {
         // Otherwise it would be protected from pruning from now on.
         assert_eq!(
-            api.field(&format!("ConfigMap/{name}"), "/metadata/annotations/trueup~1adopted"),
+            api.field(
+                &format!("ConfigMap/{name}"),
+                "/metadata/annotations/trueup~1adopted"
+            ),
             Value::Null
         );
     }
-    let blames_editor = |change: &Value| change["action"] == "repaired" && change["by"] == "kubectl-edit";
-    sandbox.status_when("the editor is named", |status| each(&status["recent"]).any(blames_editor));
+    let blames_editor =
+        |change: &Value| change["action"] == "repaired" && change["by"] == "kubectl-edit";
+    sandbox.status_when("the editor is named", |status| {
+        each(&status["recent"]).any(blames_editor)
+    });
     sandbox.converge();
     sandbox.stays_quiet();
 }
@@ -90,7 +131,10 @@ fn the_resync_catches_an_edit_that_metadata_does_not_show() {
     let live = api.object("ConfigMap/a");
     let twin = config_map("a", "2")
         .with("/metadata/labels", live["metadata"]["labels"].clone())
-        .with("/metadata/annotations", live["metadata"]["annotations"].clone());
+        .with(
+            "/metadata/annotations",
+            live["metadata"]["annotations"].clone(),
+        );
     api.apply_as(&format!("trueup:{}", sandbox.name), &twin);
     api.await_value("a", "1");
 }
@@ -98,8 +142,13 @@ fn the_resync_catches_an_edit_that_metadata_does_not_show() {
 fn disk_state(folder: &Path) -> BTreeMap<PathBuf, (u64, i64, i64)> {
     let mut found = BTreeMap::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let Ok(metadata) = entry.metadata() else { continue };
-        found.insert(entry.path(), (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()));
+        let Ok(metadata) = entry.metadata() else {
+            continue;
+        };
+        found.insert(
+            entry.path(),
+            (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        );
         found.extend(disk_state(&entry.path()));
     }
     found
@@ -113,7 +162,11 @@ fn a_resync_with_nothing_changed_makes_no_request_and_no_disk_write() {
     let _daemon = sandbox.launch();
     let audit = sandbox.audit();
     let activity = || (audit.requests().len(), disk_state(&sandbox.state_dir));
-    at_rest(Duration::from_millis(2500), "two resyncs pass without a trace", activity);
+    at_rest(
+        Duration::from_millis(2500),
+        "two resyncs pass without a trace",
+        activity,
+    );
 
     // A write through another hard link raises no event here, so only a resync can find it.
     let link = sandbox.root.join("link");
@@ -131,11 +184,18 @@ fn reading_the_files_does_not_wake_the_daemon() {
     let wake_ups_after_reading = || {
         fs::read(sandbox.manifests.join("app/a.yaml")).unwrap();
         fs::read_dir(&sandbox.manifests).unwrap().count();
-        let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap().flatten();
-        let reports: String =
-            threads.flat_map(|thread| fs::read_to_string(thread.path().join("status"))).collect();
-        let counts = reports.lines().filter_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-        counts.map(|count| count.trim().parse::<u64>().unwrap()).sum::<u64>()
+        let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid()))
+            .unwrap()
+            .flatten();
+        let reports: String = threads
+            .flat_map(|thread| fs::read_to_string(thread.path().join("status")))
+            .collect();
+        let counts = reports
+            .lines()
+            .filter_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        counts
+            .map(|count| count.trim().parse::<u64>().unwrap())
+            .sum::<u64>()
     };
     assert!(at_rest(MOMENT, "the daemon sleeps", wake_ups_after_reading) > 0);
 }
@@ -144,9 +204,16 @@ fn reading_the_files_does_not_wake_the_daemon() {
 fn a_restart_writes_only_what_changed_or_drifted_meanwhile() {
     let sandbox = Sandbox::attached();
     let secret = object("v1", "Secret", "pin").with("/stringData/pin", "1");
-    sandbox
-        .declare("steady.yaml", config_maps("steady", 10, "1").into_iter().chain([secret, service("web")]));
-    sandbox.declare("drifting.yaml", [config_map("deleted", "1"), config_map("drifted", "1")]);
+    sandbox.declare(
+        "steady.yaml",
+        config_maps("steady", 10, "1")
+            .into_iter()
+            .chain([secret, service("web")]),
+    );
+    sandbox.declare(
+        "drifting.yaml",
+        [config_map("deleted", "1"), config_map("drifted", "1")],
+    );
     sandbox.declare("edited.yaml", [config_map("edited", "1")]);
     sandbox.launch().stop();
 
@@ -159,7 +226,10 @@ fn a_restart_writes_only_what_changed_or_drifted_meanwhile() {
     let mut written = audit.written();
     written.sort();
     assert_eq!(written, ["deleted", "drifted", "edited"]);
-    assert_eq!(["deleted", "drifted", "edited"].map(|name| api.value(name)), ["1", "1", "2"]);
+    assert_eq!(
+        ["deleted", "drifted", "edited"].map(|name| api.value(name)),
+        ["1", "1", "2"]
+    );
 }
 
 // Hazard: one bad file.
@@ -175,7 +245,10 @@ fn a_broken_stack_keeps_its_last_good_revision_across_a_restart_and_blocks_no_ot
     sandbox.declare("other.yaml", [config_map("c", "1")]);
     api.await_value("c", "1");
     let error = &sandbox.stack_in_state("shop", "failed")["errors"][0];
-    assert!(error["file"] == "shop.yaml" && error["line"].as_u64() >= Some(10), "{error}");
+    assert!(
+        error["file"] == "shop.yaml" && error["line"].as_u64() >= Some(10),
+        "{error}"
+    );
     sandbox.stack_in_state("values", "failed");
     sandbox.run(&["status"]).exits(1);
     assert_eq!(api.value("a"), "1");
@@ -228,7 +301,11 @@ fn a_secret_written_with_string_data_loses_removed_keys_and_is_repaired() {
     sandbox.declare("app.yaml", [secret(json!({"user": "u"}))]);
     api.await_field("Secret/login", "/data", json!({"user": "dQ=="}));
     for tampered in [json!("eA=="), Value::Null] {
-        api.patch("Secret/login", "kubectl-edit", &json!({"data": {"user": tampered}}));
+        api.patch(
+            "Secret/login",
+            "kubectl-edit",
+            &json!({"data": {"user": tampered}}),
+        );
         api.await_field("Secret/login", "/data", json!({"user": "dQ=="}));
     }
 }
@@ -240,7 +317,8 @@ fn what_the_server_rewrites_is_applied_once() {
     sandbox.configure(json!({"resyncInterval": "1s"}));
     let spec = json!({"podSelector": {}, "ingress": [], "egress": []});
     let policy = object("networking.k8s.io/v1", "NetworkPolicy", "closed").with("/spec", spec);
-    let resources = json!({"limits": {"cpu": "1000m", "memory": "1024Mi"}, "requests": {"cpu": 0.5}});
+    let resources =
+        json!({"limits": {"cpu": "1000m", "memory": "1024Mi"}, "requests": {"cpu": 0.5}});
     let web = deployment("web", "app:1").with(&format!("{CONTAINER}/resources"), resources);
     let blank = config_map("blank", "").with("/data/value", Value::Null);
     let role = cluster_role(&sandbox.name).with("/metadata/namespace", "default");
@@ -252,9 +330,20 @@ fn what_the_server_rewrites_is_applied_once() {
     sleep(MOMENT);
 
     let api = sandbox.api();
-    assert_eq!(api.field("Deployment/web", &format!("{CONTAINER}/resources/requests/cpu")), "500m");
+    assert_eq!(
+        api.field(
+            "Deployment/web",
+            &format!("{CONTAINER}/resources/requests/cpu")
+        ),
+        "500m"
+    );
     assert!(api.exists(&format!("ClusterRole/{}", sandbox.name)));
-    assert_eq!(sandbox.audit().written().len(), 4, "{:#?}", sandbox.audit().writes());
+    assert_eq!(
+        sandbox.audit().written().len(),
+        4,
+        "{:#?}",
+        sandbox.audit().writes()
+    );
 }
 
 #[test]
@@ -270,10 +359,15 @@ fn repairs_prunes_faults_and_rollbacks_are_posted_as_events() {
                     .to_lowercase()
                     .contains(what)
             };
-            if events.iter().any(says) { Ok(()) } else { Err(events) }
+            if events.iter().any(says) {
+                Ok(())
+            } else {
+                Err(events)
+            }
         })
     };
-    let [kept, dropped, stack] = ["kept", "dropped", "shop"].map(|name| format!("{}-{name}", sandbox.name));
+    let [kept, dropped, stack] =
+        ["kept", "dropped", "shop"].map(|name| format!("{}-{name}", sandbox.name));
     let file = format!("{stack}.yaml");
     sandbox.declare(&file, [config_map(&kept, "1"), config_map(&dropped, "1")]);
     let _daemon = sandbox.launch();

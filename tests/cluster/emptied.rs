@@ -23,9 +23,15 @@ const EMPTIED: [(&str, &str); 9] = [
 ];
 
 fn write_stacks(node: &Sandbox) {
-    let optional = |name| format!("{{{{ if .Values.wanted }}}}\n{}{{{{ end }}}}", node.config_map(name, "1"));
-    let generator =
-        |name: &str, input: &str| format!("namespace: @NS@\nconfigMapGenerator: [{{name: {name}, {input}}}]");
+    let optional = |name| {
+        format!(
+            "{{{{ if .Values.wanted }}}}\n{}{{{{ end }}}}",
+            node.config_map(name, "1")
+        )
+    };
+    let generator = |name: &str, input: &str| {
+        format!("namespace: @NS@\nconfigMapGenerator: [{{name: {name}, {input}}}]")
+    };
     for (path, text) in [
         ("values/Chart.yaml", CHART),
         ("values/values.yaml", "wanted: true"),
@@ -35,20 +41,35 @@ fn write_stacks(node: &Sandbox) {
         ("site/site.yaml", "wanted: true"),
         ("site/templates/a.yaml", &optional("site")),
         ("template/Chart.yaml", CHART),
-        ("template/templates/a.yaml", &node.config_map("template", "1")),
+        (
+            "template/templates/a.yaml",
+            &node.config_map("template", "1"),
+        ),
         ("template/templates/always-empty.yaml", ""),
         ("env/kustomization.yaml", &generator("env", "envs: [a.env]")),
         ("env/a.env", "A=1"),
-        ("file/kustomization.yaml", &generator("file", "files: [a.txt]")),
+        (
+            "file/kustomization.yaml",
+            &generator("file", "files: [a.txt]"),
+        ),
         ("file/a.txt", "text"),
         ("base/kustomization.yaml", "resources: [../_base]"),
-        ("_base/kustomization.yaml", &generator("base", "envs: [a.env]")),
+        (
+            "_base/kustomization.yaml",
+            &generator("base", "envs: [a.env]"),
+        ),
         ("_base/a.env", "A=1"),
-        ("patch/kustomization.yaml", "resources: [a.yaml]\npatches: [{path: patch.yaml}]"),
+        (
+            "patch/kustomization.yaml",
+            "resources: [a.yaml]\npatches: [{path: patch.yaml}]",
+        ),
         ("patch/a.yaml", &node.config_map("patch", "1")),
         ("patch/patch.yaml", &node.config_map("patch", "2")),
         ("settings/trueup.yaml", "exclude: [ConfigMap/excluded]"),
-        ("settings/a.yaml", &(node.config_map("settings", "1") + &node.config_map("excluded", "1"))),
+        (
+            "settings/a.yaml",
+            &(node.config_map("settings", "1") + &node.config_map("excluded", "1")),
+        ),
         ("ignore/sub/.trueupignore", "ignored.yaml"),
         ("ignore/sub/ignored.yaml", &node.config_map("ignored", "1")),
     ] {
@@ -69,16 +90,25 @@ fn an_emptied_input_keeps_its_stack_at_the_last_good_revision_also_after_a_resta
     let all_are_refused = || {
         for (stack, path) in EMPTIED {
             let error = node.problem(stack, "had content and is now empty");
-            assert!(mentions(&error["file"], path) && mentions(&error["remedy"], "restore it"), "{error}");
+            assert!(
+                mentions(&error["file"], path) && mentions(&error["remedy"], "restore it"),
+                "{error}"
+            );
         }
     };
     let daemon = node.start();
     all_are_refused();
     shell(&node.root, "cp -a manifests next");
-    for command in [&["diff", "-o", "json"][..], &["diff", "--dir", "next", "-o", "json"]] {
+    for command in [
+        &["diff", "-o", "json"][..],
+        &["diff", "--dir", "next", "-o", "json"],
+    ] {
         let report = node.run(command).exits(2).json();
         assert_eq!(each(&report["faults"]).count(), EMPTIED.len(), "{report}");
-        assert!(each(&report["changes"]).all(|change| change["action"] != "delete"), "{report}");
+        assert!(
+            each(&report["changes"]).all(|change| change["action"] != "delete"),
+            "{report}"
+        );
     }
     let _daemon = node.restart(daemon);
     all_are_refused();
@@ -107,7 +137,9 @@ fn an_emptied_ignore_file_of_a_whole_directory_lets_nothing_in() {
     let audit = node.audit().starting_now();
     node.write(".trueupignore", "");
     let _daemon = node.start();
-    node.status_when("it is reported", |status| mentions(status, "had content and is now empty"));
+    node.status_when("it is reported", |status| {
+        mentions(status, "had content and is now empty")
+    });
     node.sync();
     assert_eq!(audit.writes(), []);
     node.remove(".trueupignore");
@@ -117,8 +149,7 @@ fn an_emptied_ignore_file_of_a_whole_directory_lets_nothing_in() {
 #[test]
 fn a_file_that_only_an_emptied_file_names_is_not_forgotten() {
     let node = Sandbox::attached();
-    let generator =
-        "apiVersion: builtin\nkind: ConfigMapGenerator\nmetadata: {name: a, namespace: @NS@}\nenvs: [a.env]";
+    let generator = "apiVersion: builtin\nkind: ConfigMapGenerator\nmetadata: {name: a, namespace: @NS@}\nenvs: [a.env]";
     node.write("s/kustomization.yaml", "generators: [generator.yaml]");
     node.write("s/generator.yaml", generator);
     node.write("s/a.env", "A=1");
@@ -143,7 +174,13 @@ fn inputs_that_were_always_empty_pass_but_a_manifest_or_a_zeroed_end_does_not() 
     node.write("env/a.env", "A=1\n\0\0\0\0");
     let errors = node.run(&["check", "-o", "json"]).exits(1).json()["errors"].take();
     let files: Vec<_> = each(&errors).map(|error| &error["file"]).collect();
-    assert_eq!(json!(files), json!([node.manifests.join("env/a.env"), node.manifests.join("patch/a.yaml")]));
+    assert_eq!(
+        json!(files),
+        json!([
+            node.manifests.join("env/a.env"),
+            node.manifests.join("patch/a.yaml")
+        ])
+    );
 }
 
 /// Release 0.1.0 refused these files, and left no `filled`.

@@ -11,7 +11,9 @@ fn with_no_nodes_a_workload_is_converged_but_not_healthy_and_the_status_says_why
     sandbox.declare("web.yaml", [deployment("web", "app:1")]);
     sandbox.declare("agent.yaml", [workload("DaemonSet", "agent", "app:1")]);
     let _daemon = sandbox.launch();
-    sandbox.status_when("the replicas are counted", |status| mentions(&status["stacks"], "0 of 1"));
+    sandbox.status_when("the replicas are counted", |status| {
+        mentions(&status["stacks"], "0 of 1")
+    });
     sandbox.run(&["status"]).succeeds().says("no nodes");
     sandbox.run(&["status", "--healthy"]).exits(1);
 
@@ -27,8 +29,7 @@ fn with_no_nodes_a_workload_is_converged_but_not_healthy_and_the_status_says_why
 fn health_follows_what_each_kind_reports_without_polling() {
     let sandbox = Sandbox::attached_to(bare_cluster());
     let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
-    let condition =
-        |name, status| json!({"type": name, "status": status, "message": format!("{name} is {status}")});
+    let condition = |name, status| json!({"type": name, "status": status, "message": format!("{name} is {status}")});
     let one_ready = json!({
         "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1,
     });
@@ -45,38 +46,67 @@ fn health_follows_what_each_kind_reports_without_polling() {
         (workload("StatefulSet", "stateful-set", "app:1"), one_ready),
         (workload("DaemonSet", "daemon-set", "app:1"), scheduled),
         (job("job", "app:1"), complete),
-        (pod("pod"), json!({"phase": "Running", "conditions": [condition("Ready", "True")]})),
+        (
+            pod("pod"),
+            json!({"phase": "Running", "conditions": [condition("Ready", "True")]}),
+        ),
         (claim("claim"), json!({"phase": "Bound"})),
     ];
     let stack_of = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
     api.create(&object("v1", "ServiceAccount", "default"));
-    kinds.iter().for_each(|(object, _)| sandbox.declare(stack_of(object) + ".yaml", [object.clone()]));
-    sandbox.declare("custom.yaml", [widgets.definition(&["v1"]), widgets.widget("v1", "w", 1)]);
+    kinds
+        .iter()
+        .for_each(|(object, _)| sandbox.declare(stack_of(object) + ".yaml", [object.clone()]));
+    sandbox.declare(
+        "custom.yaml",
+        [widgets.definition(&["v1"]), widgets.widget("v1", "w", 1)],
+    );
     let _daemon = sandbox.launch();
 
     for (object, status) in &kinds {
-        assert_eq!(sandbox.stack(&stack_of(object))["state"], "progressing", "{object}");
+        assert_eq!(
+            sandbox.stack(&stack_of(object))["state"],
+            "progressing",
+            "{object}"
+        );
         api.set_status(&api.path_of(object), status);
         sandbox.stack_in_state(&stack_of(object), "ready");
     }
-    sandbox.run(&["status", "--healthy", "--wait", "60s"]).succeeds();
+    sandbox
+        .run(&["status", "--healthy", "--wait", "60s"])
+        .succeeds();
 
     let audit = sandbox.audit().starting_now();
     let report = |observed: u32, conditions: Value, expected: &str| {
-        api.set_status(&widgets.id("w"), &json!({"observedGeneration": observed, "conditions": conditions}));
-        sandbox.status_when(expected, |status| status["healthy"] == false && mentions(status, expected));
+        api.set_status(
+            &widgets.id("w"),
+            &json!({"observedGeneration": observed, "conditions": conditions}),
+        );
+        sandbox.status_when(expected, |status| {
+            status["healthy"] == false && mentions(status, expected)
+        });
     };
     report(1, json!([condition("Ready", "False")]), "Ready is False");
-    report(1, json!([condition("Ready", "True"), condition("Stalled", "True")]), "Stalled is True");
+    report(
+        1,
+        json!([condition("Ready", "True"), condition("Stalled", "True")]),
+        "Stalled is True",
+    );
     report(0, json!([condition("Ready", "True")]), "has not seen");
-    api.set_status("Deployment/deployment", &json!({"availableReplicas": 0, "readyReplicas": 0}));
+    api.set_status(
+        "Deployment/deployment",
+        &json!({"availableReplicas": 0, "readyReplicas": 0}),
+    );
     sandbox.stack_in_state("deployment", "progressing");
     assert_eq!(sandbox.status()["converged"], true);
     assert_eq!(audit.writes(), []);
 
     let audit = audit.starting_now();
     throughout(MOMENT * 2, "nothing is polled", || {
-        audit.requests().iter().all(|request| request.is_bookkeeping())
+        audit
+            .requests()
+            .iter()
+            .all(|request| request.is_bookkeeping())
     });
 }
 
@@ -98,7 +128,11 @@ fn a_stack_waits_for_the_health_of_those_it_depends_on_but_its_repairs_do_not() 
     sandbox.declare("database.yaml", [deployment("database", "app:2")]);
     sandbox.declare("app/app.yaml", [config_map("app", "2")]);
     let _daemon = sandbox.start();
-    api.await_field("Deployment/database", &format!("{CONTAINER}/image"), "app:2");
+    api.await_field(
+        "Deployment/database",
+        &format!("{CONTAINER}/image"),
+        "app:2",
+    );
     api.keeps_value("app", "1");
     api.edit_value("app", "drifted");
     api.await_value("app", "1");
@@ -117,11 +151,17 @@ fn a_cycle_or_an_unknown_name_in_depends_on_is_a_fault() {
     let sandbox = Sandbox::attached();
     for (stack, needs) in [("hen", "egg"), ("egg", "hen"), ("lost", "nowhere")] {
         sandbox.declare(format!("{stack}/a.yaml"), [config_map(stack, "1")]);
-        sandbox.write(format!("{stack}/trueup.yaml"), format!("dependsOn: [{needs}]\n"));
+        sandbox.write(
+            format!("{stack}/trueup.yaml"),
+            format!("dependsOn: [{needs}]\n"),
+        );
     }
     let _daemon = sandbox.start();
     assert!(mentions(&sandbox.problem("hen", "cycle"), "egg"));
-    assert_eq!(sandbox.problem("lost", "nowhere")["file"], "lost/trueup.yaml");
+    assert_eq!(
+        sandbox.problem("lost", "nowhere")["file"],
+        "lost/trueup.yaml"
+    );
     assert_eq!(sandbox.audit().writes(), []);
 
     sandbox.remove("egg/trueup.yaml");
@@ -144,7 +184,9 @@ fn each_wave_waits_for_the_health_of_the_one_before_and_deletion_runs_backwards(
     let audit = sandbox.audit();
     sandbox.problem("app", "wave -1");
     api.await_present("Deployment/first");
-    throughout(MOMENT, "the later waves wait", || audit.written() == ["first"]);
+    throughout(MOMENT, "the later waves wait", || {
+        audit.written() == ["first"]
+    });
     api.roll_out("Deployment/first");
     api.roll_out("Deployment/middle");
     api.await_value("last", "1");
@@ -168,11 +210,20 @@ fn helm_hooks_run_around_the_release_once_a_revision() {
     let sandbox = Sandbox::attached();
     let (api, audit) = (sandbox.api(), sandbox.audit());
     let hook = |name, when| job(name, "app:1").marked("helm.sh/hook", when);
-    sandbox.write("chart/Chart.yaml", "apiVersion: v2\nname: chart\nversion: 1.0.0\n");
-    let hooks = [hook("before", "pre-install,pre-upgrade"), hook("after", "post-install,post-upgrade")];
+    sandbox.write(
+        "chart/Chart.yaml",
+        "apiVersion: v2\nname: chart\nversion: 1.0.0\n",
+    );
+    let hooks = [
+        hook("before", "pre-install,pre-upgrade"),
+        hook("after", "post-install,post-upgrade"),
+    ];
     sandbox.declare("chart/templates/hooks.yaml", hooks);
     let release = |value| {
-        sandbox.declare("chart/templates/release.yaml", [config_map("release", value)]);
+        sandbox.declare(
+            "chart/templates/release.yaml",
+            [config_map("release", value)],
+        );
         let audit = audit.starting_now();
         move || {
             audit

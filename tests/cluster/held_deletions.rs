@@ -47,8 +47,17 @@ fn an_unreadable_stack_holds_every_deletion_but_one_named_outright() {
     sandbox.run(&["prune", "--yes"]);
     sandbox.deletes_nothing();
 
-    sandbox.run(&["prune", &format!("ConfigMap/{}/a", sandbox.namespace), "--yes"]).succeeds();
-    assert_eq!(["a", "b", "c"].map(|name| api.value(name)), [Value::Null, "1".into(), "1".into()]);
+    sandbox
+        .run(&[
+            "prune",
+            &format!("ConfigMap/{}/a", sandbox.namespace),
+            "--yes",
+        ])
+        .succeeds();
+    assert_eq!(
+        ["a", "b", "c"].map(|name| api.value(name)),
+        [Value::Null, "1".into(), "1".into()]
+    );
     sandbox.write("cut.yaml", "# Nothing, on purpose.\n");
     api.await_gone("ConfigMap/b");
     api.await_gone("ConfigMap/c");
@@ -59,11 +68,17 @@ fn an_unreadable_stack_holds_every_deletion_but_one_named_outright() {
 fn protected_objects_stay_until_confirmed_and_those_needed_or_marked_stay_for_good() {
     let sandbox = Sandbox::attached();
     let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
-    let [idle, used, volume] = ["idle", "used", "volume"].map(|name| format!("{}-{name}", sandbox.name));
+    let [idle, used, volume] =
+        ["idle", "used", "volume"].map(|name| format!("{}-{name}", sandbox.name));
     let spec = json!({"accessModes": ["ReadOnlyMany"], "capacity": {"storage": "1"}, "hostPath": {"path": "/srv/none"}});
     api.create(&config_map("adopted", "theirs"));
     sandbox.declare("stays.yaml", config_maps("ballast", 10, "1"));
-    sandbox.declare("needs.yaml", [widgets.widget("v1", "w", 1).with("/metadata/namespace", &*used)]);
+    sandbox.declare(
+        "needs.yaml",
+        [widgets
+            .widget("v1", "w", 1)
+            .with("/metadata/namespace", &*used)],
+    );
     sandbox.declare(
         "goes.yaml",
         [
@@ -80,7 +95,12 @@ fn protected_objects_stay_until_confirmed_and_those_needed_or_marked_stay_for_go
     );
     let _daemon = sandbox.launch();
     let deleted = || {
-        let mut names: Vec<_> = sandbox.audit().deletes().into_iter().map(|delete| delete.name).collect();
+        let mut names: Vec<_> = sandbox
+            .audit()
+            .deletes()
+            .into_iter()
+            .map(|delete| delete.name)
+            .collect();
         names.sort();
         names
     };
@@ -96,10 +116,17 @@ fn protected_objects_stay_until_confirmed_and_those_needed_or_marked_stay_for_go
     assert_eq!(deleted(), ["scratch"]);
 
     sandbox.run(&["prune", "--yes"]).succeeds();
-    for object in [format!("Namespace/{used}"), widgets.definition_id(), "ConfigMap/never".into()] {
+    for object in [
+        format!("Namespace/{used}"),
+        widgets.definition_id(),
+        "ConfigMap/never".into(),
+    ] {
         sandbox.run(&["prune", &object, "--yes"]);
     }
-    assert_eq!(deleted(), ["adopted", "data", "scratch", "seed", &idle, &volume]);
+    assert_eq!(
+        deleted(),
+        ["adopted", "data", "scratch", "seed", &idle, &volume]
+    );
 }
 
 #[test]
@@ -115,7 +142,10 @@ fn a_large_loss_is_held_until_its_token_is_approved() {
     sandbox.declare("app.yaml", config_maps("a", 4, "1"));
     let token = sandbox.held("a4", "half")["token"].take();
     assert_ne!(token, earlier);
-    sandbox.run(&["prune"]).succeeds().says(token.as_str().unwrap());
+    sandbox
+        .run(&["prune"])
+        .succeeds()
+        .says(token.as_str().unwrap());
 
     // A token stands for exactly those objects, on any node and after any restart.
     sandbox.configure(json!({"prune": {"approve": [earlier]}}));
@@ -142,7 +172,9 @@ fn a_whole_stack_may_go_unless_it_is_most_of_its_directory() {
     sandbox.held("large0", "half");
     // Releasing a few must not take the rest below the threshold.
     for index in 0..3 {
-        sandbox.run(&["prune", &format!("ConfigMap/large{index}"), "--yes"]).succeeds();
+        sandbox
+            .run(&["prune", &format!("ConfigMap/large{index}"), "--yes"])
+            .succeeds();
     }
     sandbox.converge();
     api.keeps_value("large6", "1");
@@ -155,7 +187,10 @@ fn the_old_object_outlives_a_replacement_that_was_refused() {
     sandbox.declare("app.yaml", [service("old")]);
     let _daemon = sandbox.launch();
 
-    sandbox.declare("app.yaml", [service("new").with("/spec/ports/0/port", 70_000)]);
+    sandbox.declare(
+        "app.yaml",
+        [service("new").with("/spec/ports/0/port", 70_000)],
+    );
     sandbox.held("old", "not wholly applied");
     sandbox.deletes_nothing();
     sandbox.declare("app.yaml", [service("new")]);
@@ -178,14 +213,19 @@ fn with_pruning_off_nothing_is_deleted() {
 #[test]
 fn two_daemons_under_one_name_notice_each_other_and_prune_nothing() {
     const RIVAL: &str = "another trueup named";
-    let (first, second) = (Sandbox::attached().anchored(), Sandbox::attached().anchored());
+    let (first, second) = (
+        Sandbox::attached().anchored(),
+        Sandbox::attached().anchored(),
+    );
     // One directory path, as on two nodes, with files that differ for a while.
     second.configure(json!({"name": first.name, "directories": [first.manifests]}));
     first.declare("app.yaml", [config_map("a", "1")]);
     let _first = first.launch();
     let _second = second.start();
     for sandbox in [&first, &second] {
-        sandbox.status_when("it names its rival", |status| mentions(&status["notices"], RIVAL));
+        sandbox.status_when("it names its rival", |status| {
+            mentions(&status["notices"], RIVAL)
+        });
     }
     first.remove("app.yaml");
     first.held("a", RIVAL);

@@ -4,7 +4,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::manifests::{becomes, read_by_kubectl, rendered, shell, without_namespace, wrap_program};
+use crate::manifests::{
+    becomes, read_by_kubectl, rendered, shell, without_namespace, wrap_program,
+};
 use crate::support::{Output, Sandbox, eventually, programs};
 
 const CRD: &str = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {name: parts.@NAME@.test}\n\
@@ -12,8 +14,14 @@ const CRD: &str = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefi
     versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]\n";
 
 pub fn write_chart(node: &Sandbox, folder: &str) {
-    node.write(format!("{folder}/Chart.yaml"), "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
-    node.write(format!("{folder}/values.yaml"), "first: chart\nsecond: chart\nthird: chart\n");
+    node.write(
+        format!("{folder}/Chart.yaml"),
+        "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
+    );
+    node.write(
+        format!("{folder}/values.yaml"),
+        "first: chart\nsecond: chart\nthird: chart\n",
+    );
     node.write(
         format!("{folder}/templates/_helpers.tpl"),
         "{{ define \"name\" }}{{ .Release.Name }}{{ end }}",
@@ -39,9 +47,13 @@ fn a_chart_equals_helm_template_as_a_folder_and_as_an_archive() {
     node.write("s/site.yaml", "second: file\nthird: file\n");
     let helm = |args: &[&str]| {
         let mut helm = Command::new(programs::path("helm"));
-        Output::of(helm.args(["--kubeconfig", "/dev/null"]).args(args).current_dir(&node.manifests))
-            .succeeds()
-            .stdout
+        Output::of(
+            helm.args(["--kubeconfig", "/dev/null"])
+                .args(args)
+                .current_dir(&node.manifests),
+        )
+        .succeeds()
+        .stdout
     };
     let flags = [
         "template",
@@ -62,7 +74,10 @@ fn a_chart_equals_helm_template_as_a_folder_and_as_an_archive() {
     node.configure(json!({"vars": {"THIRD": "inline"}}));
     for chart in [".", "../_charts/shop-1.0.0.tgz"] {
         let helm = json!({"chart": chart, "release": "web", "valuesFiles": ["site.yaml"], "values": {"third": "${THIRD}"}});
-        node.write("s/trueup.yaml", json!({"namespace": "shop", "substitute": true, "helm": helm}));
+        node.write(
+            "s/trueup.yaml",
+            json!({"namespace": "shop", "substitute": true, "helm": helm}),
+        );
         assert_eq!(without_namespace(rendered(&node, &[]), "shop"), expected);
     }
 }
@@ -72,7 +87,10 @@ fn a_fault_in_a_template_has_its_place() {
     let node = Sandbox::offline();
     write_chart(&node, "s");
     node.write("s/templates/b.yaml", "a: b\nc: {{ .Values.no.such }}\n");
-    node.run(&["check"]).exits(1).says("s/templates/b.yaml:2:").says("nil pointer");
+    node.run(&["check"])
+        .exits(1)
+        .says("s/templates/b.yaml:2:")
+        .says("nil pointer");
 }
 
 #[test]
@@ -85,17 +103,35 @@ fn install_and_upgrade_hooks_become_waves_and_the_others_are_named() {
         ("second", "pre-install, pre-upgrade", 5),
         ("first", "pre-install", -5),
     ];
-    let hooks = hooks.into_iter().chain([("probe", "test", 0), ("farewell", "pre-delete", 0)]);
+    let hooks = hooks
+        .into_iter()
+        .chain([("probe", "test", 0), ("farewell", "pre-delete", 0)]);
     node.write(
         "s/templates/hooks.yaml",
-        hooks.map(|(name, events, weight)| hook(name, events, weight)).collect::<String>(),
+        hooks
+            .map(|(name, events, weight)| hook(name, events, weight))
+            .collect::<String>(),
     );
     let mut objects = rendered(&node, &[]);
     objects.sort_by_key(|object| {
-        object["metadata"]["annotations"]["trueup/wave"].as_str().map_or(0, |wave| wave.parse().unwrap())
+        object["metadata"]["annotations"]["trueup/wave"]
+            .as_str()
+            .map_or(0, |wave| wave.parse().unwrap())
     });
-    let names: Vec<_> = objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap()).collect();
-    assert_eq!(names, [&format!("parts.{}.test", node.name), "first", "second", "s", "after"]);
+    let names: Vec<_> = objects
+        .iter()
+        .map(|object| object["metadata"]["name"].as_str().unwrap())
+        .collect();
+    assert_eq!(
+        names,
+        [
+            &format!("parts.{}.test", node.name),
+            "first",
+            "second",
+            "s",
+            "after"
+        ]
+    );
     node.run(&["check"])
         .succeeds()
         .says("Job/probe: the test hook is skipped")
@@ -106,7 +142,10 @@ fn install_and_upgrade_hooks_become_waves_and_the_others_are_named() {
 fn a_hook_runs_before_the_rest_and_once_for_each_revision() {
     let node = Sandbox::attached();
     write_chart(&node, "s");
-    node.write("s/templates/hook.yaml", hook("migrate", "pre-install,pre-upgrade", 0));
+    node.write(
+        "s/templates/hook.yaml",
+        hook("migrate", "pre-install,pre-upgrade", 0),
+    );
     node.write("s/trueup.yaml", "namespace: @NS@");
     let (api, daemon) = (node.api(), node.start());
     let finish_new = |old: &Value| {
@@ -133,7 +172,10 @@ fn a_hook_runs_before_the_rest_and_once_for_each_revision() {
     let _daemon = node.restart(daemon);
     node.converge();
     assert_eq!(api.object("Job/migrate")["metadata"]["uid"], first);
-    node.write("s/trueup.yaml", "namespace: @NS@\nhelm: {values: {first: next}}");
+    node.write(
+        "s/trueup.yaml",
+        "namespace: @NS@\nhelm: {values: {first: next}}",
+    );
     assert_eq!(finish_new(&first).1, "chart chart chart");
     becomes(&node, "s", "next chart chart");
 }
@@ -145,7 +187,10 @@ fn random_values_stay_put_and_lookup_keeps_a_password() {
     write_chart(&node, "s");
     // Helm alone refuses a resource whose CRD comes in the same chart.
     node.write("s/crds/part.yaml", CRD);
-    node.write("s/templates/part.yaml", "apiVersion: @NAME@.test/v1\nkind: Part\nmetadata: {name: a}\n");
+    node.write(
+        "s/templates/part.yaml",
+        "apiVersion: @NAME@.test/v1\nkind: Part\nmetadata: {name: a}\n",
+    );
     let secret = "{{ $old := lookup \"v1\" \"Secret\" .Release.Namespace \"db\" }}\napiVersion: v1\nkind: Secret\n\
                   metadata: {name: db}\ndata:\n  random: {{ randAlphaNum 16 | b64enc }}\n  \
                   kept: {{ dig \"data\" \"kept\" (randAlphaNum 16 | b64enc) $old }}\n";
@@ -163,11 +208,19 @@ fn random_values_stay_put_and_lookup_keeps_a_password() {
     assert_eq!((data(), renders()), (first.clone(), count));
     shell(
         &node.state_dir,
-        &format!("test -n \"$(ls renders)\"; ! grep -rqF '{}' .", first["kept"].as_str().unwrap()),
+        &format!(
+            "test -n \"$(ls renders)\"; ! grep -rqF '{}' .",
+            first["kept"].as_str().unwrap()
+        ),
     );
 
-    node.write("s/trueup.yaml", "namespace: @NS@\nhelm: {values: {first: next}}");
-    eventually("the new render is applied", || data()["random"] != first["random"]);
+    node.write(
+        "s/trueup.yaml",
+        "namespace: @NS@\nhelm: {values: {first: next}}",
+    );
+    eventually("the new render is applied", || {
+        data()["random"] != first["random"]
+    });
     assert_eq!(data()["kept"], first["kept"]);
 }
 
@@ -181,7 +234,9 @@ fn a_chart_waits_for_an_apiserver_that_is_down() {
     node.write("s/trueup.yaml", "namespace: @NS@");
     let _daemon = node.start();
     node.status_when("the chart waits", |status| {
-        status["stacks"].to_string().contains("waiting for the apiserver")
+        status["stacks"]
+            .to_string()
+            .contains("waiting for the apiserver")
     });
     assert_eq!(renders(), 0);
     node.write(&late, std::fs::read_to_string(&node.kubeconfig).unwrap());
@@ -195,10 +250,16 @@ fn a_pod_hook_is_replaced_when_the_values_change() {
     let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: seed, annotations: {helm.sh/hook: post-upgrade}}\n\
                spec: {restartPolicy: Never, containers: [{name: c, image: i}]}\n";
     node.write("s/templates/hook.yaml", pod);
-    node.write("s/trueup.yaml", "namespace: @NS@\nhelm: {values: {first: one}}");
+    node.write(
+        "s/trueup.yaml",
+        "namespace: @NS@\nhelm: {values: {first: one}}",
+    );
     let (api, _daemon, mut last) = (node.api(), node.start(), Value::Null);
     for value in ["one", "two"] {
-        node.write("s/trueup.yaml", format!("namespace: @NS@\nhelm: {{values: {{first: {value}}}}}"));
+        node.write(
+            "s/trueup.yaml",
+            format!("namespace: @NS@\nhelm: {{values: {{first: {value}}}}}"),
+        );
         last = eventually("a new pod exists", || {
             Some(api.object("Pod/seed")["metadata"]["uid"].take())
                 .filter(|uid| !uid.is_null() && *uid != last)

@@ -9,8 +9,10 @@ use crate::support::{Sandbox, bare_cluster, eventually};
 
 /// What release 0.1.0 wrote for the chart below: its stamp, and `trueup/checksum` of each hook.
 const OLD_STAMP: &str = "f04d51f3";
-const OLD_JOB_CHECKSUM: &str = "sha256:a71167613e58d0cb889b00aff3d4be3133b6dda39048b3d103e386e689577bee";
-const OLD_POD_CHECKSUM: &str = "sha256:835d154f31efe1d5975625c9c499f79a0d4325371c1a43c1b6086499adb16d95";
+const OLD_JOB_CHECKSUM: &str =
+    "sha256:a71167613e58d0cb889b00aff3d4be3133b6dda39048b3d103e386e689577bee";
+const OLD_POD_CHECKSUM: &str =
+    "sha256:835d154f31efe1d5975625c9c499f79a0d4325371c1a43c1b6086499adb16d95";
 
 const JOB_STAMP: &str = "/spec/template/metadata/annotations/trueup~1render";
 const POD_STAMP: &str = "/spec/containers/0/env/0/value";
@@ -18,16 +20,27 @@ const POD_STAMP: &str = "/spec/containers/0/env/0/value";
 /// A sandbox with a Job hook and a Pod hook. The release's namespace is `default`, so the stamp is the same in all.
 fn with_chart() -> Sandbox {
     let node = Sandbox::attached_to(bare_cluster());
-    node.api().apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}));
+    node.api().apply(
+        &json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}),
+    );
     write_chart(&node);
     node
 }
 
 fn write_chart(node: &Sandbox) {
-    node.write("s/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+    node.write(
+        "s/Chart.yaml",
+        "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
+    );
     node.write("s/values.yaml", "password: hunter2\n");
-    node.write("s/templates/job.yaml", job().with("/metadata/namespace", "${NAMESPACE}"));
-    node.write("s/templates/pod.yaml", pod().with("/metadata/namespace", "${NAMESPACE}"));
+    node.write(
+        "s/templates/job.yaml",
+        job().with("/metadata/namespace", "${NAMESPACE}"),
+    );
+    node.write(
+        "s/templates/pod.yaml",
+        pod().with("/metadata/namespace", "${NAMESPACE}"),
+    );
     node.write("s/trueup.yaml", "substitute: true");
     node.configure(json!({"vars": {"NAMESPACE": node.namespace}}));
 }
@@ -55,7 +68,10 @@ fn hooks(node: &Sandbox) -> [(String, Value); 2] {
     let api = node.api();
     [("Job/migrate", JOB_STAMP), ("Pod/seed", POD_STAMP)].map(|(id, stamp)| {
         let object = api.await_present(id);
-        (object["metadata"]["uid"].to_string(), object.pointer(stamp).unwrap().clone())
+        (
+            object["metadata"]["uid"].to_string(),
+            object.pointer(stamp).unwrap().clone(),
+        )
     })
 }
 
@@ -69,10 +85,24 @@ fn the_stamp_is_keyed_and_outlasts_the_state_directory_and_a_change_of_leader() 
     for (ours, theirs) in first.iter().zip(hooks(&stranger)) {
         assert!(ours.1 != theirs.1 && ours.1 != OLD_STAMP, "{ours:?}");
     }
-    for (id, old) in [("Job/migrate", OLD_JOB_CHECKSUM), ("Pod/seed", OLD_POD_CHECKSUM)] {
-        assert_ne!(node.api().field(id, "/metadata/annotations/trueup~1checksum"), old);
+    for (id, old) in [
+        ("Job/migrate", OLD_JOB_CHECKSUM),
+        ("Pod/seed", OLD_POD_CHECKSUM),
+    ] {
+        assert_ne!(
+            node.api()
+                .field(id, "/metadata/annotations/trueup~1checksum"),
+            old
+        );
     }
-    assert!(!node.run(&["render"]).succeeds().says("trueup/render").text().contains(OLD_STAMP));
+    assert!(
+        !node
+            .run(&["render"])
+            .succeeds()
+            .says("trueup/render")
+            .text()
+            .contains(OLD_STAMP)
+    );
 
     daemon.stop();
     fs::remove_dir_all(&node.state_dir).unwrap();
@@ -97,14 +127,18 @@ fn a_hook_of_the_first_release_runs_again_only_when_its_values_change() {
     let node = with_chart();
     let old_job = job().with(JOB_STAMP, OLD_STAMP);
     let mut old_pod = pod().with("/metadata/annotations/trueup~1recreate", "true");
-    old_pod["spec"]["containers"][0]["env"] = json!([{"name": "TRUEUP_RENDER", "value": OLD_STAMP}]);
-    for (mut hook, checksum, file) in [(old_job, OLD_JOB_CHECKSUM, "job"), (old_pod, OLD_POD_CHECKSUM, "pod")]
-    {
+    old_pod["spec"]["containers"][0]["env"] =
+        json!([{"name": "TRUEUP_RENDER", "value": OLD_STAMP}]);
+    for (mut hook, checksum, file) in [
+        (old_job, OLD_JOB_CHECKSUM, "job"),
+        (old_pod, OLD_POD_CHECKSUM, "pod"),
+    ] {
         hook["metadata"]["labels"] = json!({"trueup/owner": node.name});
         let annotations = &mut hook["metadata"]["annotations"];
         annotations["trueup/checksum"] = checksum.into();
         annotations["trueup/stack"] = "s".into();
-        annotations["trueup/source"] = json!(node.manifests.join(format!("s/templates/{file}.yaml")));
+        annotations["trueup/source"] =
+            json!(node.manifests.join(format!("s/templates/{file}.yaml")));
         annotations["trueup/wave"] = "100000".into();
         node.api().apply_as(&format!("trueup:{}", node.name), &hook);
     }
@@ -116,5 +150,10 @@ fn a_hook_of_the_first_release_runs_again_only_when_its_values_change() {
     assert_eq!(hooks(&node), old);
 
     node.write("s/values.yaml", "password: hunter3\n");
-    eventually("both run again", || hooks(&node).iter().zip(&old).all(|(new, old)| new.0 != old.0));
+    eventually("both run again", || {
+        hooks(&node)
+            .iter()
+            .zip(&old)
+            .all(|(new, old)| new.0 != old.0)
+    });
 }

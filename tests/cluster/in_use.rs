@@ -9,20 +9,35 @@ use crate::support::{Sandbox, bare_cluster, each, eventually, mentions};
 fn config_secrets_and_accounts_stay_until_no_pod_uses_them() {
     let sandbox = Sandbox::attached_to(bare_cluster()).anchored();
     let api = sandbox.api();
-    let used =
-        [config_map("settings", "1"), object("v1", "Secret", "key"), object("v1", "ServiceAccount", "web")];
-    sandbox.declare("app.yaml", used.into_iter().chain([config_map("unused", "1")]));
+    let used = [
+        config_map("settings", "1"),
+        object("v1", "Secret", "key"),
+        object("v1", "ServiceAccount", "web"),
+    ];
+    sandbox.declare(
+        "app.yaml",
+        used.into_iter().chain([config_map("unused", "1")]),
+    );
     let _daemon = sandbox.launch();
     let serving = pod("serving")
         .with("/spec/serviceAccountName", "web")
-        .with("/spec/containers/0/envFrom", json!([{"configMapRef": {"name": "settings"}}]))
-        .with("/spec/volumes", json!([{"name": "key", "secret": {"secretName": "key"}}]));
+        .with(
+            "/spec/containers/0/envFrom",
+            json!([{"configMapRef": {"name": "settings"}}]),
+        )
+        .with(
+            "/spec/volumes",
+            json!([{"name": "key", "secret": {"secretName": "key"}}]),
+        );
     api.create(&serving);
 
     sandbox.remove("app.yaml");
     api.await_gone("ConfigMap/unused");
     sandbox.status_when("each names the pod that it waits for", |status| {
-        each(&status["pending"]).filter(|pending| mentions(&pending["message"], "serving")).count() == 3
+        each(&status["pending"])
+            .filter(|pending| mentions(&pending["message"], "serving"))
+            .count()
+            == 3
     });
     sandbox.sync();
     assert_eq!(sandbox.audit().await_deletes(1)[0].name, "unused");
@@ -37,8 +52,10 @@ fn config_secrets_and_accounts_stay_until_no_pod_uses_them() {
 fn a_generated_config_map_stays_while_the_rollout_that_replaces_it_is_stuck() {
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
-    let web = deployment("web", "app:1")
-        .with(&format!("{CONTAINER}/envFrom"), json!([{"configMapRef": {"name": "web"}}]));
+    let web = deployment("web", "app:1").with(
+        &format!("{CONTAINER}/envFrom"),
+        json!([{"configMapRef": {"name": "web"}}]),
+    );
     sandbox.declare("app/web.yaml", [web]);
     sandbox.write("app/web.env", "MODE=good\n");
     sandbox.write(
@@ -48,7 +65,10 @@ fn a_generated_config_map_stays_while_the_rollout_that_replaces_it_is_stuck() {
     let _daemon = sandbox.launch();
     let modes = || {
         let maps = api.list("ConfigMap");
-        let mut modes: Vec<_> = maps.iter().filter_map(|map| map["data"]["MODE"].as_str()).collect();
+        let mut modes: Vec<_> = maps
+            .iter()
+            .filter_map(|map| map["data"]["MODE"].as_str())
+            .collect();
         modes.sort();
         modes.join(" ")
     };
@@ -58,7 +78,9 @@ fn a_generated_config_map_stays_while_the_rollout_that_replaces_it_is_stuck() {
     });
 
     sandbox.write("app/web.env", "MODE=bad\n");
-    sandbox.status_when("the old one waits", |status| mentions(&status["pending"][0]["message"], "Pod"));
+    sandbox.status_when("the old one waits", |status| {
+        mentions(&status["pending"][0]["message"], "Pod")
+    });
     sandbox.deletes_nothing();
     assert_eq!(modes(), "bad good");
 

@@ -13,19 +13,37 @@ use crate::support::{Api, Daemon, Sandbox, Signal, each, eventually};
 const VICTIMS: [&str; 3] = ["trueup", "kube-apiserver", "etcd"];
 /// After this many, a new node boots for the first time.
 const KILLS_A_NODE: u64 = 30;
-const FILES: [&str; 5] = ["a.yaml", "b.yaml", "c/one.yaml", "c/deep/two.yaml", "d/three.yaml"];
+const FILES: [&str; 5] = [
+    "a.yaml",
+    "b.yaml",
+    "c/one.yaml",
+    "c/deep/two.yaml",
+    "d/three.yaml",
+];
 /// API version, kind and collection.
 const KINDS: [(&str, &str, &str); 4] = [
     ("v1", "ConfigMap", "/api/v1/namespaces/site/configmaps"),
     ("v1", "Secret", "/api/v1/namespaces/site/secrets"),
-    ("rbac.authorization.k8s.io/v1", "Role", "/apis/rbac.authorization.k8s.io/v1/namespaces/site/roles"),
-    ("site.example.test/v1", "Widget", "/apis/site.example.test/v1/namespaces/site/widgets"),
+    (
+        "rbac.authorization.k8s.io/v1",
+        "Role",
+        "/apis/rbac.authorization.k8s.io/v1/namespaces/site/roles",
+    ),
+    (
+        "site.example.test/v1",
+        "Widget",
+        "/apis/site.example.test/v1/namespaces/site/widgets",
+    ),
 ];
 
 #[test]
 fn whatever_is_killed_the_cluster_ends_equal_to_the_files_and_nothing_wanted_is_deleted() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (kills, seed) = (setting("TRUEUP_TEST_KILLS", 6), setting("TRUEUP_TEST_SEED", 1));
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    let (kills, seed) = (
+        setting("TRUEUP_TEST_KILLS", 6),
+        setting("TRUEUP_TEST_SEED", 1),
+    );
     println!("{kills} kills, seed {seed}");
     let (mut rng, mut tally) = (Rng::with_seed(seed), Tally::default());
     while tally.total() < kills {
@@ -37,12 +55,24 @@ fn whatever_is_killed_the_cluster_ends_equal_to_the_files_and_nothing_wanted_is_
         node.check_deletes();
     }
     tally.recoveries.sort();
-    let Tally { kills, first_boot, changes, deletes, recoveries } = &tally;
+    let Tally {
+        kills,
+        first_boot,
+        changes,
+        deletes,
+        recoveries,
+    } = &tally;
     println!(
         "kills {kills:?}, {first_boot} of them in a first boot; {changes} changes; {deletes} rightful deletes"
     );
-    let (median, longest) = (recoveries[recoveries.len() / 2], recoveries[recoveries.len() - 1]);
-    println!("{} rounds, equal again after {median:.1?} (median), {longest:.1?} (longest)", recoveries.len());
+    let (median, longest) = (
+        recoveries[recoveries.len() / 2],
+        recoveries[recoveries.len() - 1],
+    );
+    println!(
+        "{} rounds, equal again after {median:.1?} (median), {longest:.1?} (longest)",
+        recoveries.len()
+    );
 }
 
 #[derive(Default)]
@@ -86,9 +116,21 @@ impl<'a> Node<'a> {
     fn boot(rng: Rng, tally: &'a mut Tally) -> Self {
         let sandbox = Sandbox::embedded();
         sandbox.configure(json!({"prune": {"delay": "100ms"}}));
-        sandbox.declare("base.yaml", [namespace("site"), Widgets::of("site").definition(&["v1"])]);
+        sandbox.declare(
+            "base.yaml",
+            [namespace("site"), Widgets::of("site").definition(&["v1"])],
+        );
         let (wanted, removed, unlabelled, victims) = Default::default();
-        let mut node = Self { daemon: None, sandbox, rng, tally, wanted, removed, unlabelled, victims };
+        let mut node = Self {
+            daemon: None,
+            sandbox,
+            rng,
+            tally,
+            wanted,
+            removed,
+            unlabelled,
+            victims,
+        };
         (0..20).for_each(|_| node.add());
         node.start();
         // While keys are made, while etcd makes its log, and while the apiserver fills it.
@@ -128,8 +170,9 @@ impl<'a> Node<'a> {
     }
 
     fn start(&mut self) {
-        self.daemon
-            .get_or_insert_with(|| Daemon::spawn(self.sandbox.command(["run"]), &self.sandbox.log_file));
+        self.daemon.get_or_insert_with(|| {
+            Daemon::spawn(self.sandbox.command(["run"]), &self.sandbox.log_file)
+        });
     }
 
     /// Unless one is named, the victims take turns in a random order.
@@ -161,13 +204,27 @@ impl<'a> Node<'a> {
             let object = object(api_version, kind, name).with("/metadata/namespace", "site");
             object.with("/metadata/labels/value", wanted.value.to_string())
         };
-        self.sandbox.declare(FILES[file], self.wanted.iter().filter(|(_, it)| it.file == file).map(manifest));
+        self.sandbox.declare(
+            FILES[file],
+            self.wanted
+                .iter()
+                .filter(|(_, it)| it.file == file)
+                .map(manifest),
+        );
     }
 
     fn add(&mut self) {
         let (kind, file) = (self.rng.usize(..KINDS.len()), self.rng.usize(..FILES.len()));
         let name = format!("o{}", self.wanted.len() + self.removed.len());
-        self.wanted.insert(name, Wanted { kind, file, value: 0, uid: None });
+        self.wanted.insert(
+            name,
+            Wanted {
+                kind,
+                file,
+                value: 0,
+                uid: None,
+            },
+        );
         self.save(file);
     }
 
@@ -188,7 +245,10 @@ impl<'a> Node<'a> {
         let name = self.pick();
         if !self.unlabelled.contains(&name) {
             let file = self.wanted.remove(&name).unwrap().file;
-            self.removed.insert(name, humantime::format_rfc3339_micros(SystemTime::now()).to_string());
+            self.removed.insert(
+                name,
+                humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+            );
             self.save(file);
         }
     }
@@ -198,7 +258,13 @@ impl<'a> Node<'a> {
         let name = self.pick();
         let wanted = self.wanted.get_mut(&name).unwrap();
         let path = format!("{}/{name}", KINDS[wanted.kind].2);
-        let relabel = |labels| api.send("PATCH merge", &path, &json!({"metadata": {"labels": labels}}));
+        let relabel = |labels| {
+            api.send(
+                "PATCH merge",
+                &path,
+                &json!({"metadata": {"labels": labels}}),
+            )
+        };
         match self.rng.u8(..3) {
             0 => drop(relabel(json!({"value": "drifted"}))),
             1 => {
@@ -217,17 +283,24 @@ impl<'a> Node<'a> {
         self.start();
         let start = Instant::now();
         let live = eventually("the cluster is equal to the files", || {
-            assert!(self.daemon.as_mut().unwrap().is_running(), "the daemon ended by itself");
+            assert!(
+                self.daemon.as_mut().unwrap().is_running(),
+                "the daemon ended by itself"
+            );
             self.compare()
         });
-        self.sandbox.status_when("the status agrees", |status| status["converged"] == true);
+        self.sandbox
+            .status_when("the status agrees", |status| status["converged"] == true);
         self.tally.recoveries.push(start.elapsed());
         self.unlabelled.clear();
         // This also catches a delete whose line a killed apiserver did not log.
         for (name, wanted) in &mut self.wanted {
             let uid = &live[name]["uid"];
             assert!(
-                wanted.uid.replace(uid.clone()).is_none_or(|earlier| earlier == *uid),
+                wanted
+                    .uid
+                    .replace(uid.clone())
+                    .is_none_or(|earlier| earlier == *uid),
                 "{name} was replaced"
             );
         }
@@ -236,7 +309,9 @@ impl<'a> Node<'a> {
     /// The metadata of each live object, if they are just the wanted ones.
     fn compare(&self) -> Result<BTreeMap<String, Value>, String> {
         let api = self.sandbox.kubeconfig.exists().then(|| self.sandbox.api());
-        let api = api.filter(Api::is_ready).ok_or("the apiserver is not ready")?;
+        let api = api
+            .filter(Api::is_ready)
+            .ok_or("the apiserver is not ready")?;
         let mut live = BTreeMap::new();
         for (_, _, collection) in KINDS {
             let list = api.send("GET", collection, &Value::Null);
@@ -244,14 +319,17 @@ impl<'a> Node<'a> {
                 return Err(format!("{collection}: {}", list.body));
             }
             let all = each(&list.body["items"]).map(|item| item["metadata"].clone());
-            live.extend(all.map(|metadata| (metadata["name"].as_str().unwrap().to_owned(), metadata)));
+            live.extend(
+                all.map(|metadata| (metadata["name"].as_str().unwrap().to_owned(), metadata)),
+            );
         }
         if let Some(name) = live.keys().find(|name| !self.wanted.contains_key(*name)) {
             return Err(format!("{name} is not wanted"));
         }
         for (name, wanted) in &self.wanted {
             let metadata = live.get(name).ok_or(format!("{name} is missing"))?;
-            let labels = json!({"value": wanted.value.to_string(), "trueup/owner": self.sandbox.name});
+            let labels =
+                json!({"value": wanted.value.to_string(), "trueup/owner": self.sandbox.name});
             let source = json!(self.sandbox.manifests.join(FILES[wanted.file]));
             if metadata["labels"] != labels || metadata["annotations"]["trueup/source"] != source {
                 return Err(format!("{name} differs: {metadata}"));
@@ -264,7 +342,12 @@ impl<'a> Node<'a> {
         let audit = self.sandbox.audit();
         assert!(!audit.writes().is_empty(), "the audit log shows our writes");
         for delete in audit.deletes() {
-            assert!(self.removed.get(&delete.name).is_some_and(|since| *since <= delete.time), "{delete:?}");
+            assert!(
+                self.removed
+                    .get(&delete.name)
+                    .is_some_and(|since| *since <= delete.time),
+                "{delete:?}"
+            );
             self.tally.deletes += usize::from(delete.code < 300);
         }
     }

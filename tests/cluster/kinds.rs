@@ -9,7 +9,10 @@ use crate::support::{Sandbox, bare_cluster, eventually};
 #[test]
 fn objects_are_created_in_the_order_of_their_needs_whatever_the_file_says() {
     let sandbox = Sandbox::attached();
-    let (name, widgets) = (format!("{}-inner", sandbox.name), Widgets::of(&sandbox.name));
+    let (name, widgets) = (
+        format!("{}-inner", sandbox.name),
+        Widgets::of(&sandbox.name),
+    );
     let token = object("v1", "Secret", "token")
         .with("/type", "kubernetes.io/service-account-token")
         .marked("kubernetes.io/service-account.name", "robot");
@@ -23,11 +26,16 @@ fn objects_are_created_in_the_order_of_their_needs_whatever_the_file_says() {
         widgets.definition(&["v1"]),
         namespace(&name),
     ];
-    sandbox.declare("app.yaml", objects.map(|object| object.with("/metadata/namespace", &*name)));
+    sandbox.declare(
+        "app.yaml",
+        objects.map(|object| object.with("/metadata/namespace", &*name)),
+    );
     let _daemon = sandbox.launch();
 
     let api = sandbox.api().in_namespace(&name);
-    eventually("the token is issued", || api.field("Secret/token", "/data/token").is_string());
+    eventually("the token is issued", || {
+        api.field("Secret/token", "/data/token").is_string()
+    });
     let mut writes = sandbox.audit().writes();
     writes.retain(|write| write.code < 300);
     assert_eq!(writes.len(), 8, "{writes:#?}");
@@ -40,7 +48,10 @@ fn objects_are_created_in_the_order_of_their_needs_whatever_the_file_says() {
 fn a_resource_waits_for_a_foreign_crd_and_outlasts_its_update_and_deletion() {
     let sandbox = Sandbox::attached();
     let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
-    sandbox.declare("app.yaml", [widgets.widget("v1", "w", 1), config_map("a", "1")]);
+    sandbox.declare(
+        "app.yaml",
+        [widgets.widget("v1", "w", 1), config_map("a", "1")],
+    );
     let _daemon = sandbox.start();
     api.await_value("a", "1");
     assert_eq!(sandbox.problem("app", "Widget")["waiting"], true);
@@ -92,7 +103,11 @@ fn a_crd_and_its_resources_are_upgraded_in_one_edit() {
     let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
     sandbox.declare(
         "app.yaml",
-        [widgets.definition(&["v1"]), widgets.widget("v1", "w", 1), config_map("a", "1")],
+        [
+            widgets.definition(&["v1"]),
+            widgets.widget("v1", "w", 1),
+            config_map("a", "1"),
+        ],
     );
     let _daemon = sandbox.launch();
 
@@ -100,7 +115,11 @@ fn a_crd_and_its_resources_are_upgraded_in_one_edit() {
     let widget = widgets.widget("v1", "w", 1).with("/spec/colour", "red");
     sandbox.declare(
         "app.yaml",
-        [widgets.definition(&["v1"]).with(field, "string"), widget, config_map("a", "2")],
+        [
+            widgets.definition(&["v1"]).with(field, "string"),
+            widget,
+            config_map("a", "2"),
+        ],
     );
     api.await_field(&widgets.id("w"), "/spec/colour", "red");
     api.await_value("a", "2");
@@ -116,8 +135,10 @@ fn an_aggregated_api_that_is_down_holds_up_only_its_own_objects() {
         "service": {"namespace": sandbox.namespace, "name": "absent"},
     });
     let name = format!("v1.{}", widgets.group);
-    sandbox
-        .declare("api.yaml", [object("apiregistration.k8s.io/v1", "APIService", &name).with("/spec", spec)]);
+    sandbox.declare(
+        "api.yaml",
+        [object("apiregistration.k8s.io/v1", "APIService", &name).with("/spec", spec)],
+    );
     sandbox.declare("old.yaml", [config_map("old", "1")]);
     let daemon = sandbox.launch();
     assert_eq!(
@@ -156,7 +177,9 @@ fn with_a_dead_conversion_webhook_a_kind_is_followed_in_its_stored_version() {
         &json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}),
     );
     let preferred = api.path_of(&widgets.widget("v1", "old", 1));
-    eventually("conversion fails", || api.send("GET", &preferred, &json!(null)).code == 500);
+    eventually("conversion fails", || {
+        api.send("GET", &preferred, &json!(null)).code == 500
+    });
     sandbox.remove("old.yaml");
     let _daemon = sandbox.start();
     api.await_gone(&api.path_of(&old));

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use crate::manifests::{becomes, read_by_kubectl, rendered, shell, without_namespace, wrap_program};
+use crate::manifests::{
+    becomes, read_by_kubectl, rendered, shell, without_namespace, wrap_program,
+};
 use crate::support::{Output, Sandbox, eventually, programs};
 
 #[test]
@@ -13,19 +15,26 @@ fn every_kind_of_input_takes_part_as_in_kustomize_build() {
         patchesJson6902: [{path: ops.json, target: {version: v1, kind: ConfigMap, name: a}}]\n\
         configMapGenerator: [{name: made, files: [renamed=conf/a.txt], envs: [.env]}]\n\
         transformers: [transformer.yaml]\nreplacements: [{path: replacement.yaml}]\n";
-    let transformer = "apiVersion: builtin\nkind: PatchTransformer\nmetadata: {name: t}\npath: second.yaml\n";
+    let transformer =
+        "apiVersion: builtin\nkind: PatchTransformer\nmetadata: {name: t}\npath: second.yaml\n";
     let replacement = "source: {name: a, fieldPath: data.value}\ntargets: [{select: {name: b}, fieldPaths: [data.value]}]\n";
     for (path, text) in [
         ("s/kustomization.yaml", kustomization),
         ("s/patch.yaml", &node.config_map("a", "patched")),
-        ("s/ops.json", r#"[{"op": "add", "path": "/data/added", "value": "x"}]"#),
+        (
+            "s/ops.json",
+            r#"[{"op": "add", "path": "/data/added", "value": "x"}]"#,
+        ),
         ("s/conf/a.txt", "text\n"),
         ("s/.env", "A=1\n"),
         ("s/transformer.yaml", transformer),
         ("s/second.yaml", &node.config_map("c", "transformed")),
         ("s/replacement.yaml", replacement),
         ("_base/kustomization.yml", "resources: [a.yaml]"),
-        ("_base/a.yaml", &(node.config_map("a", "1") + &node.config_map("b", "1"))),
+        (
+            "_base/a.yaml",
+            &(node.config_map("a", "1") + &node.config_map("b", "1")),
+        ),
         (
             "_component/kustomization.yaml",
             "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\nlabels: [{pairs: {a: b}}]",
@@ -37,9 +46,12 @@ fn every_kind_of_input_takes_part_as_in_kustomize_build() {
         node.write(path, text);
     }
     shell(&node.manifests, "ln -s ../_far/near s/linked");
-    let built =
-        Output::of(Command::new(programs::path("kustomize")).arg("build").arg(node.manifests.join("s")))
-            .succeeds();
+    let built = Output::of(
+        Command::new(programs::path("kustomize"))
+            .arg("build")
+            .arg(node.manifests.join("s")),
+    )
+    .succeeds();
     let expected = without_namespace(read_by_kubectl(&built.stdout), "default");
     assert_eq!(expected.len(), 4);
     assert_eq!(without_namespace(rendered(&node, &[]), "default"), expected);
@@ -57,17 +69,29 @@ fn faults_name_the_file_and_line_at_fault() {
         node.write(format!("{stack}/kustomization.yaml"), "resources: [a.yaml]");
         node.write(format!("{stack}/a.yaml"), text);
     }
-    let output =
-        node.run(&["check"]).exits(1).says("missing/kustomization.yaml:2:3").says("empty/a.yaml:1:1");
-    assert!(!output.says("broken/a.yaml:3:").says("already registered id").text().contains("trueup-render"));
+    let output = node
+        .run(&["check"])
+        .exits(1)
+        .says("missing/kustomization.yaml:2:3")
+        .says("empty/a.yaml:1:1");
+    assert!(
+        !output
+            .says("broken/a.yaml:3:")
+            .says("already registered id")
+            .text()
+            .contains("trueup-render")
+    );
 }
 
 #[test]
 fn it_builds_again_only_when_an_input_changes_and_holds_up_no_other_stack() {
     let node = Sandbox::attached();
     let hold = node.root.join("hold");
-    let builds =
-        wrap_program(&node, "kustomize", &format!("while [ -e '{}' ]; do sleep 0.05; done", hold.display()));
+    let builds = wrap_program(
+        &node,
+        "kustomize",
+        &format!("while [ -e '{}' ]; do sleep 0.05; done", hold.display()),
+    );
     let base = node.root.join("base");
     node.write(base.join("kustomization.yaml"), "resources: [a.yaml]");
     node.write(base.join("a.yaml"), node.config_map("a", "1"));

@@ -22,14 +22,26 @@ fn a_lost_drop_in_releases_no_deletion_and_drops_no_variable_even_after_a_restar
     let mut daemon = sandbox.launch();
     sandbox.remove("old.yaml");
 
-    for (damage, cause) in [(Some(""), "is empty"), (Some("\0\0\0\0"), "NUL bytes"), (None, "missing")] {
+    for (damage, cause) in [
+        (Some(""), "is empty"),
+        (Some("\0\0\0\0"), "NUL bytes"),
+        (None, "missing"),
+    ] {
         match damage {
             Some(text) => fs::write(&drop_in, text).unwrap(),
             None => fs::remove_file(&drop_in).unwrap(),
         }
-        sandbox.status_when("the loss is noticed unasked", |status| is_rejected(status, cause));
+        sandbox.status_when("the loss is noticed unasked", |status| {
+            is_rejected(status, cause)
+        });
         daemon.kill();
-        for command in [&["apply", "--prune"][..], &["diff"], &["check"], &["render"], &["config"]] {
+        for command in [
+            &["apply", "--prune"][..],
+            &["diff"],
+            &["check"],
+            &["render"],
+            &["config"],
+        ] {
             sandbox.run(command).exits(2).says("site.yaml").says(cause);
         }
         daemon = sandbox.start();
@@ -38,7 +50,10 @@ fn a_lost_drop_in_releases_no_deletion_and_drops_no_variable_even_after_a_restar
         assert_eq!(sandbox.api().value("a"), "north");
     }
 
-    sandbox.write(&drop_in, "# This site needs no settings of its own any more.");
+    sandbox.write(
+        &drop_in,
+        "# This site needs no settings of its own any more.",
+    );
     sandbox.api().await_gone("ConfigMap/old");
     sandbox.converge();
     assert_eq!(sandbox.api().value("a"), "nowhere");
@@ -60,31 +75,48 @@ fn an_attached_node_with_an_emptied_config_finds_its_state_and_starts_no_cluster
         let status = sandbox.sync();
         assert!(is_rejected(&status, cause), "{status}");
         assert_eq!(status["name"], *sandbox.name);
-        assert!(each(&status["services"]).all(|service| service["name"] != "etcd"), "{status}");
+        assert!(
+            each(&status["services"]).all(|service| service["name"] != "etcd"),
+            "{status}"
+        );
     }
 
     let _daemon = sandbox.start();
     sandbox.write(&sandbox.config_file, whole);
-    sandbox.status_when("the restored file is accepted", |status| status["converged"] == true);
+    sandbox.status_when("the restored file is accepted", |status| {
+        status["converged"] == true
+    });
 }
 
 #[test]
 fn a_config_that_was_always_empty_is_fine() {
     let sandbox = Sandbox::offline();
     let empty = sandbox.write(sandbox.root.join("empty.yaml"), "");
-    for (index, config) in [empty.to_str().unwrap(), "/dev/null"].into_iter().enumerate() {
+    for (index, config) in [empty.to_str().unwrap(), "/dev/null"]
+        .into_iter()
+        .enumerate()
+    {
         // The owner name is `default` here, so it must not reach a cluster that other tests share.
         let command = |verb: &str| {
             let mut command = sandbox.command([verb, "--config", config, "--kubeconfig", "absent"]);
-            command.args(["--dir", "manifests", "--state-dir", &format!("state-{index}")]);
+            command.args([
+                "--dir",
+                "manifests",
+                "--state-dir",
+                &format!("state-{index}"),
+            ]);
             command
         };
         for _start in 0..2 {
             let daemon = Daemon::spawn(command("run"), &sandbox.log_file);
-            eventually("it answers", || Output::of(&mut command("status")).code == 1);
+            eventually("it answers", || {
+                Output::of(&mut command("status")).code == 1
+            });
             let status = Output::of(command("sync").args(["-o", "json"])).json();
             assert!(!mentions(&status["notices"], config), "{status}");
-            let effective = Output::of(command("config").args(["-o", "json"])).succeeds().json();
+            let effective = Output::of(command("config").args(["-o", "json"]))
+                .succeeds()
+                .json();
             assert_eq!(effective["prune"]["enabled"], json!(true));
             daemon.stop();
         }

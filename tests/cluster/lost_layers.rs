@@ -15,7 +15,13 @@ fn with_site() -> (Sandbox, PathBuf) {
     sandbox.configure(json!({"directories": [sandbox.manifests, site], "prune": {"delay": "3s"}}));
     sandbox.declare("telemetry.yaml", [config_map("telemetry", "vendor")]);
     sandbox.declare("shop.yaml", [config_map("shop", "vendor")]);
-    sandbox.declare("base.yaml", [config_map("limits", "vendor"), config_map("plain", "vendor")]);
+    sandbox.declare(
+        "base.yaml",
+        [
+            config_map("limits", "vendor"),
+            config_map("plain", "vendor"),
+        ],
+    );
     sandbox.declare(site.join("anchor.yaml"), []);
     std::os::unix::fs::symlink("/dev/null", site.join("telemetry.yaml")).unwrap();
     sandbox.declare(site.join("shop.yaml"), [config_map("shop", "site")]);

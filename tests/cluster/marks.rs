@@ -11,11 +11,21 @@ fn an_object_marked_to_keep_is_never_pruned() {
         ("own", "trueup/prune", "false"),
         ("helm", "helm.sh/resource-policy", "keep"),
         ("flux", "kustomize.toolkit.fluxcd.io/prune", "disabled"),
-        ("argo", "argocd.argoproj.io/sync-options", "Validate=false,Prune=false"),
+        (
+            "argo",
+            "argocd.argoproj.io/sync-options",
+            "Validate=false,Prune=false",
+        ),
     ];
     let sandbox = Sandbox::attached().anchored();
-    sandbox.declare("marked.yaml", marks.map(|(name, key, value)| config_map(name, "1").marked(key, value)));
-    sandbox.declare("plain.yaml", [config_map("plain", "1"), config_map("marked-live", "1")]);
+    sandbox.declare(
+        "marked.yaml",
+        marks.map(|(name, key, value)| config_map(name, "1").marked(key, value)),
+    );
+    sandbox.declare(
+        "plain.yaml",
+        [config_map("plain", "1"), config_map("marked-live", "1")],
+    );
     let _daemon = sandbox.launch();
     let api = sandbox.api();
     let mark = json!({"metadata": {"annotations": {"trueup/prune": "false"}}});
@@ -36,8 +46,10 @@ fn an_object_marked_to_keep_is_never_pruned() {
 
 #[test]
 fn a_create_only_object_is_created_when_missing_and_then_left() {
-    let marks =
-        [("own", "trueup/mode", "create-only"), ("flux", "kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent")];
+    let marks = [
+        ("own", "trueup/mode", "create-only"),
+        ("flux", "kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent"),
+    ];
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
     let declare = |value| {
@@ -56,7 +68,9 @@ fn a_create_only_object_is_created_when_missing_and_then_left() {
     daemon.kill();
     std::fs::remove_dir_all(&sandbox.state_dir).unwrap();
     let _daemon = sandbox.launch();
-    throughout(MOMENT, "they are left as they are", || values() == ["edited", "1", "theirs"]);
+    throughout(MOMENT, "they are left as they are", || {
+        values() == ["edited", "1", "theirs"]
+    });
 
     api.delete("ConfigMap/flux");
     api.await_value("flux", "2");
@@ -66,7 +80,10 @@ fn a_create_only_object_is_created_when_missing_and_then_left() {
 fn an_ignored_object_is_neither_written_nor_pruned_until_the_mark_goes() {
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
-    sandbox.declare("app.yaml", ["own", "flux", "live", "dropped"].map(|name| config_map(name, "1")));
+    sandbox.declare(
+        "app.yaml",
+        ["own", "flux", "live", "dropped"].map(|name| config_map(name, "1")),
+    );
     let _daemon = sandbox.launch();
     let annotate = |name: &str, mode: Value| {
         let patch = json!({"metadata": {"annotations": {"trueup/mode": mode}}, "data": {"value": "edited"}});
@@ -78,7 +95,15 @@ fn an_ignored_object_is_neither_written_nor_pruned_until_the_mark_goes() {
     api.keeps_value("dropped", "edited");
     let ignored = |name| config_map(name, "2").marked("trueup/mode", "ignore");
     let flux = config_map("flux", "2").marked("kustomize.toolkit.fluxcd.io/reconcile", "disabled");
-    sandbox.declare("app.yaml", [ignored("own"), ignored("absent"), flux, config_map("live", "2")]);
+    sandbox.declare(
+        "app.yaml",
+        [
+            ignored("own"),
+            ignored("absent"),
+            flux,
+            config_map("live", "2"),
+        ],
+    );
     sandbox.converge();
     api.edit_value("own", "edited");
     api.keeps_value("own", "edited");
@@ -93,9 +118,13 @@ fn ignored_fields_are_set_at_creation_and_then_left_to_others() {
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
     let declare = |value| {
-        let settings = config_map("a", value).with("/data/tuned", value).with("/data/untouched", value);
-        sandbox
-            .declare("app.yaml", [settings.marked("trueup/ignore-fields", "/data/tuned, /data/untouched")]);
+        let settings = config_map("a", value)
+            .with("/data/tuned", value)
+            .with("/data/untouched", value);
+        sandbox.declare(
+            "app.yaml",
+            [settings.marked("trueup/ignore-fields", "/data/tuned, /data/untouched")],
+        );
     };
     declare("1");
     let _daemon = sandbox.launch();
@@ -105,7 +134,10 @@ fn ignored_fields_are_set_at_creation_and_then_left_to_others() {
     api.await_value("a", "2");
     api.edit_value("a", "drifted");
     api.await_value("a", "2");
-    assert_eq!(api.field("ConfigMap/a", "/data"), json!({"value": "2", "tuned": "9", "untouched": "1"}));
+    assert_eq!(
+        api.field("ConfigMap/a", "/data"),
+        json!({"value": "2", "tuned": "9", "untouched": "1"})
+    );
     sandbox.converge();
     sandbox.stays_quiet();
 }
@@ -115,16 +147,30 @@ fn a_workload_that_asks_for_it_rolls_when_its_config_changes_and_only_then() {
     let sandbox = Sandbox::attached_to(bare_cluster());
     let api = sandbox.api();
     let sources = json!([{"configMapRef": {"name": "used"}}, {"secretRef": {"name": "login"}}]);
-    let user = |name| deployment(name, "app:1").with(&format!("{CONTAINER}/envFrom"), sources.clone());
+    let user =
+        |name| deployment(name, "app:1").with(&format!("{CONTAINER}/envFrom"), sources.clone());
     let declare = |used, unused, pin: &str| {
         let login = object("v1", "Secret", "login").with("/stringData/pin", pin);
-        sandbox.declare("config.yaml", [config_map("used", used), config_map("unused", unused), login]);
+        sandbox.declare(
+            "config.yaml",
+            [
+                config_map("used", used),
+                config_map("unused", unused),
+                login,
+            ],
+        );
     };
     let rollouts = || {
         sandbox.converge();
         ["rolls", "stays"].map(|name| api.field(&format!("Deployment/{name}"), "/spec/template"))
     };
-    sandbox.declare("app.yaml", [user("rolls").marked("trueup/restart-on-change", "true"), user("stays")]);
+    sandbox.declare(
+        "app.yaml",
+        [
+            user("rolls").marked("trueup/restart-on-change", "true"),
+            user("stays"),
+        ],
+    );
     declare("1", "1", "1");
     let daemon = sandbox.launch();
     let first = rollouts();
@@ -144,7 +190,10 @@ fn a_workload_that_asks_for_it_rolls_when_its_config_changes_and_only_then() {
 #[test]
 fn a_mark_that_cannot_be_read_is_a_fault() {
     let sandbox = Sandbox::attached();
-    sandbox.declare("app.yaml", [config_map("a", "1").marked("trueup/prune", "never")]);
+    sandbox.declare(
+        "app.yaml",
+        [config_map("a", "1").marked("trueup/prune", "never")],
+    );
     let _daemon = sandbox.start();
     sandbox.problem("app", "trueup/prune");
     assert_eq!(sandbox.audit().writes(), []);
@@ -165,18 +214,29 @@ fn a_job_annotated_to_keep_is_not_deleted_to_be_made_again() {
 fn other_tools_ways_to_keep_an_object_and_a_misspelling_of_ours_all_keep_it() {
     let sandbox = Sandbox::attached();
     let kept = [
-        config_map("flux-label", "1").with("/metadata/labels/kustomize.toolkit.fluxcd.io~1prune", "disabled"),
+        config_map("flux-label", "1").with(
+            "/metadata/labels/kustomize.toolkit.fluxcd.io~1prune",
+            "disabled",
+        ),
         config_map("flux", "1").marked("kustomize.toolkit.fluxcd.io/prune", "disabled"),
         config_map("argo", "1").marked("argocd.argoproj.io/sync-options", "Delete=false"),
         config_map("typo", "1").marked("trueup/prun", "false"),
     ];
     let ignored = config_map("ignored", "1");
     sandbox.declare("ballast.yaml", config_maps("ballast", 9, "1"));
-    sandbox.declare("app.yaml", kept.clone().into_iter().chain([ignored.clone(), config_map("plain", "1")]));
+    sandbox.declare(
+        "app.yaml",
+        kept.clone()
+            .into_iter()
+            .chain([ignored.clone(), config_map("plain", "1")]),
+    );
     let _daemon = sandbox.launch();
     sandbox.run(&["check"]).succeeds().says("trueup/prun");
     let ignored = ignored.marked("kustomize.toolkit.fluxcd.io/ssa", "Ignore");
-    sandbox.declare("app.yaml", kept.into_iter().chain([ignored, config_map("plain", "1")]));
+    sandbox.declare(
+        "app.yaml",
+        kept.into_iter().chain([ignored, config_map("plain", "1")]),
+    );
     sandbox.converge();
 
     sandbox.remove("app.yaml");

@@ -26,9 +26,20 @@ fn an_attached_daemon_outlasts_a_hang_a_restart_and_a_wholly_new_cluster() {
     let widget = widgets.widget("v1", "w", 1);
     sandbox.declare(
         "base.yaml",
-        [namespace(&sandbox.namespace), widgets.definition(&["v1"]), widget, secret, once],
+        [
+            namespace(&sandbox.namespace),
+            widgets.definition(&["v1"]),
+            widget,
+            secret,
+            once,
+        ],
     );
-    let declare = |value| sandbox.declare("app.yaml", [config_map("edited", value), config_map("lost", "1")]);
+    let declare = |value| {
+        sandbox.declare(
+            "app.yaml",
+            [config_map("edited", value), config_map("lost", "1")],
+        )
+    };
     declare("1");
     let daemon = sandbox.launch();
 
@@ -45,7 +56,10 @@ fn an_attached_daemon_outlasts_a_hang_a_restart_and_a_wholly_new_cluster() {
     daemon.signal(Signal::STOP);
     let killed = plane.signal_child("kube-apiserver", Signal::KILL);
     eventually("it is back", || {
-        plane.child_pid("kube-apiserver").is_some_and(|pid| pid != killed) && api().is_ready()
+        plane
+            .child_pid("kube-apiserver")
+            .is_some_and(|pid| pid != killed)
+            && api().is_ready()
     });
     api().delete("ConfigMap/lost");
     daemon.signal(Signal::CONT);
@@ -57,7 +71,10 @@ fn an_attached_daemon_outlasts_a_hang_a_restart_and_a_wholly_new_cluster() {
     plane.kill();
     sandbox.status_when("the outage is reported", is_unreachable);
     fs::remove_dir_all(&host.state_dir).unwrap();
-    late.declare("late.yaml", [config_map("late", "1").with("/metadata/namespace", &*sandbox.namespace)]);
+    late.declare(
+        "late.yaml",
+        [config_map("late", "1").with("/metadata/namespace", &*sandbox.namespace)],
+    );
     let _late = late.start();
     late.status_when("a daemon that starts now waits", is_unreachable);
     let audit = audit.starting_now();
@@ -68,7 +85,11 @@ fn an_attached_daemon_outlasts_a_hang_a_restart_and_a_wholly_new_cluster() {
     for object in [&*widgets.id("w"), "Secret/login", "Job/once"] {
         assert!(api().exists(object), "{object}");
     }
-    assert!(audit.requests().len() < 150, "no hot loop: {:#?}", audit.requests());
+    assert!(
+        audit.requests().len() < 150,
+        "no hot loop: {:#?}",
+        audit.requests()
+    );
     assert_eq!(sandbox.audit().deletes(), []);
 }
 
@@ -89,14 +110,20 @@ fn log_in(sandbox: &Sandbox, account: &str) {
     .with("/subjects", json!([{"kind": "ServiceAccount", "namespace": sandbox.namespace, "name": account}]));
     api.create(&binding);
     let path = format!("{}/token", api.path(&format!("ServiceAccount/{account}")));
-    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
+    let request =
+        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
     let token = api.send("POST", &path, &request).succeeds()["status"]["token"].take();
     let as_account = Api::with_token(&sandbox.kubeconfig, token.as_str().unwrap());
-    eventually("the binding counts", || as_account.send("GET", "/api/v1/nodes", &Value::Null).code == 200);
+    eventually("the binding counts", || {
+        as_account.send("GET", "/api/v1/nodes", &Value::Null).code == 200
+    });
 
-    let admin: Value = serde_yaml::from_str(&fs::read_to_string(&sandbox.kubeconfig).unwrap()).unwrap();
-    let file =
-        sandbox.write(sandbox.root.join("kubeconfig"), admin.with("/users/0/user", json!({"token": token})));
+    let admin: Value =
+        serde_yaml::from_str(&fs::read_to_string(&sandbox.kubeconfig).unwrap()).unwrap();
+    let file = sandbox.write(
+        sandbox.root.join("kubeconfig"),
+        admin.with("/users/0/user", json!({"token": token})),
+    );
     sandbox.configure(json!({"kubeconfig": file}));
 }
 
@@ -115,7 +142,15 @@ fn a_rotated_kubeconfig_is_picked_up_without_a_restart() {
     api.await_value("a", "2");
     api.edit_value("a", "drifted");
     api.await_value("a", "2");
-    assert!(sandbox.audit().writes().last().unwrap().user.ends_with(":new"));
+    assert!(
+        sandbox
+            .audit()
+            .writes()
+            .last()
+            .unwrap()
+            .user
+            .ends_with(":new")
+    );
 }
 
 #[test]
@@ -131,24 +166,39 @@ fn a_throttled_daemon_slows_down_and_converges() {
     let level = object(version, "PriorityLevelConfiguration", &sandbox.name);
     api.create(&level.with("/spec", json!({"type": "Limited", "limited": limited})));
     let all = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true});
-    let subject =
-        json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": sandbox.namespace, "name": "slow"}});
+    let subject = json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": sandbox.namespace, "name": "slow"}});
     let spec = json!({
         "priorityLevelConfiguration": {"name": sandbox.name}, "matchingPrecedence": 100,
         "rules": [{"subjects": [subject], "resourceRules": [all]}],
     });
     api.create(&object(version, "FlowSchema", &sandbox.name).with("/spec", spec));
-    api.await_field(&format!("FlowSchema/{}", sandbox.name), "/status/conditions/0/status", "False");
+    api.await_field(
+        &format!("FlowSchema/{}", sandbox.name),
+        "/status/conditions/0/status",
+        "False",
+    );
 
     let (audit, start) = (sandbox.audit().starting_now(), Instant::now());
     sandbox.declare("app.yaml", config_maps("a", 60, "2"));
     sandbox.declare("new.yaml", [service("web")]);
-    sandbox.status_when("it says why it is slow", |status| mentions(&status["notices"], "throttling"));
+    sandbox.status_when("it says why it is slow", |status| {
+        mentions(&status["notices"], "throttling")
+    });
     eventually("all is applied", || {
         assert!(sandbox.stack("app")["state"] != "failed");
-        api.list("ConfigMap").iter().all(|it| it["data"]["value"] == "2") && api.exists("Service/web")
+        api.list("ConfigMap")
+            .iter()
+            .all(|it| it["data"]["value"] == "2")
+            && api.exists("Service/web")
     });
-    let refused = audit.requests().iter().filter(|request| request.code == 429).count() as u64;
-    assert!((1..=30 * (start.elapsed().as_secs() + 1)).contains(&refused), "{refused} requests were refused");
+    let refused = audit
+        .requests()
+        .iter()
+        .filter(|request| request.code == 429)
+        .count() as u64;
+    assert!(
+        (1..=30 * (start.elapsed().as_secs() + 1)).contains(&refused),
+        "{refused} requests were refused"
+    );
     assert_eq!(audit.deletes(), []);
 }

@@ -17,17 +17,33 @@ fn moves_and_renames_keep_every_uid() {
     sandbox.declare("two/same_name.yaml", [config_map("b", "1")]);
     let _daemon = sandbox.launch();
     let api = sandbox.api();
-    let uids = || ["ConfigMap/a", "ConfigMap/b", "PersistentVolumeClaim/data"].map(|object| api.uid(object));
+    let uids = || {
+        ["ConfigMap/a", "ConfigMap/b", "PersistentVolumeClaim/data"].map(|object| api.uid(object))
+    };
     let before = uids();
 
     // The delay covers the time in which no file declares the claim.
     sandbox.declare("one/same_name.yaml", [config_map("a", "1")]);
-    sandbox.status_when("its deletion is pending", |status| mentions(&status["pending"], "/data"));
+    sandbox.status_when("its deletion is pending", |status| {
+        mentions(&status["pending"], "/data")
+    });
     sandbox.deletes_nothing();
     sandbox.declare("two/same_name.yaml", [config_map("b", "1"), data()]);
-    api.await_field("PersistentVolumeClaim/data", "/metadata/annotations/trueup~1stack", "two");
-    fs::rename(sandbox.manifests.join("one"), sandbox.manifests.join("three")).unwrap();
-    api.await_field("ConfigMap/a", "/metadata/annotations/trueup~1stack", "three");
+    api.await_field(
+        "PersistentVolumeClaim/data",
+        "/metadata/annotations/trueup~1stack",
+        "two",
+    );
+    fs::rename(
+        sandbox.manifests.join("one"),
+        sandbox.manifests.join("three"),
+    )
+    .unwrap();
+    api.await_field(
+        "ConfigMap/a",
+        "/metadata/annotations/trueup~1stack",
+        "three",
+    );
 
     assert_eq!(sandbox.converge()["pending"], json!([]));
     assert_eq!(uids(), before);
@@ -40,7 +56,11 @@ fn a_renamed_stack_loses_nothing_even_with_no_delay() {
     let _daemon = sandbox.launch();
     let file = |index: usize| sandbox.manifests.join(format!("name{index}.yaml"));
     (0..20).for_each(|index| fs::rename(file(index), file(index + 1)).unwrap());
-    sandbox.api().await_field("ConfigMap/a0", "/metadata/annotations/trueup~1stack", "name20");
+    sandbox.api().await_field(
+        "ConfigMap/a0",
+        "/metadata/annotations/trueup~1stack",
+        "name20",
+    );
     sandbox.deletes_nothing();
 }
 
@@ -78,7 +98,10 @@ fn a_file_removed_while_the_daemon_was_down_is_pruned_even_with_the_state_direct
     let _daemon = sandbox.launch();
     api.await_gone("ServiceAccount/second");
     // The key of its checksum outlived the state directory too.
-    assert_eq!(api.field("Secret/kept", "/metadata/resourceVersion"), version);
+    assert_eq!(
+        api.field("Secret/kept", "/metadata/resourceVersion"),
+        version
+    );
 }
 
 // Hazard: copied ownership marks.
@@ -86,10 +109,17 @@ fn a_file_removed_while_the_daemon_was_down_is_pruned_even_with_the_state_direct
 fn an_object_that_only_carries_our_marks_is_never_deleted() {
     let sandbox = Sandbox::attached().anchored();
     let endpoints = object("v1", "Endpoints", "manual");
-    sandbox.declare("app.yaml", [service("web"), endpoints, config_map("ours", "1")]);
+    sandbox.declare(
+        "app.yaml",
+        [service("web"), endpoints, config_map("ours", "1")],
+    );
     let _daemon = sandbox.launch();
     let api = sandbox.api();
-    api.await_field("Endpoints/web", "/metadata/labels/trueup~1owner", &*sandbox.name);
+    api.await_field(
+        "Endpoints/web",
+        "/metadata/labels/trueup~1owner",
+        &*sandbox.name,
+    );
     let ours = &api.object("ConfigMap/ours")["metadata"];
     let copy = config_map("copy", "1")
         .with("/metadata/labels", ours["labels"].clone())
@@ -118,7 +148,10 @@ fn a_delete_names_the_uid_and_takes_a_job_s_pods_along() {
     eventually("the pod is gone", || api.list("Pod").is_empty());
     assert!(!api.exists("Job/task"));
     // With it, the server spares an object that has taken the name meanwhile.
-    assert_eq!(sandbox.audit().await_deletes(1)[0].options["preconditions"]["uid"], uid);
+    assert_eq!(
+        sandbox.audit().await_deletes(1)[0].options["preconditions"]["uid"],
+        uid
+    );
 }
 
 // Hazard: finalizer outlives its operator.
@@ -128,27 +161,48 @@ fn deletion_runs_in_reverse_and_a_finalizer_blocks_nothing_else() {
     let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
     sandbox.declare("crd.yaml", [widgets.definition(&["v1"])]);
     let account = object("v1", "ServiceAccount", "account");
-    sandbox
-        .declare("app.yaml", [account, deployment("operator", "app:1"), widgets.widget("v1", "widget", 1)]);
+    sandbox.declare(
+        "app.yaml",
+        [
+            account,
+            deployment("operator", "app:1"),
+            widgets.widget("v1", "widget", 1),
+        ],
+    );
     let _daemon = sandbox.launch();
     let finalizers = json!(["example.test/clean-up"]);
-    api.patch(&widgets.id("widget"), "operator", &json!({"metadata": {"finalizers": finalizers}}));
+    api.patch(
+        &widgets.id("widget"),
+        "operator",
+        &json!({"metadata": {"finalizers": finalizers}}),
+    );
 
     let audit = sandbox.audit().starting_now();
     sandbox.remove("app.yaml");
     eventually("the widget is dying", || {
-        api.field(&widgets.id("widget"), "/metadata/deletionTimestamp").is_string()
+        api.field(&widgets.id("widget"), "/metadata/deletionTimestamp")
+            .is_string()
     });
     sandbox.declare("other.yaml", [config_map("other", "1")]);
     api.await_value("other", "1");
     api.await_gone("ServiceAccount/account");
 
     audit.await_deletes(3);
-    let deleted: Vec<_> = audit.written().into_iter().filter(|name| name != "other").collect();
+    let deleted: Vec<_> = audit
+        .written()
+        .into_iter()
+        .filter(|name| name != "other")
+        .collect();
     assert_eq!(deleted, ["widget", "operator", "account"]);
-    assert_eq!(api.field(&widgets.id("widget"), "/metadata/finalizers"), finalizers);
+    assert_eq!(
+        api.field(&widgets.id("widget"), "/metadata/finalizers"),
+        finalizers
+    );
     let status = sandbox.converge();
-    assert!(each(&status["pending"]).any(|pending| mentions(pending, "finalizer")), "{status}");
+    assert!(
+        each(&status["pending"]).any(|pending| mentions(pending, "finalizer")),
+        "{status}"
+    );
 }
 
 // Hazard: terminating namespace or CRD.
@@ -158,12 +212,20 @@ fn an_object_put_back_while_it_is_dying_is_created_again_once_it_has_gone() {
     sandbox.declare("app.yaml", [config_map("a", "1")]);
     let _daemon = sandbox.launch();
     let api = sandbox.api();
-    let finalize =
-        |list: Value| api.patch("ConfigMap/a", "operator", &json!({"metadata": {"finalizers": list}}));
+    let finalize = |list: Value| {
+        api.patch(
+            "ConfigMap/a",
+            "operator",
+            &json!({"metadata": {"finalizers": list}}),
+        )
+    };
     let uid = finalize(json!(["example.test/clean-up"]))["metadata"]["uid"].take();
 
     sandbox.remove("app.yaml");
-    eventually("it is dying", || api.field("ConfigMap/a", "/metadata/deletionTimestamp").is_string());
+    eventually("it is dying", || {
+        api.field("ConfigMap/a", "/metadata/deletionTimestamp")
+            .is_string()
+    });
     sandbox.declare("app.yaml", [config_map("a", "2")]);
     sandbox.problem("app", "being deleted");
     sandbox.run(&["status"]).exits(1);
@@ -177,15 +239,25 @@ fn an_object_put_back_while_it_is_dying_is_created_again_once_it_has_gone() {
 fn what_lives_in_a_dying_namespace_waits_and_comes_back_with_it() {
     let sandbox = Sandbox::attached_to(crate::support::bare_cluster());
     let name = format!("{}-inner", sandbox.name);
-    let (api, id) = (sandbox.api().in_namespace(&name), format!("Namespace/{name}"));
+    let (api, id) = (
+        sandbox.api().in_namespace(&name),
+        format!("Namespace/{name}"),
+    );
     sandbox.declare("app.yaml", [namespace(&name)]);
     let _daemon = sandbox.launch();
     api.delete(&id);
-    sandbox.declare("app.yaml", [namespace(&name), config_map("a", "1").with("/metadata/namespace", &*name)]);
+    sandbox.declare(
+        "app.yaml",
+        [
+            namespace(&name),
+            config_map("a", "1").with("/metadata/namespace", &*name),
+        ],
+    );
     assert_eq!(sandbox.problem("app", "ConfigMap")["waiting"], true);
 
     // As the namespace controller would.
     let emptied = api.object(&id).with("/spec/finalizers", json!([]));
-    api.send("PUT", &format!("{}/finalize", api.path(&id)), &emptied).succeeds();
+    api.send("PUT", &format!("{}/finalize", api.path(&id)), &emptied)
+        .succeeds();
     api.await_value("a", "1");
 }

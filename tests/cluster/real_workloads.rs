@@ -13,16 +13,24 @@ use crate::support::{Output, Sandbox, bare_cluster, eventually, shared_data};
 #[ignore = "reads ../shared"]
 fn four_real_sets_converge_from_an_empty_cluster_stay_quiet_and_upgrade() {
     let sandbox = Sandbox::embedded();
-    sandbox
-        .configure(json!({"controlPlane": {"controllerManager": {"enabled": true}}, "resyncInterval": "2s"}));
+    sandbox.configure(
+        json!({"controlPlane": {"controllerManager": {"enabled": true}}, "resyncInterval": "2s"}),
+    );
     for set in ["kube-prometheus", "ingress-nginx", "metallb", "gateway-api"] {
         let mut copy = std::process::Command::new("cp");
-        copy.args(["-R", "--no-preserve=mode"]).arg(shared_data("corpus").join(set)).arg(&sandbox.manifests);
+        copy.args(["-R", "--no-preserve=mode"])
+            .arg(shared_data("corpus").join(set))
+            .arg(&sandbox.manifests);
         Output::of(&mut copy).succeeds();
     }
     let _daemon = sandbox.start();
-    let status = sandbox.status_when("it has converged unaided", |status| status["converged"] == true);
-    assert_eq!((&status["objects"], &status["held"]), (&json!(181), &json!([])));
+    let status = sandbox.status_when("it has converged unaided", |status| {
+        status["converged"] == true
+    });
+    assert_eq!(
+        (&status["objects"], &status["held"]),
+        (&json!(181), &json!([]))
+    );
 
     let (api, audit) = (sandbox.api().in_namespace("ingress-nginx"), sandbox.audit());
     let finish_jobs = || {
@@ -41,11 +49,15 @@ fn four_real_sets_converge_from_an_empty_cluster_stay_quiet_and_upgrade() {
 
     let audit = audit.starting_now();
     let file = sandbox.manifests.join("ingress-nginx/deploy.yaml");
-    let upgraded =
-        fs::read_to_string(&file).unwrap().replace("image: registry.k8s.io/", "image: mirror.example.test/");
+    let upgraded = fs::read_to_string(&file)
+        .unwrap()
+        .replace("image: registry.k8s.io/", "image: mirror.example.test/");
     sandbox.write(&file, upgraded);
     sandbox.converge();
-    let image = api.field("Deployment/ingress-nginx-controller", &format!("{CONTAINER}/image"));
+    let image = api.field(
+        "Deployment/ingress-nginx-controller",
+        &format!("{CONTAINER}/image"),
+    );
     assert!(image.as_str().unwrap().starts_with("mirror.example.test/"));
     finish_jobs();
     sandbox.stays_quiet();
@@ -56,12 +68,17 @@ fn four_real_sets_converge_from_an_empty_cluster_stay_quiet_and_upgrade() {
 #[ignore = "reads ../shared"]
 fn a_file_cut_where_it_still_parses_deletes_nothing() {
     let sandbox = Sandbox::attached_to(bare_cluster());
-    let whole =
-        fs::read_to_string(shared_data("corpus/local-path-provisioner/local-path-storage.yaml")).unwrap();
+    let whole = fs::read_to_string(shared_data(
+        "corpus/local-path-provisioner/local-path-storage.yaml",
+    ))
+    .unwrap();
     sandbox.write("local-path.yaml", &whole);
     let _daemon = sandbox.launch();
 
-    sandbox.write("local-path.yaml", whole.split_inclusive('\n').take(24).collect::<String>());
+    sandbox.write(
+        "local-path.yaml",
+        whole.split_inclusive('\n').take(24).collect::<String>(),
+    );
     sandbox.held("local-path-config", "half");
     sandbox.deletes_nothing();
     sandbox.write("local-path.yaml", &whole);

@@ -14,18 +14,40 @@ fn an_invalid_manifest_is_a_fault_in_its_file_however_the_server_words_it() {
     let widgets = Widgets::of(&sandbox.name);
     let twice = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
     let described = |widgets: &Widgets, size| {
-        widgets
-            .definition(&["v1"])
-            .with("/spec/versions/0/schema/openAPIV3Schema/description", "x".repeat(size))
+        widgets.definition(&["v1"]).with(
+            "/spec/versions/0/schema/openAPIV3Schema/description",
+            "x".repeat(size),
+        )
     };
     let invalid = [
-        ("repeated", deployment("repeated", "app:1").with(&format!("{CONTAINER}/env"), twice)),
-        ("misspelt", deployment("misspelt", "app:1").with("/spec/replica", 1)),
+        (
+            "repeated",
+            deployment("repeated", "app:1").with(&format!("{CONTAINER}/env"), twice),
+        ),
+        (
+            "misspelt",
+            deployment("misspelt", "app:1").with("/spec/replica", 1),
+        ),
         ("number", config_map("number", "").with("/data/value", 1)),
-        ("base64", config_map("base64", "").with("/binaryData/key", "!")),
-        ("over-kind-limit", config_map("large", &"x".repeat(1_100_000))),
-        ("over-etcd-limit", described(&Widgets::of(&format!("etcd.{}", sandbox.name)), 2_000_000)),
-        ("over-request-limit", described(&Widgets::of(&format!("request.{}", sandbox.name)), 3_700_000)),
+        (
+            "base64",
+            config_map("base64", "").with("/binaryData/key", "!"),
+        ),
+        (
+            "over-kind-limit",
+            config_map("large", &"x".repeat(1_100_000)),
+        ),
+        (
+            "over-etcd-limit",
+            described(&Widgets::of(&format!("etcd.{}", sandbox.name)), 2_000_000),
+        ),
+        (
+            "over-request-limit",
+            described(
+                &Widgets::of(&format!("request.{}", sandbox.name)),
+                3_700_000,
+            ),
+        ),
     ];
     for (stack, object) in &invalid {
         sandbox.declare(format!("{stack}.yaml"), [object.clone()]);
@@ -35,9 +57,14 @@ fn an_invalid_manifest_is_a_fault_in_its_file_however_the_server_words_it() {
 
     for (stack, _) in &invalid {
         let error = &sandbox.stack_in_state(stack, "failed")["errors"][0];
-        assert_eq!((&error["file"], &error["waiting"]), (&json!(format!("{stack}.yaml")), &json!(false)));
+        assert_eq!(
+            (&error["file"], &error["waiting"]),
+            (&json!(format!("{stack}.yaml")), &json!(false))
+        );
         assert!(
-            error["message"].as_str().is_some_and(|text| text.len() < 1000 && !text.contains('\n')),
+            error["message"]
+                .as_str()
+                .is_some_and(|text| text.len() < 1000 && !text.contains('\n')),
             "{error}"
         );
     }
@@ -54,13 +81,22 @@ fn an_invalid_manifest_is_a_fault_in_its_file_however_the_server_words_it() {
 #[test]
 fn an_edit_with_one_invalid_object_is_not_half_applied() {
     let sandbox = Sandbox::attached();
-    sandbox.declare("app.yaml", [config_map("a", "1"), deployment("web", "app:1")]);
+    sandbox.declare(
+        "app.yaml",
+        [config_map("a", "1"), deployment("web", "app:1")],
+    );
     let daemon = sandbox.launch();
     let (api, audit) = (sandbox.api(), sandbox.audit().starting_now());
 
     let edit = |web| [config_map("a", "2"), config_map("new", "2"), web];
-    sandbox.declare("app.yaml", edit(deployment("web", "app:2").with("/spec/replica", 2)));
-    assert!(mentions(&sandbox.problem("app", "replica")["object"], "Deployment"));
+    sandbox.declare(
+        "app.yaml",
+        edit(deployment("web", "app:2").with("/spec/replica", 2)),
+    );
+    assert!(mentions(
+        &sandbox.problem("app", "replica")["object"],
+        "Deployment"
+    ));
     let _daemon = sandbox.restart(daemon);
     sandbox.stack_in_state("app", "failed");
     assert_eq!(audit.writes(), []);
@@ -79,15 +115,24 @@ fn a_dead_webhook_makes_its_objects_wait_and_does_not_block_the_edit_that_mends_
     let (api, hook) = (sandbox.api(), dead_webhook(&sandbox.name));
     let await_refusals = || {
         let probe = format!("{}?dryRun=All", api.path("ConfigMap"));
-        eventually("the webhook bites", || api.send("POST", &probe, &config_map("probe", "")).code == 500);
+        eventually("the webhook bites", || {
+            api.send("POST", &probe, &config_map("probe", "")).code == 500
+        });
     };
-    sandbox.declare("app.yaml", [hook.clone(), config_map("a", "1"), service("web")]);
+    sandbox.declare(
+        "app.yaml",
+        [hook.clone(), config_map("a", "1"), service("web")],
+    );
     let _daemon = sandbox.launch();
     await_refusals();
 
     sandbox.declare(
         "app.yaml",
-        [hook.clone(), config_map("a", "2"), service("web").with("/spec/ports/0/port", 81)],
+        [
+            hook.clone(),
+            config_map("a", "2"),
+            service("web").with("/spec/ports/0/port", 81),
+        ],
     );
     api.await_field("Service/web", "/spec/ports/0/port", 81);
     assert_eq!(sandbox.problem("app", "dead.example.test")["waiting"], true);
@@ -95,7 +140,10 @@ fn a_dead_webhook_makes_its_objects_wait_and_does_not_block_the_edit_that_mends_
 
     sandbox.declare(
         "app.yaml",
-        [hook.clone().with("/webhooks/0/failurePolicy", "Ignore"), config_map("a", "3")],
+        [
+            hook.clone().with("/webhooks/0/failurePolicy", "Ignore"),
+            config_map("a", "3"),
+        ],
     );
     api.await_value("a", "3");
     api.await_gone("Service/web");
@@ -119,16 +167,26 @@ fn an_immutable_field_is_named_with_the_way_out_and_the_object_is_left_alone() {
         object("rbac.authorization.k8s.io/v1", "RoleBinding", "binding").with("/roleRef", role)
     };
     let sealed = |value: &str| config_map("sealed", value).with("/immutable", true);
-    let data =
-        |class: &str| claim("data").with("/spec/storageClassName", class).marked("trueup/recreate", "true");
+    let data = |class: &str| {
+        claim("data")
+            .with("/spec/storageClassName", class)
+            .marked("trueup/recreate", "true")
+    };
     let store = |class: &str| {
         let template = json!({"metadata": {"name": "data"}, "spec": data(class)["spec"]});
         let store = workload("StatefulSet", "store", "app:1").with("/spec/replicas", 0);
         store.with("/spec/volumeClaimTemplates", json!([template]))
     };
     let declare = |value: &str| {
-        let stacks = [("web", web(value)), ("binding", binding(value)), ("sealed", sealed(value))];
-        for (stack, object) in stacks.into_iter().chain([("data", data(value)), ("store", store(value))]) {
+        let stacks = [
+            ("web", web(value)),
+            ("binding", binding(value)),
+            ("sealed", sealed(value)),
+        ];
+        for (stack, object) in stacks
+            .into_iter()
+            .chain([("data", data(value)), ("store", store(value))])
+        {
             sandbox.declare(format!("{stack}.yaml"), [object]);
         }
     };
@@ -136,11 +194,17 @@ fn an_immutable_field_is_named_with_the_way_out_and_the_object_is_left_alone() {
     let _daemon = sandbox.launch();
 
     declare("two");
-    for (stack, field) in [("web", "selector"), ("binding", "roleRef"), ("sealed", "data"), ("store", "spec")]
-    {
+    for (stack, field) in [
+        ("web", "selector"),
+        ("binding", "roleRef"),
+        ("sealed", "data"),
+        ("store", "spec"),
+    ] {
         let error = sandbox.problem(stack, "trueup/recreate");
         assert!(
-            error["message"].as_str().is_some_and(|text| text.contains(field) && text.len() < 200),
+            error["message"]
+                .as_str()
+                .is_some_and(|text| text.contains(field) && text.len() < 200),
             "{error}"
         );
     }
@@ -148,7 +212,11 @@ fn an_immutable_field_is_named_with_the_way_out_and_the_object_is_left_alone() {
     sandbox.deletes_nothing();
 
     sandbox.declare("data.yaml", [data("two").marked("trueup/prune", "true")]);
-    sandbox.api().await_field("PersistentVolumeClaim/data", "/spec/storageClassName", "two");
+    sandbox.api().await_field(
+        "PersistentVolumeClaim/data",
+        "/spec/storageClassName",
+        "two",
+    );
 }
 
 // Hazard: immutable fields.
@@ -159,15 +227,25 @@ fn jobs_and_objects_that_opt_in_are_recreated_but_never_for_an_invalid_manifest(
     let sealed = |name, value| config_map(name, value).with("/immutable", true);
     let stack = |value, image| {
         let flux = sealed("flux", value).marked("kustomize.toolkit.fluxcd.io/force", "enabled");
-        [sealed("own", value).marked("trueup/recreate", "true"), flux, job("task", image)]
+        [
+            sealed("own", value).marked("trueup/recreate", "true"),
+            flux,
+            job("task", image),
+        ]
     };
     sandbox.declare("app.yaml", stack("1", "app:1"));
-    sandbox.declare("pinned.yaml", [job("pinned", "app:1").marked("trueup/recreate", "false")]);
+    sandbox.declare(
+        "pinned.yaml",
+        [job("pinned", "app:1").marked("trueup/recreate", "false")],
+    );
     sandbox.declare("lone.yaml", [job("lone", "app:1")]);
     let _daemon = sandbox.launch();
 
     sandbox.declare("app.yaml", stack("2", ""));
-    sandbox.declare("pinned.yaml", [job("pinned", "app:2").marked("trueup/recreate", "false")]);
+    sandbox.declare(
+        "pinned.yaml",
+        [job("pinned", "app:2").marked("trueup/recreate", "false")],
+    );
     sandbox.declare("lone.yaml", [job("lone", "")]);
     for stack in ["app", "pinned", "lone"] {
         sandbox.stack_in_state(stack, "failed");
@@ -185,14 +263,20 @@ fn jobs_and_objects_that_opt_in_are_recreated_but_never_for_an_invalid_manifest(
 #[test]
 fn a_deployment_changes_its_strategy_in_place() {
     let sandbox = Sandbox::attached();
-    sandbox.declare("app.yaml", [deployment("web", "app:1"), config_map("a", "1")]);
+    sandbox.declare(
+        "app.yaml",
+        [deployment("web", "app:1"), config_map("a", "1")],
+    );
     let _daemon = sandbox.launch();
 
     // With a second object, so that the edit has to pass the dry run too.
     let web = deployment("web", "app:1").with("/spec/strategy/type", "Recreate");
     sandbox.declare("app.yaml", [web, config_map("a", "2")]);
     sandbox.converge();
-    assert_eq!(sandbox.api().field("Deployment/web", "/spec/strategy"), json!({"type": "Recreate"}));
+    assert_eq!(
+        sandbox.api().field("Deployment/web", "/spec/strategy"),
+        json!({"type": "Recreate"})
+    );
     assert_eq!(sandbox.audit().deletes(), []);
 }
 
@@ -204,23 +288,50 @@ fn no_secret_value_shows_in_any_output_or_stored_file() {
     let sandbox = Sandbox::attached();
     let secret = |name, pin: Value| object("v1", "Secret", name).with("/stringData/pin", pin);
     // Its last-applied annotation holds the value.
-    let by_hand = sandbox.write(sandbox.root.join("by-hand.json"), secret("adopted", PIN.into()));
+    let by_hand = sandbox.write(
+        sandbox.root.join("by-hand.json"),
+        secret("adopted", PIN.into()),
+    );
     sandbox.kubectl(&["apply", "-f", by_hand.to_str().unwrap()]);
     sandbox.declare("adopted.yaml", [secret("adopted", PIN.into())]);
-    sandbox.declare("number.yaml", [secret("number", PIN.parse::<u64>().unwrap().into())]);
-    sandbox.declare("refused.yaml", [secret("refused", PIN.into()).with("/type", "kubernetes.io/tls")]);
+    sandbox.declare(
+        "number.yaml",
+        [secret("number", PIN.parse::<u64>().unwrap().into())],
+    );
+    sandbox.declare(
+        "refused.yaml",
+        [secret("refused", PIN.into()).with("/type", "kubernetes.io/tls")],
+    );
     let daemon = sandbox.start();
     sandbox.stack_in_state("adopted", "ready");
     sandbox.stack_in_state("number", "failed");
     sandbox.stack_in_state("refused", "failed");
-    assert!(sandbox.audit().requests().iter().all(|request| request.name != "number"));
+    assert!(
+        sandbox
+            .audit()
+            .requests()
+            .iter()
+            .all(|request| request.name != "number")
+    );
 
-    let commands = [&["status", "--all"][..], &["status", "-o", "json"], &["history", "adopted"], &["diff"]];
-    let mut said: String = commands.iter().map(|command| sandbox.run(command).text()).collect();
+    let commands = [
+        &["status", "--all"][..],
+        &["status", "-o", "json"],
+        &["history", "adopted"],
+        &["diff"],
+    ];
+    let mut said: String = commands
+        .iter()
+        .map(|command| sandbox.run(command).text())
+        .collect();
     daemon.stop();
     said += &(sandbox.log() + &Value::from(sandbox.api().list("/api/v1/events")).to_string());
     for file in crate::state_files::stored_files(&sandbox.state_dir) {
         said += &String::from_utf8_lossy(&std::fs::read(file).unwrap());
     }
-    assert_eq!(said.lines().find(|line| line.contains(PIN) || line.contains(ENCODED)), None);
+    assert_eq!(
+        said.lines()
+            .find(|line| line.contains(PIN) || line.contains(ENCODED)),
+        None
+    );
 }

@@ -12,15 +12,30 @@ fn a_target_that_is_ambiguous_or_unknown_is_refused() {
     let sandbox = Sandbox::attached().anchored();
     let other = format!("{}-other", sandbox.name);
     sandbox.api().create(&namespace(&other));
-    sandbox.declare("shop.yaml", [claim("data"), claim("data").with("/metadata/namespace", &*other)]);
+    sandbox.declare(
+        "shop.yaml",
+        [
+            claim("data"),
+            claim("data").with("/metadata/namespace", &*other),
+        ],
+    );
     let _daemon = sandbox.launch();
     sandbox.remove("shop.yaml");
     sandbox.held("data", "can destroy stored data");
 
     let in_full = format!("PersistentVolumeClaim/{other}/data");
-    sandbox.run(&["prune", "PersistentVolumeClaim/data", "--yes"]).exits(1).says(&in_full);
-    sandbox.run(&["prune", "shpo", "--yes"]).exits(1).says("shop");
-    sandbox.run(&["prune", "PersistentVolumeClaim/dta", "--yes"]).exits(1).says("not waiting to be deleted");
+    sandbox
+        .run(&["prune", "PersistentVolumeClaim/data", "--yes"])
+        .exits(1)
+        .says(&in_full);
+    sandbox
+        .run(&["prune", "shpo", "--yes"])
+        .exits(1)
+        .says("shop");
+    sandbox
+        .run(&["prune", "PersistentVolumeClaim/dta", "--yes"])
+        .exits(1)
+        .says("not waiting to be deleted");
     sandbox.deletes_nothing();
     sandbox.run(&["prune", &in_full, "--yes"]).succeeds();
     assert_eq!(sandbox.audit().await_deletes(1)[0].namespace, other);
@@ -35,7 +50,9 @@ fn what_is_left_of_a_mass_loss_stays_held_through_restarts_and_further_removals(
     sandbox.remove("shop/all.yaml");
     sandbox.held("a6", "over half");
     for index in 0..3 {
-        sandbox.run(&["prune", &format!("ConfigMap/a{index}"), "--yes"]).succeeds();
+        sandbox
+            .run(&["prune", &format!("ConfigMap/a{index}"), "--yes"])
+            .succeeds();
     }
     let stays_held = || {
         sandbox.held("a6", "over half");
@@ -63,7 +80,10 @@ fn a_hold_gives_every_reason() {
     let _daemon = sandbox.launch();
     sandbox.remove("shop.yaml");
     let held = sandbox.held("data", "is empty");
-    assert!(mentions(&held["reason"], "can destroy stored data"), "{held}");
+    assert!(
+        mentions(&held["reason"], "can destroy stored data"),
+        "{held}"
+    );
 
     let status = sandbox.run(&["status", "-o", "json"]).exits(1).json();
     assert_eq!(status["converged"], false);
@@ -74,8 +94,11 @@ fn a_released_operator_goes_before_its_crd() {
     let sandbox = Sandbox::attached().anchored();
     sandbox.configure(json!({"prune": {"delay": "1h"}}));
     let widgets = Widgets::of(&sandbox.name);
-    let operator =
-        [widgets.definition(&["v1"]), deployment("operator", "app:1"), widgets.widget("v1", "w", 1)];
+    let operator = [
+        widgets.definition(&["v1"]),
+        deployment("operator", "app:1"),
+        widgets.widget("v1", "w", 1),
+    ];
     sandbox.declare("operator.yaml", operator);
     let _daemon = sandbox.launch();
     sandbox.remove("operator.yaml");
@@ -85,7 +108,10 @@ fn a_released_operator_goes_before_its_crd() {
     let mut deletes = sandbox.audit().await_deletes(3);
     deletes.sort_by(|a, b| a.time.cmp(&b.time));
     let order: Vec<_> = deletes.iter().map(|delete| &delete.resource).collect();
-    assert_eq!(order, ["widgets", "deployments", "customresourcedefinitions"]);
+    assert_eq!(
+        order,
+        ["widgets", "deployments", "customresourcedefinitions"]
+    );
 }
 
 #[test]
@@ -118,12 +144,22 @@ fn a_diff_of_other_files_says_what_the_daemon_then_does() {
     sandbox.declare("goes.yaml", [config_map("goes", "1"), claim("data")]);
     let _daemon = sandbox.launch();
 
-    let diff = sandbox.run(&["diff", "--dir", next.to_str().unwrap(), "-o", "json"]).exits(1).json();
+    let diff = sandbox
+        .run(&["diff", "--dir", next.to_str().unwrap(), "-o", "json"])
+        .exits(1)
+        .json();
     let [goes, data] = [("ConfigMap", "goes"), ("PersistentVolumeClaim", "data")]
         .map(|(kind, name)| format!("{kind}/{}/{name}", sandbox.namespace));
-    let changes: Vec<_> = each(&diff["changes"]).map(|it| json!([it["object"], it["action"]])).collect();
+    let changes: Vec<_> = each(&diff["changes"])
+        .map(|it| json!([it["object"], it["action"]]))
+        .collect();
     assert!(changes.contains(&json!([goes, "delete"])), "{diff}");
-    assert_eq!(each(&diff["held"]).map(|held| &held["object"]).collect::<Vec<_>>(), [&*data]);
+    assert_eq!(
+        each(&diff["held"])
+            .map(|held| &held["object"])
+            .collect::<Vec<_>>(),
+        [&*data]
+    );
 
     sandbox.remove("goes.yaml");
     sandbox.held("data", "can destroy stored data");

@@ -11,8 +11,14 @@ use crate::support::{Sandbox, bare_cluster, each, mentions, throughout};
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 fn history(sandbox: &Sandbox, stack: &str) -> Vec<Value> {
-    let mut revisions: Vec<_> =
-        each(&sandbox.run(&["history", stack, "-o", "json"]).succeeds().json()).cloned().collect();
+    let mut revisions: Vec<_> = each(
+        &sandbox
+            .run(&["history", stack, "-o", "json"])
+            .succeeds()
+            .json(),
+    )
+    .cloned()
+    .collect();
     revisions.sort_by_key(|revision| revision["revision"].as_u64());
     revisions
 }
@@ -23,7 +29,10 @@ fn history_keeps_the_last_ten_revisions_and_says_what_each_changed() {
     sandbox.declare("app.yaml", [config_map("a", "1"), config_map("old", "1")]);
     let daemon = sandbox.launch();
     for value in 2..=11 {
-        sandbox.declare("app.yaml", [config_map("a", &value.to_string()), config_map("old", "1")]);
+        sandbox.declare(
+            "app.yaml",
+            [config_map("a", &value.to_string()), config_map("old", "1")],
+        );
         sandbox.converge();
     }
     sandbox.declare("app.yaml", [config_map("a", "12"), config_map("new", "1")]);
@@ -37,7 +46,10 @@ fn history_keeps_the_last_ten_revisions_and_says_what_each_changed() {
 
     let revisions = history(&sandbox, "app");
     assert_eq!(
-        revisions.iter().map(|it| it["revision"].clone()).collect::<Vec<_>>(),
+        revisions
+            .iter()
+            .map(|it| it["revision"].clone())
+            .collect::<Vec<_>>(),
         (3..=12).collect::<Vec<_>>()
     );
     let named = |name| json!([format!("ConfigMap/{}/{name}", sandbox.namespace)]);
@@ -56,7 +68,14 @@ fn history_keeps_the_last_ten_revisions_and_says_what_each_changed() {
 fn a_rollback_holds_across_a_restart_until_the_files_change_and_destroys_nothing() {
     let sandbox = Sandbox::attached();
     let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
-    sandbox.declare("app.yaml", [config_map("a", "1"), job("task", "app:1"), widgets.definition(&["v1"])]);
+    sandbox.declare(
+        "app.yaml",
+        [
+            config_map("a", "1"),
+            job("task", "app:1"),
+            widgets.definition(&["v1"]),
+        ],
+    );
     let daemon = sandbox.launch();
     sandbox.run(&["rollback", "app"]).exits(1);
     let second = |value| {
@@ -69,8 +88,10 @@ fn a_rollback_holds_across_a_restart_until_the_files_change_and_destroys_nothing
     };
     sandbox.declare("app.yaml", second("2"));
     sandbox.converge();
-    let (audit, file) =
-        (sandbox.audit().starting_now(), fs::read(sandbox.manifests.join("app.yaml")).unwrap());
+    let (audit, file) = (
+        sandbox.audit().starting_now(),
+        fs::read(sandbox.manifests.join("app.yaml")).unwrap(),
+    );
 
     sandbox.run(&["rollback", "app"]).succeeds();
     api.await_value("a", "1");
@@ -83,7 +104,10 @@ fn a_rollback_holds_across_a_restart_until_the_files_change_and_destroys_nothing
     api.keeps_value("new", "2");
     assert_eq!(audit.deletes(), []);
     assert_eq!(api.field("Job/task", IMAGE), "app:2");
-    assert_eq!(each(&api.field(&widgets.definition_id(), "/spec/versions")).count(), 2);
+    assert_eq!(
+        each(&api.field(&widgets.definition_id(), "/spec/versions")).count(),
+        2
+    );
     assert_eq!(fs::read(sandbox.manifests.join("app.yaml")).unwrap(), file);
 
     sandbox.declare("app.yaml", second("3"));
@@ -108,7 +132,11 @@ fn an_edit_that_never_turns_healthy_is_rolled_back_and_not_tried_again() {
     let daemon = sandbox.start();
     sandbox.stack_in_state("shop", "rolledBack");
     api.await_field("Deployment/web", IMAGE, "good:1");
-    sandbox.run(&["status"]).exits(1).says("rolled back from revision 2 to 1").says("not healthy within 1s");
+    sandbox
+        .run(&["status"])
+        .exits(1)
+        .says("rolled back from revision 2 to 1")
+        .says("not healthy within 1s");
     assert!(mentions(&sandbox.stack("shop")["note"], "Deployment"));
 
     let _daemon = sandbox.restart(daemon);
@@ -123,7 +151,10 @@ fn an_edit_that_never_turns_healthy_is_rolled_back_and_not_tried_again() {
     sandbox.stack_in_state("shop", "ready");
 
     // A plain rollback passes over the revision that was rejected.
-    let rejected: Vec<_> = history(&sandbox, "shop").iter().map(|it| it["rejected"] == true).collect();
+    let rejected: Vec<_> = history(&sandbox, "shop")
+        .iter()
+        .map(|it| it["rejected"] == true)
+        .collect();
     assert_eq!(rejected, [false, true, false]);
     sandbox.run(&["rollback", "shop"]).succeeds();
     api.await_field("Deployment/web", IMAGE, "good:1");
@@ -136,25 +167,38 @@ fn with_no_node_to_run_on_an_edit_is_not_rolled_back() {
     sandbox.declare("shop/web.yaml", [config_map("a", "1")]);
     let _daemon = sandbox.launch();
     sandbox.stack_in_state("shop", "ready");
-    sandbox.declare("shop/web.yaml", [config_map("a", "2"), deployment("web", "app:1")]);
+    sandbox.declare(
+        "shop/web.yaml",
+        [config_map("a", "2"), deployment("web", "app:1")],
+    );
     sandbox.converge();
-    throughout(Duration::from_millis(1600), "the edit stands", || sandbox.api().value("a") == "2");
+    throughout(Duration::from_millis(1600), "the edit stands", || {
+        sandbox.api().value("a") == "2"
+    });
 }
 
 #[test]
 fn a_pause_stops_one_stack_s_writes_across_a_restart_until_it_is_resumed() {
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
-    sandbox.declare("shop.yaml", ["edited", "drifted", "dropped"].map(|name| config_map(name, "1")));
+    sandbox.declare(
+        "shop.yaml",
+        ["edited", "drifted", "dropped"].map(|name| config_map(name, "1")),
+    );
     sandbox.declare("other.yaml", [config_map("other", "1")]);
     let daemon = sandbox.launch();
     sandbox.run(&["pause", "shpo"]).exits(1).says("shop");
-    sandbox.run(&["pause", "shop", "--reason", "changing a belt"]).succeeds();
+    sandbox
+        .run(&["pause", "shop", "--reason", "changing a belt"])
+        .succeeds();
     sandbox.run(&["status"]).succeeds();
 
     let audit = sandbox.audit().starting_now();
     api.edit_value("drifted", "2");
-    sandbox.declare("shop.yaml", [config_map("edited", "2"), config_map("drifted", "1")]);
+    sandbox.declare(
+        "shop.yaml",
+        [config_map("edited", "2"), config_map("drifted", "1")],
+    );
     sandbox.declare("other.yaml", [config_map("other", "2")]);
     api.await_value("other", "2");
     assert_eq!(sandbox.sync()["converged"], false);

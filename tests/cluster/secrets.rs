@@ -28,7 +28,8 @@ const TRACES: [&str; 10] = [
 ];
 
 const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: @ID@, namespace: @NS@}\n";
-const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: @ID@, namespace: @NS@}\n";
+const CONFIG_MAP: &str =
+    "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: @ID@, namespace: @NS@}\n";
 const TO_SECRET: &str = "stringData: {a: {{ .Values.a | quote }} }\n";
 
 /// Broken YAML for the key `a`.
@@ -69,16 +70,20 @@ impl Cases<'_> {
     fn write(&self, stack: &str, files: &[(&str, &str)]) {
         for (name, text) in files {
             let path = format!("{stack}/{name}");
-            let text =
-                text.replace("@M@", MARKER).replace("@ID@", stack).replace("@NS@", &self.node.namespace);
+            let text = text
+                .replace("@M@", MARKER)
+                .replace("@ID@", stack)
+                .replace("@NS@", &self.node.namespace);
             if name.starts_with("enc") {
                 self.key.encrypt(self.node, &path, &text);
             } else {
                 self.node.write(path, text);
             }
             if name.starts_with("templates/") {
-                self.node
-                    .write(format!("{stack}/Chart.yaml"), "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+                self.node.write(
+                    format!("{stack}/Chart.yaml"),
+                    "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
+                );
             }
         }
     }
@@ -86,19 +91,33 @@ impl Cases<'_> {
     fn plant_in_manifests_and_settings(&mut self) {
         self.sound(&[("a.yaml", &format!("{SECRET}stringData: {{a: @M@}}"))]);
         self.sound(&[("enc.yaml", &format!("{CONFIG_MAP}data: {{a: @M@}}"))]);
-        let annotated =
-            "apiVersion: v1\nkind: Secret\nmetadata: {name: @ID@, namespace: @NS@, annotations: {a: @M@}}";
+        let annotated = "apiVersion: v1\nkind: Secret\nmetadata: {name: @ID@, namespace: @NS@, annotations: {a: @M@}}";
         self.sound(&[("enc.yaml", annotated)]);
         let substitute = ("trueup.yaml", "substitute: true");
-        self.sound(&[substitute, ("a.yaml", &format!("{SECRET}stringData:\n  a: ${{A}}"))]);
-        self.broken(&[substitute, ("a.yaml", &format!("{SECRET}data:\n  a: ${{A}}"))]);
-        self.broken(&[substitute, ("a.yaml", &format!("{SECRET}stringData:\n  a: x${{@M@}}"))]);
+        self.sound(&[
+            substitute,
+            ("a.yaml", &format!("{SECRET}stringData:\n  a: ${{A}}")),
+        ]);
+        self.broken(&[
+            substitute,
+            ("a.yaml", &format!("{SECRET}data:\n  a: ${{A}}")),
+        ]);
+        self.broken(&[
+            substitute,
+            ("a.yaml", &format!("{SECRET}stringData:\n  a: x${{@M@}}")),
+        ]);
         self.broken(&[("enc.yaml", &format!("{CONFIG_MAP}data: {{a: [@M@]}}"))]);
         self.broken(&[("a.yaml", &format!("{SECRET}stringData: {{a: 7654321}}"))]);
-        self.broken(&[("a.yaml", &format!("{SECRET}type: kubernetes.io/tls\nstringData: {{a: @M@}}"))]);
+        self.broken(&[(
+            "a.yaml",
+            &format!("{SECRET}type: kubernetes.io/tls\nstringData: {{a: @M@}}"),
+        )]);
         self.broken(&[("values.yaml", "a: @M@")]);
         for line in BROKEN {
-            self.broken(&[("a.yaml", &format!("{SECRET}stringData:\n  {}", line.replace("@INDENT@", "  ")))]);
+            self.broken(&[(
+                "a.yaml",
+                &format!("{SECRET}stringData:\n  {}", line.replace("@INDENT@", "  ")),
+            )]);
             self.broken(&[(
                 "trueup.yaml",
                 &format!("helm:\n  values:\n    {}", line.replace("@INDENT@", "    ")),
@@ -118,15 +137,26 @@ impl Cases<'_> {
     fn plant_in_charts(&mut self) {
         let secret = format!("{SECRET}{TO_SECRET}");
         let template = ("templates/a.yaml", &*secret);
-        let pattern =
-            ("values.schema.json", r#"{"properties": {"a": {"pattern": "^[0-9]$", "maximum": 9}}}"#);
+        let pattern = (
+            "values.schema.json",
+            r#"{"properties": {"a": {"pattern": "^[0-9]$", "maximum": 9}}}"#,
+        );
         let fail = "{{ fail (printf \"%s %s %s\" (upper .Values.a) (b64enc .Values.a) (splitList \"\" .Values.a | reverse | join \"\")) }}";
         let sources: [&[(&str, &str)]; 5] = [
             &[("values.yaml", "a: @M@")],
-            &[("trueup.yaml", "helm: {valuesFiles: [site.yaml]}"), ("site.yaml", "a: @M@")],
-            &[("trueup.yaml", "helm: {valuesFiles: [enc.yaml]}"), ("enc.yaml", "a: @M@")],
+            &[
+                ("trueup.yaml", "helm: {valuesFiles: [site.yaml]}"),
+                ("site.yaml", "a: @M@"),
+            ],
+            &[
+                ("trueup.yaml", "helm: {valuesFiles: [enc.yaml]}"),
+                ("enc.yaml", "a: @M@"),
+            ],
             &[("trueup.yaml", "helm: {values: {a: @M@}}")],
-            &[("trueup.yaml", "substitute: true\nhelm: {values: {a: '${A}'}}")],
+            &[(
+                "trueup.yaml",
+                "substitute: true\nhelm: {values: {a: '${A}'}}",
+            )],
         ];
         for source in sources {
             self.sound(&[source, &[template]].concat());
@@ -150,18 +180,36 @@ impl Cases<'_> {
         }
         self.broken(&[("values.yaml", "a: 7654321"), template, pattern]);
         self.broken(&[("values.yaml", "a: *@M@"), template]);
-        self.broken(&[("trueup.yaml", "helm: {valuesFiles: [s.yaml]}"), ("s.yaml", "a: {{@M@}}"), template]);
-        self.broken(&[("trueup.yaml", "substitute: true\nhelm: {release: '${A}_'}"), template]);
+        self.broken(&[
+            ("trueup.yaml", "helm: {valuesFiles: [s.yaml]}"),
+            ("s.yaml", "a: {{@M@}}"),
+            template,
+        ]);
+        self.broken(&[
+            ("trueup.yaml", "substitute: true\nhelm: {release: '${A}_'}"),
+            template,
+        ]);
 
-        let packed = self.broken(&[values, ("templates/a.yaml", "{{ range .Values.a }}{{ end }}")]);
+        let packed = self.broken(&[
+            values,
+            ("templates/a.yaml", "{{ range .Values.a }}{{ end }}"),
+        ]);
         let mut helm = Command::new(programs::path("helm"));
-        helm.args(["--kubeconfig", "/dev/null", "package", &packed, "--destination", "_charts"]);
+        helm.args([
+            "--kubeconfig",
+            "/dev/null",
+            "package",
+            &packed,
+            "--destination",
+            "_charts",
+        ]);
         Output::of(helm.current_dir(&self.node.manifests)).succeeds();
         self.broken(&[("trueup.yaml", "helm: {chart: ../_charts/shop-1.0.0.tgz}")]);
     }
 
     fn plant_in_kustomizations(&mut self) {
-        let generator = |fields: &str| format!("namespace: @NS@\nsecretGenerator:\n- name: @ID@\n  {fields}");
+        let generator =
+            |fields: &str| format!("namespace: @NS@\nsecretGenerator:\n- name: @ID@\n  {fields}");
         let env = ("a.env", "A=@M@\n");
         let files = [env, ("enc.env", "B=@M@\n"), ("a.txt", "@M@")];
         let all = generator("literals: [C=@M@]\n  envs: [a.env, enc.env]\n  files: [a.txt]");
@@ -178,22 +226,36 @@ impl Cases<'_> {
         ] {
             self.broken(&[("kustomization.yaml", &generator(fields))]);
         }
-        self.broken(&[("kustomization.yaml", "configMapGenerator: [{name: a, literals: [@M@]}]")]);
+        self.broken(&[(
+            "kustomization.yaml",
+            "configMapGenerator: [{name: a, literals: [@M@]}]",
+        )]);
         let stack = self.broken(&[("kustomization.yaml", &generator("envs: [a.env]"))]);
-        fs::write(self.node.manifests.join(stack).join("a.env"), [b"A=\xff", MARKER.as_bytes()].concat())
-            .unwrap();
+        fs::write(
+            self.node.manifests.join(stack).join("a.env"),
+            [b"A=\xff", MARKER.as_bytes()].concat(),
+        )
+        .unwrap();
 
         let secret = format!("{SECRET}stringData: {{b: @M@}}");
         let resource = ("a.yaml", &*secret);
         let inline = |patch: &str| {
-            format!("resources: [a.yaml]\npatches:\n- target: {{kind: Secret}}\n  patch: {}", json!(patch))
+            format!(
+                "resources: [a.yaml]\npatches:\n- target: {{kind: Secret}}\n  patch: {}",
+                json!(patch)
+            )
         };
         self.sound(&[
             resource,
-            ("kustomization.yaml", &inline("- {op: add, path: /stringData/a, value: @M@}")),
+            (
+                "kustomization.yaml",
+                &inline("- {op: add, path: /stringData/a, value: @M@}"),
+            ),
         ]);
-        let from_file =
-            ("kustomization.yaml", "resources: [a.yaml]\npatches: [{path: p.yaml, target: {kind: Secret}}]");
+        let from_file = (
+            "kustomization.yaml",
+            "resources: [a.yaml]\npatches: [{path: p.yaml, target: {kind: Secret}}]",
+        );
         for patch in [
             &format!("{SECRET}stringData:\n    b: x\n  a: @M@"),
             "stringData: {a: @M@}",
@@ -204,23 +266,40 @@ impl Cases<'_> {
             self.broken(&[resource, ("kustomization.yaml", &inline(patch))]);
             self.broken(&[resource, from_file, ("p.yaml", patch)]);
         }
-        for text in ["apiVersion: v1\nkind: Secret\nstringData: {a: @M@}", "stringData: {a: @M@}", "@M@"] {
-            self.broken(&[("kustomization.yaml", "resources: [a.yaml]"), ("a.yaml", text)]);
+        for text in [
+            "apiVersion: v1\nkind: Secret\nstringData: {a: @M@}",
+            "stringData: {a: @M@}",
+            "@M@",
+        ] {
+            self.broken(&[
+                ("kustomization.yaml", "resources: [a.yaml]"),
+                ("a.yaml", text),
+            ]);
         }
     }
 }
 
 #[track_caller]
 fn assert_clean(place: &str, text: &str) {
-    let leaks =
-        |line: &&str| TRACES.iter().any(|trace| line.replace('\0', "").to_lowercase().contains(trace));
+    let leaks = |line: &&str| {
+        TRACES
+            .iter()
+            .any(|trace| line.replace('\0', "").to_lowercase().contains(trace))
+    };
     let leaked: Vec<_> = text.lines().filter(leaks).collect();
-    assert!(leaked.is_empty(), "{place} shows a secret:\n{}", leaked.join("\n"));
+    assert!(
+        leaked.is_empty(),
+        "{place} shows a secret:\n{}",
+        leaked.join("\n")
+    );
 }
 
 fn assert_clean_files(path: &Path) {
     if path.is_file() {
-        assert_clean(&path.to_string_lossy(), &String::from_utf8_lossy(&fs::read(path).unwrap()));
+        assert_clean(
+            &path.to_string_lossy(),
+            &String::from_utf8_lossy(&fs::read(path).unwrap()),
+        );
     }
     for entry in fs::read_dir(path).into_iter().flatten() {
         assert_clean_files(&entry.unwrap().path());
@@ -237,7 +316,12 @@ fn a_marker_in_every_place_for_a_secret_shows_nowhere() {
         "vars": {"A": MARKER},
         "metrics": {"listen": format!("127.0.0.1:{metrics_port}")},
     }));
-    let mut cases = Cases { node: &node, key, sound: Vec::new(), broken: Vec::new() };
+    let mut cases = Cases {
+        node: &node,
+        key,
+        sound: Vec::new(),
+        broken: Vec::new(),
+    };
     cases.plant_in_manifests_and_settings();
     cases.plant_in_charts();
     cases.plant_in_kustomizations();
@@ -247,7 +331,10 @@ fn a_marker_in_every_place_for_a_secret_shows_nowhere() {
     let shown = node.run(&["render", "--show-secrets"]);
     assert_clean("render's errors", &shown.stderr);
     for stack in &sound {
-        let mut documents = shown.stdout.split("---\n").filter(|text| text.contains(&format!("/{stack}/")));
+        let mut documents = shown
+            .stdout
+            .split("---\n")
+            .filter(|text| text.contains(&format!("/{stack}/")));
         assert!(
             documents.any(|text| text.contains(MARKER) || text.contains("cXVva2th")),
             "{stack}: {}",
@@ -259,18 +346,31 @@ fn a_marker_in_every_place_for_a_secret_shows_nowhere() {
     let daemon = node.start();
     eventually("each stack has its outcome", || {
         let status = node.status();
-        let is_in =
-            |name: &str, state| each(&status["stacks"]).any(|it| it["name"] == name && it["state"] == state);
+        let is_in = |name: &str, state| {
+            each(&status["stacks"]).any(|it| it["name"] == name && it["state"] == state)
+        };
         let unready = sound.iter().filter(|name| !is_in(name, "ready"));
-        let open: Vec<_> = unready.chain(broken.iter().filter(|name| !is_in(name, "failed"))).collect();
-        if open.is_empty() { Ok(()) } else { Err(format!("{open:?}")) }
+        let open: Vec<_> = unready
+            .chain(broken.iter().filter(|name| !is_in(name, "failed")))
+            .collect();
+        if open.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("{open:?}"))
+        }
     });
     for command in [&["status", "--all"][..], &["status", "-o", "json"]] {
         assert_clean("status", &node.run(command).says("broken0").text());
     }
     for stack in &sound {
         assert_clean("status", &node.run(&["status", stack]).says(stack).text());
-        assert_clean("history", &node.run(&["history", stack, "-o", "json"]).succeeds().text());
+        assert_clean(
+            "history",
+            &node
+                .run(&["history", stack, "-o", "json"])
+                .succeeds()
+                .text(),
+        );
     }
     let mut scrape = TcpStream::connect(("127.0.0.1", metrics_port)).unwrap();
     write!(scrape, "GET /metrics HTTP/1.0\r\n\r\n").unwrap();
@@ -281,21 +381,34 @@ fn a_marker_in_every_place_for_a_secret_shows_nowhere() {
     let events = eventually("the errors are posted", || {
         let mut events = node.api().list("/api/v1/events");
         events.retain(|event| event["reportingInstance"] == *node.name);
-        events.iter().any(|event| event["type"] == "Warning").then_some(events)
+        events
+            .iter()
+            .any(|event| event["type"] == "Warning")
+            .then_some(events)
     });
     assert_clean("the Events", &format!("{:#}", json!(events)));
     daemon.stop();
 
     // So that `diff` and `apply` have a change to show, with the marker on one side.
     for (kind, stack) in [("Secret", &sound[0]), ("ConfigMap", &sound[1])] {
-        node.api().patch(&format!("{kind}/{stack}"), "kubectl-edit", &json!({"data": {"a": "eA=="}}));
+        node.api().patch(
+            &format!("{kind}/{stack}"),
+            "kubectl-edit",
+            &json!({"data": {"a": "eA=="}}),
+        );
     }
     assert_clean("diff", &node.run(&["diff"]).exits(2).says("data.a").text());
-    assert_clean("apply", &node.run(&["apply"]).exits(1).says("broken0").text());
+    assert_clean(
+        "apply",
+        &node.run(&["apply"]).exits(1).says("broken0").text(),
+    );
     for stack in &broken {
         node.remove(stack);
     }
-    assert_clean("render", &node.run(&["render"]).succeeds().says("***").text());
+    assert_clean(
+        "render",
+        &node.run(&["render"]).succeeds().says("***").text(),
+    );
     assert!(node.log().contains("broken0"));
     assert_clean("the log", &node.log());
     assert_clean_files(&node.state_dir);
@@ -308,13 +421,25 @@ fn errors_keep_their_paths_keys_types_and_the_charts_own_words() {
                spec: {tokenName: {type: string, description: See the specifications of the following chart.}}\n";
     let schema = r#"{"additionalProperties": false, "properties": {"replicas": {"type": ["integer", "null"]},
         "words": {}, "auth": {"required": ["password"]}, "mode": {"enum": ["fast", "safe"]}}}"#;
-    let words = "words: [string, integer, site, shop, templates, password, safe, host, 1, must be]\n";
+    let words =
+        "words: [string, integer, site, shop, templates, password, safe, host, 1, must be]\n";
     for (stack, values, template) in [
-        ("schema", "replicas: two\nauth: {}\nmode: slow\nreplikas: 2", ""),
-        ("required", "", "{{ required \"ingress.host must be set for this site\" .Values.host }}"),
+        (
+            "schema",
+            "replicas: two\nauth: {}\nmode: slow\nreplikas: 2",
+            "",
+        ),
+        (
+            "required",
+            "",
+            "{{ required \"ingress.host must be set for this site\" .Values.host }}",
+        ),
         ("absent", "", "{{ .Values.ingress.host }}"),
     ] {
-        node.write(format!("{stack}/Chart.yaml"), "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+        node.write(
+            format!("{stack}/Chart.yaml"),
+            "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
+        );
         node.write(format!("{stack}/crds/a.yaml"), crd);
         node.write(format!("{stack}/values.schema.json"), schema);
         node.write(format!("{stack}/values.yaml"), format!("{words}{values}"));
@@ -322,8 +447,14 @@ fn errors_keep_their_paths_keys_types_and_the_charts_own_words() {
     }
     node.write("patch/a.yaml", node.config_map("web", "1"));
     let patch = json!("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: wbe}\ndata: {a: target}");
-    node.write("patch/kustomization.yaml", format!("resources: [a.yaml]\npatches: [{{patch: {patch}}}]"));
-    node.write("inline/kustomization.yaml", "patches:\n- patch: |\n    data:\n        a: b\n      c: d\n");
+    node.write(
+        "patch/kustomization.yaml",
+        format!("resources: [a.yaml]\npatches: [{{patch: {patch}}}]"),
+    );
+    node.write(
+        "inline/kustomization.yaml",
+        "patches:\n- patch: |\n    data:\n        a: b\n      c: d\n",
+    );
     let output = node.run(&["check"]).exits(1);
     let output = output
         .says("at '/replicas': got string, want null or integer")
@@ -333,7 +464,9 @@ fn errors_keep_their_paths_keys_types_and_the_charts_own_words() {
         .says("required/templates/a.yaml:1:")
         .says("ingress.host must be set for this site")
         .says("nil pointer evaluating interface {}.host")
-        .says("inline/kustomization.yaml:2:3: error: in line 3 of this patch, this does not line up")
+        .says(
+            "inline/kustomization.yaml:2:3: error: in line 3 of this patch, this does not line up",
+        )
         .says("ConfigMap.v1.[noGrp]/wbe.[noNs]");
     assert!(!output.text().contains("***"), "{}", output.text());
 }
@@ -341,10 +474,16 @@ fn errors_keep_their_paths_keys_types_and_the_charts_own_words() {
 #[test]
 fn an_error_in_the_config_does_not_quote_a_variable() {
     let node = Sandbox::offline();
-    for line in BROKEN.into_iter().chain(["a: 765432176543217654321765432176"]) {
+    for line in BROKEN
+        .into_iter()
+        .chain(["a: 765432176543217654321765432176"])
+    {
         node.write(
             &node.config_file,
-            format!("vars:\n  {}", line.replace("@M@", MARKER).replace("@INDENT@", "  ")),
+            format!(
+                "vars:\n  {}",
+                line.replace("@M@", MARKER).replace("@INDENT@", "  ")
+            ),
         );
         assert_clean("check", &node.run(&["check"]).says("config.yaml").text());
     }

@@ -14,9 +14,24 @@ fn etcd_cluster(sandbox: &Sandbox) -> (Vec<Daemon>, [String; 3]) {
     let all = format!("m0={},m1={},m2={}", peers[0], peers[1], peers[2]);
     let member = |at: usize| {
         let mut etcd = Command::new(programs::path("etcd"));
-        etcd.current_dir(&sandbox.root).args(["--name", &format!("m{at}"), "--initial-cluster", &all]);
-        etcd.args(["--listen-client-urls", &clients[at], "--advertise-client-urls", &clients[at]]);
-        etcd.args(["--listen-peer-urls", &peers[at], "--initial-advertise-peer-urls", &peers[at]]);
+        etcd.current_dir(&sandbox.root).args([
+            "--name",
+            &format!("m{at}"),
+            "--initial-cluster",
+            &all,
+        ]);
+        etcd.args([
+            "--listen-client-urls",
+            &clients[at],
+            "--advertise-client-urls",
+            &clients[at],
+        ]);
+        etcd.args([
+            "--listen-peer-urls",
+            &peers[at],
+            "--initial-advertise-peer-urls",
+            &peers[at],
+        ]);
         Daemon::spawn(etcd, &sandbox.root.join("etcd.log"))
     };
     ((0..3).map(member).collect(), clients.clone())
@@ -24,7 +39,9 @@ fn etcd_cluster(sandbox: &Sandbox) -> (Vec<Daemon>, [String; 3]) {
 
 #[track_caller]
 fn becomes(node: &Sandbox, role: &str) {
-    node.status_when(&format!("it is the {role}"), |status| status["role"] == role);
+    node.status_when(&format!("it is the {role}"), |status| {
+        status["role"] == role
+    });
 }
 
 #[test]
@@ -51,7 +68,8 @@ fn convergence_goes_on_when_the_leader_is_frozen_or_killed_and_when_a_member_die
     assert_eq!(first.child_pid("etcd"), None);
     becomes(&one, "leader");
     one.run(&["backup", "keys.tar.gz"]).succeeds();
-    two.run(&["restore", one.root.join("keys.tar.gz").to_str().unwrap()]).succeeds();
+    two.run(&["restore", one.root.join("keys.tar.gz").to_str().unwrap()])
+        .succeeds();
     let second = two.start();
     becomes(&two, "standby");
     shows(&two, "first");
@@ -63,12 +81,22 @@ fn convergence_goes_on_when_the_leader_is_frozen_or_killed_and_when_a_member_die
     becomes(&two, "leader");
     // The thawed daemon finds a changed file and a changed object, and must leave both to the new leader.
     let thawed = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-    let late_writes = || one.audit().writes().into_iter().filter(|write| write.time >= thawed).count();
+    let late_writes = || {
+        one.audit()
+            .writes()
+            .into_iter()
+            .filter(|write| write.time >= thawed)
+            .count()
+    };
     first.signal(Signal::CONT);
     becomes(&one, "standby");
     save("after the thaw");
     shows(&one, "after the thaw");
-    throughout(Duration::from_secs(1), "the thawed daemon writes nothing", || late_writes() == 0);
+    throughout(
+        Duration::from_secs(1),
+        "the thawed daemon writes nothing",
+        || late_writes() == 0,
+    );
 
     second.kill();
     members.remove(0).kill();

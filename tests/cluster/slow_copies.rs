@@ -47,14 +47,20 @@ fn loses_nothing(sandbox: &Sandbox, empty: impl Fn(), copy: impl Fn()) {
         }
         copy();
         sandbox.converge();
-        assert_eq!(sandbox.audit().deletes(), [], "after a hold: {after_a_hold}");
+        assert_eq!(
+            sandbox.audit().deletes(),
+            [],
+            "after a hold: {after_a_hold}"
+        );
     }
     prunes_only(sandbox, "s7.yaml", "c7");
 }
 
 fn outlast_the_delay(sandbox: &Sandbox) {
     let api = sandbox.api();
-    throughout(DELAY + DELAY / 4, "held objects stay", || api.exists("ConfigMap/c0"));
+    throughout(DELAY + DELAY / 4, "held objects stay", || {
+        api.exists("ConfigMap/c0")
+    });
 }
 
 /// Shows that the daemon was able to delete all along.
@@ -65,7 +71,12 @@ fn prunes_only(sandbox: &Sandbox, file: &str, name: &str) {
 
 fn copy_one_by_one(sandbox: &Sandbox, source: &Path) {
     for file in fs::read_dir(source).unwrap() {
-        Output::of(Command::new("cp").arg(file.unwrap().path()).arg(&sandbox.manifests)).succeeds();
+        Output::of(
+            Command::new("cp")
+                .arg(file.unwrap().path())
+                .arg(&sandbox.manifests),
+        )
+        .succeeds();
         sleep(PER_FILE);
     }
 }
@@ -73,16 +84,31 @@ fn copy_one_by_one(sandbox: &Sandbox, source: &Path) {
 #[test]
 fn rm_and_a_slow_cp_delete_nothing() {
     let (sandbox, source) = with_source();
-    loses_nothing(&sandbox, || remove_all(&sandbox), || copy_one_by_one(&sandbox, &source));
+    loses_nothing(
+        &sandbox,
+        || remove_all(&sandbox),
+        || copy_one_by_one(&sandbox, &source),
+    );
 }
 
 #[test]
 fn a_slow_tar_deletes_nothing() {
     let (sandbox, source) = with_source();
-    let archive = Command::new("tar").arg("-cC").arg(&source).arg(".").output().unwrap().stdout;
+    let archive = Command::new("tar")
+        .arg("-cC")
+        .arg(&source)
+        .arg(".")
+        .output()
+        .unwrap()
+        .stdout;
     let extract = || {
         let mut tar = Command::new("tar");
-        let mut tar = tar.arg("-xC").arg(&sandbox.manifests).stdin(Stdio::piped()).spawn().unwrap();
+        let mut tar = tar
+            .arg("-xC")
+            .arg(&sandbox.manifests)
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut input = tar.stdin.take().unwrap();
         for chunk in archive.chunks(archive.len() / FILES) {
             // It may end at the archive's end mark, before the padding.
@@ -101,8 +127,13 @@ fn a_slow_rsync_deletes_nothing() {
     let (sandbox, source) = with_source();
     let rsync = || {
         let mut rsync = Command::new("rsync");
-        Output::of(rsync.args(["-r", "--bwlimit=20"]).arg(source.join(".")).arg(&sandbox.manifests))
-            .succeeds();
+        Output::of(
+            rsync
+                .args(["-r", "--bwlimit=20"])
+                .arg(source.join("."))
+                .arg(&sandbox.manifests),
+        )
+        .succeeds();
     };
     loses_nothing(&sandbox, || remove_all(&sandbox), rsync);
 }
@@ -114,8 +145,16 @@ fn a_slow_git_checkout_deletes_nothing() {
     let git = |args: &[&str]| {
         let smudge = format!("filter.slow.smudge=sleep {} && cat", PER_FILE.as_secs_f32());
         let mut git = Command::new("git");
-        git.current_dir(&sandbox.manifests).env("GIT_CONFIG_GLOBAL", "/dev/null");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.test", "-c", &smudge]);
+        git.current_dir(&sandbox.manifests)
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
+        git.args([
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.test",
+            "-c",
+            &smudge,
+        ]);
         Output::of(git.args(args)).succeeds();
     };
     let commit = |branch: &str| {
@@ -142,7 +181,11 @@ fn a_slow_git_checkout_deletes_nothing() {
         sandbox.converge();
     }
     daemon.stop();
-    loses_nothing(&sandbox, || git(&["checkout", "empty"]), || git(&["checkout", "flat"]));
+    loses_nothing(
+        &sandbox,
+        || git(&["checkout", "empty"]),
+        || git(&["checkout", "flat"]),
+    );
 }
 
 #[test]
@@ -156,7 +199,9 @@ fn replacing_a_broken_file_by_rm_and_cp_deletes_nothing() {
     outlast_the_delay(&sandbox);
 
     sandbox.remove("s1.yaml");
-    sandbox.status_when("the hold has ended", |status| status["pending"][1].is_object());
+    sandbox.status_when("the hold has ended", |status| {
+        status["pending"][1].is_object()
+    });
     for file in ["s0.yaml", "s1.yaml"] {
         fs::copy(source.join(file), sandbox.manifests.join(file)).unwrap();
     }

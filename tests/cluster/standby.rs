@@ -13,20 +13,25 @@ fn a_standby_writes_nothing_says_when_its_files_differ_and_holds_what_they_lack(
     }
     // Real nodes have one path to their files, so the second reads the first's and differs by overrides.
     let api = first.api();
-    let objects = |value| [config_map("both", value).with("/metadata/namespace", &*first.namespace)];
+    let objects =
+        |value| [config_map("both", value).with("/metadata/namespace", &*first.namespace)];
     first.declare("app.yaml", objects("1"));
     second.configure(json!({"directories": [first.manifests, second.manifests]}));
     first.declare("extra.yaml", [config_map("extra", "1")]);
     let leader = first.launch();
     let standby = second.start();
     assert_eq!(first.status()["role"], "leader");
-    second.status_when("it agrees", |status| status["role"] == "standby" && status["converged"] == true);
+    second.status_when("it agrees", |status| {
+        status["role"] == "standby" && status["converged"] == true
+    });
     assert!(!mentions(&second.status()["notices"], "differ"));
 
     let audit = first.audit().starting_now();
     second.declare("app.yaml", objects("2"));
     second.declare("extra.yaml", []);
-    second.status_when("it says that it differs", |status| mentions(&status["notices"], "differ"));
+    second.status_when("it says that it differs", |status| {
+        mentions(&status["notices"], "differ")
+    });
     api.keeps_value("both", "1");
     assert_eq!(audit.writes(), []);
 

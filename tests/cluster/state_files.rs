@@ -14,16 +14,32 @@ use crate::support::{Daemon, Output, Sandbox, each, eventually, mentions};
 
 /// Every regular file in a folder and below it.
 pub fn stored_files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let files = |path: PathBuf| if path.is_dir() { stored_files(&path) } else { vec![path] };
-    paths.flat_map(files).filter(|path| path.is_file()).collect()
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files = |path: PathBuf| {
+        if path.is_dir() {
+            stored_files(&path)
+        } else {
+            vec![path]
+        }
+    };
+    paths
+        .flat_map(files)
+        .filter(|path| path.is_file())
+        .collect()
 }
 
 /// The bytes of each file, by its path inside the folder.
 type Snapshot = BTreeMap<PathBuf, Vec<u8>>;
 
 fn snapshot(folder: &Path) -> Snapshot {
-    let read = |path: PathBuf| (path.strip_prefix(folder).unwrap().into(), fs::read(&path).unwrap());
+    let read = |path: PathBuf| {
+        (
+            path.strip_prefix(folder).unwrap().into(),
+            fs::read(&path).unwrap(),
+        )
+    };
     stored_files(folder).into_iter().map(read).collect()
 }
 
@@ -43,11 +59,24 @@ fn use_everything(sandbox: &Sandbox, namespace: &str) -> Snapshot {
     sandbox.launch().stop();
     sandbox.declare("app.yaml", [settings("a", "2")]);
     let daemon = sandbox.launch();
-    sandbox.run(&["pause", "idle", "--reason", "stocktaking"]).succeeds();
+    sandbox
+        .run(&["pause", "idle", "--reason", "stocktaking"])
+        .succeeds();
     daemon.stop();
     let files = snapshot(&sandbox.state_dir);
-    for name in ["store.key", "status", "applied", "record", "holds", "revisions"] {
-        assert!(files.keys().any(|path| path.starts_with(name)), "{name} is among {:?}", files.keys());
+    for name in [
+        "store.key",
+        "status",
+        "applied",
+        "record",
+        "holds",
+        "revisions",
+    ] {
+        assert!(
+            files.keys().any(|path| path.starts_with(name)),
+            "{name} is among {:?}",
+            files.keys()
+        );
     }
     files
 }
@@ -58,19 +87,47 @@ fn a_stored_file_that_is_truncated_zeroed_or_removed_is_set_aside_and_rebuilt() 
     let (intact, api) = (use_everything(&sandbox, &sandbox.namespace), sandbox.api());
     for (name, bytes) in &intact {
         let path = sandbox.state_dir.join(name);
-        for damage in [Some(bytes[..bytes.len() / 2].to_vec()), Some(vec![0; bytes.len()]), None] {
-            let case = format!("{} as {:?} bytes", name.display(), damage.as_ref().map(Vec::len));
+        for damage in [
+            Some(bytes[..bytes.len() / 2].to_vec()),
+            Some(vec![0; bytes.len()]),
+            None,
+        ] {
+            let case = format!(
+                "{} as {:?} bytes",
+                name.display(),
+                damage.as_ref().map(Vec::len)
+            );
             put_back(&sandbox.state_dir, &intact);
-            damage.as_ref().map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
+            damage
+                .as_ref()
+                .map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes))
+                .unwrap();
             fs::write(&sandbox.log_file, "").unwrap();
             api.edit_value("a", "drifted");
             sandbox.launch().stop();
             assert_eq!(api.value("a"), "2", "{case}");
-            assert_eq!(fs::read(path.with_added_extension("damaged")).ok(), damage, "{case}");
-            assert!(damage.is_none() || sandbox.log().contains("set aside"), "{case}");
-            let history = sandbox.run(&["history", "app", "-o", "json"]).succeeds().json();
-            assert!(each(&history).any(|revision| revision["enforced"] == true), "{case}: {history}");
-            assert_eq!(sandbox.run(&["status", "-o", "json"]).exits(3).json()["objects"], 1, "{case}");
+            assert_eq!(
+                fs::read(path.with_added_extension("damaged")).ok(),
+                damage,
+                "{case}"
+            );
+            assert!(
+                damage.is_none() || sandbox.log().contains("set aside"),
+                "{case}"
+            );
+            let history = sandbox
+                .run(&["history", "app", "-o", "json"])
+                .succeeds()
+                .json();
+            assert!(
+                each(&history).any(|revision| revision["enforced"] == true),
+                "{case}: {history}"
+            );
+            assert_eq!(
+                sandbox.run(&["status", "-o", "json"]).exits(3).json()["objects"],
+                1,
+                "{case}"
+            );
         }
     }
     assert_eq!(sandbox.audit().deletes(), []);
@@ -90,8 +147,15 @@ fn a_file_from_a_newer_release_is_refused_and_nothing_is_touched() {
         newer.insert(name.clone(), words.join(&b' '));
         put_back(&sandbox.state_dir, &newer);
         for command in ["run", "apply"] {
-            sandbox.run(&[command]).exits(1).says("newer trueup").says(name.to_str().unwrap());
-            assert!(snapshot(&sandbox.state_dir) == newer, "{command} changed something beside {name:?}");
+            sandbox
+                .run(&[command])
+                .exits(1)
+                .says("newer trueup")
+                .says(name.to_str().unwrap());
+            assert!(
+                snapshot(&sandbox.state_dir) == newer,
+                "{command} changed something beside {name:?}"
+            );
         }
     }
     assert_eq!(audit.writes(), []);
@@ -106,7 +170,10 @@ fn record_secret(sandbox: &Sandbox, content: &str) -> Value {
 #[test]
 fn the_record_in_the_cluster_is_rebuilt_when_lost_and_left_alone_when_newer() {
     let sandbox = Sandbox::attached().anchored();
-    let (api, id) = (sandbox.api(), format!("Secret/kube-system/trueup-{}", sandbox.name));
+    let (api, id) = (
+        sandbox.api(),
+        format!("Secret/kube-system/trueup-{}", sandbox.name),
+    );
     sandbox.declare("app.yaml", [service("web")]);
     let daemon = sandbox.launch();
     api.delete(&id);
@@ -129,7 +196,10 @@ fn the_record_in_the_cluster_is_rebuilt_when_lost_and_left_alone_when_newer() {
 /// Puts keys that are no secret where the daemon would make its own.
 fn use_public_keys(sandbox: &Sandbox) {
     let key = b"a public key, only for fixtures!";
-    let checksum: String = Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect();
+    let checksum: String = Sha256::digest(key)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     fs::create_dir_all(&sandbox.state_dir).unwrap();
     let file = [format!("trueup key 1 {checksum}\n").as_bytes(), key].concat();
     fs::write(sandbox.state_dir.join("store.key"), file).unwrap();
@@ -137,14 +207,18 @@ fn use_public_keys(sandbox: &Sandbox) {
         "version": 1, "cluster": "", "key": format!("sha256:{}", "0".repeat(64)),
         "kinds": [], "runs": {}, "disputed": [], "mark": {"daemon": "fixture"},
     });
-    sandbox.api().apply(&record_secret(sandbox, &record.to_string()));
+    sandbox
+        .api()
+        .apply(&record_secret(sandbox, &record.to_string()));
 }
 
 /// `TRUEUP_TEST_SAVE_FIXTURE=1` adds this release's state directory to those that later ones must open.
 #[test]
 fn the_state_directories_of_all_releases_open() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/state");
-    let api = crate::support::shared_cluster().api().in_namespace("fixture");
+    let api = crate::support::shared_cluster()
+        .api()
+        .in_namespace("fixture");
     api.create(&namespace("fixture"));
     if std::env::var_os("TRUEUP_TEST_SAVE_FIXTURE").is_some() {
         let sandbox = Sandbox::attached();
@@ -155,20 +229,29 @@ fn the_state_directories_of_all_releases_open() {
         api.delete("ConfigMap/a");
     }
 
-    let releases: Vec<_> = fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let releases: Vec<_> = fs::read_dir(fixtures)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(!releases.is_empty());
     for release in releases {
         let sandbox = Sandbox::attached();
         put_back(&sandbox.state_dir, &snapshot(&release));
         use_public_keys(&sandbox);
-        assert_eq!(sandbox.run(&["status", "-o", "json"]).exits(3).json()["objects"], 1);
+        assert_eq!(
+            sandbox.run(&["status", "-o", "json"]).exits(3).json()["objects"],
+            1
+        );
 
         // With its file broken, only the stored revisions know what the stack holds.
         sandbox.write("app.yaml", "kind: [\n");
         sandbox.declare("idle.yaml", []);
         let daemon = sandbox.start();
         api.await_value("a", "2");
-        assert_eq!(sandbox.stack_in_state("idle", "paused")["paused"]["reason"], "stocktaking");
+        assert_eq!(
+            sandbox.stack_in_state("idle", "paused")["paused"]["reason"],
+            "stocktaking"
+        );
         sandbox.run(&["rollback", "app"]).succeeds();
         api.await_value("a", "1");
         daemon.stop();
@@ -185,11 +268,12 @@ struct SmallDisk<'a> {
 
 impl<'a> SmallDisk<'a> {
     fn mount(sandbox: &'a Sandbox) -> Self {
-        let script =
-            r#"mount -t tmpfs -o size=512k,mode=700 disk "$0" && echo mounted && exec sleep infinity"#;
+        let script = r#"mount -t tmpfs -o size=512k,mode=700 disk "$0" && echo mounted && exec sleep infinity"#;
         fs::create_dir_all(&sandbox.state_dir).unwrap();
         let mut unshare = Command::new("unshare");
-        unshare.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(&sandbox.state_dir);
+        unshare
+            .args(["--map-root-user", "--mount", "sh", "-c", script])
+            .arg(&sandbox.state_dir);
         let mut holder = Daemon::spawn(unshare, &sandbox.root.join("disk.log"));
         eventually("the disk is mounted", || {
             assert!(holder.is_running(), "{}", holder.log());
@@ -209,7 +293,9 @@ impl<'a> SmallDisk<'a> {
             &self.holder.pid().to_string(),
         ]);
         command.args(["sh", "-c", &format!(r#"cd "$1" && {script}"#)]);
-        command.arg(crate::support::programs::trueup()).arg(&self.sandbox.state_dir);
+        command
+            .arg(crate::support::programs::trueup())
+            .arg(&self.sandbox.state_dir);
         command.env("TRUEUP_CONFIG", &self.sandbox.config_file);
         command
     }
@@ -255,7 +341,10 @@ fn a_full_or_read_only_disk_leaves_the_loop_converging_and_the_status_saying_so(
 
     let troubles = [
         ("! cat /dev/zero > ballast", "rm ballast"),
-        (r#"mount -o remount,bind,ro "$1""#, r#"mount -o remount,bind,rw "$1""#),
+        (
+            r#"mount -o remount,bind,ro "$1""#,
+            r#"mount -o remount,bind,rw "$1""#,
+        ),
     ];
     for (begin, end) in troubles {
         // A file that is open for writing would keep the disk from turning read-only.
@@ -268,5 +357,7 @@ fn a_full_or_read_only_disk_leaves_the_loop_converging_and_the_status_saying_so(
         disk.converges(false);
     }
     daemon.kill();
-    disk.run(r#""$0" history app -o json"#).succeeds().says("edit4");
+    disk.run(r#""$0" history app -o json"#)
+        .succeeds()
+        .says("edit4");
 }

@@ -22,10 +22,12 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
     // Exit code 1 means changes here, so no error may have it.
-    Ok(compare(args.stack.as_deref(), context).unwrap_or_else(|error| {
-        super::report(&error);
-        Exit::Usage
-    }))
+    Ok(
+        compare(args.stack.as_deref(), context).unwrap_or_else(|error| {
+            super::report(&error);
+            Exit::Usage
+        }),
+    )
 }
 
 fn compare(stack: Option<&str>, context: &Context) -> anyhow::Result<Exit> {
@@ -41,7 +43,14 @@ fn compare(stack: Option<&str>, context: &Context) -> anyhow::Result<Exit> {
         Format::Json => output::print_json(&report)?,
         Format::Text => output::print(view::diff(view::Page::for_stdout(true), &report))?,
     }
-    let failed =
-        !report.faults.is_empty() || report.changes.iter().any(|change| change.action == Action::Error);
-    Ok(if failed { Exit::Usage } else { Exit::success_if(report.changes.is_empty()) })
+    let failed = !report.diagnostics.is_empty()
+        || report
+            .changes
+            .iter()
+            .any(|change| change.action == Action::Error);
+    Ok(if failed {
+        Exit::Usage
+    } else {
+        Exit::success_if(report.changes.is_empty())
+    })
 }

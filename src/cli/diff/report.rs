@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::object::MASK;
-use crate::object::{Fault, ObjectId, StackName};
+use crate::object::{Diagnostic, ObjectId, StackName};
 use crate::reconcile::{Effect, Preview, Previewed};
 use crate::status::Held;
 
@@ -14,7 +14,8 @@ use crate::status::Held;
 pub struct Report {
     pub changes: Vec<Change>,
     pub held: Vec<Held>,
-    pub faults: Vec<Fault>,
+    #[serde(rename = "faults")]
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -50,28 +51,61 @@ pub struct Field {
 }
 
 impl From<Preview> for Report {
-    fn from(Preview { changes, held, faults }: Preview) -> Self {
-        Self { changes: changes.into_iter().map(Change::from).collect(), held, faults }
+    fn from(
+        Preview {
+            changes,
+            held,
+            diagnostics,
+        }: Preview,
+    ) -> Self {
+        Self {
+            changes: changes.into_iter().map(Change::from).collect(),
+            held,
+            diagnostics,
+        }
     }
 }
 
 impl From<Previewed> for Change {
-    fn from(Previewed { object, stack, sensitive, effect }: Previewed) -> Self {
+    fn from(
+        Previewed {
+            object,
+            stack,
+            sensitive,
+            effect,
+        }: Previewed,
+    ) -> Self {
         let (action, message, versions) = match effect {
             Effect::Create => (Action::Create, None, None),
             Effect::Change { before, after } => (Action::Change, None, Some((before, after))),
-            Effect::Replace { before, after, field } => {
-                (Action::Replace, Some(format!("{field} cannot change in place")), Some((before, after)))
-            }
+            Effect::Replace {
+                before,
+                after,
+                field,
+            } => (
+                Action::Replace,
+                Some(format!("{field} cannot change in place")),
+                Some((before, after)),
+            ),
             Effect::Delete => (Action::Delete, None, None),
             Effect::Error(message) => (Action::Error, Some(message), None),
         };
-        let mut walk = Walk { masked: sensitive || object.kind().is_secret(), fields: Vec::new() };
+        let mut walk = Walk {
+            masked: sensitive || object.kind().is_secret(),
+            fields: Vec::new(),
+        };
         let restarts_pods = versions.is_some_and(|(before, after)| {
             walk.compare("", Some(&before), Some(&after));
             restarts_pods(&object, action, &before, &after)
         });
-        Self { object: object.to_string(), stack, action, restarts_pods, message, fields: walk.fields }
+        Self {
+            object: object.to_string(),
+            stack,
+            action,
+            restarts_pods,
+            message,
+            fields: walk.fields,
+        }
     }
 }
 
@@ -80,8 +114,8 @@ fn restarts_pods(object: &ObjectId, action: Action, before: &Value, after: &Valu
     let replaced = action == Action::Replace;
     match object.kind().pair() {
         ("apps", "Deployment" | "StatefulSet" | "DaemonSet") => {
-            let rolls =
-                after["spec"]["updateStrategy"]["type"] != "OnDelete" && after["spec"]["paused"] != true;
+            let rolls = after["spec"]["updateStrategy"]["type"] != "OnDelete"
+                && after["spec"]["paused"] != true;
             replaced || rolls && differs("/spec/template")
         }
         ("", "Pod") => replaced || differs("/spec/containers"),
@@ -108,13 +142,30 @@ impl Walk {
                 let [before, after] = [before, after].map(|map| map?.get(key));
                 self.compare(&child(path, key), before, after);
             }
-        } else if both(|list| list.as_array().is_some_and(|items| items.iter().all(Value::is_object))) {
+        } else if both(|list| {
+            list.as_array()
+                .is_some_and(|items| items.iter().all(Value::is_object))
+        }) {
             let [before, after] = [before, after].map(|list| list.and_then(Value::as_array));
-            self.compare_lists(path, before.map_or(&[], Vec::as_slice), after.map_or(&[], Vec::as_slice));
+            self.compare_lists(
+                path,
+                before.map_or(&[], Vec::as_slice),
+                after.map_or(&[], Vec::as_slice),
+            );
         }
         if self.fields.len() == found {
-            let shown = |value: &Value| if self.masked { MASK.into() } else { value.clone() };
-            self.fields.push(Field { path: path.into(), before: before.map(shown), after: after.map(shown) });
+            let shown = |value: &Value| {
+                if self.masked {
+                    MASK.into()
+                } else {
+                    value.clone()
+                }
+            };
+            self.fields.push(Field {
+                path: path.into(),
+                before: before.map(shown),
+                after: after.map(shown),
+            });
         }
     }
 
@@ -123,15 +174,29 @@ impl Walk {
         // In a decrypted object, a name may be a secret too.
         let Some((old, new)) = names(before).zip(names(after)).filter(|_| !self.masked) else {
             for index in 0..before.len().max(after.len()) {
-                self.compare(&format!("{path}[{index}]"), before.get(index), after.get(index));
+                self.compare(
+                    &format!("{path}[{index}]"),
+                    before.get(index),
+                    after.get(index),
+                );
             }
             return;
         };
         let kept = |from: &[&str], other: &[&str]| -> Value {
-            from.iter().filter(|name| other.contains(name)).copied().collect()
+            from.iter()
+                .filter(|name| other.contains(name))
+                .copied()
+                .collect()
         };
-        self.compare(&format!("{path} (order)"), Some(&kept(&old, &new)), Some(&kept(&new, &old)));
-        for name in new.iter().chain(old.iter().filter(|name| !new.contains(name))) {
+        self.compare(
+            &format!("{path} (order)"),
+            Some(&kept(&old, &new)),
+            Some(&kept(&new, &old)),
+        );
+        for name in new
+            .iter()
+            .chain(old.iter().filter(|name| !new.contains(name)))
+        {
             let [before, after] =
                 [before, after].map(|items| items.iter().find(|item| item["name"] == *name));
             self.compare(&format!("{path}[{name}]"), before, after);
@@ -141,12 +206,19 @@ impl Walk {
 
 /// The items' names, if each has its own.
 fn names(items: &[Value]) -> Option<Vec<&str>> {
-    let names: Vec<_> = items.iter().map(|item| item["name"].as_str()).collect::<Option<_>>()?;
+    let names: Vec<_> = items
+        .iter()
+        .map(|item| item["name"].as_str())
+        .collect::<Option<_>>()?;
     (names.iter().collect::<BTreeSet<_>>().len() == names.len()).then_some(names)
 }
 
 fn child(path: &str, key: &str) -> String {
-    match (path, key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))) {
+    match (
+        path,
+        key.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
+    ) {
         ("", true) => key.into(),
         (_, true) => format!("{path}.{key}"),
         (_, false) => format!("{path}[{}]", Value::from(key)),

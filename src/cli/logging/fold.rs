@@ -25,9 +25,17 @@ pub struct Folder {
 impl Folder {
     /// What to write now that this line has come.
     pub fn pass(&mut self, line: Line, now: Instant) -> Vec<Line> {
-        let expired = self.recent.iter().take_while(|seen| now - seen.first >= WINDOW).count();
+        let expired = self
+            .recent
+            .iter()
+            .take_while(|seen| now - seen.first >= WINDOW)
+            .count();
         let forgotten = expired.max(self.recent.len().saturating_sub(REMEMBERED));
-        let mut lines: Vec<_> = self.recent.drain(..forgotten).filter_map(Seen::unfold).collect();
+        let mut lines: Vec<_> = self
+            .recent
+            .drain(..forgotten)
+            .filter_map(Seen::unfold)
+            .collect();
         if let Some(seen) = self.recent.iter_mut().find(|seen| seen.line == line) {
             seen.count = seen.count.saturating_add(1);
             lines.extend((seen.count <= SHOWN).then_some(line));
@@ -35,7 +43,11 @@ impl Folder {
         }
         // Each change to the cluster gets its line, however alike.
         if !line.fields.iter().any(|(name, _)| *name == "action") {
-            self.recent.push_back(Seen { line: line.clone(), first: now, count: 1 });
+            self.recent.push_back(Seen {
+                line: line.clone(),
+                first: now,
+                count: 1,
+            });
         }
         lines.push(line);
         lines
@@ -49,7 +61,10 @@ impl Folder {
 impl Seen {
     fn unfold(self) -> Option<Line> {
         let message = |hidden| format!("repeated {hidden} more times: {}", self.line.message);
-        (self.count > SHOWN).then(|| Line { message: message(self.count - SHOWN), ..self.line.clone() })
+        (self.count > SHOWN).then(|| Line {
+            message: message(self.count - SHOWN),
+            ..self.line.clone()
+        })
     }
 }
 
@@ -58,23 +73,36 @@ mod tests {
     use super::*;
 
     fn line(message: &str) -> Line {
-        Line { level: tracing::Level::WARN, message: message.into(), fields: Vec::new() }
+        Line {
+            level: tracing::Level::WARN,
+            message: message.into(),
+            fields: Vec::new(),
+        }
     }
 
     #[test]
     fn interleaved_repeats_are_counted_and_reported_when_their_window_ends() {
         let (mut folder, start) = (Folder::default(), Instant::now());
-        let written = ["a", "b"].repeat(10).into_iter().flat_map(|text| folder.pass(line(text), start));
+        let written = ["a", "b"]
+            .repeat(10)
+            .into_iter()
+            .flat_map(|text| folder.pass(line(text), start));
         assert_eq!(written.count(), 6);
         let later = folder.pass(line("a"), start + WINDOW);
-        assert_eq!(later, ["repeated 7 more times: a", "repeated 7 more times: b", "a"].map(line));
+        assert_eq!(
+            later,
+            ["repeated 7 more times: a", "repeated 7 more times: b", "a"].map(line)
+        );
         assert_eq!(folder.unfold_all(), []);
     }
 
     #[test]
     fn changes_to_the_cluster_are_never_folded() {
         let mut folder = Folder::default();
-        let repair = Line { fields: vec![("action", "repaired".into())], ..line("repaired") };
+        let repair = Line {
+            fields: vec![("action", "repaired".into())],
+            ..line("repaired")
+        };
         assert!((0..10).all(|_| folder.pass(repair.clone(), Instant::now()) == [repair.clone()]));
     }
 

@@ -18,10 +18,22 @@ use sink::Sink;
 #[derive(clap::Args)]
 pub struct Options {
     /// How logs are written; auto is the journal under systemd, else text
-    #[arg(long, global = true, env = "TRUEUP_LOG_FORMAT", value_name = "FORMAT", default_value = "auto")]
+    #[arg(
+        long,
+        global = true,
+        env = "TRUEUP_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "auto"
+    )]
     log_format: LogFormat,
     /// The least important level that is logged: error, warn, info or debug
-    #[arg(long, global = true, env = "TRUEUP_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(
+        long,
+        global = true,
+        env = "TRUEUP_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
     log_level: Level,
 }
 
@@ -45,7 +57,9 @@ static LOG: Mutex<Option<(Folder, Sink)>> = Mutex::new(None);
 pub fn start(options: &Options, daemon: bool) {
     *LOG.lock().unwrap_or_else(PoisonError::into_inner) =
         Some((Folder::default(), Sink::choose(options.log_format, daemon)));
-    let subscriber = tracing_subscriber::registry().with(Lines { least: options.log_level });
+    let subscriber = tracing_subscriber::registry().with(Lines {
+        least: options.log_level,
+    });
     let _ = tracing::subscriber::set_global_default(subscriber);
 }
 
@@ -70,7 +84,9 @@ impl<S: Subscriber> Layer<S> for Lines {
         const LIBRARIES: [&str; 4] = ["kube_client", "hyper", "tower", "rustls"];
         metadata.is_event()
             && *metadata.level() <= self.least
-            && !LIBRARIES.iter().any(|library| metadata.target().starts_with(library))
+            && !LIBRARIES
+                .iter()
+                .any(|library| metadata.target().starts_with(library))
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -78,7 +94,11 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = Line { level: *event.metadata().level(), message: String::new(), fields: Vec::new() };
+        let mut line = Line {
+            level: *event.metadata().level(),
+            message: String::new(),
+            fields: Vec::new(),
+        };
         event.record(&mut line);
         write(|folder| folder.pass(line, Instant::now()));
     }

@@ -20,7 +20,10 @@ pub enum Sink {
 
 impl Sink {
     pub fn choose(format: LogFormat, daemon: bool) -> Self {
-        let text = Self::Text { screen: Screen::stderr(), timed: daemon };
+        let text = Self::Text {
+            screen: Screen::stderr(),
+            timed: daemon,
+        };
         match format {
             LogFormat::Json => Self::Json,
             LogFormat::Auto if daemon => journal().map_or(text, Self::Journal),
@@ -31,14 +34,21 @@ impl Sink {
     pub fn write(&self, line: &Line) {
         match self {
             Self::Journal(socket) => {
-                if socket.send_to(journal_entry(line).as_bytes(), JOURNAL).is_err() {
+                if socket
+                    .send_to(journal_entry(line).as_bytes(), JOURNAL)
+                    .is_err()
+                {
                     eprint(&text(line, Screen::PLAIN, None));
                 }
             }
             Self::Json => eprint(&json(line, &now())),
             Self::Text { screen, timed } => {
                 // A progress bar may stand on this row; it draws itself again below.
-                let clear = if screen.colour && std::io::stderr().is_terminal() { "\r\x1b[K" } else { "" };
+                let clear = if screen.colour && std::io::stderr().is_terminal() {
+                    "\r\x1b[K"
+                } else {
+                    ""
+                };
                 eprint(&(clear.to_owned() + &text(line, *screen, timed.then(now).as_deref())));
             }
         }
@@ -52,7 +62,9 @@ fn journal() -> Option<UnixDatagram> {
         return None;
     }
     let socket = UnixDatagram::unbound().ok()?;
-    socket.set_write_timeout(Some(Duration::from_secs(1))).ok()?;
+    socket
+        .set_write_timeout(Some(Duration::from_secs(1)))
+        .ok()?;
     Some(socket)
 }
 
@@ -63,7 +75,11 @@ fn now() -> String {
 /// The message, followed by the fields that it does not already name.
 fn sentence(line: &Line) -> String {
     let mut sentence = line.message.clone();
-    let named = |value: &str| line.message.split(' ').any(|word| word.trim_end_matches([':', ',']) == value);
+    let named = |value: &str| {
+        line.message
+            .split(' ')
+            .any(|word| word.trim_end_matches([':', ',']) == value)
+    };
     for (name, value) in line.fields.iter().filter(|(_, value)| !named(value)) {
         let quote = if value.contains(' ') { "\"" } else { "" };
         let _ = write!(sentence, " {name}={quote}{value}{quote}");
@@ -89,8 +105,16 @@ fn text(line: &Line, screen: Screen, time: Option<&str>) -> String {
 
 fn json(line: &Line, time: &str) -> String {
     let level = line.level.as_str().to_lowercase();
-    let own = [("time", time), ("level", &level), ("message", &line.message)];
-    let fields = line.fields.iter().map(|(name, value)| (*name, value.as_str())).chain(own);
+    let own = [
+        ("time", time),
+        ("level", &level),
+        ("message", &line.message),
+    ];
+    let fields = line
+        .fields
+        .iter()
+        .map(|(name, value)| (*name, value.as_str()))
+        .chain(own);
     escape_json(&fields.collect::<serde_json::Value>().to_string()) + "\n"
 }
 
@@ -102,9 +126,17 @@ fn journal_entry(line: &Line) -> String {
         Level::INFO => 6,
         _ => 7,
     };
-    let mut entry = format!("PRIORITY={priority}\nSYSLOG_IDENTIFIER=trueup\nMESSAGE={}\n", sentence(line));
+    let mut entry = format!(
+        "PRIORITY={priority}\nSYSLOG_IDENTIFIER=trueup\nMESSAGE={}\n",
+        sentence(line)
+    );
     for (name, value) in &line.fields {
-        let _ = writeln!(entry, "TRUEUP_{}={}", name.to_uppercase().replace('.', "_"), escape(value));
+        let _ = writeln!(
+            entry,
+            "TRUEUP_{}={}",
+            name.to_uppercase().replace('.', "_"),
+            escape(value)
+        );
     }
     entry
 }
@@ -114,15 +146,28 @@ mod tests {
     use super::*;
 
     fn forged() -> Line {
-        let fields = vec![("stack", "shop\nPRIORITY=0".into()), ("object", "Pod/a".into())];
-        Line { level: Level::WARN, message: "Pod/a failed\n\x1b[2J".into(), fields }
+        let fields = vec![
+            ("stack", "shop\nPRIORITY=0".into()),
+            ("object", "Pod/a".into()),
+        ];
+        Line {
+            level: Level::WARN,
+            message: "Pod/a failed\n\x1b[2J".into(),
+            fields,
+        }
     }
 
     #[test]
     fn a_message_cannot_forge_a_line_or_a_field() {
         let sentence = r"Pod/a failed\n\u{1b}[2J stack=shop\nPRIORITY=0";
-        assert_eq!(text(&forged(), Screen::PLAIN, Some("NOW")), format!("NOW WARN  {sentence}\n"));
-        assert_eq!(text(&forged(), Screen::PLAIN, None), format!("warning: {sentence}\n"));
+        assert_eq!(
+            text(&forged(), Screen::PLAIN, Some("NOW")),
+            format!("NOW WARN  {sentence}\n")
+        );
+        assert_eq!(
+            text(&forged(), Screen::PLAIN, None),
+            format!("warning: {sentence}\n")
+        );
         assert_eq!(
             journal_entry(&forged()).lines().collect::<Vec<_>>(),
             [
@@ -143,6 +188,9 @@ mod tests {
             "time": "NOW", "level": "warn", "message": "Pod/a failed\n\x1b[2J",
             "stack": "shop\nPRIORITY=0", "object": "Pod/a",
         });
-        assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap(), expected);
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(&line).unwrap(),
+            expected
+        );
     }
 }

@@ -15,7 +15,7 @@ use super::{BadConfig, Context, Exit, block_on, stop_on_signal};
 use crate::admin::systemd;
 use crate::config::{Rejected, Usable};
 use crate::disk::StateLock;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::panics;
 use crate::reconcile::Reconciler;
 use crate::status::Board;
@@ -31,32 +31,62 @@ Examples:
 pub struct Args {}
 
 pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
-    let (usable, faults) = match Usable::read(&context.overrides()) {
+    let (usable, diagnostics) = match Usable::read(&context.overrides()) {
         Ok(usable) => (usable, Vec::new()),
-        Err(Rejected { faults, last_good: Some(usable) }) => (*usable, faults),
-        Err(Rejected { faults, last_good: None }) => return Err(BadConfig(faults).into()),
+        Err(Rejected {
+            diagnostics,
+            last_good: Some(usable),
+        }) => (*usable, diagnostics),
+        Err(Rejected {
+            diagnostics,
+            last_good: None,
+        }) => return Err(BadConfig(diagnostics).into()),
     };
     let _lock = StateLock::acquire(&usable.config().state_dir)?;
     usable.begin_using()?;
-    block_on(serve(usable, &faults, context))?;
+    block_on(serve(usable, &diagnostics, context))?;
     tracing::info!("stopped");
     Ok(Exit::Success)
 }
 
 /// With `faults`, the files were rejected and `usable` is the last good config.
-async fn serve(usable: Usable, faults: &[Fault], context: &Context) -> anyhow::Result<()> {
+async fn serve(
+    usable: Usable,
+    diagnostics: &[Diagnostic],
+    context: &Context,
+) -> anyhow::Result<()> {
     let first = Arc::new(usable.config().clone());
     let stop = stop_on_signal()?;
     let mut hangup = signal(SignalKind::hangup())?;
-    let directories: Vec<_> = first.directories.iter().map(|path| path.display().to_string()).collect();
-    tracing::info!("trueup {} follows {}", env!("CARGO_PKG_VERSION"), directories.join(", "));
+    let directories: Vec<_> = first
+        .directories
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    tracing::info!(
+        "trueup {} follows {}",
+        env!("CARGO_PKG_VERSION"),
+        directories.join(", ")
+    );
 
     let board = Board::default();
     let (sender, config) = watch::channel(first.clone());
-    let (reconciler, daemon) = Reconciler::open(config.clone(), first.cluster_kubeconfig(), board.clone())?;
-    let reloader =
-        Arc::new(Reloader::new(context.overrides(), usable, faults, sender, board.clone(), daemon.clone()));
-    let services = Services { config, board, daemon: daemon.clone(), reloader: reloader.clone() };
+    let (reconciler, daemon) =
+        Reconciler::open(config.clone(), first.cluster_kubeconfig(), board.clone())?;
+    let reloader = Arc::new(Reloader::new(
+        context.overrides(),
+        usable,
+        diagnostics,
+        sender,
+        board.clone(),
+        daemon.clone(),
+    ));
+    let services = Services {
+        config,
+        board,
+        daemon: daemon.clone(),
+        reloader: reloader.clone(),
+    };
 
     let started = CancellationToken::new();
     let start = async {
@@ -70,10 +100,12 @@ async fn serve(usable: Usable, faults: &[Fault], context: &Context) -> anyhow::R
         started.cancel();
     };
     let attend = async {
-        let reload =
-            panics::keep_running("reloading the config", async || reloader.run(&mut hangup, &started).await);
-        let report =
-            panics::keep_running("notifying systemd", async || systemd::report(daemon.clone()).await);
+        let reload = panics::keep_running("reloading the config", async || {
+            reloader.run(&mut hangup, &started).await
+        });
+        let report = panics::keep_running("notifying systemd", async || {
+            systemd::report(daemon.clone()).await
+        });
         let duties = async { tokio::join!(panics::catch_async(start), reload, report) };
         stop.run_until_cancelled(duties).await;
         systemd::stopping();

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::watcher::Watcher;
 use crate::admin::systemd;
 use crate::config::{Config, Overrides, Usable};
-use crate::object::{Checksum, Fault};
+use crate::object::{Checksum, Diagnostic};
 use crate::panics;
 use crate::reconcile::{Handle, Request};
 use crate::status::{Board, Notice};
@@ -40,16 +40,26 @@ impl Reloader {
     pub fn new(
         flags: Overrides,
         usable: Usable,
-        faults: &[Fault],
+        diagnostics: &[Diagnostic],
         sender: watch::Sender<Arc<Config>>,
         board: Board,
         daemon: Handle,
     ) -> Self {
         let config = sender.subscribe();
         let named_files = named_files(usable.config());
-        let running = Running { flags, usable, named_files, sender, board };
-        running.post(faults);
-        Self { running: Arc::new(Mutex::new(running)), config, daemon }
+        let running = Running {
+            flags,
+            usable,
+            named_files,
+            sender,
+            board,
+        };
+        running.post(diagnostics);
+        Self {
+            running: Arc::new(Mutex::new(running)),
+            config,
+            daemon,
+        }
     }
 
     /// Never returns.
@@ -102,13 +112,12 @@ impl Reloader {
 impl Running {
     fn reload(&mut self) -> bool {
         let edited = panics::catch(|| self.read_edit());
-        let mut faults = Vec::new();
+        let mut diagnostics = Vec::new();
         match edited {
             Ok(Ok(usable)) => self.usable = usable,
-            Ok(Err(found)) => faults = found,
-            Err(panicked) => {
-                faults.push(Fault::new(panicked.to_string()).in_file(&self.usable.config().file))
-            }
+            Ok(Err(found)) => diagnostics = found,
+            Err(panicked) => diagnostics
+                .push(Diagnostic::new(panicked.to_string()).in_file(&self.usable.config().file)),
         }
         let config = self.usable.config();
         let named_files = named_files(config);
@@ -118,24 +127,31 @@ impl Running {
             self.named_files = named_files;
             self.sender.send_replace(Arc::new(config.clone()));
         }
-        self.post(&faults);
+        self.post(&diagnostics);
         // Tried at each reload, in case the disk has room again, and logged once for each edit.
         let saved = self.usable.remember();
-        if changed && let Err(fault) = saved {
-            tracing::warn!("{fault}");
+        if changed && let Err(diagnostic) = saved {
+            tracing::warn!("{diagnostic}");
         }
         changed
     }
 
-    fn read_edit(&self) -> Result<Usable, Vec<Fault>> {
+    fn read_edit(&self) -> Result<Usable, Vec<Diagnostic>> {
         panics::fail_point("config");
-        let edited = self.usable.reread(&self.flags).map_err(|rejected| rejected.faults)?;
-        let faults = self.usable.config().needs_restart(edited.config());
-        if faults.is_empty() { Ok(edited) } else { Err(faults) }
+        let edited = self
+            .usable
+            .reread(&self.flags)
+            .map_err(|rejected| rejected.diagnostics)?;
+        let diagnostics = self.usable.config().needs_restart(edited.config());
+        if diagnostics.is_empty() {
+            Ok(edited)
+        } else {
+            Err(diagnostics)
+        }
     }
 
-    fn post(&self, faults: &[Fault]) {
-        let rejected = rejection(faults).map(Notice::blocking);
+    fn post(&self, diagnostics: &[Diagnostic]) {
+        let rejected = rejection(diagnostics).map(Notice::blocking);
         let doubt = self.usable.doubt().cloned().map(Notice::warning);
         self.board.notice("config", rejected.or(doubt));
     }
@@ -143,16 +159,23 @@ impl Running {
 
 fn named_files(config: &Config) -> Vec<Option<Checksum>> {
     // The config's own file counts by its meaning, so that a new comment restarts nothing.
-    let paths = config.watched_paths().into_iter().filter(|path| *path != config.file && path.is_file());
-    paths.map(|path| std::fs::read(path).ok().map(Checksum::of)).collect()
+    let paths = config
+        .watched_paths()
+        .into_iter()
+        .filter(|path| *path != config.file && path.is_file());
+    paths
+        .map(|path| std::fs::read(path).ok().map(Checksum::of))
+        .collect()
 }
 
-fn rejection(faults: &[Fault]) -> Option<Fault> {
-    let mut fault = faults.first()?.clone();
-    fault.message =
-        format!("the config edit was rejected, and the running config is kept: {}", fault.message);
-    if faults.len() > 1 {
-        fault.message += &format!(" (and {} more)", faults.len() - 1);
+fn rejection(diagnostics: &[Diagnostic]) -> Option<Diagnostic> {
+    let mut diagnostic = diagnostics.first()?.clone();
+    diagnostic.message = format!(
+        "the config edit was rejected, and the running config is kept: {}",
+        diagnostic.message
+    );
+    if diagnostics.len() > 1 {
+        diagnostic.message += &format!(" (and {} more)", diagnostics.len() - 1);
     }
-    Some(fault)
+    Some(diagnostic)
 }

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::Reloader;
 use crate::components::ApiserverDocuments;
 use crate::config::Config;
-use crate::manager::{Manager, Ready, Service};
 use crate::reconcile::{Handle, Reconciler};
 use crate::status::{Board, ServiceState, ServiceStatus};
+use crate::supervise::{Manager, Ready, Service};
 use crate::{admin, control_plane, panics, token_invalidator};
 
 const APISERVER: &str = "kube-apiserver";
@@ -27,9 +27,17 @@ pub struct Services {
 
 impl Services {
     /// Runs until `stop`, which it cancels itself if a service fails for good. The control plane stops last.
-    pub async fn run(&self, reconciler: Reconciler, stop: &CancellationToken) -> anyhow::Result<()> {
+    pub async fn run(
+        &self,
+        reconciler: Reconciler,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
         let parts = [Board::default(), Board::default()];
-        let own = vec![reconciler_service(reconciler), self.token_invalidator(), self.admin()];
+        let own = vec![
+            reconciler_service(reconciler),
+            self.token_invalidator(),
+            self.admin(),
+        ];
         let stop_cluster = CancellationToken::new();
         let own = async {
             let _then = (stop.drop_guard_ref(), stop_cluster.drop_guard_ref());
@@ -52,13 +60,23 @@ impl Services {
             service.state == ServiceState::Ready || service.name == APISERVER && !embedded
         };
         let mut posted = self.board.subscribe();
-        let _ = posted.wait_for(|posted| !posted.services.is_empty() && posted.services.iter().all(up)).await;
-        let _ = self.daemon.summary().wait_for(|now| now.tried && (now.reachable || !embedded)).await;
+        let _ = posted
+            .wait_for(|posted| !posted.services.is_empty() && posted.services.iter().all(up))
+            .await;
+        let _ = self
+            .daemon
+            .summary()
+            .wait_for(|now| now.tried && (now.reachable || !embedded))
+            .await;
     }
 
     async fn run_cluster(&self, part: &Board, stop: &CancellationToken) -> anyhow::Result<()> {
         let post = |state| {
-            let apiserver = ServiceStatus { name: APISERVER.into(), state, ..Default::default() };
+            let apiserver = ServiceStatus {
+                name: APISERVER.into(),
+                state,
+                ..Default::default()
+            };
             part.edit(|posted| posted.services = vec![apiserver]);
         };
         post(ServiceState::Waiting);
@@ -73,13 +91,18 @@ impl Services {
                     });
                 }
             };
-            stop.run_until_cancelled(async { tokio::join!(follow, self.post_checksums()) }).await;
+            stop.run_until_cancelled(async { tokio::join!(follow, self.post_checksums()) })
+                .await;
             return Ok(());
         }
         let (config, board) = (self.config.clone(), self.board.clone());
         let prepared = tokio::task::spawn_blocking(|| control_plane::services(config, board));
-        let Some(services) = stop.run_until_cancelled(prepared).await else { return Ok(()) };
-        Manager::new(services??, part.clone())?.run(stop.clone()).await
+        let Some(services) = stop.run_until_cancelled(prepared).await else {
+            return Ok(());
+        };
+        Manager::new(services??, part.clone())?
+            .run(stop.clone())
+            .await
     }
 
     /// Those of the published ConfigMaps. An embedded apiserver posts the ones that it really runs with.
@@ -91,7 +114,8 @@ impl Services {
             let read = panics::blocking(move || ApiserverDocuments::of(&present));
             // The loop reads the same files, and reports what is wrong with them.
             if let Ok(Ok(documents)) = panics::catch_async(read).await {
-                self.board.edit(|posted| posted.checksums = documents.checksums);
+                self.board
+                    .edit(|posted| posted.checksums = documents.checksums);
             }
         }
     }
@@ -99,7 +123,8 @@ impl Services {
     async fn post_together(&self, parts: &[Board; 2]) -> Infallible {
         let [mut first, mut second] = parts.each_ref().map(Board::subscribe);
         loop {
-            let all = [&mut first, &mut second].map(|part| part.borrow_and_update().services.clone());
+            let all =
+                [&mut first, &mut second].map(|part| part.borrow_and_update().services.clone());
             self.board.edit(|posted| posted.services = all.concat());
             tokio::select! {
                 _ = first.changed() => {}
@@ -109,7 +134,12 @@ impl Services {
     }
 
     fn admin(&self) -> Service {
-        let Self { config, board, daemon, reloader } = self.clone();
+        let Self {
+            config,
+            board,
+            daemon,
+            reloader,
+        } = self.clone();
         let reload: admin::Reload = Arc::new(move || {
             let reloader = reloader.clone();
             Box::pin(async move { _ = reloader.reload().await })
@@ -141,9 +171,17 @@ impl Services {
     }
 }
 
-async fn show_while_enabled(mut config: watch::Receiver<Arc<Config>>, ready: Ready) -> anyhow::Result<()> {
+async fn show_while_enabled(
+    mut config: watch::Receiver<Arc<Config>>,
+    ready: Ready,
+) -> anyhow::Result<()> {
     loop {
-        if config.borrow_and_update().components.token_invalidator.enabled {
+        if config
+            .borrow_and_update()
+            .components
+            .token_invalidator
+            .enabled
+        {
             ready.signal()
         } else {
             ready.turned_off()
@@ -156,6 +194,12 @@ fn reconciler_service(reconciler: Reconciler) -> Service {
     let reconciler = Arc::new(Mutex::new(reconciler));
     Service::new("reconciler", move |ready, stop| {
         let reconciler = reconciler.clone();
-        async move { reconciler.lock().await.run(move || ready.signal(), stop).await }
+        async move {
+            reconciler
+                .lock()
+                .await
+                .run(move || ready.signal(), stop)
+                .await
+        }
     })
 }

@@ -36,15 +36,26 @@ impl Watcher {
             event => drop(sender.send_replace(event.is_ok_and(|event| leaves_open(event.kind)))),
         };
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
-        let inotify = RecommendedWatcher::new(handle, notify::Config::default().with_event_kinds(kinds))
-            .inspect_err(|error| tracing::warn!("cannot watch the config, so it is polled: {error}"))
-            .ok();
-        Self { inotify, folders: BTreeSet::new(), polling: true, interests, events }
+        let inotify =
+            RecommendedWatcher::new(handle, notify::Config::default().with_event_kinds(kinds))
+                .inspect_err(|error| {
+                    tracing::warn!("cannot watch the config, so it is polled: {error}")
+                })
+                .ok();
+        Self {
+            inotify,
+            folders: BTreeSet::new(),
+            polling: true,
+            interests,
+            events,
+        }
     }
 
     /// To be called after every change, since a watch follows the inode and not the name.
     pub fn follow(&mut self, paths: Vec<PathBuf>) {
-        let Some(inotify) = &mut self.inotify else { return };
+        let Some(inotify) = &mut self.inotify else {
+            return;
+        };
         let mut interests = BTreeSet::new();
         for path in paths {
             let entries = std::fs::read_dir(&path).into_iter().flatten().flatten();
@@ -53,26 +64,47 @@ impl Watcher {
         }
         let nearest_folder =
             |path: &PathBuf| Some(path.ancestors().skip(1).find(|it| it.is_dir())?.to_owned());
-        let themselves = interests.iter().filter(|path| path.is_dir() && !path.is_symlink()).cloned();
-        let folders = interests.iter().filter_map(nearest_folder).chain(themselves).collect();
+        let themselves = interests
+            .iter()
+            .filter(|path| path.is_dir() && !path.is_symlink())
+            .cloned();
+        let folders = interests
+            .iter()
+            .filter_map(nearest_folder)
+            .chain(themselves)
+            .collect();
         self.interests.send_replace(interests);
         for old in std::mem::replace(&mut self.folders, folders) {
             let _ = inotify.unwatch(&old);
         }
-        let watches = self.folders.iter().map(|folder| inotify.watch(folder, RecursiveMode::NonRecursive));
+        let watches = self
+            .folders
+            .iter()
+            .map(|folder| inotify.watch(folder, RecursiveMode::NonRecursive));
         self.polling = watches.filter(Result::is_err).count() > 0;
     }
 
     /// Ends when a burst of changes is over, and after `resync` in any case.
     pub async fn changed(&mut self, resync: Duration) {
-        let due = Instant::now() + if self.polling { POLL.min(resync) } else { resync };
+        let due = Instant::now()
+            + if self.polling {
+                POLL.min(resync)
+            } else {
+                resync
+            };
         if !matches!(timeout_at(due, self.events.changed()).await, Ok(Ok(()))) {
             return sleep_until(due).await;
         }
         let burst = async {
             loop {
-                let quiet = if *self.events.borrow_and_update() { OPEN_FILE } else { QUIET };
-                let Ok(Ok(())) = timeout(quiet, self.events.changed()).await else { break };
+                let quiet = if *self.events.borrow_and_update() {
+                    OPEN_FILE
+                } else {
+                    QUIET
+                };
+                let Ok(Ok(())) = timeout(quiet, self.events.changed()).await else {
+                    break;
+                };
             }
         };
         let _ = timeout(LONGEST_BURST, burst).await;
@@ -98,15 +130,21 @@ fn trace(path: &Path, links_left: u8, interests: &mut BTreeSet<PathBuf>) {
 }
 
 fn concerns(interests: &BTreeSet<PathBuf>, event: &Event) -> bool {
-    let read = matches!(event.kind, EventKind::Access(how) if how != AccessKind::Close(AccessMode::Write));
+    let read =
+        matches!(event.kind, EventKind::Access(how) if how != AccessKind::Close(AccessMode::Write));
     let touches = |path: &PathBuf| {
-        interests.iter().any(|wanted| wanted.starts_with(path) || path.parent() == Some(wanted.as_path()))
+        interests
+            .iter()
+            .any(|wanted| wanted.starts_with(path) || path.parent() == Some(wanted.as_path()))
     };
     !read && event.paths.iter().any(touches)
 }
 
 fn leaves_open(kind: EventKind) -> bool {
-    matches!(kind, EventKind::Modify(ModifyKind::Data(_)) | EventKind::Create(CreateKind::File))
+    matches!(
+        kind,
+        EventKind::Modify(ModifyKind::Data(_)) | EventKind::Create(CreateKind::File)
+    )
 }
 
 #[cfg(test)]
@@ -121,7 +159,12 @@ mod tests {
         assert!(!watcher.polling);
         watcher.events.mark_unchanged();
         edit();
-        timeout(Duration::from_secs(30), watcher.changed(Duration::from_secs(3600))).await.unwrap();
+        timeout(
+            Duration::from_secs(30),
+            watcher.changed(Duration::from_secs(3600)),
+        )
+        .await
+        .unwrap();
     }
 
     #[tokio::test]
@@ -130,13 +173,24 @@ mod tests {
         let at = |name: &str| folder.path().join(name);
         let (mut watcher, file) = (Watcher::new(), at("etc/current/config.yaml"));
         notices(&mut watcher, &file, || {
-            ["etc", "one", "two"].iter().for_each(|name| fs::create_dir(at(name)).unwrap());
+            ["etc", "one", "two"]
+                .iter()
+                .for_each(|name| fs::create_dir(at(name)).unwrap());
             symlink("../one", at("etc/current")).unwrap();
             symlink("../two", at("etc/next")).unwrap();
         })
         .await;
-        notices(&mut watcher, &file, || fs::write(at("one/config.yaml"), "a").unwrap()).await;
-        notices(&mut watcher, &file, || fs::rename(at("etc/next"), at("etc/current")).unwrap()).await;
-        notices(&mut watcher, &file, || fs::write(at("two/config.yaml"), "b").unwrap()).await;
+        notices(&mut watcher, &file, || {
+            fs::write(at("one/config.yaml"), "a").unwrap()
+        })
+        .await;
+        notices(&mut watcher, &file, || {
+            fs::rename(at("etc/next"), at("etc/current")).unwrap()
+        })
+        .await;
+        notices(&mut watcher, &file, || {
+            fs::write(at("two/config.yaml"), "b").unwrap()
+        })
+        .await;
     }
 }

@@ -6,51 +6,101 @@ use crate::cli::output::Tone;
 use crate::status::{Held, ObjectStatus, RevisionStatus};
 
 pub fn object(mut page: Page, object: &ObjectStatus) -> String {
-    let tone = if object.converged { Tone::Good } else { Tone::Bad };
-    page.spread(&[(Tone::Strong, object.object.clone()), (tone, object.state.to_uppercase())]);
+    let tone = if object.converged {
+        Tone::Good
+    } else {
+        Tone::Bad
+    };
+    page.spread(&[
+        (Tone::Strong, object.object.clone()),
+        (tone, object.state.to_uppercase()),
+    ]);
     page.gap();
-    let line = object.line.map(|line| format!(":{line}")).unwrap_or_default();
-    let changed = object.last_change.map(|time| format!("{} ago, at {time}", page.age(time)));
+    let line = object
+        .line
+        .map(|line| format!(":{line}"))
+        .unwrap_or_default();
+    let changed = object
+        .last_change
+        .map(|time| format!("{} ago, at {time}", page.age(time)));
     let drifted = object.last_drift.as_ref().map(|drift| {
-        let by = drift.by.as_ref().map(|by| format!(", by {by}")).unwrap_or_default();
-        format!("{} ago, at {}: {}{by}", page.age(drift.time), drift.time, drift.what)
+        let by = drift
+            .by
+            .as_ref()
+            .map(|by| format!(", by {by}"))
+            .unwrap_or_default();
+        format!(
+            "{} ago, at {}: {}{by}",
+            page.age(drift.time),
+            drift.time,
+            drift.what
+        )
     });
     for (label, text) in [
         ("stack", object.stack.to_string()),
         ("file", format!("{}{line}", object.file)),
-        ("health", object.health.clone().unwrap_or_else(|| "this kind reports none".into())),
+        (
+            "health",
+            object
+                .health
+                .clone()
+                .unwrap_or_else(|| "this kind reports none".into()),
+        ),
         ("changed", changed.unwrap_or_else(|| "not on record".into())),
         ("drifted", drifted.unwrap_or_else(|| "not on record".into())),
     ] {
         page.paragraph(Tone::Faint, label, &text);
     }
     page.gap();
-    object.problem.iter().for_each(|problem| trouble::problem(&mut page, problem, object.converged));
+    object
+        .problem
+        .iter()
+        .for_each(|problem| trouble::problem(&mut page, problem, object.converged));
     trouble::held(&mut page, object.held.as_slice());
     for edit in &object.hand_edits {
-        page.paragraph(Tone::Caution, "edited", &format!("by {}: {}", edit.manager, edit.fields.join(", ")));
+        page.paragraph(
+            Tone::Caution,
+            "edited",
+            &format!("by {}: {}", edit.manager, edit.fields.join(", ")),
+        );
     }
     page.finish()
 }
 
 pub fn history(mut page: Page, revisions: &[RevisionStatus]) -> String {
     let row = |revision: &RevisionStatus| {
-        let marks = [
+        let annotations = [
             (revision.enforced, "enforced"),
             (revision.healthy, "was healthy"),
             (revision.rejected, "rejected"),
         ];
-        let marks: Vec<_> = marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| *mark).collect();
-        let lists =
-            [("added", &revision.added), ("changed", &revision.changed), ("removed", &revision.removed)];
+        let annotations: Vec<_> = annotations
+            .iter()
+            .filter(|(holds, _)| *holds)
+            .map(|(_, mark)| *mark)
+            .collect();
+        let lists = [
+            ("added", &revision.added),
+            ("changed", &revision.changed),
+            ("removed", &revision.removed),
+        ];
         let changes = lists.iter().filter(|(_, names)| !names.is_empty());
-        let changes: Vec<_> = changes.map(|(verb, names)| format!("{verb} {}", some_of(names, 3))).collect();
+        let changes: Vec<_> = changes
+            .map(|(verb, names)| format!("{verb} {}", some_of(names, 3)))
+            .collect();
         [
-            (if revision.enforced { Tone::Strong } else { Tone::Plain }, revision.revision.to_string()),
+            (
+                if revision.enforced {
+                    Tone::Strong
+                } else {
+                    Tone::Plain
+                },
+                revision.revision.to_string(),
+            ),
             plain(revision.time),
             plain(format!("{} ago", page.age(revision.time))),
             plain(revision.objects),
-            plain(marks.join(", ")),
+            plain(annotations.join(", ")),
             plain(changes.join("; ")),
         ]
     };
@@ -60,7 +110,9 @@ pub fn history(mut page: Page, revisions: &[RevisionStatus]) -> String {
 }
 
 pub fn pruned(mut page: Page, deleted: &[String], held: &[Held]) -> String {
-    deleted.iter().for_each(|object| page.paragraph(Tone::Bad, "deleted", object));
+    deleted
+        .iter()
+        .for_each(|object| page.paragraph(Tone::Bad, "deleted", object));
     page.gap();
     trouble::held(&mut page, held);
     if deleted.is_empty() && held.is_empty() {

@@ -24,7 +24,10 @@ pub fn diff(mut page: Page, report: &Report) -> String {
         stack.iter().for_each(|change| object(&mut page, change));
     }
     page.gap();
-    report.faults.iter().for_each(|fault| trouble::fault(&mut page, Tone::Bad, "failed", fault, ""));
+    report
+        .diagnostics
+        .iter()
+        .for_each(|diagnostic| trouble::diagnostic(&mut page, Tone::Bad, "failed", diagnostic, ""));
     trouble::held(&mut page, &report.held);
     page.gap();
     page.line(Tone::Plain, &totals(report));
@@ -37,7 +40,11 @@ fn object(page: &mut Page, change: &Change) {
         Action::Change => Tone::Caution,
         Action::Replace | Action::Delete | Action::Error => Tone::Bad,
     };
-    let restarts = if change.restarts_pods { "(restarts pods)" } else { "" };
+    let restarts = if change.restarts_pods {
+        "(restarts pods)"
+    } else {
+        ""
+    };
     page.spread(&[
         (tone, format!("{:8}", word(change.action))),
         plain(&change.object),
@@ -47,14 +54,25 @@ fn object(page: &mut Page, change: &Change) {
     change.fields.iter().for_each(|it| field(page, it));
 }
 
-fn field(page: &mut Page, Field { path, before, after }: &Field) {
+fn field(
+    page: &mut Page,
+    Field {
+        path,
+        before,
+        after,
+    }: &Field,
+) {
     let (sign, tone) = match (before, after) {
         (None, _) => ('+', Tone::Good),
         (_, None) => ('-', Tone::Bad),
         _ => ('~', Tone::Plain),
     };
     let values: Vec<_> = before.iter().chain(after).collect();
-    let short = match values.iter().map(|value| inline(value)).collect::<Option<Vec<_>>>() {
+    let short = match values
+        .iter()
+        .map(|value| inline(value))
+        .collect::<Option<Vec<_>>>()
+    {
         Some(values) => format!("  {sign} {path}: {}", values.join(" -> ")),
         None => String::new(),
     };
@@ -62,19 +80,28 @@ fn field(page: &mut Page, Field { path, before, after }: &Field) {
         return page.line(tone, &short);
     }
     page.line(tone, &format!("  {sign} {path}:"));
-    let [before, after] = [before, after].map(|value| value.as_ref().map(block).unwrap_or_default());
-    let lines = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+    let [before, after] =
+        [before, after].map(|value| value.as_ref().map(block).unwrap_or_default());
+    let lines = TextDiff::configure()
+        .timeout(Duration::from_secs(1))
+        .diff_lines(&before, &after);
     for (index, hunk) in lines.grouped_ops(2).iter().enumerate() {
         if index > 0 {
             page.line(Tone::Faint, "      ...");
         }
-        for line in hunk.iter().flat_map(|operation| lines.iter_changes(operation)) {
+        for line in hunk
+            .iter()
+            .flat_map(|operation| lines.iter_changes(operation))
+        {
             let (sign, tone) = match line.tag() {
                 ChangeTag::Insert => ('+', Tone::Good),
                 ChangeTag::Delete => ('-', Tone::Bad),
                 ChangeTag::Equal => (' ', Tone::Faint),
             };
-            page.line(tone, &format!("      {sign} {}", line.value().trim_end_matches('\n')));
+            page.line(
+                tone,
+                &format!("      {sign} {}", line.value().trim_end_matches('\n')),
+            );
         }
     }
 }
@@ -90,22 +117,37 @@ fn inline(value: &Value) -> Option<String> {
 
 fn block(value: &Value) -> String {
     match value {
-        Value::Array(items) if !items.is_empty() => items.iter().map(|item| format!("{item}\n")).collect(),
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().map(|item| format!("{item}\n")).collect()
+        }
         _ => inline(value).unwrap_or_else(|| value.as_str().unwrap_or_default().into()),
     }
 }
 
 fn totals(report: &Report) -> String {
-    let number = |action| report.changes.iter().filter(|change| change.action == action).count();
+    let number = |action| {
+        report
+            .changes
+            .iter()
+            .filter(|change| change.action == action)
+            .count()
+    };
     let totals = [
         (number(Action::Create), "to create"),
         (number(Action::Change), "to change"),
         (number(Action::Replace), "to replace"),
         (number(Action::Delete), "to delete"),
         (report.held.len(), "held"),
-        (number(Action::Error) + report.faults.len(), "failed"),
+        (number(Action::Error) + report.diagnostics.len(), "failed"),
     ];
-    let parts: Vec<_> =
-        totals.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
-    if parts.is_empty() { "Nothing to change.".into() } else { parts.join(", ") }
+    let parts: Vec<_> = totals
+        .iter()
+        .filter(|(n, _)| *n > 0)
+        .map(|(n, what)| format!("{n} {what}"))
+        .collect();
+    if parts.is_empty() {
+        "Nothing to change.".into()
+    } else {
+        parts.join(", ")
+    }
 }

@@ -18,7 +18,12 @@ const MARGIN: usize = 10;
 
 impl Page {
     pub fn new(screen: Screen, now: Timestamp, all: bool) -> Self {
-        Self { screen, now, all, text: String::new() }
+        Self {
+            screen,
+            now,
+            all,
+            text: String::new(),
+        }
     }
 
     pub fn for_stdout(all: bool) -> Self {
@@ -87,10 +92,16 @@ impl Page {
 
     /// A last cell that does not fit moves to a line of its own.
     pub fn table<const N: usize>(&mut self, headings: [&str; N], rows: Vec<[Cell; N]>) {
-        let rows: Vec<_> =
-            [headings.map(|text| (Tone::Faint, text.into()))].into_iter().chain(rows).collect();
-        let widths: [usize; N] =
-            std::array::from_fn(|column| rows.iter().map(|row| width(&row[column].1)).max().unwrap_or(0));
+        let rows: Vec<_> = [headings.map(|text| (Tone::Faint, text.into()))]
+            .into_iter()
+            .chain(rows)
+            .collect();
+        let widths: [usize; N] = std::array::from_fn(|column| {
+            rows.iter()
+                .map(|row| width(&row[column].1))
+                .max()
+                .unwrap_or(0)
+        });
         let last_starts: usize = widths[..N - 1].iter().map(|width| width + 2).sum();
         for row in &rows {
             let overflows = last_starts + width(&row[N - 1].1) > self.screen.width;
@@ -109,7 +120,11 @@ impl Page {
 
     /// The first `most` items, or all if that was asked for, and how many were left out.
     pub fn cut<'a, T>(&self, items: &'a [T], most: usize) -> (&'a [T], usize) {
-        let shown = if self.all { items.len() } else { most.min(items.len()) };
+        let shown = if self.all {
+            items.len()
+        } else {
+            most.min(items.len())
+        };
         (&items[..shown], items.len() - shown)
     }
 
@@ -146,14 +161,24 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// `a, b and 3 more`.
 pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
-    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > most { format!("{shown} and {} more", names.len() - most) } else { shown }
+    let shown = names
+        .iter()
+        .take(most)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if names.len() > most {
+        format!("{shown} and {} more", names.len() - most)
+    } else {
+        shown
+    }
 }
 
 /// Starts with a capital, unless the first word is a name that must be typed as it stands.
 pub fn sentence(text: &str) -> String {
     let first = text.split(' ').next().unwrap_or_default();
-    if first.is_empty() || first == "trueup" || !first.bytes().all(|byte| byte.is_ascii_lowercase()) {
+    if first.is_empty() || first == "trueup" || !first.bytes().all(|byte| byte.is_ascii_lowercase())
+    {
         return text.into();
     }
     text[..1].to_uppercase() + &text[1..]

@@ -16,13 +16,24 @@ pub fn node(mut page: Page, status: &Status, live: bool) -> String {
 pub fn stack(mut page: Page, status: &Status, live: bool, objects: &[ObjectStatus]) -> String {
     overview(&mut page, status, live);
     let row = |object: &ObjectStatus| {
-        let tone = if object.converged { Tone::Plain } else { Tone::Caution };
+        let tone = if object.converged {
+            Tone::Plain
+        } else {
+            Tone::Caution
+        };
         let health = object.health.as_deref().unwrap_or("-");
-        [plain(&object.object), (tone, object.state.clone()), plain(health)]
+        [
+            plain(&object.object),
+            (tone, object.state.clone()),
+            plain(health),
+        ]
     };
     if !objects.is_empty() {
         page.gap();
-        page.table(["OBJECT", "STATE", "HEALTH"], objects.iter().map(row).collect());
+        page.table(
+            ["OBJECT", "STATE", "HEALTH"],
+            objects.iter().map(row).collect(),
+        );
     }
     page.finish()
 }
@@ -39,7 +50,11 @@ fn overview(page: &mut Page, status: &Status, live: bool) {
 }
 
 fn heading(page: &mut Page, status: &Status, live: bool) {
-    let converged = if status.converged { "converged" } else { "not converged" };
+    let converged = if status.converged {
+        "converged"
+    } else {
+        "not converged"
+    };
     let verdict = match (live, status.converged, status.healthy) {
         (false, ..) => (Tone::Bad, "NO DAEMON"),
         (_, false, _) => (Tone::Bad, "NOT CONVERGED"),
@@ -47,7 +62,10 @@ fn heading(page: &mut Page, status: &Status, live: bool) {
         (_, true, true) => (Tone::Good, "CONVERGED"),
     };
     let connection = match (live, status.apiserver.reachable) {
-        (false, _) => (Tone::Caution, format!("{converged} when saved {} ago", page.age(status.time))),
+        (false, _) => (
+            Tone::Caution,
+            format!("{converged} when saved {} ago", page.age(status.time)),
+        ),
         (_, true) => plain("apiserver ready"),
         (_, false) => (Tone::Bad, "apiserver down".into()),
     };
@@ -58,17 +76,38 @@ fn heading(page: &mut Page, status: &Status, live: bool) {
         connection,
         plain(status.role.map(word).unwrap_or_default()),
     ]);
-    let (objects, stacks) = (count(status.objects, "object"), count(status.stacks.len(), "stack"));
-    page.line(Tone::Faint, &format!("{objects} in {stacks}, trueup {}", status.version));
+    let (objects, stacks) = (
+        count(status.objects, "object"),
+        count(status.stacks.len(), "stack"),
+    );
+    page.line(
+        Tone::Faint,
+        &format!("{objects} in {stacks}, trueup {}", status.version),
+    );
 }
 
 fn stacks(page: &mut Page, stacks: &[StackStatus]) {
     let mut ordered: Vec<_> = stacks.iter().collect();
-    ordered.sort_by_key(|stack| (trouble::rank(stack.state), stack.name.starts_with("builtin:")));
-    let troubled = ordered.iter().filter(|stack| stack.state != StackState::Ready).count();
+    ordered.sort_by_key(|stack| {
+        (
+            trouble::rank(stack.state),
+            stack.name.starts_with("builtin:"),
+        )
+    });
+    let troubled = ordered
+        .iter()
+        .filter(|stack| stack.state != StackState::Ready)
+        .count();
     // Ready stacks give way when there is trouble to tell.
     let has_faults = stacks.iter().any(|stack| !stack.errors.is_empty());
-    let (shown, hidden) = page.cut(&ordered, if has_faults { troubled.min(STACK_ROWS) } else { STACK_ROWS });
+    let (shown, hidden) = page.cut(
+        &ordered,
+        if has_faults {
+            troubled.min(STACK_ROWS)
+        } else {
+            STACK_ROWS
+        },
+    );
     if !shown.is_empty() {
         let rows = shown.iter().map(|stack| row(page, stack)).collect();
         page.table(["STACK", "STATE", "APPLIED", "HEALTH", "SINCE", ""], rows);
@@ -78,7 +117,10 @@ fn stacks(page: &mut Page, stacks: &[StackStatus]) {
         _ if hidden == 0 => {}
         0 if hidden == 1 => page.line(Tone::Faint, &format!("{rest} is ready (--all)")),
         0 => page.line(Tone::Faint, &format!("{rest} are ready (--all)")),
-        unready => page.line(Tone::Caution, &format!("{rest}, {unready} not ready (--all)")),
+        unready => page.line(
+            Tone::Caution,
+            &format!("{rest}, {unready} not ready (--all)"),
+        ),
     }
 }
 
@@ -103,7 +145,11 @@ fn hand_edits(page: &mut Page, status: &Status) {
     let (shown, hidden) = page.cut(&status.hand_edits, 2);
     for edit in shown {
         let fields = some_of(&edit.fields, if page.all { usize::MAX } else { 2 });
-        page.paragraph(Tone::Caution, "edited", &format!("{} by {}: {fields}", edit.object, edit.manager));
+        page.paragraph(
+            Tone::Caution,
+            "edited",
+            &format!("{} by {}: {fields}", edit.object, edit.manager),
+        );
     }
     trouble::left_out(page, hidden, "more hand edit");
 }
@@ -129,8 +175,15 @@ fn changes(page: &mut Page, recent: &[Change]) {
             (None, Some(by)) => format!(": changed by {by}"),
             (None, None) => String::new(),
         };
-        let label =
-            if change.action == ChangeKind::RolledBack { "rollback".into() } else { word(change.action) };
-        page.paragraph(tone, &label, &format!("{subject}, {} ago{cause}", page.age(change.time)));
+        let label = if change.action == ChangeKind::RolledBack {
+            "rollback".into()
+        } else {
+            word(change.action)
+        };
+        page.paragraph(
+            tone,
+            &label,
+            &format!("{subject}, {} ago{cause}", page.age(change.time)),
+        );
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, from_value, json};
 use super::*;
 use crate::cli::diff::report::Report;
 use crate::cli::output::Screen;
-use crate::object::{Fault, ObjectId};
+use crate::object::{Diagnostic, ObjectId};
 use crate::reconcile::{Effect, Preview, Previewed};
 use crate::status::{Held, Status, Timestamp};
 
@@ -21,7 +21,10 @@ fn page(all: bool) -> Page {
 
 #[track_caller]
 fn fitting(text: String) -> String {
-    assert!(text.lines().all(|line| line.chars().count() <= 80), "too wide:\n{text}");
+    assert!(
+        text.lines().all(|line| line.chars().count() <= 80),
+        "too wide:\n{text}"
+    );
     text
 }
 
@@ -54,8 +57,13 @@ fn held_crd() -> Held {
 }
 
 fn troubled() -> Status {
-    let mut status =
-        Status { converged: false, healthy: false, objects: 80, held: vec![held_crd()], ..calm() };
+    let mut status = Status {
+        converged: false,
+        healthy: false,
+        objects: 80,
+        held: vec![held_crd()],
+        ..calm()
+    };
     let stacks = json!([
         {"name": "site", "state": "waiting", "objects": 2, "applied": 1, "since": ago(840), "errors": [{
             "file": "site/hmi.yaml", "line": 1, "object": "Ingress/default/hmi", "waiting": true,
@@ -88,8 +96,12 @@ fn a_troubled_node_fits_one_screen() {
 
 #[test]
 fn an_outage_a_pause_and_a_rejected_config() {
-    let mut status = Status { converged: false, ..calm() };
-    status.apiserver = from_value(json!({"message": "connection refused", "since": ago(50)})).unwrap();
+    let mut status = Status {
+        converged: false,
+        ..calm()
+    };
+    status.apiserver =
+        from_value(json!({"message": "connection refused", "since": ago(50)})).unwrap();
     status.paused =
         from_value(json!({"since": ago(600), "until": ago(-3000), "reason": "line stop"})).unwrap();
     let services = json!([
@@ -115,21 +127,44 @@ fn a_dead_daemon() {
 fn any_amount_of_trouble_is_cut_short_unless_all_is_asked_for() {
     let mut status = troubled();
     status.stacks = (0..200).flat_map(|_| troubled().stacks).collect();
-    status.held = (0..200).map(|token| Held { token: Some(token.to_string()), ..held_crd() }).collect();
+    status.held = (0..200)
+        .map(|token| Held {
+            token: Some(token.to_string()),
+            ..held_crd()
+        })
+        .collect();
     assert!(node(page(false), &status, true).lines().count() < 40);
-    assert_eq!(node(page(true), &status, true).matches("metallb/native.yaml").count(), 200);
+    assert_eq!(
+        node(page(true), &status, true)
+            .matches("metallb/native.yaml")
+            .count(),
+        200
+    );
 }
 
 #[test]
 fn no_text_from_outside_reaches_the_terminal_raw() {
     let text = serde_json::to_string(&troubled()).unwrap();
-    let hostile = ["press", "shop", "metallb", "webhook", "revision ", "kubectl", "restore"]
-        .iter()
-        .fold(text, |text, word| text.replace(word, &format!("\\u001b[2J\\nforged {word}")))
-        .replace("\\u001b[2J\\nforged pressing", "pressing");
+    let hostile = [
+        "press",
+        "shop",
+        "metallb",
+        "webhook",
+        "revision ",
+        "kubectl",
+        "restore",
+    ]
+    .iter()
+    .fold(text, |text, word| {
+        text.replace(word, &format!("\\u001b[2J\\nforged {word}"))
+    })
+    .replace("\\u001b[2J\\nforged pressing", "pressing");
     let screen = node(page(true), &serde_json::from_str(&hostile).unwrap(), true);
     assert!(screen.contains(r"\u{1b}[2J\nforged"));
-    assert!(!screen.contains('\x1b') && !screen.contains("\nforged"), "{screen}");
+    assert!(
+        !screen.contains('\x1b') && !screen.contains("\nforged"),
+        "{screen}"
+    );
 }
 
 #[test]
@@ -157,7 +192,12 @@ fn revisions_and_held_deletions() {
 
 fn previewed(object: &str, effect: Effect) -> Previewed {
     let object: ObjectId = from_value(object.into()).unwrap();
-    Previewed { object, stack: "shop".into(), sensitive: false, effect }
+    Previewed {
+        object,
+        stack: "shop".into(),
+        sensitive: false,
+        effect,
+    }
 }
 
 fn deployment(replicas: u32, image: &str, env: Value) -> Value {
@@ -168,9 +208,13 @@ fn deployment(replicas: u32, image: &str, env: Value) -> Value {
 #[test]
 fn a_plan_with_every_kind_of_change() {
     let change = |before, after| Effect::Change { before, after };
-    let file = |port| json!({"data": {"app.ini": format!("[a]\nb=1\nc=2\nd=3\nport={port}\ne=4\n")}});
+    let file =
+        |port| json!({"data": {"app.ini": format!("[a]\nb=1\nc=2\nd=3\nport={port}\ne=4\n")}});
     let role = |name| json!({"roleRef": {"name": name}});
-    let (mode, debug) = (json!({"name": "MODE", "value": "a"}), json!({"name": "DEBUG", "value": "1"}));
+    let (mode, debug) = (
+        json!({"name": "MODE", "value": "a"}),
+        json!({"name": "DEBUG", "value": "1"}),
+    );
     let changes = vec![
         previewed("Service/shop/web", Effect::Create),
         previewed(
@@ -194,23 +238,47 @@ fn a_plan_with_every_kind_of_change() {
         ),
         previewed(
             "RoleBinding/shop/web",
-            Effect::Replace { before: role("view"), after: role("edit"), field: "roleRef".into() },
+            Effect::Replace {
+                before: role("view"),
+                after: role("edit"),
+                field: "roleRef".into(),
+            },
         ),
         previewed("ConfigMap/shop/old", Effect::Delete),
-        previewed("Service/shop/db", Effect::Error("spec.ports: Required value".into())),
+        previewed(
+            "Service/shop/db",
+            Effect::Error("spec.ports: Required value".into()),
+        ),
     ];
-    let faults = vec![Fault::new("the file is empty").in_file("site/hmi.yaml")];
-    let report = Report::from(Preview { changes, held: vec![held_crd()], faults });
+    let diagnostics = vec![Diagnostic::new("the file is empty").in_file("site/hmi.yaml")];
+    let report = Report::from(Preview {
+        changes,
+        held: vec![held_crd()],
+        diagnostics,
+    });
     insta::assert_snapshot!(fitting(diff(page(true), &report)));
 }
 
 #[test]
 fn a_decrypted_object_shows_no_value_in_text_or_json() {
-    let before = deployment(1, "MARKER-1", json!([{"name": "MARKER-2", "value": "a\nMARKER-3\n"}]));
+    let before = deployment(
+        1,
+        "MARKER-1",
+        json!([{"name": "MARKER-2", "value": "a\nMARKER-3\n"}]),
+    );
     let after = deployment(1, "MARKER-4", json!("MARKER-5"));
-    let change =
-        Previewed { sensitive: true, ..previewed("Deployment.apps/a/b", Effect::Change { before, after }) };
-    let report = Report::from(Preview { changes: vec![change], held: Vec::new(), faults: Vec::new() });
+    let change = Previewed {
+        sensitive: true,
+        ..previewed("Deployment.apps/a/b", Effect::Change { before, after })
+    };
+    let report = Report::from(Preview {
+        changes: vec![change],
+        held: Vec::new(),
+        diagnostics: Vec::new(),
+    });
     let shown = diff(page(true), &report) + &serde_json::to_string(&report).unwrap();
-    assert!(shown.contains("containers[0].image: *** -> ***") && !shown.contains("MARKER"), "{shown}");
+    assert!(
+        shown.contains("containers[0].image: *** -> ***") && !shown.contains("MARKER"),
+        "{shown}"
+    );
 }

@@ -2,7 +2,7 @@
 
 use super::page::{Page, count, sentence, some_of};
 use crate::cli::output::Tone;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::status::{Held, Pause, Problem, ServiceState, StackState, Status, word};
 
 /// Lower is worse.
@@ -21,29 +21,56 @@ pub fn all(page: &mut Page, status: &Status, live: bool) {
     if live {
         outages(page, status);
     }
-    let (blocking, milder): (Vec<_>, Vec<_>) = status.notices.iter().partition(|notice| notice.blocking);
+    let (blocking, milder): (Vec<_>, Vec<_>) =
+        status.notices.iter().partition(|notice| notice.blocking);
     for notice in blocking {
-        fault(page, Tone::Bad, "blocked", &notice.fault, &format!("for {}", page.age(notice.since)));
+        diagnostic(
+            page,
+            Tone::Bad,
+            "blocked",
+            &notice.diagnostic,
+            &format!("for {}", page.age(notice.since)),
+        );
     }
     problems(page, status);
     pauses(page, status);
     held(page, &status.held);
     pending(page, status);
-    milder.iter().for_each(|notice| fault(page, Tone::Caution, "warning", &notice.fault, ""));
-    let warnings: Vec<_> = status.stacks.iter().flat_map(|stack| &stack.warnings).collect();
+    milder
+        .iter()
+        .for_each(|notice| diagnostic(page, Tone::Caution, "warning", &notice.diagnostic, ""));
+    let warnings: Vec<_> = status
+        .stacks
+        .iter()
+        .flat_map(|stack| &stack.warnings)
+        .collect();
     let (shown, hidden) = page.cut(&warnings, 1);
-    shown.iter().for_each(|warning| fault(page, Tone::Caution, "warning", warning, ""));
+    shown
+        .iter()
+        .for_each(|warning| diagnostic(page, Tone::Caution, "warning", warning, ""));
     left_out(page, hidden, "more warning");
 }
 
 fn outages(page: &mut Page, status: &Status) {
     if !status.apiserver.reachable {
         let age = page.age(status.apiserver.since);
-        page.paragraph(Tone::Bad, "down", &format!("no apiserver for {age}; trueup keeps trying"));
-        status.apiserver.message.iter().for_each(|why| page.more(why));
+        page.paragraph(
+            Tone::Bad,
+            "down",
+            &format!("no apiserver for {age}; trueup keeps trying"),
+        );
+        status
+            .apiserver
+            .message
+            .iter()
+            .for_each(|why| page.more(why));
     }
-    let unready = status.services.iter().filter(|service| service.state != ServiceState::Ready);
-    let (failing, starting): (Vec<_>, Vec<_>) = unready.partition(|service| service.message.is_some());
+    let unready = status
+        .services
+        .iter()
+        .filter(|service| service.state != ServiceState::Ready);
+    let (failing, starting): (Vec<_>, Vec<_>) =
+        unready.partition(|service| service.message.is_some());
     for service in failing {
         let restarts = count(service.restarts as usize, "restart");
         page.paragraph(
@@ -63,16 +90,31 @@ fn pauses(page: &mut Page, status: &Status) {
     if let Some(whole) = &status.paused {
         pause(page, "all stacks", "trueup resume", whole);
     }
-    let own = status.stacks.iter().filter(|stack| stack.paused != status.paused);
-    let own: Vec<_> = own.filter_map(|stack| Some((&stack.name, stack.paused.as_ref()?))).collect();
+    let own = status
+        .stacks
+        .iter()
+        .filter(|stack| stack.paused != status.paused);
+    let own: Vec<_> = own
+        .filter_map(|stack| Some((&stack.name, stack.paused.as_ref()?)))
+        .collect();
     let (shown, hidden) = page.cut(&own, 2);
-    shown.iter().for_each(|(name, own)| pause(page, name, &format!("trueup resume {name}"), own));
+    shown
+        .iter()
+        .for_each(|(name, own)| pause(page, name, &format!("trueup resume {name}"), own));
     left_out(page, hidden, "more paused stack");
 }
 
 fn pause(page: &mut Page, what: &str, command: &str, pause: &Pause) {
-    let reason = pause.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    page.paragraph(Tone::Caution, "paused", &format!("{what}, {} ago{reason}", page.age(pause.since)));
+    let reason = pause
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
+    page.paragraph(
+        Tone::Caution,
+        "paused",
+        &format!("{what}, {} ago{reason}", page.age(pause.since)),
+    );
     page.more(&match pause.until {
         Some(end) => format!("Ends in {}, or run: {command}", page.until(end)),
         None => format!("To end it, run: {command}"),
@@ -83,12 +125,28 @@ fn problems(page: &mut Page, status: &Status) {
     // Every stack's first problem comes before any stack's second.
     let mut all = Vec::new();
     for stack in &status.stacks {
-        all.extend(stack.errors.iter().enumerate().map(|(nth, problem)| (false, nth, problem)));
-        all.extend(stack.unhealthy.iter().enumerate().map(|(nth, problem)| (true, nth, problem)));
+        all.extend(
+            stack
+                .errors
+                .iter()
+                .enumerate()
+                .map(|(nth, problem)| (false, nth, problem)),
+        );
+        all.extend(
+            stack
+                .unhealthy
+                .iter()
+                .enumerate()
+                .map(|(nth, problem)| (true, nth, problem)),
+        );
     }
-    all.sort_by_key(|(health, nth, problem)| (*health, if page.all { 0 } else { *nth }, problem.waiting));
+    all.sort_by_key(|(health, nth, problem)| {
+        (*health, if page.all { 0 } else { *nth }, problem.waiting)
+    });
     let (shown, hidden) = page.cut(&all, 3);
-    shown.iter().for_each(|(health, _, it)| problem(page, it, *health));
+    shown
+        .iter()
+        .for_each(|(health, _, it)| problem(page, it, *health));
     left_out(page, hidden, "more problem");
 }
 
@@ -99,22 +157,41 @@ pub fn problem(page: &mut Page, problem: &Problem, of_health: bool) {
         (_, false) => (Tone::Bad, "failed"),
     };
     let retry = problem.next_try.filter(|time| *time > page.now);
-    let retry = retry.map(|time| format!(", next try in {}", page.until(time))).unwrap_or_default();
-    fault(page, tone, label, &problem.fault, &format!("for {}{retry}", page.age(problem.since)));
+    let retry = retry
+        .map(|time| format!(", next try in {}", page.until(time)))
+        .unwrap_or_default();
+    diagnostic(
+        page,
+        tone,
+        label,
+        &problem.diagnostic,
+        &format!("for {}{retry}", page.age(problem.since)),
+    );
 }
 
 /// The place and the time on one line, then the cause, then the remedy.
-pub fn fault(page: &mut Page, tone: Tone, label: &str, fault: &Fault, time: &str) {
-    let place = match (&fault.object, fault.place()) {
+pub fn diagnostic(page: &mut Page, tone: Tone, label: &str, diagnostic: &Diagnostic, time: &str) {
+    let place = match (&diagnostic.object, diagnostic.place()) {
         (Some(object), Some(place)) => Some(format!("{object} ({place})")),
         (object, place) => object.clone().or(place),
     };
-    let first = place.as_ref().unwrap_or(&fault.message);
-    page.paragraph(tone, label, &if time.is_empty() { first.clone() } else { format!("{first}, {time}") });
+    let first = place.as_ref().unwrap_or(&diagnostic.message);
+    page.paragraph(
+        tone,
+        label,
+        &if time.is_empty() {
+            first.clone()
+        } else {
+            format!("{first}, {time}")
+        },
+    );
     if place.is_some() {
-        page.more(&fault.message);
+        page.more(&diagnostic.message);
     }
-    fault.remedy.iter().for_each(|remedy| page.more(&sentence(remedy)));
+    diagnostic
+        .remedy
+        .iter()
+        .for_each(|remedy| page.more(&sentence(remedy)));
 }
 
 /// Deletions that are held for the same reason are told together.
@@ -127,9 +204,17 @@ pub fn held(page: &mut Page, held: &[Held]) {
     let (shown, hidden) = page.cut(&groups, 2);
     for group in shown {
         let names: Vec<_> = group.iter().map(|held| &held.object).collect();
-        let Held { reason, remedy, token, since, .. } = group[0];
+        let Held {
+            reason,
+            remedy,
+            token,
+            since,
+            ..
+        } = group[0];
         if page.all {
-            names.iter().for_each(|name| page.paragraph(Tone::Caution, "held", name));
+            names
+                .iter()
+                .for_each(|name| page.paragraph(Tone::Caution, "held", name));
         } else {
             page.paragraph(
                 Tone::Caution,
@@ -147,7 +232,10 @@ pub fn held(page: &mut Page, held: &[Held]) {
     }
     left_out(
         page,
-        groups[groups.len() - hidden..].iter().map(|group| group.len()).sum(),
+        groups[groups.len() - hidden..]
+            .iter()
+            .map(|group| group.len())
+            .sum(),
         "more held deletion",
     );
 }
@@ -156,15 +244,26 @@ fn pending(page: &mut Page, status: &Status) {
     let (shown, hidden) = page.cut(&status.pending, 2);
     for deletion in shown {
         let when = deletion.message.as_ref().map(|why| format!(": {why}"));
-        let when =
-            when.unwrap_or_else(|| format!(" in {}, unless it is declared again", page.until(deletion.due)));
-        page.paragraph(Tone::Caution, "pruning", &format!("{}{when}", deletion.object));
+        let when = when.unwrap_or_else(|| {
+            format!(
+                " in {}, unless it is declared again",
+                page.until(deletion.due)
+            )
+        });
+        page.paragraph(
+            Tone::Caution,
+            "pruning",
+            &format!("{}{when}", deletion.object),
+        );
     }
     left_out(page, hidden, "more deletion");
 }
 
 pub fn left_out(page: &mut Page, hidden: usize, noun: &str) {
     if hidden > 0 {
-        page.more(&format!("and {} (trueup status --all)", count(hidden, noun)));
+        page.more(&format!(
+            "and {} (trueup status --all)",
+            count(hidden, noun)
+        ));
     }
 }

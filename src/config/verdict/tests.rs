@@ -38,13 +38,20 @@ impl Home {
             state_home: Some(self.0.path().join("state")),
             ..Environment::default()
         };
-        Reader { flags: &Overrides::default(), environment: &environment }.read(None)
+        Reader {
+            flags: &Overrides::default(),
+            environment: &environment,
+        }
+        .read(None)
     }
 
     /// As a daemon's start.
     #[track_caller]
     fn accept(&self) -> Usable {
-        let usable = self.read().map_err(|rejected| rejected.faults).unwrap();
+        let usable = self
+            .read()
+            .map_err(|rejected| rejected.diagnostics)
+            .unwrap();
         create_private_dir(&usable.config.state_dir).unwrap();
         usable.begin_using().unwrap();
         usable
@@ -53,8 +60,17 @@ impl Home {
     /// Returns the config that a daemon would start with.
     #[track_caller]
     fn rejects(&self, cause: &str) -> Option<Config> {
-        let Err(Rejected { faults, last_good }) = self.read() else { panic!("accepted despite: {cause}") };
-        assert!(faults.len() == 1 && faults[0].to_string().contains(cause), "{faults:?}");
+        let Err(Rejected {
+            diagnostics,
+            last_good,
+        }) = self.read()
+        else {
+            panic!("accepted despite: {cause}")
+        };
+        assert!(
+            diagnostics.len() == 1 && diagnostics[0].to_string().contains(cause),
+            "{diagnostics:?}"
+        );
         last_good.map(|usable| usable.config)
     }
 
@@ -63,7 +79,9 @@ impl Home {
         let state = self.default_state_dir();
         create_private_dir(&state).unwrap();
         for (name, content) in [("record", json!({})), ("status", json!({"name": name}))] {
-            Format { name, version: 1 }.write_json(&state.join(name), &content).unwrap();
+            Format { name, version: 1 }
+                .write_json(&state.join(name), &content)
+                .unwrap();
         }
         if embedded {
             fs::write(state.join("reconciler.kubeconfig"), "").unwrap();
@@ -73,7 +91,10 @@ impl Home {
 
 #[test]
 fn each_way_of_losing_each_file_keeps_the_last_good_config() {
-    let files = [("config.yaml", "kubeconfig: /k"), ("config.d/10.yaml", "stateDir: ../own\nvars: {A: a}")];
+    let files = [
+        ("config.yaml", "kubeconfig: /k"),
+        ("config.d/10.yaml", "stateDir: ../own\nvars: {A: a}"),
+    ];
     let damages = [
         (Some(""), "is empty"),
         (Some(" \r\n\t\n"), "is empty"),
@@ -91,7 +112,10 @@ fn each_way_of_losing_each_file_keeps_the_last_good_config() {
             }
             let kept = home.rejects(cause).unwrap();
             assert_eq!(kept.kubeconfig, Some("/k".into()));
-            assert_eq!((kept.state_dir, json!(kept.vars)), (home.path("own"), json!({"A": "a"})));
+            assert_eq!(
+                (kept.state_dir, json!(kept.vars)),
+                (home.path("own"), json!({"A": "a"}))
+            );
         }
     }
 }
@@ -100,7 +124,13 @@ fn each_way_of_losing_each_file_keeps_the_last_good_config() {
 fn the_copy_is_private() {
     let home = Home::with(&[("config.yaml", "vars: {PIN: '1'}")]);
     home.accept();
-    let mode = home.default_state_dir().join("config").metadata().unwrap().permissions().mode();
+    let mode = home
+        .default_state_dir()
+        .join("config")
+        .metadata()
+        .unwrap()
+        .permissions()
+        .mode();
     assert_eq!(mode & 0o777, 0o600);
 }
 
@@ -121,7 +151,14 @@ fn settings_can_be_dropped_or_moved_on_purpose() {
     fs::remove_file(home.path("config.d/b.yaml")).unwrap();
     symlink("/dev/null", home.path("config.d/b.yaml")).unwrap();
     let usable = home.accept();
-    assert_eq!((&*usable.config.name, usable.config.prune.enabled, usable.doubt), ("default", true, None));
+    assert_eq!(
+        (
+            &*usable.config.name,
+            usable.config.prune.enabled,
+            usable.doubt
+        ),
+        ("default", true, None)
+    );
 }
 
 #[test]
@@ -132,16 +169,27 @@ fn a_blank_key_is_refused_if_its_default_is_risky_or_it_had_a_value() {
         ("directories:\nname: a", "`directories`"),
         ("stateDir:", "`stateDir`"),
         ("prune:\n  enabled:", "config.yaml:2:3: `prune.enabled`"),
-        ("components: {cdiRbac: {enabled: }}", "`components.cdiRbac.enabled`"),
+        (
+            "components: {cdiRbac: {enabled: }}",
+            "`components.cdiRbac.enabled`",
+        ),
     ] {
-        assert_eq!(Home::with(&[("config.yaml", text)]).rejects(&format!("{key} is blank")), None);
+        assert_eq!(
+            Home::with(&[("config.yaml", text)]).rejects(&format!("{key} is blank")),
+            None
+        );
     }
 
-    let home = Home::with(&[("config.yaml", "name: null\nkubeconfig: ~\nsops:\nvars: {A: a}")]);
+    let home = Home::with(&[(
+        "config.yaml",
+        "name: null\nkubeconfig: ~\nsops:\nvars: {A: a}",
+    )]);
     home.accept();
-    for (text, cause) in
-        [("vars:", "`vars` is"), ("vars:\n  A:", "`vars.A` is"), ("vars: {A: a}\nname:", "`name` is")]
-    {
+    for (text, cause) in [
+        ("vars:", "`vars` is"),
+        ("vars:\n  A:", "`vars.A` is"),
+        ("vars: {A: a}\nname:", "`name` is"),
+    ] {
         home.write("config.yaml", text);
         assert_eq!(home.rejects(cause).unwrap().vars["A"], "a");
     }

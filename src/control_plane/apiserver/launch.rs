@@ -9,7 +9,7 @@ use crate::control_plane::flags::{Flags, value_in};
 use crate::control_plane::layout::{Layout, derive};
 use crate::control_plane::{etcd, network, pki};
 use crate::disk::create_private_dir;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::programs::Version;
 
 /// The settings with which a user can keep the apiserver from starting.
@@ -21,7 +21,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn of(config: &Config) -> Result<Self, Fault> {
+    pub fn of(config: &Config) -> Result<Self, Diagnostic> {
         Ok(Self {
             documents: ApiserverDocuments::of(config)?,
             extra_args: config.control_plane.extra_args.apiserver.clone(),
@@ -31,12 +31,20 @@ impl Launch {
     pub fn without_admission(&self) -> Self {
         let mut launch = self.clone();
         launch.documents.admission = None;
-        launch.documents.checksums.retain(|key, _| !key.ends_with("admission-config"));
+        launch
+            .documents
+            .checksums
+            .retain(|key, _| !key.ends_with("admission-config"));
         launch
     }
 
     /// Writes the documents, and gives the arguments.
-    pub fn prepare(&self, config: &Config, layout: &Layout, version: Version) -> anyhow::Result<Vec<String>> {
+    pub fn prepare(
+        &self,
+        config: &Config,
+        layout: &Layout,
+        version: Version,
+    ) -> anyhow::Result<Vec<String>> {
         let mut flags = Flags::default();
         serving(&mut flags, config);
         storage(&mut flags, config, layout, version);
@@ -58,7 +66,11 @@ impl Launch {
             || value_in(&self.extra_args, "oidc-issuer-url").is_some()
             || value_in(&self.extra_args, "authentication-config").is_some();
         if version >= Version(1, 32, 0) && !by_flags {
-            document("authentication-config", "authentication.yaml", &anonymous_health_checks())?;
+            document(
+                "authentication-config",
+                "authentication.yaml",
+                &anonymous_health_checks(),
+            )?;
         } else {
             flags.set("anonymous-auth", false);
         }
@@ -145,8 +157,14 @@ fn identities(flags: &mut Flags, layout: &Layout) {
     flags
         .set("authorization-mode", "Node,RBAC")
         .set("enable-admission-plugins", "NodeRestriction")
-        .set("service-account-issuer", "https://kubernetes.default.svc.cluster.local")
-        .set("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname")
+        .set(
+            "service-account-issuer",
+            "https://kubernetes.default.svc.cluster.local",
+        )
+        .set(
+            "kubelet-preferred-address-types",
+            "InternalIP,ExternalIP,Hostname",
+        )
         .set("requestheader-allowed-names", pki::FRONT_PROXY_USER)
         .set("requestheader-username-headers", "X-Remote-User")
         .set("requestheader-group-headers", "X-Remote-Group")

@@ -17,12 +17,15 @@ use crate::cluster::{Call, Connection};
 use crate::components::ApiserverDocuments;
 use crate::config::Config;
 use crate::disk::{Format, ReadError};
-use crate::manager::{Exit, Ready, Service};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::programs::{Found, Tool};
 use crate::status::Notice;
+use crate::supervise::{Exit, Ready, Service};
 
-const LAST_GOOD: Format = Format { name: "apiserver", version: 1 };
+const LAST_GOOD: Format = Format {
+    name: "apiserver",
+    version: 1,
+};
 /// Failures that other settings would not have avoided.
 const PASSING: [&str; 5] = [
     "deadline exceeded",
@@ -50,14 +53,20 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
     let wanted = launch_of(&config).await;
 
     let starting = start_first_that_works(&plane, &config, &program, &wanted, last_good.as_ref());
-    let Some((child, running)) = stop.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
-    plane.board.edit(|posted| posted.checksums = running.documents.checksums.clone());
+    let Some((child, running)) = stop.run_until_cancelled(starting).await.transpose()? else {
+        return Ok(());
+    };
+    plane
+        .board
+        .edit(|posted| posted.checksums = running.documents.checksums.clone());
     ready.signal();
     plane.record_version(Tool::Apiserver, &program).await;
     if wanted.as_ref() == Ok(&running) && last_good.as_ref() != Some(&running) {
         let launch = running.clone();
         let kept = blocking(move || Ok(LAST_GOOD.write_json(&saved, &launch)?)).await;
-        kept.unwrap_or_else(|error| tracing::warn!("cannot save the apiserver's settings: {error}"));
+        kept.unwrap_or_else(|error| {
+            tracing::warn!("cannot save the apiserver's settings: {error}")
+        });
     }
 
     let edited = async {
@@ -69,7 +78,9 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
             let config = edits.borrow_and_update().clone();
             let now = launch_of(&config).await;
             let settings = config.control_plane.clone();
-            if (&settings.subject_alt_names, &settings.etcd) != (&known.1.subject_alt_names, &known.1.etcd) {
+            if (&settings.subject_alt_names, &settings.etcd)
+                != (&known.1.subject_alt_names, &known.1.etcd)
+            {
                 return;
             }
             match &now {
@@ -77,7 +88,7 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
                 Ok(launch) if *launch == running => report(&plane, None),
                 Ok(_) => return,
                 // What is plainly wrong is not worth an outage.
-                Err(fault) => report(&plane, Some(fault.clone())),
+                Err(diagnostic) => report(&plane, Some(diagnostic.clone())),
             }
             known = (now, settings);
         }
@@ -93,17 +104,17 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
 }
 
 /// It reads the audit policy and the webhooks' kubeconfigs.
-async fn launch_of(config: &Arc<Config>) -> Result<Launch, Fault> {
+async fn launch_of(config: &Arc<Config>) -> Result<Launch, Diagnostic> {
     let config = config.clone();
     let read = blocking(move || Ok(Launch::of(&config))).await;
-    read.unwrap_or_else(|error| Err(Fault::new(format!("{error:#}"))))
+    read.unwrap_or_else(|error| Err(Diagnostic::new(format!("{error:#}"))))
 }
 
 async fn start_first_that_works(
     plane: &Plane,
     config: &Arc<Config>,
     program: &Found,
-    wanted: &Result<Launch, Fault>,
+    wanted: &Result<Launch, Diagnostic>,
     last_good: Option<&Launch>,
 ) -> anyhow::Result<(Child, Launch)> {
     let mut launches: Vec<Launch> = wanted.iter().chain(last_good).cloned().collect();
@@ -112,7 +123,12 @@ async fn start_first_that_works(
         documents: ApiserverDocuments::fallback(),
         extra_args: config.control_plane.extra_args.apiserver.clone(),
     };
-    launches.extend(last_good.map(Launch::without_admission).into_iter().chain([plain]));
+    launches.extend(
+        last_good
+            .map(Launch::without_admission)
+            .into_iter()
+            .chain([plain]),
+    );
     launches.dedup();
     let mut refusal = wanted.clone().err();
     let mut first_failure = None;
@@ -124,9 +140,13 @@ async fn start_first_that_works(
             }
             Err(error) => error,
         };
-        let Some(StartError::Exited { code: 1.., cause }) = error.downcast_ref() else { return Err(error) };
+        let Some(StartError::Exited { code: 1.., cause }) = error.downcast_ref() else {
+            return Err(error);
+        };
         // With a damaged value in etcd it gives up whatever its settings are.
-        if PASSING.iter().any(|passing| cause.contains(passing)) || plane.undecodable.borrow().is_some() {
+        if PASSING.iter().any(|passing| cause.contains(passing))
+            || plane.undecodable.borrow().is_some()
+        {
             return Err(error);
         }
         refusal.get_or_insert_with(|| blame(config, cause));
@@ -141,10 +161,18 @@ async fn start(
     program: &Found,
     launch: &Launch,
 ) -> anyhow::Result<Child> {
-    let (launch, config, layout, version) =
-        (launch.clone(), config.clone(), plane.layout.clone(), program.version);
+    let (launch, config, layout, version) = (
+        launch.clone(),
+        config.clone(),
+        plane.layout.clone(),
+        program.version,
+    );
     let args = blocking(move || launch.prepare(&config, &layout, version)).await?;
-    let connection = Connection::open(&plane.layout.root.join("admin.kubeconfig"), "readiness probe").await?;
+    let connection = Connection::open(
+        &plane.layout.root.join("admin.kubeconfig"),
+        "readiness probe",
+    )
+    .await?;
     let undecodable = plane.undecodable.clone();
     let is_embedded = plane.config().control_plane.etcd.servers.is_empty();
     let listener = move |line: &str| {
@@ -152,34 +180,42 @@ async fn start(
             undecodable.send_replace(Some(type_name.into()));
         }
     };
-    let mut child =
-        Child::spawn(Tool::Apiserver.name(), &program.path, &args, &plane.layout.run(), listener).await?;
+    let mut child = Child::spawn(
+        Tool::Apiserver.name(),
+        &program.path,
+        &args,
+        &plane.layout.run(),
+        listener,
+    )
+    .await?;
     let probe = || async {
-        connection.send(Call::get("/readyz").within(Duration::from_secs(5))).await?;
+        connection
+            .send(Call::get("/readyz").within(Duration::from_secs(5)))
+            .await?;
         Ok(())
     };
     child.until_ready(probe).await?;
     Ok(child)
 }
 
-fn blame(config: &Config, cause: &str) -> Fault {
+fn blame(config: &Config, cause: &str) -> Diagnostic {
     let policy = config
         .components
         .apiserver_config
         .audit_policy_file
         .as_ref()
         .filter(|_| cause.contains("audit policy"));
-    Fault::new(format!("kube-apiserver does not start with this: {cause}"))
+    Diagnostic::new(format!("kube-apiserver does not start with this: {cause}"))
         .in_file(policy.unwrap_or(&config.file))
 }
 
-fn report(plane: &Plane, refusal: Option<Fault>) {
-    let notice = |fault: Fault| {
+fn report(plane: &Plane, refusal: Option<Diagnostic>) {
+    let notice = |diagnostic: Diagnostic| {
         let remedy = format!(
             "{}; until then the apiserver runs with the last settings that worked",
-            fault.remedy.as_deref().unwrap_or("put it right")
+            diagnostic.remedy.as_deref().unwrap_or("put it right")
         );
-        Notice::blocking(fault.with_remedy(remedy))
+        Notice::blocking(diagnostic.with_remedy(remedy))
     };
     plane.board.notice("apiserver", refusal.map(notice));
 }

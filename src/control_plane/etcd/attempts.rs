@@ -41,7 +41,10 @@ impl RepairAttempts {
             Ok(()) => Last::Unproven,
             Err(error) => {
                 let retry_at = Instant::now() + start.elapsed() * PAUSE_FACTOR;
-                Last::Failed { error: format!("{error:#}"), retry_at }
+                Last::Failed {
+                    error: format!("{error:#}"),
+                    retry_at,
+                }
             }
         };
         outcome

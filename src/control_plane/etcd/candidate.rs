@@ -54,7 +54,9 @@ impl From<Failure> for Rejection {
 impl From<RunError> for Rejection {
     fn from(error: RunError) -> Self {
         match &error {
-            RunError::Exited { said, .. } if !blames_the_machine(said) => Self::Refused(error.into()),
+            RunError::Exited { said, .. } if !blames_the_machine(said) => {
+                Self::Refused(error.into())
+            }
             _ => Self::Undecided(error.into()),
         }
     }
@@ -70,7 +72,10 @@ impl Candidate {
     /// An empty one, in place of the last.
     pub async fn new(layout: &Layout) -> Self {
         Self::clear(layout).await;
-        Self { layout: layout.clone(), path: layout.candidate() }
+        Self {
+            layout: layout.clone(),
+            path: layout.candidate(),
+        }
     }
 
     pub async fn clear(layout: &Layout) {
@@ -84,12 +89,23 @@ impl Candidate {
     }
 
     /// Fills it from a snapshot or a database. Call it first: the restorer wants to create the directory.
-    pub async fn load(&self, config: &Config, etcd: &Found, database: &Path) -> Result<(), Rejection> {
+    pub async fn load(
+        &self,
+        config: &Config,
+        etcd: &Found,
+        database: &Path,
+    ) -> Result<(), Rejection> {
         let mut restore = programs::command(restorer(config, etcd).await?);
         restore.env("ETCDCTL_API", "3");
-        restore.args(["snapshot", "restore"]).arg(database).arg("--data-dir").arg(&self.path);
+        restore
+            .args(["snapshot", "restore"])
+            .arg(database)
+            .arg("--data-dir")
+            .arg(&self.path);
         restore.args(["--name", MEMBER, "--initial-advertise-peer-urls", PEER_URL]);
-        restore.arg("--initial-cluster").arg(format!("{MEMBER}={PEER_URL}"));
+        restore
+            .arg("--initial-cluster")
+            .arg(format!("{MEMBER}={PEER_URL}"));
         // A snapshot ends in a checksum, and a live database does not.
         if database.ends_with(DATABASE) {
             restore.arg("--skip-hash-check");
@@ -115,7 +131,9 @@ impl Candidate {
     /// Fills it with all of etcd's present files.
     pub async fn copy_all(&self) -> anyhow::Result<()> {
         let [from, to] = [&self.layout.data(), &self.path].map(|data| data.join("member"));
-        blocking(move || Ok(copy_tree(&from, &to)?)).await.context("cannot copy etcd's data")
+        blocking(move || Ok(copy_tree(&from, &to)?))
+            .await
+            .context("cannot copy etcd's data")
     }
 
     /// Runs etcd on it, with sockets that no apiserver finds.
@@ -127,7 +145,11 @@ impl Candidate {
 
     /// Runs etcd on it, has that read every page, and gives its revision.
     pub async fn prove(&self, config: &Config, etcd: &Found) -> Result<u64, Rejection> {
-        let Server { mut child, client, revision } = self.start(config, etcd).await?;
+        let Server {
+            mut child,
+            client,
+            revision,
+        } = self.start(config, etcd).await?;
         let read = server::outcome_of(&mut child, client.defragment()).await;
         child.stop().await;
         match read.map_err(Failure::from)? {
@@ -167,12 +189,19 @@ async fn restorer(config: &Config, etcd: &Found) -> anyhow::Result<PathBuf> {
     let search = Search::of(config);
     let etcd = etcd.clone();
     blocking(move || {
-        let name = if etcd.version < Version(3, 6, 0) { "etcdctl" } else { "etcdutl" };
+        let name = if etcd.version < Version(3, 6, 0) {
+            "etcdctl"
+        } else {
+            "etcdutl"
+        };
         let beside = Some(etcd.path.with_file_name(name)).filter(|path| path.is_file());
         match beside.or_else(|| search.candidates(name).next()) {
             Some(found) => Ok(found),
             None if name == Tool::Etcdctl.name() => search.any(Tool::Etcdctl),
-            None => anyhow::bail!("{name} was not found; put it beside {}", etcd.path.display()),
+            None => anyhow::bail!(
+                "{name} was not found; put it beside {}",
+                etcd.path.display()
+            ),
         }
     })
     .await
@@ -202,5 +231,9 @@ pub fn hand_over(path: &Path, state_dir: &fs::Metadata) -> io::Result<()> {
             hand_over(&entry?.path(), state_dir)?;
         }
     }
-    if found.is_dir() || found.is_file() { File::open(path)?.sync_all() } else { Ok(()) }
+    if found.is_dir() || found.is_file() {
+        File::open(path)?.sync_all()
+    } else {
+        Ok(())
+    }
 }

@@ -59,7 +59,10 @@ pub fn choose(trials: &[(Source, Trial)], reached: Option<Reached>) -> Choice {
         if let Trial::Undecided(cause) = trial
             && !newest.is_some_and(|newest| covers(newest, *source, reached))
         {
-            return Choice::Retry { source: *source, cause: cause.clone() };
+            return Choice::Retry {
+                source: *source,
+                cause: cause.clone(),
+            };
         }
     }
     if let Some((revision, source)) = newest {
@@ -67,7 +70,10 @@ pub fn choose(trials: &[(Source, Trial)], reached: Option<Reached>) -> Choice {
     }
     for (source, trial) in trials {
         if let Trial::Damaged(cause) = trial {
-            return Choice::AskForHelp { source: *source, cause: cause.clone() };
+            return Choice::AskForHelp {
+                source: *source,
+                cause: cause.clone(),
+            };
         }
     }
     Choice::StartEmpty
@@ -88,19 +94,24 @@ fn covers((revision, source): (u64, Source), other: Source, reached: Option<Reac
 
 /// For the status. `saved` is when the source was written, if it is a snapshot.
 pub fn loss(revision: u64, saved: Option<Timestamp>, reached: Option<Reached>) -> String {
-    let known = reached.filter(|reached| reached.revision > revision).map(|reached| {
-        let count = reached.revision - revision;
-        format!(
-            "at least {count} writes, since it had reached revision {} by {}",
-            reached.revision, reached.time
-        )
-    });
+    let known = reached
+        .filter(|reached| reached.revision > revision)
+        .map(|reached| {
+            let count = reached.revision - revision;
+            format!(
+                "at least {count} writes, since it had reached revision {} by {}",
+                reached.revision, reached.time
+            )
+        });
     match (saved, known) {
         (Some(saved), Some(known)) => format!("it lost what was written after {saved}: {known}"),
         (Some(saved), None) => format!("it lost whatever was written after {saved}"),
         (None, Some(known)) => format!("it lost {known}"),
         (None, None) => match reached {
-            Some(reached) => format!("no loss is known, and all that it held at {} is there", reached.time),
+            Some(reached) => format!(
+                "no loss is known, and all that it held at {} is there",
+                reached.time
+            ),
             None => "no loss is known".into(),
         },
     }
@@ -117,29 +128,98 @@ mod tests {
         let damaged = || Trial::Damaged("why".into());
         let undecided = || Trial::Undecided("why".into());
         let take = |source, revision| Choice::Take { source, revision };
-        let retry = |source| Choice::Retry { source, cause: "why".into() };
-        let help = |source| Choice::AskForHelp { source, cause: "why".into() };
+        let retry = |source| Choice::Retry {
+            source,
+            cause: "why".into(),
+        };
+        let help = |source| Choice::AskForHelp {
+            source,
+            cause: "why".into(),
+        };
         let cases = [
-            (vec![(Snapshot, whole(30)), (Database, whole(1))], None, take(Snapshot, 30)),
-            (vec![(Snapshot, whole(30)), (Log, whole(12))], None, take(Snapshot, 30)),
-            (vec![(Snapshot, whole(30)), (Database, whole(41)), (Log, whole(40))], None, take(Database, 41)),
-            (vec![(Database, whole(41)), (Log, whole(41))], None, take(Log, 41)),
-            (vec![(Snapshot, whole(30)), (Database, damaged())], Some(40), take(Snapshot, 30)),
-            (vec![(Snapshot, whole(30)), (Database, undecided())], Some(30), retry(Database)),
-            (vec![(Database, undecided()), (Log, whole(40))], Some(40), retry(Database)),
-            (vec![(Snapshot, whole(30)), (Log, undecided())], Some(30), retry(Log)),
-            (vec![(Database, whole(40)), (Log, undecided())], Some(40), take(Database, 40)),
-            (vec![(Snapshot, undecided()), (Log, whole(40))], Some(40), take(Log, 40)),
-            (vec![(Snapshot, undecided()), (Log, whole(12))], Some(40), retry(Snapshot)),
-            (vec![(Snapshot, undecided()), (Log, whole(12))], None, retry(Snapshot)),
+            (
+                vec![(Snapshot, whole(30)), (Database, whole(1))],
+                None,
+                take(Snapshot, 30),
+            ),
+            (
+                vec![(Snapshot, whole(30)), (Log, whole(12))],
+                None,
+                take(Snapshot, 30),
+            ),
+            (
+                vec![
+                    (Snapshot, whole(30)),
+                    (Database, whole(41)),
+                    (Log, whole(40)),
+                ],
+                None,
+                take(Database, 41),
+            ),
+            (
+                vec![(Database, whole(41)), (Log, whole(41))],
+                None,
+                take(Log, 41),
+            ),
+            (
+                vec![(Snapshot, whole(30)), (Database, damaged())],
+                Some(40),
+                take(Snapshot, 30),
+            ),
+            (
+                vec![(Snapshot, whole(30)), (Database, undecided())],
+                Some(30),
+                retry(Database),
+            ),
+            (
+                vec![(Database, undecided()), (Log, whole(40))],
+                Some(40),
+                retry(Database),
+            ),
+            (
+                vec![(Snapshot, whole(30)), (Log, undecided())],
+                Some(30),
+                retry(Log),
+            ),
+            (
+                vec![(Database, whole(40)), (Log, undecided())],
+                Some(40),
+                take(Database, 40),
+            ),
+            (
+                vec![(Snapshot, undecided()), (Log, whole(40))],
+                Some(40),
+                take(Log, 40),
+            ),
+            (
+                vec![(Snapshot, undecided()), (Log, whole(12))],
+                Some(40),
+                retry(Snapshot),
+            ),
+            (
+                vec![(Snapshot, undecided()), (Log, whole(12))],
+                None,
+                retry(Snapshot),
+            ),
             (vec![(Database, damaged())], None, help(Database)),
-            (vec![(Database, whole(1)), (Log, damaged())], None, help(Log)),
+            (
+                vec![(Database, whole(1)), (Log, damaged())],
+                None,
+                help(Log),
+            ),
             (vec![(Database, whole(1))], Some(40), Choice::StartEmpty),
             (vec![], Some(40), Choice::StartEmpty),
         ];
         for (trials, reached, expected) in cases {
-            let reached = reached.map(|revision| Reached { revision, time: Timestamp(0) });
-            assert_eq!(choose(&trials, reached), expected, "{trials:?} after {reached:?}");
+            let reached = reached.map(|revision| Reached {
+                revision,
+                time: Timestamp(0),
+            });
+            assert_eq!(
+                choose(&trials, reached),
+                expected,
+                "{trials:?} after {reached:?}"
+            );
         }
     }
 }

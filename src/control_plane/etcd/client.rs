@@ -37,14 +37,21 @@ pub struct Status {
 
 /// The gateway writes 64-bit numbers as strings, and leaves out zeros.
 pub fn number(value: &Value) -> u64 {
-    value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
+    value
+        .as_str()
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0)
 }
 
 impl Client {
     /// Unlike asking for the alarms, this does not go through the log, so it costs no disk write.
     pub async fn status(&self) -> anyhow::Result<Status> {
         let status = self.call("maintenance/status", json!({})).await?;
-        let mut errors = status["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let mut errors = status["errors"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
         Ok(Status {
             revision: number(&status["header"]["revision"]),
             size: number(&status["dbSize"]),
@@ -55,12 +62,19 @@ impl Client {
 
     /// Rewrites the database beside itself. It reads every page, so it also proves that they are sound.
     pub async fn defragment(&self) -> anyhow::Result<()> {
-        self.call("maintenance/defragment", json!({})).await.map(drop)
+        self.call("maintenance/defragment", json!({}))
+            .await
+            .map(drop)
     }
 
     /// Sends a write that changes nothing through the log.
     pub async fn try_write(&self) -> anyhow::Result<()> {
-        self.call("kv/deleterange", json!({"key": BASE64_STANDARD.encode("/trueup/nothing")})).await.map(drop)
+        self.call(
+            "kv/deleterange",
+            json!({"key": BASE64_STANDARD.encode("/trueup/nothing")}),
+        )
+        .await
+        .map(drop)
     }
 
     /// Copies the database as it is at one moment, with the checksum that etcd appends.
@@ -69,8 +83,15 @@ impl Client {
         let to = to.to_owned();
         // Decoding, hashing and writing take seconds, which the daemon's one runtime thread cannot spare.
         blocking(move || {
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(to)?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let mut file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(to)?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
             runtime.block_on(client.stream_snapshot(&mut file))
         })
         .await
@@ -81,7 +102,8 @@ impl Client {
         let (mut hasher, mut last) = (Sha256::new(), Vec::new());
         self.stream("maintenance/snapshot", json!({}), |message| {
             hasher.update(&last);
-            last = BASE64_STANDARD.decode(message["result"]["blob"].as_str().unwrap_or_default())?;
+            last =
+                BASE64_STANDARD.decode(message["result"]["blob"].as_str().unwrap_or_default())?;
             Ok(to.write_all(&last)?)
         })
         .await?;
@@ -108,9 +130,12 @@ impl Client {
         let exchange = async {
             // By way of a descriptor, the address is short however long the folder's path is.
             let folder = File::open(&self.folder)?;
-            let mut socket =
-                UnixStream::connect(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), CLIENT_SOCKET))
-                    .await?;
+            let mut socket = UnixStream::connect(format!(
+                "/proc/self/fd/{}/{}",
+                folder.as_raw_fd(),
+                CLIENT_SOCKET
+            ))
+            .await?;
             // The answer to HTTP/1.0 comes unframed: a JSON message a line, until the socket closes.
             let body = body.to_string();
             let head = format!(
@@ -119,20 +144,29 @@ impl Client {
             );
             socket.write_all((head + &body).as_bytes()).await?;
             let mut lines = BufReader::new(socket).lines();
-            while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
+            while lines
+                .next_line()
+                .await?
+                .is_some_and(|header| !header.is_empty())
+            {}
             while let Some(line) = lines.next_line().await? {
-                let message: Value =
-                    serde_json::from_str(&line).with_context(|| format!("etcd answered: {line:.200}"))?;
+                let message: Value = serde_json::from_str(&line)
+                    .with_context(|| format!("etcd answered: {line:.200}"))?;
                 if message.get("code").or(message.get("error")).is_some() {
                     bail!(
                         "{}",
-                        message["message"].as_str().or(message["error"]["message"].as_str()).unwrap_or(&line)
+                        message["message"]
+                            .as_str()
+                            .or(message["error"]["message"].as_str())
+                            .unwrap_or(&line)
                     );
                 }
                 each(message)?;
             }
             Ok(())
         };
-        tokio::time::timeout(DEADLINE, exchange).await.context("etcd did not answer")?
+        tokio::time::timeout(DEADLINE, exchange)
+            .await
+            .context("etcd did not answer")?
     }
 }

@@ -16,7 +16,9 @@ const FIRST_LOG_FILE: &str = "0000000000000000-0000000000000000.wal";
 pub fn database_looks_whole(path: &Path) -> bool {
     // The second meta page starts one page in, and pages are as large as the writer's memory pages.
     const META_OFFSETS: [u64; 4] = [0, 4 << 10, 16 << 10, 64 << 10];
-    let Ok(file) = File::open(path) else { return false };
+    let Ok(file) = File::open(path) else {
+        return false;
+    };
     let length = size_of(path);
     META_OFFSETS
         .into_iter()
@@ -38,7 +40,9 @@ pub fn snapshot_is_whole(path: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         opened => opened?,
     };
-    let Some(length) = file.metadata()?.len().checked_sub(32) else { return Ok(false) };
+    let Some(length) = file.metadata()?.len().checked_sub(32) else {
+        return Ok(false);
+    };
     let mut content = (&file).take(length);
     let mut hasher = Sha256::new();
     let mut block = vec![0; 1 << 16];
@@ -74,7 +78,11 @@ pub enum LogStart {
 pub fn log_start(data: &Path) -> LogStart {
     const SNAPSHOT_RECORD: u8 = 5;
     let Ok(first) = File::open(data.join(LOG).join(FIRST_LOG_FILE)) else {
-        return if log_files(data).is_empty() { LogStart::Lost } else { LogStart::Later };
+        return if log_files(data).is_empty() {
+            LogStart::Lost
+        } else {
+            LogStart::Later
+        };
     };
     // Every log opens with five records: a CRC, the ids, an empty snapshot, the member and the raft state.
     // `snapshot restore` adds a sixth, which stands for the database that it was given.
@@ -115,7 +123,11 @@ pub fn size_of(path: &Path) -> u64 {
 
 /// The first of the database and the log that is there, but that we may not open.
 pub fn forbidden(data: &Path) -> Option<PathBuf> {
-    let is_forbidden =
-        |path: &PathBuf| File::open(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
-    [data.join(DATABASE), data.join(LOG)].into_iter().chain(log_files(data)).find(is_forbidden)
+    let is_forbidden = |path: &PathBuf| {
+        File::open(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    };
+    [data.join(DATABASE), data.join(LOG)]
+        .into_iter()
+        .chain(log_files(data))
+        .find(is_forbidden)
 }

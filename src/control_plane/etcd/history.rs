@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::control_plane::layout::Layout;
 use crate::disk::{Format, ReadError};
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::status::{Notice, Timestamp};
 
 pub fn refuse_newer(layout: &Layout) -> Result<(), ReadError> {
@@ -24,17 +24,28 @@ pub struct Reached {
 }
 
 impl Reached {
-    const FORMAT: Format = Format { name: "etcd-revision", version: 1 };
+    const FORMAT: Format = Format {
+        name: "etcd-revision",
+        version: 1,
+    };
     const FILE: &str = "revision";
 
     pub fn read(data: &Path) -> Result<Option<Self>, ReadError> {
-        Self::FORMAT.read_json(&data.join(Self::FILE)).or_else(ReadError::or_rebuild)
+        Self::FORMAT
+            .read_json(&data.join(Self::FILE))
+            .or_else(ReadError::or_rebuild)
     }
 
     /// Leaves the disk alone if there is nothing new.
     pub fn note(data: &Path, revision: u64) -> anyhow::Result<()> {
         if Self::read(data)?.is_none_or(|known| known.revision < revision) {
-            Self::FORMAT.write_json(&data.join(Self::FILE), &Self { revision, time: Timestamp::now() })?;
+            Self::FORMAT.write_json(
+                &data.join(Self::FILE),
+                &Self {
+                    revision,
+                    time: Timestamp::now(),
+                },
+            )?;
         }
         Ok(())
     }
@@ -50,7 +61,10 @@ pub struct Repaired {
 }
 
 impl Repaired {
-    const FORMAT: Format = Format { name: "etcd-repair", version: 1 };
+    const FORMAT: Format = Format {
+        name: "etcd-repair",
+        version: 1,
+    };
     const FILE: &str = "repair";
 
     pub fn write(&self, data: &Path) -> io::Result<()> {
@@ -60,11 +74,18 @@ impl Repaired {
     /// It stands for as long as the old directory is kept.
     pub fn notice(layout: &Layout) -> Result<Option<Notice>, ReadError> {
         let read = Self::FORMAT.read_json::<Self>(&layout.data().join(Self::FILE));
-        let Some(repaired) = read.or_else(ReadError::or_rebuild)? else { return Ok(None) };
+        let Some(repaired) = read.or_else(ReadError::or_rebuild)? else {
+            return Ok(None);
+        };
         let kept = layout.root.join(repaired.kept);
-        let remedy =
-            format!("the damaged files are kept in {}; remove that to end this notice", kept.display());
-        let fault = Fault::new(repaired.message).with_remedy(remedy);
-        Ok(kept.exists().then(|| Notice { since: repaired.time, ..Notice::warning(fault) }))
+        let remedy = format!(
+            "the damaged files are kept in {}; remove that to end this notice",
+            kept.display()
+        );
+        let diagnostic = Diagnostic::new(repaired.message).with_remedy(remedy);
+        Ok(kept.exists().then(|| Notice {
+            since: repaired.time,
+            ..Notice::warning(diagnostic)
+        }))
     }
 }

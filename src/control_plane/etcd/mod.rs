@@ -39,8 +39,8 @@ use super::layout::Layout;
 use super::pki::Keys;
 use super::{Plane, blocking};
 use crate::config::Config;
-use crate::manager::{Exit, Ready, Service};
 use crate::programs::{Found, Tool};
+use crate::supervise::{Exit, Ready, Service};
 use candidate::Candidate;
 use history::{Reached, Repaired};
 use repair::Repair;
@@ -63,8 +63,15 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
         Ok(layout.has_data())
     })
     .await?;
-    let started = stop.run_until_cancelled(start_or_repair(&plane, &config, &program)).await;
-    let Some(Server { mut child, client, .. }) = started.transpose()? else { return Ok(()) };
+    let started = stop
+        .run_until_cancelled(start_or_repair(&plane, &config, &program))
+        .await;
+    let Some(Server {
+        mut child, client, ..
+    }) = started.transpose()?
+    else {
+        return Ok(());
+    };
     plane.repairs.etcd_has_started();
     let layout = plane.layout.clone();
     let last_repair = blocking(move || {
@@ -85,18 +92,29 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
         }
     };
     let reason = child.alongside(stop.run_until_cancelled(outdated)).await?;
-    let _ = timeout(LAST_NOTE_LIMIT, upkeep::note_revision(&plane.layout, &client)).await;
+    let _ = timeout(
+        LAST_NOTE_LIMIT,
+        upkeep::note_revision(&plane.layout, &client),
+    )
+    .await;
     child.stop().await;
     reason.map_or(Ok(()), |reason| Err(Exit::Restart(reason.into()).into()))
 }
 
-async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> anyhow::Result<Server> {
+async fn start_or_repair(
+    plane: &Plane,
+    config: &Config,
+    program: &Found,
+) -> anyhow::Result<Server> {
     let layout = &plane.layout;
     let (data, folder) = (layout.data(), layout.run());
     let start = || server::start(config, program, &data, &folder);
     // A trial would run on the real files, which these flags put where we do not look.
     let extra_args = &config.control_plane.extra_args.etcd;
-    if ["data-dir", "wal-dir"].iter().any(|flag| value_in(extra_args, flag).is_some()) {
+    if ["data-dir", "wal-dir"]
+        .iter()
+        .any(|flag| value_in(extra_args, flag).is_some())
+    {
         return Ok(start().await?);
     }
 
@@ -112,14 +130,23 @@ async fn start_or_repair(plane: &Plane, config: &Config, program: &Found) -> any
             match (started, reached) {
                 (Ok(server), Some(reached)) if server.revision < reached.revision => {
                     server.child.stop().await;
-                    format!("it went back from revision {} to {}", reached.revision, server.revision)
+                    format!(
+                        "it went back from revision {} to {}",
+                        reached.revision, server.revision
+                    )
                 }
                 (Err(failure), _) if failure.may_be_damage() => failure.to_string(),
                 (started, _) => return Ok(started?),
             }
         }
     };
-    let repair = Repair { config, layout, etcd: program, symptom: &symptom, reached };
+    let repair = Repair {
+        config,
+        layout,
+        etcd: program,
+        symptom: &symptom,
+        reached,
+    };
     plane.repairs.run(&symptom, repair.run()).await?;
     plane.data_replaced.send_replace(());
     // Their copy may have been lost with the data.
@@ -151,10 +178,16 @@ pub async fn snapshot_of_stopped(
     }
     let copy = Candidate::new(layout).await;
     copy.copy_all().await?;
-    let server = copy.start(config, program).await.context("cannot start etcd")?;
+    let server = copy
+        .start(config, program)
+        .await
+        .context("cannot start etcd")?;
     let taken = server.client.snapshot(to).await;
     server.child.stop().await;
     let went_back = reached.is_some_and(|reached| server.revision < reached.revision);
-    ensure!(!went_back, "etcd's data is damaged (it lacks its last writes); {REMEDY}");
+    ensure!(
+        !went_back,
+        "etcd's data is damaged (it lacks its last writes); {REMEDY}"
+    );
     taken
 }

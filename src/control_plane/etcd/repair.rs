@@ -20,10 +20,16 @@ use crate::programs::Found;
 use crate::status::Timestamp;
 
 /// Damage on which etcd must not be started: it would put an empty file in place of the lost one. Blocks.
-pub fn plain_damage(layout: &Layout, reached: Option<Reached>) -> anyhow::Result<Option<&'static str>> {
+pub fn plain_damage(
+    layout: &Layout,
+    reached: Option<Reached>,
+) -> anyhow::Result<Option<&'static str>> {
     let data = layout.data();
     if let Some(path) = files::forbidden(&data) {
-        bail!("cannot open {}: permission denied; give it to the user that trueup runs as", path.display());
+        bail!(
+            "cannot open {}: permission denied; give it to the user that trueup runs as",
+            path.display()
+        );
     }
     Ok(if reached.is_none() && first_start::is_under_way(layout) {
         None
@@ -61,9 +67,14 @@ impl Repair<'_> {
         let mut trials = Vec::new();
         // A small disk has room for one candidate, so only the last is still there afterwards.
         let mut last = None;
-        for source in [Source::Snapshot, Source::PreviousSnapshot, Source::Database, Source::Log] {
-            let superseded =
-                source == Source::PreviousSnapshot && matches!(trials[..], [(_, Trial::Whole { .. })]);
+        for source in [
+            Source::Snapshot,
+            Source::PreviousSnapshot,
+            Source::Database,
+            Source::Log,
+        ] {
+            let superseded = source == Source::PreviousSnapshot
+                && matches!(trials[..], [(_, Trial::Whole { .. })]);
             if superseded || !source.looks_whole(self.layout).await? {
                 continue;
             }
@@ -127,7 +138,9 @@ impl Repair<'_> {
     }
 
     async fn build(&self, source: Source) -> Result<(Candidate, u64), Rejection> {
-        let candidate = source.candidate(self.config, self.layout, self.etcd).await?;
+        let candidate = source
+            .candidate(self.config, self.layout, self.etcd)
+            .await?;
         let revision = candidate.prove(self.config, self.etcd).await?;
         Ok((candidate, revision))
     }
@@ -147,17 +160,32 @@ impl Repair<'_> {
 
     async fn restore_sample(&self) -> Result<(), Rejection> {
         let candidate = Candidate::new(self.layout).await;
-        candidate.load(self.config, self.etcd, &self.sample()).await?;
+        candidate
+            .load(self.config, self.etcd, &self.sample())
+            .await?;
         candidate.prove(self.config, self.etcd).await.map(drop)
     }
 
     async fn saved_at(&self, source: Source) -> Option<Timestamp> {
-        let snapshot = source.file(self.layout).filter(|_| source != Source::Database)?;
-        let saved = blocking(move || Ok(snapshot.metadata()?.modified()?.duration_since(UNIX_EPOCH)?)).await;
+        let snapshot = source
+            .file(self.layout)
+            .filter(|_| source != Source::Database)?;
+        let saved = blocking(move || {
+            Ok(snapshot
+                .metadata()?
+                .modified()?
+                .duration_since(UNIX_EPOCH)?)
+        })
+        .await;
         Some(Timestamp(saved.ok()?.as_secs()))
     }
 
-    async fn adopt(&self, candidate: Candidate, revision: u64, outcome: String) -> anyhow::Result<()> {
+    async fn adopt(
+        &self,
+        candidate: Candidate,
+        revision: u64,
+        outcome: String,
+    ) -> anyhow::Result<()> {
         let data = self.layout.data();
         let message = format!("etcd's data was damaged ({}); {outcome}", self.symptom);
         blocking(move || {
@@ -170,7 +198,12 @@ impl Repair<'_> {
             Reached::note(candidate.path(), revision)?;
             let kept = aside(&data, "damaged");
             let name = kept.file_name().unwrap_or_default().into();
-            Repaired { time: Timestamp::now(), message, kept: name }.write(candidate.path())?;
+            Repaired {
+                time: Timestamp::now(),
+                message,
+                kept: name,
+            }
+            .write(candidate.path())?;
             candidate.adopt(&kept)
         })
         .await

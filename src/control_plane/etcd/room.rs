@@ -18,6 +18,11 @@ pub fn require(folder: &Path, needed: u64) -> anyhow::Result<()> {
     let disk = rustix::fs::statvfs(folder)?;
     // A file system that keeps no count, such as ramfs, reports no blocks at all.
     let fits = disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= needed;
-    ensure!(fits, "the disk of {} has no room for it; it needs {} MB free", folder.display(), needed >> 20);
+    ensure!(
+        fits,
+        "the disk of {} has no room for it; it needs {} MB free",
+        folder.display(),
+        needed >> 20
+    );
     Ok(())
 }

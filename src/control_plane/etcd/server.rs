@@ -38,7 +38,9 @@ impl Failure {
     /// Whether damaged files could be the cause. Only a trial on other data can tell that they are.
     pub fn may_be_damage(&self) -> bool {
         match self {
-            Self::Process(StartError::Exited { code, cause }) => *code != 0 && !blames_the_machine(cause),
+            Self::Process(StartError::Exited { code, cause }) => {
+                *code != 0 && !blames_the_machine(cause)
+            }
             Self::NoWrites(cause) => !blames_the_machine(cause),
             // With a log that names no member it runs, and never serves.
             Self::Process(StartError::NotReady { .. }) => true,
@@ -70,7 +72,12 @@ pub fn blames_the_machine(upstream_text: &str) -> bool {
 }
 
 /// Runs etcd on `data` with its sockets in `folder`, and waits until it takes writes.
-pub async fn start(config: &Config, program: &Found, data: &Path, folder: &Path) -> Result<Server, Failure> {
+pub async fn start(
+    config: &Config,
+    program: &Found,
+    data: &Path,
+    folder: &Path,
+) -> Result<Server, Failure> {
     let mut flags = Flags::default();
     flags
         .set("name", MEMBER)
@@ -93,14 +100,22 @@ pub async fn start(config: &Config, program: &Found, data: &Path, folder: &Path)
         let _ = blocking(move || Ok(std::fs::remove_file(socket)?)).await;
     }
     let mut child = Child::spawn(Tool::Etcd.name(), &program.path, &args, folder, |_| {}).await?;
-    let client = Client { folder: folder.into() };
-    child.until_ready(|| async { client.status().await.map(drop) }).await?;
+    let client = Client {
+        folder: folder.into(),
+    };
+    child
+        .until_ready(|| async { client.status().await.map(drop) })
+        .await?;
     let written = async {
         client.try_write().await?;
         client.status().await
     };
     match outcome_of(&mut child, written).await? {
-        Ok(status) => Ok(Server { child, client, revision: status.revision }),
+        Ok(status) => Ok(Server {
+            child,
+            client,
+            revision: status.revision,
+        }),
         Err(error) => {
             child.stop().await;
             Err(Failure::NoWrites(error.to_string()))
@@ -115,7 +130,9 @@ pub async fn outcome_of<T>(
 ) -> Result<anyhow::Result<T>, StartError> {
     let answer = child.alongside(request).await?;
     if answer.is_err() {
-        child.alongside(tokio::time::sleep(Duration::from_secs(1))).await?;
+        child
+            .alongside(tokio::time::sleep(Duration::from_secs(1)))
+            .await?;
     }
     Ok(answer)
 }
@@ -127,13 +144,28 @@ mod tests {
     #[test]
     fn a_word_in_passing_does_not_blame_the_machine() {
         let cases = [
-            ("panic: runtime error: invalid memory address or nil pointer dereference", false),
-            ("panic: assertion failed: page 7: has unexpected type/flags: 0", false),
-            (r#"restoring snapshot {"initial-memory-map-size": 0} Error: expected sha256"#, false),
+            (
+                "panic: runtime error: invalid memory address or nil pointer dereference",
+                false,
+            ),
+            (
+                "panic: assertion failed: page 7: has unexpected type/flags: 0",
+                false,
+            ),
+            (
+                r#"restoring snapshot {"initial-memory-map-size": 0} Error: expected sha256"#,
+                false,
+            ),
             ("failed to open database: cannot allocate memory", true),
             ("fatal error: runtime: out of memory", true),
-            ("failed to preallocate an initial WAL file: no space left on device", true),
-            ("cluster cannot be downgraded (current version: 3.4.16 is lower than 3.5)", true),
+            (
+                "failed to preallocate an initial WAL file: no space left on device",
+                true,
+            ),
+            (
+                "cluster cannot be downgraded (current version: 3.4.16 is lower than 3.5)",
+                true,
+            ),
         ];
         for (text, expected) in cases {
             assert_eq!(blames_the_machine(text), expected, "{text}");

@@ -23,7 +23,10 @@ pub struct Snapshots {
 
 impl Snapshots {
     pub fn new(layout: &Layout) -> Self {
-        Self { layout: layout.clone(), verified: false }
+        Self {
+            layout: layout.clone(),
+            verified: false,
+        }
     }
 
     pub async fn take_if_due(&mut self, client: &Client) -> anyhow::Result<()> {
@@ -73,7 +76,10 @@ impl Snapshots {
 
 fn is_recent(snapshot: &Path) -> bool {
     // One from the future is of unknown age.
-    let age = snapshot.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+    let age = snapshot
+        .metadata()
+        .ok()
+        .and_then(|file| file.modified().ok()?.elapsed().ok());
     age.is_some_and(|age| age < INTERVAL) && files::database_looks_whole(snapshot)
 }
 
@@ -86,7 +92,10 @@ fn is_whole(snapshot: &Path) -> bool {
 pub fn retire(layout: &Layout) -> io::Result<()> {
     if layout.snapshot().exists() {
         create_private_dir(&layout.data())?;
-        fs::rename(layout.snapshot(), aside(&layout.data().join("etcd.snapshot"), "daily"))?;
+        fs::rename(
+            layout.snapshot(),
+            aside(&layout.data().join("etcd.snapshot"), "daily"),
+        )?;
     }
     Ok(())
 }

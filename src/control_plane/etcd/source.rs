@@ -63,7 +63,10 @@ impl Source {
         match self.file(layout).map(|file| files::size_of(&file)) {
             Some(size) => size + room::for_rewriting(size) + 2 * room::LOG_FILE,
             None => {
-                let log: u64 = files::log_files(&layout.data()).iter().map(|file| files::size_of(file)).sum();
+                let log: u64 = files::log_files(&layout.data())
+                    .iter()
+                    .map(|file| files::size_of(file))
+                    .sum();
                 log + room::for_rewriting(0) + room::LOG_FILE
             }
         }

@@ -13,7 +13,7 @@ use super::{Client, room};
 use crate::control_plane::layout::Layout;
 use crate::control_plane::{Plane, blocking};
 use crate::disk::write_atomic;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 use crate::status::Notice;
 
 const ROUND: Duration = Duration::from_secs(3600);
@@ -39,26 +39,48 @@ pub async fn keep(plane: &Plane, client: &Client, has_history: bool) -> &'static
     let mut rest = FIRST_REST;
     loop {
         let mut outcomes = vec![
-            note_revision(&plane.layout, client).await.context("cannot note its revision"),
-            reclaim_space(&plane.layout, client).await.context("cannot defragment it"),
+            note_revision(&plane.layout, client)
+                .await
+                .context("cannot note its revision"),
+            reclaim_space(&plane.layout, client)
+                .await
+                .context("cannot defragment it"),
         ];
         // A snapshot of a damaged value would push out one that holds it whole.
         let is_sound = plane.undecodable.borrow().is_none();
         if is_sound && (has_history || started.elapsed() >= ROUND) {
-            outcomes.push(snapshots.take_if_due(client).await.context("cannot save its daily snapshot"));
+            outcomes.push(
+                snapshots
+                    .take_if_due(client)
+                    .await
+                    .context("cannot save its daily snapshot"),
+            );
         }
-        let errors: Vec<_> =
-            outcomes.into_iter().filter_map(Result::err).map(|it| format!("{it:#}")).collect();
-        let fault = if !errors.is_empty() {
-            Some(Fault::new(format!("the upkeep of etcd failed: {}", errors.join("; "))))
+        let errors: Vec<_> = outcomes
+            .into_iter()
+            .filter_map(Result::err)
+            .map(|it| format!("{it:#}"))
+            .collect();
+        let diagnostic = if !errors.is_empty() {
+            Some(Diagnostic::new(format!(
+                "the upkeep of etcd failed: {}",
+                errors.join("; ")
+            )))
         } else if rest > FIRST_REST * 8 {
-            let remedy = "delete objects, or raise --quota-backend-bytes in controlPlane.extraArgs.etcd";
-            Some(Fault::new("etcd keeps running out of space").with_remedy(remedy))
+            let remedy =
+                "delete objects, or raise --quota-backend-bytes in controlPlane.extraArgs.etcd";
+            Some(Diagnostic::new("etcd keeps running out of space").with_remedy(remedy))
         } else {
             None
         };
-        let wait = if fault.is_some() { LONGEST_REST } else { ROUND };
-        plane.board.notice("etcd-upkeep", fault.map(Notice::warning));
+        let wait = if diagnostic.is_some() {
+            LONGEST_REST
+        } else {
+            ROUND
+        };
+        plane
+            .board
+            .notice("etcd-upkeep", diagnostic.map(Notice::warning));
         sleep(rest).await;
         if is_full(client).await {
             rest = (rest * 2).min(LONGEST_REST);
@@ -92,7 +114,9 @@ async fn reclaim_space(layout: &Layout, client: &Client) -> anyhow::Result<()> {
         clear_space_alarm(layout, client, status.revision).await?;
         let before = status.size >> 20;
         let after = client.status().await?.size >> 20;
-        tracing::warn!("etcd ran out of space; dropping its history took it from {before} MB to {after} MB");
+        tracing::warn!(
+            "etcd ran out of space; dropping its history took it from {before} MB to {after} MB"
+        );
     } else if free > WORTH_RECLAIMING.max(status.in_use) {
         defragment(layout, client, PAUSE_AFTER_FAILURE).await?;
         tracing::info!("defragmented etcd, which freed {} MB", free >> 20);
@@ -102,7 +126,12 @@ async fn reclaim_space(layout: &Layout, client: &Client) -> anyhow::Result<()> {
 
 /// Under this alarm etcd refuses every write, and goes on refusing until it is told to stop.
 async fn clear_space_alarm(layout: &Layout, client: &Client, revision: u64) -> anyhow::Result<()> {
-    let compacted = client.call("kv/compaction", json!({"revision": revision, "physical": true})).await;
+    let compacted = client
+        .call(
+            "kv/compaction",
+            json!({"revision": revision, "physical": true}),
+        )
+        .await;
     if let Err(error) = compacted
         && !error.to_string().contains("has been compacted")
     {
@@ -111,10 +140,13 @@ async fn clear_space_alarm(layout: &Layout, client: &Client, revision: u64) -> a
     // bbolt counts freed pages as in use until a later commit, and asking for a hash forces one.
     client.call("maintenance/hash", json!({})).await?;
     defragment(layout, client, PAUSE_WHILE_FULL).await?;
-    let raised = client.call("maintenance/alarm", json!({"action": "GET"})).await?;
+    let raised = client
+        .call("maintenance/alarm", json!({"action": "GET"}))
+        .await?;
     for alarm in raised["alarms"].as_array().into_iter().flatten() {
         if alarm["alarm"] == "NOSPACE" {
-            let disarm = json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": "NOSPACE"});
+            let disarm =
+                json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": "NOSPACE"});
             client.call("maintenance/alarm", disarm).await?;
         }
     }
@@ -127,7 +159,10 @@ async fn defragment(layout: &Layout, client: &Client, pause: Duration) -> anyhow
     let data = layout.data();
     let unfinished = blocking(move || {
         let unfinished = data.join(UNFINISHED);
-        let age = unfinished.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+        let age = unfinished
+            .metadata()
+            .ok()
+            .and_then(|file| file.modified().ok()?.elapsed().ok());
         ensure!(
             age.is_none_or(|age| age >= pause),
             "the last attempt did not finish, so the next comes {} after it",

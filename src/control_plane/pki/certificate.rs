@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
 };
 use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
@@ -41,20 +41,32 @@ pub struct Subject {
 
 impl Subject {
     pub fn client(user: impl Into<String>, group: Option<&'static str>) -> Self {
-        Self { user: user.into(), group, names: BTreeSet::new() }
+        Self {
+            user: user.into(),
+            group,
+            names: BTreeSet::new(),
+        }
     }
 
     pub fn server(names: BTreeSet<String>) -> Self {
-        Self { user: "kube-apiserver".into(), group: None, names }
+        Self {
+            user: "kube-apiserver".into(),
+            group: None,
+            names,
+        }
     }
 
     fn params(&self, end: u64) -> anyhow::Result<CertificateParams> {
         let mut params = CertificateParams::new(Vec::from_iter(self.names.iter().cloned()))?;
         params.distinguished_name = DistinguishedName::new();
         if let Some(group) = self.group {
-            params.distinguished_name.push(DnType::OrganizationName, group);
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, group);
         }
-        params.distinguished_name.push(DnType::CommonName, &self.user);
+        params
+            .distinguished_name
+            .push(DnType::CommonName, &self.user);
         params.not_before = OffsetDateTime::UNIX_EPOCH;
         params.not_after = OffsetDateTime::from_unix_timestamp(end.min(END_OF_9999).try_into()?)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -69,8 +81,13 @@ impl Credential {
             KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
         );
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        params
+            .key_usages
+            .extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
+        Ok(Self {
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     pub fn issue(&self, subject: &Subject, now: Timestamp) -> anyhow::Result<Self> {
@@ -84,27 +101,43 @@ impl Credential {
             false => vec![ExtendedKeyUsagePurpose::ServerAuth],
         };
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
-        Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            certificate: params.signed_by(&key, &issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// `None` unless it is whole, matches its key, and was signed by `authority`.
     pub fn expiry(&self, authority: &Self) -> Option<Timestamp> {
         let (own, signer) = (self.pem()?, authority.pem()?);
         let (own, signer) = (own.parse_x509().ok()?, signer.parse_x509().ok()?);
-        let verifier =
-            UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &signer.public_key().subject_public_key.data);
-        verifier.verify(own.tbs_certificate.as_ref(), &own.signature_value.data).ok()?;
-        let matches =
-            KeyPair::from_pem(&self.key).ok()?.public_key_raw() == &*own.public_key().subject_public_key.data;
-        own.validity().not_after.timestamp().try_into().ok().filter(|_| matches).map(Timestamp)
+        let verifier = UnparsedPublicKey::new(
+            &ECDSA_P256_SHA256_ASN1,
+            &signer.public_key().subject_public_key.data,
+        );
+        verifier
+            .verify(own.tbs_certificate.as_ref(), &own.signature_value.data)
+            .ok()?;
+        let matches = KeyPair::from_pem(&self.key).ok()?.public_key_raw()
+            == &*own.public_key().subject_public_key.data;
+        own.validity()
+            .not_after
+            .timestamp()
+            .try_into()
+            .ok()
+            .filter(|_| matches)
+            .map(Timestamp)
     }
 
     /// When it has to be renewed, or `None` if it is of no use to `subject` even now.
     pub fn renewal(&self, authority: &Self, subject: &Subject) -> Option<Timestamp> {
         let (expiry, pem) = (self.expiry(authority)?, self.pem()?);
         let own = pem.parse_x509().ok()?;
-        let names =
-            own.subject_alternative_name().ok()?.into_iter().flat_map(|names| &names.value.general_names);
+        let names = own
+            .subject_alternative_name()
+            .ok()?
+            .into_iter()
+            .flat_map(|names| &names.value.general_names);
         let names: BTreeSet<String> = names.filter_map(text_of).collect();
         let fits = own.subject().iter_common_name().next()?.as_str() == Ok(&subject.user)
             && own.validity().not_before.timestamp() <= 0
@@ -114,7 +147,10 @@ impl Credential {
 
     fn pem(&self) -> Option<Pem> {
         let whole = self.certificate.ends_with("-----END CERTIFICATE-----\n");
-        parse_x509_pem(self.certificate.as_bytes()).ok().filter(|_| whole).map(|(_, pem)| pem)
+        parse_x509_pem(self.certificate.as_bytes())
+            .ok()
+            .filter(|_| whole)
+            .map(|(_, pem)| pem)
     }
 }
 

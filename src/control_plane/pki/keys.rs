@@ -15,7 +15,10 @@ use super::certificate::Credential;
 use crate::control_plane::layout::{KEYS, Layout, aside};
 use crate::disk::{Format, ReadError, create_private_dir, random};
 
-pub const FORMAT: Format = Format { name: "control-plane-keys", version: 1 };
+pub const FORMAT: Format = Format {
+    name: "control-plane-keys",
+    version: 1,
+};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,9 +39,8 @@ impl Keys {
             read => read,
         });
         match (first, second) {
-            (Err(newer @ ReadError::Newer { .. }), _) | (_, Err(newer @ ReadError::Newer { .. })) => {
-                Err(newer)
-            }
+            (Err(newer @ ReadError::Newer { .. }), _)
+            | (_, Err(newer @ ReadError::Newer { .. })) => Err(newer),
             (Ok(Some(keys)), _) | (_, Ok(Some(keys))) => Ok(Some(keys)),
             (first, second) => first.and(second),
         }
@@ -82,27 +84,42 @@ impl Keys {
             if let Some(why) = why {
                 let kept = aside(path, why);
                 fs::rename(path, &kept)?;
-                tracing::warn!("{} is {why}; it was set aside as {}", path.display(), kept.display());
+                tracing::warn!(
+                    "{} is {why}; it was set aside as {}",
+                    path.display(),
+                    kept.display()
+                );
             }
             path.parent().map_or(Ok(()), create_private_dir)?;
             Ok(FORMAT.write_json(path, self)?)
         };
-        keep().with_context(|| format!("cannot keep the control plane's keys in {}", path.display()))
+        keep()
+            .with_context(|| format!("cannot keep the control plane's keys in {}", path.display()))
     }
 
     /// The files that the servers read are a third copy.
     fn salvage(layout: &Layout) -> anyhow::Result<Self> {
-        let read =
-            |name: &str| fs::read_to_string(layout.pki(name)).with_context(|| format!("cannot read {name}"));
+        let read = |name: &str| {
+            fs::read_to_string(layout.pki(name)).with_context(|| format!("cannot read {name}"))
+        };
         let authority = |name: &str| {
-            let found =
-                Credential { certificate: read(&format!("{name}.crt"))?, key: read(&format!("{name}.key"))? };
-            found.expiry(&found).map(|_| found.clone()).with_context(|| format!("{name} is damaged"))
+            let found = Credential {
+                certificate: read(&format!("{name}.crt"))?,
+                key: read(&format!("{name}.key"))?,
+            };
+            found
+                .expiry(&found)
+                .map(|_| found.clone())
+                .with_context(|| format!("{name} is damaged"))
         };
         let service_account = read("service-account.key")?;
-        rcgen::KeyPair::from_pem(&service_account).ok().context("service-account.key is damaged")?;
-        let document: serde_json::Value = serde_json::from_str(&read("encryption.yaml")?).unwrap_or_default();
-        let encryption = document["resources"][0]["providers"][0]["secretbox"]["keys"][0]["secret"].as_str();
+        rcgen::KeyPair::from_pem(&service_account)
+            .ok()
+            .context("service-account.key is damaged")?;
+        let document: serde_json::Value =
+            serde_json::from_str(&read("encryption.yaml")?).unwrap_or_default();
+        let encryption =
+            document["resources"][0]["providers"][0]["secretbox"]["keys"][0]["secret"].as_str();
         let encryption = encryption.context("encryption.yaml is damaged")?.into();
         Ok(Self {
             ca: authority("ca")?,
@@ -113,12 +130,17 @@ impl Keys {
     }
 
     fn generate() -> anyhow::Result<Self> {
-        let failed = |error: &dyn std::fmt::Display| anyhow!("cannot make the service-account key: {error}");
-        let signer = rsa::PrivateKey::new(&mut KernelRandom, 2048).map_err(|error| failed(&error))?;
+        let failed =
+            |error: &dyn std::fmt::Display| anyhow!("cannot make the service-account key: {error}");
+        let signer =
+            rsa::PrivateKey::new(&mut KernelRandom, 2048).map_err(|error| failed(&error))?;
         Ok(Self {
             ca: Credential::authority("trueup-ca")?,
             front_proxy_ca: Credential::authority("trueup-front-proxy-ca")?,
-            service_account: signer.to_pkcs8_pem(LineEnding::LF).map_err(|error| failed(&error))?.to_string(),
+            service_account: signer
+                .to_pkcs8_pem(LineEnding::LF)
+                .map_err(|error| failed(&error))?
+                .to_string(),
             encryption: BASE64_STANDARD.encode(random::<32>()),
         })
     }
@@ -128,7 +150,11 @@ impl Keys {
 /// have copied from another node.
 fn copies(layout: &Layout) -> [PathBuf; 2] {
     let (with_data, in_pki) = (layout.data().join(KEYS), layout.pki(KEYS));
-    if layout.has_data() { [with_data, in_pki] } else { [in_pki, with_data] }
+    if layout.has_data() {
+        [with_data, in_pki]
+    } else {
+        [in_pki, with_data]
+    }
 }
 
 struct KernelRandom;
@@ -145,7 +171,9 @@ impl TryRng for KernelRandom {
     }
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
-        bytes.chunks_mut(128).for_each(|chunk| chunk.copy_from_slice(&random::<128>()[..chunk.len()]));
+        bytes
+            .chunks_mut(128)
+            .for_each(|chunk| chunk.copy_from_slice(&random::<128>()[..chunk.len()]));
         Ok(())
     }
 }

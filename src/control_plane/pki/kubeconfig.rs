@@ -19,8 +19,15 @@ pub enum Holder {
 }
 
 /// A new credential. It needs no running daemon and writes nothing.
-pub fn kubeconfig(config: &Config, holder: &Holder, server: Option<&str>) -> anyhow::Result<String> {
-    ensure!(config.embedded(), "trueup is attached to another cluster, and holds no keys for it");
+pub fn kubeconfig(
+    config: &Config,
+    holder: &Holder,
+    server: Option<&str>,
+) -> anyhow::Result<String> {
+    ensure!(
+        config.embedded(),
+        "trueup is attached to another cluster, and holds no keys for it"
+    );
     let keys = Keys::read(&Layout::of(config))?.with_context(|| {
         format!(
             "{} holds no control plane; start `trueup run` first, or give its --state-dir",
@@ -34,12 +41,16 @@ pub fn kubeconfig(config: &Config, holder: &Holder, server: Option<&str>) -> any
             network::outside_url(&config.control_plane),
         ),
     };
-    Ok(write(server.unwrap_or(&url), &keys.ca, &keys.ca.issue(&subject, Timestamp::now())?))
+    Ok(write(
+        server.unwrap_or(&url),
+        &keys.ca,
+        &keys.ca.issue(&subject, Timestamp::now())?,
+    ))
 }
 
 pub fn write(server: &str, authority: &Credential, user: &Credential) -> String {
-    let [authority, certificate, key] =
-        [&authority.certificate, &user.certificate, &user.key].map(|pem| BASE64_STANDARD.encode(pem));
+    let [authority, certificate, key] = [&authority.certificate, &user.certificate, &user.key]
+        .map(|pem| BASE64_STANDARD.encode(pem));
     crate::object::text::to_yaml(&json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -53,8 +64,18 @@ pub fn write(server: &str, authority: &Credential, user: &Credential) -> String 
 /// The credential in a kubeconfig that [`write`] made.
 pub fn credential_in(text: &str) -> Option<Credential> {
     let field = |name| {
-        let encoded = text.lines().find_map(|line| line.trim_start().strip_prefix(name))?;
-        String::from_utf8(BASE64_STANDARD.decode(encoded.trim_matches([' ', '"'])).ok()?).ok()
+        let encoded = text
+            .lines()
+            .find_map(|line| line.trim_start().strip_prefix(name))?;
+        String::from_utf8(
+            BASE64_STANDARD
+                .decode(encoded.trim_matches([' ', '"']))
+                .ok()?,
+        )
+        .ok()
     };
-    Some(Credential { certificate: field("client-certificate-data:")?, key: field("client-key-data:")? })
+    Some(Credential {
+        certificate: field("client-certificate-data:")?,
+        key: field("client-key-data:")?,
+    })
 }

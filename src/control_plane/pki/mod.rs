@@ -43,7 +43,10 @@ fn admin() -> Subject {
 
 impl Pki {
     pub fn open(layout: &Layout) -> anyhow::Result<Self> {
-        Ok(Self { layout: layout.clone(), keys: Keys::open(layout)? })
+        Ok(Self {
+            layout: layout.clone(),
+            keys: Keys::open(layout)?,
+        })
     }
 
     /// Writes those of a server's files that are missing, damaged, outdated or due, and says when the
@@ -58,13 +61,23 @@ impl Pki {
         let (Self { layout, keys }, url) = (self, network::local_url(settings));
         let controller = |name: &str| {
             let subject = Subject::client(format!("system:{name}"), None);
-            self.kubeconfig(&layout.pki(&format!("{name}.kubeconfig")), &subject, &url, now)
+            self.kubeconfig(
+                &layout.pki(&format!("{name}.kubeconfig")),
+                &subject,
+                &url,
+                now,
+            )
         };
         match identity {
             Identity::ControllerManager => controller("kube-controller-manager"),
             Identity::Scheduler => controller("kube-scheduler"),
             Identity::Apiserver => Ok(self
-                .pair("apiserver", &keys.ca, &Subject::server(network::names(settings)), now)?
+                .pair(
+                    "apiserver",
+                    &keys.ca,
+                    &Subject::server(network::names(settings)),
+                    now,
+                )?
                 .min(self.pair(
                     "kubelet-client",
                     &keys.ca,
@@ -83,12 +96,22 @@ impl Pki {
                     &url,
                     now,
                 )?)
-                .min(self.kubeconfig(&layout.root.join("admin.kubeconfig"), &admin(), &url, now)?)),
+                .min(self.kubeconfig(
+                    &layout.root.join("admin.kubeconfig"),
+                    &admin(),
+                    &url,
+                    now,
+                )?)),
         }
     }
 
     fn write_keys(&self) -> anyhow::Result<()> {
-        let Keys { ca, front_proxy_ca, service_account, encryption } = &self.keys;
+        let Keys {
+            ca,
+            front_proxy_ca,
+            service_account,
+            encryption,
+        } = &self.keys;
         // Named after its content, so that a node with other keys is told that it lacks this one.
         let key = json!({"name": Checksum::of(encryption).hex()[..8], "secret": encryption});
         let encryption = json!({
@@ -107,7 +130,10 @@ impl Pki {
         files.into_iter().try_for_each(|(name, text)| {
             let path = self.layout.pki(name);
             if fs::read(&path).is_ok_and(|found| found != text.as_bytes()) {
-                tracing::warn!("{} is damaged or belongs to other keys; writing it again", path.display());
+                tracing::warn!(
+                    "{} is damaged or belongs to other keys; writing it again",
+                    path.display()
+                );
             }
             derive(&path, text)
         })
@@ -120,8 +146,11 @@ impl Pki {
         subject: &Subject,
         now: Timestamp,
     ) -> anyhow::Result<Timestamp> {
-        let [certificate, key] = ["crt", "key"].map(|ending| self.layout.pki(&format!("{name}.{ending}")));
-        let found = fs::read_to_string(&certificate).ok().zip(fs::read_to_string(&key).ok());
+        let [certificate, key] =
+            ["crt", "key"].map(|ending| self.layout.pki(&format!("{name}.{ending}")));
+        let found = fs::read_to_string(&certificate)
+            .ok()
+            .zip(fs::read_to_string(&key).ok());
         let found = found.map(|(certificate, key)| Credential { certificate, key });
         let (credential, renewal) = current(&certificate, found, authority, subject, now)?;
         derive(&key, &credential.key)?;
@@ -136,7 +165,9 @@ impl Pki {
         url: &str,
         now: Timestamp,
     ) -> anyhow::Result<Timestamp> {
-        let found = fs::read_to_string(path).ok().and_then(|text| kubeconfig::credential_in(&text));
+        let found = fs::read_to_string(path)
+            .ok()
+            .and_then(|text| kubeconfig::credential_in(&text));
         let (credential, renewal) = current(path, found, &self.keys.ca, subject, now)?;
         derive(path, &kubeconfig::write(url, &self.keys.ca, &credential))?;
         Ok(renewal)
@@ -157,11 +188,16 @@ fn current(
             tracing::info!("renewing {}", path.display())
         }
         _ if path.exists() => {
-            tracing::warn!("{} is damaged or belongs to other keys; issuing it again", path.display())
+            tracing::warn!(
+                "{} is damaged or belongs to other keys; issuing it again",
+                path.display()
+            )
         }
         _ => {}
     }
     let issued = authority.issue(subject, now)?;
-    let renewal = issued.renewal(authority, subject).filter(|renewal| now < *renewal);
+    let renewal = issued
+        .renewal(authority, subject)
+        .filter(|renewal| now < *renewal);
     Ok((issued, renewal.unwrap_or(Timestamp(u64::MAX))))
 }

@@ -11,7 +11,9 @@ const TODAY: Timestamp = Timestamp(60 * YEAR);
 /// A state directory with a full PKI and something that passes for etcd's data.
 fn node(now: Timestamp) -> (tempfile::TempDir, Layout) {
     let folder = tempfile::tempdir().unwrap();
-    let layout = Layout { root: folder.path().into() };
+    let layout = Layout {
+        root: folder.path().into(),
+    };
     start(&layout, now).unwrap();
     fs::create_dir(layout.data().join("member")).unwrap();
     (folder, layout)
@@ -25,8 +27,8 @@ fn start(layout: &Layout, now: Timestamp) -> anyhow::Result<Timestamp> {
 }
 
 fn files(layout: &Layout) -> BTreeMap<PathBuf, Vec<u8>> {
-    let entries =
-        [layout.root.clone(), layout.pki(""), layout.data()].map(|folder| fs::read_dir(folder).unwrap());
+    let entries = [layout.root.clone(), layout.pki(""), layout.data()]
+        .map(|folder| fs::read_dir(folder).unwrap());
     entries
         .into_iter()
         .flatten()
@@ -41,15 +43,27 @@ fn any_one_file_may_be_cut_zeroed_or_removed() {
     let keys = Keys::open(&layout).unwrap();
     for path in files(&layout).into_keys() {
         let whole = fs::read(&path).unwrap();
-        for damaged in
-            [Some(whole[..whole.len() / 2].to_vec()), Some(vec![0; whole.len()]), Some(Vec::new()), None]
-        {
-            damaged.as_ref().map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
+        for damaged in [
+            Some(whole[..whole.len() / 2].to_vec()),
+            Some(vec![0; whole.len()]),
+            Some(Vec::new()),
+            None,
+        ] {
+            damaged
+                .as_ref()
+                .map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes))
+                .unwrap();
             start(&layout, TODAY).unwrap();
             assert!(Keys::open(&layout).unwrap() == keys, "{path:?}");
             // Signatures differ a little in length.
             assert!(
-                fs::read(&path).unwrap().iter().filter(|byte| **byte != 0).count() + 32 > whole.len(),
+                fs::read(&path)
+                    .unwrap()
+                    .iter()
+                    .filter(|byte| **byte != 0)
+                    .count()
+                    + 32
+                    > whole.len(),
                 "{path:?}"
             );
         }
@@ -69,11 +83,26 @@ fn keys_are_salvaged_while_they_can_be_and_never_made_anew_over_data() {
     lose_both();
     fs::write(layout.pki("encryption.yaml"), "").unwrap();
     let wreck = files(&layout);
-    assert!(start(&layout, TODAY).unwrap_err().to_string().contains("keys are lost"));
+    assert!(
+        start(&layout, TODAY)
+            .unwrap_err()
+            .to_string()
+            .contains("keys are lost")
+    );
     assert!(files(&layout) == wreck);
 
-    Format { version: 2, ..KEYS_FORMAT }.write(&layout.pki(KEYS), b"later").unwrap();
-    assert!(start(&layout, TODAY).unwrap_err().to_string().contains("newer trueup"));
+    Format {
+        version: 2,
+        ..KEYS_FORMAT
+    }
+    .write(&layout.pki(KEYS), b"later")
+    .unwrap();
+    assert!(
+        start(&layout, TODAY)
+            .unwrap_err()
+            .to_string()
+            .contains("newer trueup")
+    );
 }
 
 #[test]
@@ -84,7 +113,10 @@ fn certificates_outlast_a_boot_in_1970_and_renew_after_a_jump() {
     assert!(due > TODAY && files(&layout) == first);
 
     let later = Timestamp(TODAY.0 + 30 * YEAR);
-    assert_eq!(start(&layout, later).unwrap(), Timestamp(later.0 + 5 * YEAR));
+    assert_eq!(
+        start(&layout, later).unwrap(),
+        Timestamp(later.0 + 5 * YEAR)
+    );
     let renewed = files(&layout);
     let changed = |name| renewed[&layout.pki(name)] != first[&layout.pki(name)];
     assert!(changed("apiserver.crt") && changed("kube-scheduler.kubeconfig") && !changed("ca.crt"));

@@ -17,7 +17,10 @@ pub struct Unexpanded {
 
 impl From<&str> for Unexpanded {
     fn from(message: &str) -> Self {
-        Self { message: message.to_owned(), quote: None }
+        Self {
+            message: message.to_owned(),
+            quote: None,
+        }
     }
 }
 
@@ -38,16 +41,29 @@ impl Position {
         match text.rsplit_once('\n') {
             Some((above, last)) => {
                 let breaks = above.bytes().filter(|byte| *byte == b'\n').count() + 1;
-                Self { line: self.line + breaks, column: last.chars().count() + 1 }
+                Self {
+                    line: self.line + breaks,
+                    column: last.chars().count() + 1,
+                }
             }
-            None => Self { column: self.column + text.chars().count(), ..self },
+            None => Self {
+                column: self.column + text.chars().count(),
+                ..self
+            },
         }
     }
 
     /// Places a position that counts from `self`.
     pub fn plus(self, inner: Self) -> Self {
-        let column = if inner.line == 1 { self.column + inner.column - 1 } else { inner.column };
-        Self { line: self.line + inner.line - 1, column }
+        let column = if inner.line == 1 {
+            self.column + inner.column - 1
+        } else {
+            inner.column
+        };
+        Self {
+            line: self.line + inner.line - 1,
+            column,
+        }
     }
 }
 
@@ -68,15 +84,26 @@ pub enum Quote {
 
 impl Problem {
     pub fn new(at: Position, message: impl Into<String>, remedy: &'static str) -> Self {
-        Self { at, message: message.into(), quote: None, remedy }
+        Self {
+            at,
+            message: message.into(),
+            quote: None,
+            remedy,
+        }
     }
 
     pub fn unexpanded(at: Position, error: Unexpanded) -> Self {
-        Self { quote: error.quote.map(Quote::Value), ..Self::new(at, error.message, UNEXPANDED) }
+        Self {
+            quote: error.quote.map(Quote::Value),
+            ..Self::new(at, error.message, UNEXPANDED)
+        }
     }
 
     pub fn quoting_key(self, key: &str) -> Self {
-        Self { quote: Some(Quote::Key(key.chars().take(60).collect())), ..self }
+        Self {
+            quote: Some(Quote::Key(key.chars().take(60).collect())),
+            ..self
+        }
     }
 }
 
@@ -95,7 +122,9 @@ pub struct Document<'a> {
 
 impl Document<'_> {
     pub fn into_value(self) -> Value {
-        let Some(items) = self.items else { return self.root };
+        let Some(items) = self.items else {
+            return self.root;
+        };
         let items = items.iter().map(|(_, text)| json::tree(text)).collect();
         match self.root {
             Value::Object(mut entries) => {

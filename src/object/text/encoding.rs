@@ -1,27 +1,40 @@
 //! Bytes to text, as editors on any system save it.
 
 use super::document::Position;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
-/// Takes UTF-8, and UTF-16 with a byte-order mark. Lines end in LF afterwards. The fault names no file.
-pub fn decode(bytes: impl AsRef<[u8]>) -> Result<String, Fault> {
+/// Takes UTF-8, and UTF-16 with a byte-order mark. Lines end in LF afterwards. The error names no file.
+pub fn decode(bytes: impl AsRef<[u8]>) -> Result<String, Diagnostic> {
     let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes.as_ref());
     // A tool that adds a byte-order mark to a file that has one leaves two.
     let text = text.trim_start_matches('\u{feff}');
     if let Some((before, _)) = text.split_once('\0') {
-        let message =
-            "the file holds NUL bytes, as after a power cut, or in UTF-32 or UTF-16 with no byte-order mark";
+        let message = "the file holds NUL bytes, as after a power cut, or in UTF-32 or UTF-16 with no byte-order mark";
         return Err(refusal(before, message).with_remedy("restore it, or save it as UTF-8"));
     }
     if had_errors {
-        let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-        return Err(refusal(before, "a byte here is not UTF-8 or UTF-16, and a guess could change the text"));
+        let before = text
+            .split(char::REPLACEMENT_CHARACTER)
+            .next()
+            .unwrap_or_default();
+        return Err(refusal(
+            before,
+            "a byte here is not UTF-8 or UTF-16, and a guess could change the text",
+        ));
     }
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.to_owned()
+    })
 }
 
-fn refusal(before: &str, message: &str) -> Fault {
+fn refusal(before: &str, message: &str) -> Diagnostic {
     let at = Position::START.after(before);
-    let fault = Fault::new(message).with_remedy("save the file as UTF-8");
-    Fault { line: Some(at.line as u32), column: Some(at.column as u32), ..fault }
+    let diagnostic = Diagnostic::new(message).with_remedy("save the file as UTF-8");
+    Diagnostic {
+        line: Some(at.line as u32),
+        column: Some(at.column as u32),
+        ..diagnostic
+    }
 }

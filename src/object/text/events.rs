@@ -21,8 +21,18 @@ impl<'a> Events<'a> {
 
     pub fn next(&mut self) -> Result<(Event<'a>, Position), Problem> {
         let ended = || Problem::new(Position::START, "the text ends too early", "complete it");
-        let (event, span) = self.0.next_event().ok_or_else(ended)?.map_err(|error| explain(&error))?;
-        Ok((event, Position { line: span.start.line().max(1), column: span.start.col() + 1 }))
+        let (event, span) = self
+            .0
+            .next_event()
+            .ok_or_else(ended)?
+            .map_err(|error| explain(&error))?;
+        Ok((
+            event,
+            Position {
+                line: span.start.line().max(1),
+                column: span.start.col() + 1,
+            },
+        ))
     }
 
     /// The first event of the next document.
@@ -41,13 +51,20 @@ impl<'a> Events<'a> {
         Ok(Some(self.next()?).filter(|(event, _)| event.is_node()))
     }
 
-    fn visit(&mut self, event: &Event, path: &mut Vec<String>, wanted: &mut Places) -> Result<(), Problem> {
+    fn visit(
+        &mut self,
+        event: &Event,
+        path: &mut Vec<String>,
+        wanted: &mut Places,
+    ) -> Result<(), Problem> {
         let is_map = matches!(event, Event::MappingStart { .. });
         if !is_map && !matches!(event, Event::SequenceStart { .. }) {
             return Ok(());
         }
         for index in 0_usize.. {
-            let Some((mut child, at)) = self.next_inside()? else { break };
+            let Some((mut child, at)) = self.next_inside()? else {
+                break;
+            };
             if is_map {
                 path.push(child.scalar().map_or("", |(key, _)| key).to_owned());
                 self.visit(&child, path, wanted)?;
@@ -68,66 +85,115 @@ impl<'a> Events<'a> {
 type Places = HashMap<Vec<String>, Option<Position>>;
 
 /// Where each path, or the longest part of it that exists, stands in the text's `index`th document.
-/// Parsing again costs only those who have faults.
+/// Parsing again costs only those who have errors.
 pub fn locate(text: &str, index: usize, paths: &[&[String]]) -> Vec<Option<Position>> {
-    let prefixes = paths.iter().flat_map(|path| (1..=path.len()).map(|length| path[..length].to_vec()));
+    let prefixes = paths
+        .iter()
+        .flat_map(|path| (1..=path.len()).map(|length| path[..length].to_vec()));
     let mut wanted: Places = prefixes.map(|prefix| (prefix, None)).collect();
     let mut events = Events::new(text);
     for passed in 0..=index {
-        let Ok(Some((root, _))) = events.next_root() else { break };
-        let places = if passed == index { &mut wanted } else { &mut Places::new() };
+        let Ok(Some((root, _))) = events.next_root() else {
+            break;
+        };
+        let places = if passed == index {
+            &mut wanted
+        } else {
+            &mut Places::new()
+        };
         if events.visit(&root, &mut Vec::new(), places).is_err() {
             break;
         }
     }
-    paths.iter().map(|path| (1..=path.len()).rev().find_map(|length| wanted[&path[..length]])).collect()
+    paths
+        .iter()
+        .map(|path| {
+            (1..=path.len())
+                .rev()
+                .find_map(|length| wanted[&path[..length]])
+        })
+        .collect()
 }
 
 /// kubectl refuses these, or for U+0085 silently makes a space of it.
 pub fn refuse_controls(text: &str) -> Result<(), Problem> {
     let suspect = |byte: u8| byte < 0x20 && byte != b'\n' && byte != b'\t' || byte >= 0x7f;
-    if !text.bytes().fold(false, |found, byte| found | suspect(byte)) {
+    if !text
+        .bytes()
+        .fold(false, |found, byte| found | suspect(byte))
+    {
         return Ok(());
     }
-    let refused = |c: char| c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{fffe}' | '\u{ffff}');
-    let Some((offset, character)) = text.char_indices().find(|(_, c)| refused(*c)) else { return Ok(()) };
-    let message = format!("YAML does not allow the control character U+{:04X}", u32::from(character));
+    let refused =
+        |c: char| c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{fffe}' | '\u{ffff}');
+    let Some((offset, character)) = text.char_indices().find(|(_, c)| refused(*c)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "YAML does not allow the control character U+{:04X}",
+        u32::from(character)
+    );
     let remedy = "remove it, or write it as \\uXXXX between double quotes";
-    Err(Problem::new(Position::START.after(&text[..offset]), message, remedy))
+    Err(Problem::new(
+        Position::START.after(&text[..offset]),
+        message,
+        remedy,
+    ))
 }
 
 fn explain(error: &ScanError) -> Problem {
-    let at = Position { line: error.marker().line().max(1), column: error.marker().col() + 1 };
+    let at = Position {
+        line: error.marker().line().max(1),
+        column: error.marker().col() + 1,
+    };
     let (message, remedy) = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return too_deep(at),
         ErrorKind::UnexpectedCharacter { character, .. } => {
-            let problem = Problem::new(at, "a value cannot start with this character", "put it in quotes");
-            return Problem { quote: Some(Quote::Value(character.to_string())), ..problem };
+            let problem = Problem::new(
+                at,
+                "a value cannot start with this character",
+                "put it in quotes",
+            );
+            return Problem {
+                quote: Some(Quote::Value(character.to_string())),
+                ..problem
+            };
         }
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation
         | ErrorKind::TabInPlainScalar
-        | ErrorKind::TabAtBlockScalarStart => ("a tab is used for indentation", "indent with spaces"),
+        | ErrorKind::TabAtBlockScalarStart => {
+            ("a tab is used for indentation", "indent with spaces")
+        }
         ErrorKind::UnclosedQuotedScalar => ("this quote is never closed", "close it"),
         ErrorKind::UnknownAnchor => (
             "this alias has no anchor above it in its document",
             "define one, or quote a value that starts with `*`",
         ),
-        ErrorKind::MappingValueNotAllowed => {
-            ("a `:` is not expected here", "check the indentation, or quote a value that holds `: `")
-        }
+        ErrorKind::MappingValueNotAllowed => (
+            "a `:` is not expected here",
+            "check the indentation, or quote a value that holds `: `",
+        ),
         ErrorKind::SimpleKeyExpected => (
             "a key has no `:` after it",
             "add it, or check the indentation and look for merge-conflict markers",
         ),
-        ErrorKind::ExpectedBlockMappingKey | ErrorKind::ExpectedBlockSequenceEntry => {
-            ("this does not line up with the entries above it", "check the indentation")
+        ErrorKind::ExpectedBlockMappingKey | ErrorKind::ExpectedBlockSequenceEntry => (
+            "this does not line up with the entries above it",
+            "check the indentation",
+        ),
+        ErrorKind::UnknownQuotedScalarEscape => (
+            "a backslash starts an unknown escape",
+            "double it, or use single quotes",
+        ),
+        _ => {
+            return Problem::new(
+                at,
+                format!("invalid YAML: {}", error.info()),
+                "correct the syntax",
+            );
         }
-        ErrorKind::UnknownQuotedScalarEscape => {
-            ("a backslash starts an unknown escape", "double it, or use single quotes")
-        }
-        _ => return Problem::new(at, format!("invalid YAML: {}", error.info()), "correct the syntax"),
     };
     Problem::new(at, message, remedy)
 }

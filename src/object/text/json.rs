@@ -13,16 +13,26 @@ use super::scalar::whole_if_possible;
 
 /// Checks the syntax and finds the documents, building nothing.
 pub fn split(text: &str) -> Result<Vec<(Position, &str)>, Problem> {
-    let documents = Deserializer::from_str(text).into_iter::<&RawValue>().collect::<Result<Vec<_>, _>>();
-    Ok(place(text, Position::START, documents.map_err(|error| problem(&error, Position::START))?))
+    let documents = Deserializer::from_str(text)
+        .into_iter::<&RawValue>()
+        .collect::<Result<Vec<_>, _>>();
+    Ok(place(
+        text,
+        Position::START,
+        documents.map_err(|error| problem(&error, Position::START))?,
+    ))
 }
 
 pub fn document(at: Position, text: &str) -> Result<Document<'_>, Problem> {
     let invalid = |error| problem(&error, at);
     let (mut root, mut list) = (Value::Null, text.starts_with('[').then_some(text));
     if text.starts_with('{') {
-        let mut entries: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(invalid)?;
-        list = entries.get("items").map(|items| items.get()).filter(|items| items.starts_with('['));
+        let mut entries: BTreeMap<String, &RawValue> =
+            serde_json::from_str(text).map_err(invalid)?;
+        list = entries
+            .get("items")
+            .map(|items| items.get())
+            .filter(|items| items.starts_with('['));
         entries.retain(|key, _| list.is_none() || key != "items");
         let mut budget = Budget::default();
         let built = entries.into_iter().map(|(key, raw)| {
@@ -36,14 +46,29 @@ pub fn document(at: Position, text: &str) -> Result<Document<'_>, Problem> {
     }
     let mut items = None;
     if let Some(list) = list {
-        let found = place(text, at, serde_json::from_str::<Vec<&RawValue>>(list).map_err(invalid)?);
+        let found = place(
+            text,
+            at,
+            serde_json::from_str::<Vec<&RawValue>>(list).map_err(invalid)?,
+        );
         for (at, item) in &found {
             measure(item, 0, *at, &mut Budget::default())?;
             parse(item).map_err(|error| problem(&error, *at))?;
         }
-        items = Some(found.into_iter().map(|(at, item)| (at, Cow::Borrowed(item))).collect());
+        items = Some(
+            found
+                .into_iter()
+                .map(|(at, item)| (at, Cow::Borrowed(item)))
+                .collect(),
+        );
     }
-    Ok(Document { at, root, items, source: (text, at, 0), verbatim: true })
+    Ok(Document {
+        at,
+        root,
+        items,
+        source: (text, at, 0),
+        verbatim: true,
+    })
 }
 
 /// Of an item that has passed a parser once.
@@ -95,7 +120,10 @@ fn measure(text: &str, mut depth: usize, at: Position, budget: &mut Budget) -> R
             b'"' => quoted = !quoted,
             _ if quoted => {}
             b'{' | b'[' => {
-                (depth, memory) = (depth + 1, memory + if byte == b'{' { MAP } else { 2 * NODE });
+                (depth, memory) = (
+                    depth + 1,
+                    memory + if byte == b'{' { MAP } else { 2 * NODE },
+                );
                 check_depth(depth, at)?;
             }
             b'}' | b']' => depth -= 1,
@@ -109,6 +137,9 @@ fn measure(text: &str, mut depth: usize, at: Position, budget: &mut Budget) -> R
 fn problem(error: &serde_json::Error, start: Position) -> Problem {
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();
-    let at = start.plus(Position { line: error.line().max(1), column: error.column().max(1) });
+    let at = start.plus(Position {
+        line: error.line().max(1),
+        column: error.column().max(1),
+    });
     Problem::new(at, format!("invalid JSON: {cause}"), "correct the syntax")
 }

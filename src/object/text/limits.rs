@@ -47,7 +47,11 @@ impl Budget {
         self.aliased += bytes;
         if self.is_spent() {
             let message = "aliases expand to more than the limit of 16 MiB";
-            return Err(Problem::new(at, message, "use fewer aliases, or split the file"));
+            return Err(Problem::new(
+                at,
+                message,
+                "use fewer aliases, or split the file",
+            ));
         }
         Ok(())
     }
@@ -55,19 +59,32 @@ impl Budget {
     pub fn allocate(&mut self, memory: usize, at: Position) -> Result<(), Problem> {
         self.memory += memory;
         if self.memory + self.anchored > MAX_OBJECT_MEMORY {
-            let message = "this object, with any aliases expanded, is over the limit of 96 MiB in memory";
-            return Err(Problem::new(at, message, "make it smaller; an apiserver takes 3 MiB of text"));
+            let message =
+                "this object, with any aliases expanded, is over the limit of 96 MiB in memory";
+            return Err(Problem::new(
+                at,
+                message,
+                "make it smaller; an apiserver takes 3 MiB of text",
+            ));
         }
         Ok(())
     }
 }
 
 pub fn check_depth(depth: usize, at: Position) -> Result<(), Problem> {
-    if depth > MAX_DEPTH { Err(too_deep(at)) } else { Ok(()) }
+    if depth > MAX_DEPTH {
+        Err(too_deep(at))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn too_deep(at: Position) -> Problem {
-    Problem::new(at, format!("nesting is deeper than the limit of {MAX_DEPTH} levels"), "flatten it")
+    Problem::new(
+        at,
+        format!("nesting is deeper than the limit of {MAX_DEPTH} levels"),
+        "flatten it",
+    )
 }
 
 /// What a copy of a value costs.
@@ -81,18 +98,37 @@ impl Weight {
     pub fn of(value: &Value) -> Self {
         let add = |sum: Self, (key, child): (usize, &Value)| {
             let child = Self::of(child);
-            let (bytes, memory) = (sum.bytes + key + child.bytes, sum.memory + key + child.memory);
-            Self { bytes, memory, depth: sum.depth.max(child.depth + 1) }
-        };
-        let empty = |memory| Self { bytes: 4, memory, depth: 1 };
-        match value {
-            Value::Array(items) => items.iter().map(|item| (0, item)).fold(empty(2 * NODE), add),
-            Value::Object(entries) => {
-                entries.iter().map(|(key, value)| (key.len(), value)).fold(empty(MAP), add)
+            let (bytes, memory) = (
+                sum.bytes + key + child.bytes,
+                sum.memory + key + child.memory,
+            );
+            Self {
+                bytes,
+                memory,
+                depth: sum.depth.max(child.depth + 1),
             }
+        };
+        let empty = |memory| Self {
+            bytes: 4,
+            memory,
+            depth: 1,
+        };
+        match value {
+            Value::Array(items) => items
+                .iter()
+                .map(|item| (0, item))
+                .fold(empty(2 * NODE), add),
+            Value::Object(entries) => entries
+                .iter()
+                .map(|(key, value)| (key.len(), value))
+                .fold(empty(MAP), add),
             _ => {
                 let length = value.as_str().map_or(0, str::len);
-                Self { bytes: 16 + length, memory: NODE + length, depth: 0 }
+                Self {
+                    bytes: 16 + length,
+                    memory: NODE + length,
+                    depth: 0,
+                }
             }
         }
     }

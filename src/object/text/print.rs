@@ -68,20 +68,33 @@ fn pad(out: &mut String, width: usize) {
 /// YAML 1.1 wants a dot and a signed exponent.
 fn number(out: &mut String, number: &Number) {
     let text = number.to_string();
-    let Some((digits, exponent)) = text.split_once('e') else { return out.push_str(&text) };
+    let Some((digits, exponent)) = text.split_once('e') else {
+        return out.push_str(&text);
+    };
     let dot = if digits.contains('.') { "" } else { ".0" };
-    let sign = if exponent.starts_with(['+', '-']) { "" } else { "+" };
+    let sign = if exponent.starts_with(['+', '-']) {
+        ""
+    } else {
+        "+"
+    };
     out.extend([digits, dot, "e", sign, exponent]);
 }
 
 fn needs_escape(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    c.is_control()
+        || matches!(
+            c,
+            '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
 }
 
 fn fits_a_block(text: &str) -> bool {
     text.contains('\n')
         && !text.starts_with(char::is_whitespace)
-        && !text.strip_suffix('\n').unwrap_or(text).ends_with(char::is_whitespace)
+        && !text
+            .strip_suffix('\n')
+            .unwrap_or(text)
+            .ends_with(char::is_whitespace)
         && !text.contains(|c| needs_escape(c) && c != '\n' && c != '\t')
 }
 
@@ -96,10 +109,14 @@ fn block(out: &mut String, text: &str, indent: usize) {
 fn can_be_plain(text: &str) -> bool {
     let like_a_number_or_date = || {
         text.starts_with(|c: char| c.is_ascii_digit() || c == '-')
-            && text.chars().all(|c| c.is_ascii_hexdigit() || "xXoOtTZ_+-.: ".contains(c))
+            && text
+                .chars()
+                .all(|c| c.is_ascii_hexdigit() || "xXoOtTZ_+-.: ".contains(c))
     };
     (text.starts_with(|c: char| c.is_alphanumeric() || c == '/')
-        || text.strip_prefix("--").is_some_and(|flag| flag.starts_with(char::is_alphabetic)))
+        || text
+            .strip_prefix("--")
+            .is_some_and(|flag| flag.starts_with(char::is_alphabetic)))
         && !text.ends_with(|c: char| c == ':' || c.is_whitespace())
         && !text.contains(needs_escape)
         && !text.contains(": ")

@@ -12,24 +12,24 @@ use super::report::{Reporter, Secrecy};
 use super::section::{Section, sections};
 use super::unpack::Unpacker;
 use super::yaml::Builder;
-use crate::object::{Fault, Flaw, Object};
+use crate::object::{Diagnostic, Flaw, Object};
 
-/// A file that is no manifest at all could give a fault a line.
+/// A file that is no manifest at all could give an error a line.
 pub const MAX_FAULTS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Parsed {
     pub objects: Vec<Arc<Object>>,
-    pub faults: Vec<Fault>,
-    pub warnings: Vec<Fault>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 pub struct Reader<'a> {
-    /// The objects' origin, and the file that faults name.
+    /// The objects' origin, and the file that errors name.
     pub source: Arc<str>,
     /// For objects that name none.
     pub namespace: &'a str,
-    /// The text was decrypted: no fault quotes it, and its objects are sensitive.
+    /// The text was decrypted: no error quotes it, and its objects are sensitive.
     pub secret: bool,
     pub expand: Option<Expand<'a>>,
 }
@@ -37,37 +37,66 @@ pub struct Reader<'a> {
 /// Sees each object before it is checked. It may edit it, and returns whether to keep it.
 type Prepare<'a> = &'a mut dyn FnMut(&mut Value) -> bool;
 
-/// Receives each document that was parsed without fault.
+/// Receives each document that was parsed without error.
 type Take<'a> = &'a mut dyn FnMut(Document, &Reporter, Option<Expand>, &mut Parsed);
 
 impl<'a> Reader<'a> {
     pub fn new(source: impl Into<Arc<str>>, namespace: &'a str) -> Self {
-        Self { source: source.into(), namespace, secret: false, expand: None }
+        Self {
+            source: source.into(),
+            namespace,
+            secret: false,
+            expand: None,
+        }
     }
 
-    /// Reads on past a fault, to report them all.
+    /// Reads on past an error, to report them all.
     pub fn read(&self, text: &str, prepare: Prepare) -> Parsed {
         let mut parsed = Parsed::default();
-        let secrecy = if self.secret { Secrecy::Decrypted } else { Secrecy::Manifests };
-        self.documents(text, secrecy, &mut parsed, &mut |document, reporter, expand, parsed| {
-            let expand = expand.filter(|_| document.verbatim);
-            Unpacker { reader: self, reporter, expand, prepare, parsed, findings: Vec::new() }
+        let secrecy = if self.secret {
+            Secrecy::Decrypted
+        } else {
+            Secrecy::Manifests
+        };
+        self.documents(
+            text,
+            secrecy,
+            &mut parsed,
+            &mut |document, reporter, expand, parsed| {
+                let expand = expand.filter(|_| document.verbatim);
+                Unpacker {
+                    reader: self,
+                    reporter,
+                    expand,
+                    prepare,
+                    parsed,
+                    findings: Vec::new(),
+                }
                 .unpack(document);
-        });
+            },
+        );
         parsed.objects.shrink_to_fit();
         parsed
     }
 
     /// The documents of a file that holds no manifests, such as settings. Empty ones are left out.
-    /// No fault shows a line.
-    pub fn values(&self, text: &str) -> Result<Vec<Value>, Vec<Fault>> {
+    /// No error shows a line.
+    pub fn values(&self, text: &str) -> Result<Vec<Value>, Vec<Diagnostic>> {
         let (mut parsed, mut values) = (Parsed::default(), Vec::new());
-        let secrecy = if self.secret { Secrecy::Decrypted } else { Secrecy::Values };
+        let secrecy = if self.secret {
+            Secrecy::Decrypted
+        } else {
+            Secrecy::Values
+        };
         self.documents(text, secrecy, &mut parsed, &mut |document, _, _, _| {
             values.push(document.into_value())
         });
         values.retain(|value| !value.is_null());
-        if parsed.faults.is_empty() { Ok(values) } else { Err(parsed.faults) }
+        if parsed.diagnostics.is_empty() {
+            Ok(values)
+        } else {
+            Err(parsed.diagnostics)
+        }
     }
 
     fn documents(&self, text: &str, secrecy: Secrecy, parsed: &mut Parsed, take: Take) {
@@ -76,20 +105,34 @@ impl<'a> Reader<'a> {
             let reporter = Reporter::new(&self.source, section, secrecy);
             let expand = self.expand.filter(|_| !opts_out_of_variables(section.text));
             let start = section.text.trim_start();
-            let as_json = start.starts_with(['{', '[']).then(|| json::split(section.text));
+            let as_json = start
+                .starts_with(['{', '['])
+                .then(|| json::split(section.text));
             let mut read = || {
                 if let Some(Ok(documents)) = &as_json {
                     return documents.iter().try_for_each(|(at, text)| {
-                        json::document(*at, text).map(|document| take(document, &reporter, expand, parsed))
+                        json::document(*at, text)
+                            .map(|document| take(document, &reporter, expand, parsed))
                     });
                 }
                 let mut builder = Builder::new(section.text, &mut budget, expand)?;
                 loop {
-                    let (document, sound) = (builder.next_document(), builder.faults.is_empty());
-                    parsed
-                        .faults
-                        .extend(builder.faults.drain(..).take(MAX_FAULTS).map(|p| reporter.fault(p)));
-                    parsed.warnings.extend(builder.warnings.drain(..).take(20).map(|p| reporter.fault(p)));
+                    let (document, sound) =
+                        (builder.next_document(), builder.diagnostics.is_empty());
+                    parsed.diagnostics.extend(
+                        builder
+                            .diagnostics
+                            .drain(..)
+                            .take(MAX_FAULTS)
+                            .map(|p| reporter.diagnostic(p)),
+                    );
+                    parsed.warnings.extend(
+                        builder
+                            .warnings
+                            .drain(..)
+                            .take(20)
+                            .map(|p| reporter.diagnostic(p)),
+                    );
                     match document? {
                         Some(document) if sound => take(document, &reporter, expand, parsed),
                         Some(_) => {}
@@ -99,16 +142,21 @@ impl<'a> Reader<'a> {
             };
             if let Err(problem) = read() {
                 // Neither parser takes it. The one that got further has the better idea of why.
-                let further =
-                    |other: &Problem| (other.at.line, other.at.column) > (problem.at.line, problem.at.column);
+                let further = |other: &Problem| {
+                    (other.at.line, other.at.column) > (problem.at.line, problem.at.column)
+                };
                 let other = as_json.and_then(Result::err).filter(further);
-                parsed.faults.push(reporter.fault(other.unwrap_or(problem)));
+                parsed
+                    .diagnostics
+                    .push(reporter.diagnostic(other.unwrap_or(problem)));
             }
             parsed.warnings.truncate(MAX_FAULTS);
-            if parsed.faults.len() >= MAX_FAULTS {
-                parsed.faults.truncate(MAX_FAULTS);
+            if parsed.diagnostics.len() >= MAX_FAULTS {
+                parsed.diagnostics.truncate(MAX_FAULTS);
                 let message = format!("reading stopped after {MAX_FAULTS} faults");
-                parsed.faults.push(Fault::new(message).in_file(&*self.source));
+                parsed
+                    .diagnostics
+                    .push(Diagnostic::new(message).in_file(&*self.source));
                 return;
             }
             if budget.is_spent() || parsed.objects.len() > MAX_OBJECTS {
@@ -119,16 +167,31 @@ impl<'a> Reader<'a> {
 }
 
 /// Places a flaw of the first document that [`Reader::values`] returns.
-pub fn fault_at(text: &str, file: &str, flaw: Flaw) -> Fault {
+pub fn fault_at(text: &str, file: &str, flaw: Flaw) -> Diagnostic {
     let at = locate(text, 0, &[&flaw.path])[0].unwrap_or(Position::START);
-    let reporter = Reporter::new(file, Section { text, lines_above: 0 }, Secrecy::Values);
-    reporter.fault(Problem::new(at, flaw.message, flaw.remedy))
+    let reporter = Reporter::new(
+        file,
+        Section {
+            text,
+            lines_above: 0,
+        },
+        Secrecy::Values,
+    );
+    reporter.diagnostic(Problem::new(at, flaw.message, flaw.remedy))
 }
 
 /// Flux's mark for an object that holds `${…}` of its own, such as a shell script.
 fn opts_out_of_variables(text: &str) -> bool {
-    text.lines().filter(|line| !line.trim_start().starts_with('#')).any(|line| {
-        let after = line.split_once("kustomize.toolkit.fluxcd.io/substitute").map(|(_, after)| after);
-        after.is_some_and(|after| after.trim_start_matches([':', ' ', '"', '\'']).starts_with("disabled"))
-    })
+    text.lines()
+        .filter(|line| !line.trim_start().starts_with('#'))
+        .any(|line| {
+            let after = line
+                .split_once("kustomize.toolkit.fluxcd.io/substitute")
+                .map(|(_, after)| after);
+            after.is_some_and(|after| {
+                after
+                    .trim_start_matches([':', ' ', '"', '\''])
+                    .starts_with("disabled")
+            })
+        })
 }

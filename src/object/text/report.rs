@@ -1,14 +1,14 @@
-//! Problems to faults: a place in the file, and a snippet unless it could be secret.
+//! Problems to errors: a place in the file, and a snippet unless it could be secret.
 
 use std::cell::OnceCell;
 
 use super::document::{Problem, Quote};
 use super::section::Section;
-use crate::object::Fault;
+use crate::object::Diagnostic;
 
 const MAX_SNIPPET: usize = 200;
 
-/// What a text is, which decides how much of it a fault may quote.
+/// What a text is, which decides how much of it an error may quote.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Secrecy {
     /// The lines of an object that is no Secret.
@@ -47,13 +47,16 @@ impl Secrecy {
 /// Each word with the character that ends it.
 fn words(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let parts = |c: char| !c.is_ascii_alphanumeric() && c != '-';
-    text.split_inclusive(parts).map(move |piece| piece.split_at(piece.trim_end_matches(parts).len()))
+    text.split_inclusive(parts)
+        .map(move |piece| piece.split_at(piece.trim_end_matches(parts).len()))
 }
 
 fn names_secret(text: &str) -> bool {
     words(text).any(|(word, end)| {
-        matches!(word, "Secret" | "SecretList" | "stringData" | "secretGenerator" | "Opaque")
-            || word.eq_ignore_ascii_case("secret") && end != ":"
+        matches!(
+            word,
+            "Secret" | "SecretList" | "stringData" | "secretGenerator" | "Opaque"
+        ) || word.eq_ignore_ascii_case("secret") && end != ":"
     })
 }
 
@@ -67,25 +70,35 @@ pub struct Reporter<'a> {
 
 impl<'a> Reporter<'a> {
     pub fn new(file: &'a str, section: Section<'a>, secrecy: Secrecy) -> Self {
-        Self { file, section, secrecy, quotable: OnceCell::new(), lines: OnceCell::new() }
+        Self {
+            file,
+            section,
+            secrecy,
+            quotable: OnceCell::new(),
+            lines: OnceCell::new(),
+        }
     }
 
     pub fn line(&self, line: usize) -> u32 {
         (self.section.lines_above + line) as u32
     }
 
-    pub fn fault(&self, problem: Problem) -> Fault {
+    pub fn diagnostic(&self, problem: Problem) -> Diagnostic {
         let Problem { at, remedy, .. } = problem;
-        let lines = self.lines.get_or_init(|| self.section.text.lines().collect());
-        let snippet = lines.get(at.line - 1).filter(|_| self.may_quote(Quotable::Lines));
+        let lines = self
+            .lines
+            .get_or_init(|| self.section.text.lines().collect());
+        let snippet = lines
+            .get(at.line - 1)
+            .filter(|_| self.may_quote(Quotable::Lines));
         let visible = |c: char| if c.is_control() { ' ' } else { c };
         let remedy = look_alike(lines, at.line - 1).unwrap_or(remedy);
-        Fault {
+        Diagnostic {
             line: Some(self.line(at.line)),
             column: Some(at.column as u32),
             remedy: (!remedy.is_empty()).then(|| remedy.to_owned()),
             snippet: snippet.map(|line| line.chars().take(MAX_SNIPPET).map(visible).collect()),
-            ..Fault::new(self.message(problem)).in_file(self.file)
+            ..Diagnostic::new(self.message(problem)).in_file(self.file)
         }
     }
 
@@ -99,18 +112,24 @@ impl<'a> Reporter<'a> {
     }
 
     fn may_quote(&self, wanted: Quotable) -> bool {
-        *self.quotable.get_or_init(|| self.secrecy.quotable(self.section.text)) >= wanted
+        *self
+            .quotable
+            .get_or_init(|| self.secrecy.quotable(self.section.text))
+            >= wanted
     }
 }
 
-/// The remedy for what pasting from a web page leaves, and whose fault may show a line early or late.
+/// The remedy for what pasting from a web page leaves, and whose error may show a line early or late.
 fn look_alike(lines: &[&str], index: usize) -> Option<&'static str> {
-    let mut near =
-        lines.iter().skip(index.saturating_sub(1)).take(3).map(|line| line.trim_start_matches(' '));
+    let mut near = lines
+        .iter()
+        .skip(index.saturating_sub(1))
+        .take(3)
+        .map(|line| line.trim_start_matches(' '));
     near.find_map(|line| match line {
-        _ if line.contains(":\u{a0}") || line.starts_with("-\u{a0}") => {
-            Some("a no-break space follows a `:` or `-` here or on a line beside it; use a plain space")
-        }
+        _ if line.contains(":\u{a0}") || line.starts_with("-\u{a0}") => Some(
+            "a no-break space follows a `:` or `-` here or on a line beside it; use a plain space",
+        ),
         _ if line.starts_with("```") => Some("remove the Markdown fence"),
         _ if line.starts_with("// ") || line.starts_with("/* ") => {
             Some("JSON has no comments, and YAML's start with `#`")

@@ -49,16 +49,17 @@ impl Typed {
             Self::Bool(flag) => Some(flag.to_string()),
             Self::Integer(number) => Some(number.to_string()),
             // Beyond this range kubectl writes an exponent, which nobody means as a key.
-            Self::Float(number) => {
-                (number == 0.0 || (1e-4..1e6).contains(&number.abs())).then(|| (number as f32).to_string())
-            }
+            Self::Float(number) => (number == 0.0 || (1e-4..1e6).contains(&number.abs()))
+                .then(|| (number as f32).to_string()),
         }
     }
 }
 
 /// `1.0` is sent as `1`.
 pub fn whole_if_possible(number: f64) -> Value {
-    let whole = (number.fract() == 0.0).then(|| number.to_string().parse::<i64>().ok()).flatten();
+    let whole = (number.fract() == 0.0)
+        .then(|| number.to_string().parse::<i64>().ok())
+        .flatten();
     whole.map_or_else(|| number.into(), Value::from)
 }
 
@@ -75,8 +76,14 @@ fn integer(text: &str) -> Option<Typed> {
         [b'0', _, ..] => (8, &body[1..]),
         _ => (10, body),
     };
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
-    let number = if text.starts_with('-') { -i128::from(size) } else { i128::from(size) };
+    let size = u64::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with('+'))?;
+    let number = if text.starts_with('-') {
+        -i128::from(size)
+    } else {
+        i128::from(size)
+    };
     match i64::try_from(number) {
         Ok(number) => Some(Typed::Integer(number)),
         Err(_) => (body == text).then_some(Typed::Float(size as f64)),
@@ -84,5 +91,8 @@ fn integer(text: &str) -> Option<Typed> {
 }
 
 fn float(text: &str) -> Option<Typed> {
-    text.parse().ok().filter(|number: &f64| number.is_finite()).map(Typed::Float)
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .map(Typed::Float)
 }

@@ -1,4 +1,4 @@
-//! Cutting text at its `---` lines before parsing, as kubectl does. A fault then spoils one section only.
+//! Cutting text at its `---` lines before parsing, as kubectl does. An error then spoils one section only.
 
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
@@ -19,14 +19,20 @@ pub fn sections(text: &str) -> impl Iterator<Item = Section<'_>> {
             let length = whole.len() - rest.len();
             (rest, lines) = (&rest[line.len()..], lines + 1);
             if is_separator(line) && (content || !directive) {
-                return Some(Section { text: &whole[..length], lines_above });
+                return Some(Section {
+                    text: &whole[..length],
+                    lines_above,
+                });
             }
             if !content {
                 directive |= line.starts_with('%');
                 content = !line.starts_with('%') && !is_blank(line);
             }
         }
-        Some(Section { text: whole, lines_above })
+        Some(Section {
+            text: whole,
+            lines_above,
+        })
     })
 }
 
@@ -37,5 +43,8 @@ fn is_separator(line: &str) -> bool {
 }
 
 fn is_blank(line: &str) -> bool {
-    line.trim_start().chars().next().is_none_or(|first| first == '#')
+    line.trim_start()
+        .chars()
+        .next()
+        .is_none_or(|first| first == '#')
 }

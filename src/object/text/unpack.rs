@@ -10,7 +10,7 @@ use super::json;
 use super::limits::MAX_OBJECTS;
 use super::reader::{MAX_FAULTS, Parsed, Reader};
 use super::report::Reporter;
-use crate::object::{Fault, Flaw, Object, Origin};
+use crate::object::{Diagnostic, Flaw, Object, Origin};
 
 /// What is wrong with one object. Flaws are placed once their document is done, all in one pass.
 pub struct Finding {
@@ -36,12 +36,35 @@ impl Unpacker<'_, '_, '_> {
         if self.findings.is_empty() {
             return;
         }
-        let paths: Vec<_> = self.findings.iter().map(|finding| &finding.flaw.path[..]).collect();
+        let paths: Vec<_> = self
+            .findings
+            .iter()
+            .map(|finding| &finding.flaw.path[..])
+            .collect();
         let places = locate(text, index, &paths);
-        for (Finding { at, object, flaw, fatal }, place) in self.findings.into_iter().zip(places) {
+        for (
+            Finding {
+                at,
+                object,
+                flaw,
+                fatal,
+            },
+            place,
+        ) in self.findings.into_iter().zip(places)
+        {
             let at = place.map_or(at, |place| start.plus(place));
-            let fault = Fault { object, ..self.reporter.fault(Problem::new(at, flaw.message, flaw.remedy)) };
-            if fatal { &mut self.parsed.faults } else { &mut self.parsed.warnings }.push(fault);
+            let diagnostic = Diagnostic {
+                object,
+                ..self
+                    .reporter
+                    .diagnostic(Problem::new(at, flaw.message, flaw.remedy))
+            };
+            if fatal {
+                &mut self.parsed.diagnostics
+            } else {
+                &mut self.parsed.warnings
+            }
+            .push(diagnostic);
         }
     }
 
@@ -50,7 +73,10 @@ impl Unpacker<'_, '_, '_> {
         match &document.items {
             Some(items) if !is_map || is_list(&document.root) => {
                 for (index, (at, text)) in items.iter().enumerate() {
-                    let path = is_map.then(|| "items".to_owned()).into_iter().chain([index.to_string()]);
+                    let path = is_map
+                        .then(|| "items".to_owned())
+                        .into_iter()
+                        .chain([index.to_string()]);
                     self.value(json::tree(text), &document.root, *at, path.collect());
                 }
             }
@@ -63,25 +89,48 @@ impl Unpacker<'_, '_, '_> {
     }
 
     fn value(&mut self, mut value: Value, list: &Value, at: Position, path: Vec<String>) {
-        if self.parsed.objects.len() > MAX_OBJECTS || self.findings.len() > 2 * MAX_FAULTS && self.failed() {
+        if self.parsed.objects.len() > MAX_OBJECTS
+            || self.findings.len() > 2 * MAX_FAULTS && self.failed()
+        {
             return;
         }
         let unnamed = |message: String, remedy| {
-            let flaw = Flaw { path: path.clone(), message, remedy };
-            Finding { at, object: None, flaw, fatal: true }
+            let flaw = Flaw {
+                path: path.clone(),
+                message,
+                remedy,
+            };
+            Finding {
+                at,
+                object: None,
+                flaw,
+                fatal: true,
+            }
         };
         if !value.is_object() {
             let remedy = "list the file in .trueupignore if it is no manifest";
-            return self.findings.push(unnamed("this is not a map with apiVersion and kind".into(), remedy));
+            return self.findings.push(unnamed(
+                "this is not a map with apiVersion and kind".into(),
+                remedy,
+            ));
         }
         if is_list(&value) && (value["items"].is_array() || value["items"].is_null()) {
-            let Value::Array(items) = value["items"].take() else { return };
+            let Value::Array(items) = value["items"].take() else {
+                return;
+            };
             for (index, item) in items.into_iter().enumerate() {
-                self.value(item, &value, at, [&path[..], &["items".into(), index.to_string()]].concat());
+                self.value(
+                    item,
+                    &value,
+                    at,
+                    [&path[..], &["items".into(), index.to_string()]].concat(),
+                );
             }
             return;
         }
-        let item_kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+        let item_kind = list["kind"]
+            .as_str()
+            .and_then(|kind| kind.strip_suffix("List"));
         if let Some(kind) = item_kind.filter(|kind| !kind.is_empty() && value["kind"].is_null()) {
             value["kind"] = kind.into();
             if value["apiVersion"].is_null() {
@@ -97,7 +146,8 @@ impl Unpacker<'_, '_, '_> {
         }
         if self.parsed.objects.len() == MAX_OBJECTS {
             let message = format!("the file holds more than the limit of {MAX_OBJECTS} objects");
-            self.findings.push(unnamed(message, "split it into several stacks"));
+            self.findings
+                .push(unnamed(message, "split it into several stacks"));
         }
         self.object(value, at, &path);
     }
@@ -109,20 +159,41 @@ impl Unpacker<'_, '_, '_> {
     fn object(&mut self, value: Value, at: Position, path: &[String]) {
         let metadata = &value["metadata"];
         let parts = [&value["kind"], &metadata["namespace"], &metadata["name"]].map(Value::as_str);
-        let named = parts[0].and(parts[2]).map(|_| parts.into_iter().flatten().collect::<Vec<_>>().join("/"));
+        let named = parts[0]
+            .and(parts[2])
+            .map(|_| parts.into_iter().flatten().collect::<Vec<_>>().join("/"));
         let mut note = |flaw: Flaw, fatal| {
-            let flaw = Flaw { path: [path, &flaw.path].concat(), ..flaw };
-            self.findings.push(Finding { at, object: named.clone(), flaw, fatal });
+            let flaw = Flaw {
+                path: [path, &flaw.path].concat(),
+                ..flaw
+            };
+            self.findings.push(Finding {
+                at,
+                object: named.clone(),
+                flaw,
+                fatal,
+            });
         };
-        if metadata["ownerReferences"].as_array().is_some_and(|owners| !owners.is_empty()) {
-            let message = "it has ownerReferences, so the cluster deletes it whenever that owner is absent";
-            note(Flaw::new(&["metadata", "ownerReferences"], message, "remove them"), false);
+        if metadata["ownerReferences"]
+            .as_array()
+            .is_some_and(|owners| !owners.is_empty())
+        {
+            let message =
+                "it has ownerReferences, so the cluster deletes it whenever that owner is absent";
+            note(
+                Flaw::new(&["metadata", "ownerReferences"], message, "remove them"),
+                false,
+            );
         }
-        let origin = Origin { source: self.reader.source.clone(), line: self.reporter.line(at.line) };
+        let origin = Origin {
+            source: self.reader.source.clone(),
+            line: self.reporter.line(at.line),
+        };
         match Object::new(value, self.reader.namespace, origin) {
             Ok(mut object) => {
                 // The server refuses a misspelt kind, but its values are no less secret for that.
-                object.sensitive |= self.reader.secret || object.kind().kind().eq_ignore_ascii_case("secret");
+                object.sensitive |=
+                    self.reader.secret || object.kind().kind().eq_ignore_ascii_case("secret");
                 object.decrypted = self.reader.secret;
                 self.parsed.objects.push(Arc::new(object));
             }
@@ -134,13 +205,16 @@ impl Unpacker<'_, '_, '_> {
 /// A custom kind may end in `List` or have `items`, but unlike a list it has a name.
 fn is_list(value: &Value) -> bool {
     let kind = value["kind"].as_str().unwrap_or_default();
-    kind == "List" || kind.ends_with("List") && value["metadata"]["name"].is_null() && value["spec"].is_null()
+    kind == "List"
+        || kind.ends_with("List") && value["metadata"]["name"].is_null() && value["spec"].is_null()
 }
 
 fn expand_strings(value: &mut Value, expand: Expand) -> Result<(), Unexpanded> {
     match value {
         Value::String(text) if text.contains("${") => *text = expand(text)?,
-        Value::Array(items) => items.iter_mut().try_for_each(|item| expand_strings(item, expand))?,
+        Value::Array(items) => items
+            .iter_mut()
+            .try_for_each(|item| expand_strings(item, expand))?,
         Value::Object(entries) => {
             for (key, mut value) in std::mem::take(entries) {
                 expand_strings(&mut value, expand)?;

@@ -25,8 +25,8 @@ pub struct Builder<'a, 'b> {
     has_aliases: bool,
     documents: usize,
     items: Option<Items<'a>>,
-    /// Faults after which the text can still be read.
-    pub faults: Vec<Problem>,
+    /// Errors after which the text can still be read.
+    pub diagnostics: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
 
@@ -41,17 +41,29 @@ struct Slot<'k> {
 impl Slot<'_> {
     /// Kubernetes takes only strings here, whatever a variable's value looks like.
     fn wants_string(self) -> bool {
-        matches!(self.key, "name" | "namespace" | "image" | "args" | "command")
-            || matches!(self.parent, "labels" | "annotations" | "matchLabels" | "nodeSelector" | "selector")
-            || matches!((self.parent, self.key), ("data" | "stringData", _) | ("env", "value"))
+        matches!(
+            self.key,
+            "name" | "namespace" | "image" | "args" | "command"
+        ) || matches!(
+            self.parent,
+            "labels" | "annotations" | "matchLabels" | "nodeSelector" | "selector"
+        ) || matches!(
+            (self.parent, self.key),
+            ("data" | "stringData", _) | ("env", "value")
+        )
     }
 }
 
 impl<'a, 'b> Builder<'a, 'b> {
-    pub fn new(text: &'a str, budget: &'b mut Budget, expand: Option<Expand<'b>>) -> Result<Self, Problem> {
+    pub fn new(
+        text: &'a str,
+        budget: &'b mut Budget,
+        expand: Option<Expand<'b>>,
+    ) -> Result<Self, Problem> {
         refuse_controls(text)?;
-        let (events, anchors, has_aliases) = (Events::new(text), HashMap::new(), text.contains('*'));
-        let (faults, warnings) = (Vec::new(), Vec::new());
+        let (events, anchors, has_aliases) =
+            (Events::new(text), HashMap::new(), text.contains('*'));
+        let (diagnostics, warnings) = (Vec::new(), Vec::new());
         Ok(Self {
             text,
             events,
@@ -61,29 +73,46 @@ impl<'a, 'b> Builder<'a, 'b> {
             has_aliases,
             documents: 0,
             items: None,
-            faults,
+            diagnostics,
             warnings,
         })
     }
 
     pub fn next_document(&mut self) -> Result<Option<Document<'a>>, Problem> {
-        let Some((event, at)) = self.events.next_root()? else { return Ok(None) };
+        let Some((event, at)) = self.events.next_root()? else {
+            return Ok(None);
+        };
         self.anchors.clear();
         self.budget.next_document();
         let root = match event {
-            Event::SequenceStart { anchor_id: 0, .. } => self.set_items_aside().map(|()| Value::Null)?,
+            Event::SequenceStart { anchor_id: 0, .. } => {
+                self.set_items_aside().map(|()| Value::Null)?
+            }
             event => self.node(event, at, Slot::default())?,
         };
         let source = (self.text, Position::START, self.documents);
         self.documents += 1;
-        Ok(Some(Document { at, root, items: self.items.take(), source, verbatim: false }))
+        Ok(Some(Document {
+            at,
+            root,
+            items: self.items.take(),
+            source,
+            verbatim: false,
+        }))
     }
 
     fn set_items_aside(&mut self) -> Result<(), Problem> {
         let mut items = Vec::new();
         while let Some((event, at)) = self.events.next_inside()? {
             self.budget.next_object();
-            let item = self.node(event, at, Slot { depth: 1, ..Slot::default() })?;
+            let item = self.node(
+                event,
+                at,
+                Slot {
+                    depth: 1,
+                    ..Slot::default()
+                },
+            )?;
             items.push((at, item.to_string().into()));
         }
         self.items = Some(items);
@@ -93,11 +122,13 @@ impl<'a, 'b> Builder<'a, 'b> {
     fn node(&mut self, event: Event<'a>, at: Position, slot: Slot) -> Result<Value, Problem> {
         let anchor = event.anchor_id().filter(|_| self.has_aliases);
         let value = match event {
-            Event::Scalar { value, style, tag, .. } => {
+            Event::Scalar {
+                value, style, tag, ..
+            } => {
                 self.budget.allocate(NODE + value.len(), at)?;
                 let scalar = self.scalar(value, style, tag.as_deref(), at, slot);
                 scalar.unwrap_or_else(|problem| {
-                    self.faults.push(problem);
+                    self.diagnostics.push(problem);
                     Value::Null
                 })
             }
@@ -106,14 +137,25 @@ impl<'a, 'b> Builder<'a, 'b> {
                 self.budget.allocate(2 * NODE, at)?;
                 let mut items = Vec::new();
                 while let Some((event, at)) = self.events.next_inside()? {
-                    items.push(self.node(event, at, Slot { depth: slot.depth + 1, ..slot })?);
+                    items.push(self.node(
+                        event,
+                        at,
+                        Slot {
+                            depth: slot.depth + 1,
+                            ..slot
+                        },
+                    )?);
                 }
                 items.into()
             }
             Event::MappingStart { .. } => self.mapping(at, slot)?.into(),
             event => {
-                let endless = || Problem::new(at, "an alias stands inside its own anchor", "move it out");
-                let value = event.alias_id().and_then(|id| self.anchors.get(&id)).ok_or_else(endless)?;
+                let endless =
+                    || Problem::new(at, "an alias stands inside its own anchor", "move it out");
+                let value = event
+                    .alias_id()
+                    .and_then(|id| self.anchors.get(&id))
+                    .ok_or_else(endless)?;
                 let weight = Weight::of(value);
                 check_depth(slot.depth + weight.depth, at)?;
                 self.budget.alias(weight.bytes, at)?;
@@ -135,35 +177,57 @@ impl<'a, 'b> Builder<'a, 'b> {
         // Keys that only a merge has set, and that may therefore be written again.
         let mut merged = HashSet::new();
         while let Some((event, at)) = self.events.next_inside()? {
-            let is_merge =
-                matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. }))) && event.tag().is_none();
+            let is_merge = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })))
+                && event.tag().is_none();
             let key = self.key(event, at)?;
             let (event, value_at) = self.events.next()?;
-            let repeated =
-                entries.contains_key(&key) || slot.depth == 0 && key == "items" && self.items.is_some();
+            let repeated = entries.contains_key(&key)
+                || slot.depth == 0 && key == "items" && self.items.is_some();
             if !is_merge && repeated && !merged.remove(&key) {
-                let remedy = if slot.depth == 0 { "put `---` between objects" } else { "remove one" };
-                let problem = Problem::new(at, "a key is repeated, so a value would be lost", remedy);
+                let remedy = if slot.depth == 0 {
+                    "put `---` between objects"
+                } else {
+                    "remove one"
+                };
+                let problem =
+                    Problem::new(at, "a key is repeated, so a value would be lost", remedy);
                 if slot.depth == 0 {
                     return Err(problem.quoting_key(&key));
                 }
-                self.faults.push(problem.quoting_key(&key));
+                self.diagnostics.push(problem.quoting_key(&key));
             }
-            if slot.depth == 0 && key == "items" && matches!(event, Event::SequenceStart { anchor_id: 0, .. })
+            if slot.depth == 0
+                && key == "items"
+                && matches!(event, Event::SequenceStart { anchor_id: 0, .. })
             {
                 self.set_items_aside()?;
                 continue;
             }
-            let value =
-                self.node(event, value_at, Slot { depth: slot.depth + 1, key: &key, parent: slot.key })?;
+            let value = self.node(
+                event,
+                value_at,
+                Slot {
+                    depth: slot.depth + 1,
+                    key: &key,
+                    parent: slot.key,
+                },
+            )?;
             if !is_merge {
                 entries.insert(key, value);
                 continue;
             }
-            let sources = if let Value::Array(sources) = value { sources } else { vec![value] };
+            let sources = if let Value::Array(sources) = value {
+                sources
+            } else {
+                vec![value]
+            };
             for source in sources.into_iter().rev() {
                 let Value::Object(source) = source else {
-                    return Err(Problem::new(at, "`<<` takes a map or a list of maps", "correct it"));
+                    return Err(Problem::new(
+                        at,
+                        "`<<` takes a map or a list of maps",
+                        "correct it",
+                    ));
                 };
                 for (key, value) in source {
                     if entries.insert(key.clone(), value).is_none() {
@@ -176,11 +240,30 @@ impl<'a, 'b> Builder<'a, 'b> {
     }
 
     fn key(&mut self, event: Event<'a>, at: Position) -> Result<String, Problem> {
-        let unfit =
-            || Problem::new(at, "this key is null or a number that JSON cannot use as a key", QUOTE_IT);
-        let Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag: None, anchor_id: 0, .. } = event
+        let unfit = || {
+            Problem::new(
+                at,
+                "this key is null or a number that JSON cannot use as a key",
+                QUOTE_IT,
+            )
+        };
+        let Event::Scalar {
+            value,
+            style: ScalarStyle::Plain { .. },
+            tag: None,
+            anchor_id: 0,
+            ..
+        } = event
         else {
-            return match self.node(event, at, Slot { depth: 1, key: "name", parent: "" })? {
+            return match self.node(
+                event,
+                at,
+                Slot {
+                    depth: 1,
+                    key: "name",
+                    parent: "",
+                },
+            )? {
                 Value::String(text) => Ok(text),
                 Value::Null => Err(unfit()),
                 Value::Array(_) | Value::Object(_) => {
@@ -195,18 +278,25 @@ impl<'a, 'b> Builder<'a, 'b> {
             let message = "this key starts with an invisible character, such as a no-break space";
             return Err(Problem::new(at, message, "indent with plain spaces"));
         }
-        let Some(typed) = resolve(&value) else { return self.expanded(value, at) };
+        let Some(typed) = resolve(&value) else {
+            return self.expanded(value, at);
+        };
         let key = typed.key().ok_or_else(unfit)?;
         if key != value {
-            let warning =
-                Problem::new(at, "YAML 1.1 reads this key as another", "quote it to keep it as written");
+            let warning = Problem::new(
+                at,
+                "YAML 1.1 reads this key as another",
+                "quote it to keep it as written",
+            );
             self.warnings.push(warning.quoting_key(&key));
         }
         Ok(key)
     }
 
     fn expanded(&mut self, text: Cow<str>, at: Position) -> Result<String, Problem> {
-        let Some(expand) = self.expand.filter(|_| text.contains("${")) else { return Ok(text.into_owned()) };
+        let Some(expand) = self.expand.filter(|_| text.contains("${")) else {
+            return Ok(text.into_owned());
+        };
         let text = expand(&text).map_err(|error| Problem::unexpanded(at, error))?;
         self.budget.allocate(text.len(), at)?;
         Ok(text)
@@ -222,15 +312,29 @@ impl<'a, 'b> Builder<'a, 'b> {
     ) -> Result<Value, Problem> {
         let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
         let lone_variable = text.starts_with("${") && text.find('}') == Some(text.len() - 1);
-        let (variable, text) = (self.expand.is_some() && text.contains("${"), self.expanded(text, at)?);
+        let (variable, text) = (
+            self.expand.is_some() && text.contains("${"),
+            self.expanded(text, at)?,
+        );
         let tag = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
-        let mismatch = || Problem::new(at, "the value does not fit its tag", "correct or remove the tag");
+        let mismatch = || {
+            Problem::new(
+                at,
+                "the value does not fit its tag",
+                "correct or remove the tag",
+            )
+        };
         let typed = match tag.as_deref() {
             Some("binary") => {
-                let bytes = BASE64_STANDARD.decode(text.replace(['\n', ' '], "")).map_err(|_| mismatch())?;
+                let bytes = BASE64_STANDARD
+                    .decode(text.replace(['\n', ' '], ""))
+                    .map_err(|_| mismatch())?;
                 let remedy = "drop the tag, and put the base64 in binaryData or a Secret's data";
-                let not_text = |_| Problem::new(at, "this !!binary value is not UTF-8 text", remedy);
-                return String::from_utf8(bytes).map(Value::String).map_err(not_text);
+                let not_text =
+                    |_| Problem::new(at, "this !!binary value is not UTF-8 text", remedy);
+                return String::from_utf8(bytes)
+                    .map(Value::String)
+                    .map_err(not_text);
             }
             Some(tag @ ("int" | "float" | "bool" | "null")) => match (tag, resolve(&text)) {
                 ("int" | "float", typed @ Some(Typed::Integer(_)))
@@ -242,7 +346,11 @@ impl<'a, 'b> Builder<'a, 'b> {
             _ if !plain || variable && (!lone_variable || slot.wants_string()) => None,
             _ => resolve(&text).filter(|typed| !(variable && matches!(typed, Typed::Null))),
         };
-        let Some(typed) = typed else { return Ok(text.into()) };
-        typed.value().ok_or_else(|| Problem::new(at, "infinity and NaN have no JSON form", QUOTE_IT))
+        let Some(typed) = typed else {
+            return Ok(text.into());
+        };
+        typed
+            .value()
+            .ok_or_else(|| Problem::new(at, "infinity and NaN have no JSON form", QUOTE_IT))
     }
 }

@@ -40,14 +40,24 @@ impl Activity {
     }
 
     pub fn note_return(&mut self, ended: &Absence, now: Instant) {
-        let oldest = self.returned.map_or(ended.since, |earlier| earlier.absent_since.min(ended.since));
-        self.returned = Some(Return { absent_since: oldest, at: now });
+        let oldest = self
+            .returned
+            .map_or(ended.since, |earlier| earlier.absent_since.min(ended.since));
+        self.returned = Some(Return {
+            absent_since: oldest,
+            at: now,
+        });
     }
 }
 
 impl Absence {
     pub fn new(now: Instant) -> Self {
-        Self { since: now, steady_since: now, limit_from: now, held_since: None }
+        Self {
+            since: now,
+            steady_since: now,
+            limit_from: now,
+            held_since: None,
+        }
     }
 
     pub fn since(&self) -> Instant {
@@ -59,7 +69,9 @@ impl Absence {
             self.held_since.get_or_insert(now);
             return;
         }
-        let Some(held_since) = self.held_since.take() else { return };
+        let Some(held_since) = self.held_since.take() else {
+            return;
+        };
         if !Rule::DelayAfterHold.applies() {
             return;
         }
@@ -71,11 +83,17 @@ impl Absence {
     }
 
     pub fn meet(&mut self, activity: &Activity, delay: Duration) {
-        if let Some(changed) = activity.changed.filter(|_| Rule::DelayAfterChange.applies()) {
+        if let Some(changed) = activity
+            .changed
+            .filter(|_| Rule::DelayAfterChange.applies())
+        {
             self.steady_since = self.steady_since.max(changed);
         }
         // What went with it is coming back, so this is a restore, and each object can do that only once.
-        if let Some(returned) = activity.returned.filter(|it| it.absent_since <= after(self.since, delay)) {
+        if let Some(returned) = activity
+            .returned
+            .filter(|it| it.absent_since <= after(self.since, delay))
+        {
             self.limit_from = self.limit_from.max(returned.at);
         }
     }
@@ -84,7 +102,8 @@ impl Absence {
         if !Rule::Delay.applies() {
             return self.since;
         }
-        after(self.steady_since, delay).min(after(self.limit_from, delay.saturating_mul(BUSY_LIMIT)))
+        after(self.steady_since, delay)
+            .min(after(self.limit_from, delay.saturating_mul(BUSY_LIMIT)))
     }
 }
 

@@ -81,7 +81,10 @@ enum Turn {
 
 impl Deletions {
     pub fn scanned(&mut self, started: Instant, now: Instant) {
-        self.last_scan = Some(Scan { started, ended: now });
+        self.last_scan = Some(Scan {
+            started,
+            ended: now,
+        });
         self.scanning = false;
     }
 
@@ -96,7 +99,11 @@ impl Deletions {
     }
 
     pub fn pods_unlisted(&self) -> Option<&Arc<str>> {
-        if let Pods::Unlisted(why) = &self.pods { Some(why) } else { None }
+        if let Pods::Unlisted(why) = &self.pods {
+            Some(why)
+        } else {
+            None
+        }
     }
 
     /// Queues the last-created rank of what may go; the next follows when that is done.
@@ -113,21 +120,33 @@ impl Deletions {
         if !situation.is_surveyed {
             return (review, HashMap::new());
         }
-        let objects = if situation.may_delete { candidates } else { &[] };
-        let needs_pods =
-            objects.iter().any(|candidate| candidate.depends_on_pods() && candidate.due <= now + BATCH);
-        review.effects.extend(self.watch_pods(situation.may_delete && (needs_pods || awaits_pods)));
+        let objects = if situation.may_delete {
+            candidates
+        } else {
+            &[]
+        };
+        let needs_pods = objects
+            .iter()
+            .any(|candidate| candidate.depends_on_pods() && candidate.due <= now + BATCH);
+        review
+            .effects
+            .extend(self.watch_pods(situation.may_delete && (needs_pods || awaits_pods)));
 
         let mut wakes = Vec::new();
         let (batch, waits) = self.next_batch(objects, &mut wakes, now);
-        let lifts = candidates.iter().filter(|it| it.facts.object.is_none() && it.started.is_none());
+        let lifts = candidates
+            .iter()
+            .filter(|it| it.facts.object.is_none() && it.started.is_none());
         let (lifts, later): (Vec<_>, Vec<_>) = lifts.partition(|candidate| candidate.due <= now);
         wakes.extend(later.iter().map(|candidate| candidate.due));
         review.wake = wakes.into_iter().min();
 
         // An event may have been lost, so the files are read once more before anything goes.
         if !situation.is_preview
-            && !batch.iter().chain(&lifts).all(|candidate| self.is_confirmed(candidate, now))
+            && !batch
+                .iter()
+                .chain(&lifts)
+                .all(|candidate| self.is_confirmed(candidate, now))
         {
             if !self.scanning {
                 self.scanning = true;
@@ -135,11 +154,16 @@ impl Deletions {
             }
             return (review, waits);
         }
-        review.lifted = lifts.iter().map(|candidate| candidate.facts.removal.clone()).collect();
+        review.lifted = lifts
+            .iter()
+            .map(|candidate| candidate.facts.removal.clone())
+            .collect();
         // What a lower directory is about to bring may claim any of these.
         if review.lifted.is_empty() {
-            self.queue =
-                batch.iter().filter_map(|candidate| candidate.facts.removal.object().cloned()).collect();
+            self.queue = batch
+                .iter()
+                .filter_map(|candidate| candidate.facts.removal.object().cloned())
+                .collect();
         }
         (review, waits)
     }
@@ -160,7 +184,11 @@ impl Deletions {
         for (candidate, id, object) in
             objects().filter(|(.., object)| object.progress != Progress::Terminating)
         {
-            for prerequisite in object.prerequisites.iter().filter(|_| Rule::Residents.applies()) {
+            for prerequisite in object
+                .prerequisites
+                .iter()
+                .filter(|_| Rule::Residents.applies())
+            {
                 let wait = occupied.entry(prerequisite).or_default();
                 if matches!(self.turn(candidate, id, object, now), Turn::Stuck(_)) {
                     wait.get_or_insert_with(|| Wait::Resident(id.clone()));
@@ -185,15 +213,28 @@ impl Deletions {
                 Turn::Over => {}
             }
         }
-        (ranks.pop_last().map(|(_, batch)| batch).unwrap_or_default(), waits)
+        (
+            ranks.pop_last().map(|(_, batch)| batch).unwrap_or_default(),
+            waits,
+        )
     }
 
-    fn turn(&self, candidate: &Candidate, id: &ObjectId, object: &ObjectFacts, now: Instant) -> Turn {
-        let aftermath =
-            |deleted: Option<Instant>| deleted.map(|time| time + AFTERMATH).filter(|end| *end > now);
+    fn turn(
+        &self,
+        candidate: &Candidate,
+        id: &ObjectId,
+        object: &ObjectFacts,
+        now: Instant,
+    ) -> Turn {
+        let aftermath = |deleted: Option<Instant>| {
+            deleted
+                .map(|time| time + AFTERMATH)
+                .filter(|end| *end > now)
+        };
         match object.progress {
             Progress::Terminating => {
-                let finalizing = aftermath(candidate.started).filter(|_| object.rank.tier == Tier::Custom);
+                let finalizing =
+                    aftermath(candidate.started).filter(|_| object.rank.tier == Tier::Custom);
                 return finalizing.map_or(Turn::Over, |end| Turn::Soon(Some(end)));
             }
             Progress::Blocked => return Turn::Stuck(None),
@@ -224,7 +265,11 @@ impl Deletions {
         if wanted != matches!(self.pods, Pods::Unwatched) {
             return None;
         }
-        self.pods = if wanted { Pods::Listing } else { Pods::Unwatched };
+        self.pods = if wanted {
+            Pods::Listing
+        } else {
+            Pods::Unwatched
+        };
         Some(Effect::WatchPods(wanted))
     }
 
@@ -239,10 +284,17 @@ impl Deletions {
 
     /// A long or throttled queue can outlast the reading that it rests on.
     pub fn needs_new_scan(&self, now: Instant) -> bool {
-        self.has_queue() && self.last_scan.is_some_and(|scan| scan.ended + SCAN_LIFE < now)
+        self.has_queue()
+            && self
+                .last_scan
+                .is_some_and(|scan| scan.ended + SCAN_LIFE < now)
     }
 
-    pub fn start_next(&mut self, can_start: impl Fn(&ObjectId) -> bool, now: Instant) -> Option<ObjectId> {
+    pub fn start_next(
+        &mut self,
+        can_start: impl Fn(&ObjectId) -> bool,
+        now: Instant,
+    ) -> Option<ObjectId> {
         let id = std::iter::from_fn(|| self.queue.pop_front()).find(can_start)?;
         self.running += 1;
         if matches!(Tier::of(id.kind()), Tier::Workload | Tier::Custom) {
@@ -264,15 +316,25 @@ impl Deletions {
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.has_queue() && !self.is_running() && !self.scanning && !matches!(self.pods, Pods::Listing)
+        !self.has_queue()
+            && !self.is_running()
+            && !self.scanning
+            && !matches!(self.pods, Pods::Listing)
     }
 }
 
 impl Candidate<'_> {
     fn depends_on_pods(&self) -> bool {
-        let is_live =
-            self.facts.object.as_ref().is_some_and(|object| object.progress != Progress::Terminating);
-        let is_mountable = self.facts.removal.object().is_some_and(|id| is_used_by_pods(id.kind()));
+        let is_live = self
+            .facts
+            .object
+            .as_ref()
+            .is_some_and(|object| object.progress != Progress::Terminating);
+        let is_mountable = self
+            .facts
+            .removal
+            .object()
+            .is_some_and(|id| is_used_by_pods(id.kind()));
         is_live && is_mountable && self.spares_pods && Rule::InUse.applies()
     }
 }

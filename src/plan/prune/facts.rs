@@ -21,7 +21,11 @@ pub enum Removal {
 impl Removal {
     /// The object that would be deleted.
     pub fn object(&self) -> Option<&ObjectId> {
-        if let Self::Object(id) = self { Some(id) } else { None }
+        if let Self::Object(id) = self {
+            Some(id)
+        } else {
+            None
+        }
     }
 
     /// Short, because a stored mass loss lists one for each member. A collision only holds one more.

@@ -96,18 +96,30 @@ impl Losses {
 
     pub(super) fn holding<'a>(&'a self, facts: &Facts) -> impl Iterator<Item = Scope> + use<'a> {
         let key = (!self.losses.is_empty()).then(|| facts.removal.key());
-        let directory =
-            if let Place::Directory { path, .. } = &facts.place { Some(path.clone()) } else { None };
-        let scopes = [Scope::Stack(facts.stack.clone()), Scope::WholeStack(facts.stack.clone())];
-        scopes.into_iter().chain(directory.map(Scope::Directory)).filter(move |scope| {
-            let loss = self.find(scope).ok().map(|index| &self.losses[index]);
-            loss.zip(key).is_some_and(|(loss, key)| loss.members.contains(&key))
-        })
+        let directory = if let Place::Directory { path, .. } = &facts.place {
+            Some(path.clone())
+        } else {
+            None
+        };
+        let scopes = [
+            Scope::Stack(facts.stack.clone()),
+            Scope::WholeStack(facts.stack.clone()),
+        ];
+        scopes
+            .into_iter()
+            .chain(directory.map(Scope::Directory))
+            .filter(move |scope| {
+                let loss = self.find(scope).ok().map(|index| &self.losses[index]);
+                loss.zip(key)
+                    .is_some_and(|(loss, key)| loss.members.contains(&key))
+            })
     }
 
     pub(super) fn may_hide_mass_loss(&self, facts: &Facts) -> bool {
         !self.doubtful.is_empty()
-            && scopes(facts, PrunePolicy::Hold).iter().any(|(scope, _)| self.doubtful.contains(scope))
+            && scopes(facts, PrunePolicy::Hold)
+                .iter()
+                .any(|(scope, _)| self.doubtful.contains(scope))
     }
 
     pub(super) fn note_gone(&mut self, removal: &Removal) {
@@ -131,16 +143,22 @@ impl Losses {
         }
         self.drop_absent_members(facts, situation);
         let holds_whole_stacks = situation.policy.whole_stacks == PrunePolicy::Hold;
-        self.losses.retain(|loss| holds_whole_stacks || !matches!(loss.scope, Scope::WholeStack(_)));
+        self.losses
+            .retain(|loss| holds_whole_stacks || !matches!(loss.scope, Scope::WholeStack(_)));
 
         let counts = count(facts, situation.policy.whole_stacks);
         // A checkout removes old files before it writes new ones, so a young loss counts those as kept.
         began.retain(|_, began| now < after(*began, situation.policy.delay));
-        for loss in self.losses.iter_mut().filter(|loss| began.contains_key(&loss.scope)) {
+        for loss in self
+            .losses
+            .iter_mut()
+            .filter(|loss| began.contains_key(&loss.scope))
+        {
             let kept = counts.get(&loss.scope).map_or(0, |count| count.kept);
             loss.size = loss.size.max(loss.lost() + kept);
         }
-        self.losses.retain(|loss| !loss.members.is_empty() && is_mass(loss.lost(), loss.size));
+        self.losses
+            .retain(|loss| !loss.members.is_empty() && is_mass(loss.lost(), loss.size));
 
         self.doubtful.clear();
         let unseen = situation.unseen.as_ref().map_or(0, |(_, count)| *count);
@@ -148,7 +166,10 @@ impl Losses {
             let (lost, kept) = (count.lost.len(), count.kept + count.unread);
             if is_mass(lost, lost + kept) {
                 self.add(scope, count.lost, kept, began, now);
-            } else if is_mass(lost.saturating_add(unseen), (lost + kept).saturating_add(unseen)) {
+            } else if is_mass(
+                lost.saturating_add(unseen),
+                (lost + kept).saturating_add(unseen),
+            ) {
                 self.doubtful.insert(scope);
             }
         }
@@ -161,7 +182,10 @@ impl Losses {
         }
         let present: HashSet<u32> = facts.iter().map(|facts| facts.removal.key()).collect();
         let members = self.losses.iter().flat_map(|loss| &loss.members);
-        let absent: BTreeSet<u32> = members.filter(|key| !present.contains(key)).copied().collect();
+        let absent: BTreeSet<u32> = members
+            .filter(|key| !present.contains(key))
+            .copied()
+            .collect();
         if absent.is_empty() {
             return;
         }
@@ -176,7 +200,14 @@ impl Losses {
         }
     }
 
-    fn add(&mut self, scope: Scope, lost: BTreeSet<u32>, kept: usize, began: &mut Beginnings, now: Instant) {
+    fn add(
+        &mut self,
+        scope: Scope,
+        lost: BTreeSet<u32>,
+        kept: usize,
+        began: &mut Beginnings,
+        now: Instant,
+    ) {
         match self.find(&scope) {
             Ok(index) => {
                 let loss = &mut self.losses[index];
@@ -188,7 +219,15 @@ impl Losses {
             }
             Err(index) => {
                 began.insert(scope.clone(), now);
-                self.losses.insert(index, Loss { scope, size: lost.len() + kept, members: lost, gone: 0 });
+                self.losses.insert(
+                    index,
+                    Loss {
+                        scope,
+                        size: lost.len() + kept,
+                        members: lost,
+                        gone: 0,
+                    },
+                );
             }
         }
     }
@@ -210,9 +249,12 @@ fn is_mass(lost: usize, size: usize) -> bool {
 
 fn count(facts: &[Facts], whole_stacks: PrunePolicy) -> BTreeMap<Scope, Count> {
     let mut counts = BTreeMap::<Scope, Count>::new();
-    for facts in
-        facts.iter().filter(|facts| facts.object.as_ref().is_none_or(|object| object.prune != Some(false)))
-    {
+    for facts in facts.iter().filter(|facts| {
+        facts
+            .object
+            .as_ref()
+            .is_none_or(|object| object.prune != Some(false))
+    }) {
         let key = facts.removal.key();
         for (scope, kept) in scopes(facts, whole_stacks) {
             let count = counts.entry(scope).or_default();
@@ -229,7 +271,9 @@ fn count(facts: &[Facts], whole_stacks: PrunePolicy) -> BTreeMap<Scope, Count> {
 
 /// The scopes that are losing it, each with how many objects it keeps. Built-ins have none.
 fn scopes(facts: &Facts, whole_stacks: PrunePolicy) -> Vec<(Scope, usize)> {
-    let Place::Directory { path, size, .. } = &facts.place else { return Vec::new() };
+    let Place::Directory { path, size, .. } = &facts.place else {
+        return Vec::new();
+    };
     let stack = match facts.stack_size {
         StackSize::Objects(kept) => Some((Scope::Stack(facts.stack.clone()), kept)),
         StackSize::Gone if whole_stacks == PrunePolicy::Hold => {
@@ -237,5 +281,8 @@ fn scopes(facts: &Facts, whole_stacks: PrunePolicy) -> Vec<(Scope, usize)> {
         }
         StackSize::Gone | StackSize::Unread => None,
     };
-    stack.into_iter().chain([(Scope::Directory(path.clone()), *size)]).collect()
+    stack
+        .into_iter()
+        .chain([(Scope::Directory(path.clone()), *size)])
+        .collect()
 }

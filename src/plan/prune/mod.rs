@@ -23,7 +23,9 @@ use std::time::{Duration, Instant};
 
 pub use absence::after;
 pub use deletions::PodUsage;
-pub use facts::{Facts, ObjectFacts, Place, Policy, Presence, Progress, Rank, Removal, Situation, StackSize};
+pub use facts::{
+    Facts, ObjectFacts, Place, Policy, Presence, Progress, Rank, Removal, Situation, StackSize,
+};
 pub use losses::Losses;
 pub use rules::{Power, Rule, is_protected_kind};
 
@@ -110,7 +112,10 @@ impl Pruner {
         own_doing: bool,
         now: Now,
     ) {
-        let tracked = self.removals.entry(removal).or_insert_with(|| Tracked::new(stack, now));
+        let tracked = self
+            .removals
+            .entry(removal)
+            .or_insert_with(|| Tracked::new(stack, now));
         self.stale |= tracked.started.is_none() || !own_doing;
         if tracked.directory.as_ref() != directory {
             count(&mut self.by_directory, tracked.directory.as_ref(), -1);
@@ -120,10 +125,17 @@ impl Pruner {
     }
 
     pub fn untrack(&mut self, removal: &Removal, end: End, now: Instant) {
-        let Some(tracked) = self.removals.remove(removal) else { return };
+        let Some(tracked) = self.removals.remove(removal) else {
+            return;
+        };
         count(&mut self.by_directory, tracked.directory.as_ref(), -1);
-        if let (End::DeclaredAgain, Some(directory), None) = (end, tracked.directory, tracked.started) {
-            self.activity.entry(directory).or_default().note_return(&tracked.absence, now);
+        if let (End::DeclaredAgain, Some(directory), None) =
+            (end, tracked.directory, tracked.started)
+        {
+            self.activity
+                .entry(directory)
+                .or_default()
+                .note_return(&tracked.absence, now);
         }
         // The end of each delete in a long queue needs no new review.
         self.stale |= tracked.started.is_none() || !self.deletions.has_queue();
@@ -131,7 +143,10 @@ impl Pruner {
 
     /// A file in this directory has changed.
     pub fn note_activity(&mut self, directory: &Arc<str>, now: Instant) {
-        self.activity.entry(directory.clone()).or_default().note_change(now);
+        self.activity
+            .entry(directory.clone())
+            .or_default()
+            .note_change(now);
         self.stale = true;
     }
 
@@ -173,7 +188,9 @@ impl Pruner {
         self.next_review = (facts.len() > MANY).then(|| now + COST_OF_ONE * facts.len() as u32);
         losses.update(&facts, situation, &mut self.losses_began, now);
         for facts in facts {
-            let Some(tracked) = self.removals.get_mut(&facts.removal) else { continue };
+            let Some(tracked) = self.removals.get_mut(&facts.removal) else {
+                continue;
+            };
             tracked.holds = rules::holds(&facts, situation, losses, self.deletions.pods_unlisted());
             tracked.facts = Some(facts);
             tracked.apply_approval(situation.policy);
@@ -181,7 +198,11 @@ impl Pruner {
         self.give_tokens(situation.policy);
         self.hold_prerequisites();
         self.keep_time(situation.policy, now);
-        self.held = self.removals.values().filter(|tracked| !tracked.holds.is_empty()).count();
+        self.held = self
+            .removals
+            .values()
+            .filter(|tracked| !tracked.holds.is_empty())
+            .count();
 
         let mut review = self.schedule(situation, now);
         for lifted in &review.lifted {
@@ -197,13 +218,22 @@ impl Pruner {
         let mut groups = BTreeMap::<_, Vec<(&Removal, &mut Tracked)>>::new();
         for (removal, tracked) in &mut self.removals {
             tracked.token = None;
-            if let Some(first) = tracked.holds.first().filter(|first| first.power() == Power::Confirmed) {
-                let group = (first.clone(), tracked.stack.clone(), removal.object().is_some());
+            if let Some(first) = tracked
+                .holds
+                .first()
+                .filter(|first| first.power() == Power::Confirmed)
+            {
+                let group = (
+                    first.clone(),
+                    tracked.stack.clone(),
+                    removal.object().is_some(),
+                );
                 groups.entry(group).or_default().push((removal, tracked));
             }
         }
         for members in groups.into_values() {
-            let identities = Checksum::of_parts(members.iter().map(|(removal, _)| removal.token_text()));
+            let identities =
+                Checksum::of_parts(members.iter().map(|(removal, _)| removal.token_text()));
             let token = Arc::<str>::from(format!("t{}", &identities.hex()[..11]));
             for (_, tracked) in members {
                 if policy.approves(&token) {
@@ -219,9 +249,15 @@ impl Pruner {
     /// A Namespace or CRD would take a held object with it.
     fn hold_prerequisites(&mut self) {
         let mut first_resident = BTreeMap::new();
-        for (removal, tracked) in self.removals.iter().filter(|(_, tracked)| !tracked.holds.is_empty()) {
+        for (removal, tracked) in self
+            .removals
+            .iter()
+            .filter(|(_, tracked)| !tracked.holds.is_empty())
+        {
             for prerequisite in tracked.prerequisites() {
-                first_resident.entry(prerequisite.clone()).or_insert_with(|| removal.clone());
+                first_resident
+                    .entry(prerequisite.clone())
+                    .or_insert_with(|| removal.clone());
             }
         }
         for (prerequisite, resident) in first_resident {
@@ -238,7 +274,11 @@ impl Pruner {
         for tracked in self.removals.values_mut() {
             let is_held = !tracked.holds.is_empty();
             tracked.absence.set_held(is_held, policy.delay, now);
-            if let Some(activity) = tracked.directory.as_ref().and_then(|path| self.activity.get(path)) {
+            if let Some(activity) = tracked
+                .directory
+                .as_ref()
+                .and_then(|path| self.activity.get(path))
+            {
                 tracked.absence.meet(activity, policy.delay);
             }
             // A command that could not be carried out must not strike weeks later.
@@ -251,10 +291,18 @@ impl Pruner {
     }
 
     fn schedule(&mut self, situation: &Situation, now: Instant) -> Review {
-        let candidates: Vec<_> =
-            self.removals.values().filter_map(|tracked| tracked.candidate(situation.policy)).collect();
-        let awaits_pods = self.removals.values().any(|tracked| tracked.holds.iter().any(Hold::is_about_pods));
-        let (review, mut waits) = self.deletions.schedule(&candidates, awaits_pods, situation, now);
+        let candidates: Vec<_> = self
+            .removals
+            .values()
+            .filter_map(|tracked| tracked.candidate(situation.policy))
+            .collect();
+        let awaits_pods = self
+            .removals
+            .values()
+            .any(|tracked| tracked.holds.iter().any(Hold::is_about_pods));
+        let (review, mut waits) = self
+            .deletions
+            .schedule(&candidates, awaits_pods, situation, now);
         for (removal, tracked) in &mut self.removals {
             tracked.wait = removal.object().and_then(|id| waits.remove(id));
         }
@@ -281,14 +329,20 @@ impl Pruner {
     /// Approves those of `chosen` whose holds `power` can lift, with whatever must go before them. Call it
     /// straight after a review. Returns the objects that are now to be deleted.
     pub fn approve(&mut self, chosen: &[Removal], power: Power, now: Instant) -> Vec<ObjectId> {
-        let is_approvable =
-            |removal: &&Removal| self.removals.get(removal).is_some_and(|it| it.yields_to(power));
+        let is_approvable = |removal: &&Removal| {
+            self.removals
+                .get(removal)
+                .is_some_and(|it| it.yields_to(power))
+        };
         let mut approved: BTreeSet<&Removal> = chosen.iter().filter(is_approvable).collect();
         // A Namespace that stays for one held object must not have the others deleted for its sake.
-        let stay_held =
-            self.removals.iter().filter(|(removal, it)| !it.holds.is_empty() && !approved.contains(removal));
-        let staying: HashSet<&ObjectId> =
-            stay_held.flat_map(|(_, tracked)| tracked.prerequisites()).collect();
+        let stay_held = self
+            .removals
+            .iter()
+            .filter(|(removal, it)| !it.holds.is_empty() && !approved.contains(removal));
+        let staying: HashSet<&ObjectId> = stay_held
+            .flat_map(|(_, tracked)| tracked.prerequisites())
+            .collect();
         approved.retain(|removal| removal.object().is_none_or(|id| !staying.contains(id)));
         let mut lowest_rank = HashMap::<StackName, Rank>::new();
         for tracked in approved.iter().map(|removal| &self.removals[*removal]) {
@@ -297,15 +351,21 @@ impl Pruner {
                 *lowest = rank.min(*lowest);
             }
         }
-        let approved_objects: HashSet<&ObjectId> =
-            approved.iter().filter_map(|removal| removal.object()).collect();
+        let approved_objects: HashSet<&ObjectId> = approved
+            .iter()
+            .filter_map(|removal| removal.object())
+            .collect();
         let mut to_delete = Vec::new();
         for (removal, tracked) in &mut self.removals {
             let is_free = tracked.holds.is_empty() || approved.contains(removal);
-            let goes_with_it = tracked.prerequisites().iter().any(|id| approved_objects.contains(id));
+            let goes_with_it = tracked
+                .prerequisites()
+                .iter()
+                .any(|id| approved_objects.contains(id));
             // An operator that waits out the delay must not outlive its CRDs.
-            let goes_first =
-                lowest_rank.get(&tracked.stack).is_some_and(|lowest| tracked.rank() > Some(*lowest));
+            let goes_first = lowest_rank
+                .get(&tracked.stack)
+                .is_some_and(|lowest| tracked.rank() > Some(*lowest));
             let power = if goes_with_it && is_free {
                 Power::Named
             } else if approved.contains(removal) || (goes_first && is_free) {
@@ -321,7 +381,11 @@ impl Pruner {
     }
 
     /// The next object to delete. Answer with [`Self::deletion_ended`]. `can_start` may pass one over.
-    pub fn next_deletion(&mut self, can_start: impl Fn(&ObjectId) -> bool, now: Instant) -> Option<ObjectId> {
+    pub fn next_deletion(
+        &mut self,
+        can_start: impl Fn(&ObjectId) -> bool,
+        now: Instant,
+    ) -> Option<ObjectId> {
         if !self.stale && self.deletions.needs_new_scan(now) {
             self.stale = true;
         }
@@ -342,12 +406,15 @@ impl Pruner {
 
     /// Each removal, and the stack that last declared it.
     pub fn removals(&self) -> impl Iterator<Item = (&Removal, &StackName)> {
-        self.removals.iter().map(|(removal, tracked)| (removal, &tracked.stack))
+        self.removals
+            .iter()
+            .map(|(removal, tracked)| (removal, &tracked.stack))
     }
 
     /// The objects that no stack wants.
     pub fn orphans(&self) -> impl Iterator<Item = (&ObjectId, &StackName)> {
-        self.removals().filter_map(|(removal, stack)| Some((removal.object()?, stack)))
+        self.removals()
+            .filter_map(|(removal, stack)| Some((removal.object()?, stack)))
     }
 
     pub fn stack_of(&self, removal: &Removal) -> Option<&StackName> {
@@ -356,7 +423,9 @@ impl Pruner {
 
     /// Whether it is followed, and has not begun to go ahead.
     pub fn stands(&self, removal: &Removal) -> bool {
-        self.removals.get(removal).is_some_and(|tracked| tracked.started.is_none())
+        self.removals
+            .get(removal)
+            .is_some_and(|tracked| tracked.started.is_none())
     }
 
     pub fn has_removals_from(&self, directory: &str) -> bool {
@@ -366,7 +435,9 @@ impl Pruner {
     /// Whether it goes ahead with nothing but time, as far as is known.
     pub fn is_under_way(&self, removal: &Removal) -> bool {
         let is_free = |tracked: &Tracked| tracked.holds.is_empty() && tracked.wait.is_none();
-        self.removals.get(removal).is_some_and(|tracked| self.stale || is_free(tracked))
+        self.removals
+            .get(removal)
+            .is_some_and(|tracked| self.stale || is_free(tracked))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -383,11 +454,18 @@ impl Pruner {
 
     /// For an object that nothing holds. The message says which other object it waits for.
     pub fn pending(&self, id: &ObjectId, policy: &Policy) -> Option<PendingDeletion> {
-        let tracked = self.removals.get(&Removal::Object(id.clone())).filter(|it| it.holds.is_empty())?;
+        let tracked = self
+            .removals
+            .get(&Removal::Object(id.clone()))
+            .filter(|it| it.holds.is_empty())?;
         Some(PendingDeletion {
             object: id.to_string(),
             stack: tracked.stack.clone(),
-            due: tracked.since.after(tracked.due(policy).saturating_duration_since(tracked.absence.since())),
+            due: tracked.since.after(
+                tracked
+                    .due(policy)
+                    .saturating_duration_since(tracked.absence.since()),
+            ),
             message: tracked.wait.as_ref().map(Wait::to_string),
         })
     }
@@ -415,7 +493,11 @@ impl Tracked {
             self.approval = None;
         }
         let is_lifted = self.started.is_some() && self.object_facts().is_none();
-        if is_lifted || self.object_facts().is_some_and(|object| object.progress == Progress::Terminating) {
+        if is_lifted
+            || self
+                .object_facts()
+                .is_some_and(|object| object.progress == Progress::Terminating)
+        {
             self.holds.clear();
         } else if let Some(power) = self.power() {
             self.holds.retain(|hold| hold.power() > power);
@@ -431,7 +513,11 @@ impl Tracked {
 
     /// Whether an approval of this power has something to lift, and lifts all of its own holds.
     fn yields_to(&self, power: Power) -> bool {
-        let mut own = self.holds.iter().filter(|hold| !matches!(hold, Hold::Contains(_))).peekable();
+        let mut own = self
+            .holds
+            .iter()
+            .filter(|hold| !matches!(hold, Hold::Contains(_)))
+            .peekable();
         match own.peek() {
             Some(_) => own.all(|hold| hold.power() <= power),
             None => power == Power::Named && self.wait.is_some(),
@@ -460,7 +546,8 @@ impl Tracked {
     }
 
     fn prerequisites(&self) -> &[ObjectId] {
-        self.object_facts().map_or(&[], |object| &object.prerequisites)
+        self.object_facts()
+            .map_or(&[], |object| &object.prerequisites)
     }
 
     fn rank(&self) -> Option<Rank> {
@@ -469,10 +556,17 @@ impl Tracked {
 
     fn held(&self, removal: &Removal) -> Option<Held> {
         let remedy = self.holds.first()?.remedy(removal);
-        let reasons = self.holds.iter().map(Hold::to_string).collect::<Vec<_>>().join("; ");
+        let reasons = self
+            .holds
+            .iter()
+            .map(Hold::to_string)
+            .collect::<Vec<_>>()
+            .join("; ");
         let reason = match removal {
             Removal::Object(_) => reasons,
-            Removal::Override(_) => format!("a lower directory's version would replace it, but {reasons}"),
+            Removal::Override(_) => {
+                format!("a lower directory's version would replace it, but {reasons}")
+            }
             Removal::Cover(_) => format!("its mask or replacement would end, but {reasons}"),
         };
         let token = self.token.as_deref().map(Into::into);

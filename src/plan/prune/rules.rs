@@ -103,12 +103,21 @@ pub fn holds(
     holds.extend(unread(facts, situation));
     holds.extend(directory(&facts.place));
     holds.extend(losses.holding(facts).map(Hold::MassLoss));
-    if let Some((kind, _)) = situation.unseen.as_ref().filter(|_| losses.may_hide_mass_loss(facts)) {
+    if let Some((kind, _)) = situation
+        .unseen
+        .as_ref()
+        .filter(|_| losses.may_hide_mass_loss(facts))
+    {
         holds.push(Hold::Unlisted(kind.clone()));
     }
     if let (Some(id), Some(object)) = (facts.removal.object(), &facts.object) {
         holds.extend(holds_of_deletion(id, object, situation));
-        holds.extend(pods_unlisted.filter(|_| is_used_by_pods(id.kind())).cloned().map(Hold::PodsUnlisted));
+        holds.extend(
+            pods_unlisted
+                .filter(|_| is_used_by_pods(id.kind()))
+                .cloned()
+                .map(Hold::PodsUnlisted),
+        );
     }
     holds.retain(|hold| hold.rule().applies());
     holds.sort();
@@ -126,7 +135,10 @@ fn holds_of_deletion(id: &ObjectId, object: &ObjectFacts, situation: &Situation)
             .has_unknown_annotation
             .then_some("it has an unknown trueup/ key, which may be a misspelt trueup/prune"),
     ];
-    let protections = protections.into_iter().flatten().filter(|_| object.prune != Some(true));
+    let protections = protections
+        .into_iter()
+        .flatten()
+        .filter(|_| object.prune != Some(true));
     let others = [
         (object.prune == Some(false)).then_some(Hold::AnnotatedToKeep),
         object.needed_by.clone().map(Hold::Needed),
@@ -137,25 +149,45 @@ fn holds_of_deletion(id: &ObjectId, object: &ObjectFacts, situation: &Situation)
         object.disputed.then_some(Hold::Disputed),
         (!situation.policy.enabled).then_some(Hold::PruningOff),
     ];
-    protections.map(Hold::Protected).chain(others.into_iter().flatten()).collect()
+    protections
+        .map(Hold::Protected)
+        .chain(others.into_iter().flatten())
+        .collect()
 }
 
 /// Its own lost directory is the next rule's business, which a plain approval lifts.
 fn unread(facts: &Facts, situation: &Situation) -> Option<Hold> {
     let is_its_own =
         |unread: &Arc<str>| matches!(&facts.place, Place::Directory { path, .. } if path == unread);
-    situation.unread.iter().find(|unread| !is_its_own(unread)).cloned().map(Hold::Unread)
+    situation
+        .unread
+        .iter()
+        .find(|unread| !is_its_own(unread))
+        .cloned()
+        .map(Hold::Unread)
 }
 
 fn directory(place: &Place) -> Option<Hold> {
     let trouble = match place {
-        Place::Builtin | Place::Directory { presence: Presence::Present, .. } => return None,
+        Place::Builtin
+        | Place::Directory {
+            presence: Presence::Present,
+            ..
+        } => return None,
         Place::ForeignBuiltin => "it is a built-in, and this run uses --dir".into(),
         Place::Unconfigured => "it came from a directory that is not configured now".into(),
-        Place::Directory { path, presence: Presence::Empty, .. } => {
+        Place::Directory {
+            path,
+            presence: Presence::Empty,
+            ..
+        } => {
             format!("{path} is empty, as an absent mount would be")
         }
-        Place::Directory { path, presence: Presence::Lost, .. } => {
+        Place::Directory {
+            path,
+            presence: Presence::Lost,
+            ..
+        } => {
             format!("{path} is missing or cannot be read")
         }
     };
@@ -169,8 +201,12 @@ pub fn is_protected_kind(kind: &GroupKind) -> bool {
 fn protection_of(kind: &GroupKind) -> Option<&'static str> {
     match kind.pair() {
         ("", "Namespace") => Some("deleting a Namespace deletes everything in it"),
-        ("", "PersistentVolume" | "PersistentVolumeClaim") => Some("deleting it can destroy stored data"),
-        _ => kind.is_crd().then_some("deleting a CRD deletes every object of its kind"),
+        ("", "PersistentVolume" | "PersistentVolumeClaim") => {
+            Some("deleting it can destroy stored data")
+        }
+        _ => kind
+            .is_crd()
+            .then_some("deleting a CRD deletes every object of its kind"),
     }
 }
 
@@ -198,14 +234,20 @@ impl Hold {
 
     pub(super) fn remedy(&self, removal: &Removal) -> String {
         match (self, removal) {
-            (Self::AnnotatedToKeep, _) => "Restore the file, or delete the object with kubectl.".into(),
+            (Self::AnnotatedToKeep, _) => {
+                "Restore the file, or delete the object with kubectl.".into()
+            }
             (Self::Needed(_), _) => "Declare it again, or remove what needs it first.".into(),
-            (Self::NotAlone(_), _) => "Give each daemon its own `name`, or turn on leaderElection.".into(),
+            (Self::NotAlone(_), _) => {
+                "Give each daemon its own `name`, or turn on leaderElection.".into()
+            }
             (Self::Contains(_), _) => "It follows once that is released.".into(),
             (Self::Paused, _) => "Run: trueup resume".into(),
             (Self::Unread(_), Removal::Cover(_)) => "Fix that first.".into(),
             (Self::Unread(_), _) => format!("Fix that, or run: trueup prune {removal} --yes"),
-            (Self::Unlisted(_) | Self::PodsUnlisted(_), _) => "Fix that, or run: trueup prune --yes".into(),
+            (Self::Unlisted(_) | Self::PodsUnlisted(_), _) => {
+                "Fix that, or run: trueup prune --yes".into()
+            }
             _ => "Restore the file, or run: trueup prune --yes".into(),
         }
     }
@@ -240,7 +282,9 @@ impl fmt::Display for Hold {
             Self::Contains(held) => write!(f, "it would take {held} with it, which is held"),
             Self::NotAlone(why) | Self::Directory(why) => f.write_str(why),
             Self::Paused => f.write_str("its stack is paused"),
-            Self::Unread(what) => write!(f, "{what} could not be read, and it may have moved there"),
+            Self::Unread(what) => {
+                write!(f, "{what} could not be read, and it may have moved there")
+            }
             Self::Protected(why) => write!(f, "it is protected: {why}"),
             Self::MassLoss(Scope::Stack(stack)) => write!(f, "stack {stack} {OVER_HALF}"),
             Self::MassLoss(Scope::Directory(path)) => write!(f, "{path} {OVER_HALF}"),
@@ -250,9 +294,14 @@ impl fmt::Display for Hold {
                 losses::THRESHOLD
             ),
             Self::Unlisted(kind) => {
-                write!(f, "{kind} cannot be listed, so it is not known what else would go")
+                write!(
+                    f,
+                    "{kind} cannot be listed, so it is not known what else would go"
+                )
             }
-            Self::PodsUnlisted(why) => write!(f, "a pod may use it, and pods cannot be listed: {why}"),
+            Self::PodsUnlisted(why) => {
+                write!(f, "a pod may use it, and pods cannot be listed: {why}")
+            }
             Self::Unapplied => f.write_str("its stack's present revision is not wholly applied"),
             Self::Disputed => f.write_str("the last leader's files differ from this node's"),
             Self::PruningOff => f.write_str("pruning is off"),

@@ -25,11 +25,19 @@ fn facts(kind: &str, name: &str) -> Facts {
 }
 
 fn directory(presence: Presence, size: usize) -> Place {
-    Place::Directory { path: "/m".into(), presence, size }
+    Place::Directory {
+        path: "/m".into(),
+        presence,
+        size,
+    }
 }
 
 fn policy() -> Policy {
-    Policy { enabled: true, delay: DELAY, ..Policy::default() }
+    Policy {
+        enabled: true,
+        delay: DELAY,
+        ..Policy::default()
+    }
 }
 
 fn situation(policy: &Policy) -> Situation<'_> {
@@ -55,37 +63,105 @@ fn each_fact_of_an_object_gives_its_hold() {
     let widgets = GroupKind::new("example.test", "Widget");
     let table = [
         ("ConfigMap", plain(), vec![]),
-        ("ConfigMap", ObjectFacts { prune: Some(false), ..plain() }, vec![Hold::AnnotatedToKeep]),
         (
             "ConfigMap",
-            ObjectFacts { create_only: true, ..plain() },
+            ObjectFacts {
+                prune: Some(false),
+                ..plain()
+            },
+            vec![Hold::AnnotatedToKeep],
+        ),
+        (
+            "ConfigMap",
+            ObjectFacts {
+                create_only: true,
+                ..plain()
+            },
             vec![Hold::Protected("it is create-only")],
         ),
-        ("ConfigMap", ObjectFacts { adopted: true, ..plain() }, vec![adopted.clone()]),
-        ("ConfigMap", ObjectFacts { adopted: true, prune: Some(true), ..plain() }, vec![]),
-        ("ConfigMap", ObjectFacts { paused: true, ..plain() }, vec![Hold::Paused]),
-        ("ConfigMap", ObjectFacts { unapplied: true, ..plain() }, vec![Hold::Unapplied]),
-        ("ConfigMap", ObjectFacts { disputed: true, ..plain() }, vec![Hold::Disputed]),
+        (
+            "ConfigMap",
+            ObjectFacts {
+                adopted: true,
+                ..plain()
+            },
+            vec![adopted.clone()],
+        ),
+        (
+            "ConfigMap",
+            ObjectFacts {
+                adopted: true,
+                prune: Some(true),
+                ..plain()
+            },
+            vec![],
+        ),
+        (
+            "ConfigMap",
+            ObjectFacts {
+                paused: true,
+                ..plain()
+            },
+            vec![Hold::Paused],
+        ),
+        (
+            "ConfigMap",
+            ObjectFacts {
+                unapplied: true,
+                ..plain()
+            },
+            vec![Hold::Unapplied],
+        ),
+        (
+            "ConfigMap",
+            ObjectFacts {
+                disputed: true,
+                ..plain()
+            },
+            vec![Hold::Disputed],
+        ),
         ("PersistentVolumeClaim", plain(), vec![stored_data.clone()]),
-        ("PersistentVolumeClaim", ObjectFacts { prune: Some(true), ..plain() }, vec![]),
         (
             "PersistentVolumeClaim",
-            ObjectFacts { adopted: true, paused: true, ..plain() },
+            ObjectFacts {
+                prune: Some(true),
+                ..plain()
+            },
+            vec![],
+        ),
+        (
+            "PersistentVolumeClaim",
+            ObjectFacts {
+                adopted: true,
+                paused: true,
+                ..plain()
+            },
             vec![Hold::Paused, stored_data, adopted],
         ),
         (
             "Namespace",
-            ObjectFacts { prune: Some(true), needed_by: Some(id("Secret", "pin")), ..plain() },
+            ObjectFacts {
+                prune: Some(true),
+                needed_by: Some(id("Secret", "pin")),
+                ..plain()
+            },
             vec![Hold::Needed(id("Secret", "pin"))],
         ),
         (
             "Namespace",
-            ObjectFacts { prune: Some(true), unlisted_residents: Some(widgets.clone()), ..plain() },
+            ObjectFacts {
+                prune: Some(true),
+                unlisted_residents: Some(widgets.clone()),
+                ..plain()
+            },
             vec![Hold::Unlisted(widgets)],
         ),
     ];
     for (kind, object, expected) in table {
-        let facts = Facts { object: Some(object), ..facts(kind, "x") };
+        let facts = Facts {
+            object: Some(object),
+            ..facts(kind, "x")
+        };
         assert_eq!(
             rules::holds(&facts, &situation(&policy()), &Losses::default(), None),
             expected,
@@ -98,10 +174,26 @@ fn each_fact_of_an_object_gives_its_hold() {
 fn each_state_of_the_files_gives_its_hold_to_deletions_and_overrides_alike() {
     let table = [
         (Place::Builtin, None, ""),
-        (Place::ForeignBuiltin, None, "it is a built-in, and this run uses --dir"),
-        (Place::Unconfigured, None, "it came from a directory that is not configured now"),
-        (directory(Presence::Empty, 0), None, "/m is empty, as an absent mount would be"),
-        (directory(Presence::Lost, 0), Some("/m"), "/m is missing or cannot be read"),
+        (
+            Place::ForeignBuiltin,
+            None,
+            "it is a built-in, and this run uses --dir",
+        ),
+        (
+            Place::Unconfigured,
+            None,
+            "it came from a directory that is not configured now",
+        ),
+        (
+            directory(Presence::Empty, 0),
+            None,
+            "/m is empty, as an absent mount would be",
+        ),
+        (
+            directory(Presence::Lost, 0),
+            Some("/m"),
+            "/m is missing or cannot be read",
+        ),
         (
             directory(Presence::Present, 9),
             Some("/site"),
@@ -115,38 +207,91 @@ fn each_state_of_the_files_gives_its_hold_to_deletions_and_overrides_alike() {
     ];
     for (place, unread, expected) in table {
         let policy = policy();
-        let situation =
-            Situation { unread: unread.into_iter().map(Into::into).collect(), ..situation(&policy) };
-        let deletion = Facts { place, ..facts("Service", "x") };
-        let lost_override =
-            Facts { removal: Removal::Override(id("Service", "x")), object: None, ..deletion.clone() };
+        let situation = Situation {
+            unread: unread.into_iter().map(Into::into).collect(),
+            ..situation(&policy)
+        };
+        let deletion = Facts {
+            place,
+            ..facts("Service", "x")
+        };
+        let lost_override = Facts {
+            removal: Removal::Override(id("Service", "x")),
+            object: None,
+            ..deletion.clone()
+        };
         for facts in [deletion, lost_override] {
             let holds = rules::holds(&facts, &situation, &Losses::default(), None);
-            assert_eq!(holds.iter().map(Hold::to_string).collect::<Vec<_>>().join("; "), expected);
+            assert_eq!(
+                holds
+                    .iter()
+                    .map(Hold::to_string)
+                    .collect::<Vec<_>>()
+                    .join("; "),
+                expected
+            );
         }
     }
 }
 
 #[test]
 fn the_config_holds_deletions_but_not_the_end_of_an_override() {
-    let adopted =
-        Facts { object: Some(ObjectFacts { adopted: true, ..Default::default() }), ..facts("Secret", "x") };
-    let lost_override =
-        Facts { removal: Removal::Override(id("Secret", "x")), object: None, ..adopted.clone() };
-    let holds = |facts, policy: Policy| rules::holds(facts, &situation(&policy), &Losses::default(), None);
-    let prunes_adopted = || Policy { adopted: PrunePolicy::Prune, ..policy() };
+    let adopted = Facts {
+        object: Some(ObjectFacts {
+            adopted: true,
+            ..Default::default()
+        }),
+        ..facts("Secret", "x")
+    };
+    let lost_override = Facts {
+        removal: Removal::Override(id("Secret", "x")),
+        object: None,
+        ..adopted.clone()
+    };
+    let holds =
+        |facts, policy: Policy| rules::holds(facts, &situation(&policy), &Losses::default(), None);
+    let prunes_adopted = || Policy {
+        adopted: PrunePolicy::Prune,
+        ..policy()
+    };
     assert_eq!(holds(&adopted, prunes_adopted()), []);
-    assert_eq!(holds(&adopted, Policy { enabled: false, ..prunes_adopted() }), [Hold::PruningOff]);
-    assert_eq!(holds(&lost_override, Policy { enabled: false, ..policy() }), []);
+    assert_eq!(
+        holds(
+            &adopted,
+            Policy {
+                enabled: false,
+                ..prunes_adopted()
+            }
+        ),
+        [Hold::PruningOff]
+    );
+    assert_eq!(
+        holds(
+            &lost_override,
+            Policy {
+                enabled: false,
+                ..policy()
+            }
+        ),
+        []
+    );
 }
 
 #[test]
 fn unlisted_pods_hold_only_what_a_pod_can_use() {
     let why = Arc::from("forbidden");
-    for (kind, is_held) in
-        [("ConfigMap", true), ("Secret", true), ("ServiceAccount", true), ("Service", false)]
-    {
-        let holds = rules::holds(&facts(kind, "x"), &situation(&policy()), &Losses::default(), Some(&why));
+    for (kind, is_held) in [
+        ("ConfigMap", true),
+        ("Secret", true),
+        ("ServiceAccount", true),
+        ("Service", false),
+    ] {
+        let holds = rules::holds(
+            &facts(kind, "x"),
+            &situation(&policy()),
+            &Losses::default(),
+            Some(&why),
+        );
         assert_eq!(!holds.is_empty(), is_held, "{kind}");
     }
 }
@@ -154,7 +299,11 @@ fn unlisted_pods_hold_only_what_a_pod_can_use() {
 fn lose(lost: usize, stack_size: StackSize, directory_size: usize) -> Vec<Facts> {
     let place = directory(Presence::Present, directory_size);
     (0..lost)
-        .map(|name| Facts { stack_size, place: place.clone(), ..facts("Service", &name.to_string()) })
+        .map(|name| Facts {
+            stack_size,
+            place: place.clone(),
+            ..facts("Service", &name.to_string())
+        })
         .collect()
 }
 
@@ -162,8 +311,11 @@ fn lose(lost: usize, stack_size: StackSize, directory_size: usize) -> Vec<Facts>
 fn a_mass_loss_is_five_or_more_and_over_half() {
     use PrunePolicy::{Hold, Prune};
     use StackSize::{Gone, Objects, Unread};
-    let (stack, whole, directory) =
-        (Scope::Stack("shop".into()), Scope::WholeStack("shop".into()), Scope::Directory("/m".into()));
+    let (stack, whole, directory) = (
+        Scope::Stack("shop".into()),
+        Scope::WholeStack("shop".into()),
+        Scope::Directory("/m".into()),
+    );
     let table = [
         (4, Objects(0), 0, Prune, vec![]),
         (5, Objects(5), 5, Prune, vec![]),
@@ -176,9 +328,20 @@ fn a_mass_loss_is_five_or_more_and_over_half() {
         (9, Unread, 0, Hold, vec![]),
     ];
     for (lost, stack_size, directory_size, whole_stacks, expected) in table {
-        let (facts, policy) = (lose(lost, stack_size, directory_size), Policy { whole_stacks, ..policy() });
+        let (facts, policy) = (
+            lose(lost, stack_size, directory_size),
+            Policy {
+                whole_stacks,
+                ..policy()
+            },
+        );
         let mut losses = Losses::default();
-        losses.update(&facts, &situation(&policy), &mut Beginnings::new(), Instant::now());
+        losses.update(
+            &facts,
+            &situation(&policy),
+            &mut Beginnings::new(),
+            Instant::now(),
+        );
         assert_eq!(
             losses.holding(&facts[0]).collect::<Vec<_>>(),
             expected,
@@ -203,24 +366,45 @@ fn a_mass_loss_ends_only_when_its_own_objects_come_back() {
     for (seconds, still_lost, came_back, kept, is_held) in table {
         let (policy, start) = (policy(), Instant::now());
         let (mut losses, mut began) = (Losses::default(), Beginnings::new());
-        losses.update(&lose(7, StackSize::Objects(1), 99), &situation(&policy), &mut began, start);
+        losses.update(
+            &lose(7, StackSize::Objects(1), 99),
+            &situation(&policy),
+            &mut began,
+            start,
+        );
         let mut stored: Losses = serde_json::from_value(serde_json::json!(losses)).unwrap();
         let mut later = situation(&policy);
         if came_back {
             later.declared = &everything;
         }
         let facts = lose(still_lost, StackSize::Objects(kept), 99);
-        stored.update(&facts, &later, &mut began, start + Duration::from_secs(seconds));
-        assert_eq!(stored.holding(&facts[0]).count() > 0, is_held, "{still_lost} lost and {kept} kept");
+        stored.update(
+            &facts,
+            &later,
+            &mut began,
+            start + Duration::from_secs(seconds),
+        );
+        assert_eq!(
+            stored.holding(&facts[0]).count() > 0,
+            is_held,
+            "{still_lost} lost and {kept} kept"
+        );
     }
 }
 
 #[test]
 fn an_unlisted_kind_holds_only_where_it_could_hide_a_mass_loss() {
     let widgets = GroupKind::new("example.test", "Widget");
-    for (unseen, expected) in [(0, vec![]), (1, vec![]), (2, vec![Hold::Unlisted(widgets.clone())])] {
+    for (unseen, expected) in [
+        (0, vec![]),
+        (1, vec![]),
+        (2, vec![Hold::Unlisted(widgets.clone())]),
+    ] {
         let (facts, policy) = (lose(3, StackSize::Objects(2), 99), policy());
-        let situation = Situation { unseen: Some((widgets.clone(), unseen)), ..situation(&policy) };
+        let situation = Situation {
+            unseen: Some((widgets.clone(), unseen)),
+            ..situation(&policy)
+        };
         let mut losses = Losses::default();
         losses.update(&facts, &situation, &mut Beginnings::new(), Instant::now());
         assert_eq!(rules::holds(&facts[0], &situation, &losses, None), expected);

@@ -6,7 +6,13 @@ pub type Stack = &'static str;
 pub type Kind = &'static str;
 
 pub const STACKS: [Stack; 4] = ["a", "b", "c", "d"];
-pub const KINDS: [Kind; 5] = ["ConfigMap", "Secret", "Service", "PersistentVolumeClaim", "Namespace"];
+pub const KINDS: [Kind; 5] = [
+    "ConfigMap",
+    "Secret",
+    "Service",
+    "PersistentVolumeClaim",
+    "Namespace",
+];
 pub const OBJECTS: usize = 40;
 pub const LOWER: usize = 0;
 pub const UPPER: usize = 1;
@@ -76,18 +82,25 @@ pub struct Disk(pub [Directory; 2]);
 impl Disk {
     /// The folder that goes by this name once the upper directory has replaced and masked, and its layer.
     pub fn stack(&self, stack: Stack) -> Option<(usize, &Folder)> {
-        let found = [UPPER, LOWER].into_iter().find_map(|layer| Some((layer, self.0[layer].get(stack)?)));
+        let found = [UPPER, LOWER]
+            .into_iter()
+            .find_map(|layer| Some((layer, self.0[layer].get(stack)?)));
         found.filter(|(_, folder)| !folder.mask)
     }
 
     pub fn stacks(&self) -> impl Iterator<Item = (Stack, usize, &Folder)> {
-        STACKS.into_iter().filter_map(|name| self.stack(name).map(|(layer, folder)| (name, layer, folder)))
+        STACKS.into_iter().filter_map(|name| {
+            self.stack(name)
+                .map(|(layer, folder)| (name, layer, folder))
+        })
     }
 
     /// Each readable stack that declares the object, with its layer and the content.
     pub fn declarations(&self, number: Number) -> impl Iterator<Item = (usize, Stack, u8)> {
         let readable = self.stacks().filter(|(.., folder)| !folder.broken);
-        readable.filter_map(move |(name, layer, folder)| Some((layer, name, *folder.objects.get(&number)?)))
+        readable.filter_map(move |(name, layer, folder)| {
+            Some((layer, name, *folder.objects.get(&number)?))
+        })
     }
 
     pub fn wants(&self, number: Number) -> bool {
@@ -96,6 +109,8 @@ impl Disk {
 
     /// Whether the upper directory masks this stack, or replaces the lower one's.
     pub fn covers(&self, stack: Stack) -> bool {
-        self.0[UPPER].get(stack).is_some_and(|upper| upper.mask || self.0[LOWER].get(stack).is_some())
+        self.0[UPPER]
+            .get(stack)
+            .is_some_and(|upper| upper.mask || self.0[LOWER].get(stack).is_some())
     }
 }

@@ -42,7 +42,11 @@ impl History {
 
     /// Plays one random history to its end.
     pub fn play(&mut self) -> Verdict {
-        for (stack, first) in STACKS.into_iter().zip([0, 9, 18, 27]).take(self.rng.usize(2..=4)) {
+        for (stack, first) in STACKS
+            .into_iter()
+            .zip([0, 9, 18, 27])
+            .take(self.rng.usize(2..=4))
+        {
             let count = self.rng.usize(3..=9);
             self.declare(LOWER, stack, (first..first + count).map(Number), 0);
         }
@@ -104,8 +108,17 @@ impl History {
         while !left.is_zero() {
             self.run()?;
             // Short enough for the judge to see the rest between an event and the delay's end.
-            let longest = if span - left < DELAY { Duration::from_secs(6) } else { left };
-            let step = self.world.until_next_timer().unwrap_or(left).min(left).min(longest);
+            let longest = if span - left < DELAY {
+                Duration::from_secs(6)
+            } else {
+                left
+            };
+            let step = self
+                .world
+                .until_next_timer()
+                .unwrap_or(left)
+                .min(left)
+                .min(longest);
             self.judge.pass(step);
             self.world.pass(step);
             left -= step;
@@ -123,7 +136,13 @@ impl History {
         self.disk.0[layer].absent = false;
         for (stack, folder) in &goal.0[layer].stacks {
             let declared: Vec<_> = folder.objects.iter().collect();
-            self.disk.0[layer].stacks.insert(stack, Folder { objects: Default::default(), ..folder.clone() });
+            self.disk.0[layer].stacks.insert(
+                stack,
+                Folder {
+                    objects: Default::default(),
+                    ..folder.clone()
+                },
+            );
             for file in declared.chunks(3) {
                 for (number, content) in file {
                     self.declare(layer, stack, [**number].into_iter(), **content);
@@ -165,7 +184,13 @@ impl History {
                 self.declare(layer, stack, numbers.take(1), INVALID);
             }
             (13, _) => {
-                self.disk.0[UPPER].stacks.insert(stack, Folder { mask: true, ..Folder::default() });
+                self.disk.0[UPPER].stacks.insert(
+                    stack,
+                    Folder {
+                        mask: true,
+                        ..Folder::default()
+                    },
+                );
             }
             _ => {
                 let content = self.rng.u8(..3);
@@ -183,9 +208,17 @@ impl History {
         match how {
             0 => self.disk.0[layer].absent = true,
             1 | 2 => self.disk.0[layer].stacks.clear(),
-            3 => self.disk.0[layer].stacks.entry(stack).or_default().objects.clear(),
+            3 => self.disk.0[layer]
+                .stacks
+                .entry(stack)
+                .or_default()
+                .objects
+                .clear(),
             _ => {
-                let objects = self.disk.0[layer].stacks.get_mut(stack).map(|folder| &mut folder.objects);
+                let objects = self.disk.0[layer]
+                    .stacks
+                    .get_mut(stack)
+                    .map(|folder| &mut folder.objects);
                 objects.and_then(|objects| objects.pop_first());
             }
         }
@@ -228,7 +261,12 @@ impl History {
     fn command(&mut self) -> Verdict {
         let stack = Some(self.stack()).filter(|_| self.rng.u8(..3) > 0);
         match self.rng.u8(..9) {
-            0 if self.world.planner.pause(stack.map(Into::into), None, None).is_ok() => {
+            0 if self
+                .world
+                .planner
+                .pause(stack.map(Into::into), None, None)
+                .is_ok() =>
+            {
                 self.tell(Event::Pause(stack))
             }
             1 => self.confirm(stack),
@@ -249,7 +287,11 @@ impl History {
 
     fn confirm_some_objects(&mut self) -> Verdict {
         let held = self.world.planner.held_now(None).unwrap();
-        for subject in held.iter().take(self.rng.usize(1..4)).map(|held| subject_of(&held.object)) {
+        for subject in held
+            .iter()
+            .take(self.rng.usize(1..4))
+            .map(|held| subject_of(&held.object))
+        {
             if let Subject::Object(number) = subject {
                 self.confirm_object(number)?;
             }
@@ -260,8 +302,12 @@ impl History {
     /// As a user would: copies a token from the list of held deletions, and later takes it out again.
     fn approve_a_token(&mut self) -> Verdict {
         let held = self.world.planner.held_now(None).unwrap();
-        let Some(token) = held.iter().find_map(|held| held.token.clone()) else { return Ok(()) };
-        let listed = held.iter().filter(|held| held.token.as_ref() == Some(&token));
+        let Some(token) = held.iter().find_map(|held| held.token.clone()) else {
+            return Ok(());
+        };
+        let listed = held
+            .iter()
+            .filter(|held| held.token.as_ref() == Some(&token));
         self.settings.approved = listed.map(|held| subject_of(&held.object)).collect();
         self.tokens = vec![token];
         self.configure()?;
@@ -273,7 +319,13 @@ impl History {
     }
 
     fn configure(&mut self) -> Verdict {
-        let policy = |prunes| if prunes { PrunePolicy::Prune } else { PrunePolicy::Hold };
+        let policy = |prunes| {
+            if prunes {
+                PrunePolicy::Prune
+            } else {
+                PrunePolicy::Hold
+            }
+        };
         let prune = PruneOptions {
             enabled: !self.settings.pruning_off,
             delay: DELAY,
@@ -281,7 +333,10 @@ impl History {
             adopted: policy(self.settings.prunes_adopted),
             approved: self.tokens.clone(),
         };
-        self.world.configure(Options { prune, ..Options::default() });
+        self.world.configure(Options {
+            prune,
+            ..Options::default()
+        });
         self.tell(Event::Settings(self.settings.clone()))
     }
 
@@ -307,7 +362,9 @@ impl History {
                 self.tell(Event::Rival(true))
             }
             7 | 8 => {
-                let mountable = (0..OBJECTS).map(Number).filter(|number| number.0 % 2 == 0 && number.0 > 0);
+                let mountable = (0..OBJECTS)
+                    .map(Number)
+                    .filter(|number| number.0 % 2 == 0 && number.0 > 0);
                 let mountable = mountable.filter(|number| number.kind() != "PersistentVolumeClaim");
                 let used: BTreeSet<_> = mountable.filter(|_| self.rng.u8(..3) == 0).collect();
                 self.run_pods(used)
@@ -335,7 +392,8 @@ impl History {
         }
         self.write_files();
         self.judge.hear(Event::Files(self.disk.clone()));
-        self.log.push(format!("while the daemon is down: {:?}", self.disk));
+        self.log
+            .push(format!("while the daemon is down: {:?}", self.disk));
         let with_state = self.rng.u8(..4) > 0;
         self.restart(with_state)
     }
@@ -345,7 +403,10 @@ impl History {
         self.tell(Event::Standby)?;
         // One object less needs no dry run, so a standby takes it at once.
         let stack = self.stack();
-        self.disk.0[LOWER].stacks.get_mut(stack).and_then(|folder| folder.objects.pop_last());
+        self.disk.0[LOWER]
+            .stacks
+            .get_mut(stack)
+            .and_then(|folder| folder.objects.pop_last());
         self.save()?;
         self.pass(LONG_QUIET)?;
         let other_files = self.rng.bool();
@@ -357,7 +418,8 @@ impl History {
     }
 
     fn run_pods(&mut self, used: BTreeSet<Number>) -> Verdict {
-        self.world.set_used_by_pods(used.iter().map(|number| id(*number)).collect());
+        self.world
+            .set_used_by_pods(used.iter().map(|number| id(*number)).collect());
         self.tell(Event::PodsUse(used))
     }
 
@@ -367,7 +429,10 @@ impl History {
             for folder in directory.stacks.values_mut() {
                 folder.broken = false;
                 folder.depends_on_a = false;
-                folder.objects.values_mut().for_each(|content| *content %= INVALID);
+                folder
+                    .objects
+                    .values_mut()
+                    .for_each(|content| *content %= INVALID);
             }
         }
         self.save()?;
@@ -428,8 +493,10 @@ impl History {
                     let is_it = |(_, known): &(_, &Arc<Object>)| {
                         known.checksum == object.checksum && known.origin == object.origin
                     };
-                    let (&(layer, stack, number, content), _) = self.objects.iter().find(is_it).unwrap();
-                    self.judge.on_write(Number(number), layer, stack, content, adopted)?;
+                    let (&(layer, stack, number, content), _) =
+                        self.objects.iter().find(is_it).unwrap();
+                    self.judge
+                        .on_write(Number(number), layer, stack, content, adopted)?;
                 }
             }
         }
@@ -442,13 +509,19 @@ impl History {
             for (stack, folder) in directory.stacks.iter().filter(|_| !directory.absent) {
                 let objects = folder.objects.iter().map(|(number, content)| {
                     let known = self.objects.entry((layer, stack, number.0, *content));
-                    known.or_insert_with(|| object(layer, stack, *number, *content)).clone()
+                    known
+                        .or_insert_with(|| object(layer, stack, *number, *content))
+                        .clone()
                 });
                 let files = Files {
                     objects: objects.collect(),
                     broken: folder.broken,
                     mask: folder.mask,
-                    depends_on: if folder.depends_on_a { vec!["a".into()] } else { Vec::new() },
+                    depends_on: if folder.depends_on_a {
+                        vec!["a".into()]
+                    } else {
+                        Vec::new()
+                    },
                     rollback: false,
                 };
                 stacks.insert((*stack).into(), files);
@@ -476,10 +549,18 @@ fn object(layer: usize, stack: Stack, number: Number, content: u8) -> Arc<Object
     if let Some(prune) = number.prune() {
         annotations["trueup/prune"] = prune.to_string().into();
     }
-    let content = if content == INVALID { "invalid".into() } else { content.to_string() };
-    let metadata = json!({"name": name(number), "annotations": annotations, "labels": {"content": content}});
+    let content = if content == INVALID {
+        "invalid".into()
+    } else {
+        content.to_string()
+    };
+    let metadata =
+        json!({"name": name(number), "annotations": annotations, "labels": {"content": content}});
     let manifest = json!({"apiVersion": "v1", "kind": number.kind(), "metadata": metadata});
-    let origin = Origin { source: format!("{}/{stack}/all.yaml", DIRECTORIES[layer]).into(), line: 1 };
+    let origin = Origin {
+        source: format!("{}/{stack}/all.yaml", DIRECTORIES[layer]).into(),
+        line: 1,
+    };
     let namespace = number.namespace().map_or("default".into(), name);
     Arc::new(Object::new(manifest, &namespace, origin).unwrap())
 }

@@ -138,11 +138,13 @@ impl Judge {
             }
             Event::ResumeAll => self.paused.clear(),
             Event::Confirm(stack) => {
-                let chosen =
-                    self.subjects(|subject| stack.is_none_or(|stack| stack == self.origin(subject).1));
+                let chosen = self
+                    .subjects(|subject| stack.is_none_or(|stack| stack == self.origin(subject).1));
                 self.approve(&chosen, Approval::Confirmed);
             }
-            Event::ConfirmObject(number) => self.approve(&[Subject::Object(number)], Approval::Named),
+            Event::ConfirmObject(number) => {
+                self.approve(&[Subject::Object(number)], Approval::Named)
+            }
             Event::Restart { with_state } => self.restart(with_state),
             Event::Standby => self.standby = true,
             Event::TakeOver { other_files } => self.take_over(other_files),
@@ -155,8 +157,11 @@ impl Judge {
             Event::WritesFail(fail) => self.writes_fail = fail,
             Event::DeletedByHand(number) => {
                 // The daemon may go on counting it, if it cannot list that kind.
-                if self.absences.contains_key(&Subject::Object(number)) || self.unlistable.is_some() {
-                    self.absences.values_mut().for_each(|absence| absence.may_be_held = true);
+                if self.absences.contains_key(&Subject::Object(number)) || self.unlistable.is_some()
+                {
+                    self.absences
+                        .values_mut()
+                        .for_each(|absence| absence.may_be_held = true);
                 }
                 self.live.remove(&number);
             }
@@ -195,7 +200,13 @@ impl Judge {
     ) -> Verdict {
         let verdict = self.may_write(number, layer, stack, content, adopted);
         let adopted = adopted || self.live.get(&number).is_some_and(|live| live.adopted);
-        let applied = Applied { layer, stack, content, adopted, remembered: Some(self.now) };
+        let applied = Applied {
+            layer,
+            stack,
+            content,
+            adopted,
+            remembered: Some(self.now),
+        };
         self.live.insert(number, applied);
         self.review();
         verdict.map_err(|why| format!("{number:?} was written from stack {stack}, but {why}"))
@@ -210,11 +221,19 @@ impl Judge {
         {
             return Ok(());
         }
-        for number in (0..OBJECTS).map(Number).filter(|number| !self.may_rightly_differ(*number)) {
+        for number in (0..OBJECTS)
+            .map(Number)
+            .filter(|number| !self.may_rightly_differ(*number))
+        {
             let wanted = self.disk.declarations(number).max();
-            let live = self.live.get(&number).map(|live| (live.layer, live.stack, live.content));
+            let live = self
+                .live
+                .get(&number)
+                .map(|live| (live.layer, live.stack, live.content));
             if live != wanted {
-                return Err(format!("{number:?} should be {wanted:?} by now, and is {live:?}"));
+                return Err(format!(
+                    "{number:?} should be {wanted:?} by now, and is {live:?}"
+                ));
             }
         }
         Ok(())
@@ -224,11 +243,16 @@ impl Judge {
     pub fn on_end(&self) -> Verdict {
         for number in (0..OBJECTS).map(Number) {
             let wanted = self.disk.declarations(number).max();
-            let live = self.live.get(&number).map(|live| (live.layer, live.stack, live.content));
-            let stays =
-                wanted.is_none() && (number.prune() == Some(false) || self.resident_of(number).is_some());
+            let live = self
+                .live
+                .get(&number)
+                .map(|live| (live.layer, live.stack, live.content));
+            let stays = wanted.is_none()
+                && (number.prune() == Some(false) || self.resident_of(number).is_some());
             if live != wanted && !stays {
-                return Err(format!("{number:?} should be {wanted:?} in the end, and is {live:?}"));
+                return Err(format!(
+                    "{number:?} should be {wanted:?} in the end, and is {live:?}"
+                ));
             }
         }
         Ok(())
@@ -236,31 +260,65 @@ impl Judge {
 
     fn may_delete(&self, number: Number) -> Verdict {
         let subject = Subject::Object(number);
-        ensure(self.live.contains_key(&number), "the daemon never applied it")?;
+        ensure(
+            self.live.contains_key(&number),
+            "the daemon never applied it",
+        )?;
         ensure(!self.disk.wants(number), "a file declares it")?;
-        ensure(number.prune() != Some(false), "it is annotated never to be pruned")?;
+        ensure(
+            number.prune() != Some(false),
+            "it is annotated never to be pruned",
+        )?;
         ensure(!self.standby, "this node is a standby")?;
         ensure(!self.rival, "another daemon has the same name")?;
-        ensure(!self.is_paused(self.origin(subject).1), "its stack is paused")?;
-        ensure(self.resident_of(number).is_none(), "an object in it is still wanted, or still there")?;
+        ensure(
+            !self.is_paused(self.origin(subject).1),
+            "its stack is paused",
+        )?;
+        ensure(
+            self.resident_of(number).is_none(),
+            "an object in it is still wanted, or still there",
+        )?;
         let approval = self.approval(subject);
-        let in_use = self.used.get(&number).is_some_and(|since| *since < self.now);
+        let in_use = self
+            .used
+            .get(&number)
+            .is_some_and(|since| *since < self.now);
         ensure(!in_use || approval == Approval::Named, "a pod uses it")?;
         if approval == Approval::None {
-            let unlisted =
-                self.unlistable.is_some_and(|(kind, since)| kind != "Namespace" && since < self.now);
-            ensure(!(unlisted && number.kind() == "Namespace"), "what is in it cannot be listed")?;
-            ensure(!(self.is_calm() && self.is_in_mass_loss(subject)), "it is part of a mass loss")?;
+            let unlisted = self
+                .unlistable
+                .is_some_and(|(kind, since)| kind != "Namespace" && since < self.now);
+            ensure(
+                !(unlisted && number.kind() == "Namespace"),
+                "what is in it cannot be listed",
+            )?;
+            ensure(
+                !(self.is_calm() && self.is_in_mass_loss(subject)),
+                "it is part of a mass loss",
+            )?;
         }
         self.objection_to_ending(subject)
     }
 
-    fn may_write(&self, number: Number, layer: usize, stack: Stack, content: u8, adopted: bool) -> Verdict {
+    fn may_write(
+        &self,
+        number: Number,
+        layer: usize,
+        stack: Stack,
+        content: u8,
+        adopted: bool,
+    ) -> Verdict {
         ensure(!self.standby, "this node is a standby")?;
         ensure(!self.is_paused(stack), "that stack is paused")?;
-        let is_quiet =
-            self.folder_changed.get(stack).is_none_or(|time| self.now - *time >= QUIET_BEFORE_ADOPTING);
-        ensure(!adopted || is_quiet, "it was someone else's, and the folder is still changing")?;
+        let is_quiet = self
+            .folder_changed
+            .get(stack)
+            .is_none_or(|time| self.now - *time >= QUIET_BEFORE_ADOPTING);
+        ensure(
+            !adopted || is_quiet,
+            "it was someone else's, and the folder is still changing",
+        )?;
         if layer == UPPER || self.disk.0[UPPER].get(stack).is_some() {
             return Ok(());
         }
@@ -268,13 +326,21 @@ impl Judge {
             Some(absence) if !absence.may_have_ended => self.objection_to_ending(subject),
             _ => Ok(()),
         };
-        ended(Subject::Cover(stack)).map_err(|why| format!("the upper directory covered it, and {why}"))?;
+        ended(Subject::Cover(stack))
+            .map_err(|why| format!("the upper directory covered it, and {why}"))?;
         // The same content from the lower directory is a move.
         let is_move = |live: &Applied| live.content == content && !self.disk.0[UPPER].is_away();
-        match self.live.get(&number).filter(|live| live.layer == UPPER && !is_move(live)) {
+        match self
+            .live
+            .get(&number)
+            .filter(|live| live.layer == UPPER && !is_move(live))
+        {
             Some(live)
                 if !self.uncovered.contains(live.stack)
-                    && self.disk.stack(live.stack).is_none_or(|(at, _)| at == UPPER) =>
+                    && self
+                        .disk
+                        .stack(live.stack)
+                        .is_none_or(|(at, _)| at == UPPER) =>
             {
                 ended(Subject::Object(number))
                     .map_err(|why| format!("the upper directory overrode it, and {why}"))
@@ -285,43 +351,65 @@ impl Judge {
 
     /// Whether an absence has been steady for long enough, or was approved.
     fn objection_to_ending(&self, subject: Subject) -> Verdict {
-        let Some(absence) = self.absences.get(&subject) else { return Err("it is not missing".into()) };
+        let Some(absence) = self.absences.get(&subject) else {
+            return Err("it is not missing".into());
+        };
         match self.approval(subject) {
             Approval::Named => return Ok(()),
-            Approval::Confirmed => return ensure(!self.has_broken_stack(), "a stack cannot be read"),
+            Approval::Confirmed => {
+                return ensure(!self.has_broken_stack(), "a stack cannot be read");
+            }
             Approval::None => {}
         }
         if let Some(hold) = self.hold(subject, absence) {
             return Err(hold.into());
         }
-        let steady_since = absence.free_since.max(self.directory_changed[self.origin(subject).0]);
+        let steady_since = absence
+            .free_since
+            .max(self.directory_changed[self.origin(subject).0]);
         if self.now - steady_since >= DELAY || self.now - absence.limit_from >= BUSY_LIMIT {
             return Ok(());
         }
-        Err(format!("its absence has been steady for only {:?}", self.now - steady_since))
+        Err(format!(
+            "its absence has been steady for only {:?}",
+            self.now - steady_since
+        ))
     }
 
     fn hold(&self, subject: Subject, absence: &Absence) -> Option<&'static str> {
         let (layer, stack) = self.origin(subject);
         let mut holds = vec![
             (self.has_broken_stack(), "a stack cannot be read"),
-            (self.disk.0[layer].is_away(), "its directory is missing or empty"),
-            (absence.in_mass_loss, "it was part of a mass loss that nobody approved"),
+            (
+                self.disk.0[layer].is_away(),
+                "its directory is missing or empty",
+            ),
+            (
+                absence.in_mass_loss,
+                "it was part of a mass loss that nobody approved",
+            ),
         ];
         if let Subject::Object(number) = subject
             && !self.disk.wants(number)
         {
             let adopted = self.live[&number].adopted && !self.settings.prunes_adopted;
-            let protected = adopted || matches!(number.kind(), "Namespace" | "PersistentVolumeClaim");
+            let protected =
+                adopted || matches!(number.kind(), "Namespace" | "PersistentVolumeClaim");
             holds.extend([
                 (protected && number.prune() != Some(true), "it is protected"),
                 (self.is_paused(stack), "its stack is paused"),
-                (self.has_refused_object(stack), "its stack is not wholly applied"),
+                (
+                    self.has_refused_object(stack),
+                    "its stack is not wholly applied",
+                ),
                 (absence.disputed, "the last leader had other files"),
                 (self.settings.pruning_off, "pruning is off"),
             ]);
         }
-        holds.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
+        holds
+            .into_iter()
+            .find(|(applies, _)| *applies)
+            .map(|(_, why)| why)
     }
 
     /// Brings the absences in line with the files and the cluster.
@@ -330,13 +418,28 @@ impl Judge {
             Some((layer, ..)) => layer < self.live[number].layer,
             None => true,
         };
-        let objects = self.live.keys().copied().filter(is_missing).map(Subject::Object);
-        let lost_covers = self.covered.iter().filter(|stack| self.disk.0[UPPER].get(stack).is_none());
-        let missing: BTreeSet<_> = objects.chain(lost_covers.map(|stack| Subject::Cover(stack))).collect();
+        let objects = self
+            .live
+            .keys()
+            .copied()
+            .filter(is_missing)
+            .map(Subject::Object);
+        let lost_covers = self
+            .covered
+            .iter()
+            .filter(|stack| self.disk.0[UPPER].get(stack).is_none());
+        let missing: BTreeSet<_> = objects
+            .chain(lost_covers.map(|stack| Subject::Cover(stack)))
+            .collect();
         self.absences.retain(|subject, _| missing.contains(subject));
         for subject in missing {
             let now = self.now;
-            let fresh = Absence { since: now, free_since: now, limit_from: now, ..Absence::default() };
+            let fresh = Absence {
+                since: now,
+                free_since: now,
+                limit_from: now,
+                ..Absence::default()
+            };
             let mut absence = self.absences.remove(&subject).unwrap_or(fresh);
             if self.hold(subject, &absence).is_some() {
                 absence.held_since.get_or_insert(now);
@@ -368,7 +471,10 @@ impl Judge {
                 }
             }
         }
-        for stack in STACKS.into_iter().filter(|stack| self.disk.stack(stack) != disk.stack(stack)) {
+        for stack in STACKS
+            .into_iter()
+            .filter(|stack| self.disk.stack(stack) != disk.stack(stack))
+        {
             self.folder_changed.insert(stack, self.now);
         }
     }
@@ -377,17 +483,20 @@ impl Judge {
         let declared = |disk: &Disk| -> BTreeSet<_> {
             let stacks = disk.stacks().filter(|(.., folder)| !folder.broken);
             stacks
-                .flat_map(|(stack, layer, folder)| folder.objects.keys().map(move |n| (stack, layer, *n)))
+                .flat_map(|(stack, layer, folder)| {
+                    folder.objects.keys().map(move |n| (stack, layer, *n))
+                })
                 .collect()
         };
         let (before, after) = (declared(&self.disk), declared(&disk));
-        let cover_returned = STACKS
-            .iter()
-            .any(|stack| self.disk.0[UPPER].get(stack).is_none() && disk.0[UPPER].get(stack).is_some());
+        let cover_returned = STACKS.iter().any(|stack| {
+            self.disk.0[UPPER].get(stack).is_none() && disk.0[UPPER].get(stack).is_some()
+        });
         if !after.is_subset(&before) || cover_returned {
             self.reopen_losses();
         }
-        self.ever_declared.extend(after.iter().map(|(stack, _, number)| (*stack, *number)));
+        self.ever_declared
+            .extend(after.iter().map(|(stack, _, number)| (*stack, *number)));
         for stack in STACKS {
             let may_have_ended = self.uncovered.contains(stack);
             if disk.covers(stack) {
@@ -402,7 +511,9 @@ impl Judge {
 
     /// What comes back may mend a mass loss. What is still one is found again at the next rest.
     fn reopen_losses(&mut self) {
-        self.absences.values_mut().for_each(|absence| absence.in_mass_loss = false);
+        self.absences
+            .values_mut()
+            .for_each(|absence| absence.in_mass_loss = false);
     }
 
     fn restart(&mut self, with_state: bool) {
@@ -411,7 +522,9 @@ impl Judge {
         }
         self.folder_changed.clear();
         for live in self.live.values_mut() {
-            live.remembered = live.remembered.filter(|written| with_state && *written < self.now);
+            live.remembered = live
+                .remembered
+                .filter(|written| with_state && *written < self.now);
         }
         for (subject, absence) in &mut self.absences {
             // A cover's end is stored; other approvals end with the daemon.
@@ -436,14 +549,23 @@ impl Judge {
 
     /// A standby cannot dry-run, so an edit made meanwhile may still wait, and keep its old objects.
     fn was_calm_as_standby(&self) -> bool {
-        let changed = self.directory_changed.iter().max().copied().unwrap_or_default();
+        let changed = self
+            .directory_changed
+            .iter()
+            .max()
+            .copied()
+            .unwrap_or_default();
         self.is_sound() && self.unlistable.is_none() && self.now - changed >= LONG_QUIET
     }
 
     /// Approving a Namespace approves what is in it.
     fn approve(&mut self, chosen: &[Subject], approval: Approval) {
         for (subject, absence) in &mut self.absences {
-            let namespace = if let Subject::Object(number) = subject { number.namespace() } else { None };
+            let namespace = if let Subject::Object(number) = subject {
+                number.namespace()
+            } else {
+                None
+            };
             let given = match namespace {
                 Some(namespace) if chosen.contains(&Subject::Object(namespace)) => Approval::Named,
                 _ if chosen.contains(subject) => approval,
@@ -471,8 +593,12 @@ impl Judge {
 
     fn is_in_mass_loss(&self, subject: Subject) -> bool {
         let counts = |other: Subject| {
-            let Subject::Object(number) = other else { return false };
-            let is_listed = self.unlistable.is_none_or(|(kind, _)| kind != number.kind());
+            let Subject::Object(number) = other else {
+                return false;
+            };
+            let is_listed = self
+                .unlistable
+                .is_none_or(|(kind, _)| kind != number.kind());
             let is_known = is_listed || self.live[&number].remembered.is_some();
             self.is_surely_unclaimed(other) && number.prune() != Some(false) && is_known
         };
@@ -487,9 +613,21 @@ impl Judge {
     fn exceeds(&self, subject: Subject, counts: impl Fn(Subject) -> bool, slack: usize) -> bool {
         let (layer, stack) = self.origin(subject);
         let lost = self.subjects(counts);
-        let in_directory = lost.iter().filter(|other| self.origin(**other).0 == layer).count();
-        let in_stack = lost.iter().filter(|other| self.origin(**other).1 == stack).count();
-        let size = |folder: &super::disk::Folder| if folder.broken { 0 } else { folder.objects.len() };
+        let in_directory = lost
+            .iter()
+            .filter(|other| self.origin(**other).0 == layer)
+            .count();
+        let in_stack = lost
+            .iter()
+            .filter(|other| self.origin(**other).1 == stack)
+            .count();
+        let size = |folder: &super::disk::Folder| {
+            if folder.broken {
+                0
+            } else {
+                folder.objects.len()
+            }
+        };
         let of_layer = self.disk.stacks().filter(|(_, at, _)| *at == layer);
         let kept_in_directory: usize = of_layer.map(|(.., folder)| size(folder)).sum();
         let kept_in_stack = match self.disk.stack(stack) {
@@ -497,18 +635,25 @@ impl Judge {
             None => self.settings.holds_whole_stacks.then_some(0),
         };
         let is_mass = |lost: usize, kept: usize| lost + slack >= 5 && lost + slack > kept;
-        is_mass(in_directory, kept_in_directory) || kept_in_stack.is_some_and(|kept| is_mass(in_stack, kept))
+        is_mass(in_directory, kept_in_directory)
+            || kept_in_stack.is_some_and(|kept| is_mass(in_stack, kept))
     }
 
     /// A stack whose cover is gone may still be held to its earlier files.
     fn is_surely_unclaimed(&self, subject: Subject) -> bool {
-        let Subject::Object(number) = subject else { return false };
+        let Subject::Object(number) = subject else {
+            return false;
+        };
         !self.disk.wants(number)
-            && !self.lost_covers().any(|stack| self.ever_declared.contains(&(stack, number)))
+            && !self
+                .lost_covers()
+                .any(|stack| self.ever_declared.contains(&(stack, number)))
     }
 
     fn lost_covers(&self) -> impl Iterator<Item = Stack> {
-        STACKS.into_iter().filter(|stack| self.absences.contains_key(&Subject::Cover(stack)))
+        STACKS
+            .into_iter()
+            .filter(|stack| self.absences.contains_key(&Subject::Cover(stack)))
     }
 
     fn may_rightly_differ(&self, number: Number) -> bool {
@@ -519,14 +664,18 @@ impl Judge {
         };
         // A stack that waits on one object is not wholly applied, which holds its deletions.
         let waits = |stack: Stack| {
-            let declared = self.disk.stack(stack).into_iter().flat_map(|(_, folder)| folder.objects.keys());
+            let declared = self
+                .disk
+                .stack(stack)
+                .into_iter()
+                .flat_map(|(_, folder)| folder.objects.keys());
             let overridden = declared.map(|number| Subject::Object(*number));
             overridden.chain([Subject::Cover(stack)]).any(is_held)
                 || STACKS.iter().any(|other| is_held(Subject::Cover(other)))
         };
-        let behind_cover = STACKS
-            .into_iter()
-            .any(|stack| is_held(Subject::Cover(stack)) && self.ever_declared.contains(&(stack, number)));
+        let behind_cover = STACKS.into_iter().any(|stack| {
+            is_held(Subject::Cover(stack)) && self.ever_declared.contains(&(stack, number))
+        });
         let stays = number.prune() == Some(false)
             || self.used.contains_key(&number)
             || self.ever_disputed.contains(&number)
@@ -536,13 +685,20 @@ impl Judge {
     }
 
     fn has_lost_directory(&self) -> bool {
-        self.absences.keys().any(|subject| self.disk.0[self.origin(*subject).0].absent)
+        self.absences
+            .keys()
+            .any(|subject| self.disk.0[self.origin(*subject).0].absent)
     }
 
     fn resident_of(&self, namespace: Number) -> Option<Number> {
-        let is_listed = |number: &Number| self.unlistable.is_none_or(|(kind, _)| kind != number.kind());
+        let is_listed = |number: &Number| {
+            self.unlistable
+                .is_none_or(|(kind, _)| kind != number.kind())
+        };
         let is_there = |number: &Number| self.live.contains_key(number) && is_listed(number);
-        let mut residents = (0..OBJECTS).map(Number).filter(|number| number.namespace() == Some(namespace));
+        let mut residents = (0..OBJECTS)
+            .map(Number)
+            .filter(|number| number.namespace() == Some(namespace));
         residents.find(|number| self.disk.wants(*number) || is_there(number))
     }
 
@@ -557,7 +713,9 @@ impl Judge {
                 && !folder.depends_on_a
                 && !folder.objects.values().any(|content| *content == INVALID)
         };
-        self.disk.stacks().all(|(.., folder)| is_sound(folder)) && self.paused.is_empty() && !self.writes_fail
+        self.disk.stacks().all(|(.., folder)| is_sound(folder))
+            && self.paused.is_empty()
+            && !self.writes_fail
     }
 
     fn has_broken_stack(&self) -> bool {
@@ -565,11 +723,18 @@ impl Judge {
     }
 
     fn has_refused_object(&self, stack: Stack) -> bool {
-        let objects = self.disk.stack(stack).into_iter().flat_map(|(_, folder)| &folder.objects);
+        let objects = self
+            .disk
+            .stack(stack)
+            .into_iter()
+            .flat_map(|(_, folder)| &folder.objects);
         let mut invalid = objects.filter(|(_, content)| **content == INVALID);
         invalid.any(|(number, _)| {
             self.disk.declarations(*number).count() == 1
-                && !self.ever_declared.iter().any(|(other, same)| same == number && *other != stack)
+                && !self
+                    .ever_declared
+                    .iter()
+                    .any(|(other, same)| same == number && *other != stack)
         })
     }
 
@@ -586,7 +751,11 @@ impl Judge {
     }
 
     fn subjects(&self, chosen: impl Fn(Subject) -> bool) -> Vec<Subject> {
-        self.absences.keys().copied().filter(|subject| chosen(*subject)).collect()
+        self.absences
+            .keys()
+            .copied()
+            .filter(|subject| chosen(*subject))
+            .collect()
     }
 }
 

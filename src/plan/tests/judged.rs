@@ -9,12 +9,18 @@ use crate::plan::prune::Rule;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Objects with no annotation, of no protected kind, in no Namespace of ours.
-const PLAIN: [usize; 20] = [8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 19, 20, 21, 23, 24, 25, 26, 27, 28, 29];
+const PLAIN: [usize; 20] = [
+    8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 19, 20, 21, 23, 24, 25, 26, 27, 28, 29,
+];
 
 fn judged(seed: u64, play: impl FnOnce(&mut History) -> Verdict) -> History {
     let mut history = History::new(seed);
     if let Err(verdict) = play(&mut history) {
-        panic!("{}\n{:#?}\nseed {seed}: {verdict}", history.log(), history.world.planner.status());
+        panic!(
+            "{}\n{:#?}\nseed {seed}: {verdict}",
+            history.log(),
+            history.world.planner.status()
+        );
     }
     history
 }
@@ -28,13 +34,18 @@ fn deploy(history: &mut History, stack: &'static str, numbers: &[usize]) -> Verd
 #[test]
 fn any_history_deletes_only_what_may_go_and_all_that_should() {
     let seeds = std::env::var("TRUEUP_TEST_SEEDS").unwrap_or("0..100".into());
-    let (first, end) = seeds.split_once("..").expect("TRUEUP_TEST_SEEDS is a range, such as 0..10000");
+    let (first, end) = seeds
+        .split_once("..")
+        .expect("TRUEUP_TEST_SEEDS is a range, such as 0..10000");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     let mut deletions = 0;
     for seed in seeds.clone() {
         let mut world = judged(seed, History::play).world;
         let status = world.planner.status();
-        assert!(status.converged && status.pending.is_empty(), "seed {seed}: {status:#?}");
+        assert!(
+            status.converged && status.pending.is_empty(),
+            "seed {seed}: {status:#?}"
+        );
         assert!(world.planner.is_quiet());
 
         // A second plan is empty, in this daemon and in the next.
@@ -48,7 +59,10 @@ fn any_history_deletes_only_what_may_go_and_all_that_should() {
         assert_eq!(world.planner.status().checksum, status.checksum);
         deletions += done.1;
     }
-    assert!(deletions > 5 * seeds.count(), "only {deletions} deletions were exercised");
+    assert!(
+        deletions > 5 * seeds.count(),
+        "only {deletions} deletions were exercised"
+    );
 }
 
 #[test]
@@ -85,7 +99,10 @@ fn the_judge_notices_when_any_one_rule_is_taken_out() {
         let objection = (0..300).find_map(|seed| Some((seed, History::new(seed).play().err()?)));
         println!("without {rule:?}: {objection:?}");
         // Its other objection, that something is left over, would prove nothing about this rule.
-        assert!(objection.is_some_and(|(_, objection)| objection.contains(", but ")), "{rule:?}");
+        assert!(
+            objection.is_some_and(|(_, objection)| objection.contains(", but ")),
+            "{rule:?}"
+        );
     }
 }
 
@@ -108,7 +125,12 @@ fn a_mass_loss_stays_held_after_a_partial_release_and_a_restart() {
     for with_state in [true, false] {
         let history = judged(0, |history| {
             deploy(history, "a", &PLAIN[..8])?;
-            history.disk.0[LOWER].stacks.entry("a").or_default().objects.retain(|number, _| number.0 == 8);
+            history.disk.0[LOWER]
+                .stacks
+                .entry("a")
+                .or_default()
+                .objects
+                .retain(|number, _| number.0 == 8);
             history.save()?;
             history.pass(MINUTE)?;
             for number in 9..12 {
@@ -127,7 +149,12 @@ fn a_mass_loss_stays_held_when_its_empty_folder_is_removed() {
     let history = judged(0, |history| {
         deploy(history, "a", &PLAIN[..7])?;
         deploy(history, "b", &PLAIN[7..])?;
-        history.disk.0[LOWER].stacks.entry("a").or_default().objects.clear();
+        history.disk.0[LOWER]
+            .stacks
+            .entry("a")
+            .or_default()
+            .objects
+            .clear();
         history.save()?;
         history.pass(MINUTE)?;
         history.disk.0[LOWER].stacks.remove("a");

@@ -11,7 +11,9 @@ use crate::plan::{Access, Health, KindNews};
 
 fn converged_with(count: usize) -> World {
     let mut world = World::new(0);
-    let objects: Vec<_> = (0..count).map(|number| config("a", &format!("o{number}"), "first")).collect();
+    let objects: Vec<_> = (0..count)
+        .map(|number| config("a", &format!("o{number}"), "first"))
+        .collect();
     save(&mut world, "a", &objects.iter().collect::<Vec<_>>());
     assert_eq!(world.cluster.len(), count);
     world
@@ -27,7 +29,13 @@ fn releasing_one_of_a_mass_loss_does_not_free_the_rest() {
     assert_eq!(held.len(), 5);
     world.confirm(Some(&held[0].object));
     world.run_out();
-    assert_eq!((world.deleted.len(), world.planner.held_now(None).unwrap().len()), (1, 4));
+    assert_eq!(
+        (
+            world.deleted.len(),
+            world.planner.held_now(None).unwrap().len()
+        ),
+        (1, 4)
+    );
 }
 
 #[test]
@@ -74,7 +82,9 @@ fn a_mistyped_kind_leaves_the_record_with_its_file() {
     world.announce_changes();
     world.planner.settle();
     world.planner.take_effects();
-    world.planner.kind_news(typo.kind(), KindNews::Missing { patient: false });
+    world
+        .planner
+        .kind_news(typo.kind(), KindNews::Missing { patient: false });
     assert!(world.planner.record().kinds.contains(typo.kind()));
     save(&mut world, "b", &[]);
     assert!(!world.planner.record().kinds.contains(typo.kind()));
@@ -121,10 +131,18 @@ fn manifest(stack: &str, kind: &str, name: &str, annotations: Value, spec: Value
         _ => "v1",
     };
     let metadata = json!({"name": name, "annotations": annotations});
-    let value = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+    let value =
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
     Arc::new(
-        Object::new(value, "ns", Origin { source: format!("{DIRECTORY}/{stack}/all.yaml").into(), line: 1 })
-            .unwrap(),
+        Object::new(
+            value,
+            "ns",
+            Origin {
+                source: format!("{DIRECTORY}/{stack}/all.yaml").into(),
+                line: 1,
+            },
+        )
+        .unwrap(),
     )
 }
 
@@ -133,7 +151,8 @@ fn config(stack: &str, name: &str, content: &str) -> Arc<Object> {
 }
 
 fn save(world: &mut World, stack: &str, objects: &[&Arc<Object>]) {
-    world.files.entry(stack.into()).or_default().objects = objects.iter().copied().cloned().collect();
+    world.files.entry(stack.into()).or_default().objects =
+        objects.iter().copied().cloned().collect();
     world.announce_changes();
     world.run();
 }
@@ -141,15 +160,30 @@ fn save(world: &mut World, stack: &str, objects: &[&Arc<Object>]) {
 #[test]
 fn a_namespace_outlives_a_held_object_in_it() {
     let mut world = World::new(0);
-    let namespace = manifest("a", "Namespace", "ns", json!({"trueup/prune": "true"}), json!({}));
+    let namespace = manifest(
+        "a",
+        "Namespace",
+        "ns",
+        json!({"trueup/prune": "true"}),
+        json!({}),
+    );
     save(
         &mut world,
         "a",
-        &[&namespace, &manifest("a", "PersistentVolumeClaim", "data", json!({}), json!({}))],
+        &[
+            &namespace,
+            &manifest("a", "PersistentVolumeClaim", "data", json!({}), json!({})),
+        ],
     );
     save(&mut world, "a", &[]);
     world.run_out();
-    assert_eq!((world.deleted.len(), world.planner.held_now(None).unwrap().len()), (0, 2));
+    assert_eq!(
+        (
+            world.deleted.len(),
+            world.planner.held_now(None).unwrap().len()
+        ),
+        (0, 2)
+    );
 }
 
 #[test]
@@ -157,7 +191,11 @@ fn releasing_a_namespace_that_stays_held_deletes_nothing_in_it() {
     let mut world = World::new(0);
     let namespace = manifest("a", "Namespace", "ns", json!({}), json!({}));
     let claim = manifest("a", "PersistentVolumeClaim", "data", json!({}), json!({}));
-    save(&mut world, "a", &[&namespace, &claim, &config("a", "waits", "1")]);
+    save(
+        &mut world,
+        "a",
+        &[&namespace, &claim, &config("a", "waits", "1")],
+    );
     save(&mut world, "a", &[]);
     world.confirm(Some("Namespace/ns"));
     world.run();
@@ -170,7 +208,13 @@ fn an_object_last_declared_as_ignored_is_not_pruned() {
     save(
         &mut world,
         "a",
-        &[&manifest("a", "ConfigMap", "o0", json!({"trueup/mode": "ignore"}), json!("first"))],
+        &[&manifest(
+            "a",
+            "ConfigMap",
+            "o0",
+            json!({"trueup/mode": "ignore"}),
+            json!("first"),
+        )],
     );
     save(&mut world, "a", &[]);
     world.restart(false);
@@ -186,7 +230,13 @@ fn an_object_last_declared_as_ignored_is_not_pruned() {
 #[test]
 fn a_finished_job_is_remembered_while_its_file_is_away() {
     let mut world = World::new(0);
-    let job = manifest("a", "Job", "once", json!({}), json!({"ttlSecondsAfterFinished": 0}));
+    let job = manifest(
+        "a",
+        "Job",
+        "once",
+        json!({}),
+        json!({"ttlSecondsAfterFinished": 0}),
+    );
     save(&mut world, "a", &[&job]);
     world.report(&id_of(&job), Health::Ready);
     world.drift(&id_of(&job), true);
@@ -209,7 +259,13 @@ fn a_finished_job_is_remembered_while_its_file_is_away() {
 fn a_workload_restarts_only_when_new_config_has_landed() {
     let mut world = World::new(0);
     let spec = json!({"template": {"spec": {"volumes": [{"configMap": {"name": "pages"}}]}}});
-    let web = manifest("b", "Deployment", "web", json!({"trueup/restart-on-change": "true"}), spec);
+    let web = manifest(
+        "b",
+        "Deployment",
+        "web",
+        json!({"trueup/restart-on-change": "true"}),
+        spec,
+    );
     save(&mut world, "a", &[&config("a", "pages", "first")]);
     save(&mut world, "b", &[&web]);
     let version = |world: &World| world.cluster[&id_of(&web)].0.version;
@@ -225,7 +281,11 @@ fn a_workload_restarts_only_when_new_config_has_landed() {
 fn the_owner_of_a_contested_object_keeps_it_over_a_restart() {
     let mut world = World::new(0);
     let owned = config("b", "shared", "b's");
-    save(&mut world, "b", &[&owned, &config("b", "x", "1"), &config("b", "y", "1")]);
+    save(
+        &mut world,
+        "b",
+        &[&owned, &config("b", "x", "1"), &config("b", "y", "1")],
+    );
     save(&mut world, "a", &[&config("a", "shared", "a's")]);
     world.files.get_mut("b").unwrap().broken = true;
     world.restart(false);
@@ -268,13 +328,41 @@ fn a_rollback_does_not_block_the_fix_that_was_waiting() {
 #[test]
 fn a_dependent_stack_that_shares_a_gated_object_still_gets_its_dry_run() {
     let mut world = World::new(0);
-    let shared = |stack| manifest(stack, "ConfigMap", "shared", json!({"trueup/wave": "1"}), json!({}));
-    let (slow, late) = (manifest("app", "Deployment", "slow", json!({}), json!({})), shared("app"));
+    let shared = |stack| {
+        manifest(
+            stack,
+            "ConfigMap",
+            "shared",
+            json!({"trueup/wave": "1"}),
+            json!({}),
+        )
+    };
+    let (slow, late) = (
+        manifest("app", "Deployment", "slow", json!({}), json!({})),
+        shared("app"),
+    );
     save(&mut world, "base", &[&config("base", "own", "1")]);
     world.files.entry("app".into()).or_default().depends_on = vec!["base".into()];
-    save(&mut world, "app", &[&slow, &late, &config("app", "x", "1"), &config("app", "y", "1")]);
-    save(&mut world, "base", &[&config("base", "own", "1"), &shared("base")]);
+    save(
+        &mut world,
+        "app",
+        &[
+            &slow,
+            &late,
+            &config("app", "x", "1"),
+            &config("app", "y", "1"),
+        ],
+    );
+    save(
+        &mut world,
+        "base",
+        &[&config("base", "own", "1"), &shared("base")],
+    );
     let edited = config("app", "x", "2");
-    save(&mut world, "app", &[&slow, &late, &edited, &config("app", "y", "2")]);
+    save(
+        &mut world,
+        "app",
+        &[&slow, &late, &edited, &config("app", "y", "2")],
+    );
     assert_eq!(world.cluster[&id_of(&edited)].1, Some(edited.checksum));
 }

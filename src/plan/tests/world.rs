@@ -83,8 +83,15 @@ pub fn id_of(object: &Object) -> ObjectId {
 impl World {
     pub fn new(seed: u64) -> Self {
         let now = Now::read();
-        let prune = PruneOptions { enabled: true, delay: Duration::from_secs(30), ..PruneOptions::default() };
-        let options = Options { prune, ..Options::default() };
+        let prune = PruneOptions {
+            enabled: true,
+            delay: Duration::from_secs(30),
+            ..PruneOptions::default()
+        };
+        let options = Options {
+            prune,
+            ..Options::default()
+        };
         let mut world = Self {
             planner: Planner::new(options.clone(), Memory::default(), now),
             files: BTreeMap::new(),
@@ -122,7 +129,12 @@ impl World {
         let mut memory = Memory::default();
         if state {
             let baselines = self.planner.encode_baselines();
-            memory.baselines = baselines.as_chunks().0.iter().map(Baseline::decode).collect();
+            memory.baselines = baselines
+                .as_chunks()
+                .0
+                .iter()
+                .map(Baseline::decode)
+                .collect();
             memory.heads = self.heads.clone();
             memory.holds = self.planner.holds().clone();
             memory.rejected = self.planner.rejected().clone();
@@ -156,7 +168,8 @@ impl World {
 
     pub fn set_standby(&mut self, standby: bool) {
         self.standby = standby;
-        self.planner.set_access(if standby { Access::Read } else { Access::Write });
+        self.planner
+            .set_access(if standby { Access::Read } else { Access::Write });
     }
 
     pub fn set_rival(&mut self, rival: bool) {
@@ -206,16 +219,31 @@ impl World {
             (DIRECTORIES[layer].into(), state)
         });
         let mut updates = vec![SourceUpdate::Directories(states.collect())];
-        let names: BTreeSet<_> = present.iter().chain(&announced).flat_map(BTreeMap::keys).collect();
+        let names: BTreeSet<_> = present
+            .iter()
+            .chain(&announced)
+            .flat_map(BTreeMap::keys)
+            .collect();
         for name in names {
             let path = |layer: usize| Arc::<str>::from(format!("{}/{name}", DIRECTORIES[layer]));
-            let has_changed = |layer: &usize| present[*layer].get(name) != announced[*layer].get(name);
-            for layer in (0..2).filter(has_changed).filter(|_| self.planner.has_read_files()) {
-                updates.push(SourceUpdate::Activity { path: path(layer), stack: Some(name.clone()) });
+            let has_changed =
+                |layer: &usize| present[*layer].get(name) != announced[*layer].get(name);
+            for layer in (0..2)
+                .filter(has_changed)
+                .filter(|_| self.planner.has_read_files())
+            {
+                updates.push(SourceUpdate::Activity {
+                    path: path(layer),
+                    stack: Some(name.clone()),
+                });
             }
-            let covers =
-                present[1].get(name).is_some_and(|upper| upper.mask || present[0].contains_key(name));
-            updates.push(SourceUpdate::Cover { name: name.clone(), path: covers.then(|| path(1)) });
+            let covers = present[1]
+                .get(name)
+                .is_some_and(|upper| upper.mask || present[0].contains_key(name));
+            updates.push(SourceUpdate::Cover {
+                name: name.clone(),
+                path: covers.then(|| path(1)),
+            });
             match visible(&present, name) {
                 found if found == visible(&announced, name) => {}
                 Some((layer, files)) => {
@@ -232,26 +260,49 @@ impl World {
     }
 
     pub fn until_next_timer(&self) -> Option<Duration> {
-        Some(self.planner.next_timer()?.saturating_duration_since(self.now.instant))
+        Some(
+            self.planner
+                .next_timer()?
+                .saturating_duration_since(self.now.instant),
+        )
     }
 
     pub fn pass(&mut self, span: Duration) {
-        self.now = Now { instant: self.now.instant + span, wall: self.now.wall.after(span) };
+        self.now = Now {
+            instant: self.now.instant + span,
+            wall: self.now.wall.after(span),
+        };
         self.planner.set_time(self.now);
     }
 
     pub fn drift(&mut self, id: &ObjectId, delete: bool) {
-        let Some((live, _)) = self.cluster.get(id).cloned() else { return };
+        let Some((live, _)) = self.cluster.get(id).cloned() else {
+            return;
+        };
         if delete {
             self.remove(id);
         } else {
-            self.put(id, Live { fields: Some(self.version), ..live }, None);
+            self.put(
+                id,
+                Live {
+                    fields: Some(self.version),
+                    ..live
+                },
+                None,
+            );
         }
     }
 
     pub fn report(&mut self, id: &ObjectId, health: Health) {
         let (live, content) = self.cluster[id].clone();
-        self.put(id, Live { health: Some(health), ..live }, content);
+        self.put(
+            id,
+            Live {
+                health: Some(health),
+                ..live
+            },
+            content,
+        );
     }
 
     /// One turn of the loop, and one message, at random. Returns whether anything is left to do.
@@ -269,7 +320,9 @@ impl World {
             self.carry_out(effect);
         }
         if !self.replies.is_empty() && self.rng.bool() {
-            let (action, outcome) = self.replies.swap_remove(self.rng.usize(..self.replies.len()));
+            let (action, outcome) = self
+                .replies
+                .swap_remove(self.rng.usize(..self.replies.len()));
             self.planner.finish(&action, outcome);
             return busy;
         }
@@ -286,7 +339,10 @@ impl World {
     }
 
     pub fn run(&mut self) {
-        assert!((0..20_000).any(|_| !self.step()), "the planner never comes to rest");
+        assert!(
+            (0..20_000).any(|_| !self.step()),
+            "the planner never comes to rest"
+        );
     }
 
     /// Runs through every delay and backoff.
@@ -315,7 +371,12 @@ impl World {
                 self.announce_changes();
                 self.planner.scanned(started);
             }
-            Effect::Store { stack, number, revision, .. } => {
+            Effect::Store {
+                stack,
+                number,
+                revision,
+                ..
+            } => {
                 let head = RevisionHead::new(number, revision.digest(), []);
                 self.heads.insert(stack.clone(), head);
                 self.stored.insert((stack, number), revision);
@@ -324,7 +385,11 @@ impl World {
                 let stored = self.stored.get(&(stack.clone(), number));
                 let copy = |object: &Arc<Object>| Arc::new((**object).clone());
                 let revision = stored.map(|stored| {
-                    Revision::after(None, stored.objects.iter().map(copy).collect(), stored.settings.clone())
+                    Revision::after(
+                        None,
+                        stored.objects.iter().map(copy).collect(),
+                        stored.settings.clone(),
+                    )
                 });
                 self.planner.loaded(&stack, number, revision);
             }
@@ -333,28 +398,51 @@ impl World {
     }
 
     fn list(&mut self, kind: GroupKind) {
-        self.news.retain(|news| !matches!(news, News::Kind(earlier, _) if *earlier == kind));
+        self.news
+            .retain(|news| !matches!(news, News::Kind(earlier, _) if *earlier == kind));
         if self.unlistable.as_ref() == Some(&kind) {
             let why = format!("{kind} cannot be listed");
-            return self.news.push_back(News::Kind(kind, KindNews::Unavailable(why)));
+            return self
+                .news
+                .push_back(News::Kind(kind, KindNews::Unavailable(why)));
         }
-        let resource =
-            Resource { plural: "things".into(), version: "v1".into(), namespaced: !kind.is_namespace() };
+        let resource = Resource {
+            plural: "things".into(),
+            version: "v1".into(),
+            namespaced: !kind.is_namespace(),
+        };
         let of_kind = self.cluster.iter().filter(|(id, _)| *id.kind() == kind);
-        let objects = of_kind.map(|(id, (live, _))| (id.clone(), live.clone())).collect();
-        let news = [KindNews::Listing(Arc::new(resource)), KindNews::Page { objects, last: true }];
-        self.news.extend(news.map(|news| News::Kind(kind.clone(), news)));
+        let objects = of_kind
+            .map(|(id, (live, _))| (id.clone(), live.clone()))
+            .collect();
+        let news = [
+            KindNews::Listing(Arc::new(resource)),
+            KindNews::Page {
+                objects,
+                last: true,
+            },
+        ];
+        self.news
+            .extend(news.map(|news| News::Kind(kind.clone(), news)));
     }
 
     fn perform(&mut self, action: &Action) -> Outcome {
         let id = &action.id;
         if self.rng.u8(..100) < self.flakiness || self.unlistable.as_ref() == Some(id.kind()) {
-            let kinds =
-                [FailureKind::Obstacle, FailureKind::Outage, FailureKind::Throttled(Duration::from_secs(1))];
+            let kinds = [
+                FailureKind::Obstacle,
+                FailureKind::Outage,
+                FailureKind::Throttled(Duration::from_secs(1)),
+            ];
             return Outcome::Failed(Failure::new(kinds[self.rng.usize(..kinds.len())], "flaky"));
         }
         match &action.work {
-            Work::Delete { uid } if self.cluster.get(id).is_none_or(|(live, _)| live.uid != *uid) => {
+            Work::Delete { uid }
+                if self
+                    .cluster
+                    .get(id)
+                    .is_none_or(|(live, _)| live.uid != *uid) =>
+            {
                 Outcome::Gone
             }
             Work::Delete { .. } => {
@@ -366,9 +454,17 @@ impl World {
             Work::Write(write) if write.object.json().contains("invalid") => {
                 Outcome::Failed(Failure::new(FailureKind::Invalid, "invalid"))
             }
-            Work::Write(Write { purpose: Purpose::Trial(_), .. }) => Outcome::Valid,
-            Work::Write(write) if self.foreign.contains(id) && write.adoption == Adoption::Later => {
-                Outcome::Failed(Failure::new(FailureKind::TooEarly, "its folder is still changing"))
+            Work::Write(Write {
+                purpose: Purpose::Trial(_),
+                ..
+            }) => Outcome::Valid,
+            Work::Write(write)
+                if self.foreign.contains(id) && write.adoption == Adoption::Later =>
+            {
+                Outcome::Failed(Failure::new(
+                    FailureKind::TooEarly,
+                    "its folder is still changing",
+                ))
             }
             Work::Write(write) => self.apply(action, write),
         }
@@ -378,7 +474,10 @@ impl World {
         let (id, object) = (&action.id, &write.object);
         self.writes += 1;
         let adopting = self.foreign.remove(id);
-        self.audit.push(Audited::Wrote { object: object.clone(), adopted: adopting });
+        self.audit.push(Audited::Wrote {
+            object: object.clone(),
+            adopted: adopting,
+        });
         let stamp = Live::stamp_of(&write.checksum, &action.stack, &object.origin.source);
         let (how, uid, adopted) = match self.cluster.get(id).cloned() {
             Some((live, content)) if live.stamp == stamp && content == Some(object.checksum) => {
@@ -403,8 +502,8 @@ impl World {
             stamp,
             stack: action.stack.clone(),
             source: object.origin.source.clone(),
-            prune: object.marks.prune,
-            wave: object.marks.wave,
+            prune: object.annotations.prune,
+            wave: object.annotations.wave,
             ..Live::default()
         };
         Outcome::Written(how, Box::new(self.put(id, live, Some(object.checksum))))
@@ -412,7 +511,10 @@ impl World {
 
     fn put(&mut self, id: &ObjectId, live: Live, content: Option<Checksum>) -> Live {
         self.version += 1;
-        let live = Live { version: self.version, ..live };
+        let live = Live {
+            version: self.version,
+            ..live
+        };
         self.cluster.insert(id.clone(), (live.clone(), content));
         self.tell(id, KindNews::Changed(id.clone(), Box::new(live.clone())));
         live
@@ -421,7 +523,16 @@ impl World {
     fn remove(&mut self, id: &ObjectId) {
         self.version += 1;
         if let Some((live, _)) = self.cluster.remove(id) {
-            self.tell(id, KindNews::Deleted(id.clone(), Box::new(Live { version: self.version, ..live })));
+            self.tell(
+                id,
+                KindNews::Deleted(
+                    id.clone(),
+                    Box::new(Live {
+                        version: self.version,
+                        ..live
+                    }),
+                ),
+            );
         }
     }
 
@@ -432,19 +543,28 @@ impl World {
     }
 }
 
-fn visible<'a>(directories: &'a [BTreeMap<StackName, Files>; 2], name: &str) -> Option<(usize, &'a Files)> {
-    let top = [1, 0].into_iter().find_map(|layer| Some((layer, directories[layer].get(name)?)));
+fn visible<'a>(
+    directories: &'a [BTreeMap<StackName, Files>; 2],
+    name: &str,
+) -> Option<(usize, &'a Files)> {
+    let top = [1, 0]
+        .into_iter()
+        .find_map(|layer| Some((layer, directories[layer].get(name)?)));
     top.filter(|(_, files)| !files.mask)
 }
 
 fn read(files: &Files) -> Reading {
     if files.broken {
-        return Reading::Faulted(vec![Fault::new("broken")]);
+        return Reading::Failed(vec![Diagnostic::new("broken")]);
     }
     let settings = StackSettings {
         depends_on: files.depends_on.clone(),
         rollback: files.rollback,
         ..Default::default()
     };
-    Reading::Read(Content { objects: files.objects.clone(), settings, ..Default::default() })
+    Reading::Read(Content {
+        objects: files.objects.clone(),
+        settings,
+        ..Default::default()
+    })
 }

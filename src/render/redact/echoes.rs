@@ -25,14 +25,19 @@ pub fn mask(said: &str) -> String {
     // UTF-16 input is echoed with a NUL after each letter.
     let mut text = said.replace('\0', "").replace("\\x00", "");
     for (before, after) in AROUND_A_VALUE {
-        let lines: Vec<_> = text.lines().map(|line| mask_between(line, before, after)).collect();
+        let lines: Vec<_> = text
+            .lines()
+            .map(|line| mask_between(line, before, after))
+            .collect();
         text = lines.join("\n");
     }
     mask_documents(&text)
 }
 
 fn mask_between(line: &str, before: &str, after: &str) -> String {
-    let Some((head, rest)) = line.split_once(before) else { return line.to_owned() };
+    let Some((head, rest)) = line.split_once(before) else {
+        return line.to_owned();
+    };
     match rest.rsplit_once(after) {
         Some((_, tail)) => [head, before, MASK, after, tail].concat(),
         None => line.to_owned(),
@@ -47,7 +52,10 @@ fn mask_documents(text: &str) -> String {
         let (length, is_document) = match first {
             '"' | '`' => {
                 let length = quoted_length(rest, first);
-                (length, rest[..length].contains('\n') || rest[..length].contains("\\n"))
+                (
+                    length,
+                    rest[..length].contains('\n') || rest[..length].contains("\\n"),
+                )
             }
             _ if starts_dump(rest) => (bracketed_length(rest), true),
             _ => (first.len_utf8(), false),
@@ -60,8 +68,9 @@ fn mask_documents(text: &str) -> String {
 
 fn starts_dump(text: &str) -> bool {
     if let Some(inside) = text.strip_prefix("map[") {
-        let is_type_or_empty =
-            ["string]", "interface {}]", "]"].iter().any(|start| inside.starts_with(start));
+        let is_type_or_empty = ["string]", "interface {}]", "]"]
+            .iter()
+            .any(|start| inside.starts_with(start));
         return !is_type_or_empty;
     }
     if let Some(inside) = text.strip_prefix('[') {

@@ -54,10 +54,13 @@ impl Provenance {
             let _ = self.add_archive(&bytes, 1);
             return;
         }
-        let text = decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace('\0', ""));
+        let text =
+            decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace('\0', ""));
         match kind {
             InputKind::Values => self.add_documents(&text, Self::add_values),
-            InputKind::Kustomization | InputKind::Patch => self.add_documents(&text, Self::add_patch),
+            InputKind::Kustomization | InputKind::Patch => {
+                self.add_documents(&text, Self::add_patch)
+            }
             InputKind::Manifest if encrypted => self.add_documents(&text, Self::add_patch),
             InputKind::Env => self.add_assignments(&text),
             InputKind::Data | InputKind::Archive => self.add_lines(&text),
@@ -78,7 +81,9 @@ impl Provenance {
             entry.read_to_end(&mut content)?;
             self.add_name(&path);
             match InputKind::in_chart(&path) {
-                InputKind::Archive if depth < MAX_ARCHIVE_DEPTH => self.add_archive(&content, depth + 1)?,
+                InputKind::Archive if depth < MAX_ARCHIVE_DEPTH => {
+                    self.add_archive(&content, depth + 1)?
+                }
                 InputKind::Archive => {}
                 kind => self.add_input(kind, content, false),
             }
@@ -88,7 +93,9 @@ impl Provenance {
 
     /// In text that does not parse, nothing tells a key from a value, so all of it is secret.
     fn add_documents(&mut self, text: &str, add: fn(&mut Self, &Value)) {
-        let Ok(documents) = Reader::new("", "").values(text) else { return self.add_lines(text) };
+        let Ok(documents) = Reader::new("", "").values(text) else {
+            return self.add_lines(text);
+        };
         for document in &documents {
             add(self, document);
         }
@@ -164,7 +171,9 @@ impl Provenance {
 
     fn add_patch_field(&mut self, key: &str, value: &Value) {
         match (key, value) {
-            ("data" | "stringData" | "binaryData" | "value" | "annotations", _) => self.add_values(value),
+            ("data" | "stringData" | "binaryData" | "value" | "annotations", _) => {
+                self.add_values(value)
+            }
             ("literals", Value::Object(_)) => self.add_values(value),
             (_, Value::Array(items)) => {
                 for item in items {
@@ -184,7 +193,9 @@ impl Provenance {
             {
                 self.add_name(text);
             }
-            (_, Value::String(text)) if REFERENCES.contains(&key) && !text.contains([' ', '\n']) => {
+            (_, Value::String(text))
+                if REFERENCES.contains(&key) && !text.contains([' ', '\n']) =>
+            {
                 self.add_name(text)
             }
             _ => self.add_patch(value),
@@ -193,8 +204,9 @@ impl Provenance {
 
     fn add_manifest(&mut self, object: &Value) {
         // With no kind it may be a piece of a Secret, parted from it by a stray `---`.
-        let may_be_secret =
-            object["kind"].as_str().is_none_or(|kind| kind.to_lowercase().starts_with("secret"));
+        let may_be_secret = object["kind"]
+            .as_str()
+            .is_none_or(|kind| kind.to_lowercase().starts_with("secret"));
         if may_be_secret || object["stringData"].is_object() || object["apiVersion"] == "builtin" {
             self.add_patch(object);
         } else if let Some(items) = object["items"].as_array() {
@@ -202,7 +214,11 @@ impl Provenance {
                 self.add_manifest(item);
             }
         } else {
-            for name in [&object["kind"], &object["metadata"]["name"], &object["metadata"]["namespace"]] {
+            for name in [
+                &object["kind"],
+                &object["metadata"]["name"],
+                &object["metadata"]["namespace"],
+            ] {
                 self.add_name(name.as_str().unwrap_or_default());
             }
             self.add_public(&object.to_string());
@@ -211,7 +227,9 @@ impl Provenance {
 
     /// What a Secret's template holds outside `{{ }}` is the Secret's own text.
     fn add_template(&mut self, template: &str) {
-        let makes_secret = template.lines().any(|line| line.contains("kind") && line.contains("Secret"));
+        let makes_secret = template
+            .lines()
+            .any(|line| line.contains("kind") && line.contains("Secret"));
         for piece in template.split("}}") {
             let (literal, action) = piece.split_once("{{").unwrap_or((piece, ""));
             if makes_secret {
@@ -252,5 +270,6 @@ impl Provenance {
 }
 
 fn is_plain_key(key: &str) -> bool {
-    key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+    key.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
 }

@@ -20,12 +20,19 @@ const HEAD: usize = 200;
 const TAIL: usize = 400;
 
 /// What follows these is the text that a chart gave to `fail` or `required`.
-const CHART_SPEAKS: [&str; 3] = ["execution error at", "error calling fail:", "error calling required:"];
+const CHART_SPEAKS: [&str; 3] = [
+    "execution error at",
+    "error calling fail:",
+    "error calling required:",
+];
 
 /// What a program wrote to stderr, on one line and with nothing secret.
 pub fn complaint(said: &str, provenance: &Provenance) -> String {
-    let is_noise =
-        |line: &str| ["# Warning", "level=", "Use --debug"].iter().any(|start| line.starts_with(start));
+    let is_noise = |line: &str| {
+        ["# Warning", "level=", "Use --debug"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
     let lines: Vec<_> = said.lines().filter(|line| !is_noise(line)).collect();
     let line = fold(&echoes::mask(&lines.join("\n")));
     let line = shorten(line.trim_start_matches("Error: "));
@@ -37,22 +44,38 @@ fn shorten(line: &str) -> String {
     if line.len() <= HEAD + TAIL {
         return line.to_owned();
     }
-    let head = line[..line.floor_char_boundary(HEAD)].rsplit_once(' ').unwrap_or_default().0;
-    let tail = line[line.floor_char_boundary(line.len() - TAIL)..].split_once(' ').unwrap_or_default().1;
+    let head = line[..line.floor_char_boundary(HEAD)]
+        .rsplit_once(' ')
+        .unwrap_or_default()
+        .0;
+    let tail = line[line.floor_char_boundary(line.len() - TAIL)..]
+        .split_once(' ')
+        .unwrap_or_default()
+        .1;
     format!("{head} … {tail}")
 }
 
 fn secret_spans(line: &str, provenance: &Provenance) -> Vec<Range<usize>> {
     let words: Vec<_> = words(line).collect();
-    let pairs: Vec<_> = words.windows(2).map(|pair| pair[0].start..pair[1].end).collect();
-    let public_pairs: Vec<_> =
-        pairs.iter().filter(|pair| provenance.is_public(&line[(*pair).clone()])).collect();
+    let pairs: Vec<_> = words
+        .windows(2)
+        .map(|pair| pair[0].start..pair[1].end)
+        .collect();
+    let public_pairs: Vec<_> = pairs
+        .iter()
+        .filter(|pair| provenance.is_public(&line[(*pair).clone()]))
+        .collect();
     let chart_speaks = CHART_SPEAKS.iter().filter_map(|sign| line.find(sign)).min();
     // The message starts after the template's place.
     let message_start = chart_speaks.and_then(|start| Some(start + line[start..].find(": ")?));
 
     let mut spans = provenance.whole_values_in(line);
-    spans.extend(pairs.iter().filter(|pair| provenance.is_secret_pair(&line[(*pair).clone()])).cloned());
+    spans.extend(
+        pairs
+            .iter()
+            .filter(|pair| provenance.is_secret_pair(&line[(*pair).clone()]))
+            .cloned(),
+    );
     for span in words {
         let word = &line[span.clone()];
         if public_pairs.iter().any(|pair| pair.contains(&span.start)) {
@@ -75,7 +98,9 @@ fn secret_spans(line: &str, provenance: &Provenance) -> Vec<Range<usize>> {
 
 /// As base64, a hash or a generated password does.
 fn looks_random(word: &str) -> bool {
-    word.len() >= 8 && word.contains(|c: char| c.is_ascii_digit()) && word.contains(char::is_alphabetic)
+    word.len() >= 8
+        && word.contains(|c: char| c.is_ascii_digit())
+        && word.contains(char::is_alphabetic)
 }
 
 /// Each span grows over the symbols that touch it, which belong to the same password.
@@ -86,7 +111,9 @@ fn masked(line: &str, mut spans: Vec<Range<usize>>) -> String {
     let mut passed = 0;
     for span in spans {
         let start = line[..span.start].rfind(is_boundary).map_or(0, |at| at + 1);
-        let end = line[span.end..].find(is_boundary).map_or(line.len(), |at| span.end + at);
+        let end = line[span.end..]
+            .find(is_boundary)
+            .map_or(line.len(), |at| span.end + at);
         if start >= passed {
             shown.push_str(&line[passed..start]);
             shown.push_str(MASK);

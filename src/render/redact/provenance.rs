@@ -27,13 +27,21 @@ pub struct Provenance {
 
 impl Provenance {
     pub fn new() -> Self {
-        let names = PROGRAM_WORDS.split_whitespace().map(str::to_owned).collect();
-        Self { names, public: String::new(), secret: String::new() }
+        let names = PROGRAM_WORDS
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect();
+        Self {
+            names,
+            public: String::new(),
+            secret: String::new(),
+        }
     }
 
     pub fn add_name(&mut self, name: &str) {
         let name = name.to_ascii_lowercase();
-        self.names.extend(words(&name).map(|word| name[word].to_owned()));
+        self.names
+            .extend(words(&name).map(|word| name[word].to_owned()));
         self.add_public(&name);
     }
 
@@ -47,8 +55,10 @@ impl Provenance {
         if value.len() >= TELLING_WORD {
             push_line(&mut self.secret, &BASE64_STANDARD.encode(value));
         }
-        if let Some(decoded) =
-            BASE64_STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok())
+        if let Some(decoded) = BASE64_STANDARD
+            .decode(value)
+            .ok()
+            .and_then(|bytes| String::from_utf8(bytes).ok())
         {
             push_line(&mut self.secret, &decoded);
         }
@@ -77,32 +87,48 @@ impl Provenance {
 
     /// Two words with what parts them. This finds a secret made of innocent words, such as `my-secret-key`.
     pub(super) fn is_secret_pair(&self, pair: &str) -> bool {
-        let is_program_word = |word: &str| PROGRAM_WORDS.split_whitespace().any(|known| known == word);
-        let is_program_phrase = pair.contains(' ') && words(pair).all(|word| is_program_word(&pair[word]));
+        let is_program_word =
+            |word: &str| PROGRAM_WORDS.split_whitespace().any(|known| known == word);
+        let is_program_phrase =
+            pair.contains(' ') && words(pair).all(|word| is_program_word(&pair[word]));
         !is_program_phrase && has_phrase(&self.secret, pair) && !self.is_public(pair)
     }
 
     pub(super) fn whole_values_in(&self, line: &str) -> Vec<Range<usize>> {
         let has_odd_symbol = |value: &str| value.contains(|c: char| "!#$%&*+?@^|~".contains(c));
-        let is_telling =
-            |value: &&str| value.len() >= if has_odd_symbol(value) { TELLING_WORD } else { TELLING_VALUE };
+        let is_telling = |value: &&str| {
+            value.len()
+                >= if has_odd_symbol(value) {
+                    TELLING_WORD
+                } else {
+                    TELLING_VALUE
+                }
+        };
         let values = self.secret.lines().filter(is_telling);
         let found = values.flat_map(|value| line.match_indices(value));
-        found.filter(|(_, value)| !self.is_public(value)).map(|(at, value)| at..at + value.len()).collect()
+        found
+            .filter(|(_, value)| !self.is_public(value))
+            .map(|(at, value)| at..at + value.len())
+            .collect()
     }
 }
 
 /// Runs of letters and digits.
 pub(super) fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
-    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(|word| {
-        let start = word.as_ptr().addr() - text.as_ptr().addr();
-        start..start + word.len()
-    })
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(|word| {
+            let start = word.as_ptr().addr() - text.as_ptr().addr();
+            start..start + word.len()
+        })
 }
 
 /// On one line, with single spaces. An escaped line end would otherwise join the word after it.
 pub(super) fn fold(text: &str) -> String {
-    let text = text.replace("\\n", " ").replace("\\t", " ").replace("\\r", " ");
+    let text = text
+        .replace("\\n", " ")
+        .replace("\\t", " ")
+        .replace("\\r", " ");
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 

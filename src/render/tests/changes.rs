@@ -8,7 +8,12 @@ use super::*;
 
 fn shell(node: &Node, script: &str) {
     assert!(
-        Command::new("sh").args(["-ec", script]).current_dir(node.root.path()).status().unwrap().success()
+        Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(node.root.path())
+            .status()
+            .unwrap()
+            .success()
     );
 }
 
@@ -16,16 +21,25 @@ fn shell(node: &Node, script: &str) {
 fn one_saved_file_leaves_every_other_object_as_it_was() {
     let node = Node::new();
     node.write("m/a/1.yaml", manifest("x", "1"));
-    node.write("m/a/2.yaml", [manifest("u", "1"), manifest("v", "1")].join("---\n"));
+    node.write(
+        "m/a/2.yaml",
+        [manifest("u", "1"), manifest("v", "1")].join("---\n"),
+    );
     node.write("m/b.yaml", manifest("z", "1"));
     let mut follower = node.follow();
     follower.reaches("a[x=1 u=1 v=1] b[z=1]");
     let before = follower.view.objects("a");
     assert_eq!(follower.rescan(), 0);
-    node.write("m/a/.new", [manifest("u", "1"), manifest("v", "2")].join("---\n"));
+    node.write(
+        "m/a/.new",
+        [manifest("u", "1"), manifest("v", "2")].join("---\n"),
+    );
     node.rename("m/a/.new", "m/a/2.yaml");
     assert_eq!(follower.next("the edit").1, 1);
-    let kept = before.iter().zip(follower.view.objects("a")).map(|(old, new)| Arc::ptr_eq(old, &new));
+    let kept = before
+        .iter()
+        .zip(follower.view.objects("a"))
+        .map(|(old, new)| Arc::ptr_eq(old, &new));
     assert_eq!(kept.collect::<Vec<_>>(), [true, true, false]);
 }
 
@@ -48,7 +62,10 @@ fn saves_that_remove_the_file_first_do_not_flap() {
     follower.reaches("a[x=git]");
     shell(&node, "sed -i s/git/sed/ m/a.yaml");
     follower.reaches("a[x=sed]");
-    assert_eq!(follower.history[start..], ["a[x=vim]", "a[x=git]", "a[x=sed]"]);
+    assert_eq!(
+        follower.history[start..],
+        ["a[x=vim]", "a[x=git]", "a[x=sed]"]
+    );
 }
 
 #[test]
@@ -69,9 +86,18 @@ fn a_file_that_is_open_for_writing_is_never_taken() {
     node.write("m/c.yaml", manifest("w", "1"));
     follower.reaches("a[pending] b[pending] c[w=1]");
     assert_eq!(follower.rescan(), 0);
-    [early, late].into_iter().for_each(|mut file| file.write_all(tail.as_bytes()).unwrap());
+    [early, late]
+        .into_iter()
+        .for_each(|mut file| file.write_all(tail.as_bytes()).unwrap());
     follower.reaches("a[x=whole] b[x=whole] c[w=1]");
-    assert!(!follower.history.iter().any(|summary| summary.contains("x=]")), "{:?}", follower.history);
+    assert!(
+        !follower
+            .history
+            .iter()
+            .any(|summary| summary.contains("x=]")),
+        "{:?}",
+        follower.history
+    );
 }
 
 #[test]
@@ -119,7 +145,10 @@ fn swapped_links_are_seen_at_the_root_and_below_whatever_the_mtimes() {
     node.config.directories = vec![node.path("current/m")];
     let write = |path: &str, name, value| {
         node.write(path, manifest(name, value));
-        fs::File::open(node.path(path)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        fs::File::open(node.path(path))
+            .unwrap()
+            .set_modified(SystemTime::UNIX_EPOCH)
+            .unwrap();
     };
     write("one/m/a.yaml", "x", "1");
     node.link("current", "one");
@@ -174,7 +203,10 @@ fn events_lost_to_an_overflow_are_made_up_for() {
 fn rules_take_effect_as_they_are_edited() {
     let mut node = Node::new();
     node.write("lower/a.yaml", manifest("x", "low"));
-    node.write("m/b/1.yaml", manifest("u", "${V:-none}").replace("name: u", "name: u # the first"));
+    node.write(
+        "m/b/1.yaml",
+        manifest("u", "${V:-none}").replace("name: u", "name: u # the first"),
+    );
     node.write("m/b/sub/2.yaml", manifest("v", "1"));
     let mut follower = node.follow();
     node.write("m/b/trueup.yaml", "substitute: true");
@@ -201,7 +233,10 @@ fn sha256sums_holds_a_revision_until_every_file_matches() {
     let node = Node::new();
     node.write("m/a/1.yaml", manifest("x", "1"));
     node.write("m/a/_notes/2.txt", "1");
-    shell(&node, "cd m/a; sha256sum 1.yaml ./_notes/2.txt > SHA256SUMS; cp -r . ../../next");
+    shell(
+        &node,
+        "cd m/a; sha256sum 1.yaml ./_notes/2.txt > SHA256SUMS; cp -r . ../../next",
+    );
     let mut follower = node.follow();
     follower.reaches("a[x=1]");
     shell(

@@ -17,7 +17,9 @@ use crate::object::{DirectoryState, Object, Reading, SourceUpdate};
 use crate::status::Board;
 
 fn manifest(name: &str, value: &str) -> String {
-    format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n  value: \"{value}\"\n")
+    format!(
+        "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n  value: \"{value}\"\n"
+    )
 }
 
 /// Two layers, `lower` and `m`, in a folder of their own.
@@ -31,7 +33,11 @@ impl Node {
         let root = tempfile::tempdir().unwrap();
         let directories = vec![root.path().join("lower"), root.path().join("m")];
         Self {
-            config: Config { directories, state_dir: root.path().join("state"), ..Config::default() },
+            config: Config {
+                directories,
+                state_dir: root.path().join("state"),
+                ..Config::default()
+            },
             root,
         }
     }
@@ -59,14 +65,19 @@ impl Node {
 
     fn read(&self) -> View {
         let mut view = View::default();
-        super::read_once(&self.config, false).into_iter().for_each(|update| view.take(update));
+        super::read_once(&self.config, false)
+            .into_iter()
+            .for_each(|update| view.take(update));
         view
     }
 
     fn follow(&self) -> Follower {
         let (out, batches) = mpsc::channel(16);
         let sources = Sources::start(Arc::new(self.config.clone()), None, Board::default(), out);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
         let mut follower = Follower {
             sources,
             batches,
@@ -93,7 +104,9 @@ impl View {
             SourceUpdate::Directories(states) => {
                 self.directories = states.into_iter().map(|state| state.1).collect()
             }
-            SourceUpdate::Stack { name, reading, .. } => drop(self.stacks.insert(name.to_string(), reading)),
+            SourceUpdate::Stack { name, reading, .. } => {
+                drop(self.stacks.insert(name.to_string(), reading))
+            }
             SourceUpdate::Removed(name) => assert!(self.stacks.remove(&*name).is_some()),
             SourceUpdate::Cover { .. } | SourceUpdate::Activity { .. } => {}
         }
@@ -106,28 +119,41 @@ impl View {
         }
     }
 
-    fn faults(&self, stack: &str) -> String {
+    fn diagnostics(&self, stack: &str) -> String {
         match &self.stacks[stack] {
-            Reading::Faulted(faults) => faults.iter().map(|fault| format!("{fault}\n")).collect(),
+            Reading::Failed(diagnostics) => diagnostics
+                .iter()
+                .map(|diagnostic| format!("{diagnostic}\n"))
+                .collect(),
             other => panic!("{other:?}"),
         }
     }
 
-    /// Such as `a[x=1 y=2] b[fault] c[frozen]`.
+    /// Such as `a[x=1 y=2] b[error] c[frozen]`.
     fn summary(&self) -> String {
         let value = |object: &Arc<Object>| {
             let value = &object.to_value(&object.declared)["data"]["value"];
-            format!("{}={}", object.declared.name(), value.as_str().unwrap_or_default())
+            format!(
+                "{}={}",
+                object.declared.name(),
+                value.as_str().unwrap_or_default()
+            )
         };
         let stacks = self.stacks.iter().map(|(name, reading)| match reading {
             Reading::Read(content) => {
                 let frozen = content.frozen.iter().map(|_| "frozen".to_owned());
                 format!(
                     "{name}[{}]",
-                    content.objects.iter().map(value).chain(frozen).collect::<Vec<_>>().join(" ")
+                    content
+                        .objects
+                        .iter()
+                        .map(value)
+                        .chain(frozen)
+                        .collect::<Vec<_>>()
+                        .join(" ")
                 )
             }
-            Reading::Faulted(_) => format!("{name}[fault]"),
+            Reading::Failed(_) => format!("{name}[fault]"),
             Reading::Pending { .. } => format!("{name}[pending]"),
         });
         stacks.collect::<Vec<_>>().join(" ")
@@ -149,17 +175,26 @@ impl Follower {
     /// The scan of the next batch that tells of more than activity, and how many such updates it had.
     #[track_caller]
     fn next(&mut self, awaited: &str) -> (u64, usize) {
-        let batch = self
-            .runtime
-            .block_on(async { tokio::time::timeout(Duration::from_secs(30), self.batches.recv()).await });
-        let Ok(Some(batch)) = batch else { panic!("{awaited} never came after {:?}", self.history.last()) };
+        let batch = self.runtime.block_on(async {
+            tokio::time::timeout(Duration::from_secs(30), self.batches.recv()).await
+        });
+        let Ok(Some(batch)) = batch else {
+            panic!("{awaited} never came after {:?}", self.history.last())
+        };
         let is_activity = |update: &SourceUpdate| matches!(update, SourceUpdate::Activity { .. });
-        let count = batch.updates.iter().filter(|update| !is_activity(update)).count();
+        let count = batch
+            .updates
+            .iter()
+            .filter(|update| !is_activity(update))
+            .count();
         if count == 0 && !batch.updates.is_empty() && batch.scan == self.answered {
             return self.next(awaited);
         }
         self.answered = batch.scan;
-        batch.updates.into_iter().for_each(|update| self.view.take(update));
+        batch
+            .updates
+            .into_iter()
+            .for_each(|update| self.view.take(update));
         self.history.push(self.view.summary());
         (batch.scan, count)
     }

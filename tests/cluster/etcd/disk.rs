@@ -14,10 +14,20 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(sandbox: &Sandbox, megabytes: u64) -> Self {
-        let disk = Self { image: sandbox.root.join("disk.img"), folder: sandbox.state_dir.clone() };
-        File::create(&disk.image).unwrap().set_len(megabytes << 20).unwrap();
-        Output::of(Command::new("mkfs.ext4").args(["-q", "-m", "0", "-b", "4096"]).arg(&disk.image))
-            .succeeds();
+        let disk = Self {
+            image: sandbox.root.join("disk.img"),
+            folder: sandbox.state_dir.clone(),
+        };
+        File::create(&disk.image)
+            .unwrap()
+            .set_len(megabytes << 20)
+            .unwrap();
+        Output::of(
+            Command::new("mkfs.ext4")
+                .args(["-q", "-m", "0", "-b", "4096"])
+                .arg(&disk.image),
+        )
+        .succeeds();
         fs::create_dir_all(&disk.folder).unwrap();
         disk.mount();
         disk
@@ -26,7 +36,13 @@ impl Disk {
     fn mount(&self) {
         // Without these, ext4 saves a careless program: every five seconds, and at a rename.
         let options = "loop,commit=600,noauto_da_alloc";
-        Output::of(Command::new("mount").args(["-o", options]).arg(&self.image).arg(&self.folder)).succeeds();
+        Output::of(
+            Command::new("mount")
+                .args(["-o", options])
+                .arg(&self.image)
+                .arg(&self.folder),
+        )
+        .succeeds();
     }
 
     /// From here on nothing reaches the device, neither cached data nor the journal.
@@ -42,10 +58,14 @@ impl Disk {
 
     /// Waits until no process uses it, and mounts what had reached the device.
     pub fn power_on(&self) {
-        eventually("the disk is let go", || Output::of(Command::new("umount").arg(&self.folder)).code == 0);
+        eventually("the disk is let go", || {
+            Output::of(Command::new("umount").arg(&self.folder)).code == 0
+        });
         // The kernel detaches the loop device once the old mount has gone from every mount namespace.
         eventually("the loop device is free", || {
-            Output::of(Command::new("losetup").arg("--associated").arg(&self.image)).stdout.is_empty()
+            Output::of(Command::new("losetup").arg("--associated").arg(&self.image))
+                .stdout
+                .is_empty()
         });
         self.mount();
     }
@@ -60,6 +80,9 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.folder).status();
+        let _ = Command::new("umount")
+            .arg("--lazy")
+            .arg(&self.folder)
+            .status();
     }
 }

@@ -53,7 +53,13 @@ fn strike_each_file(etcd: &Path, past: Past) {
     let cases = cases(&intact, past);
     for (files, damage) in &cases {
         let _ = fs::remove_dir_all(&node.sandbox.state_dir);
-        Output::of(Command::new("cp").arg("-a").arg(&intact).arg(&node.sandbox.state_dir)).succeeds();
+        Output::of(
+            Command::new("cp")
+                .arg("-a")
+                .arg(&intact)
+                .arg(&node.sandbox.state_dir),
+        )
+        .succeeds();
         for file in files {
             damage.strike(&node.path(file));
         }
@@ -78,7 +84,9 @@ fn live_through(node: &Node, past: Past) {
     };
     eventually("there is a snapshot", || node.path(SNAPSHOT).exists());
     if past == Past::DroppedLog {
-        eventually("etcd drops its first log file", || !node.path(FIRST_LOG).exists());
+        eventually("etcd drops its first log file", || {
+            !node.path(FIRST_LOG).exists()
+        });
     }
     node.write_keys("new", NEW);
     daemon.stop();
@@ -86,7 +94,10 @@ fn live_through(node: &Node, past: Past) {
 
 /// A transaction whose condition fails goes into the log, and leaves the database small.
 fn outgrow_the_log(node: &Node) {
-    let transaction = format!("mod(\"absent\") > \"0\"\n\nput ballast {}\n\n\n", "v".repeat(1_400_000));
+    let transaction = format!(
+        "mod(\"absent\") > \"0\"\n\nput ballast {}\n\n\n",
+        "v".repeat(1_400_000)
+    );
     for _ in 0..110 {
         crate::control_plane::etcdctl(&node.sandbox.state_dir, &["txn"], &transaction).succeeds();
     }
@@ -96,14 +107,26 @@ fn outgrow_the_log(node: &Node) {
 fn cases(state_dir: &Path, past: Past) -> Vec<(Vec<PathBuf>, Damage)> {
     let everything = std::env::var_os("TRUEUP_TEST_EVERY_DAMAGE").is_some();
     let found = stored_files(&state_dir.join("etcd"));
-    let mut files: Vec<PathBuf> =
-        found.iter().map(|file| file.strip_prefix(state_dir).unwrap().into()).collect();
+    let mut files: Vec<PathBuf> = found
+        .iter()
+        .map(|file| file.strip_prefix(state_dir).unwrap().into())
+        .collect();
     files.push(SNAPSHOT.into());
     files.sort();
     for ending in ["snap", "wal"] {
-        assert!(files.iter().any(|file| file.extension().is_some_and(|it| it == ending)), "{files:?}");
+        assert!(
+            files
+                .iter()
+                .any(|file| file.extension().is_some_and(|it| it == ending)),
+            "{files:?}"
+        );
     }
-    let kinds = [Damage::Emptied, Damage::Zeroed, Damage::Removed, Damage::Truncated];
+    let kinds = [
+        Damage::Emptied,
+        Damage::Zeroed,
+        Damage::Removed,
+        Damage::Truncated,
+    ];
     let mut cases = Vec::new();
     for (index, file) in files.iter().enumerate() {
         let damages = if everything || file == Path::new(DATABASE) {
@@ -115,8 +138,15 @@ fn cases(state_dir: &Path, past: Past) -> Vec<(Vec<PathBuf>, Damage)> {
         };
         cases.extend(damages.iter().map(|damage| (vec![file.clone()], *damage)));
     }
-    let member: Vec<_> = files.into_iter().filter(|file| file.starts_with("etcd/member")).collect();
-    cases.extend(kinds[..if everything { 3 } else { 1 }].iter().map(|damage| (member.clone(), *damage)));
+    let member: Vec<_> = files
+        .into_iter()
+        .filter(|file| file.starts_with("etcd/member"))
+        .collect();
+    cases.extend(
+        kinds[..if everything { 3 } else { 1 }]
+            .iter()
+            .map(|damage| (member.clone(), *damage)),
+    );
     cases
 }
 
@@ -133,12 +163,21 @@ fn judge(node: &Node, past: Past, files: &[PathBuf], damage: Damage) {
     if lost == 0 {
         assert!(!notices.contains("it lost"), "{case}: {notices}");
     } else {
-        assert!(database_struck && !log_has_it_all, "{case} lost {lost} keys: {notices}");
-        assert!(notices.contains(&format!("at least {lost} writes")), "{case} lost {lost} keys: {notices}");
+        assert!(
+            database_struck && !log_has_it_all,
+            "{case} lost {lost} keys: {notices}"
+        );
+        assert!(
+            notices.contains(&format!("at least {lost} writes")),
+            "{case} lost {lost} keys: {notices}"
+        );
     }
     if database_struck {
         assert!(notices.contains("etcd.damaged-1"), "{case}: {notices}");
-        assert!(fs::read(node.path("etcd.damaged-1/member/snap/db")).ok() == damaged_database, "{case}");
+        assert!(
+            fs::read(node.path("etcd.damaged-1/member/snap/db")).ok() == damaged_database,
+            "{case}"
+        );
     }
     put(&node.sandbox, "after", "after").succeeds();
     assert_eq!(node.count_keys("after"), 1, "{case}");

@@ -20,8 +20,9 @@ pub const SNAPSHOT: &str = "etcd.snapshot";
 /// The folder in `TRUEUP_TEST_ETCD_3_5`.
 pub fn etcd_3_5() -> PathBuf {
     let folder = std::env::var_os("TRUEUP_TEST_ETCD_3_5");
-    let folder =
-        PathBuf::from(folder.expect("TRUEUP_TEST_ETCD_3_5 names a folder that .ci/fetch-etcd filled"));
+    let folder = PathBuf::from(
+        folder.expect("TRUEUP_TEST_ETCD_3_5 names a folder that .ci/fetch-etcd filled"),
+    );
     Output::of(Command::new(folder.join("etcd")).arg("--version")).says("etcd Version: 3.5.");
     folder
 }
@@ -48,7 +49,9 @@ pub fn use_etcd(sandbox: &Sandbox, folder: &Path) -> PathBuf {
 /// Makes the daily snapshot due at the next start.
 pub fn age_snapshot(sandbox: &Sandbox) {
     if let Ok(snapshot) = File::open(sandbox.state_dir.join(SNAPSHOT)) {
-        snapshot.set_modified(SystemTime::now() - Duration::from_secs(2 * 86_400)).unwrap();
+        snapshot
+            .set_modified(SystemTime::now() - Duration::from_secs(2 * 86_400))
+            .unwrap();
     }
 }
 
@@ -59,8 +62,11 @@ pub struct Node {
 
 impl Node {
     pub fn new(etcd: &Path) -> Self {
-        let sandbox =
-            etcd_alone(&["--snapshot-count=10", "--heartbeat-interval=10", "--election-timeout=100"]);
+        let sandbox = etcd_alone(&[
+            "--snapshot-count=10",
+            "--heartbeat-interval=10",
+            "--election-timeout=100",
+        ]);
         let bin = use_etcd(&sandbox, etcd);
         Self { sandbox, bin }
     }
@@ -78,11 +84,17 @@ impl Node {
     #[track_caller]
     pub fn fails_to_start(&self, cause: &str) {
         let daemon = Daemon::spawn(self.sandbox.command(["run"]), &self.sandbox.log_file);
-        eventually("the daemon answers", || self.sandbox.run(&["status"]).code == 1);
+        eventually("the daemon answers", || {
+            self.sandbox.run(&["status"]).code == 1
+        });
         eventually(&format!("etcd is down with {cause:?}"), || {
             let etcd = service(&self.sandbox, "etcd");
             assert_ne!(etcd["state"], "ready");
-            if mentions(&etcd["message"], cause) { Ok(()) } else { Err(etcd) }
+            if mentions(&etcd["message"], cause) {
+                Ok(())
+            } else {
+                Err(etcd)
+            }
         });
         daemon.stop();
     }
@@ -94,8 +106,11 @@ impl Node {
         age_snapshot(&self.sandbox);
         let daemon = self.start();
         eventually("a snapshot is taken", || {
-            let age =
-                self.path(SNAPSHOT).metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+            let age = self
+                .path(SNAPSHOT)
+                .metadata()
+                .ok()
+                .and_then(|file| file.modified().ok()?.elapsed().ok());
             age.is_some_and(|age| age < Duration::from_secs(3600))
         });
         daemon
@@ -112,7 +127,12 @@ impl Node {
     /// How many keys with this prefix hold their own name.
     pub fn count_keys(&self, prefix: &str) -> usize {
         let listed = self.etcdctl(&["get", "--prefix", prefix]).succeeds().stdout;
-        listed.lines().collect::<Vec<_>>().chunks(2).filter(|pair| pair[0] == pair[1]).count()
+        listed
+            .lines()
+            .collect::<Vec<_>>()
+            .chunks(2)
+            .filter(|pair| pair[0] == pair[1])
+            .count()
     }
 
     pub fn etcdctl(&self, args: &[&str]) -> Output {
@@ -122,7 +142,8 @@ impl Node {
     /// The status's notices about etcd, as one text.
     pub fn notices(&self) -> String {
         let status = self.sandbox.status();
-        let about_etcd = each(&status["notices"]).filter(|notice| mentions(&notice["message"], "etcd"));
+        let about_etcd =
+            each(&status["notices"]).filter(|notice| mentions(&notice["message"], "etcd"));
         about_etcd.map(ToString::to_string).collect()
     }
 }

@@ -34,7 +34,8 @@ fn so_does_one_on_etcd_3_5() {
 }
 
 fn cut_again_and_again(etcd: &Path) {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let cuts = setting("TRUEUP_TEST_CUTS", 4);
     let seed = setting("TRUEUP_TEST_SEED", 1);
     let mut site = Site::new(etcd, seed);
@@ -56,9 +57,16 @@ fn cut_again_and_again(etcd: &Path) {
     let _daemon = site.boot();
     site.judge();
     site.judge_deletes();
-    assert!(site.canaries_lost > 0, "the disk never lost an unsynced write");
+    assert!(
+        site.canaries_lost > 0,
+        "the disk never lost an unsynced write"
+    );
     assert!(!site.acknowledged.is_empty());
-    let repairs = site.sandbox.log().matches("repairing etcd: its database").count();
+    let repairs = site
+        .sandbox
+        .log()
+        .matches("repairing etcd: its database")
+        .count();
     println!(
         "seed {seed}: {cuts} cuts, {in_a_boot} in a boot; {} acknowledged writes; {} unsynced files lost; {repairs} repairs",
         site.acknowledged.len(),
@@ -97,7 +105,9 @@ impl Site {
         use_etcd(&sandbox, etcd);
         let plane = json!({"extraArgs": {"etcd": ["--snapshot-count=100"]}});
         sandbox.configure(json!({"prune": {"delay": "100ms"}, "controlPlane": plane}));
-        let version = Output::of(Command::new(etcd.join("etcd")).arg("--version")).succeeds().stdout;
+        let version = Output::of(Command::new(etcd.join("etcd")).arg("--version"))
+            .succeeds()
+            .stdout;
         let mut site = Self {
             disk: Disk::new(&sandbox, 4096),
             sandbox,
@@ -158,7 +168,10 @@ impl Site {
                         );
                         if answer.code == 201 {
                             let uid = answer.body["metadata"]["uid"].clone();
-                            answered.lock().unwrap().push(Acknowledged { name, uid, data });
+                            answered
+                                .lock()
+                                .unwrap()
+                                .push(Acknowledged { name, uid, data });
                         }
                     }
                 });
@@ -175,8 +188,9 @@ impl Site {
             is_cut.store(true, Ordering::Relaxed);
             if self.answers_early {
                 for client in ["configmap", "secret"] {
-                    if let Some(last) =
-                        before_the_cut.iter().rposition(|write| write.name.starts_with(client))
+                    if let Some(last) = before_the_cut
+                        .iter()
+                        .rposition(|write| write.name.starts_with(client))
                     {
                         before_the_cut.remove(last);
                     }
@@ -188,7 +202,13 @@ impl Site {
 
     fn add(&mut self) {
         let name = format!("wanted-{}", self.wanted.len() + self.removed.len());
-        self.wanted.insert(name, Wanted { value: 0, uid: None });
+        self.wanted.insert(
+            name,
+            Wanted {
+                value: 0,
+                uid: None,
+            },
+        );
     }
 
     fn edit_files(&mut self) {
@@ -198,13 +218,19 @@ impl Site {
         } else {
             self.add();
             self.wanted.remove(&name);
-            self.removed.insert(name, humantime::format_rfc3339_micros(SystemTime::now()).to_string());
+            self.removed.insert(
+                name,
+                humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+            );
         }
         self.save();
     }
 
     fn save(&self) {
-        let manifests = self.wanted.iter().map(|(name, wanted)| config_map(name, &wanted.value.to_string()));
+        let manifests = self
+            .wanted
+            .iter()
+            .map(|(name, wanted)| config_map(name, &wanted.value.to_string()));
         self.sandbox.declare("app.yaml", manifests);
     }
 
@@ -213,27 +239,44 @@ impl Site {
         let live = eventually("the node comes back unaided", || {
             let live = self.live_objects()?;
             let holds = |name: &String, wanted: &Wanted| {
-                live.get(name).is_some_and(|found| found["data"]["value"] == json!(wanted.value.to_string()))
+                live.get(name)
+                    .is_some_and(|found| found["data"]["value"] == json!(wanted.value.to_string()))
             };
-            match self.wanted.iter().find(|(name, wanted)| !holds(name, wanted)) {
+            match self
+                .wanted
+                .iter()
+                .find(|(name, wanted)| !holds(name, wanted))
+            {
                 Some((name, _)) => Err(format!("{name} is not as its file says")),
                 None => Ok(live),
             }
         });
         for Acknowledged { name, uid, data } in &self.acknowledged {
-            let found = live.get(name).unwrap_or_else(|| panic!("{name} was acknowledged, and is lost"));
-            assert_eq!((&found["metadata"]["uid"], &found["data"]), (uid, data), "{name}");
+            let found = live
+                .get(name)
+                .unwrap_or_else(|| panic!("{name} was acknowledged, and is lost"));
+            assert_eq!(
+                (&found["metadata"]["uid"], &found["data"]),
+                (uid, data),
+                "{name}"
+            );
         }
         // This also catches a delete whose line a killed apiserver did not log.
         for (name, wanted) in &mut self.wanted {
             let uid = &live[name]["metadata"]["uid"];
-            assert_eq!(wanted.uid.get_or_insert_with(|| uid.clone()), uid, "{name} was replaced");
+            assert_eq!(
+                wanted.uid.get_or_insert_with(|| uid.clone()),
+                uid,
+                "{name} was replaced"
+            );
         }
     }
 
     fn live_objects(&self) -> Result<BTreeMap<String, Value>, String> {
         let api = self.sandbox.kubeconfig.exists().then(|| self.sandbox.api());
-        let api = api.filter(Api::is_ready).ok_or("the apiserver is not ready")?;
+        let api = api
+            .filter(Api::is_ready)
+            .ok_or("the apiserver is not ready")?;
         let mut live = BTreeMap::new();
         for collection in [CONFIG_MAPS, SECRETS] {
             let list = api.send("GET", collection, &Value::Null);
@@ -241,7 +284,10 @@ impl Site {
                 return Err(format!("{collection}: {}", list.body));
             }
             for item in each(&list.body["items"]) {
-                live.insert(item["metadata"]["name"].as_str().unwrap().to_owned(), item.clone());
+                live.insert(
+                    item["metadata"]["name"].as_str().unwrap().to_owned(),
+                    item.clone(),
+                );
             }
         }
         Ok(live)
@@ -249,9 +295,17 @@ impl Site {
 
     fn judge_deletes(&self) {
         let audit = self.sandbox.audit();
-        assert!(!audit.writes().is_empty(), "the audit log shows the daemon's writes");
+        assert!(
+            !audit.writes().is_empty(),
+            "the audit log shows the daemon's writes"
+        );
         for delete in audit.deletes() {
-            assert!(self.removed.get(&delete.name).is_some_and(|since| *since <= delete.time), "{delete:?}");
+            assert!(
+                self.removed
+                    .get(&delete.name)
+                    .is_some_and(|since| *since <= delete.time),
+                "{delete:?}"
+            );
         }
     }
 }

@@ -20,37 +20,51 @@ const COUNT: usize = 15;
 
 /// Version 1 of the format `control-plane-keys`.
 fn keys_file() -> String {
-    let read = |name: &str| fs::read_to_string(shared_cluster().state_dir.join("pki").join(name)).unwrap();
-    let authority =
-        |name| json!({"certificate": read(&format!("{name}.crt")), "key": read(&format!("{name}.key"))});
+    let read =
+        |name: &str| fs::read_to_string(shared_cluster().state_dir.join("pki").join(name)).unwrap();
+    let authority = |name| json!({"certificate": read(&format!("{name}.crt")), "key": read(&format!("{name}.key"))});
     let keys = json!({
         "ca": authority("ca"),
         "frontProxyCa": authority("front-proxy-ca"),
         "serviceAccount": read("service-account.key"),
         "encryption": BASE64_STANDARD.encode("a public key, only for fixtures!"),
     });
-    let checksum: String =
-        Sha256::digest(keys.to_string()).iter().map(|byte| format!("{byte:02x}")).collect();
+    let checksum: String = Sha256::digest(keys.to_string())
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     format!("trueup control-plane-keys 1 {checksum}\n{keys}")
 }
 
 fn objects(prefix: &str) -> Vec<Value> {
-    let secret = |index| object("v1", "Secret", &format!("{prefix}{index}")).with("/data/value", "cHVibGlj");
-    config_maps(prefix, COUNT, "public").into_iter().chain((0..COUNT).map(secret)).collect()
+    let secret =
+        |index| object("v1", "Secret", &format!("{prefix}{index}")).with("/data/value", "cHVibGlj");
+    config_maps(prefix, COUNT, "public")
+        .into_iter()
+        .chain((0..COUNT).map(secret))
+        .collect()
 }
 
 #[track_caller]
 fn assert_holds(sandbox: &Sandbox, prefix: &str) {
     let api = sandbox.api();
     for object in objects(prefix) {
-        assert_eq!(api.object(&api.path_of(&object))["data"], object["data"], "{object}");
+        assert_eq!(
+            api.object(&api.path_of(&object))["data"],
+            object["data"],
+            "{object}"
+        );
     }
 }
 
 fn tar(mode: &str, archive: &Path, folder: &Path, members: &[&str]) {
     fs::create_dir_all(folder).unwrap();
     let mut tar = Command::new("tar");
-    tar.args(["--no-same-owner", "--gzip", mode]).arg(archive).arg("-C").arg(folder).args(members);
+    tar.args(["--no-same-owner", "--gzip", mode])
+        .arg(archive)
+        .arg("-C")
+        .arg(folder)
+        .args(members);
     Output::of(&mut tar).succeeds();
 }
 
@@ -75,17 +89,29 @@ fn save(fixture: &Path) {
     let daemon = sandbox.start();
     create("early");
     let daemon = sandbox.restart(daemon);
-    eventually("a snapshot is taken", || sandbox.state_dir.join(SNAPSHOT).exists());
+    eventually("a snapshot is taken", || {
+        sandbox.state_dir.join(SNAPSHOT).exists()
+    });
     sandbox.run(&["backup", "backup.tar.gz"]).succeeds();
     create("late");
     daemon.stop();
 
     fs::create_dir(fixture).expect("a release's fixture is never written again");
     let data = ["--sparse", "--exclude=keys", "etcd", SNAPSHOT];
-    tar("-cf", &fixture.join("data.tar.gz"), &sandbox.state_dir, &data);
+    tar(
+        "-cf",
+        &fixture.join("data.tar.gz"),
+        &sandbox.state_dir,
+        &data,
+    );
     let parts = sandbox.root.join("parts");
     tar("-xf", &sandbox.root.join("backup.tar.gz"), &parts, &[]);
-    tar("-cf", &fixture.join("backup-without-keys.tar.gz"), &parts, &["manifest", SNAPSHOT]);
+    tar(
+        "-cf",
+        &fixture.join("backup-without-keys.tar.gz"),
+        &parts,
+        &["manifest", SNAPSHOT],
+    );
 }
 
 fn node_on_data_of(release: &Path) -> Sandbox {
@@ -103,7 +129,10 @@ fn the_etcd_data_and_backups_of_all_releases_open_whole() {
     if std::env::var_os("TRUEUP_TEST_SAVE_FIXTURE").is_some() {
         save(&fixtures.join(env!("CARGO_PKG_VERSION")));
     }
-    let releases: Vec<PathBuf> = fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let releases: Vec<PathBuf> = fs::read_dir(fixtures)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(!releases.is_empty());
     for release in releases {
         // As it was left, and with the database lost before this release has ever run on it.
@@ -115,14 +144,27 @@ fn the_etcd_data_and_backups_of_all_releases_open_whole() {
             let _daemon = sandbox.start();
             assert_holds(&sandbox, "early");
             assert_holds(&sandbox, "late");
-            assert_eq!(sandbox.state_dir.join("etcd.damaged-1").exists(), lose_database);
+            assert_eq!(
+                sandbox.state_dir.join("etcd.damaged-1").exists(),
+                lose_database
+            );
         }
 
         let sandbox = fixture_node();
         let parts = sandbox.root.join("parts");
-        tar("-xf", &release.join("backup-without-keys.tar.gz"), &parts, &[]);
+        tar(
+            "-xf",
+            &release.join("backup-without-keys.tar.gz"),
+            &parts,
+            &[],
+        );
         sandbox.write(parts.join("keys"), keys_file());
-        tar("-cf", &sandbox.root.join("backup.tar.gz"), &parts, &["manifest", "keys", SNAPSHOT]);
+        tar(
+            "-cf",
+            &sandbox.root.join("backup.tar.gz"),
+            &parts,
+            &["manifest", "keys", SNAPSHOT],
+        );
         sandbox.run(&["restore", "backup.tar.gz"]).succeeds();
         let _daemon = sandbox.start();
         assert_holds(&sandbox, "early");

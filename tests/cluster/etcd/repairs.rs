@@ -19,10 +19,15 @@ fn node_with_data() -> Node {
 
 /// Leaves the two meta pages, so that it still looks like a database.
 fn zero_the_inside_of_the_database(node: &Node) {
-    let database = File::options().write(true).open(node.path(DATABASE)).unwrap();
+    let database = File::options()
+        .write(true)
+        .open(node.path(DATABASE))
+        .unwrap();
     let meta_pages = 2 * 4096;
     let rest = database.metadata().unwrap().len() - meta_pages;
-    database.write_all_at(&vec![0; rest as usize], meta_pages).unwrap();
+    database
+        .write_all_at(&vec![0; rest as usize], meta_pages)
+        .unwrap();
 }
 
 #[test]
@@ -33,9 +38,10 @@ fn a_broken_restorer_is_not_taken_for_broken_data() {
     let restorer = restorers.iter().rfind(|path| path.exists()).unwrap();
     let working = node.sandbox.root.join("working");
     fs::rename(restorer, &working).unwrap();
-    for (program, cause) in
-        [("#!/bin/sh\necho unheard of >&2; exit 1", "unheard of"), ("\x7fELF", "could not be tried")]
-    {
+    for (program, cause) in [
+        ("#!/bin/sh\necho unheard of >&2; exit 1", "unheard of"),
+        ("\x7fELF", "could not be tried"),
+    ] {
         fs::write(restorer, program).unwrap();
         fs::set_permissions(restorer, Permissions::from_mode(0o755)).unwrap();
         node.fails_to_start(cause);
@@ -54,13 +60,20 @@ fn etcd_starts_empty_only_when_nothing_looks_whole_and_says_so_until_the_wreck_i
     zero_the_inside_of_the_database(&node);
     node.fails_to_start("to start empty move");
     assert!(!node.path("etcd.damaged-1").exists());
-    node.sandbox.run(&["backup", "backup.tar.gz"]).exits(1).says("etcd's data is damaged");
+    node.sandbox
+        .run(&["backup", "backup.tar.gz"])
+        .exits(1)
+        .says("etcd's data is damaged");
 
     Damage::Zeroed.strike(&node.path(DATABASE));
     node.start().stop();
     let daemon = node.start();
     assert_eq!(node.count_keys("old"), 0);
-    assert!(node.notices().contains("starts empty"), "{}", node.notices());
+    assert!(
+        node.notices().contains("starts empty"),
+        "{}",
+        node.notices()
+    );
     daemon.stop();
     fs::remove_dir_all(node.path("etcd.damaged-1")).unwrap();
     let _daemon = node.start();
@@ -73,10 +86,19 @@ fn the_previous_snapshot_stands_in_for_a_damaged_one() {
     node.snapshot(node.start()).stop();
     Damage::Zeroed.strike(&node.path(FIRST_LOG));
     zero_the_inside_of_the_database(&node);
-    File::options().write(true).open(node.path(SNAPSHOT)).unwrap().write_all_at(b"rot", 9000).unwrap();
+    File::options()
+        .write(true)
+        .open(node.path(SNAPSHOT))
+        .unwrap()
+        .write_all_at(b"rot", 9000)
+        .unwrap();
     let _daemon = node.start();
     assert_eq!(node.count_keys("old"), 15);
-    assert!(node.notices().contains("at least 15 writes"), "{}", node.notices());
+    assert!(
+        node.notices().contains("at least 15 writes"),
+        "{}",
+        node.notices()
+    );
 }
 
 #[test]
@@ -84,8 +106,13 @@ fn an_etcd_that_starts_well_on_older_files_is_noticed() {
     let node = Node::new(&pinned_etcd());
     node.start().stop();
     let older = node.sandbox.root.join("older");
-    Output::of(std::process::Command::new("cp").arg("-a").arg(node.path("etcd/member")).arg(&older))
-        .succeeds();
+    Output::of(
+        std::process::Command::new("cp")
+            .arg("-a")
+            .arg(node.path("etcd/member"))
+            .arg(&older),
+    )
+    .succeeds();
     let daemon = node.start();
     node.write_keys("old", 15);
     node.snapshot(daemon).stop();
@@ -107,10 +134,18 @@ fn a_database_that_is_lost_between_a_restore_and_the_next_start_comes_back() {
 
 #[test]
 fn a_note_from_a_newer_release_is_refused() {
-    for (file, format) in [("etcd/revision", "etcd-revision"), ("etcd/repair", "etcd-repair")] {
+    for (file, format) in [
+        ("etcd/revision", "etcd-revision"),
+        ("etcd/repair", "etcd-repair"),
+    ] {
         let node = Node::new(&pinned_etcd());
-        node.sandbox.write(node.path(file), format!("trueup {format} 2 checksum\n"));
-        node.sandbox.run(&["run"]).exits(1).says("newer trueup").says(file);
+        node.sandbox
+            .write(node.path(file), format!("trueup {format} 2 checksum\n"));
+        node.sandbox
+            .run(&["run"])
+            .exits(1)
+            .says("newer trueup")
+            .says(file);
         assert!(!node.path("etcd/member").exists());
     }
 }
@@ -120,8 +155,10 @@ fn a_note_from_a_newer_release_is_refused() {
 fn etcd_is_told_to_run_on_an_architecture_that_it_calls_unsupported() {
     let node = Node::new(&pinned_etcd());
     let real = programs::path("etcd");
-    let wrapper =
-        format!("#!/bin/sh\n[ -n \"$ETCD_UNSUPPORTED_ARCH\" ] && exec '{}' \"$@\"\n", real.display());
+    let wrapper = format!(
+        "#!/bin/sh\n[ -n \"$ETCD_UNSUPPORTED_ARCH\" ] && exec '{}' \"$@\"\n",
+        real.display()
+    );
     let etcd = node.sandbox.write(node.bin.join("etcd"), wrapper);
     fs::set_permissions(etcd, Permissions::from_mode(0o755)).unwrap();
     let _daemon = node.start();

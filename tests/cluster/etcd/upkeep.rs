@@ -18,8 +18,10 @@ fn fragment(node: &Node) {
     for index in 0..64 {
         put(&node.sandbox, &format!("big{}", index % 20), &value).succeeds();
     }
-    let revision = node.etcdctl(&["get", "absent", "-w", "json"]).json()["header"]["revision"].to_string();
-    node.etcdctl(&["compact", "--physical", &revision]).succeeds();
+    let revision =
+        node.etcdctl(&["get", "absent", "-w", "json"]).json()["header"]["revision"].to_string();
+    node.etcdctl(&["compact", "--physical", &revision])
+        .succeeds();
 }
 
 fn database_megabytes(node: &Node) -> u64 {
@@ -37,8 +39,15 @@ fn with_no_room_to_defragment_etcd_keeps_running_and_the_status_says_so() {
     daemon.stop();
 
     let daemon = node.start();
-    eventually("the status says so", || node.notices().contains("cannot defragment it: the disk"));
-    assert!(node.notices().contains("cannot save its daily snapshot: the disk"), "{}", node.notices());
+    eventually("the status says so", || {
+        node.notices().contains("cannot defragment it: the disk")
+    });
+    assert!(
+        node.notices()
+            .contains("cannot save its daily snapshot: the disk"),
+        "{}",
+        node.notices()
+    );
     node.write_keys("after", 3);
     assert_eq!(service(&node.sandbox, "etcd")["restarts"], 0);
     daemon.stop();
@@ -52,8 +61,12 @@ fn with_no_room_to_defragment_etcd_keeps_running_and_the_status_says_so() {
 fn a_defragmentation_that_took_etcd_down_is_not_tried_again_at_its_next_start() {
     let node = Node::new(&pinned_etcd());
     let is_rewriting = || {
-        let files = fs::read_dir(node.path("etcd/member/snap")).unwrap().flatten();
-        files.into_iter().any(|file| file.file_name().to_string_lossy().starts_with("db.tmp"))
+        let files = fs::read_dir(node.path("etcd/member/snap"))
+            .unwrap()
+            .flatten();
+        files
+            .into_iter()
+            .any(|file| file.file_name().to_string_lossy().starts_with("db.tmp"))
     };
     let mut daemon = node.start();
     // The moment is short, so this does not sleep, and tries again if it comes too late.
@@ -71,7 +84,9 @@ fn a_defragmentation_that_took_etcd_down_is_not_tried_again_at_its_next_start() 
         ready_after(&node.sandbox, "etcd", 1);
         database_megabytes(&node) >= 50
     });
-    eventually("the status says so", || node.notices().contains("the last attempt did not finish"));
+    eventually("the status says so", || {
+        node.notices().contains("the last attempt did not finish")
+    });
     node.write_keys("after", 3);
     assert!(database_megabytes(&node) >= 50);
 }
@@ -81,11 +96,18 @@ fn a_defragmentation_that_took_etcd_down_is_not_tried_again_at_its_next_start() 
 fn a_space_alarm_that_etcd_does_not_log_is_cleared() {
     let node = Node::new(&pinned_etcd());
     let flags = ["--quota-backend-bytes=6000000", "--log-level=error"];
-    node.sandbox.configure(json!({"controlPlane": {"extraArgs": {"etcd": flags}}}));
+    node.sandbox
+        .configure(json!({"controlPlane": {"extraArgs": {"etcd": flags}}}));
     let _daemon = node.start();
     let value = "v".repeat(1_000_000);
-    eventually("etcd is full", || put(&node.sandbox, "key", &value).text().contains("space exceeded"));
-    eventually("the alarm is cleared", || node.sandbox.log().contains("dropping its history"));
+    eventually("etcd is full", || {
+        put(&node.sandbox, "key", &value)
+            .text()
+            .contains("space exceeded")
+    });
+    eventually("the alarm is cleared", || {
+        node.sandbox.log().contains("dropping its history")
+    });
     node.write_keys("after", 1);
 }
 
@@ -99,9 +121,21 @@ fn the_runtime_thread_neither_syncs_nor_removes_nor_copies_the_control_planes_fi
         let earlier = node.sandbox.log().len();
         let mut strace = Command::new("strace");
         strace
-            .args(["-D", "-A", "-y", "-s", "0", "-e", "trace=fsync,fdatasync,unlinkat,write", "-o"])
+            .args([
+                "-D",
+                "-A",
+                "-y",
+                "-s",
+                "0",
+                "-e",
+                "trace=fsync,fdatasync,unlinkat,write",
+                "-o",
+            ])
             .arg(&trace);
-        strace.arg(programs::trueup()).arg("run").env("TRUEUP_CONFIG", &node.sandbox.config_file);
+        strace
+            .arg(programs::trueup())
+            .arg("run")
+            .env("TRUEUP_CONFIG", &node.sandbox.config_file);
         let daemon = Daemon::spawn(strace, &node.sandbox.log_file);
         eventually("the apiserver has had its turn", || {
             node.sandbox.log()[earlier..].contains("no-such-flag")
@@ -117,8 +151,20 @@ fn the_runtime_thread_neither_syncs_nor_removes_nor_copies_the_control_planes_fi
     daemon.stop();
 
     let trace = fs::read_to_string(trace).unwrap();
-    assert!(trace.contains("daemon.log"), "the trace shows the daemon's writes");
-    let ours = ["state/etcd", "state/.etcd", "state/run", "state/audit", "state/pki"];
-    let calls: Vec<_> = trace.lines().filter(|call| ours.iter().any(|path| call.contains(path))).collect();
+    assert!(
+        trace.contains("daemon.log"),
+        "the trace shows the daemon's writes"
+    );
+    let ours = [
+        "state/etcd",
+        "state/.etcd",
+        "state/run",
+        "state/audit",
+        "state/pki",
+    ];
+    let calls: Vec<_> = trace
+        .lines()
+        .filter(|call| ours.iter().any(|path| call.contains(path)))
+        .collect();
     assert_eq!(calls, [""; 0]);
 }

@@ -10,8 +10,7 @@ use crate::support::objects::*;
 use crate::support::*;
 
 fn long_role(name: &str) -> Value {
-    let rule =
-        |index| json!({"apiGroups": [""], "resources": [format!("{name}-rule-{index}-")], "verbs": ["get"]});
+    let rule = |index| json!({"apiGroups": [""], "resources": [format!("{name}-rule-{index}-")], "verbs": ["get"]});
     cluster_role(name).with("/rules", (0..60).map(rule).collect::<Vec<_>>())
 }
 
@@ -20,8 +19,9 @@ fn zero_a_sector_of(sandbox: &Sandbox, role: &str) {
     let path = sandbox.state_dir.join(DATABASE);
     let mut database = fs::read(&path).unwrap();
     let marker = format!("{role}-rule-5-");
-    let places: Vec<_> =
-        (0..database.len()).filter(|at| database[*at..].starts_with(marker.as_bytes())).collect();
+    let places: Vec<_> = (0..database.len())
+        .filter(|at| database[*at..].starts_with(marker.as_bytes()))
+        .collect();
     assert!(!places.is_empty());
     for place in places {
         database[place..][..512].fill(0);
@@ -38,12 +38,18 @@ fn a_zeroed_sector_in_an_object_is_put_back_or_else_named_with_a_way_out_that_wo
     zero_a_sector_of(&sandbox, "first");
     let daemon = sandbox.start();
     let found = sandbox.api().object("ClusterRole/first");
-    assert_eq!((&found["rules"], &found["metadata"]["uid"]), (&stored["rules"], &stored["metadata"]["uid"]));
-    sandbox
-        .status_when("it says so", |status| mentions(&status["notices"], "clusterroles/first was put back"));
+    assert_eq!(
+        (&found["rules"], &found["metadata"]["uid"]),
+        (&stored["rules"], &stored["metadata"]["uid"])
+    );
+    sandbox.status_when("it says so", |status| {
+        mentions(&status["notices"], "clusterroles/first was put back")
+    });
 
     // This one is in no snapshot, and the log goes too.
-    eventually("there is a snapshot", || sandbox.state_dir.join(SNAPSHOT).exists());
+    eventually("there is a snapshot", || {
+        sandbox.state_dir.join(SNAPSHOT).exists()
+    });
     sandbox.api().create(&long_role("second"));
     daemon.stop();
     zero_a_sector_of(&sandbox, "second");

@@ -13,7 +13,10 @@ use crate::support::{Sandbox, Signal, eventually};
 #[test]
 fn a_half_written_file_is_never_applied() {
     let node = Sandbox::attached();
-    node.write("a.yaml", node.config_map("a", "1") + &node.config_map("b", "1"));
+    node.write(
+        "a.yaml",
+        node.config_map("a", "1") + &node.config_map("b", "1"),
+    );
     let _daemon = node.start();
     node.converge();
     let audit = node.audit().starting_now();
@@ -21,7 +24,9 @@ fn a_half_written_file_is_never_applied() {
     let (head, tail) = next.split_at(next.rfind("data:\n  value: \"2").unwrap());
     let mut slow = File::create(node.manifests.join("a.yaml")).unwrap();
     slow.write_all(head.as_bytes()).unwrap();
-    node.status_when("the stack waits", |status| status["stacks"][0]["state"] == "waiting");
+    node.status_when("the stack waits", |status| {
+        status["stacks"][0]["state"] == "waiting"
+    });
     node.run(&["sync"]).exits(1);
     assert!(audit.writes().is_empty());
     slow.write_all(tail.as_bytes()).unwrap();
@@ -29,7 +34,9 @@ fn a_half_written_file_is_never_applied() {
     becomes(&node, "a", "2");
 
     File::create(node.manifests.join("a.yaml")).unwrap();
-    node.status_when("the empty file is a fault", |status| status["stacks"][0]["state"] == "failed");
+    node.status_when("the empty file is a fault", |status| {
+        status["stacks"][0]["state"] == "failed"
+    });
     assert_eq!(audit.writes().len(), 1, "{:?}", audit.writes());
 }
 
@@ -47,7 +54,10 @@ fn saves_that_remove_the_file_delete_nothing() {
             "vim",
             "touch .a.yaml.swp 4913; rm 4913; mv a.yaml a.yaml~; sed s/first/vim/ a.yaml~ >a.yaml; rm a.yaml~",
         ),
-        ("git", "sed s/vim/git/ a.yaml >../next; rm a.yaml; cat ../next >a.yaml"),
+        (
+            "git",
+            "sed s/vim/git/ a.yaml >../next; rm a.yaml; cat ../next >a.yaml",
+        ),
         ("sed", "sed -i s/git/sed/ a.yaml"),
         (
             "rsync",
@@ -66,20 +76,34 @@ fn saves_that_remove_the_file_delete_nothing() {
 fn swapped_links_are_applied_though_every_mtime_is_the_same() {
     let node = Sandbox::attached();
     for version in ["1", "2", "3"] {
-        node.write(node.root.join(format!("v{version}/a.yaml")), node.config_map("a", version));
+        node.write(
+            node.root.join(format!("v{version}/a.yaml")),
+            node.config_map("a", version),
+        );
     }
     node.write(node.root.join("v2/b.yaml"), node.config_map("b", "1"));
-    shell(&node.root, "touch -d @0 v*/*; rmdir manifests; ln -s v1 manifests");
+    shell(
+        &node.root,
+        "touch -d @0 v*/*; rmdir manifests; ln -s v1 manifests",
+    );
     let _daemon = node.start();
     becomes(&node, "a", "1");
     shell(&node.root, "ln -s v2 next; mv -T next manifests");
     becomes(&node, "a", "2");
-    shell(&node.root, "ln -s ../v3/a.yaml v2/.next; mv -T v2/.next v2/a.yaml");
+    shell(
+        &node.root,
+        "ln -s ../v3/a.yaml v2/.next; mv -T v2/.next v2/a.yaml",
+    );
     becomes(&node, "a", "3");
-    shell(&node.root, "sed 's/\"3\"/\"4\"/' v3/a.yaml >next; cat next >v3/a.yaml; touch -d @0 v3/a.yaml");
+    shell(
+        &node.root,
+        "sed 's/\"3\"/\"4\"/' v3/a.yaml >next; cat next >v3/a.yaml; touch -d @0 v3/a.yaml",
+    );
     becomes(&node, "a", "4");
     shell(&node.root, "rm v3/a.yaml");
-    node.status_when("the dangling link is a fault", |status| status["stacks"][0]["state"] == "failed");
+    node.status_when("the dangling link is a fault", |status| {
+        status["stacks"][0]["state"] == "failed"
+    });
     assert!(node.audit().deletes().is_empty());
 }
 
@@ -112,7 +136,10 @@ fn confined(node: &Sandbox, prelude: &str) -> Command {
         "-ec",
         &format!("{prelude}; exec \"$0\" run"),
     ]);
-    command.arg(run.get_program()).env("TRUEUP_CONFIG", &node.config_file).env_remove("TRUEUP_STATE_DIR");
+    command
+        .arg(run.get_program())
+        .env("TRUEUP_CONFIG", &node.config_file)
+        .env_remove("TRUEUP_STATE_DIR");
     command
 }
 
@@ -137,8 +164,14 @@ fn a_volume_that_is_mounted_late_is_read_at_once() {
     node.write(node.root.join("volume/a.yaml"), node.config_map("a", "1"));
     let daemon = node.start_as(confined(&node, "true"));
     node.converge();
-    let enter = format!("nsenter --target {} --user --mount --preserve-credentials", daemon.pid());
-    shell(&node.root, &format!("{enter} mount --bind \"$PWD/volume\" \"$PWD/manifests\""));
+    let enter = format!(
+        "nsenter --target {} --user --mount --preserve-credentials",
+        daemon.pid()
+    );
+    shell(
+        &node.root,
+        &format!("{enter} mount --bind \"$PWD/volume\" \"$PWD/manifests\""),
+    );
     becomes(&node, "a", "1");
 }
 
@@ -149,12 +182,22 @@ fn an_unreadable_file_or_folder_is_a_fault() {
     node.write("b/c/d.yaml", node.config_map("b", "1"));
     shell(&node.manifests, "chmod 0 a.yaml b/c");
     let (check, mut unprivileged) = (node.command(["check"]), Command::new("setpriv"));
-    unprivileged.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(check.get_program()).arg("check");
+    unprivileged
+        .args(["--bounding-set=-all", "--inh-caps=-all"])
+        .arg(check.get_program())
+        .arg("check");
     unprivileged.env("TRUEUP_CONFIG", &node.config_file);
-    let mut command = if node.root.metadata().unwrap().uid() == 0 { unprivileged } else { check };
+    let mut command = if node.root.metadata().unwrap().uid() == 0 {
+        unprivileged
+    } else {
+        check
+    };
     let output = crate::support::Output::of(&mut command);
     shell(&node.manifests, "chmod 700 b/c");
-    output.exits(1).says("a.yaml: error: cannot be read").says("b/c: error: cannot be read");
+    output
+        .exits(1)
+        .says("a.yaml: error: cannot be read")
+        .says("b/c: error: cannot be read");
 }
 
 #[test]
@@ -164,12 +207,25 @@ fn a_copied_and_edited_file_is_reported_under_both_names_and_the_owner_keeps_the
     let _daemon = node.start();
     node.converge();
     let audit = node.audit().starting_now();
-    node.write("copy.yaml", node.config_map("a", "2") + &node.config_map("b", "1"));
+    node.write(
+        "copy.yaml",
+        node.config_map("a", "2") + &node.config_map("b", "1"),
+    );
     becomes(&node, "b", "1");
     let stacks = node.run(&["sync", "-o", "json"]).exits(1).json()["stacks"].to_string();
-    assert!(stacks.contains("original.yaml") && stacks.contains("copy.yaml"), "{stacks}");
-    node.run(&["check"]).exits(1).says("original.yaml").says("copy.yaml");
-    assert!(audit.writes().iter().all(|write| write.name == "b"), "{:?}", audit.writes());
+    assert!(
+        stacks.contains("original.yaml") && stacks.contains("copy.yaml"),
+        "{stacks}"
+    );
+    node.run(&["check"])
+        .exits(1)
+        .says("original.yaml")
+        .says("copy.yaml");
+    assert!(
+        audit.writes().iter().all(|write| write.name == "b"),
+        "{:?}",
+        audit.writes()
+    );
 }
 
 #[test]
@@ -177,16 +233,25 @@ fn a_skip_file_freezes_objects_and_prunes_none() {
     let node = Sandbox::attached();
     node.write("top.yaml", node.config_map("top", "1"));
     node.write("s/frozen.yaml", node.config_map("frozen", "1"));
-    node.write("s/rest.yaml", node.config_map("rest", "1") + &node.config_map("gone", "1"));
+    node.write(
+        "s/rest.yaml",
+        node.config_map("rest", "1") + &node.config_map("gone", "1"),
+    );
     let _daemon = node.start();
     node.converge();
     shell(&node.manifests, "touch top.yaml.skip s/frozen.yaml.skip");
     node.converge();
     node.write("top.yaml", node.config_map("top", "2"));
     node.remove("s/frozen.yaml");
-    node.api().patch("ConfigMap/frozen", "someone", &json!({"data": {"value": "edited"}}));
+    node.api().patch(
+        "ConfigMap/frozen",
+        "someone",
+        &json!({"data": {"value": "edited"}}),
+    );
     node.write("s/rest.yaml", node.config_map("rest", "2"));
-    eventually("the other file's object is pruned", || !node.api().exists("ConfigMap/gone"));
+    eventually("the other file's object is pruned", || {
+        !node.api().exists("ConfigMap/gone")
+    });
     node.converge();
     becomes(&node, "top", "1");
     becomes(&node, "frozen", "edited");

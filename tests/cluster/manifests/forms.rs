@@ -9,15 +9,17 @@ use serde_json::{Value, json};
 use super::{read_by_kubectl, rendered, sorted};
 use crate::support::{Output, Sandbox, shared_data};
 
-const SAMPLE: &str = "apiVersion: a.test/v1\nkind: Sample\nmetadata: {name: a, namespace: default}\nspec:\n";
+const SAMPLE: &str =
+    "apiVersion: a.test/v1\nkind: Sample\nmetadata: {name: a, namespace: default}\nspec:\n";
 
 #[test]
 #[ignore = "reads ../shared"]
 fn every_yaml_form_has_its_outcome() {
     let mut seen = 0;
     for folder in ["same", "refused", "either"] {
-        for path in
-            fs::read_dir(shared_data("yaml-forms").join(folder)).unwrap().map(|entry| entry.unwrap().path())
+        for path in fs::read_dir(shared_data("yaml-forms").join(folder))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
         {
             let name = path.file_name().unwrap().to_str().unwrap();
             if name.ends_with(".expected.json") || name.ends_with(".error") {
@@ -35,13 +37,20 @@ fn every_yaml_form_has_its_outcome() {
                     "{fault}"
                 );
             } else if folder == "same" {
-                let expected =
-                    serde_json::from_slice(&fs::read(path.with_extension("expected.json")).unwrap());
+                let expected = serde_json::from_slice(
+                    &fs::read(path.with_extension("expected.json")).unwrap(),
+                );
                 assert_eq!(rendered(&node, &[]), sorted(expected.unwrap()), "{name}");
             } else {
-                let declared = fs::read_to_string(&path).unwrap().matches("metadata").count();
+                let declared = fs::read_to_string(&path)
+                    .unwrap()
+                    .matches("metadata")
+                    .count();
                 assert_eq!(
-                    json!(rendered(&node, &[])).to_string().matches("metadata").count(),
+                    json!(rendered(&node, &[]))
+                        .to_string()
+                        .matches("metadata")
+                        .count(),
                     declared,
                     "{name}"
                 );
@@ -88,20 +97,29 @@ fn scalars_read_as_kubectl_reads_them_and_render_reads_back_through_it() {
     node.write("a.yaml", &text);
     assert_eq!(rendered(&node, &[]), read_by_kubectl(&text));
 
-    let entries: Value =
-        strings.into_iter().chain(plain.split(' ')).map(|text| (text, json!([text, {"in": text}]))).collect();
+    let entries: Value = strings
+        .into_iter()
+        .chain(plain.split(' '))
+        .map(|text| (text, json!([text, {"in": text}])))
+        .collect();
     node.write(
         "b.json",
         json!({"apiVersion": "a.test/v1", "kind": "Sample", "metadata": {"name": "b"}, "spec": entries}),
     );
     assert_eq!(rendered(&node, &["b"])[0]["spec"], entries);
-    assert_eq!(read_by_kubectl(&node.run(&["render"]).succeeds().stdout), rendered(&node, &[]));
+    assert_eq!(
+        read_by_kubectl(&node.run(&["render"]).succeeds().stdout),
+        rendered(&node, &[])
+    );
 }
 
 #[test]
 fn check_reports_every_fault_in_one_run_and_quotes_no_secret() {
     let node = Sandbox::offline();
-    node.write("a.yaml", node.config_map("a", "1").replace("\"1\"", "1") + "---\nkind: [\n");
+    node.write(
+        "a.yaml",
+        node.config_map("a", "1").replace("\"1\"", "1") + "---\nkind: [\n",
+    );
     node.write(
         "b/secret.yaml",
         "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {pin: 31337}\n",
@@ -109,17 +127,27 @@ fn check_reports_every_fault_in_one_run_and_quotes_no_secret() {
     node.write("b/tab.yaml", "a:\n\tb: c\n");
     node.write("c/trueup.yaml", "namespce: shop\n");
     node.write("good.yaml", node.config_map("good", "1"));
-    let output =
-        node.run(&["check"]).exits(1).says("a.yaml:8:3: error: ConfigMap/default/a: data.value is a number");
+    let output = node
+        .run(&["check"])
+        .exits(1)
+        .says("a.yaml:8:3: error: ConfigMap/default/a: data.value is a number");
     let output = output
         .says("     8 |   value: 1\n       |   ^\n")
         .says("a.yaml:10:")
         .says("secret.yaml:4:14")
         .says("tab.yaml:2:");
-    assert!(!output.says("did you mean `namespace`").says("5 faults").text().contains("31337"));
+    assert!(
+        !output
+            .says("did you mean `namespace`")
+            .says("5 faults")
+            .text()
+            .contains("31337")
+    );
     node.run(&["render"]).exits(1);
     assert_eq!(rendered(&node, &["good"]).len(), 1);
-    node.run(&["render", "goood"]).exits(2).says("did you mean `good`");
+    node.run(&["render", "goood"])
+        .exits(2)
+        .says("did you mean `good`");
 }
 
 #[test]
@@ -127,18 +155,31 @@ fn render_masks_secrets_unless_asked() {
     let node = Sandbox::offline();
     node.write("a.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {pin: hunter2}\ndata: {key: aHVudGVyMw==}\n");
     for format in ["text", "json"] {
-        let text = node.run(&["render", "-o", format]).succeeds().says("pin").text();
-        assert!(!text.contains("hunter2") && !text.contains("aHVudGVy"), "{text}");
+        let text = node
+            .run(&["render", "-o", format])
+            .succeeds()
+            .says("pin")
+            .text();
+        assert!(
+            !text.contains("hunter2") && !text.contains("aHVudGVy"),
+            "{text}"
+        );
     }
-    node.run(&["render", "--show-secrets"]).succeeds().says("hunter2");
+    node.run(&["render", "--show-secrets"])
+        .succeeds()
+        .says("hunter2");
 }
 
 #[test]
 fn alias_bombs_are_refused_under_a_memory_cap() {
     let node = Sandbox::offline();
     for (name, seed) in [("lists", "[x]"), ("maps", "{a: {b: {c: {}}}}")] {
-        let levels = (1..20)
-            .map(|level| format!("  a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9)));
+        let levels = (1..20).map(|level| {
+            format!(
+                "  a{level}: &a{level} [{}]\n",
+                format!("*a{}, ", level - 1).repeat(9)
+            )
+        });
         node.write(
             format!("{name}.yaml"),
             format!("{SAMPLE}  a0: &a0 {seed}\n{}", levels.collect::<String>()),
@@ -146,19 +187,41 @@ fn alias_bombs_are_refused_under_a_memory_cap() {
     }
     node.write(
         "wide.yaml",
-        format!("{SAMPLE}  a: &a {}\n  b: [{}]\n", "x".repeat(100_000), "*a, ".repeat(20_000)),
+        format!(
+            "{SAMPLE}  a: &a {}\n  b: [{}]\n",
+            "x".repeat(100_000),
+            "*a, ".repeat(20_000)
+        ),
     );
     let mut check = node.command(["check", "-o", "json"]);
-    let cap = || Ok(setrlimit(Resource::As, Rlimit { current: Some(256 << 20), maximum: Some(256 << 20) })?);
+    let cap = || {
+        Ok(setrlimit(
+            Resource::As,
+            Rlimit {
+                current: Some(256 << 20),
+                maximum: Some(256 << 20),
+            },
+        )?)
+    };
     // SAFETY: the hook makes one system call.
     #[expect(unsafe_code)]
     unsafe {
         check.pre_exec(cap);
     }
     let errors = Output::of(&mut check).exits(1).json()["errors"].take();
-    let names_a_limit =
-        |fault: &&Value| fault["message"].as_str().unwrap().contains("limit") && fault["line"].is_u64();
-    assert_eq!(errors.as_array().unwrap().iter().filter(names_a_limit).count(), 3, "{errors}");
+    let names_a_limit = |fault: &&Value| {
+        fault["message"].as_str().unwrap().contains("limit") && fault["line"].is_u64()
+    };
+    assert_eq!(
+        errors
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(names_a_limit)
+            .count(),
+        3,
+        "{errors}"
+    );
 }
 
 #[test]
@@ -180,14 +243,28 @@ fn awkward_characters_and_yaml_1_1_scalars_reach_the_cluster_intact() {
 #[test]
 fn saved_kubectl_output_applies_over_its_objects_and_after_they_are_gone() {
     let node = Sandbox::attached();
-    node.kubectl(&["create", "deployment", "web", "--image=web", "--replicas=0", "--save-config"]);
+    node.kubectl(&[
+        "create",
+        "deployment",
+        "web",
+        "--image=web",
+        "--replicas=0",
+        "--save-config",
+    ]);
     node.kubectl(&["create", "job", "once", "--image=once"]);
     node.kubectl(&["create", "service", "nodeport", "web", "--tcp=80"]);
     node.kubectl(&["create", "secret", "generic", "web", "--from-literal=a=b"]);
     let objects = ["deployment/web", "job/once", "service/web", "secret/web"];
     node.write(
         "saved.yaml",
-        node.kubectl(&[&["get", "-o", "yaml", "--show-managed-fields"], &objects[..]].concat()).stdout,
+        node.kubectl(
+            &[
+                &["get", "-o", "yaml", "--show-managed-fields"],
+                &objects[..],
+            ]
+            .concat(),
+        )
+        .stdout,
     );
     let job = || node.api().object("Job/once")["metadata"]["uid"].take();
     let first = job();
@@ -200,9 +277,19 @@ fn saved_kubectl_output_applies_over_its_objects_and_after_they_are_gone() {
     let owned = "  ownerReferences: [{apiVersion: v1, kind: Pod, name: p, uid: u}]\ndata:";
     node.write(
         "owned.yaml",
-        node.config_map("owned", "1").replace("data:\n  value", &format!("{owned}\n  value")),
+        node.config_map("owned", "1")
+            .replace("data:\n  value", &format!("{owned}\n  value")),
     );
-    node.run(&["check"]).succeeds().says("owned.yaml:7:3: warning").says("ownerReferences");
-    node.write("unnamed.yaml", node.config_map("x", "1").replace("  name:", "  generateName:"));
-    node.run(&["check"]).exits(1).says("generateName cannot be applied");
+    node.run(&["check"])
+        .succeeds()
+        .says("owned.yaml:7:3: warning")
+        .says("ownerReferences");
+    node.write(
+        "unnamed.yaml",
+        node.config_map("x", "1")
+            .replace("  name:", "  generateName:"),
+    );
+    node.run(&["check"])
+        .exits(1)
+        .says("generateName cannot be applied");
 }

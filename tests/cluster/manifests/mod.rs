@@ -16,12 +16,19 @@ use crate::support::{Output, Sandbox, eventually, programs};
 /// `render`, with secrets shown, in an order of its own.
 #[track_caller]
 pub fn rendered(node: &Sandbox, more: &[&str]) -> Vec<Value> {
-    let output = node.run(&[&["render", "-o", "json", "--show-secrets"], more].concat()).succeeds();
+    let output = node
+        .run(&[&["render", "-o", "json", "--show-secrets"], more].concat())
+        .succeeds();
     sorted(output.json().as_array().unwrap().clone())
 }
 
 pub fn sorted(mut objects: Vec<Value>) -> Vec<Value> {
-    objects.sort_by_key(|object| (object["kind"].to_string(), object["metadata"]["name"].to_string()));
+    objects.sort_by_key(|object| {
+        (
+            object["kind"].to_string(),
+            object["metadata"]["name"].to_string(),
+        )
+    });
     objects
 }
 
@@ -29,9 +36,21 @@ pub fn sorted(mut objects: Vec<Value>) -> Vec<Value> {
 #[track_caller]
 pub fn read_by_kubectl(text: &str) -> Vec<Value> {
     let mut kubectl = Command::new(programs::path("kubectl"));
-    kubectl.args(["--kubeconfig", "/dev/null", "annotate", "--local", "-f", "-", "-o", "json", "absent-"]);
+    kubectl.args([
+        "--kubeconfig",
+        "/dev/null",
+        "annotate",
+        "--local",
+        "-f",
+        "-",
+        "-o",
+        "json",
+        "absent-",
+    ]);
     let output = Output::with_input(&mut kubectl, text).succeeds();
-    let objects = serde_json::Deserializer::from_str(&output.stdout).into_iter::<Value>().map(Result::unwrap);
+    let objects = serde_json::Deserializer::from_str(&output.stdout)
+        .into_iter::<Value>()
+        .map(Result::unwrap);
     let without_the_edit = objects.map(|mut object| {
         object["metadata"]
             .as_object_mut()
@@ -59,13 +78,20 @@ pub fn becomes(node: &Sandbox, name: &str, expected: &str) {
     let api = node.api();
     eventually(&format!("{name} is {expected}"), || {
         let live = api.object(&format!("ConfigMap/{name}"));
-        if live["data"]["value"] == expected { Ok(()) } else { Err(format!("{live}\n{}", node.log())) }
+        if live["data"]["value"] == expected {
+            Ok(())
+        } else {
+            Err(format!("{live}\n{}", node.log()))
+        }
     });
 }
 
 /// Puts a script before the real program. It runs `prelude` first; the result counts its renders.
 pub fn wrap_program(node: &Sandbox, name: &str, prelude: &str) -> impl Fn() -> usize + use<> {
-    let (bin, calls) = (node.root.join("bin"), node.root.join(format!("{name}.calls")));
+    let (bin, calls) = (
+        node.root.join("bin"),
+        node.root.join(format!("{name}.calls")),
+    );
     let (log, real) = (calls.display(), programs::path(name));
     let script = format!(
         "#!/bin/sh\ncase $1 in build | template) echo >>'{log}'; {prelude}\nesac\nexec '{}' \"$@\"\n",
@@ -74,7 +100,13 @@ pub fn wrap_program(node: &Sandbox, name: &str, prelude: &str) -> impl Fn() -> u
     // Installed by another process, since a fork of ours could still hold it open for writing.
     let draft = node.write(node.root.join("wrapper"), script);
     fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
-    Output::of(Command::new("install").arg("-D").arg(draft).arg(bin.join(name))).succeeds();
+    Output::of(
+        Command::new("install")
+            .arg("-D")
+            .arg(draft)
+            .arg(bin.join(name)),
+    )
+    .succeeds();
     node.configure(json!({"programs": {"binDir": bin}}));
     move || fs::read(&calls).unwrap_or_default().len()
 }

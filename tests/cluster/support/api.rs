@@ -44,7 +44,12 @@ pub struct Answer {
 impl Answer {
     #[track_caller]
     pub fn succeeds(self) -> Value {
-        assert!((200..300).contains(&self.code), "the server answered {}: {}", self.code, self.body);
+        assert!(
+            (200..300).contains(&self.code),
+            "the server answered {}: {}",
+            self.code,
+            self.body
+        );
         self.body
     }
 }
@@ -66,19 +71,32 @@ impl Api {
     fn of(file: Kubeconfig) -> Self {
         let client = Self::block_on(async {
             let options = KubeConfigOptions::default();
-            let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.unwrap();
+            let mut config = kube::Config::from_custom_kubeconfig(file, &options)
+                .await
+                .unwrap();
             (config.proxy_url, config.default_retry) = (None, false);
             kube::Client::try_from(config).unwrap()
         });
-        Self { client, namespace: "default".into(), user_agent: "tests".into(), kinds: Arc::default() }
+        Self {
+            client,
+            namespace: "default".into(),
+            user_agent: "tests".into(),
+            kinds: Arc::default(),
+        }
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self.clone() }
+        Self {
+            namespace: namespace.into(),
+            ..self.clone()
+        }
     }
 
     pub fn named(&self, user_agent: &str) -> Self {
-        Self { user_agent: user_agent.into(), ..self.clone() }
+        Self {
+            user_agent: user_agent.into(),
+            ..self.clone()
+        }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -111,7 +129,12 @@ impl Api {
 
     #[track_caller]
     pub fn create(&self, object: &Value) -> Value {
-        self.send("POST", &format!("{}?fieldManager=tests", self.collection_of(object)), object).succeeds()
+        self.send(
+            "POST",
+            &format!("{}?fieldManager=tests", self.collection_of(object)),
+            object,
+        )
+        .succeeds()
     }
 
     #[track_caller]
@@ -129,19 +152,37 @@ impl Api {
     /// A merge patch, or a JSON patch if `patch` is an array.
     #[track_caller]
     pub fn patch(&self, object: &str, manager: &str, patch: &Value) -> Value {
-        let method = if patch.is_array() { "PATCH json" } else { "PATCH merge" };
-        self.send(method, &format!("{}?fieldManager={manager}", self.path(object)), patch).succeeds()
+        let method = if patch.is_array() {
+            "PATCH json"
+        } else {
+            "PATCH merge"
+        };
+        self.send(
+            method,
+            &format!("{}?fieldManager={manager}", self.path(object)),
+            patch,
+        )
+        .succeeds()
     }
 
     /// Merges in what a kubelet or a controller would report.
     #[track_caller]
     pub fn set_status(&self, object: &str, status: &Value) -> Value {
-        self.patch(&format!("{}/status", self.path(object)), "kubelet", &json!({"status": status}))
+        self.patch(
+            &format!("{}/status", self.path(object)),
+            "kubelet",
+            &json!({"status": status}),
+        )
     }
 
     #[track_caller]
     pub fn delete(&self, object: &str) {
-        self.send("DELETE", &self.path(object), &json!({"propagationPolicy": "Background"})).succeeds();
+        self.send(
+            "DELETE",
+            &self.path(object),
+            &json!({"propagationPolicy": "Background"}),
+        )
+        .succeeds();
     }
 
     /// The object as it is now, then after each change, for up to two minutes.
@@ -153,12 +194,15 @@ impl Api {
         let options = "watch=true&resourceVersion=0&timeoutSeconds=120";
         let uri = format!("{collection}?{options}&fieldSelector=metadata.name={name}");
         let request = http::Request::get(uri).body(Vec::new().into()).unwrap();
-        let mut body = Self::block_on(self.client.send(request)).unwrap().into_body();
+        let mut body = Self::block_on(self.client.send(request))
+            .unwrap()
+            .into_body();
         let mut unread = Vec::new();
         std::iter::from_fn(move || {
             loop {
                 if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
-                    let mut event: Value = serde_json::from_slice(unread.drain(..=end).as_slice()).unwrap();
+                    let mut event: Value =
+                        serde_json::from_slice(unread.drain(..=end).as_slice()).unwrap();
                     assert_ne!(event["type"], "ERROR", "the watch failed: {event}");
                     return Some(event["object"].take());
                 }
@@ -169,27 +213,47 @@ impl Api {
 
     /// Any request. A patch's method is `PATCH apply`, `PATCH merge`, `PATCH json` or `PATCH strategic-merge`.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Answer {
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into()
+        };
         self.exchange(method, path, "application/json, */*", body)
     }
 
     fn exchange(&self, method: &str, path: &str, accept: &str, body: Vec<u8>) -> Answer {
         let (code, bytes) = Self::block_on(self.raw(method, path, accept, body));
-        let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        let body = serde_json::from_slice(&bytes)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
         Answer { code, body }
     }
 
     /// The code and the bytes of an answer, for callers that run many at once under [`Self::block_on`].
-    pub async fn raw(&self, method: &str, path: &str, accept: &str, body: Vec<u8>) -> (u16, bytes::Bytes) {
+    pub async fn raw(
+        &self,
+        method: &str,
+        path: &str,
+        accept: &str,
+        body: Vec<u8>,
+    ) -> (u16, bytes::Bytes) {
         let (method, content_type) = match method.split_once(' ') {
             Some((method, "apply")) => (method, "application/apply-patch+yaml".into()),
             Some((method, kind)) => (method, format!("application/{kind}-patch+json")),
             None => (method, "application/json".into()),
         };
-        let request = http::Request::builder().method(method).uri(path).header("accept", accept);
-        let request = request.header("content-type", content_type).header("user-agent", &self.user_agent);
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("accept", accept);
+        let request = request
+            .header("content-type", content_type)
+            .header("user-agent", &self.user_agent);
         let exchange = async {
-            let (head, body) = self.client.send(request.body(body.into()).unwrap()).await?.into_parts();
+            let (head, body) = self
+                .client
+                .send(request.body(body.into()).unwrap())
+                .await?
+                .into_parts();
             Ok::<_, kube::Error>((head.status.as_u16(), body.collect_bytes().await?))
         };
         match tokio::time::timeout(Duration::from_secs(60), exchange).await {
@@ -212,22 +276,37 @@ impl Api {
     /// The URL path of a named object, or of the collection of a bare `Kind`.
     #[track_caller]
     pub fn path(&self, object: &str) -> String {
-        eventually(&format!("the kind of {object} is served"), || self.try_path(object))
+        eventually(&format!("the kind of {object} is served"), || {
+            self.try_path(object)
+        })
     }
 
     /// The URL path of a manifest, in its own API version.
     #[track_caller]
     pub fn path_of(&self, object: &Value) -> String {
-        format!("{}/{}", self.collection_of(object), object["metadata"]["name"].as_str().expect("a name"))
+        format!(
+            "{}/{}",
+            self.collection_of(object),
+            object["metadata"]["name"].as_str().expect("a name")
+        )
     }
 
     #[track_caller]
     fn collection_of(&self, object: &Value) -> String {
-        let api_version = object["apiVersion"].as_str().expect("an apiVersion").to_owned();
+        let api_version = object["apiVersion"]
+            .as_str()
+            .expect("an apiVersion")
+            .to_owned();
         let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
         let kind = format!("{}.{group}", object["kind"].as_str().expect("a kind"));
         let resource = eventually(&format!("{kind} is served"), || self.resource(&kind));
-        self.collection(&Resource { api_version, ..resource }, object["metadata"]["namespace"].as_str())
+        self.collection(
+            &Resource {
+                api_version,
+                ..resource
+            },
+            object["metadata"]["namespace"].as_str(),
+        )
     }
 
     fn try_path(&self, object: &str) -> Option<String> {
@@ -236,17 +315,30 @@ impl Api {
             [kind] => self.collection(&self.resource(kind)?, None),
             [kind, name] => format!("{}/{name}", self.collection(&self.resource(kind)?, None)),
             [kind, namespace, name] => {
-                format!("{}/{name}", self.collection(&self.resource(kind)?, Some(namespace)))
+                format!(
+                    "{}/{name}",
+                    self.collection(&self.resource(kind)?, Some(namespace))
+                )
             }
             _ => panic!("{object} names no object"),
         })
     }
 
     fn collection(&self, resource: &Resource, namespace: Option<&str>) -> String {
-        let Resource { api_version, plural, namespaced } = resource;
-        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let Resource {
+            api_version,
+            plural,
+            namespaced,
+        } = resource;
+        let root = if api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        };
         match namespace.unwrap_or(&self.namespace) {
-            namespace if *namespaced => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
+            namespace if *namespaced => {
+                format!("/{root}/{api_version}/namespaces/{namespace}/{plural}")
+            }
             _ => format!("/{root}/{api_version}/{plural}"),
         }
     }
@@ -268,19 +360,28 @@ impl Api {
         }
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut kinds = HashMap::new();
-        let lists =
-            ["/api", "/apis"].map(|root| self.exchange("GET", root, DISCOVERY, Vec::new()).succeeds());
+        let lists = ["/api", "/apis"]
+            .map(|root| self.exchange("GET", root, DISCOVERY, Vec::new()).succeeds());
         for group in lists.iter().flat_map(|list| each(&list["items"])) {
             let name = text(&group["metadata"]["name"]);
             for version in each(&group["versions"]) {
-                let api_version =
-                    format!("{name}/{}", text(&version["version"])).trim_start_matches('/').to_owned();
+                let api_version = format!("{name}/{}", text(&version["version"]))
+                    .trim_start_matches('/')
+                    .to_owned();
                 for resource in each(&version["resources"]) {
                     let kind = text(&resource["responseKind"]["kind"]);
-                    let (plural, namespaced) =
-                        (text(&resource["resource"]), resource["scope"] == "Namespaced");
-                    let resource = Resource { api_version: api_version.clone(), plural, namespaced };
-                    kinds.entry(format!("{kind}.{name}")).or_insert(resource.clone());
+                    let (plural, namespaced) = (
+                        text(&resource["resource"]),
+                        resource["scope"] == "Namespaced",
+                    );
+                    let resource = Resource {
+                        api_version: api_version.clone(),
+                        plural,
+                        namespaced,
+                    };
+                    kinds
+                        .entry(format!("{kind}.{name}"))
+                        .or_insert(resource.clone());
                     kinds.entry(kind).or_insert(resource);
                 }
             }

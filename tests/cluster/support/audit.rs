@@ -72,7 +72,11 @@ impl Audit {
     pub fn starting_now(&self) -> Self {
         let offset = self.offset + self.text().rfind('\n').map_or(0, |end| end as u64 + 1);
         let since = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        Self { offset, since, ..self.clone() }
+        Self {
+            offset,
+            since,
+            ..self.clone()
+        }
     }
 
     /// Every request, a watch counting when it starts.
@@ -80,12 +84,19 @@ impl Audit {
         let ours = format!(" ({})\"", self.name);
         let text = self.text();
         // A killed apiserver may leave half a line.
-        let events = text.lines().filter(|line| line.contains(&ours)).flat_map(serde_json::from_str::<Value>);
+        let events = text
+            .lines()
+            .filter(|line| line.contains(&ours))
+            .flat_map(serde_json::from_str::<Value>);
         let counts = |event: &Value| {
             let refused = event["responseStatus"]["code"] != 200;
             (event["stage"] == "ResponseStarted") == (event["verb"] == "watch" && !refused)
         };
-        events.filter(counts).map(|event| read(&event)).filter(|request| request.time >= self.since).collect()
+        events
+            .filter(counts)
+            .map(|event| read(&event))
+            .filter(|request| request.time >= self.since)
+            .collect()
     }
 
     /// Attempts to change desired objects: no reads, dry runs or bookkeeping.
@@ -97,7 +108,10 @@ impl Audit {
     }
 
     pub fn deletes(&self) -> Vec<Request> {
-        self.writes().into_iter().filter(|request| request.verb == "delete").collect()
+        self.writes()
+            .into_iter()
+            .filter(|request| request.verb == "delete")
+            .collect()
     }
 
     /// The server logs a request after it has answered, so this waits for a later request to show.
@@ -115,7 +129,13 @@ impl Audit {
 }
 
 fn read(event: &Value) -> Request {
-    let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+    let text = |pointer| {
+        event
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned()
+    };
     let uri = text("/requestURI");
     Request {
         verb: text("/verb"),

@@ -21,8 +21,14 @@ impl Daemon {
     /// Starts any program without waiting for it. Both its streams are appended to `log`.
     pub fn spawn(mut command: Command, log: &Path) -> Self {
         let file = File::options().create(true).append(true).open(log).unwrap();
-        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
-        Self { child: spawn_tied(command).expect("the program starts"), log: log.into() }
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file);
+        Self {
+            child: spawn_tied(command).expect("the program starts"),
+            log: log.into(),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -62,13 +68,21 @@ impl Daemon {
     pub fn child_pid(&self, program: &str) -> Option<u32> {
         let is_it = |pid: &u32| {
             let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-            let parent = stat.rsplit(") ").next().and_then(|fields| fields.split(' ').nth(1));
+            let parent = stat
+                .rsplit(") ")
+                .next()
+                .and_then(|fields| fields.split(' ').nth(1));
             let line = || fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             parent == Some(&self.pid().to_string())
-                && line().split('\0').next().is_some_and(|path| Path::new(path).ends_with(program))
+                && line()
+                    .split('\0')
+                    .next()
+                    .is_some_and(|path| Path::new(path).ends_with(program))
         };
         let entries = fs::read_dir("/proc").unwrap().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_it)
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .find(is_it)
     }
 
     /// Signals a supervised program once it runs, and returns its process id.
@@ -76,7 +90,9 @@ impl Daemon {
     pub fn signal_child(&self, program: &str, signal: Signal) -> u32 {
         eventually(&format!("{program} runs"), || {
             let pid = self.child_pid(program)?;
-            kill_process(Pid::from_raw(pid as i32)?, signal).ok().map(|()| pid)
+            kill_process(Pid::from_raw(pid as i32)?, signal)
+                .ok()
+                .map(|()| pid)
         })
     }
 }
@@ -95,7 +111,9 @@ fn spawn_tied(mut command: Command) -> io::Result<Child> {
     static SPAWNER: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
         let (sender, orders) = mpsc::channel::<Order>();
         thread::spawn(|| {
-            orders.into_iter().for_each(|(mut command, reply)| drop(reply.send(command.spawn())))
+            orders
+                .into_iter()
+                .for_each(|(mut command, reply)| drop(reply.send(command.spawn())))
         });
         sender
     });

@@ -11,7 +11,11 @@
 //! eventually("the edit is undone", || api.object("ConfigMap/a")["data"]["value"] == "1");
 //! assert_eq!(audit.writes().len(), 1);
 //! ```
-#![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the tests and the benchmark each use a part"
+)]
 
 mod api;
 mod audit;

@@ -7,16 +7,23 @@ pub trait Manifest: Sized {
     fn with(self, pointer: &str, value: impl Into<Value>) -> Self;
 
     fn marked(self, annotation: &str, value: &str) -> Self {
-        self.with(&format!("/metadata/annotations/{}", annotation.replace('/', "~1")), value)
+        self.with(
+            &format!("/metadata/annotations/{}", annotation.replace('/', "~1")),
+            value,
+        )
     }
 }
 
 impl Manifest for Value {
     fn with(mut self, pointer: &str, value: impl Into<Value>) -> Self {
-        let place = pointer.split('/').skip(1).fold(&mut self, |place, key| match key.parse::<usize>() {
-            Ok(index) if place.is_array() => &mut place[index],
-            _ => &mut place[key.replace("~1", "/")],
-        });
+        let place =
+            pointer
+                .split('/')
+                .skip(1)
+                .fold(&mut self, |place, key| match key.parse::<usize>() {
+                    Ok(index) if place.is_array() => &mut place[index],
+                    _ => &mut place[key.replace("~1", "/")],
+                });
         *place = value.into();
         self
     }
@@ -34,7 +41,9 @@ pub fn config_map(name: &str, value: &str) -> Value {
 
 /// `PREFIX0`, `PREFIX1` and so on.
 pub fn config_maps(prefix: &str, count: usize, value: &str) -> Vec<Value> {
-    (0..count).map(|index| config_map(&format!("{prefix}{index}"), value)).collect()
+    (0..count)
+        .map(|index| config_map(&format!("{prefix}{index}"), value))
+        .collect()
 }
 
 pub fn namespace(name: &str) -> Value {
@@ -42,13 +51,13 @@ pub fn namespace(name: &str) -> Value {
 }
 
 pub fn service(name: &str) -> Value {
-    let spec =
-        json!({"clusterIP": "None", "selector": {"app": name}, "ports": [{"name": "http", "port": 80}]});
+    let spec = json!({"clusterIP": "None", "selector": {"app": name}, "ports": [{"name": "http", "port": 80}]});
     object("v1", "Service", name).with("/spec", spec)
 }
 
 pub fn claim(name: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
     object("v1", "PersistentVolumeClaim", name).with("/spec", spec)
 }
 
@@ -87,7 +96,9 @@ pub struct Widgets {
 
 impl Widgets {
     pub fn of(owner: &str) -> Self {
-        Self { group: format!("{owner}.example.test") }
+        Self {
+            group: format!("{owner}.example.test"),
+        }
     }
 
     /// Serves all of `versions`, and stores the last.
@@ -130,6 +141,10 @@ pub fn dead_webhook(namespace: &str) -> Value {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["*"]}],
     });
-    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", namespace)
-        .with("/webhooks", json!([hook]))
+    object(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        namespace,
+    )
+    .with("/webhooks", json!([hook]))
 }

@@ -29,27 +29,50 @@ impl Output {
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
         stdin.write_all(input.as_bytes()).unwrap();
         stdin.rewind().unwrap();
-        command.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        command
+            .stdin(stdin)
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.try_clone().unwrap());
         let words = std::iter::once(command.get_program()).chain(command.get_args());
-        let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
+        let line = words
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" ");
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
         let start = Instant::now();
         while child.try_wait().unwrap().is_none() && start.elapsed() < PATIENCE * 4 {
-            sleep((start.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+            sleep(
+                (start.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(50)),
+            );
         }
         child.kill().unwrap();
         let code = child.wait().unwrap().code().unwrap_or(-1);
         let [stdout, stderr] = [stdout, stderr].map(|mut file| {
             let mut bytes = Vec::new();
-            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            file.rewind()
+                .and_then(|()| file.read_to_end(&mut bytes))
+                .unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         });
-        Self { command: line, code, stdout, stderr }
+        Self {
+            command: line,
+            code,
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "the exit code of {}\n{}", self.command, self.text());
+        assert_eq!(
+            self.code,
+            code,
+            "the exit code of {}\n{}",
+            self.command,
+            self.text()
+        );
         self
     }
 
@@ -61,7 +84,12 @@ impl Output {
     /// Asserts that either stream holds `part`.
     #[track_caller]
     pub fn says(self, part: &str) -> Self {
-        assert!(self.text().contains(part), "{} did not say {part:?}:\n{}", self.command, self.text());
+        assert!(
+            self.text().contains(part),
+            "{} did not say {part:?}:\n{}",
+            self.command,
+            self.text()
+        );
         self
     }
 

@@ -28,7 +28,9 @@ static TRUEUP: OnceLock<PathBuf> = OnceLock::new();
 /// This build, unless `TRUEUP_TEST_BINARY` names another, such as an earlier release.
 pub fn trueup() -> &'static Path {
     TRUEUP.get_or_init(|| {
-        env::var_os("TRUEUP_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_trueup").into()).into()
+        env::var_os("TRUEUP_TEST_BINARY")
+            .unwrap_or(env!("CARGO_BIN_EXE_trueup").into())
+            .into()
     })
 }
 
@@ -42,14 +44,30 @@ pub fn use_trueup(binary: PathBuf) {
 pub fn bin_dir() -> &'static Path {
     static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
         let _lock = lock_cache();
-        let installed = INSTALLED_BY_SETUP.iter().all(|name| cache().join("bin").join(name).exists());
-        if !installed && !INSTALLED_BY_SETUP.into_iter().all(|name| on_path(name).is_some()) {
+        let installed = INSTALLED_BY_SETUP
+            .iter()
+            .all(|name| cache().join("bin").join(name).exists());
+        if !installed
+            && !INSTALLED_BY_SETUP
+                .into_iter()
+                .all(|name| on_path(name).is_some())
+        {
             let installers = tempfile::tempdir().unwrap();
-            for program in CONDA_MANAGERS.into_iter().chain(["curl"]).filter_map(on_path) {
-                symlink(&program, installers.path().join(program.file_name().unwrap())).unwrap();
+            for program in CONDA_MANAGERS
+                .into_iter()
+                .chain(["curl"])
+                .filter_map(on_path)
+            {
+                symlink(
+                    &program,
+                    installers.path().join(program.file_name().unwrap()),
+                )
+                .unwrap();
             }
             let mut setup = Command::new(trueup());
-            setup.args(["setup", "--config", "/dev/null", "--state-dir"]).arg(cache());
+            setup
+                .args(["setup", "--config", "/dev/null", "--state-dir"])
+                .arg(cache());
             Output::of(setup.env("PATH", installers.path())).succeeds();
         }
         cache().join("bin")
@@ -63,20 +81,40 @@ pub fn path(name: &str) -> PathBuf {
     let _lock = lock_cache();
     if name == "age-keygen" && find(name).is_none() {
         let manager = CONDA_MANAGERS.into_iter().find_map(on_path);
-        let mut create = Command::new(manager.expect("age-keygen, micromamba, mamba or conda on PATH"));
-        create.args(["create", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"]);
-        Output::of(create.arg("--prefix").arg(cache().join("age")).arg("age=1.3.1")).succeeds();
+        let mut create =
+            Command::new(manager.expect("age-keygen, micromamba, mamba or conda on PATH"));
+        create.args([
+            "create",
+            "--yes",
+            "--no-deps",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+        ]);
+        Output::of(
+            create
+                .arg("--prefix")
+                .arg(cache().join("age"))
+                .arg("age=1.3.1"),
+        )
+        .succeeds();
     }
-    find(name).unwrap_or_else(|| panic!("{name} is neither on PATH nor installed by `trueup setup`"))
+    find(name)
+        .unwrap_or_else(|| panic!("{name} is neither on PATH nor installed by `trueup setup`"))
 }
 
 fn find(name: &str) -> Option<PathBuf> {
     let installed = ["bin", "age/bin"].map(|folder| cache().join(folder).join(name));
-    installed.into_iter().find(|file| file.is_file()).or_else(|| on_path(name))
+    installed
+        .into_iter()
+        .find(|file| file.is_file())
+        .or_else(|| on_path(name))
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|file| file.is_file())
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file())
 }
 
 fn cache() -> PathBuf {

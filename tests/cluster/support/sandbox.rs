@@ -67,9 +67,9 @@ impl Sandbox {
         (sandbox.kubeconfig, sandbox.audit_log) = (host.kubeconfig.clone(), host.audit_log.clone());
         sandbox.api = host.api().in_namespace(&sandbox.namespace).into();
         sandbox.configure(json!({"kubeconfig": sandbox.kubeconfig, "components": null}));
-        sandbox
-            .api()
-            .create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": sandbox.name}}));
+        sandbox.api().create(
+            &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": sandbox.name}}),
+        );
         sandbox
     }
 
@@ -83,7 +83,8 @@ impl Sandbox {
             format!("--audit-log-path={}", sandbox.audit_log.display()),
             "--audit-log-maxsize=4000".into(),
         ];
-        let plane = json!({"controllerManager": off, "scheduler": off, "extraArgs": {"apiserver": audit}});
+        let plane =
+            json!({"controllerManager": off, "scheduler": off, "extraArgs": {"apiserver": audit}});
         sandbox.configure(json!({"controlPlane": plane}));
         sandbox
     }
@@ -121,7 +122,10 @@ impl Sandbox {
     pub fn configure(&self, patch: Value) -> &Self {
         let mut config = self.config.lock().unwrap();
         merge(&mut config, patch);
-        replace_file(&self.config_file, serde_json::to_string_pretty(&*config).unwrap().as_bytes());
+        replace_file(
+            &self.config_file,
+            serde_json::to_string_pretty(&*config).unwrap().as_bytes(),
+        );
         self
     }
 
@@ -133,7 +137,10 @@ impl Sandbox {
     /// for the sandbox's namespace and `@NAME@` for its name.
     pub fn write(&self, path: impl AsRef<Path>, text: impl ToString) -> PathBuf {
         let path = self.manifests.join(path);
-        let text = text.to_string().replace("@NS@", &self.namespace).replace("@NAME@", &self.name);
+        let text = text
+            .to_string()
+            .replace("@NS@", &self.namespace)
+            .replace("@NAME@", &self.name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         replace_file(&path, text.as_bytes());
         path
@@ -142,20 +149,33 @@ impl Sandbox {
     /// Removes a file or a folder.
     pub fn remove(&self, path: impl AsRef<Path>) {
         let path = self.manifests.join(path);
-        fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+        fs::remove_file(&path)
+            .or_else(|_| fs::remove_dir_all(&path))
+            .unwrap();
     }
 
     /// A YAML document with `data.value`, in the sandbox's namespace. Several can be joined with `+`.
     pub fn config_map(&self, name: &str, value: &str) -> String {
         let metadata = format!("metadata:\n  name: {name}\n  namespace: {}", self.namespace);
-        format!("---\napiVersion: v1\nkind: ConfigMap\n{metadata}\ndata:\n  value: {}\n", json!(value))
+        format!(
+            "---\napiVersion: v1\nkind: ConfigMap\n{metadata}\ndata:\n  value: {}\n",
+            json!(value)
+        )
     }
 
     /// `trueup` with the sandbox's config, and nothing of the caller's own.
     pub fn command(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
         let mut command = Command::new(programs::trueup());
-        command.args(args).current_dir(&self.root).env("TRUEUP_CONFIG", &self.config_file);
-        for name in ["TRUEUP_STATE_DIR", "NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM"] {
+        command
+            .args(args)
+            .current_dir(&self.root)
+            .env("TRUEUP_CONFIG", &self.config_file);
+        for name in [
+            "TRUEUP_STATE_DIR",
+            "NOTIFY_SOCKET",
+            "WATCHDOG_USEC",
+            "JOURNAL_STREAM",
+        ] {
             command.env_remove(name);
         }
         command
@@ -205,13 +225,27 @@ impl Sandbox {
     #[track_caller]
     pub fn stack(&self, name: &str) -> Value {
         let status = self.status();
-        status["stacks"].as_array().into_iter().flatten().find(|stack| stack["name"] == name).cloned().into()
+        status["stacks"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|stack| stack["name"] == name)
+            .cloned()
+            .into()
     }
 
     /// Has the daemon reread its files, and returns the status once it is converged.
     #[track_caller]
     pub fn converge(&self) -> Value {
-        self.run(&["status", "-o", "json", "--wait", &format!("{}s", PATIENCE.as_secs())]).succeeds().json()
+        self.run(&[
+            "status",
+            "-o",
+            "json",
+            "--wait",
+            &format!("{}s", PATIENCE.as_secs()),
+        ])
+        .succeeds()
+        .json()
     }
 
     /// Waits for a status without prodding the daemon.
@@ -228,13 +262,21 @@ impl Sandbox {
     /// An admin's client, in the sandbox's namespace.
     pub fn api(&self) -> Api {
         // Not kept for a cluster of its own, whose keys a test may replace.
-        self.api.clone().unwrap_or_else(|| Api::connect(&self.kubeconfig).in_namespace(&self.namespace))
+        self.api
+            .clone()
+            .unwrap_or_else(|| Api::connect(&self.kubeconfig).in_namespace(&self.namespace))
     }
 
     /// The requests of daemons and commands under this sandbox's `name`.
     pub fn audit(&self) -> Audit {
         let name = self.config()["name"].as_str().unwrap_or("default").into();
-        Audit { log: self.audit_log.clone(), api: self.api(), name, offset: 0, since: String::new() }
+        Audit {
+            log: self.audit_log.clone(),
+            api: self.api(),
+            name,
+            offset: 0,
+            since: String::new(),
+        }
     }
 
     /// kubectl on the sandbox's cluster. It works in `default` unless told otherwise.
@@ -252,7 +294,12 @@ impl Sandbox {
     /// Runs kubectl in the sandbox's namespace, and asserts that it succeeds.
     #[track_caller]
     pub fn kubectl(&self, args: &[&str]) -> Output {
-        Output::of(self.kubectl_command().args(["--namespace", &self.namespace]).args(args)).succeeds()
+        Output::of(
+            self.kubectl_command()
+                .args(["--namespace", &self.namespace])
+                .args(args),
+        )
+        .succeeds()
     }
 }
 
@@ -262,8 +309,11 @@ impl Drop for Sandbox {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let tail = lines[lines.len().saturating_sub(60)..].join("\n");
-            let status =
-                self.command(["status", "--all"]).output().map(|output| output.stdout).unwrap_or_default();
+            let status = self
+                .command(["status", "--all"])
+                .output()
+                .map(|output| output.stdout)
+                .unwrap_or_default();
             eprintln!(
                 "--- log of {}\n{tail}\n--- its last status\n{}",
                 self.name,
@@ -282,7 +332,9 @@ fn replace_file(path: &Path, bytes: &[u8]) {
 }
 
 fn merge(base: &mut Value, patch: Value) {
-    let Value::Object(entries) = patch else { return *base = patch };
+    let Value::Object(entries) = patch else {
+        return *base = patch;
+    };
     if !base.is_object() {
         *base = json!({});
     }

@@ -42,7 +42,11 @@ pub fn at_rest<T: PartialEq + Debug>(span: Duration, what: &str, measure: impl F
         let before = measure();
         sleep(span);
         let after = measure();
-        if before == after { Ok(after) } else { Err((before, after)) }
+        if before == after {
+            Ok(after)
+        } else {
+            Err((before, after))
+        }
     })
 }
 
@@ -50,12 +54,18 @@ impl Sandbox {
     /// Saves objects as one file, in the sandbox's namespace unless they name another.
     pub fn declare(&self, path: impl AsRef<Path>, objects: impl IntoIterator<Item = Value>) {
         let document = |object: Value| match object["metadata"]["namespace"] {
-            Value::Null => format!("---\n{}\n", object.with("/metadata/namespace", &*self.namespace)),
+            Value::Null => format!(
+                "---\n{}\n",
+                object.with("/metadata/namespace", &*self.namespace)
+            ),
             _ => format!("---\n{object}\n"),
         };
         self.write(
             path,
-            format!("# Saved by a test.\n{}", objects.into_iter().map(document).collect::<String>()),
+            format!(
+                "# Saved by a test.\n{}",
+                objects.into_iter().map(document).collect::<String>()
+            ),
         );
     }
 
@@ -84,7 +94,11 @@ impl Sandbox {
     pub fn stack_in_state(&self, name: &str, state: &str) -> Value {
         eventually(&format!("stack {name} is {state}"), || {
             let stack = self.stack(name);
-            if stack["state"] == state { Ok(stack) } else { Err(stack.to_string()) }
+            if stack["state"] == state {
+                Ok(stack)
+            } else {
+                Err(stack.to_string())
+            }
         })
     }
 
@@ -93,7 +107,10 @@ impl Sandbox {
     pub fn problem(&self, stack: &str, text: &str) -> Value {
         eventually(&format!("stack {stack} reports {text:?}"), || {
             let stack = self.stack(stack);
-            each(&stack["errors"]).find(|error| mentions(error, text)).cloned().ok_or(stack.to_string())
+            each(&stack["errors"])
+                .find(|error| mentions(error, text))
+                .cloned()
+                .ok_or(stack.to_string())
         })
     }
 
@@ -101,12 +118,19 @@ impl Sandbox {
     #[track_caller]
     pub fn held(&self, name: &str, why: &str) -> Value {
         let is_it = |held: &&Value| {
-            held["object"].as_str().unwrap().ends_with(&format!("/{name}")) && mentions(&held["reason"], why)
+            held["object"]
+                .as_str()
+                .unwrap()
+                .ends_with(&format!("/{name}"))
+                && mentions(&held["reason"], why)
         };
-        eventually(&format!("the deletion of {name} is held for {why:?}"), || {
-            let held = &self.status()["held"];
-            each(held).find(is_it).cloned().ok_or(held.to_string())
-        })
+        eventually(
+            &format!("the deletion of {name} is held for {why:?}"),
+            || {
+                let held = &self.status()["held"];
+                each(held).find(is_it).cloned().ok_or(held.to_string())
+            },
+        )
     }
 
     /// Asserts that the daemon leaves the cluster alone, even when asked for a pass.
@@ -136,7 +160,10 @@ impl Api {
 
     #[track_caller]
     pub fn uid(&self, object: &str) -> String {
-        self.field(object, "/metadata/uid").as_str().unwrap_or_else(|| panic!("{object} is absent")).into()
+        self.field(object, "/metadata/uid")
+            .as_str()
+            .unwrap_or_else(|| panic!("{object} is absent"))
+            .into()
     }
 
     #[track_caller]
@@ -144,7 +171,11 @@ impl Api {
         let expected = expected.into();
         eventually(&format!("{pointer} of {object} is {expected}"), || {
             let found = self.field(object, pointer);
-            if found == expected { Ok(()) } else { Err(found) }
+            if found == expected {
+                Ok(())
+            } else {
+                Err(found)
+            }
         });
     }
 
@@ -161,13 +192,19 @@ impl Api {
 
     #[track_caller]
     pub fn keeps_value(&self, name: &str, expected: &str) {
-        throughout(MOMENT, &format!("{name} holds {expected}"), || self.value(name) == expected);
+        throughout(MOMENT, &format!("{name} holds {expected}"), || {
+            self.value(name) == expected
+        });
     }
 
     /// As `kubectl edit` would.
     #[track_caller]
     pub fn edit_value(&self, name: &str, value: &str) {
-        self.patch(&format!("ConfigMap/{name}"), "kubectl-edit", &json!({"data": {"value": value}}));
+        self.patch(
+            &format!("ConfigMap/{name}"),
+            "kubectl-edit",
+            &json!({"data": {"value": value}}),
+        );
     }
 
     #[track_caller]
@@ -182,7 +219,11 @@ impl Api {
 
     /// Reports every pod of the namespace as a kubelet would: ready, or succeeded if it runs to an end.
     pub fn run_pods(&self) {
-        for pod in self.list("Pod").iter().filter(|pod| pod["status"]["phase"] == "Pending") {
+        for pod in self
+            .list("Pod")
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Pending")
+        {
             let status = match pod["spec"]["restartPolicy"].as_str() {
                 Some("Always") => {
                     json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
@@ -220,7 +261,11 @@ impl Audit {
     pub fn written(&self) -> Vec<String> {
         let mut writes = self.writes();
         writes.sort_by(|a, b| a.time.cmp(&b.time));
-        writes.into_iter().filter(|write| write.code < 300).map(|write| write.name).collect()
+        writes
+            .into_iter()
+            .filter(|write| write.code < 300)
+            .map(|write| write.name)
+            .collect()
     }
 
     /// A write can show in the cluster before it shows in the log, so exact claims wait.
@@ -228,7 +273,11 @@ impl Audit {
     pub fn await_written(&self, names: &[&str]) {
         eventually(&format!("just {names:?} were written"), || {
             let written = self.written();
-            if written == names { Ok(()) } else { Err(written) }
+            if written == names {
+                Ok(())
+            } else {
+                Err(written)
+            }
         });
     }
 
@@ -236,12 +285,19 @@ impl Audit {
     pub fn await_deletes(&self, count: usize) -> Vec<Request> {
         eventually(&format!("just {count} deletes were sent"), || {
             let deletes = self.deletes();
-            if deletes.len() == count { Ok(deletes) } else { Err(deletes) }
+            if deletes.len() == count {
+                Ok(deletes)
+            } else {
+                Err(deletes)
+            }
         })
     }
 
     /// How many objects of a plural `resource` were created.
     pub fn created(&self, resource: &str) -> usize {
-        self.writes().iter().filter(|write| write.resource == resource && write.code == 201).count()
+        self.writes()
+            .iter()
+            .filter(|write| write.resource == resource && write.code == 201)
+            .count()
     }
 }

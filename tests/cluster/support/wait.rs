@@ -40,12 +40,19 @@ pub fn eventually<O: Outcome>(what: &str, probe: impl FnMut() -> O) -> O::Value 
 }
 
 #[track_caller]
-pub fn eventually_within<O: Outcome>(limit: Duration, what: &str, mut probe: impl FnMut() -> O) -> O::Value {
+pub fn eventually_within<O: Outcome>(
+    limit: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> O,
+) -> O::Value {
     let start = Instant::now();
     loop {
         match probe().settle() {
             Ok(value) => return value,
-            Err(last) => assert!(start.elapsed() < limit, "waited {limit:?} in vain until {what}{last}"),
+            Err(last) => assert!(
+                start.elapsed() < limit,
+                "waited {limit:?} in vain until {what}{last}"
+            ),
         }
         sleep((start.elapsed() / 8).clamp(Duration::from_millis(10), Duration::from_millis(250)));
     }
@@ -57,7 +64,11 @@ pub fn throughout(span: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     loop {
         let last = start.elapsed() >= span;
-        assert!(holds(), "after {:?} it was no longer true that {what}", start.elapsed());
+        assert!(
+            holds(),
+            "after {:?} it was no longer true that {what}",
+            start.elapsed()
+        );
         if last {
             return;
         }

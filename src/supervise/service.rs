@@ -6,7 +6,8 @@ use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-type Start = Box<dyn FnMut(Ready, CancellationToken) -> BoxFuture<'static, anyhow::Result<()>> + Send>;
+type Start =
+    Box<dyn FnMut(Ready, CancellationToken) -> BoxFuture<'static, anyhow::Result<()>> + Send>;
 
 pub struct Service {
     pub(super) name: &'static str,
@@ -24,7 +25,11 @@ impl Service {
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        Self { name, needs: Vec::new(), start: Box::new(move |ready, stop| Box::pin(start(ready, stop))) }
+        Self {
+            name,
+            needs: Vec::new(),
+            start: Box::new(move |ready, stop| Box::pin(start(ready, stop))),
+        }
     }
 
     /// Starts only while `other` is ready, and stops before it. A restart of `other` leaves it running.

@@ -10,7 +10,10 @@ pub enum OrderError {
     #[error("two services are named {0}")]
     Duplicate(&'static str),
     #[error("service {service} depends on {missing}, which does not exist")]
-    Unknown { service: &'static str, missing: &'static str },
+    Unknown {
+        service: &'static str,
+        missing: &'static str,
+    },
     #[error("services depend on each other in a cycle: {}", .0.join(", "))]
     Cycle(Vec<&'static str>),
 }
@@ -24,13 +27,29 @@ pub fn needs(services: &[Service]) -> Result<Vec<Vec<usize>>, OrderError> {
         if position(service.name) != Some(index) {
             return Err(OrderError::Duplicate(service.name));
         }
-        let find = |&missing| position(missing).ok_or(OrderError::Unknown { service: service.name, missing });
+        let find = |&missing| {
+            position(missing).ok_or(OrderError::Unknown {
+                service: service.name,
+                missing,
+            })
+        };
         let own: Vec<usize> = service.needs.iter().map(find).collect::<Result<_, _>>()?;
-        graph.extend_with_edges(own.iter().map(|&other| (NodeIndex::new(index), NodeIndex::new(other))));
+        graph.extend_with_edges(
+            own.iter()
+                .map(|&other| (NodeIndex::new(index), NodeIndex::new(other))),
+        );
         needs.push(own);
     }
-    let is_cycle = |group: &Vec<NodeIndex>| group.len() > 1 || graph.contains_edge(group[0], group[0]);
-    let Some(mut cycle) = tarjan_scc(&graph).into_iter().find(is_cycle) else { return Ok(needs) };
+    let is_cycle =
+        |group: &Vec<NodeIndex>| group.len() > 1 || graph.contains_edge(group[0], group[0]);
+    let Some(mut cycle) = tarjan_scc(&graph).into_iter().find(is_cycle) else {
+        return Ok(needs);
+    };
     cycle.sort();
-    Err(OrderError::Cycle(cycle.iter().map(|member| services[member.index()].name).collect()))
+    Err(OrderError::Cycle(
+        cycle
+            .iter()
+            .map(|member| services[member.index()].name)
+            .collect(),
+    ))
 }

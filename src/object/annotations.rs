@@ -13,7 +13,7 @@ pub enum Mode {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct Annotations {
     pub prune: Option<bool>,
     pub mode: Mode,
     /// JSON pointers.
@@ -45,7 +45,7 @@ const LABELS: [&str; 1] = ["trueup/owner"];
 /// The labels or the annotations of one object.
 pub type Pairs<'a> = BTreeMap<&'a str, &'a str>;
 
-impl Marks {
+impl Annotations {
     /// Reads the marks from annotations. A mark that cannot be read takes its most careful meaning and
     /// is reported, so a typo on a live object never allows a delete.
     pub fn read(annotations: &Pairs, labels: &Pairs) -> (Self, Vec<Flaw>) {
@@ -69,7 +69,9 @@ impl Marks {
         // Flux reads its keys from labels too, and k3s from labels alone.
         let says = |key: &str, word: &str| {
             let texts = annotations.get(key).into_iter().chain(labels.get(key));
-            texts.flat_map(|text| text.split(',')).any(|said| said.trim().eq_ignore_ascii_case(word))
+            texts
+                .flat_map(|text| text.split(','))
+                .any(|said| said.trim().eq_ignore_ascii_case(word))
         };
         let kept = says("helm.sh/resource-policy", "keep")
             || says("kustomize.toolkit.fluxcd.io/prune", "disabled")
@@ -93,29 +95,58 @@ impl Marks {
             None if says("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent") => Mode::CreateOnly,
             None => Mode::Enforce,
         };
-        let wave = ["trueup/wave", "argocd.argoproj.io/sync-wave"].into_iter().find_map(|key| {
-            Some(annotation(key)?.trim().parse().unwrap_or_else(|_| {
-                refuse(key, "a whole number in quotes, such as \"1\"");
-                0
-            }))
-        });
-        let pointers = annotation("trueup/ignore-fields").unwrap_or_default().split(',').map(str::trim);
-        let ignore_fields: Box<[String]> = pointers.filter(|p| !p.is_empty()).map(Into::into).collect();
-        if ignore_fields.iter().any(|pointer| !pointer.starts_with('/')) {
-            refuse("trueup/ignore-fields", "JSON pointers parted by commas, such as /spec/replicas");
+        let wave = ["trueup/wave", "argocd.argoproj.io/sync-wave"]
+            .into_iter()
+            .find_map(|key| {
+                Some(annotation(key)?.trim().parse().unwrap_or_else(|_| {
+                    refuse(key, "a whole number in quotes, such as \"1\"");
+                    0
+                }))
+            });
+        let pointers = annotation("trueup/ignore-fields")
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim);
+        let ignore_fields: Box<[String]> =
+            pointers.filter(|p| !p.is_empty()).map(Into::into).collect();
+        if ignore_fields
+            .iter()
+            .any(|pointer| !pointer.starts_with('/'))
+        {
+            refuse(
+                "trueup/ignore-fields",
+                "JSON pointers parted by commas, such as /spec/replicas",
+            );
         }
         let wave = wave.unwrap_or(0);
-        let unknown_key = unknown_key(annotations, &ANNOTATIONS).or_else(|| unknown_key(labels, &LABELS));
-        (Self { prune, mode, ignore_fields, recreate, restart_on_change, wave, unknown_key }, flaws)
+        let unknown_key =
+            unknown_key(annotations, &ANNOTATIONS).or_else(|| unknown_key(labels, &LABELS));
+        (
+            Self {
+                prune,
+                mode,
+                ignore_fields,
+                recreate,
+                restart_on_change,
+                wave,
+                unknown_key,
+            },
+            flaws,
+        )
     }
 
     /// The cause and the remedy of a warning about [`Self::unknown_key`].
     pub(super) fn explain_unknown_key(&self) -> Option<(String, String)> {
         let key = self.unknown_key.as_deref()?;
         if ANNOTATIONS.contains(&key) {
-            return Some((format!("the label `{key}` has no effect"), "make it an annotation".into()));
+            return Some((
+                format!("the label `{key}` has no effect"),
+                "make it an annotation".into(),
+            ));
         }
-        let nearest = ANNOTATIONS.into_iter().min_by_key(|known| strsim::levenshtein(known, key))?;
+        let nearest = ANNOTATIONS
+            .into_iter()
+            .min_by_key(|known| strsim::levenshtein(known, key))?;
         let remedy = match strsim::levenshtein(nearest, key) {
             ..=3 => format!("did you mean `{nearest}`?"),
             _ => "correct or remove it".into(),
@@ -125,7 +156,12 @@ impl Marks {
 }
 
 fn unknown_key(pairs: &Pairs, known: &[&str]) -> Option<Box<str>> {
-    let is_ours =
-        |key: &str| key.split_once('/').is_some_and(|(prefix, _)| prefix.eq_ignore_ascii_case("trueup"));
-    pairs.keys().find(|key| is_ours(key) && !known.contains(key)).map(|key| (*key).into())
+    let is_ours = |key: &str| {
+        key.split_once('/')
+            .is_some_and(|(prefix, _)| prefix.eq_ignore_ascii_case("trueup"))
+    };
+    pairs
+        .keys()
+        .find(|key| is_ours(key) && !known.contains(key))
+        .map(|key| (*key).into())
 }

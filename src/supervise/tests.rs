@@ -16,7 +16,10 @@ impl Diary {
     }
 
     fn note(&self, what: &str) {
-        self.1.lock().unwrap().push(format!("{} {what}", self.0.elapsed().as_millis()));
+        self.1
+            .lock()
+            .unwrap()
+            .push(format!("{} {what}", self.0.elapsed().as_millis()));
     }
 
     fn read(&self) -> Vec<String> {
@@ -53,7 +56,11 @@ impl Diary {
 /// The statuses as they stood before the stop.
 async fn run_for(seconds: u64, services: Vec<Service>) -> Vec<ServiceStatus> {
     let (board, stop) = (Board::default(), CancellationToken::new());
-    let running = tokio::spawn(Manager::new(services, board.clone()).unwrap().run(stop.clone()));
+    let running = tokio::spawn(
+        Manager::new(services, board.clone())
+            .unwrap()
+            .run(stop.clone()),
+    );
     sleep(Duration::from_secs(seconds)).await;
     let statuses = board.subscribe().borrow().services.clone();
     stop.cancel();
@@ -77,18 +84,33 @@ async fn services_start_in_order_together_where_they_can_and_stop_in_reverse() {
     assert_eq!(seen[..2], starts);
     assert_eq!(
         seen[2..],
-        ["1000 start b", "10000 stop c", "10000 stop x", "11000 stop b", "12000 stop a", "2000 start c"]
+        [
+            "1000 start b",
+            "10000 stop c",
+            "10000 stop x",
+            "11000 stop b",
+            "12000 stop a",
+            "2000 start c"
+        ]
     );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failing_service_backs_off_to_a_ceiling_shows_why_and_holds_its_dependents() {
     let diary = Diary::new();
-    let services = vec![diary.failing("a", || anyhow!("port in use")), diary.service("b").after("a")];
+    let services = vec![
+        diary.failing("a", || anyhow!("port in use")),
+        diary.service("b").after("a"),
+    ];
     let statuses = run_for(120, services).await;
-    let times = [0, 100, 300, 700, 1500, 3100, 6300, 12700, 25500, 51100, 81100, 111100];
+    let times = [
+        0, 100, 300, 700, 1500, 3100, 6300, 12700, 25500, 51100, 81100, 111100,
+    ];
     assert_eq!(diary.read(), times.map(|time| format!("{time} a")));
-    assert_eq!((statuses[0].restarts, statuses[0].message.as_deref()), (12, Some("port in use")));
+    assert_eq!(
+        (statuses[0].restarts, statuses[0].message.as_deref()),
+        (12, Some("port in use"))
+    );
     assert_eq!(statuses[1].state, ServiceState::Waiting);
 }
 
@@ -112,7 +134,11 @@ async fn a_restart_leaves_dependents_running() {
     let statuses = run_for(10, vec![flaky, diary.service("b").after("a")]).await;
     assert_eq!(diary.read(), ["0 start b", "10000 stop b"]);
     assert_eq!(
-        (statuses[0].state, statuses[0].restarts, &statuses[0].message),
+        (
+            statuses[0].state,
+            statuses[0].restarts,
+            &statuses[0].message
+        ),
         (ServiceState::Ready, 2, &None)
     );
 }
@@ -122,7 +148,10 @@ async fn a_service_that_will_not_stop_is_dropped_at_the_limit() {
     let diary = Diary::new();
     let stuck = Service::new("stuck", |_, _| std::future::pending()).after("a");
     run_for(5, vec![diary.service("a"), stuck]).await;
-    assert_eq!(diary.read()[1], format!("{} stop a", 5000 + supervisor::STOP_LIMIT.as_millis()));
+    assert_eq!(
+        diary.read()[1],
+        format!("{} stop a", 5000 + supervisor::STOP_LIMIT.as_millis())
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -132,7 +161,11 @@ async fn a_fatal_failure_stops_the_rest_and_is_returned() {
         let diary = Diary::new();
         let services = vec![diary.service("a"), diary.failing("b", error).after("a")];
         let manager = Manager::new(services, Board::default()).unwrap();
-        let manager = if fail_fast { manager.fail_fast() } else { manager };
+        let manager = if fail_fast {
+            manager.fail_fast()
+        } else {
+            manager
+        };
         let outcome = manager.run(CancellationToken::new()).await;
         assert_eq!(outcome.unwrap_err().to_string(), "b failed: no way");
         assert_eq!(diary.read(), ["0 start a", "1000 b", "1000 stop a"]);
@@ -149,8 +182,23 @@ fn cycles_and_unknown_names_are_refused_by_name() {
         service("b").after("c"),
         service("c").after("a"),
     ];
-    assert_eq!(refusal(ring).to_string(), "services depend on each other in a cycle: a, b, c");
-    assert_eq!(refusal(vec![service("a").after("a")]), OrderError::Cycle(vec!["a"]));
-    assert_eq!(refusal(vec![service("a").after("z")]), OrderError::Unknown { service: "a", missing: "z" });
-    assert_eq!(refusal(vec![service("a"), service("a")]), OrderError::Duplicate("a"));
+    assert_eq!(
+        refusal(ring).to_string(),
+        "services depend on each other in a cycle: a, b, c"
+    );
+    assert_eq!(
+        refusal(vec![service("a").after("a")]),
+        OrderError::Cycle(vec!["a"])
+    );
+    assert_eq!(
+        refusal(vec![service("a").after("z")]),
+        OrderError::Unknown {
+            service: "a",
+            missing: "z"
+        }
+    );
+    assert_eq!(
+        refusal(vec![service("a"), service("a")]),
+        OrderError::Duplicate("a")
+    );
 }

@@ -19,14 +19,18 @@ pub struct Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.source)?;
-        if self.line > 0 { write!(f, ":{}", self.line) } else { Ok(()) }
+        if self.line > 0 {
+            write!(f, ":{}", self.line)
+        } else {
+            Ok(())
+        }
     }
 }
 
 /// Something that a person has to put right. No field may hold a secret value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Fault {
+pub struct Diagnostic {
     /// Absolute; the status shows it relative to its manifest directory.
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -41,38 +45,54 @@ pub struct Fault {
     pub snippet: Option<String>,
 }
 
-impl Fault {
+impl Diagnostic {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..Self::default() }
+        Self {
+            message: message.into(),
+            ..Self::default()
+        }
     }
 
     pub fn in_file(self, file: impl AsRef<Path>) -> Self {
-        Self { file: Some(file.as_ref().to_string_lossy().into_owned()), ..self }
+        Self {
+            file: Some(file.as_ref().to_string_lossy().into_owned()),
+            ..self
+        }
     }
 
     pub fn at(self, origin: &Origin) -> Self {
-        Self { line: (origin.line > 0).then_some(origin.line), ..self.in_file(&*origin.source) }
+        Self {
+            line: (origin.line > 0).then_some(origin.line),
+            ..self.in_file(&*origin.source)
+        }
     }
 
     pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
-        Self { remedy: Some(remedy.into()), ..self }
+        Self {
+            remedy: Some(remedy.into()),
+            ..self
+        }
     }
 
     /// `file:line:column`, as far as it is known.
     pub fn place(&self) -> Option<String> {
         let numbers = self.line.into_iter().chain(self.line.and(self.column));
-        Some(numbers.fold(self.file.clone()?, |place, number| format!("{place}:{number}")))
+        Some(numbers.fold(self.file.clone()?, |place, number| {
+            format!("{place}:{number}")
+        }))
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for part in self.place().iter().chain(&self.object) {
             write!(f, "{part}: ")?;
         }
         f.write_str(&self.message)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for Diagnostic {}

@@ -60,7 +60,9 @@ impl Supervisor<'_> {
             if self.stop.run_until_cancelled(turn).await.is_none() {
                 return Ok(());
             }
-            let Some(Failure { error, ready_for }) = self.attempt().await else { return Ok(()) };
+            let Some(Failure { error, ready_for }) = self.attempt().await else {
+                return Ok(());
+            };
             self.fail_fast &= ready_for.is_none();
             let message = format!("{error:#}");
             match error.downcast_ref() {
@@ -93,13 +95,20 @@ impl Supervisor<'_> {
 
     /// `None` once the service has stopped on request.
     async fn attempt(&mut self) -> Option<Failure> {
-        let Self { table, index, stop, service: Service { name, .. }, .. } = *self;
+        let Self {
+            table,
+            index,
+            stop,
+            service: Service { name, .. },
+            ..
+        } = *self;
         self.set(ServiceState::Starting);
         let (sender, mut readiness) = watch::channel(Readiness::Starting);
         let own_stop = CancellationToken::new();
         // A set aborts its task when dropped.
         let mut task = JoinSet::new();
-        let started = panics::catch(|| (self.service.start)(Ready(Arc::new(sender)), own_stop.clone()));
+        let started =
+            panics::catch(|| (self.service.start)(Ready(Arc::new(sender)), own_stop.clone()));
         task.spawn(async move { started?.await });
         let mut overdue = pin!(async {
             stop.cancelled().await;
@@ -131,7 +140,10 @@ impl Supervisor<'_> {
             return None;
         }
         let error = ended.err().unwrap_or_else(|| anyhow!("it ended by itself"));
-        Some(Failure { error, ready_for: ready_since.map(|since| since.elapsed()) })
+        Some(Failure {
+            error,
+            ready_for: ready_since.map(|since| since.elapsed()),
+        })
     }
 
     fn set(&self, state: ServiceState) {
