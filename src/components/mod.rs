@@ -22,6 +22,11 @@ const ALL: [Component; 5] = [
     cdi_rbac::COMPONENT,
 ];
 
+/// On OpenShift the SCCs' CRD is the distribution's own.
+pub fn may_adopt(stack: &str) -> bool {
+    stack != sccs::CRD.name
+}
+
 /// The enabled components. Reads `auditPolicyFile`, if one is set.
 pub fn updates(config: &Config) -> Vec<SourceUpdate> {
     let enabled = ALL
@@ -31,6 +36,7 @@ pub fn updates(config: &Config) -> Vec<SourceUpdate> {
         name: component.name.into(),
         path: component.name.into(),
         reading: component.read(config),
+        may_adopt: may_adopt(component.name),
     };
     enabled.map(update).collect()
 }

@@ -10,7 +10,7 @@ use super::observer::{Kind, Observer, not_a_file, unreadable};
 use super::read::Unread;
 use super::walk::refuse_loop;
 use super::{Owner, Watcher};
-use crate::object::{Diagnostic, DirectoryState, StackName};
+use crate::object::{Diagnostic, LayerState, StackName};
 
 pub struct Entry {
     pub path: Arc<str>,
@@ -23,7 +23,7 @@ pub struct Directory {
     pub ignores: Ignores,
     pub entries: BTreeMap<StackName, Box<[Entry]>>,
     /// Set when it is absent or unreadable.
-    trouble: Option<DirectoryState>,
+    trouble: Option<LayerState>,
     /// Device and inode, to notice a mount.
     identity: Option<(u64, u64)>,
 }
@@ -39,16 +39,16 @@ impl Directory {
         }
     }
 
-    pub fn state(&self) -> DirectoryState {
+    pub fn state(&self) -> LayerState {
         let holds_a_stack = self
             .entries
             .values()
             .flatten()
             .any(|entry| entry.kind.is_some());
         self.trouble.clone().unwrap_or(if holds_a_stack {
-            DirectoryState::Present
+            LayerState::Present
         } else {
-            DirectoryState::Empty
+            LayerState::Empty
         })
     }
 
@@ -58,7 +58,7 @@ impl Directory {
 
     /// Whether the directory is itself a kustomization, and so one stack.
     pub fn is_stack(&self) -> bool {
-        self.entries.contains_key(&self.path)
+        self.entries.contains_key(&*self.path)
     }
 
     /// Whether a change to `path` calls for [`Self::scan`] rather than [`Self::update`].
@@ -77,10 +77,8 @@ impl Directory {
         let before = std::mem::take(&mut self.entries);
         self.trouble = match self.list(observer, &before) {
             Ok(trouble) => trouble,
-            Err(Unread::Failed(mut diagnostics)) => {
-                diagnostics.pop().map(DirectoryState::Unreadable)
-            }
-            Err(Unread::Busy(path)) => Some(DirectoryState::Unreadable(
+            Err(Unread::Failed(mut diagnostics)) => diagnostics.pop().map(LayerState::Unreadable),
+            Err(Unread::Busy(path)) => Some(LayerState::Unreadable(
                 Diagnostic::new("it is being written").in_file(&*path),
             )),
         };
@@ -96,7 +94,7 @@ impl Directory {
         &mut self,
         observer: &mut Observer,
         before: &BTreeMap<StackName, Box<[Entry]>>,
-    ) -> Result<Option<DirectoryState>, Unread> {
+    ) -> Result<Option<LayerState>, Unread> {
         let path = self.path.clone();
         let kind = observer.track("/", &path, &path);
         (self.identity, self.ignores) = (identity(&path), Ignores::default());
@@ -107,7 +105,7 @@ impl Directory {
                 .into())
         };
         match kind {
-            Kind::Absent => return Ok(Some(DirectoryState::Absent)),
+            Kind::Absent => return Ok(Some(LayerState::Absent)),
             Kind::Broken(diagnostic) => return Err((*diagnostic).into()),
             Kind::Folder { .. }
                 if ["/manifests/delete/", "/manifests.d/delete/"]
@@ -138,7 +136,7 @@ impl Directory {
                 path: path.clone(),
                 kind: Some(Kind::Folder { linked: false }),
             };
-            self.entries.insert(path, Box::new([entry]));
+            self.entries.insert((*path).into(), Box::new([entry]));
             return Ok(None);
         }
         self.ignores.enter(&path, &listing, observer)?;

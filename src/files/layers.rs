@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::directory::{Directory, Entry};
 use super::{Ignores, Kind, Observer, Owner, Watcher, names};
-use crate::object::{Diagnostic, DirectoryState, StackName};
+use crate::object::{Diagnostic, Layer, Layers, StackName};
 
 /// Beyond this many changed entries, one listing is cheaper than a look at each.
 const MANY: usize = 2000;
@@ -27,9 +27,9 @@ pub struct Placement {
 }
 
 #[derive(Default)]
-pub struct Layers(Vec<Directory>);
+pub struct Directories(Vec<Directory>);
 
-impl Layers {
+impl Directories {
     /// Sets the directories and scans them all. Returns every stack that they had or have.
     pub fn scan(&mut self, paths: &[PathBuf], watcher: &mut Watcher) -> Vec<StackName> {
         let (mut before, mut touched) = (std::mem::take(&mut self.0), Vec::new());
@@ -94,11 +94,10 @@ impl Layers {
             .collect()
     }
 
-    pub fn states(&self) -> Vec<(Arc<str>, DirectoryState)> {
-        self.0
-            .iter()
-            .map(|directory| (directory.path.clone(), directory.state()))
-            .collect()
+    pub fn states(&self) -> Layers {
+        let layer =
+            |directory: &Directory| Layer::directory(directory.path.clone(), directory.state());
+        Layers::above_builtins(self.0.iter().map(layer))
     }
 
     /// The path of what masks or replaces a lower directory's stack, or a built-in, of this name.

@@ -18,7 +18,7 @@ mod watcher;
 pub use filled::{Filled, emptied, is_blank};
 pub use ignores::Ignores;
 pub use interests::Owner;
-pub use layers::{Layers, Placement, Shape};
+pub use layers::{Directories, Placement, Shape};
 pub use mounts::Mounts;
 pub use observer::{Kind, Observer};
 pub use read::{File, Unread, read_bytes};

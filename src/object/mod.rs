@@ -6,11 +6,13 @@ mod diagnostic;
 mod exported;
 pub mod hook_stamp;
 mod id;
+mod layer;
 mod manifest;
 mod mask;
 mod revision;
 mod scope;
 mod stack;
+mod stack_name;
 pub mod suggest;
 pub mod text;
 
@@ -18,11 +20,10 @@ pub use annotations::{Annotations, Mode};
 pub use checksum::Checksum;
 pub use diagnostic::{Diagnostic, Origin};
 pub use id::{GroupKind, ObjectId, ObjectRef};
+pub use layer::{Layer, LayerState, Layers};
 pub use manifest::{Flaw, Object};
 pub use mask::{MASK, mask};
 pub use revision::{Revision, RevisionHead};
 pub use scope::Scopes;
-pub use stack::{
-    Content, DirectoryState, HandEdits, PrunePolicy, Reading, SourceUpdate, StackName,
-    StackSettings,
-};
+pub use stack::{Content, HandEdits, PrunePolicy, Reading, SourceUpdate, StackSettings};
+pub use stack_name::StackName;

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnostic, Object};
-
-pub type StackName = Arc<str>;
+use super::{Diagnostic, Layers, Object, StackName};
 
 /// What to do with fields that someone added with kubectl.
 #[derive(
@@ -75,26 +73,19 @@ pub enum Reading {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum DirectoryState {
-    Present,
-    /// It holds no stack at all, as an absent mount would look.
-    Empty,
-    Absent,
-    Unreadable(Diagnostic),
-}
-
 /// One batch of news from the sources. The planner takes it whole, so a move is never seen half done.
 #[derive(Debug)]
 pub enum SourceUpdate {
-    /// The configured directories in layer order; sent first and on every change.
-    Directories(Vec<(Arc<str>, DirectoryState)>),
+    /// Sent first, and on every change.
+    Layers(Layers),
     /// The stack that now goes by this name, after layering and masking.
     Stack {
         name: StackName,
         /// The absolute path of its file or folder with links unresolved, or its `builtin:` name.
         path: Arc<str>,
         reading: Reading,
+        /// Whether it may take over objects that someone else made.
+        may_adopt: bool,
     },
     Removed(StackName),
     /// The mask or replacement with which a directory now covers a stack of a lower one, or a built-in.

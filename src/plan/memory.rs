@@ -8,9 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::covers::CoverPaths;
 use super::prune::{Losses, after};
 use super::{Baseline, Health, Planner, Subject};
-use crate::object::{
-    Checksum, DirectoryState, GroupKind, Object, ObjectId, RevisionHead, StackName,
-};
+use crate::object::{Checksum, GroupKind, LayerState, Object, ObjectId, RevisionHead, StackName};
 use crate::status::Pause;
 
 #[derive(Default)]
@@ -228,7 +226,7 @@ impl Planner {
         for (id, run) in self.record.runs.clone() {
             let is_away = self
                 .directory_of(&run.source)
-                .is_none_or(|(.., state)| *state != DirectoryState::Present);
+                .is_none_or(|(.., state)| *state != LayerState::Present);
             if is_away
                 || self.is_frozen(&run.source)
                 || self

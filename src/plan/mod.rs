@@ -52,7 +52,7 @@ pub use removals::Peers;
 pub use traits::{pod_template_pointer, scale_target, used_by_pod};
 
 use crate::object::{
-    Checksum, DirectoryState, GroupKind, HandEdits, ObjectId, RevisionHead, Scopes, StackName,
+    Checksum, GroupKind, HandEdits, LayerState, ObjectId, RevisionHead, Scopes, StackName,
 };
 use crate::status::Timestamp;
 use entry::Entry;
@@ -128,7 +128,7 @@ pub struct Planner {
     has_nodes: bool,
     scopes: Scopes,
     has_read_files: bool,
-    directories: Vec<(Arc<str>, DirectoryState)>,
+    directories: Vec<(Arc<str>, LayerState)>,
     directories_since: Timestamp,
     stacks: BTreeMap<StackName, Box<Stack>>,
     /// Stacks with a `dependsOn`.

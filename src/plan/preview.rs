@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::stack::Unread;
 use super::{Action, Memory, Now, Options, Planner};
-use crate::object::{Diagnostic, DirectoryState, Object, ObjectId, SourceUpdate, StackName};
+use crate::object::{Diagnostic, LayerState, Object, ObjectId, SourceUpdate, StackName};
 
 /// The desired set.
 pub struct Resolved {
@@ -72,7 +72,7 @@ impl Planner {
     pub fn source_errors(&self) -> Vec<(StackName, Diagnostic)> {
         let mut diagnostics = Vec::new();
         for (_, state) in self.directories.iter() {
-            if let DirectoryState::Unreadable(diagnostic) = state {
+            if let LayerState::Unreadable(diagnostic) = state {
                 diagnostics.push((StackName::default(), diagnostic.clone()));
             }
         }

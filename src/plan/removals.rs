@@ -13,7 +13,7 @@ use super::prune::{
 use super::sources::BUILTIN;
 use super::stack::{self, Gate};
 use super::{Access, Action, Baseline, Live, Planner, Subject, Work};
-use crate::object::{DirectoryState, GroupKind, Mode, ObjectId, ObjectRef, StackName};
+use crate::object::{GroupKind, LayerState, Mode, ObjectId, ObjectRef, StackName};
 use crate::status::Held;
 
 /// Whether other daemons have the same `name`.
@@ -205,7 +205,7 @@ impl Planner {
         };
         // The same content from a lower directory is a move.
         let is_move =
-            *state == DirectoryState::Present && live.checksum == self.published(wanted).short();
+            *state == LayerState::Present && live.checksum == self.published(wanted).short();
         entry
             .claims
             .iter()
@@ -277,11 +277,11 @@ impl Planner {
     }
 
     /// Directories that cannot be read, and those that supplied something and are absent or empty.
-    pub(super) fn lost_directories(&self) -> impl Iterator<Item = &(Arc<str>, DirectoryState)> {
+    pub(super) fn lost_directories(&self) -> impl Iterator<Item = &(Arc<str>, LayerState)> {
         self.directories.iter().filter(|(path, state)| match state {
-            DirectoryState::Unreadable(_) => true,
-            DirectoryState::Absent | DirectoryState::Empty => self.pruner.has_removals_from(path),
-            DirectoryState::Present => false,
+            LayerState::Unreadable(_) => true,
+            LayerState::Absent | LayerState::Empty => self.pruner.has_removals_from(path),
+            LayerState::Present => false,
         })
     }
 
@@ -368,7 +368,7 @@ impl Planner {
         }
         let lost = self
             .lost_directories()
-            .filter(|(_, state)| *state != DirectoryState::Empty);
+            .filter(|(_, state)| *state != LayerState::Empty);
         lost.map(|(path, _)| path.clone()).collect()
     }
 
@@ -440,9 +440,9 @@ impl Planner {
             return Place::Unconfigured;
         };
         let presence = match state {
-            DirectoryState::Present => Presence::Present,
-            DirectoryState::Empty => Presence::Empty,
-            DirectoryState::Absent | DirectoryState::Unreadable(_) => Presence::Lost,
+            LayerState::Present => Presence::Present,
+            LayerState::Empty => Presence::Empty,
+            LayerState::Absent | LayerState::Unreadable(_) => Presence::Lost,
         };
         Place::Directory {
             path: path.clone(),

@@ -4,7 +4,7 @@ use super::entry::{Entry, Wanted};
 use super::prune::Removal;
 use super::stack::{Gate, Progress, Stack, Unread};
 use super::{Failure, Health, Planner};
-use crate::object::{Diagnostic, DirectoryState, ObjectId, ObjectRef, StackName};
+use crate::object::{Diagnostic, LayerState, ObjectId, ObjectRef, StackName};
 use crate::status::{
     HandEdit, Notice, ObjectStatus, PendingDeletion, Problem, StackStatus, Status, Summary,
 };
@@ -398,8 +398,8 @@ impl Planner {
     fn directory_notices(&self) -> impl Iterator<Item = Notice> {
         self.lost_directories().map(|(path, state)| {
             let diagnostic = match state {
-                DirectoryState::Unreadable(diagnostic) => diagnostic.clone(),
-                DirectoryState::Empty => Diagnostic::new(
+                LayerState::Unreadable(diagnostic) => diagnostic.clone(),
+                LayerState::Empty => Diagnostic::new(
                     "the directory is empty, and objects in the cluster came from it",
                 )
                 .in_file(&**path)

@@ -219,8 +219,11 @@ impl Planner {
     }
 
     fn adoption(&self, wanted: &Wanted, purpose: Purpose) -> Adoption {
-        // On OpenShift this CRD is the distribution's own.
-        if &*wanted.stack == "builtin:scc-crd" {
+        if self
+            .stacks
+            .get(&wanted.stack)
+            .is_some_and(|stack| !stack.may_adopt)
+        {
             return Adoption::Never;
         }
         let is_folder = self

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::stack::{Stack, Unread};
 use super::{Effect, Planner, order};
-use crate::object::{Diagnostic, DirectoryState, Reading, Revision, SourceUpdate, StackName};
+use crate::object::{Diagnostic, LayerState, Reading, Revision, SourceUpdate, StackName};
 
 pub const BUILTIN: &str = "builtin:";
 
@@ -17,12 +17,23 @@ impl Planner {
         for update in updates {
             self.pruner.invalidate();
             match update {
-                SourceUpdate::Directories(directories) => self.set_directories(directories),
+                SourceUpdate::Layers(layers) => {
+                    let directories = layers
+                        .directories()
+                        .map(|layer| (layer.root.clone(), layer.state.clone()));
+                    self.set_directories(directories.collect())
+                }
                 SourceUpdate::Stack {
                     name,
                     path,
                     reading,
-                } => reorder |= self.read_stack(name, path, reading),
+                    may_adopt,
+                } => {
+                    reorder |= self.read_stack(name.clone(), path, reading);
+                    if let Some(stack) = self.stacks.get_mut(&name) {
+                        stack.may_adopt = may_adopt;
+                    }
+                }
                 SourceUpdate::Removed(name) => reorder |= self.remove_stack(&name),
                 SourceUpdate::Cover { name, path } => self.covers.set(name, path),
                 SourceUpdate::Activity { path, stack } => self.note_activity(&path, stack.as_ref()),
@@ -49,7 +60,7 @@ impl Planner {
     }
 
     /// The layer and state of the configured directory in which a source lies.
-    pub(super) fn directory_of(&self, source: &str) -> Option<(usize, &Arc<str>, &DirectoryState)> {
+    pub(super) fn directory_of(&self, source: &str) -> Option<(usize, &Arc<str>, &LayerState)> {
         let directories = self.directories.iter().enumerate();
         let holding = directories.filter(|(_, (path, _))| Path::new(source).starts_with(&**path));
         let (index, (path, state)) = holding.max_by_key(|(_, (path, _))| path.len())?;
@@ -65,7 +76,7 @@ impl Planner {
         !self.frozen.is_empty() && Path::new(source).ancestors().any(is_listed)
     }
 
-    fn set_directories(&mut self, directories: Vec<(Arc<str>, DirectoryState)>) {
+    fn set_directories(&mut self, directories: Vec<(Arc<str>, LayerState)>) {
         if self.directories != directories {
             (self.directories, self.directories_since) = (directories, self.now.wall);
             let layers: Vec<_> = self

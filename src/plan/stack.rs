@@ -16,6 +16,7 @@ pub struct Stack {
     pub path: Arc<str>,
     /// 0 for built-ins, then each directory in turn.
     pub layer: usize,
+    pub may_adopt: bool,
     /// Its place in the `dependsOn` order.
     pub depth: u32,
     /// The last reading that had no error.

@@ -88,7 +88,8 @@ impl Inputs {
             .map(SourceUpdate::Removed);
         let stacks = wanted.iter().map(|name| SourceUpdate::Stack {
             name: name.clone(),
-            path: name.clone(),
+            path: (**name).into(),
+            may_adopt: components::may_adopt(name),
             reading: self.components[name].clone(),
         });
         let updates = removed.chain(stacks).collect();
@@ -101,7 +102,7 @@ impl Inputs {
         let mut uncovered = false;
         for update in updates {
             match update {
-                SourceUpdate::Stack { name, .. } if name.starts_with("builtin:") => {
+                SourceUpdate::Stack { name, .. } if name.is_builtin() => {
                     self.builtins.remove(name);
                     self.replaced.insert(name.clone());
                 }

@@ -7,19 +7,19 @@ use std::sync::Arc;
 use super::renders::{News, Renders};
 use super::stack::Stack;
 use crate::config::Config;
-use crate::files::{Filled, Layers, Observer, Owner, Watcher};
-use crate::object::{DirectoryState, Reading, SourceUpdate, StackName};
+use crate::files::{Directories, Filled, Observer, Owner, Watcher};
+use crate::object::{Layers, Reading, SourceUpdate, StackName};
 
 pub struct Catalog {
     pub config: Arc<Config>,
     pub watcher: Watcher,
     pub renders: Renders,
-    layers: Layers,
+    layers: Directories,
     stacks: BTreeMap<StackName, Box<Known>>,
     /// Stacks whose reading may have changed.
     touched: BTreeSet<StackName>,
     told_covers: BTreeMap<StackName, Arc<str>>,
-    told_directories: Option<Vec<(Arc<str>, DirectoryState)>>,
+    told_directories: Option<Layers>,
 }
 
 #[derive(Default)]
@@ -140,7 +140,7 @@ impl Catalog {
             self.layers.states(),
         );
         if self.told_directories.as_ref() != Some(&directories) {
-            updates.push(SourceUpdate::Directories(
+            updates.push(SourceUpdate::Layers(
                 self.told_directories.insert(directories).clone(),
             ));
         }
@@ -168,6 +168,7 @@ impl Catalog {
             let print = fingerprint(&stack.path, (stack.edition(), *renders), &reading);
             if told.replace(print) != Some(print) {
                 updates.push(SourceUpdate::Stack {
+                    may_adopt: crate::components::may_adopt(&name),
                     name,
                     path: stack.path.clone(),
                     reading,

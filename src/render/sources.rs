@@ -13,7 +13,7 @@ use super::renders::{News, Renders};
 use crate::config::Config;
 use crate::disk::Cipher;
 use crate::files::{Filled, Mounts};
-use crate::object::{Diagnostic, DirectoryState, SourceUpdate};
+use crate::object::{Diagnostic, Layer, LayerState, Layers, SourceUpdate};
 use crate::status::{Board, Notice};
 
 /// Polling rests for this long, or for `POLL_REST` times as long as a scan took.
@@ -137,7 +137,7 @@ async fn read_to_the_end(mut catalog: Catalog) -> Vec<SourceUpdate> {
     loop {
         for update in catalog.updates() {
             match &update {
-                SourceUpdate::Directories(_) => latest.insert(None, update),
+                SourceUpdate::Layers(_) => latest.insert(None, update),
                 SourceUpdate::Stack { name, .. } => latest.insert(Some(name.clone()), update),
                 SourceUpdate::Removed(name) => latest.remove(&Some(name.clone())),
                 SourceUpdate::Cover { .. } => {
@@ -286,12 +286,12 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 fn unstarted(config: &Config, error: &std::io::Error) -> Vec<SourceUpdate> {
     let states = config.directories.iter().map(|path| {
         let diagnostic = Diagnostic::new(format!("cannot start reading: {error}")).in_file(path);
-        (
+        Layer::directory(
             path.to_string_lossy().into(),
-            DirectoryState::Unreadable(diagnostic),
+            LayerState::Unreadable(diagnostic),
         )
     });
-    vec![SourceUpdate::Directories(states.collect())]
+    vec![SourceUpdate::Layers(Layers::above_builtins(states))]
 }
 
 async fn until(due: Option<Instant>) {

@@ -88,12 +88,7 @@ fn heading(page: &mut Page, status: &Status, live: bool) {
 
 fn stacks(page: &mut Page, stacks: &[StackStatus]) {
     let mut ordered: Vec<_> = stacks.iter().collect();
-    ordered.sort_by_key(|stack| {
-        (
-            trouble::rank(stack.state),
-            stack.name.starts_with("builtin:"),
-        )
-    });
+    ordered.sort_by_key(|stack| (trouble::rank(stack.state), stack.name.is_builtin()));
     let troubled = ordered
         .iter()
         .filter(|stack| stack.state != StackState::Ready)

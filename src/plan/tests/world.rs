@@ -212,13 +212,13 @@ impl World {
         let announced = std::mem::replace(&mut self.announced, present.clone());
         let states = (0..2).map(|layer| {
             let state = match present[layer].is_empty() {
-                _ if self.absent[layer] => DirectoryState::Absent,
-                true => DirectoryState::Empty,
-                false => DirectoryState::Present,
+                _ if self.absent[layer] => LayerState::Absent,
+                true => LayerState::Empty,
+                false => LayerState::Present,
             };
-            (DIRECTORIES[layer].into(), state)
+            Layer::directory(DIRECTORIES[layer].into(), state)
         });
-        let mut updates = vec![SourceUpdate::Directories(states.collect())];
+        let mut updates = vec![SourceUpdate::Layers(Layers::above_builtins(states))];
         let names: BTreeSet<_> = present
             .iter()
             .chain(&announced)
@@ -251,6 +251,7 @@ impl World {
                         name: name.clone(),
                         path: path(layer),
                         reading: read(files),
+                        may_adopt: true,
                     });
                 }
                 None => updates.push(SourceUpdate::Removed(name.clone())),

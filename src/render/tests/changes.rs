@@ -122,7 +122,7 @@ fn a_root_may_appear_late_be_replaced_and_go() {
     let mut node = Node::new();
     node.config.directories = vec![node.path("mnt/site/m")];
     let mut follower = node.follow();
-    assert_eq!(follower.view.directories, [DirectoryState::Absent]);
+    assert_eq!(follower.view.directories, [LayerState::Absent]);
     node.write("mnt/site/m/a.yaml", manifest("x", "1"));
     follower.reaches("a[x=1]");
     node.write("next/site/m/a.yaml", manifest("x", "2"));
@@ -133,10 +133,10 @@ fn a_root_may_appear_late_be_replaced_and_go() {
     follower.reaches("a[x=3]");
     fs::remove_file(node.path("mnt/site/m/a.yaml")).unwrap();
     follower.reaches("");
-    assert_eq!(follower.view.directories, [DirectoryState::Empty]);
+    assert_eq!(follower.view.directories, [LayerState::Empty]);
     fs::remove_dir_all(node.path("mnt")).unwrap();
     follower.next("the removal");
-    assert_eq!(follower.view.directories, [DirectoryState::Absent]);
+    assert_eq!(follower.view.directories, [LayerState::Absent]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::{SourceBatch, Sources};
 use crate::config::Config;
-use crate::object::{DirectoryState, Object, Reading, SourceUpdate};
+use crate::object::{LayerState, Object, Reading, SourceUpdate};
 use crate::status::Board;
 
 fn manifest(name: &str, value: &str) -> String {
@@ -94,15 +94,18 @@ impl Node {
 
 #[derive(Default)]
 struct View {
-    directories: Vec<DirectoryState>,
+    directories: Vec<LayerState>,
     stacks: BTreeMap<String, Reading>,
 }
 
 impl View {
     fn take(&mut self, update: SourceUpdate) {
         match update {
-            SourceUpdate::Directories(states) => {
-                self.directories = states.into_iter().map(|state| state.1).collect()
+            SourceUpdate::Layers(layers) => {
+                self.directories = layers
+                    .directories()
+                    .map(|layer| layer.state.clone())
+                    .collect()
             }
             SourceUpdate::Stack { name, reading, .. } => {
                 drop(self.stacks.insert(name.to_string(), reading))

@@ -52,7 +52,7 @@ fn leftovers_and_microshift_removals_are_never_read() {
     assert_eq!(node.read().summary(), "manifests[fault]");
     assert!(matches!(
         node.read().directories[1],
-        DirectoryState::Unreadable(_)
+        LayerState::Unreadable(_)
     ));
 }
 
