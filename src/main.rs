@@ -16,6 +16,7 @@ mod plan;
 mod programs;
 mod reconcile;
 mod render;
+mod sources;
 mod status;
 mod store;
 mod supervise;

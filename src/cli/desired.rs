@@ -4,11 +4,10 @@ use super::output::{Screen, Tone};
 use crate::config::Config;
 use crate::object::Diagnostic;
 use crate::plan::{self, Resolved};
-use crate::{components, render};
+use crate::sources::{self, ClusterUse};
 
 pub fn read(config: &Config) -> Resolved {
-    let builtin = components::updates(config).into_iter();
-    let mut resolved = plan::resolve(builtin.chain(render::read_once(config, false)).collect());
+    let mut resolved = plan::resolve(sources::read_once(config, ClusterUse::Offline));
     // A default directory is often absent, but one named by hand is more likely a typo.
     let none_exists = !config
         .directories

@@ -18,6 +18,7 @@ pub const COMPONENT: Component = Component {
     name: "builtin:apiserver-config",
     depends_on: &[],
     os: None,
+    may_adopt: true,
     enabled: |components| components.apiserver_config.enabled,
     objects,
 };

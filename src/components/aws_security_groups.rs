@@ -21,6 +21,7 @@ pub const COMPONENT: Component = Component {
     name: "builtin:aws-security-groups",
     depends_on: &[],
     os: Some("linux"),
+    may_adopt: true,
     enabled: |components| components.aws_security_groups.enabled,
     objects,
 };

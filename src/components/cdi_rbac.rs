@@ -11,6 +11,7 @@ pub const COMPONENT: Component = Component {
     name: "builtin:cdi-rbac",
     depends_on: &[],
     os: None,
+    may_adopt: true,
     enabled: |components| components.cdi_rbac.enabled,
     objects,
 };

@@ -20,6 +20,8 @@ pub struct Component {
     pub depends_on: &'static [&'static str],
     /// Its pods are kept to nodes of this operating system.
     pub os: Option<&'static str>,
+    /// Whether it may take over objects that someone else made.
+    pub may_adopt: bool,
     pub enabled: fn(&Components) -> bool,
     pub objects: fn(&Components) -> Result<Vec<Value>, Diagnostic>,
 }

@@ -12,9 +12,8 @@ pub use apiserver_config::ApiserverDocuments;
 use component::Component;
 
 use crate::config::Config;
-use crate::object::SourceUpdate;
 
-const ALL: [Component; 5] = [
+static ALL: [Component; 5] = [
     sccs::CRD,
     sccs::DEFAULTS,
     apiserver_config::COMPONENT,
@@ -22,21 +21,12 @@ const ALL: [Component; 5] = [
     cdi_rbac::COMPONENT,
 ];
 
-/// On OpenShift the SCCs' CRD is the distribution's own.
-pub fn may_adopt(stack: &str) -> bool {
-    stack != sccs::CRD.name
+pub fn enabled(config: &Config) -> impl Iterator<Item = &'static Component> {
+    ALL.iter()
+        .filter(|component| (component.enabled)(&config.components))
 }
 
-/// The enabled components. Reads `auditPolicyFile`, if one is set.
-pub fn updates(config: &Config) -> Vec<SourceUpdate> {
-    let enabled = ALL
-        .iter()
-        .filter(|component| (component.enabled)(&config.components));
-    let update = |component: &Component| SourceUpdate::Stack {
-        name: component.name.into(),
-        path: component.name.into(),
-        reading: component.read(config),
-        may_adopt: may_adopt(component.name),
-    };
-    enabled.map(update).collect()
+/// The component whose stack has this name, enabled or not.
+pub fn named(name: &str) -> Option<&'static Component> {
+    ALL.iter().find(|component| component.name == name)
 }

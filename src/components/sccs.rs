@@ -6,6 +6,8 @@ pub const CRD: Component = Component {
     name: "builtin:scc-crd",
     depends_on: &[],
     os: None,
+    // On OpenShift this CRD is the distribution's own.
+    may_adopt: false,
     enabled: |components| components.default_sccs.enabled,
     objects: |_| embedded_objects("scc-crd"),
 };
@@ -13,6 +15,7 @@ pub const CRD: Component = Component {
 pub const DEFAULTS: Component = Component {
     name: "builtin:default-sccs",
     depends_on: &[CRD.name],
+    may_adopt: true,
     objects: |_| embedded_objects("default-sccs"),
     ..CRD
 };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Flaw;
+use super::keys::{self, ANNOTATIONS};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -24,23 +25,6 @@ pub struct Annotations {
     /// The first `trueup/` annotation or label that means nothing to us.
     pub unknown_key: Option<Box<str>>,
 }
-
-/// Those that users set, then those that we set ourselves.
-const ANNOTATIONS: [&str; 12] = [
-    "trueup/prune",
-    "trueup/mode",
-    "trueup/ignore-fields",
-    "trueup/recreate",
-    "trueup/restart-on-change",
-    "trueup/wave",
-    "trueup/adopted",
-    "trueup/checksum",
-    "trueup/config-checksum",
-    "trueup/render",
-    "trueup/source",
-    "trueup/stack",
-];
-const LABELS: [&str; 1] = ["trueup/owner"];
 
 /// The labels or the annotations of one object.
 pub type Pairs<'a> = BTreeMap<&'a str, &'a str>;
@@ -79,15 +63,15 @@ impl Annotations {
             || says("argocd.argoproj.io/sync-options", "Prune=confirm")
             || says("argocd.argoproj.io/sync-options", "Delete=false")
             || says("objectset.rio.cattle.io/prune", "false");
-        let prune = flag("trueup/prune").or(kept.then_some(false));
+        let prune = flag(keys::PRUNE).or(kept.then_some(false));
         let forced = says("kustomize.toolkit.fluxcd.io/force", "enabled");
-        let recreate = flag("trueup/recreate").or(forced.then_some(true));
-        let restart_on_change = flag("trueup/restart-on-change").unwrap_or(false);
-        let mode = match annotation("trueup/mode") {
+        let recreate = flag(keys::RECREATE).or(forced.then_some(true));
+        let restart_on_change = flag(keys::RESTART_ON_CHANGE).unwrap_or(false);
+        let mode = match annotation(keys::MODE) {
             Some("create-only") => Mode::CreateOnly,
             Some("ignore") => Mode::Ignore,
             Some(_) => {
-                refuse("trueup/mode", "create-only or ignore");
+                refuse(keys::MODE, "create-only or ignore");
                 Mode::Ignore
             }
             None if says("kustomize.toolkit.fluxcd.io/reconcile", "disabled") => Mode::Ignore,
@@ -95,7 +79,7 @@ impl Annotations {
             None if says("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent") => Mode::CreateOnly,
             None => Mode::Enforce,
         };
-        let wave = ["trueup/wave", "argocd.argoproj.io/sync-wave"]
+        let wave = [keys::WAVE, "argocd.argoproj.io/sync-wave"]
             .into_iter()
             .find_map(|key| {
                 Some(annotation(key)?.trim().parse().unwrap_or_else(|_| {
@@ -103,7 +87,7 @@ impl Annotations {
                     0
                 }))
             });
-        let pointers = annotation("trueup/ignore-fields")
+        let pointers = annotation(keys::IGNORE_FIELDS)
             .unwrap_or_default()
             .split(',')
             .map(str::trim);
@@ -114,13 +98,13 @@ impl Annotations {
             .any(|pointer| !pointer.starts_with('/'))
         {
             refuse(
-                "trueup/ignore-fields",
+                keys::IGNORE_FIELDS,
                 "JSON pointers parted by commas, such as /spec/replicas",
             );
         }
         let wave = wave.unwrap_or(0);
-        let unknown_key =
-            unknown_key(annotations, &ANNOTATIONS).or_else(|| unknown_key(labels, &LABELS));
+        let unknown_key = unknown_key(annotations, &ANNOTATIONS)
+            .or_else(|| unknown_key(labels, &[keys::OWNER_LABEL]));
         (
             Self {
                 prune,

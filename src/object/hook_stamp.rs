@@ -6,8 +6,10 @@
 
 use serde_json::Value;
 
+use super::keys;
+
 /// On a Job's pod template.
-pub const ANNOTATION: &str = "trueup/render";
+pub const ANNOTATION: &str = keys::RENDER;
 /// In a Pod's first container.
 pub const VARIABLE: &str = "TRUEUP_RENDER";
 /// In hex digits.
@@ -15,7 +17,7 @@ pub const LENGTH: usize = 8;
 
 /// The stamp's value, if this is a hook that has one.
 pub fn find(object: &mut Value) -> Option<&mut Value> {
-    if !object["metadata"]["annotations"]["helm.sh/hook"].is_string() {
+    if !object["metadata"]["annotations"][keys::HELM_HOOK].is_string() {
         return None;
     }
     match object["kind"].as_str()? {

@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::keys;
 use super::{Annotations, Checksum, Diagnostic, GroupKind, ObjectId, Origin};
 
 /// What is wrong inside one object. It never quotes a value.
@@ -48,17 +49,6 @@ pub struct Object {
     pub defines: Option<Box<Definition>>,
     json: Box<str>,
 }
-
-const SERVER_SET: [&str; 8] = [
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "generation",
-    "managedFields",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
 
 impl Object {
     /// Checks a document and strips what the server sets. `namespace` is for one that names none.
@@ -289,11 +279,11 @@ fn string_map_flaws(value: &Value, kind: &GroupKind) -> Vec<Flaw> {
 fn strip_server_fields(value: &mut Value) {
     const ANNOTATIONS: [&str; 6] = [
         "deployment.kubernetes.io/revision",
-        "kubectl.kubernetes.io/last-applied-configuration",
-        "trueup/adopted",
-        "trueup/checksum",
-        "trueup/source",
-        "trueup/stack",
+        keys::LAST_APPLIED,
+        keys::ADOPTED,
+        keys::CHECKSUM,
+        keys::SOURCE,
+        keys::STACK,
     ];
     super::exported::strip_bindings(value);
     let Some(root) = value.as_object_mut() else {
@@ -303,14 +293,15 @@ fn strip_server_fields(value: &mut Value) {
     let Some(Value::Object(metadata)) = root.get_mut("metadata") else {
         return;
     };
-    metadata.retain(|key, _| key != "namespace" && !SERVER_SET.contains(&key.as_str()));
-    for (map, keys) in [
+    metadata
+        .retain(|key, _| key != "namespace" && !keys::SERVER_SET_METADATA.contains(&key.as_str()));
+    for (map, ours) in [
         ("annotations", &ANNOTATIONS[..]),
-        ("labels", &["trueup/owner"]),
+        ("labels", &[keys::OWNER_LABEL]),
     ] {
         if let Some(Value::Object(entries)) = metadata.get_mut(map) {
             let before = entries.len();
-            entries.retain(|key, _| !keys.contains(&key.as_str()));
+            entries.retain(|key, _| !ours.contains(&key.as_str()));
             if entries.is_empty() && before > 0 {
                 metadata.remove(map);
             }

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::keys;
+
 pub const MASK: &str = "***";
 
 /// For objects that are `sensitive`. Keys stay. A Secret loses its data. A decrypted value may stand
@@ -18,8 +20,7 @@ pub fn mask(object: &mut Value, decrypted: bool) {
                         "name" | "namespace" => {}
                         _ if !secret => hide(value),
                         _ => {
-                            let copy =
-                                value.get_mut("kubectl.kubernetes.io/last-applied-configuration");
+                            let copy = value.get_mut(keys::LAST_APPLIED);
                             copy.into_iter().for_each(hide);
                         }
                     }

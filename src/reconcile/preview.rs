@@ -13,9 +13,9 @@ use crate::cluster::foresee;
 use crate::config::Config;
 use crate::object::{Diagnostic, ObjectId, StackName};
 use crate::plan::{Intent, Memory, Options, Work};
+use crate::sources::{self, ClusterUse};
 use crate::status::{Board, Held, Timestamp};
 use crate::store::File;
-use crate::{components, render};
 
 const LIST_LIMIT: Duration = Duration::from_secs(120);
 
@@ -72,12 +72,7 @@ pub async fn preview(
     engine
         .run_until(|engine| engine.link.connection().is_some())
         .await?;
-    let read = move || {
-        components::updates(&config)
-            .into_iter()
-            .chain(render::read_once(&config, true))
-            .collect()
-    };
+    let read = move || sources::read_once(&config, ClusterUse::Online);
     engine
         .planner
         .update_sources(tokio::task::spawn_blocking(read).await?);

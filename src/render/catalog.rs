@@ -168,7 +168,7 @@ impl Catalog {
             let print = fingerprint(&stack.path, (stack.edition(), *renders), &reading);
             if told.replace(print) != Some(print) {
                 updates.push(SourceUpdate::Stack {
-                    may_adopt: crate::components::may_adopt(&name),
+                    may_adopt: true,
                     name,
                     path: stack.path.clone(),
                     reading,

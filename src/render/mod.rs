@@ -28,7 +28,7 @@ pub use sources::{SourceBatch, Sources, read_once};
 /// Parsers recurse once for each level of nesting.
 const THREAD_STACK: usize = 8 << 20;
 
-fn thread(name: &str) -> std::thread::Builder {
+pub fn parser_thread(name: &str) -> std::thread::Builder {
     std::thread::Builder::new()
         .name(name.into())
         .stack_size(THREAD_STACK)

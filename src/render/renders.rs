@@ -258,7 +258,7 @@ impl Renders {
                 result,
             });
         };
-        if let Err(error) = super::thread("render").spawn(work) {
+        if let Err(error) = super::parser_thread("render").spawn(work) {
             let _ = self.finished.0.send(unstarted(error));
         }
     }

@@ -6,7 +6,7 @@ use super::options::{HelmSettings, Options};
 use super::variables::Variables;
 use crate::config::{Config, nearest, unknown_key};
 use crate::object::text::{self, Reader};
-use crate::object::{Diagnostic, Flaw};
+use crate::object::{Diagnostic, Flaw, is_dns_label};
 
 const KEYS: [&str; 8] = [
     "namespace",
@@ -194,8 +194,5 @@ impl Fields<'_> {
 }
 
 fn namespace(name: String) -> Option<String> {
-    let plain = name
-        .chars()
-        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    (plain && (1..=63).contains(&name.len()) && name.trim_matches('-') == name).then_some(name)
+    is_dns_label(&name).then_some(name)
 }

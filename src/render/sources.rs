@@ -81,7 +81,7 @@ impl Sources {
                 });
             }
         };
-        if let Err(error) = super::thread("sources").spawn(follow) {
+        if let Err(error) = super::parser_thread("sources").spawn(follow) {
             let _ = fallback.try_send(SourceBatch {
                 updates: unstarted(&sender.borrow().config, &error),
                 scan: u64::MAX,
@@ -122,7 +122,7 @@ pub fn read_once(config: &Config, with_cluster: bool) -> Vec<SourceUpdate> {
         runtime().map(|runtime| runtime.block_on(read_to_the_end(catalog)))
     };
     let read = std::thread::scope(|scope| {
-        let reader = super::thread("sources").spawn_scoped(scope, read)?;
+        let reader = super::parser_thread("sources").spawn_scoped(scope, read)?;
         reader
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))

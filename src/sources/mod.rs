@@ -1,0 +1,19 @@
+//! Where stacks come from. This room is the only producer of `SourceUpdate`, for `run`, `diff` and `check` alike.
+//!
+//! - A **layer** is the built-ins, or one directory. A later layer outranks an earlier one.
+//! - A **stack** is one component, or one file or folder at the top of a directory. A stack of a higher layer
+//!   **replaces** a lower one of the same name, and a link to `/dev/null` **masks** it.
+//! - A **reading** is what a stack declares now: its objects, its errors, or why it is pending.
+//! - A **scan** reads every file again. Scans are numbered, so that a caller can wait for its own.
+//! - A **batch** is the updates that the planner must take together.
+//!
+//! Unknown is never absent: a file that cannot be read or is half written gives a failed or pending reading, and
+//! never one with fewer objects.
+//!
+//! `builtin` is the lowest layer, `local` reads and watches the directories, and `merge` joins the two.
+
+mod builtin;
+mod merge;
+
+pub use crate::render::SourceBatch;
+pub use merge::{ClusterUse, Sources, read_once};
