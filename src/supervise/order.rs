@@ -1,9 +1,9 @@
-//! Checks that the services can be started in some order.
+//! Works out which services wait for which, and refuses a list that could never start or stop.
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::Service;
+use super::service::{Relation, Service};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OrderError {
@@ -18,38 +18,68 @@ pub enum OrderError {
     Cycle(Vec<&'static str>),
 }
 
-/// For each service, the positions of those that it needs.
-pub fn needs(services: &[Service]) -> Result<Vec<Vec<usize>>, OrderError> {
-    let position = |name| services.iter().position(|service| service.name == name);
-    let mut graph = DiGraph::<(), ()>::new();
-    let mut needs = Vec::new();
-    for (index, service) in services.iter().enumerate() {
-        if position(service.name) != Some(index) {
-            return Err(OrderError::Duplicate(service.name));
-        }
-        let find = |&missing| {
-            position(missing).ok_or(OrderError::Unknown {
-                service: service.name,
-                missing,
-            })
+/// Services are given by their positions in the list.
+pub struct Order {
+    starts_after: Vec<Vec<usize>>,
+    stops_after: Vec<Vec<usize>>,
+}
+
+impl Order {
+    pub fn of(services: &[Service]) -> Result<Self, OrderError> {
+        let position = |name| services.iter().position(|service| service.name() == name);
+        let mut order = Self {
+            starts_after: vec![Vec::new(); services.len()],
+            stops_after: vec![Vec::new(); services.len()],
         };
-        let own: Vec<usize> = service.needs.iter().map(find).collect::<Result<_, _>>()?;
-        graph.extend_with_edges(
-            own.iter()
-                .map(|&other| (NodeIndex::new(index), NodeIndex::new(other))),
-        );
-        needs.push(own);
+        for (this, service) in services.iter().enumerate() {
+            if position(service.name()) != Some(this) {
+                return Err(OrderError::Duplicate(service.name()));
+            }
+            for &(relation, name) in service.relations() {
+                let other = position(name).ok_or(OrderError::Unknown {
+                    service: service.name(),
+                    missing: name,
+                })?;
+                match relation {
+                    Relation::After => order.add_dependency(this, other),
+                    Relation::Before => order.add_dependency(other, this),
+                    Relation::StopsBefore => order.stops_after[other].push(this),
+                }
+            }
+        }
+        match order.cycle() {
+            Some(members) => {
+                let names = members.into_iter().map(|index| services[index].name());
+                Err(OrderError::Cycle(names.collect()))
+            }
+            None => Ok(order),
+        }
     }
-    let is_cycle =
-        |group: &Vec<NodeIndex>| group.len() > 1 || graph.contains_edge(group[0], group[0]);
-    let Some(mut cycle) = tarjan_scc(&graph).into_iter().find(is_cycle) else {
-        return Ok(needs);
-    };
-    cycle.sort();
-    Err(OrderError::Cycle(
-        cycle
-            .iter()
-            .map(|member| services[member.index()].name)
-            .collect(),
-    ))
+
+    pub fn starts_after(&self, service: usize) -> &[usize] {
+        &self.starts_after[service]
+    }
+
+    pub fn stops_after(&self, service: usize) -> &[usize] {
+        &self.stops_after[service]
+    }
+
+    fn add_dependency(&mut self, dependent: usize, needed: usize) {
+        self.starts_after[dependent].push(needed);
+        self.stops_after[needed].push(dependent);
+    }
+
+    /// Every dependency also orders the stop, so a cycle of starts shows among the stops too.
+    fn cycle(&self) -> Option<Vec<usize>> {
+        let mut graph = DiGraph::<(), ()>::new();
+        for (service, others) in self.stops_after.iter().enumerate() {
+            let edge = |&other| (NodeIndex::new(service), NodeIndex::new(other));
+            graph.extend_with_edges(others.iter().map(edge));
+        }
+        let is_cycle =
+            |group: &Vec<NodeIndex>| group.len() > 1 || graph.contains_edge(group[0], group[0]);
+        let mut members = tarjan_scc(&graph).into_iter().find(is_cycle)?;
+        members.sort();
+        Some(members.into_iter().map(NodeIndex::index).collect())
+    }
 }

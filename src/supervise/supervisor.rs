@@ -1,19 +1,17 @@
 //! The life of one service.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use tokio::sync::watch;
+use anyhow::{anyhow, bail};
+use humantime::format_duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::service::Readiness;
-use super::{Exit, Ready, Service, Table};
+use super::service::{Exit, Readiness, Ready, Service};
+use super::table::Table;
 use crate::panics::{self, Panicked};
-use crate::status::ServiceState;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
@@ -23,96 +21,129 @@ const LONGEST_DELAY_AFTER_READY: Duration = Duration::from_secs(3);
 const STABLE: Duration = Duration::from_secs(10);
 pub const STOP_LIMIT: Duration = Duration::from_secs(15);
 
+/// What becomes of a service that fails before it was ever ready.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    Retry,
+    GiveUp,
+}
+
 pub struct Supervisor<'a> {
-    pub service: Service,
-    pub index: usize,
-    pub table: &'a Table,
-    pub stop: &'a CancellationToken,
-    pub fail_fast: bool,
+    service: Service,
+    index: usize,
+    table: &'a Table,
+    stop: &'a CancellationToken,
+    on_failure: OnFailure,
+    backoff: Duration,
 }
 
-/// An attempt that ended unasked.
-struct Failure {
-    error: anyhow::Error,
-    ready_for: Option<Duration>,
+enum AttemptEnd {
+    Stopped,
+    Failed {
+        error: anyhow::Error,
+        ready_for: Option<Duration>,
+    },
 }
 
-impl Supervisor<'_> {
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        service: Service,
+        index: usize,
+        table: &'a Table,
+        stop: &'a CancellationToken,
+        on_failure: OnFailure,
+    ) -> Self {
+        Self {
+            service,
+            index,
+            table,
+            stop,
+            on_failure,
+            backoff: FIRST_DELAY,
+        }
+    }
+
     pub async fn run(mut self) -> anyhow::Result<()> {
-        self.set(ServiceState::Waiting);
         let outcome = self.keep_running().await;
         self.stop.cancel();
-        self.table.dependents_stopped(self.index).await;
-        self.set(ServiceState::Stopped);
+        // Even with nothing running here, etcd must not stop before the dependents of a failed apiserver have.
+        self.table.may_stop(self.index).await;
+        self.table.stopped(self.index);
         outcome
     }
 
     async fn keep_running(&mut self) -> anyhow::Result<()> {
-        let name = self.service.name;
-        let (mut backoff, mut pause) = (FIRST_DELAY, Duration::ZERO);
+        let mut delay = Duration::ZERO;
         loop {
+            let (table, index) = (self.table, self.index);
             let turn = async {
-                if !pause.is_zero() {
-                    sleep(pause).await;
+                if !delay.is_zero() {
+                    sleep(delay).await;
                 }
-                self.table.needs_ready(self.index).await;
+                table.may_start(index).await;
             };
             if self.stop.run_until_cancelled(turn).await.is_none() {
                 return Ok(());
             }
-            let Some(Failure { error, ready_for }) = self.attempt().await else {
+            let AttemptEnd::Failed { error, ready_for } = self.attempt().await else {
                 return Ok(());
             };
-            self.fail_fast &= ready_for.is_none();
-            let message = format!("{error:#}");
-            match error.downcast_ref() {
-                Some(Exit::Restart(_)) => {
-                    tracing::info!("restarting {name}: {message}");
-                    (backoff, pause) = (FIRST_DELAY, Duration::ZERO);
-                }
-                None if !self.fail_fast => {
-                    pause = match ready_for {
-                        Some(span) if span >= STABLE => FIRST_DELAY,
-                        Some(_) => backoff.min(LONGEST_DELAY_AFTER_READY),
-                        None => backoff,
-                    };
-                    backoff = (pause * 2).min(LONGEST_DELAY);
-                    tracing::warn!(
-                        "{name} failed: {message}; next try in {}",
-                        humantime::format_duration(pause)
-                    );
-                }
-                Some(Exit::Fatal(_)) | None => return Err(anyhow!("{name} failed: {message}")),
-            }
-            self.table.edit(self.index, |row| {
-                row.status.state = ServiceState::Restarting;
-                row.status.restarts += u32::from(!row.off);
-                row.status.message = Some(message);
-                row.off = false;
-            });
+            delay = self.delay_after(&error, ready_for)?;
+            table.restarting(index, format!("{error:#}"));
         }
     }
 
-    /// `None` once the service has stopped on request.
-    async fn attempt(&mut self) -> Option<Failure> {
+    /// How long to wait before the next attempt, or the error that ends the run.
+    fn delay_after(
+        &mut self,
+        error: &anyhow::Error,
+        ready_for: Option<Duration>,
+    ) -> anyhow::Result<Duration> {
+        let name = self.service.name();
+        if ready_for.is_some() {
+            self.on_failure = OnFailure::Retry;
+        }
+        match (error.downcast_ref(), self.on_failure) {
+            (Some(Exit::CannotStart(_)), _) => bail!("{error:#}"),
+            (Some(Exit::Fatal(_)), _) | (None, OnFailure::GiveUp) => {
+                bail!("{name} failed: {error:#}")
+            }
+            (Some(Exit::Restart(_)), _) => {
+                tracing::info!("restarting {name}: {error:#}");
+                self.backoff = FIRST_DELAY;
+                Ok(Duration::ZERO)
+            }
+            (None, OnFailure::Retry) => {
+                let delay = match ready_for {
+                    Some(span) if span >= STABLE => FIRST_DELAY,
+                    Some(_) => self.backoff.min(LONGEST_DELAY_AFTER_READY),
+                    None => self.backoff,
+                };
+                self.backoff = (delay * 2).min(LONGEST_DELAY);
+                tracing::warn!(
+                    "{name} failed: {error:#}; next try in {}",
+                    format_duration(delay)
+                );
+                Ok(delay)
+            }
+        }
+    }
+
+    async fn attempt(&mut self) -> AttemptEnd {
         let Self {
-            table,
-            index,
-            stop,
-            service: Service { name, .. },
-            ..
+            table, index, stop, ..
         } = *self;
-        self.set(ServiceState::Starting);
-        let (sender, mut readiness) = watch::channel(Readiness::Starting);
+        let name = self.service.name();
+        table.starting(index);
+        let (ready, mut reports) = Ready::channel();
         let own_stop = CancellationToken::new();
+        let started = panics::catch(|| self.service.start(ready, own_stop.clone()));
         // A set aborts its task when dropped.
         let mut task = JoinSet::new();
-        let started =
-            panics::catch(|| (self.service.start)(Ready(Arc::new(sender)), own_stop.clone()));
         task.spawn(async move { started?.await });
         let mut overdue = pin!(async {
             stop.cancelled().await;
-            table.dependents_stopped(index).await;
+            table.may_stop(index).await;
             own_stop.cancel();
             sleep(STOP_LIMIT).await;
         });
@@ -120,33 +151,38 @@ impl Supervisor<'_> {
         let ended = loop {
             tokio::select! {
                 biased;
-                Ok(()) = readiness.changed() => {
-                    let off = *readiness.borrow() == Readiness::Off;
-                    ready_since.get_or_insert_with(Instant::now);
-                    tracing::debug!("{name} is {}", if off { "turned off" } else { "ready" });
-                    table.edit(index, |row| {
-                        (row.status.state, row.status.message, row.off) = (ServiceState::Ready, None, off);
-                    });
+                Ok(()) = reports.changed() => {
+                    let readiness = *reports.borrow();
+                    if readiness != Readiness::Waiting {
+                        ready_since.get_or_insert_with(Instant::now);
+                    }
+                    tracing::debug!("{name} is {}", describe(readiness));
+                    table.reported(index, readiness);
                 }
                 Some(ended) = task.join_next() => break ended.unwrap_or_else(|_| Err(Panicked.into())),
                 () = &mut overdue => {
                     task.shutdown().await;
-                    break Err(anyhow!("it took longer than {}", humantime::format_duration(STOP_LIMIT)));
+                    break Err(anyhow!("it took longer than {}", format_duration(STOP_LIMIT)));
                 }
             }
         };
         if stop.is_cancelled() {
-            ended.unwrap_or_else(|error| tracing::warn!("{name} did not stop cleanly: {error:#}"));
-            return None;
+            if let Err(error) = ended {
+                tracing::warn!("{name} did not stop cleanly: {error:#}");
+            }
+            return AttemptEnd::Stopped;
         }
-        let error = ended.err().unwrap_or_else(|| anyhow!("it ended by itself"));
-        Some(Failure {
-            error,
+        AttemptEnd::Failed {
+            error: ended.err().unwrap_or_else(|| anyhow!("it ended by itself")),
             ready_for: ready_since.map(|since| since.elapsed()),
-        })
+        }
     }
+}
 
-    fn set(&self, state: ServiceState) {
-        self.table.edit(self.index, |row| row.status.state = state);
+fn describe(readiness: Readiness) -> &'static str {
+    match readiness {
+        Readiness::Waiting => "waiting",
+        Readiness::Ready => "ready",
+        Readiness::Off => "turned off",
     }
 }

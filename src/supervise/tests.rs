@@ -4,13 +4,17 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use tokio::time::{Instant, sleep};
 
-use super::*;
+use tokio_util::sync::CancellationToken;
+
+use super::order::OrderError;
+use super::{Exit, Manager, Service, supervisor};
+use crate::status::{Board, ServiceState, ServiceStatus};
 
 /// What happened, and how many milliseconds into the test.
 #[derive(Clone)]
-struct Diary(Instant, Arc<Mutex<Vec<String>>>);
+struct Events(Instant, Arc<Mutex<Vec<String>>>);
 
-impl Diary {
+impl Events {
     fn new() -> Self {
         Self(Instant::now(), Arc::default())
     }
@@ -28,15 +32,15 @@ impl Diary {
 
     /// Takes a second to start, and one to stop.
     fn service(&self, name: &'static str) -> Service {
-        let diary = self.clone();
+        let events = self.clone();
         Service::new(name, move |ready, stop| {
-            let diary = diary.clone();
+            let events = events.clone();
             async move {
-                diary.note(&format!("start {name}"));
+                events.note(&format!("start {name}"));
                 sleep(Duration::from_secs(1)).await;
                 ready.signal();
                 stop.cancelled().await;
-                diary.note(&format!("stop {name}"));
+                events.note(&format!("stop {name}"));
                 sleep(Duration::from_secs(1)).await;
                 Ok(())
             }
@@ -45,9 +49,9 @@ impl Diary {
 
     /// Never gets ready.
     fn failing(&self, name: &'static str, error: fn() -> anyhow::Error) -> Service {
-        let diary = self.clone();
+        let events = self.clone();
         Service::new(name, move |_, _| {
-            diary.note(name);
+            events.note(name);
             async move { Err(error()) }
         })
     }
@@ -70,15 +74,15 @@ async fn run_for(seconds: u64, services: Vec<Service>) -> Vec<ServiceStatus> {
 
 #[tokio::test(start_paused = true)]
 async fn services_start_in_order_together_where_they_can_and_stop_in_reverse() {
-    let diary = Diary::new();
+    let events = Events::new();
     let services = vec![
-        diary.service("c").after("b"),
-        diary.service("b").after("a"),
-        diary.service("a"),
-        diary.service("x"),
+        events.service("c").after("b"),
+        events.service("b").after("a"),
+        events.service("a"),
+        events.service("x"),
     ];
     run_for(10, services).await;
-    let mut seen = diary.read();
+    let mut seen = events.read();
     seen.sort_by_key(|line| (line.len(), line.clone()));
     let starts = ["0 start a", "0 start x"];
     assert_eq!(seen[..2], starts);
@@ -97,16 +101,16 @@ async fn services_start_in_order_together_where_they_can_and_stop_in_reverse() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failing_service_backs_off_to_a_ceiling_shows_why_and_holds_its_dependents() {
-    let diary = Diary::new();
+    let events = Events::new();
     let services = vec![
-        diary.failing("a", || anyhow!("port in use")),
-        diary.service("b").after("a"),
+        events.failing("a", || anyhow!("port in use")),
+        events.service("b").after("a"),
     ];
     let statuses = run_for(120, services).await;
     let times = [
         0, 100, 300, 700, 1500, 3100, 6300, 12700, 25500, 51100, 81100, 111100,
     ];
-    assert_eq!(diary.read(), times.map(|time| format!("{time} a")));
+    assert_eq!(events.read(), times.map(|time| format!("{time} a")));
     assert_eq!(
         (statuses[0].restarts, statuses[0].message.as_deref()),
         (12, Some("port in use"))
@@ -116,7 +120,7 @@ async fn a_failing_service_backs_off_to_a_ceiling_shows_why_and_holds_its_depend
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_leaves_dependents_running() {
-    let diary = Diary::new();
+    let events = Events::new();
     let mut attempts = 0;
     let flaky = Service::new("a", move |ready, stop| {
         attempts += 1;
@@ -131,8 +135,8 @@ async fn a_restart_leaves_dependents_running() {
             Ok(())
         }
     });
-    let statuses = run_for(10, vec![flaky, diary.service("b").after("a")]).await;
-    assert_eq!(diary.read(), ["0 start b", "10000 stop b"]);
+    let statuses = run_for(10, vec![flaky, events.service("b").after("a")]).await;
+    assert_eq!(events.read(), ["0 start b", "10000 stop b"]);
     assert_eq!(
         (
             statuses[0].state,
@@ -145,11 +149,11 @@ async fn a_restart_leaves_dependents_running() {
 
 #[tokio::test(start_paused = true)]
 async fn a_service_that_will_not_stop_is_dropped_at_the_limit() {
-    let diary = Diary::new();
+    let events = Events::new();
     let stuck = Service::new("stuck", |_, _| std::future::pending()).after("a");
-    run_for(5, vec![diary.service("a"), stuck]).await;
+    run_for(5, vec![events.service("a"), stuck]).await;
     assert_eq!(
-        diary.read()[1],
+        events.read()[1],
         format!("{} stop a", 5000 + supervisor::STOP_LIMIT.as_millis())
     );
 }
@@ -158,8 +162,8 @@ async fn a_service_that_will_not_stop_is_dropped_at_the_limit() {
 async fn a_fatal_failure_stops_the_rest_and_is_returned() {
     let fatal: fn() -> anyhow::Error = || Exit::Fatal(anyhow!("no way")).into();
     for (error, fail_fast) in [(fatal, false), (|| anyhow!("no way"), true)] {
-        let diary = Diary::new();
-        let services = vec![diary.service("a"), diary.failing("b", error).after("a")];
+        let events = Events::new();
+        let services = vec![events.service("a"), events.failing("b", error).after("a")];
         let manager = Manager::new(services, Board::default()).unwrap();
         let manager = if fail_fast {
             manager.fail_fast()
@@ -168,8 +172,78 @@ async fn a_fatal_failure_stops_the_rest_and_is_returned() {
         };
         let outcome = manager.run(CancellationToken::new()).await;
         assert_eq!(outcome.unwrap_err().to_string(), "b failed: no way");
-        assert_eq!(diary.read(), ["0 start a", "1000 b", "1000 stop a"]);
+        assert_eq!(events.read(), ["0 start a", "1000 b", "1000 stop a"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_can_enclose_another_or_only_stop_before_it() {
+    let events = Events::new();
+    let services = vec![
+        events.service("server"),
+        events.service("webhook").before("server"),
+        events.service("client").stops_before("server"),
+    ];
+    run_for(10, services).await;
+    let expected = [
+        "0 start webhook",
+        "0 start client",
+        "1000 start server",
+        "10000 stop client",
+        "11000 stop server",
+        "12000 stop webhook",
+    ];
+    assert_eq!(events.read(), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_required_services_hold_up_readiness() {
+    let events = Events::new();
+    let services = vec![
+        events.service("a"),
+        events.service("b").after("a").required_for_ready(),
+        events.failing("optional", || anyhow!("no cgroups")),
+    ];
+    let manager = Manager::new(services, Board::default()).unwrap();
+    let (start, ready) = (Instant::now(), manager.ready());
+    tokio::spawn(manager.run(CancellationToken::new()));
+    let in_time = tokio::time::timeout(Duration::from_secs(60), ready).await;
+    assert_eq!((in_time, start.elapsed().as_secs()), (Ok(()), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_status_shows_waiting_and_leaves_out_what_is_off_or_unlisted() {
+    let reporting = |name, report: fn(&super::Ready)| {
+        Service::new(name, move |ready, stop| async move {
+            ready.signal();
+            sleep(Duration::from_secs(1)).await;
+            report(&ready);
+            stop.cancelled().await;
+            Ok(())
+        })
+    };
+    let services = vec![
+        reporting("off", super::Ready::turned_off),
+        reporting("remote", super::Ready::waiting),
+        reporting("unlisted", super::Ready::signal).unlisted(),
+    ];
+    let expected = ServiceStatus {
+        name: "remote".into(),
+        state: ServiceState::Waiting,
+        restarts: 0,
+        message: None,
+    };
+    assert_eq!(run_for(5, services).await, [expected]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_to_start_is_returned_in_its_own_words_and_cancels_the_token() {
+    let refusing = Events::new().failing("a", || Exit::CannotStart(anyhow!("no way")).into());
+    let stop = CancellationToken::new();
+    let manager = Manager::new(vec![refusing], Board::default()).unwrap();
+    let error = manager.run(stop.clone()).await.unwrap_err();
+    assert_eq!(format!("{error:#}"), "no way");
+    assert!(stop.is_cancelled());
 }
 
 #[test]
