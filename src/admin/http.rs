@@ -15,8 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::{accept_all, metrics, turns};
 use crate::config::Config;
 use crate::object::Diagnostic;
-use crate::reconcile::{Handle, Reply, Request};
-use crate::status::{Board, Notice};
+use crate::status::{Board, Handle, Notice, Reply, Request};
 
 const LOOP_PATIENCE: Duration = Duration::from_secs(5);
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);

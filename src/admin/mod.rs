@@ -16,8 +16,7 @@ use tokio_util::sync::CancellationToken;
 pub use socket::{AskError, ask};
 
 use crate::config::Config;
-use crate::reconcile::{Handle, Reply, Request};
-use crate::status::Board;
+use crate::status::{Board, Handle, Reply, Request};
 
 /// Brings the running config up to date with its files.
 pub type Reload = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;

@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use super::Reload;
-use crate::reconcile::{Handle, Reply, Request};
+use crate::status::{Handle, Reply, Request};
 
 const NAME: &str = "control.sock";
 const LONGEST_REQUEST: u64 = 64 << 10;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::time::{Instant, sleep};
 
-use crate::reconcile::{Handle, Request};
-use crate::status::Summary;
+use crate::status::{Handle, Request, Summary};
 
 const EXTENSION: Duration = Duration::from_secs(60);
 /// Enough to fetch the control plane over a slow link. After that, systemd's own time limit ends the start.

@@ -7,8 +7,7 @@ use super::{BadConfig, Context, Exit, Format, output};
 use crate::admin::{self, AskError};
 use crate::config::Config;
 use crate::object::Diagnostic;
-use crate::reconcile::{Reply, Request};
-use crate::status::Status;
+use crate::status::{Reply, Request, Status};
 
 pub struct Daemon {
     pub state_dir: PathBuf,

@@ -2,7 +2,7 @@
 
 use super::daemon::{is_absent, unexpected_reply};
 use super::{Context, Daemon, Exit, Format, output, view};
-use crate::reconcile::{Reply, Request};
+use crate::status::{Reply, Request};
 use crate::store;
 
 /// List a stack's stored revisions and what each changed

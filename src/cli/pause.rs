@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Context, Daemon, Exit, parse_duration};
-use crate::reconcile::Request;
+use crate::status::Request;
 
 /// Stop writing to the cluster, for one stack or all
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use super::daemon::unexpected_reply;
 use super::{Context, Daemon, Exit, Format, output, view};
-use crate::reconcile::{Reply, Request};
+use crate::status::{Reply, Request};
 
 /// List held deletions, or carry them out
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! `trueup resume`
 
 use super::{Context, Daemon, Exit};
-use crate::reconcile::Request;
+use crate::status::Request;
 
 /// End a pause
 #[derive(clap::Args)]

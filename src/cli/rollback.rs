@@ -1,7 +1,7 @@
 //! `trueup rollback`
 
 use super::{Context, Daemon, Exit};
-use crate::reconcile::Request;
+use crate::status::Request;
 
 /// Go back to an earlier revision of a stack, until its files change again
 #[derive(clap::Args)]

@@ -9,8 +9,7 @@ use serde::Serialize;
 use super::daemon::{is_absent, unexpected_reply};
 use super::view::{self, Page};
 use super::{Context, Daemon, Exit, Format, output, parse_duration};
-use crate::reconcile::{Reply, Request};
-use crate::status::{ObjectStatus, StackState, Status};
+use crate::status::{ObjectStatus, Reply, Request, StackState, Status};
 use crate::store;
 
 /// Show what is wrong, what changed last and what was deleted

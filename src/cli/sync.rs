@@ -1,7 +1,7 @@
 //! `trueup sync`
 
 use super::{Context, Daemon, Exit, status};
-use crate::reconcile::Request;
+use crate::status::Request;
 
 /// Have the daemon reread everything now, and wait for that pass
 #[derive(clap::Args)]

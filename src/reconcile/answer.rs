@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::Sender;
 
-use super::{Done, Engine, Reply, Request};
+use super::{Done, Engine};
 use crate::object::{ObjectId, StackName};
-use crate::status::{Role, Summary};
+use crate::status::{Reply, Request, Role, Summary};
 
 /// How long a command waits for a pass that neither ends nor fails.
 const PASS_LIMIT: Duration = Duration::from_secs(300);

@@ -9,11 +9,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::answer::Waiter;
-use super::command::Call;
-use super::{Engine, Handle, sleep_until, stand_in};
+use super::{Engine, sleep_until, stand_in};
 use crate::config::Config;
 use crate::panics;
-use crate::status::{Board, ServiceState, Summary};
+use crate::status::{Board, Call, Handle, ServiceState, Summary};
 use crate::store::Store;
 
 pub struct Reconciler {
@@ -54,13 +53,7 @@ impl Reconciler {
             summary,
             store_ended: None,
         };
-        Ok((
-            reconciler,
-            Handle {
-                calls: sender,
-                summary: watcher,
-            },
-        ))
+        Ok((reconciler, Handle::new(sender, watcher)))
     }
 
     /// `ready` is called once the first pass has been tried. After an error, this can be called again.

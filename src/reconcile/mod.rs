@@ -4,7 +4,6 @@
 //! or subprocess.
 
 mod answer;
-mod command;
 mod daemon;
 mod effects;
 mod inputs;
@@ -21,7 +20,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use command::{Handle, Reply, Request};
 pub use daemon::Reconciler;
 pub use once::apply_once;
 pub use preview::{Preview, Previewed, preview};

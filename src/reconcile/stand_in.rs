@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, mpsc};
 
-use super::command::Call;
-use super::{Reply, Request};
 use crate::object::Diagnostic;
 use crate::panics::Panicked;
-use crate::status::{Apiserver, Board, Notice, Status, Timestamp};
+use crate::status::{Apiserver, Board, Call, Notice, Reply, Request, Status, Timestamp};
 
 pub async fn answer(calls: Arc<Mutex<mpsc::Receiver<Call>>>, name: String, board: Board) {
     let diagnostic = Diagnostic::new(format!("the reconciler is starting again after {Panicked}"));

@@ -1,7 +1,18 @@
-//! What the daemon knows, as data. These types are the JSON that commands print.
+//! What the daemon knows, as data, and the ways to ask for it.
+//!
+//! - The *status* is the document that `trueup status -o json` prints. Its field names are a released interface,
+//!   and the state directory keeps a copy.
+//! - A *summary* is its few numbers that are cheap enough to push after each turn of the loop.
+//! - A *notice* is an error or a warning that belongs to no stack.
+//! - The *board* is where services post their part of the status. The loop adds the planner's part.
+//! - A *request* reaches the loop through a *handle*, and gets one *reply*.
 
 mod board;
+mod handle;
+mod protocol;
 mod report;
 
 pub use board::{Board, Posted};
+pub use handle::{Call, Handle};
+pub use protocol::{Reply, Request};
 pub use report::*;

@@ -12,8 +12,7 @@ use crate::admin::systemd;
 use crate::config::{Config, Overrides, Usable};
 use crate::object::{Checksum, Diagnostic};
 use crate::panics;
-use crate::reconcile::{Handle, Request};
-use crate::status::{Board, Notice};
+use crate::status::{Board, Handle, Notice, Request};
 
 /// A slow pass must not fail `systemctl reload`, or keep the next edit waiting.
 const PASS_PATIENCE: Duration = Duration::from_secs(10);

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::Reloader;
 use crate::components::ApiserverDocuments;
 use crate::config::Config;
-use crate::reconcile::{Handle, Reconciler};
-use crate::status::{Board, ServiceState, ServiceStatus};
+use crate::reconcile::Reconciler;
+use crate::status::{Board, Handle, ServiceState, ServiceStatus};
 use crate::supervise::{Manager, Ready, Service};
 use crate::{admin, control_plane, panics, token_invalidator};
 

@@ -1,0 +1,48 @@
+//! The loop as other tasks reach it.
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::protocol::{Reply, Request};
+use super::report::Summary;
+
+/// A request, and where its reply goes.
+pub type Call = (Request, oneshot::Sender<Reply>);
+
+/// Stays valid while the loop restarts.
+#[derive(Clone)]
+pub struct Handle {
+    calls: mpsc::Sender<Call>,
+    summary: watch::Receiver<Summary>,
+}
+
+impl Handle {
+    pub fn new(calls: mpsc::Sender<Call>, summary: watch::Receiver<Summary>) -> Self {
+        Self { calls, summary }
+    }
+
+    /// Has no time limit. Cancelling does not take back a request that the loop has received.
+    pub async fn ask(&self, request: Request) -> Reply {
+        let wants_status = matches!(
+            request,
+            Request::Status | Request::Sync | Request::Wait { .. }
+        );
+        let mut reply = self.call(request).await;
+        // A loop that panics drops its calls. The status then says so.
+        if reply.is_none() && wants_status {
+            reply = self.call(Request::Status).await;
+        }
+        reply.unwrap_or_else(|| {
+            Reply::Refused("the daemon is stopping or restarting; try again".into())
+        })
+    }
+
+    async fn call(&self, request: Request) -> Option<Reply> {
+        let (reply, answer) = oneshot::channel();
+        self.calls.send((request, reply)).await.ok()?;
+        answer.await.ok()
+    }
+
+    pub fn summary(&self) -> watch::Receiver<Summary> {
+        self.summary.clone()
+    }
+}
