@@ -10,6 +10,7 @@ mod control_plane;
 mod disk;
 mod files;
 mod heap;
+mod host;
 mod object;
 mod panics;
 mod plan;

@@ -70,12 +70,7 @@ async fn with_control_plane(
     stop: &CancellationToken,
 ) -> anyhow::Result<Status> {
     let (board, (_sender, fixed)) = (Board::default(), watch::channel(config.clone()));
-    let posts = board.clone();
-    let prepared = tokio::task::spawn_blocking(|| control_plane::services(fixed, posts));
-    let services = stop
-        .run_until_cancelled(prepared)
-        .await
-        .context(INTERRUPTED)???;
+    let services = control_plane::services(fixed, board.clone());
     let manager = Manager::new(services, board.clone())?.fail_fast();
     let plane = async {
         let _then = stop.drop_guard_ref();

@@ -208,7 +208,7 @@ impl Config {
     pub fn cluster_kubeconfig(&self) -> PathBuf {
         self.kubeconfig
             .clone()
-            .unwrap_or_else(|| self.state_dir.join("reconciler.kubeconfig"))
+            .unwrap_or_else(|| crate::disk::Layout::new(&self.state_dir).reconciler_kubeconfig())
     }
 
     /// The JSON Schema of a config file.

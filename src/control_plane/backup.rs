@@ -13,11 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::etcd::candidate::Candidate;
 use super::etcd::{self, Client, snapshots};
-use super::layout::{KEYS, Layout, VERSIONS, aside};
 use super::pki::{KEYS_FORMAT, Keys};
 use super::servers::{Servers, Versions, WRITERS};
 use crate::config::Config;
-use crate::disk::{Format, LockError, ReadError, StateLock};
+use crate::disk::{Format, Layout, LockError, ReadError, StateLock, numbered_aside};
 use crate::programs::Tool;
 use crate::status::Timestamp;
 
@@ -47,15 +46,15 @@ pub struct Restored {
 pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
     let layout = embedded(config)?;
     let has_data = config.control_plane.etcd.servers.is_empty();
-    let keys = Keys::read(&layout)?.filter(|_| layout.has_data() || !has_data);
+    let keys = Keys::read(&layout)?.filter(|_| layout.has_etcd_data() || !has_data);
     let keys = keys.with_context(|| {
         format!(
             "{} holds no control plane to back up",
-            layout.root.display()
+            layout.root().display()
         )
     })?;
     let versions = WRITERS
-        .read_json(&layout.data().join(VERSIONS))
+        .read_json(&layout.etcd_data().join(Layout::VERSIONS))
         .ok()
         .flatten()
         .unwrap_or_default();
@@ -71,14 +70,14 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
     });
     let parts = private_scratch(folder).with_context(cannot_write)?;
     FORMAT.write_json(&parts.path().join(MANIFEST), &manifest)?;
-    KEYS_FORMAT.write_json(&parts.path().join(KEYS), &keys)?;
+    KEYS_FORMAT.write_json(&parts.path().join(Layout::KEYS), &keys)?;
     if has_data {
         snapshot(config, &layout, &parts.path().join(SNAPSHOT)).await?;
     }
     let pack = || -> io::Result<()> {
         let draft = tempfile::NamedTempFile::new_in(parts.path())?;
         let mut archive = tar::Builder::new(GzEncoder::new(draft, Compression::fast()));
-        for name in [MANIFEST, KEYS]
+        for name in [MANIFEST, Layout::KEYS]
             .into_iter()
             .chain(has_data.then_some(SNAPSHOT))
         {
@@ -94,7 +93,7 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
 }
 
 async fn snapshot(config: &Config, layout: &Layout, to: &Path) -> anyhow::Result<()> {
-    let _lock = match StateLock::acquire(&layout.root) {
+    let _lock = match StateLock::acquire(layout.root()) {
         Err(LockError::Held { .. }) => {
             let running = Client {
                 folder: layout.run(),
@@ -116,13 +115,13 @@ async fn snapshot(config: &Config, layout: &Layout, to: &Path) -> anyhow::Result
 pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
     let layout = embedded(config)?;
     let archive = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let _lock = match StateLock::acquire(&layout.root) {
+    let _lock = match StateLock::acquire(layout.root()) {
         Err(LockError::Held { .. }) => {
             bail!("the daemon is running; stop it, restore, and start it again")
         }
         lock => lock?,
     };
-    let parts = private_scratch(&layout.root)?;
+    let parts = private_scratch(layout.root())?;
     let (mut manifest, keys) = unpack(archive, parts.path())
         .with_context(|| format!("{} is not a usable backup", file.display()))?;
     manifest.has_data &= config.control_plane.etcd.servers.is_empty();
@@ -134,14 +133,17 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
     } else {
         let is_other = Keys::read(&layout)?.is_none_or(|present| present != keys);
         ensure!(
-            !(is_other && layout.has_data()),
+            !(is_other && layout.has_etcd_data()),
             "only keys would be restored, and they cannot read the data in {}; move that away first",
-            layout.data().display()
+            layout.etcd_data().display()
         );
     }
-    [layout.pki(KEYS), layout.data().join(KEYS)]
-        .iter()
-        .try_for_each(|copy| keys.keep_at(copy))?;
+    [
+        layout.pki(Layout::KEYS),
+        layout.etcd_data().join(Layout::KEYS),
+    ]
+    .iter()
+    .try_for_each(|copy| keys.keep_at(copy))?;
     Ok(Restored { manifest, kept })
 }
 
@@ -152,7 +154,7 @@ async fn replace_data(
     keys: &Keys,
     snapshot: &Path,
 ) -> anyhow::Result<Option<PathBuf>> {
-    let layout = Layout::of(config);
+    let layout = Layout::new(&config.state_dir);
     let servers = Servers::open(&layout)?.for_data_of(manifest.versions.clone());
     servers.find(config, Tool::Apiserver)?;
     let program = servers.find(config, Tool::Etcd)?;
@@ -162,10 +164,10 @@ async fn replace_data(
         .prove(config, &program)
         .await
         .context("etcd does not start on the backup")?;
-    keys.keep_at(&candidate.path().join(KEYS))?;
-    WRITERS.write_json(&candidate.path().join(VERSIONS), &manifest.versions)?;
+    keys.keep_at(&candidate.path().join(Layout::KEYS))?;
+    WRITERS.write_json(&candidate.path().join(Layout::VERSIONS), &manifest.versions)?;
     snapshots::retire(&layout)?;
-    let kept = aside(&layout.data(), "before-restore");
+    let kept = numbered_aside(&layout.etcd_data(), "before-restore");
     candidate.adopt(&kept)?;
     if let Err(error) = snapshots::install(&layout, snapshot, manifest.time) {
         tracing::warn!(
@@ -186,7 +188,7 @@ fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
     let mut archive = tar::Archive::new(GzDecoder::new(file));
     for entry in archive.entries()? {
         let mut entry = entry?;
-        if let Some(name) = [MANIFEST, KEYS, SNAPSHOT]
+        if let Some(name) = [MANIFEST, Layout::KEYS, SNAPSHOT]
             .into_iter()
             .find(|name| *entry.path_bytes() == *name.as_bytes())
         {
@@ -210,7 +212,7 @@ fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
     Ok((
         manifest,
         KEYS_FORMAT
-            .read_json(&into.join(KEYS))?
+            .read_json(&into.join(Layout::KEYS))?
             .context("it holds no keys")?,
     ))
 }
@@ -220,7 +222,7 @@ fn embedded(config: &Config) -> anyhow::Result<Layout> {
         config.embedded(),
         "trueup is attached to another cluster; use that cluster's own backup tools"
     );
-    Ok(Layout::of(config))
+    Ok(Layout::new(&config.state_dir))
 }
 
 fn private_scratch(folder: &Path) -> io::Result<tempfile::TempDir> {

@@ -16,7 +16,7 @@ use crate::supervise::{Exit, Ready, Service};
 /// They serve no port that could be asked, so one that outlives its checks of flags and files is ready.
 const SETTLING: Duration = Duration::from_secs(1);
 
-pub fn services(plane: &Arc<Plane>) -> [Service; 2] {
+pub fn services(plane: &Arc<super::LazyPlane>) -> [Service; 2] {
     [
         (Tool::ControllerManager, Identity::ControllerManager),
         (Tool::Scheduler, Identity::Scheduler),

@@ -7,7 +7,6 @@ mod clock;
 mod controllers;
 mod etcd;
 mod flags;
-mod layout;
 mod network;
 mod pki;
 mod servers;
@@ -16,10 +15,10 @@ mod transcript;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
-use layout::Layout;
+use crate::disk::Layout;
 pub use pki::{Holder, kubeconfig};
 use pki::{Identity, Pki};
 use servers::Servers;
@@ -27,17 +26,71 @@ use servers::Servers;
 use crate::config::Config;
 use crate::programs::{Found, Tool};
 use crate::status::{Board, Timestamp};
-use crate::supervise::{Ready, Service};
+use crate::supervise::{Exit, Ready, Service};
 
-/// Installs missing programs, makes the PKI and writes the kubeconfigs, so it blocks. The caller holds
-/// the state lock. Other services wait for `kube-apiserver`.
-pub fn services(
+/// The name of the apiserver's service.
+pub const APISERVER: &str = Tool::Apiserver.name();
+
+/// Does no I/O. The first service to start installs missing programs, makes the PKI and writes the
+/// kubeconfigs; if that fails, the whole run fails. The caller holds the state lock.
+pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> Vec<Service> {
+    let has_own_etcd = config.borrow().control_plane.etcd.servers.is_empty();
+    let plane = Arc::new(LazyPlane {
+        config,
+        board,
+        plane: OnceCell::new(),
+    });
+    let mut services = Vec::new();
+    let mut apiserver = apiserver::service(&plane);
+    if has_own_etcd {
+        services.push(etcd::service(&plane));
+        apiserver = apiserver.after(Tool::Etcd.name());
+    }
+    services.push(apiserver);
+    services.extend(controllers::services(&plane).map(|service| service.after(APISERVER)));
+    services
+}
+
+struct LazyPlane {
     config: watch::Receiver<Arc<Config>>,
     board: Board,
-) -> anyhow::Result<Vec<Service>> {
+    plane: OnceCell<Arc<Plane>>,
+}
+
+impl LazyPlane {
+    fn service<F>(
+        self: &Arc<Self>,
+        tool: Tool,
+        run: impl Fn(Arc<Plane>, Ready, CancellationToken) -> F + Copy + Send + 'static,
+    ) -> Service
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let lazy = self.clone();
+        Service::new(tool.name(), move |ready, stop| {
+            let lazy = lazy.clone();
+            async move {
+                let Some(plane) = stop.run_until_cancelled(lazy.get()).await else {
+                    return Ok(());
+                };
+                let plane = plane.map_err(Exit::CannotStart)?;
+                run(plane, ready, stop).await
+            }
+        })
+    }
+
+    async fn get(&self) -> anyhow::Result<Arc<Plane>> {
+        let config = self.config.clone();
+        let board = self.board.clone();
+        let open = || blocking(|| open(config, board));
+        self.plane.get_or_try_init(open).await.cloned()
+    }
+}
+
+fn open(config: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Arc<Plane>> {
     let first = config.borrow().clone();
     network::require_free_port(&first.control_plane)?;
-    let layout = Layout::of(&first);
+    let layout = Layout::new(&first.state_dir);
     etcd::refuse_newer(&layout)?;
     let servers = Servers::open(&layout)?;
     let pki = std::thread::scope(|scope| {
@@ -49,7 +102,7 @@ pub fn services(
             .and(pki)
     })?;
     pki.provide(Identity::Apiserver, &first.control_plane, Timestamp::now())?;
-    let plane = Arc::new(Plane {
+    Ok(Arc::new(Plane {
         config,
         board,
         layout,
@@ -58,23 +111,12 @@ pub fn services(
         data_replaced: watch::Sender::new(()),
         repairs: etcd::RepairAttempts::default(),
         undecodable: watch::Sender::new(None),
-    });
-
-    let mut services = vec![apiserver::service(&plane)];
-    if first.control_plane.etcd.servers.is_empty() {
-        services = vec![
-            etcd::service(&plane),
-            services.remove(0).after(Tool::Etcd.name()),
-        ];
-    }
-    services
-        .extend(controllers::services(&plane).map(|service| service.after(Tool::Apiserver.name())));
-    Ok(services)
+    }))
 }
 
 /// Installs whichever of the servers that `config` needs are missing, as a start would.
 pub fn install(config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
-    Servers::open(&Layout::of(config))?.require(config)
+    Servers::open(&Layout::new(&config.state_dir))?.require(config)
 }
 
 /// What the services share.
@@ -92,20 +134,6 @@ struct Plane {
 }
 
 impl Plane {
-    fn service<F>(
-        self: &Arc<Self>,
-        tool: Tool,
-        run: impl Fn(Arc<Self>, Ready, CancellationToken) -> F + Send + 'static,
-    ) -> Service
-    where
-        F: Future<Output = anyhow::Result<()>> + Send + 'static,
-    {
-        let plane = self.clone();
-        Service::new(tool.name(), move |ready, stop| {
-            run(plane.clone(), ready, stop)
-        })
-    }
-
     fn config(&self) -> Arc<Config> {
         self.config.borrow().clone()
     }

@@ -5,9 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::layout::{Layout, VERSIONS};
 use crate::config::Config;
-use crate::disk::{Format, ReadError, create_private_dir};
+use crate::disk::{Format, Layout, ReadError, create_private_dir};
 use crate::programs::{Found, Need, Search, Tool, Version};
 
 /// By program name.
@@ -35,8 +34,8 @@ pub struct Servers {
 impl Servers {
     pub fn open(layout: &Layout) -> anyhow::Result<Self> {
         let (writers_file, answers_file) = (
-            layout.data().join(VERSIONS),
-            layout.root.join("program-versions"),
+            layout.etcd_data().join(Layout::VERSIONS),
+            layout.root().join("program-versions"),
         );
         let writers = WRITERS
             .read_json(&writers_file)

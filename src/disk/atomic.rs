@@ -2,32 +2,60 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown, lchown};
+use std::path::Path;
+
+use anyhow::Context;
 
 /// After a crash the file holds either its old bytes or the new ones. It is private to its folder's owner.
 pub fn write_atomic(path: &Path, bytes: &[u8]) -> io::Result<()> {
     write_parts(path, &[bytes])
 }
 
+/// For files that follow from others. Leaves the disk alone if the file is right, and creates its folder.
+pub fn write_if_changed(path: &Path, text: &str) -> anyhow::Result<()> {
+    if fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
+        return Ok(());
+    }
+    create_private_dir(folder_of(path))
+        .and_then(|()| write_atomic(path, text.as_bytes()))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
 pub(super) fn write_parts(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    let folder = folder_of(path);
+    let name = path.file_name().unwrap_or_default();
     // A fixed name, so that crashes leave at most one leftover a file.
-    let draft = folder.join(format!(
-        ".{}.draft",
-        path.file_name().unwrap_or_default().display()
-    ));
+    let draft = folder_of(path).join(format!(".{}.draft", name.display()));
     let _ = fs::remove_file(&draft);
-    let name = draft.file_name().unwrap_or_default();
-    let mut file = tempfile::Builder::new()
-        .prefix(name)
-        .rand_bytes(0)
-        .tempfile_in(folder)?;
-    parts.iter().try_for_each(|part| file.write_all(part))?;
-    inherit_owner(file.path())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(folder)?.sync_all()
+    let written = write_draft(&draft, parts).and_then(|()| commit_draft(&draft, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
+}
+
+fn write_draft(draft: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(draft)?;
+    for part in parts {
+        file.write_all(part)?;
+    }
+    inherit_owner(draft)
+}
+
+/// Gives a finished draft its real name, on the same file system. Both bytes and name are then durable.
+pub fn commit_draft(draft: &Path, path: &Path) -> io::Result<()> {
+    sync(draft)?;
+    fs::rename(draft, path)?;
+    sync(folder_of(path))
+}
+
+/// Waits until a file's bytes, or the names in a folder, are on the disk.
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
 }
 
 /// Creates a folder, and those above it, for their owner alone.
@@ -43,19 +71,35 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
         made => made?,
     }
     inherit_owner(path)?;
-    File::open(folder_of(path))?.sync_all()
+    sync(folder_of(path))
 }
 
-/// Moves a damaged file out of the way, keeping it for inspection, and says so.
-pub fn set_aside(path: &Path, why: &str) -> io::Result<PathBuf> {
-    let aside = path.with_added_extension("damaged");
-    fs::rename(path, &aside)?;
-    tracing::warn!(
-        "{} is damaged ({why}); it was set aside as {}",
-        path.display(),
-        aside.display()
-    );
-    Ok(aside)
+/// Creates or empties a file that only its owner can read.
+pub fn create_private_file(path: &Path) -> io::Result<File> {
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)
+}
+
+/// Makes a file or a tree durable, and gives it to the owner of the state directory, who need not be the
+/// root that made it.
+pub fn hand_over(path: &Path, state_dir: &fs::Metadata) -> io::Result<()> {
+    let found = path.symlink_metadata()?;
+    if found.uid() != state_dir.uid() && rustix::process::geteuid().is_root() {
+        lchown(path, Some(state_dir.uid()), Some(state_dir.gid()))?;
+    }
+    if found.is_dir() {
+        for entry in fs::read_dir(path)? {
+            hand_over(&entry?.path(), state_dir)?;
+        }
+    }
+    if found.is_dir() || found.is_file() {
+        sync(path)?;
+    }
+    Ok(())
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::{Format, ReadError};
+use super::format::{Format, ReadError};
 
 const KEY: Format = Format {
     name: "key",

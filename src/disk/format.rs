@@ -1,14 +1,15 @@
 //! The envelope of every stored file: one header line, `trueup NAME VERSION SHA256`, then the payload.
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
+use super::aside::set_aside;
 use super::atomic::write_parts;
-use super::set_aside;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
@@ -49,7 +50,7 @@ impl Format {
 
     /// The payload, or `None` if there is no such file. Changes nothing.
     pub fn read(self, path: &Path) -> Result<Option<Vec<u8>>, ReadError> {
-        let mut bytes = match std::fs::read(path) {
+        let mut bytes = match fs::read(path) {
             Ok(bytes) => bytes,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(cause) => {
@@ -72,19 +73,12 @@ impl Format {
         else {
             return Err(damaged("it has no header"));
         };
-        match version.parse().ok().filter(|_| name == self.name) {
-            None => return Err(damaged("its header is wrong")),
-            Some(found) if found > self.version => {
-                return Err(ReadError::Newer {
-                    path: path.into(),
-                    found,
-                    known: self.version,
-                });
-            }
-            Some(_) if *rest != [digest(&bytes[end + 1..])] => {
-                return Err(damaged("its checksum is wrong"));
-            }
-            Some(_) => {}
+        let Some(found) = version.parse().ok().filter(|_| name == self.name) else {
+            return Err(damaged("its header is wrong"));
+        };
+        self.require_known(found, path)?;
+        if *rest != [digest(&bytes[end + 1..])] {
+            return Err(damaged("its checksum is wrong"));
         }
         bytes.drain(..=end);
         Ok(Some(bytes))
@@ -92,22 +86,30 @@ impl Format {
 
     /// Looks at the header alone, so that a newer release's files can be refused before any is touched.
     pub fn refuse_newer(self, path: &Path) -> Result<(), ReadError> {
+        match self.version_in_header(path) {
+            Some(found) => self.require_known(found, path),
+            None => Ok(()),
+        }
+    }
+
+    fn version_in_header(self, path: &Path) -> Option<u32> {
         let mut start = Vec::new();
-        let _ = std::fs::File::open(path)
-            .and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 64), &mut start));
+        let file = File::open(path).ok()?;
+        file.take(64).read_to_end(&mut start).ok()?;
         let header = String::from_utf8_lossy(&start);
-        let version = header
-            .strip_prefix(&format!("trueup {} ", self.name))
-            .and_then(|rest| rest.split([' ', '\n']).next()?.parse().ok());
-        version
-            .filter(|found| *found > self.version)
-            .map_or(Ok(()), |found| {
-                Err(ReadError::Newer {
-                    path: path.into(),
-                    found,
-                    known: self.version,
-                })
-            })
+        let rest = header.strip_prefix(&format!("trueup {} ", self.name))?;
+        rest.split([' ', '\n']).next()?.parse().ok()
+    }
+
+    fn require_known(self, found: u32, path: &Path) -> Result<(), ReadError> {
+        if found > self.version {
+            return Err(ReadError::Newer {
+                path: path.into(),
+                found,
+                known: self.version,
+            });
+        }
+        Ok(())
     }
 
     pub fn read_json<T: DeserializeOwned>(self, path: &Path) -> Result<Option<T>, ReadError> {
@@ -135,10 +137,7 @@ impl ReadError {
 }
 
 fn digest(payload: &[u8]) -> String {
-    Sha256::digest(payload)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(Sha256::digest(payload))
 }
 
 #[cfg(test)]

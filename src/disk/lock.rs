@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::create_private_dir;
+use super::atomic::create_private_dir;
 
 /// Held until dropped, or until the process dies. The lock is on the directory itself, so there is no
 /// file to go stale or be removed, and a read-only disk can be locked too.

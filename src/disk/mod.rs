@@ -1,11 +1,31 @@
-//! Files that survive a power cut: written atomically, versioned, checked when read.
+//! Files that survive a power cut.
+//!
+//! - The *state directory* holds all that trueup keeps. [`StateLock`] gives it one writer, and [`Layout`]
+//!   names the paths in it that several rooms share.
+//! - A *draft* is a file that is still being written. It takes its real name only once it is on the disk,
+//!   so a reader finds the old bytes or the new ones.
+//! - A [`Format`] gives a stored file a version and a checksum. A newer version is refused untouched, and a
+//!   damaged file is *set aside*: renamed, and kept for inspection.
+//!
+//! Everything here blocks.
 
+mod aside;
 mod atomic;
 mod cipher;
 mod format;
+mod layout;
 mod lock;
+mod socket;
+mod sums;
 
-pub use atomic::{create_private_dir, set_aside, write_atomic};
+pub use aside::numbered_aside;
+pub use atomic::{
+    commit_draft, create_private_dir, create_private_file, hand_over, sync, write_atomic,
+    write_if_changed,
+};
 pub use cipher::{Cipher, random};
 pub use format::{Format, ReadError};
+pub use layout::Layout;
 pub use lock::{LockError, StateLock};
+pub use socket::SocketPath;
+pub use sums::{SumLine, checksum_of};

@@ -42,7 +42,7 @@ const HELM: Version = Version(4, 2, 0);
 const SOPS: Version = Version(3, 13, 1);
 
 impl Tool {
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         self.alone()[0]
     }
 
@@ -60,7 +60,7 @@ impl Tool {
         }
     }
 
-    fn alone(self) -> &'static [&'static str] {
+    const fn alone(self) -> &'static [&'static str] {
         match self {
             Self::Etcd => &["etcd"],
             Self::Etcdctl => &["etcdctl"],
@@ -99,7 +99,7 @@ impl Tool {
     }
 
     pub(super) fn download(self) -> Download {
-        let arch = go_architecture();
+        let arch = crate::host::go_arch();
         let (version, folder, file, checksums) = match self {
             Self::Etcd | Self::Etcdctl => (
                 ETCD,
@@ -147,16 +147,5 @@ impl Tool {
                 self.alone()
             },
         }
-    }
-}
-
-pub(super) fn go_architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        "x86" => "386",
-        "loongarch64" => "loong64",
-        "powerpc64" => "ppc64le",
-        same => same,
     }
 }

@@ -1,17 +1,16 @@
 //! Fetches a release from its makers, and checks it against the sums that they publish.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use flate2::read::GzDecoder;
-use sha2::{Digest, Sha256};
 
 use super::catalog::Download;
 use super::install::DOWNLOAD_LIMIT;
-use super::{command, output};
+use crate::disk::{SumLine, checksum_of};
 use crate::object::Checksum;
+use crate::supervise::{command, output};
 
 /// Leaves the release's programs in `folder`.
 pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
@@ -21,7 +20,7 @@ pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
     let published = published_sum(&fs::read_to_string(&sums)?, name)
         .with_context(|| format!("{} gives no checksum for {name}", download.checksums_url))?;
     curl(&download.url, &file)?;
-    let found = sum_of(&file)?;
+    let found = checksum_of(File::open(&file)?)?;
     ensure!(
         found == published,
         "{} has checksum {found}, but its makers publish {published}",
@@ -72,24 +71,11 @@ fn curl(url: &str, to: &Path) -> anyhow::Result<()> {
 
 /// Reads `sha256sum` lines, or one bare sum.
 fn published_sum(list: &str, file: &str) -> Option<Checksum> {
-    list.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        let sum = Checksum::parse(&format!("sha256:{}", words.next()?))?;
-        words
-            .next()
-            .is_none_or(|name| name.trim_start_matches('*') == file)
-            .then_some(sum)
-    })
-}
-
-fn sum_of(path: &Path) -> std::io::Result<Checksum> {
-    let (mut file, mut hasher, mut block) = (File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
-    loop {
-        match file.read(&mut block)? {
-            0 => return Ok(Checksum(hasher.finalize().into())),
-            length => hasher.update(&block[..length]),
-        }
+    if let Some(bare) = Checksum::parse(&format!("sha256:{}", list.trim())) {
+        return Some(bare);
     }
+    let mut lines = list.lines().map(str::trim).filter_map(SumLine::parse);
+    lines.find(|line| line.name == file).map(|line| line.sum)
 }
 
 #[cfg(test)]

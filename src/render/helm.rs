@@ -200,7 +200,7 @@ impl Recipe {
             .arg(stage.path(self.chart));
         let mut ended = stage.run(&mut command)?;
         if ended.status.success() {
-            return stage.text(ended.output);
+            return stage.text(ended.stdout);
         }
         // The render went well, but the cluster lacks a CRD that may come from this very chart.
         // What helm writes to files, it does not hold against the cluster's kinds.

@@ -409,7 +409,7 @@ impl Recipe {
             .arg(stage.path(&self.root));
         let ended = stage.run(&mut command)?;
         if ended.status.success() {
-            return stage.text(ended.output);
+            return stage.text(ended.stdout);
         }
         let diagnostics = self.syntax_faults(stage);
         if !diagnostics.is_empty() {

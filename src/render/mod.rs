@@ -10,7 +10,6 @@ mod input;
 mod job;
 mod kustomize;
 mod options;
-mod process;
 mod redact;
 mod renders;
 mod settings;

@@ -113,7 +113,7 @@ pub fn decrypt(
         ".encrypted",
     ]))?;
     if ended.status.success() {
-        return Ok(ended.output);
+        return Ok(ended.stdout);
     }
     // Its own words can quote the file or the key, so only their gist is passed on.
     let said = ended.said();

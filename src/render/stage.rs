@@ -11,12 +11,12 @@ use tempfile::TempDir;
 
 use super::input::Input;
 use super::job::{Failure, Job, Workshop};
-use super::process::{self, Ended};
 use super::redact::{self, Provenance};
 use super::sops;
 use super::variables::Variables;
 use crate::files::read_bytes;
 use crate::programs::{self, Tool};
+use crate::supervise::{self, Ended, RunLimits};
 
 const PREFIX: &str = "trueup-render-";
 
@@ -104,7 +104,7 @@ impl<'a> Stage<'a> {
     pub fn command(&self, tool: Tool) -> Result<Command, Failure> {
         let missing = |error| Failure::Passing(self.job.diagnostic(format!("{error:#}")));
         let mut command =
-            programs::command(programs::find(&self.workshop.config, tool).map_err(missing)?);
+            supervise::command(programs::find(&self.workshop.config, tool).map_err(missing)?);
         let is_passed = |name: &str| {
             name == "PATH"
                 || name.starts_with("SSL_CERT_")
@@ -121,7 +121,12 @@ impl<'a> Stage<'a> {
     }
 
     pub fn run(&self, command: &mut Command) -> Result<Ended, Failure> {
-        process::run(command, &self.workshop.cancelled).map_err(|cause| {
+        let limits = RunLimits {
+            time: std::time::Duration::from_secs(120),
+            stdout_bytes: crate::object::text::MAX_FILE_BYTES,
+            cancelled: &self.workshop.cancelled,
+        };
+        supervise::run_to_end(command, &limits).map_err(|cause| {
             let program = Path::new(command.get_program())
                 .file_name()
                 .unwrap_or_default()

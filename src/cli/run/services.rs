@@ -95,12 +95,8 @@ impl Services {
                 .await;
             return Ok(());
         }
-        let (config, board) = (self.config.clone(), self.board.clone());
-        let prepared = tokio::task::spawn_blocking(|| control_plane::services(config, board));
-        let Some(services) = stop.run_until_cancelled(prepared).await else {
-            return Ok(());
-        };
-        Manager::new(services??, part.clone())?
+        let services = control_plane::services(self.config.clone(), self.board.clone());
+        Manager::new(services, part.clone())?
             .run(stop.clone())
             .await
     }

@@ -6,9 +6,8 @@ use serde_json::json;
 use crate::components::ApiserverDocuments;
 use crate::config::Config;
 use crate::control_plane::flags::{Flags, value_in};
-use crate::control_plane::layout::{Layout, derive};
 use crate::control_plane::{etcd, network, pki};
-use crate::disk::create_private_dir;
+use crate::disk::{Layout, create_private_dir, write_if_changed};
 use crate::object::Diagnostic;
 use crate::programs::Version;
 
@@ -53,7 +52,7 @@ impl Launch {
         let mut document = |flag, name, text: &str| {
             let path = layout.run().join(name);
             flags.path(flag, &path);
-            derive(&path, text)
+            write_if_changed(&path, text)
         };
         if let Some(admission) = &self.documents.admission {
             document("admission-control-config-file", "admission.yaml", admission)?;
@@ -75,7 +74,7 @@ impl Launch {
             flags.set("anonymous-auth", false);
         }
         if self.documents.audit_policy.is_some() {
-            let folder = layout.root.join("audit");
+            let folder = layout.root().join("audit");
             create_private_dir(&folder)?;
             flags
                 .path("audit-log-path", folder.join("audit.log"))

@@ -35,7 +35,7 @@ const PASSING: [&str; 5] = [
     "no space left",
 ];
 
-pub fn service(plane: &Arc<Plane>) -> Service {
+pub fn service(plane: &Arc<super::LazyPlane>) -> Service {
     plane.service(Tool::Apiserver, run)
 }
 
@@ -45,7 +45,7 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
     let config = edits.borrow_and_update().clone();
     let program = plane.program(Tool::Apiserver).await?;
     let renewal = plane.credentials(Identity::Apiserver).await?;
-    let saved = plane.layout.root.join("apiserver");
+    let saved = plane.layout.root().join("apiserver");
     let file = saved.clone();
     let last_good = blocking(move || Ok(LAST_GOOD.read_json(&file).or_else(ReadError::or_rebuild)))
         .await?
@@ -168,11 +168,7 @@ async fn start(
         program.version,
     );
     let args = blocking(move || launch.prepare(&config, &layout, version)).await?;
-    let connection = Connection::open(
-        &plane.layout.root.join("admin.kubeconfig"),
-        "readiness probe",
-    )
-    .await?;
+    let connection = Connection::open(&plane.layout.admin_kubeconfig(), "readiness probe").await?;
     let undecodable = plane.undecodable.clone();
     let is_embedded = plane.config().control_plane.etcd.servers.is_empty();
     let listener = move |line: &str| {

@@ -1,9 +1,8 @@
 //! A data directory in the making. etcd's own is only ever replaced whole, by one that has been seen to
 //! work, and the old one is kept.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,9 +15,9 @@ use super::server::{self, Failure, MEMBER, PEER_URL, Server, blames_the_machine}
 use crate::config::Config;
 use crate::control_plane::blocking;
 use crate::control_plane::child::StartError;
-use crate::control_plane::layout::Layout;
-use crate::disk::create_private_dir;
-use crate::programs::{self, Found, RunError, Search, Tool, Version};
+use crate::disk::{Layout, create_private_dir, hand_over, sync};
+use crate::programs::{Found, Search, Tool, Version};
+use crate::supervise::{self, RunError};
 
 /// Long enough to copy a full database on a slow card.
 const RESTORE_LIMIT: Duration = Duration::from_secs(600);
@@ -74,12 +73,12 @@ impl Candidate {
         Self::clear(layout).await;
         Self {
             layout: layout.clone(),
-            path: layout.candidate(),
+            path: candidate_folder(layout),
         }
     }
 
     pub async fn clear(layout: &Layout) {
-        for folder in [layout.candidate(), layout.trial()] {
+        for folder in [candidate_folder(layout), trial_folder(layout)] {
             let _ = blocking(move || Ok(fs::remove_dir_all(folder)?)).await;
         }
     }
@@ -95,7 +94,7 @@ impl Candidate {
         etcd: &Found,
         database: &Path,
     ) -> Result<(), Rejection> {
-        let mut restore = programs::command(restorer(config, etcd).await?);
+        let mut restore = supervise::command(restorer(config, etcd).await?);
         restore.env("ETCDCTL_API", "3");
         restore
             .args(["snapshot", "restore"])
@@ -110,13 +109,13 @@ impl Candidate {
         if database.ends_with(DATABASE) {
             restore.arg("--skip-hash-check");
         }
-        blocking(move || Ok(programs::output(&mut restore, RESTORE_LIMIT))).await??;
+        blocking(move || Ok(supervise::output(&mut restore, RESTORE_LIMIT))).await??;
         Ok(())
     }
 
     /// Fills it with the present log alone, which etcd replays into a new database.
     pub async fn copy_log(&self) -> anyhow::Result<()> {
-        let data = self.layout.data();
+        let data = self.layout.etcd_data();
         let log = self.path.join(LOG);
         let copy = move || {
             create_private_dir(&log)?;
@@ -130,7 +129,7 @@ impl Candidate {
 
     /// Fills it with all of etcd's present files.
     pub async fn copy_all(&self) -> anyhow::Result<()> {
-        let [from, to] = [&self.layout.data(), &self.path].map(|data| data.join("member"));
+        let [from, to] = [&self.layout.etcd_data(), &self.path].map(|data| data.join("member"));
         blocking(move || Ok(copy_tree(&from, &to)?))
             .await
             .context("cannot copy etcd's data")
@@ -140,7 +139,7 @@ impl Candidate {
     pub async fn start(&self, config: &Config, etcd: &Found) -> Result<Server, Rejection> {
         let path = self.path.clone();
         blocking(move || Ok(create_private_dir(&path)?)).await?;
-        Ok(server::start(config, etcd, &self.path, &self.layout.trial()).await?)
+        Ok(server::start(config, etcd, &self.path, &trial_folder(&self.layout)).await?)
     }
 
     /// Runs etcd on it, has that read every page, and gives its revision.
@@ -163,8 +162,8 @@ impl Candidate {
 
     /// Puts it in place in one step, and moves the old directory, if there is one, to `kept`. Blocks.
     pub fn adopt(self, kept: &Path) -> anyhow::Result<()> {
-        let data = self.layout.data();
-        let root = &self.layout.root;
+        let data = self.layout.etcd_data();
+        let root = self.layout.root();
         let swap = || {
             hand_over(&self.path, &root.metadata()?)?;
             if data.exists() {
@@ -178,7 +177,7 @@ impl Candidate {
             } else {
                 fs::rename(&self.path, &data)?;
             }
-            File::open(root)?.sync_all()
+            sync(root)
         };
         swap().with_context(|| format!("cannot replace {}", data.display()))
     }
@@ -219,21 +218,11 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes a file or a tree durable, and gives it to the owner of the state directory, who need not be the
-/// root that made it.
-pub fn hand_over(path: &Path, state_dir: &fs::Metadata) -> io::Result<()> {
-    let found = path.symlink_metadata()?;
-    if found.uid() != state_dir.uid() && rustix::process::geteuid().is_root() {
-        lchown(path, Some(state_dir.uid()), Some(state_dir.gid()))?;
-    }
-    if found.is_dir() {
-        for entry in fs::read_dir(path)? {
-            hand_over(&entry?.path(), state_dir)?;
-        }
-    }
-    if found.is_dir() || found.is_file() {
-        File::open(path)?.sync_all()
-    } else {
-        Ok(())
-    }
+fn candidate_folder(layout: &Layout) -> PathBuf {
+    layout.root().join(".etcd.candidate")
+}
+
+/// The working directory of an etcd that runs on the candidate.
+fn trial_folder(layout: &Layout) -> PathBuf {
+    layout.run().join("trial")
 }

@@ -5,19 +5,18 @@
 use std::fs::{self, File};
 use std::io;
 
-use crate::control_plane::layout::{Layout, VERSIONS};
-use crate::disk::{create_private_dir, write_atomic};
+use crate::disk::{Layout, create_private_dir, write_atomic};
 
 const MARK: &str = "first-start";
 
 /// No apiserver runs before [`end`], so what a marked start left holds nothing.
 pub fn begin(layout: &Layout) -> io::Result<()> {
-    let data = layout.data();
-    let cut_short = data.join(MARK).exists() && !data.join(VERSIONS).exists();
+    let data = layout.etcd_data();
+    let cut_short = data.join(MARK).exists() && !data.join(Layout::VERSIONS).exists();
     if cut_short && data.join("member").exists() {
         fs::remove_dir_all(data.join("member"))?;
     }
-    if !layout.has_data() {
+    if !layout.has_etcd_data() {
         create_private_dir(&data)?;
         write_atomic(&data.join(MARK), b"")?;
     }
@@ -25,13 +24,13 @@ pub fn begin(layout: &Layout) -> io::Result<()> {
 }
 
 pub fn is_under_way(layout: &Layout) -> bool {
-    layout.data().join(MARK).exists() && !layout.snapshot().exists()
+    layout.etcd_data().join(MARK).exists() && !layout.snapshot().exists()
 }
 
 pub fn end(layout: &Layout) -> io::Result<()> {
-    if !layout.data().join(MARK).try_exists()? {
+    if !layout.etcd_data().join(MARK).try_exists()? {
         return Ok(());
     }
-    fs::remove_file(layout.data().join(MARK))?;
-    File::open(layout.data())?.sync_all()
+    fs::remove_file(layout.etcd_data().join(MARK))?;
+    File::open(layout.etcd_data())?.sync_all()
 }

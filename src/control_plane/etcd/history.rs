@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::control_plane::layout::Layout;
-use crate::disk::{Format, ReadError};
+use crate::disk::{Format, Layout, ReadError};
 use crate::object::Diagnostic;
 use crate::status::{Notice, Timestamp};
 
 pub fn refuse_newer(layout: &Layout) -> Result<(), ReadError> {
-    Reached::FORMAT.refuse_newer(&layout.data().join(Reached::FILE))?;
-    Repaired::FORMAT.refuse_newer(&layout.data().join(Repaired::FILE))
+    Reached::FORMAT.refuse_newer(&layout.etcd_data().join(Reached::FILE))?;
+    Repaired::FORMAT.refuse_newer(&layout.etcd_data().join(Repaired::FILE))
 }
 
 /// A revision that etcd is known to have reached. Coming back with a lower one is a loss.
@@ -73,11 +72,11 @@ impl Repaired {
 
     /// It stands for as long as the old directory is kept.
     pub fn notice(layout: &Layout) -> Result<Option<Notice>, ReadError> {
-        let read = Self::FORMAT.read_json::<Self>(&layout.data().join(Self::FILE));
+        let read = Self::FORMAT.read_json::<Self>(&layout.etcd_data().join(Self::FILE));
         let Some(repaired) = read.or_else(ReadError::or_rebuild)? else {
             return Ok(None);
         };
-        let kept = layout.root.join(repaired.kept);
+        let kept = layout.root().join(repaired.kept);
         let remedy = format!(
             "the damaged files are kept in {}; remove that to end this notice",
             kept.display()

@@ -35,10 +35,10 @@ pub use server::CLIENT_URL;
 pub use values::undecodable_type;
 
 use super::flags::value_in;
-use super::layout::Layout;
 use super::pki::Keys;
 use super::{Plane, blocking};
 use crate::config::Config;
+use crate::disk::Layout;
 use crate::programs::{Found, Tool};
 use crate::supervise::{Exit, Ready, Service};
 use candidate::Candidate;
@@ -49,7 +49,7 @@ use server::{Failure, Server};
 /// A stop waits no longer than this to note the last revision.
 const LAST_NOTE_LIMIT: Duration = Duration::from_secs(2);
 
-pub fn service(plane: &Arc<Plane>) -> Service {
+pub fn service(plane: &Arc<super::LazyPlane>) -> Service {
     plane.service(Tool::Etcd, run)
 }
 
@@ -60,7 +60,7 @@ async fn run(plane: Arc<Plane>, ready: Ready, stop: CancellationToken) -> anyhow
     let layout = plane.layout.clone();
     let has_history = blocking(move || {
         first_start::begin(&layout).context("cannot prepare etcd's directory")?;
-        Ok(layout.has_data())
+        Ok(layout.has_etcd_data())
     })
     .await?;
     let started = stop
@@ -107,7 +107,7 @@ async fn start_or_repair(
     program: &Found,
 ) -> anyhow::Result<Server> {
     let layout = &plane.layout;
-    let (data, folder) = (layout.data(), layout.run());
+    let (data, folder) = (layout.etcd_data(), layout.run());
     let start = || server::start(config, program, &data, &folder);
     // A trial would run on the real files, which these flags put where we do not look.
     let extra_args = &config.control_plane.extra_args.etcd;
@@ -158,7 +158,7 @@ async fn start_or_repair(
 async fn inspect(layout: &Layout) -> anyhow::Result<(Option<Reached>, Option<&'static str>)> {
     let layout = layout.clone();
     blocking(move || {
-        let reached = Reached::read(&layout.data())?;
+        let reached = Reached::read(&layout.etcd_data())?;
         Ok((reached, repair::plain_damage(&layout, reached)?))
     })
     .await

@@ -14,8 +14,7 @@ use super::source::Source;
 use super::{first_start, room};
 use crate::config::Config;
 use crate::control_plane::blocking;
-use crate::control_plane::layout::{KEYS, Layout, VERSIONS, aside};
-use crate::disk::create_private_dir;
+use crate::disk::{Layout, create_private_dir, numbered_aside};
 use crate::programs::Found;
 use crate::status::Timestamp;
 
@@ -24,7 +23,7 @@ pub fn plain_damage(
     layout: &Layout,
     reached: Option<Reached>,
 ) -> anyhow::Result<Option<&'static str>> {
-    let data = layout.data();
+    let data = layout.etcd_data();
     if let Some(path) = files::forbidden(&data) {
         bail!(
             "cannot open {}: permission denied; give it to the user that trueup runs as",
@@ -115,7 +114,7 @@ impl Repair<'_> {
             Choice::AskForHelp { source, cause } => bail!(
                 "{source} looks whole but does not work ({cause}), and nothing else is left; stop trueup and run \
                  `trueup restore`, or to start empty move {} and {} elsewhere",
-                self.layout.data().display(),
+                self.layout.etcd_data().display(),
                 self.layout.snapshot().display()
             ),
         }
@@ -129,7 +128,7 @@ impl Repair<'_> {
     /// Runs etcd on nothing. If that fails too, the cause is a flag or the machine, and not the data.
     async fn take_sample(&self) -> anyhow::Result<()> {
         let candidate = Candidate::new(self.layout).await;
-        let root = self.layout.root.clone();
+        let root = self.layout.root().to_owned();
         blocking(move || room::require(&root, 2 * room::LOG_FILE)).await?;
         let server = candidate.start(self.config, self.etcd).await?;
         let taken = server.client.snapshot(&self.sample()).await;
@@ -186,17 +185,17 @@ impl Repair<'_> {
         revision: u64,
         outcome: String,
     ) -> anyhow::Result<()> {
-        let data = self.layout.data();
+        let data = self.layout.etcd_data();
         let message = format!("etcd's data was damaged ({}); {outcome}", self.symptom);
         blocking(move || {
             create_private_dir(&data)?;
-            for name in [KEYS, VERSIONS] {
+            for name in [Layout::KEYS, Layout::VERSIONS] {
                 if data.join(name).exists() {
                     fs::copy(data.join(name), candidate.path().join(name))?;
                 }
             }
             Reached::note(candidate.path(), revision)?;
-            let kept = aside(&data, "damaged");
+            let kept = numbered_aside(&data, "damaged");
             let name = kept.file_name().unwrap_or_default().into();
             Repaired {
                 time: Timestamp::now(),

@@ -2,15 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::candidate::hand_over;
 use super::history::Reached;
 use super::{Client, files, room};
 use crate::control_plane::blocking;
-use crate::control_plane::layout::{Layout, aside};
-use crate::disk::create_private_dir;
+use crate::disk::{Layout, commit_draft, create_private_dir, hand_over, numbered_aside, sync};
 use crate::status::Timestamp;
 
 const INTERVAL: Duration = Duration::from_secs(86_400);
@@ -35,7 +33,7 @@ impl Snapshots {
         let is_good = move || Ok(is_recent(&daily) && (verified || is_whole(&daily)));
         if !blocking(is_good).await? {
             let taken = self.take(client).await;
-            let draft = self.layout.snapshot_draft();
+            let draft = draft(&self.layout);
             let _ = blocking(move || Ok(fs::remove_file(draft)?)).await;
             taken?;
         }
@@ -47,31 +45,34 @@ impl Snapshots {
         let size = client.status().await?.size;
         let layout = self.layout.clone();
         let keep_daily = blocking(move || {
-            let _ = fs::remove_file(layout.snapshot_draft());
+            let _ = fs::remove_file(draft(&layout));
             let keep_daily = is_whole(&layout.snapshot());
             if keep_daily {
                 let _ = fs::remove_file(layout.previous_snapshot());
             }
-            room::require(&layout.root, size + room::LOG_FILE)?;
+            room::require(layout.root(), size + room::LOG_FILE)?;
             Ok(keep_daily)
         })
         .await?;
-        client.snapshot(&self.layout.snapshot_draft()).await?;
+        client.snapshot(&draft(&self.layout)).await?;
         let revision = client.status().await?.revision;
         let layout = self.layout.clone();
         blocking(move || {
             // First, so that no snapshot is ever ahead of the note.
-            Reached::note(&layout.data(), revision)?;
-            hand_over(&layout.snapshot_draft(), &layout.root.metadata()?)?;
+            Reached::note(&layout.etcd_data(), revision)?;
+            hand_over(&draft(&layout), &layout.root().metadata()?)?;
             if keep_daily {
                 fs::rename(layout.snapshot(), layout.previous_snapshot())?;
-                File::open(layout.data())?.sync_all()?;
+                sync(&layout.etcd_data())?;
             }
-            fs::rename(layout.snapshot_draft(), layout.snapshot())?;
-            Ok(File::open(&layout.root)?.sync_all()?)
+            Ok(commit_draft(&draft(&layout), &layout.snapshot())?)
         })
         .await
     }
+}
+
+fn draft(layout: &Layout) -> PathBuf {
+    layout.root().join(".etcd.snapshot.draft")
 }
 
 fn is_recent(snapshot: &Path) -> bool {
@@ -91,10 +92,10 @@ fn is_whole(snapshot: &Path) -> bool {
 /// that data and its keys. Blocks.
 pub fn retire(layout: &Layout) -> io::Result<()> {
     if layout.snapshot().exists() {
-        create_private_dir(&layout.data())?;
+        create_private_dir(&layout.etcd_data())?;
         fs::rename(
             layout.snapshot(),
-            aside(&layout.data().join("etcd.snapshot"), "daily"),
+            numbered_aside(&layout.etcd_data().join("etcd.snapshot"), "daily"),
         )?;
     }
     Ok(())
@@ -106,7 +107,6 @@ pub fn install(layout: &Layout, snapshot: &Path, taken: Timestamp) -> io::Result
     if let Some(time) = UNIX_EPOCH.checked_add(Duration::from_secs(taken.0)) {
         File::open(snapshot)?.set_modified(time)?;
     }
-    hand_over(snapshot, &layout.root.metadata()?)?;
-    fs::rename(snapshot, layout.snapshot())?;
-    File::open(&layout.root)?.sync_all()
+    hand_over(snapshot, &layout.root().metadata()?)?;
+    commit_draft(snapshot, &layout.snapshot())
 }

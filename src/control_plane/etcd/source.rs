@@ -8,7 +8,7 @@ use super::files::{self, DATABASE, LogStart};
 use super::room;
 use crate::config::Config;
 use crate::control_plane::blocking;
-use crate::control_plane::layout::Layout;
+use crate::disk::Layout;
 use crate::programs::Found;
 
 /// At equal revisions the later one is the better: the log has checksums, and the database has none.
@@ -26,14 +26,14 @@ impl Source {
         match self {
             Self::PreviousSnapshot => Some(layout.previous_snapshot()),
             Self::Snapshot => Some(layout.snapshot()),
-            Self::Database => Some(layout.data().join(DATABASE)),
+            Self::Database => Some(layout.etcd_data().join(DATABASE)),
             Self::Log => None,
         }
     }
 
     pub async fn looks_whole(self, layout: &Layout) -> anyhow::Result<bool> {
         let file = self.file(layout);
-        let data = layout.data();
+        let data = layout.etcd_data();
         blocking(move || match file {
             None => Ok(files::log_start(&data) == LogStart::FirstWrite),
             Some(file) if self == Self::Database => Ok(files::database_looks_whole(&file)),
@@ -51,7 +51,7 @@ impl Source {
     ) -> Result<Candidate, Rejection> {
         let candidate = Candidate::new(layout).await;
         let measured = layout.clone();
-        blocking(move || room::require(&measured.root, self.room_needed(&measured))).await?;
+        blocking(move || room::require(measured.root(), self.room_needed(&measured))).await?;
         match self.file(layout) {
             Some(file) => candidate.load(config, etcd, &file).await?,
             None => candidate.copy_log().await?,
@@ -63,7 +63,7 @@ impl Source {
         match self.file(layout).map(|file| files::size_of(&file)) {
             Some(size) => size + room::for_rewriting(size) + 2 * room::LOG_FILE,
             None => {
-                let log: u64 = files::log_files(&layout.data())
+                let log: u64 = files::log_files(&layout.etcd_data())
                     .iter()
                     .map(|file| files::size_of(file))
                     .sum();

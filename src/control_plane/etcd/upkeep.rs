@@ -10,9 +10,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::history::Reached;
 use super::snapshots::Snapshots;
 use super::{Client, room};
-use crate::control_plane::layout::Layout;
 use crate::control_plane::{Plane, blocking};
-use crate::disk::write_atomic;
+use crate::disk::{Layout, write_atomic};
 use crate::object::Diagnostic;
 use crate::status::Notice;
 
@@ -93,7 +92,7 @@ pub async fn keep(plane: &Plane, client: &Client, has_history: bool) -> &'static
 
 pub async fn note_revision(layout: &Layout, client: &Client) -> anyhow::Result<()> {
     let revision = client.status().await?.revision;
-    let data = layout.data();
+    let data = layout.etcd_data();
     blocking(move || Reached::note(&data, revision)).await
 }
 
@@ -156,7 +155,7 @@ async fn clear_space_alarm(layout: &Layout, client: &Client, revision: u64) -> a
 /// Not without room for the new file, nor within `pause` of an attempt that did not finish.
 async fn defragment(layout: &Layout, client: &Client, pause: Duration) -> anyhow::Result<()> {
     let in_use = client.status().await?.in_use;
-    let data = layout.data();
+    let data = layout.etcd_data();
     let unfinished = blocking(move || {
         let unfinished = data.join(UNFINISHED);
         let age = unfinished

@@ -12,8 +12,7 @@ use rsa::rand_core::{TryCryptoRng, TryRng};
 use serde::{Deserialize, Serialize};
 
 use super::certificate::Credential;
-use crate::control_plane::layout::{KEYS, Layout, aside};
-use crate::disk::{Format, ReadError, create_private_dir, random};
+use crate::disk::{Format, Layout, ReadError, create_private_dir, numbered_aside, random};
 
 pub const FORMAT: Format = Format {
     name: "control-plane-keys",
@@ -50,7 +49,7 @@ impl Keys {
     pub fn open(layout: &Layout) -> anyhow::Result<Self> {
         let keys = match Self::read(layout)? {
             Some(keys) => keys,
-            None if layout.has_data() || layout.pki("ca.crt").exists() => {
+            None if layout.has_etcd_data() || layout.pki("ca.crt").exists() => {
                 let [first, second] = copies(layout);
                 Self::salvage(layout).with_context(|| {
                     format!(
@@ -82,7 +81,7 @@ impl Keys {
                 Err(error) => bail!(error),
             };
             if let Some(why) = why {
-                let kept = aside(path, why);
+                let kept = numbered_aside(path, why);
                 fs::rename(path, &kept)?;
                 tracing::warn!(
                     "{} is {why}; it was set aside as {}",
@@ -149,8 +148,11 @@ impl Keys {
 /// The one that wins comes first: that of the data if there is any, or else the one that a person may
 /// have copied from another node.
 fn copies(layout: &Layout) -> [PathBuf; 2] {
-    let (with_data, in_pki) = (layout.data().join(KEYS), layout.pki(KEYS));
-    if layout.has_data() {
+    let (with_data, in_pki) = (
+        layout.etcd_data().join(Layout::KEYS),
+        layout.pki(Layout::KEYS),
+    );
+    if layout.has_etcd_data() {
         [with_data, in_pki]
     } else {
         [in_pki, with_data]

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::certificate::{Credential, Subject};
 use super::{Keys, admin};
 use crate::config::Config;
-use crate::control_plane::layout::Layout;
 use crate::control_plane::network;
+use crate::disk::Layout;
 use crate::status::Timestamp;
 
 pub enum Holder {
@@ -28,7 +28,7 @@ pub fn kubeconfig(
         config.embedded(),
         "trueup is attached to another cluster, and holds no keys for it"
     );
-    let keys = Keys::read(&Layout::of(config))?.with_context(|| {
+    let keys = Keys::read(&Layout::new(&config.state_dir))?.with_context(|| {
         format!(
             "{} holds no control plane; start `trueup run` first, or give its --state-dir",
             config.state_dir.display()

@@ -15,9 +15,9 @@ use certificate::{Credential, Subject};
 pub use keys::{FORMAT as KEYS_FORMAT, Keys};
 pub use kubeconfig::{Holder, kubeconfig};
 
-use super::layout::{Layout, derive};
 use super::network;
 use crate::config::ControlPlane;
+use crate::disk::{Layout, write_if_changed};
 use crate::object::Checksum;
 use crate::status::Timestamp;
 
@@ -96,12 +96,7 @@ impl Pki {
                     &url,
                     now,
                 )?)
-                .min(self.kubeconfig(
-                    &layout.root.join("admin.kubeconfig"),
-                    &admin(),
-                    &url,
-                    now,
-                )?)),
+                .min(self.kubeconfig(&layout.admin_kubeconfig(), &admin(), &url, now)?)),
         }
     }
 
@@ -135,7 +130,7 @@ impl Pki {
                     path.display()
                 );
             }
-            derive(&path, text)
+            write_if_changed(&path, text)
         })
     }
 
@@ -153,8 +148,8 @@ impl Pki {
             .zip(fs::read_to_string(&key).ok());
         let found = found.map(|(certificate, key)| Credential { certificate, key });
         let (credential, renewal) = current(&certificate, found, authority, subject, now)?;
-        derive(&key, &credential.key)?;
-        derive(&certificate, &credential.certificate)?;
+        write_if_changed(&key, &credential.key)?;
+        write_if_changed(&certificate, &credential.certificate)?;
         Ok(renewal)
     }
 
@@ -169,7 +164,7 @@ impl Pki {
             .ok()
             .and_then(|text| kubeconfig::credential_in(&text));
         let (credential, renewal) = current(path, found, &self.keys.ca, subject, now)?;
-        derive(path, &kubeconfig::write(url, &self.keys.ca, &credential))?;
+        write_if_changed(path, &kubeconfig::write(url, &self.keys.ca, &credential))?;
         Ok(renewal)
     }
 }

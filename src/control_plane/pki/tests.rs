@@ -3,7 +3,6 @@ use std::path::PathBuf;
 
 use super::certificate::YEAR;
 use super::*;
-use crate::control_plane::layout::KEYS;
 use crate::disk::Format;
 
 const TODAY: Timestamp = Timestamp(60 * YEAR);
@@ -11,11 +10,9 @@ const TODAY: Timestamp = Timestamp(60 * YEAR);
 /// A state directory with a full PKI and something that passes for etcd's data.
 fn node(now: Timestamp) -> (tempfile::TempDir, Layout) {
     let folder = tempfile::tempdir().unwrap();
-    let layout = Layout {
-        root: folder.path().into(),
-    };
+    let layout = Layout::new(folder.path());
     start(&layout, now).unwrap();
-    fs::create_dir(layout.data().join("member")).unwrap();
+    fs::create_dir(layout.etcd_data().join("member")).unwrap();
     (folder, layout)
 }
 
@@ -27,7 +24,7 @@ fn start(layout: &Layout, now: Timestamp) -> anyhow::Result<Timestamp> {
 }
 
 fn files(layout: &Layout) -> BTreeMap<PathBuf, Vec<u8>> {
-    let entries = [layout.root.clone(), layout.pki(""), layout.data()]
+    let entries = [layout.root().to_owned(), layout.pki(""), layout.etcd_data()]
         .map(|folder| fs::read_dir(folder).unwrap());
     entries
         .into_iter()
@@ -74,8 +71,13 @@ fn any_one_file_may_be_cut_zeroed_or_removed() {
 fn keys_are_salvaged_while_they_can_be_and_never_made_anew_over_data() {
     let (_folder, layout) = node(TODAY);
     let before = files(&layout);
-    let lose_both =
-        || [layout.pki(KEYS), layout.data().join(KEYS)].map(|path| fs::remove_file(path).unwrap());
+    let lose_both = || {
+        [
+            layout.pki(Layout::KEYS),
+            layout.etcd_data().join(Layout::KEYS),
+        ]
+        .map(|path| fs::remove_file(path).unwrap())
+    };
     lose_both();
     start(&layout, TODAY).unwrap();
     assert!(files(&layout) == before);
@@ -95,7 +97,7 @@ fn keys_are_salvaged_while_they_can_be_and_never_made_anew_over_data() {
         version: 2,
         ..KEYS_FORMAT
     }
-    .write(&layout.pki(KEYS), b"later")
+    .write(&layout.pki(Layout::KEYS), b"later")
     .unwrap();
     assert!(
         start(&layout, TODAY)

@@ -1,0 +1,24 @@
+//! Facts about this machine.
+
+/// As the kernel has it.
+pub fn name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
+}
+
+/// The name of this machine's Node: a kubelet registers under the host name in lower case.
+pub fn node_name() -> String {
+    name().to_lowercase()
+}
+
+/// The processor as Go names it, and so do release files and the `kubernetes.io/arch` label.
+pub fn go_arch() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        "loongarch64" => "loong64",
+        "powerpc64" => "ppc64le",
+        same => same,
+    }
+}
