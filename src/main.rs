@@ -7,6 +7,7 @@ mod cluster;
 mod components;
 mod config;
 mod control_plane;
+mod daemon;
 mod disk;
 mod files;
 mod heap;

@@ -5,11 +5,8 @@
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::time::Duration;
 
 use futures::FutureExt;
-
-const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 /// Leaves out the panic's message, which can quote a Secret: slicing a string wrongly prints the string.
 #[derive(Debug, thiserror::Error)]
@@ -58,14 +55,6 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         Err(error) if error.is_panic() => pass_on(),
         // The runtime is shutting down, and is about to drop the caller.
         Err(_) => std::future::pending().await,
-    }
-}
-
-/// For a duty that is not a service: starts it again after each panic.
-pub async fn keep_running(name: &str, mut duty: impl AsyncFnMut()) {
-    while let Err(error) = catch_async(duty()).await {
-        tracing::warn!("{name} failed and starts again: {error}");
-        tokio::time::sleep(RESTART_DELAY).await;
     }
 }
 

@@ -12,7 +12,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{accept_all, metrics, turns};
+use super::accept::accept_all;
+use super::metrics;
 use crate::config::Config;
 use crate::object::Diagnostic;
 use crate::status::{Board, Handle, Notice, Reply, Request};
@@ -23,23 +24,21 @@ const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 const BIND_RETRY: Duration = Duration::from_secs(10);
 
 /// Listens wherever the config says at the time.
-pub async fn serve(mut config: watch::Receiver<Arc<Config>>, daemon: &Handle, board: &Board) {
+pub async fn serve(mut config: watch::Receiver<Arc<Config>>, reconciler: &Handle, board: &Board) {
     loop {
         let address = config.borrow().metrics.listen;
         let moved = async {
-            config
-                .wait_for(|config| config.metrics.listen != address)
-                .await
-                .is_ok()
+            let edited = config.wait_for(|config| config.metrics.listen != address);
+            edited.await.is_ok()
         };
         tokio::select! {
-            () = listen(address, daemon, board) => {}
-            moved = moved => if !moved { return },
+            () = listen(address, reconciler, board) => {}
+            config_is_alive = moved => if !config_is_alive { return },
         }
     }
 }
 
-async fn listen(address: Option<SocketAddr>, daemon: &Handle, board: &Board) {
+async fn listen(address: Option<SocketAddr>, reconciler: &Handle, board: &Board) {
     board.notice("metrics", None);
     let Some(address) = address else {
         return std::future::pending().await;
@@ -48,10 +47,10 @@ async fn listen(address: Option<SocketAddr>, daemon: &Handle, board: &Board) {
         match TcpListener::bind(address).await {
             Ok(listener) => break listener,
             Err(error) => {
-                let diagnostic =
+                let warning =
                     Diagnostic::new(format!("cannot serve metrics on {address}: {error}"))
                         .with_remedy("free the port, or change `metrics.listen`");
-                board.notice("metrics", Some(Notice::warning(diagnostic)));
+                board.notice("metrics", Some(Notice::warning(warning)));
                 sleep(BIND_RETRY).await;
             }
         }
@@ -63,16 +62,16 @@ async fn listen(address: Option<SocketAddr>, daemon: &Handle, board: &Board) {
     );
     accept_all(
         || listener.accept(),
-        |(stream, _)| converse(stream, daemon.clone()),
+        |(stream, _)| converse(stream, reconciler.clone()),
     )
     .await;
 }
 
-async fn converse(stream: TcpStream, daemon: Handle) {
-    let daemon = &daemon;
+async fn converse(stream: TcpStream, reconciler: Handle) {
+    let reconciler = &reconciler;
     let service = hyper::service::service_fn(|request| async move {
         let (head, _) = request.into_parts();
-        Ok::<_, Infallible>(respond(&head.method, head.uri.path(), daemon).await)
+        Ok::<_, Infallible>(respond(&head.method, head.uri.path(), reconciler).await)
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -81,27 +80,49 @@ async fn converse(stream: TcpStream, daemon: Handle) {
     let _ = timeout(CONNECTION_LIFE, connection).await;
 }
 
-async fn respond(method: &Method, path: &str, daemon: &Handle) -> Response<String> {
-    let stuck = || plain(StatusCode::SERVICE_UNAVAILABLE, "the loop does not answer");
-    let summary = *daemon.summary().borrow();
+async fn respond(method: &Method, path: &str, reconciler: &Handle) -> Response<String> {
+    if method != Method::GET && method != Method::HEAD {
+        let mut refusal = plain(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only");
+        let allowed = header::HeaderValue::from_static("GET, HEAD");
+        refusal.headers_mut().insert(header::ALLOW, allowed);
+        return refusal;
+    }
     match path {
-        _ if method != Method::GET && method != Method::HEAD => {
-            let mut refusal = plain(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only");
-            refusal
-                .headers_mut()
-                .insert(header::ALLOW, header::HeaderValue::from_static("GET, HEAD"));
-            refusal
-        }
-        "/metrics" => match timeout(LOOP_PATIENCE, daemon.ask(Request::Status)).await {
-            Ok(Reply::Status(status)) => typed(metrics::CONTENT_TYPE, metrics::encode(&status)),
-            _ => stuck(),
-        },
-        "/readyz" if !summary.reachable => plain(StatusCode::SERVICE_UNAVAILABLE, "no apiserver"),
-        "/readyz" if !summary.tried => plain(StatusCode::SERVICE_UNAVAILABLE, "in the first pass"),
-        "/healthz" | "/readyz" if turns(daemon, LOOP_PATIENCE).await => plain(StatusCode::OK, "ok"),
-        "/healthz" | "/readyz" => stuck(),
+        "/metrics" => scrape(reconciler).await,
+        "/healthz" => liveness(reconciler).await,
+        "/readyz" => readiness(reconciler).await,
         _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     }
+}
+
+async fn scrape(reconciler: &Handle) -> Response<String> {
+    match timeout(LOOP_PATIENCE, reconciler.ask(Request::Status)).await {
+        Ok(Reply::Status(status)) => typed(metrics::CONTENT_TYPE, metrics::encode(&status)),
+        _ => stuck(),
+    }
+}
+
+/// Only the loop itself answers a ping with `Done`; while it restarts, the ping is refused.
+async fn liveness(reconciler: &Handle) -> Response<String> {
+    match timeout(LOOP_PATIENCE, reconciler.ask(Request::Ping)).await {
+        Ok(Reply::Done(_)) => plain(StatusCode::OK, "ok"),
+        _ => stuck(),
+    }
+}
+
+async fn readiness(reconciler: &Handle) -> Response<String> {
+    let summary = *reconciler.summary().borrow();
+    if !summary.reachable {
+        return plain(StatusCode::SERVICE_UNAVAILABLE, "no apiserver");
+    }
+    if !summary.tried {
+        return plain(StatusCode::SERVICE_UNAVAILABLE, "in the first pass");
+    }
+    liveness(reconciler).await
+}
+
+fn stuck() -> Response<String> {
+    plain(StatusCode::SERVICE_UNAVAILABLE, "the loop does not answer")
 }
 
 fn plain(code: StatusCode, text: &str) -> Response<String> {
@@ -117,4 +138,79 @@ fn typed(content_type: &'static str, body: String) -> Response<String> {
         header::HeaderValue::from_static(content_type),
     );
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc;
+
+    use super::*;
+    use crate::status::{Call, Summary};
+
+    #[derive(Clone, Copy, Debug)]
+    enum Loop {
+        Disconnected,
+        InFirstPass,
+        Idle,
+        Hung,
+        Gone,
+    }
+
+    fn handle(state: Loop) -> Handle {
+        let (sender, mut calls) = mpsc::channel::<Call>(1);
+        tokio::spawn(async move {
+            while let Some((request, reply)) = calls.recv().await {
+                let answer = match (state, request) {
+                    (Loop::Gone, _) => return,
+                    (Loop::Hung, _) => std::future::pending().await,
+                    (_, Request::Ping) => Reply::Done(String::new()),
+                    (_, Request::Status) => Reply::Status(Box::default()),
+                    (_, other) => panic!("the port asked for {other:?}"),
+                };
+                reply.send(answer).unwrap();
+            }
+        });
+        let summary = Summary {
+            reachable: !matches!(state, Loop::Disconnected),
+            tried: !matches!(state, Loop::InFirstPass),
+            ..Summary::default()
+        };
+        Handle::new(sender, watch::channel(summary).1)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_route_answers_by_the_state_of_the_loop() {
+        let stuck = "the loop does not answer";
+        for (method, path, state, code, text) in [
+            ("GET", "/healthz", Loop::Disconnected, 200, "ok"),
+            ("HEAD", "/healthz", Loop::InFirstPass, 200, "ok"),
+            ("GET", "/healthz", Loop::Hung, 503, stuck),
+            ("GET", "/healthz", Loop::Gone, 503, stuck),
+            ("GET", "/readyz", Loop::Idle, 200, "ok"),
+            ("GET", "/readyz", Loop::Disconnected, 503, "no apiserver"),
+            (
+                "GET",
+                "/readyz",
+                Loop::InFirstPass,
+                503,
+                "in the first pass",
+            ),
+            ("GET", "/readyz", Loop::Hung, 503, stuck),
+            (
+                "GET",
+                "/metrics",
+                Loop::Disconnected,
+                200,
+                "trueup_converged 0",
+            ),
+            ("GET", "/metrics", Loop::Hung, 503, stuck),
+            ("GET", "/", Loop::Idle, 404, "try /metrics"),
+            ("POST", "/metrics", Loop::Idle, 405, "read-only"),
+        ] {
+            let response = respond(&method.parse().unwrap(), path, &handle(state)).await;
+            let case = format!("{method} {path}, {state:?}: {}", response.body());
+            assert_eq!(response.status(), code, "{case}");
+            assert!(response.body().contains(text), "{case}");
+        }
+    }
 }

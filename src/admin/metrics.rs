@@ -6,7 +6,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use crate::status::{ChangeKind, Role, ServiceState, StackState, StackStatus, Status, word};
+use crate::status::{
+    ChangeKind, Role, ServiceState, ServiceStatus, StackState, StackStatus, Status, word,
+};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -17,88 +19,62 @@ pub fn encode(status: &Status) -> String {
     for (name, help, value) in plain_gauges(status) {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
-    let mut gauges = |name: &str, help: &str, label, values: Vec<(String, usize)>| {
-        let family = Labelled::<Gauge>::default();
-        for (key, value) in values {
-            family.get_or_create(&[(label, key)]).set(value as i64);
-        }
-        registry.register(name, help, family);
-    };
-    gauges(
-        "build_info",
-        "The release that runs",
-        "version",
-        vec![(status.version.clone(), 1)],
-    );
-    use StackState::{Failed, Paused, Progressing, Ready, RolledBack, Waiting};
-    let in_state = |state| {
-        (
-            word(state),
-            status
-                .stacks
-                .iter()
-                .filter(|stack| stack.state == state)
-                .count(),
-        )
-    };
-    let stacks = [Ready, Progressing, Waiting, Failed, Paused, RolledBack].map(in_state);
-    gauges("stacks", "Stacks in each state", "state", stacks.into());
-    let services = status.services.iter();
-    let ready = services.clone().map(|it| {
-        (
-            it.name.clone(),
-            usize::from(it.state == ServiceState::Ready),
-        )
-    });
-    gauges(
-        "service_ready",
-        "Whether the service is ready",
-        "service",
-        ready.collect(),
-    );
+    let version = gauges("version", [(status.version.clone(), 1)]);
+    registry.register("build_info", "The release that runs", version);
 
-    let mut counters = |name: &str, help: &str, label, values: Vec<(String, u64)>| {
-        let family = Labelled::<Counter>::default();
-        for (key, value) in values {
-            family.get_or_create(&[(label, key)]).inc_by(value);
-        }
-        registry.register(name, help, family);
+    let in_state = |state| {
+        let stacks = status.stacks.iter().filter(|stack| stack.state == state);
+        (word(state), stacks.count())
     };
-    let restarts = services.map(|service| (service.name.clone(), service.restarts.into()));
-    counters(
-        "service_restarts",
-        "Restarts of the service",
-        "service",
-        restarts.collect(),
-    );
-    use ChangeKind::{Adopted, Created, Pruned, Recreated, Repaired, Updated};
+    let stacks = gauges("state", StackState::ALL.map(in_state));
+    registry.register("stacks", "Stacks in each state", stacks);
+
+    let readiness = |service: &ServiceStatus| {
+        let ready = service.state == ServiceState::Ready;
+        (service.name.clone(), usize::from(ready))
+    };
+    let ready = gauges("service", status.services.iter().map(readiness));
+    registry.register("service_ready", "Whether the service is ready", ready);
+
+    let restarts_of = |service: &ServiceStatus| (service.name.clone(), u64::from(service.restarts));
+    let restarts = counters("service", status.services.iter().map(restarts_of));
+    registry.register("service_restarts", "Restarts of the service", restarts);
+
     let total = |action| {
         (
             word(action),
             status.totals.get(&action).copied().unwrap_or(0),
         )
     };
-    let changes = [
-        Created,
-        Updated,
-        Adopted,
-        Repaired,
-        Recreated,
-        Pruned,
-        ChangeKind::RolledBack,
-    ]
-    .map(total);
-    counters(
-        "changes",
-        "Changes made to the cluster",
-        "action",
-        changes.into(),
-    );
+    let changes = counters("action", ChangeKind::ALL.map(total));
+    registry.register("changes", "Changes made to the cluster", changes);
 
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
     text
+}
+
+fn gauges(
+    label: &'static str,
+    values: impl IntoIterator<Item = (String, usize)>,
+) -> Labelled<Gauge> {
+    let family = Labelled::<Gauge>::default();
+    for (key, value) in values {
+        family.get_or_create(&[(label, key)]).set(value as i64);
+    }
+    family
+}
+
+fn counters(
+    label: &'static str,
+    values: impl IntoIterator<Item = (String, u64)>,
+) -> Labelled<Counter> {
+    let family = Labelled::<Counter>::default();
+    for (key, value) in values {
+        family.get_or_create(&[(label, key)]).inc_by(value);
+    }
+    family
 }
 
 fn plain_gauges(status: &Status) -> Vec<(&'static str, &'static str, u64)> {
@@ -180,4 +156,63 @@ fn plain_gauges(status: &Status) -> Vec<(&'static str, &'static str, u64)> {
             blocking as u64,
         ),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_series_follows_its_part_of_the_status_and_names_no_stack() {
+        let status = json!({
+            "version": "1.2.3",
+            "converged": true,
+            "checksum": format!("sha256:000000000102{}", "f".repeat(52)),
+            "objects": 9,
+            "role": "standby",
+            "stacks": [
+                {"name": "shop", "state": "failed", "applied": 2, "withHealth": 3, "ready": 1},
+                {"name": "till", "state": "failed", "applied": 4},
+                {"name": "door", "state": "rolledBack", "applied": 1, "withHealth": 1, "ready": 1},
+            ],
+            "held": [{}, {}, {}],
+            "pending": [{}],
+            "notices": [{"message": "a", "blocking": true}, {"message": "b"}],
+            "totals": {"pruned": 5},
+            "services": [{"name": "etcd", "state": "ready", "restarts": 2}, {"name": "admin", "state": "starting"}],
+        });
+        let text = encode(&serde_json::from_value(status).unwrap());
+        for series in [
+            "converged 1",
+            "healthy 0",
+            "apiserver_reachable 0",
+            "leader 0",
+            "paused 0",
+            "desired_checksum 258",
+            "objects_desired 9",
+            "objects_applied 7",
+            "objects_unhealthy 2",
+            "deletions_held 3",
+            "deletions_pending 1",
+            "hand_edits 0",
+            "blocking_notices 1",
+            r#"build_info{version="1.2.3"} 1"#,
+            r#"stacks{state="failed"} 2"#,
+            r#"stacks{state="rolledBack"} 1"#,
+            r#"stacks{state="ready"} 0"#,
+            r#"service_ready{service="etcd"} 1"#,
+            r#"service_ready{service="admin"} 0"#,
+            r#"service_restarts_total{service="etcd"} 2"#,
+            r#"changes_total{action="pruned"} 5"#,
+            r#"changes_total{action="created"} 0"#,
+        ] {
+            assert!(
+                text.contains(&format!("\ntrueup_{series}\n")),
+                "{series} is not in\n{text}"
+            );
+        }
+        assert!(!text.contains("shop"));
+    }
 }

@@ -1,25 +1,39 @@
 //! What systemd is told. Without `NOTIFY_SOCKET` nothing is sent, and no timer runs.
 
-use std::future::pending;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::status::{Handle, Request, Summary};
+use crate::supervise::Service;
 
 const EXTENSION: Duration = Duration::from_secs(60);
 /// Enough to fetch the control plane over a slow link. After that, systemd's own time limit ends the start.
 const LONGEST_START: Duration = Duration::from_secs(1800);
+/// A pass changes the summary with every object.
+const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 
-fn listening() -> bool {
-    std::env::var_os("NOTIFY_SOCKET").is_some()
-}
-
-fn tell(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
-        tracing::warn!("cannot notify systemd: {error}");
-    }
+/// Reports the start once `started` is cancelled, feeds the watchdog, and keeps the status line current.
+pub fn service(reconciler: Handle, started: CancellationToken) -> Service {
+    Service::new("systemd", move |ready, stop| {
+        let (reconciler, started) = (reconciler.clone(), started.clone());
+        async move {
+            ready.signal();
+            if std::env::var_os("NOTIFY_SOCKET").is_some() {
+                let duties = futures::future::join3(
+                    report_start(&started),
+                    feed_watchdog(&reconciler),
+                    show_summary(&reconciler),
+                );
+                stop.run_until_cancelled(duties).await;
+            }
+            stop.cancelled().await;
+            tell(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
+            Ok(())
+        }
+    })
 }
 
 pub fn ready() {
@@ -28,88 +42,122 @@ pub fn ready() {
 
 /// To be followed by `ready`.
 pub fn reloading() {
-    let now = NotifyState::monotonic_usec_now().ok();
-    tell(
-        &[NotifyState::Reloading]
-            .into_iter()
-            .chain(now)
-            .collect::<Vec<_>>(),
-    );
+    let mut states = vec![NotifyState::Reloading];
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        states.push(now);
+    }
+    tell(&states);
 }
 
-pub fn stopping() {
-    tell(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
+fn tell(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
 }
 
-/// Keeps a slow start from timing out, until dropped.
-pub async fn extend_start() {
+async fn report_start(started: &CancellationToken) {
+    started.run_until_cancelled(extend_start()).await;
+    started.cancelled().await;
+    ready();
+}
+
+/// Keeps a slow start from timing out.
+async fn extend_start() {
     let began = Instant::now();
-    while listening() && began.elapsed() < LONGEST_START {
+    while began.elapsed() < LONGEST_START {
         tell(&[NotifyState::ExtendTimeoutUsec(EXTENSION.as_micros() as u32)]);
         sleep(EXTENSION / 3).await;
     }
-    pending().await
 }
 
-/// Feeds the watchdog and keeps the status line current, until dropped.
-pub async fn report(daemon: Handle) {
-    if listening() {
-        tokio::join!(feed_watchdog(&daemon), show_summary(&daemon));
-    }
-    pending().await
-}
-
-async fn feed_watchdog(daemon: &Handle) {
+async fn feed_watchdog(reconciler: &Handle) {
     let Some(limit) = sd_notify::watchdog_enabled() else {
         return;
     };
     loop {
         // Any answer will do. The watchdog is for a loop that hangs, and would kill etcd for one that restarts.
-        if tokio::time::timeout(limit, daemon.ask(Request::Ping))
-            .await
-            .is_ok()
-        {
+        let answer = timeout(limit, reconciler.ask(Request::Ping)).await;
+        if answer.is_ok() {
             tell(&[NotifyState::Watchdog]);
         }
         sleep(limit / 3).await;
     }
 }
 
-async fn show_summary(daemon: &Handle) {
-    let mut summary = daemon.summary();
-    loop {
-        let line = sentence(&summary.borrow_and_update());
+async fn show_summary(reconciler: &Handle) {
+    let mut summary = reconciler.summary();
+    summary.mark_changed();
+    while summary.changed().await.is_ok() {
+        let line = status_line(&summary.borrow_and_update());
         tell(&[NotifyState::Status(&line)]);
-        // A pass changes the summary with every object.
-        sleep(Duration::from_millis(500)).await;
-        if summary.changed().await.is_err() {
-            return;
-        }
+        sleep(STATUS_INTERVAL).await;
     }
 }
 
-fn sentence(summary: &Summary) -> String {
-    let Summary {
-        applied,
-        objects,
-        failed_stacks,
-        held,
-        ..
-    } = *summary;
-    let verdict = match summary {
-        Summary {
-            reachable: false, ..
-        } => "waiting for the apiserver",
-        Summary {
-            converged: false, ..
-        } => "not converged",
-        Summary { healthy: false, .. } => "converged, not healthy",
-        _ => "converged and healthy",
+fn status_line(summary: &Summary) -> String {
+    let verdict = if !summary.reachable {
+        "waiting for the apiserver"
+    } else if !summary.converged {
+        "not converged"
+    } else if !summary.healthy {
+        "converged, not healthy"
+    } else {
+        "converged and healthy"
     };
-    let counts = [("failed stacks", failed_stacks), ("held deletions", held)];
-    let trouble = counts.iter().filter(|(_, count)| *count > 0);
-    trouble.fold(
-        format!("{verdict}: {applied}/{objects} objects applied"),
-        |line, (what, count)| format!("{line}; {what}: {count}"),
-    )
+    let mut line = format!(
+        "{verdict}: {}/{} objects applied",
+        summary.applied, summary.objects
+    );
+    if summary.failed_stacks > 0 {
+        line += &format!("; failed stacks: {}", summary.failed_stacks);
+    }
+    if summary.held > 0 {
+        line += &format!("; held deletions: {}", summary.held);
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_status_line_gives_the_worst_first_and_counts_only_what_is_there() {
+        type Edit = fn(&mut Summary);
+        let cases: [(Edit, &str); 6] = [
+            (|_| {}, "converged and healthy: 2/3 objects applied"),
+            (
+                |it| it.healthy = false,
+                "converged, not healthy: 2/3 objects applied",
+            ),
+            (
+                |it| it.converged = false,
+                "not converged: 2/3 objects applied",
+            ),
+            (
+                |it| it.reachable = false,
+                "waiting for the apiserver: 2/3 objects applied",
+            ),
+            (
+                |it| it.held = 4,
+                "converged and healthy: 2/3 objects applied; held deletions: 4",
+            ),
+            (
+                |it| it.failed_stacks = 1,
+                "converged and healthy: 2/3 objects applied; failed stacks: 1",
+            ),
+        ];
+        for (edit, expected) in cases {
+            let mut summary = Summary {
+                reachable: true,
+                converged: true,
+                healthy: true,
+                objects: 3,
+                applied: 2,
+                ..Summary::default()
+            };
+            edit(&mut summary);
+            assert_eq!(status_line(&summary), expected);
+        }
+    }
 }

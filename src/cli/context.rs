@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Format, logging};
-use crate::config::{Config, Overrides, Usable};
+use crate::config::{Config, ConfigFlags, Usable};
 use crate::object::Diagnostic;
 
 #[derive(clap::Args)]
@@ -39,8 +39,8 @@ pub struct Context {
 pub struct BadConfig(pub Vec<Diagnostic>);
 
 impl Context {
-    pub fn overrides(&self) -> Overrides {
-        Overrides {
+    pub fn overrides(&self) -> ConfigFlags {
+        ConfigFlags {
             config: self.config.clone(),
             directories: self.directories.clone(),
             state_dir: self.state_dir.clone(),

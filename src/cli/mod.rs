@@ -9,6 +9,7 @@ mod context;
 mod daemon;
 mod desired;
 mod diff;
+mod hint;
 mod history;
 mod kubeconfig;
 mod logging;
@@ -22,7 +23,6 @@ mod resume;
 mod rollback;
 mod run;
 mod setup;
-mod signals;
 mod status;
 mod sync;
 mod view;
@@ -35,7 +35,8 @@ use clap::Parser;
 use context::{BadConfig, Context};
 use daemon::Daemon;
 use output::Format;
-use signals::stop_on_signal;
+
+use crate::daemon::block_on;
 
 macro_rules! commands {
     ($($name:ident => $module:ident,)*) => {
@@ -139,16 +140,6 @@ fn parse_duration(text: &str) -> Result<Duration, &'static str> {
         Ok(_) => Err("longer than ten years"),
         Err(_) => Err("expected a duration with its unit, such as 30s, 5m or 1h"),
     }
-}
-
-/// Runs the asynchronous part of a command, and does not wait for blocking work that it left behind.
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(work);
-    runtime.shutdown_background();
-    result
 }
 
 #[cfg(test)]

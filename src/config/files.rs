@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Overrides;
+use super::ConfigFlags;
 use super::document::Document;
 use super::locations::{Environment, SYSTEM_CONFIG, absolute};
 use crate::object::Diagnostic;
@@ -26,7 +26,7 @@ pub struct Files {
 impl Files {
     /// Those that can be read, and an error for each of the others.
     pub fn read(
-        flags: &Overrides,
+        flags: &ConfigFlags,
         environment: &Environment,
     ) -> Result<(Self, Vec<Diagnostic>), Diagnostic> {
         let named = flags

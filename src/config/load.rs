@@ -12,7 +12,7 @@ use crate::object::Diagnostic;
 
 /// The flags that every command takes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Overrides {
+pub struct ConfigFlags {
     pub config: Option<PathBuf>,
     pub directories: Vec<PathBuf>,
     pub state_dir: Option<PathBuf>,
@@ -23,7 +23,7 @@ impl Config {
     /// What these files come to, or every error in them. Files that they name are not opened.
     pub(super) fn of(
         files: &Files,
-        flags: &Overrides,
+        flags: &ConfigFlags,
         environment: &Environment,
     ) -> Result<Self, Vec<Diagnostic>> {
         let (config, diagnostics) = Self::gather(files, flags, environment)?;
@@ -37,7 +37,7 @@ impl Config {
     /// The keys that are right, and the errors of the others.
     pub(super) fn gather(
         files: &Files,
-        flags: &Overrides,
+        flags: &ConfigFlags,
         environment: &Environment,
     ) -> Result<(Self, Vec<Diagnostic>), Vec<Diagnostic>> {
         let absolute = |path: &PathBuf| absolute(path).map_err(|diagnostic| vec![diagnostic]);

@@ -17,6 +17,6 @@ mod tests;
 mod verdict;
 
 pub use crate::object::suggest::{nearest, unknown_key};
-pub use load::Overrides;
+pub use load::ConfigFlags;
 pub use settings::*;
 pub use verdict::{Rejected, Usable};

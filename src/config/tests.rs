@@ -12,7 +12,7 @@ use crate::object::Diagnostic;
 
 impl Config {
     /// With no regard to what the files held before.
-    fn load_in(flags: &Overrides, environment: &Environment) -> Result<Self, Vec<Diagnostic>> {
+    fn load_in(flags: &ConfigFlags, environment: &Environment) -> Result<Self, Vec<Diagnostic>> {
         let (files, unreadable) = Files::read(flags, environment).unwrap();
         if unreadable.is_empty() {
             Self::of(&files, flags, environment)
@@ -29,15 +29,15 @@ fn root() -> Environment {
     }
 }
 
-fn folder(files: &[(&str, &[u8])]) -> (TempDir, Overrides) {
+fn folder(files: &[(&str, &[u8])]) -> (TempDir, ConfigFlags) {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("config.d")).unwrap();
     files
         .iter()
         .for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
-    let flags = Overrides {
+    let flags = ConfigFlags {
         config: Some(folder.path().join("config.yaml")),
-        ..Overrides::default()
+        ..ConfigFlags::default()
     };
     (folder, flags)
 }
@@ -103,7 +103,7 @@ fn flags_beat_the_environment_which_beats_the_file() {
         config: flags.config.take(),
         ..root()
     };
-    let state_dir = |flags: &Overrides, environment: &Environment| {
+    let state_dir = |flags: &ConfigFlags, environment: &Environment| {
         Config::load_in(flags, environment).unwrap().state_dir
     };
     assert_eq!(state_dir(&flags, &environment), Path::new("/file"));
@@ -126,7 +126,7 @@ fn other_users_get_xdg_paths_unless_the_config_is_under_etc() {
         state_home,
         ..Environment::default()
     };
-    let config = Config::load_in(&Overrides::default(), &user).unwrap();
+    let config = Config::load_in(&ConfigFlags::default(), &user).unwrap();
     assert_eq!(config.file, Path::new("/none/config/trueup/config.yaml"));
     assert_eq!(
         config.directories,
@@ -139,8 +139,8 @@ fn other_users_get_xdg_paths_unless_the_config_is_under_etc() {
         ..user
     };
     assert_eq!(
-        Config::load_in(&Overrides::default(), &service),
-        Config::load_in(&Overrides::default(), &root())
+        Config::load_in(&ConfigFlags::default(), &service),
+        Config::load_in(&ConfigFlags::default(), &root())
     );
 }
 

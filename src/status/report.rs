@@ -72,7 +72,7 @@ pub struct Status {
     /// Deletions that wait out `prune.delay`, or a finalizer.
     pub pending: Vec<PendingDeletion>,
     pub hand_edits: Vec<HandEdit>,
-    /// Trouble that belongs to no stack.
+    /// Errors and warnings that belong to no stack.
     pub notices: Vec<Notice>,
     /// The latest changes of each action, oldest first.
     pub recent: Vec<Change>,
@@ -121,6 +121,17 @@ pub enum StackState {
     Failed,
     Paused,
     RolledBack,
+}
+
+impl StackState {
+    pub const ALL: [Self; 6] = [
+        Self::Ready,
+        Self::Progressing,
+        Self::Waiting,
+        Self::Failed,
+        Self::Paused,
+        Self::RolledBack,
+    ];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -226,6 +237,18 @@ pub enum ChangeKind {
     RolledBack,
 }
 
+impl ChangeKind {
+    pub const ALL: [Self; 7] = [
+        Self::Created,
+        Self::Updated,
+        Self::Adopted,
+        Self::Repaired,
+        Self::Recreated,
+        Self::Pruned,
+        Self::RolledBack,
+    ];
+}
+
 /// Something that we did to the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -243,7 +266,7 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ServiceState {
-    /// For its dependencies.
+    /// For the services that it needs, or for an attached apiserver.
     #[default]
     Waiting,
     Starting,

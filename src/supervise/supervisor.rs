@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use humantime::format_duration;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::service::{Exit, Readiness, Ready, Service};
 use super::table::Table;
@@ -138,9 +138,7 @@ impl<'a> Supervisor<'a> {
         let (ready, mut reports) = Ready::channel();
         let own_stop = CancellationToken::new();
         let started = panics::catch(|| self.service.start(ready, own_stop.clone()));
-        // A set aborts its task when dropped.
-        let mut task = JoinSet::new();
-        task.spawn(async move { started?.await });
+        let mut task = AbortOnDropHandle::new(tokio::spawn(async move { started?.await }));
         let mut overdue = pin!(async {
             stop.cancelled().await;
             table.may_stop(index).await;
@@ -159,9 +157,11 @@ impl<'a> Supervisor<'a> {
                     tracing::debug!("{name} is {}", describe(readiness));
                     table.reported(index, readiness);
                 }
-                Some(ended) = task.join_next() => break ended.unwrap_or_else(|_| Err(Panicked.into())),
+                ended = &mut task => break ended.unwrap_or_else(|_| Err(Panicked.into())),
                 () = &mut overdue => {
-                    task.shutdown().await;
+                    task.abort();
+                    // Its child process, if any, is killed only once the task is dropped.
+                    let _ = task.await;
                     break Err(anyhow!("it took longer than {}", format_duration(STOP_LIMIT)));
                 }
             }

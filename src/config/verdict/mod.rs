@@ -7,7 +7,7 @@ use super::accepted::{self, Accepted};
 use super::files::Files;
 use super::locations::Environment;
 use super::loss::{self, Blank};
-use super::{Config, Overrides};
+use super::{Config, ConfigFlags};
 use crate::disk::ReadError;
 use crate::object::Diagnostic;
 use crate::store;
@@ -40,7 +40,7 @@ impl From<Vec<Diagnostic>> for Rejected {
 
 impl Usable {
     /// Reads the files, and compares them with the copy in the state directory. Writes nothing.
-    pub fn read(flags: &Overrides) -> Result<Self, Rejected> {
+    pub fn read(flags: &ConfigFlags) -> Result<Self, Rejected> {
         Reader {
             flags,
             environment: &Environment::of_process(),
@@ -49,7 +49,7 @@ impl Usable {
     }
 
     /// As `read`, but compares with this config, which a full disk may have kept from being saved.
-    pub fn reread(&self, flags: &Overrides) -> Result<Self, Rejected> {
+    pub fn reread(&self, flags: &ConfigFlags) -> Result<Self, Rejected> {
         Reader {
             flags,
             environment: &Environment::of_process(),
@@ -66,9 +66,8 @@ impl Usable {
         self.doubt.as_ref()
     }
 
-    /// For a command that has just taken the state lock. Fails, with nothing changed, on a newer release's files.
+    /// For a command that has just taken the state lock. Fails, with nothing changed, on a newer release's copy.
     pub fn begin_using(&self) -> Result<(), ReadError> {
-        store::refuse_newer_formats(&self.config.state_dir)?;
         Accepted::check_stored(&self.config.state_dir)?;
         if let Err(diagnostic) = self.remember() {
             tracing::warn!("{diagnostic}");
@@ -116,7 +115,7 @@ impl Usable {
 
 impl Config {
     /// Where a daemon that has outlived a bad edit of its config is most likely to be found.
-    pub fn state_dir_despite_faults(flags: &Overrides) -> Option<PathBuf> {
+    pub fn state_dir_despite_faults(flags: &ConfigFlags) -> Option<PathBuf> {
         let reader = Reader {
             flags,
             environment: &Environment::of_process(),
@@ -144,7 +143,7 @@ impl Config {
 }
 
 pub(super) struct Reader<'a> {
-    pub flags: &'a Overrides,
+    pub flags: &'a ConfigFlags,
     pub environment: &'a Environment,
 }
 

@@ -39,7 +39,7 @@ impl Home {
             ..Environment::default()
         };
         Reader {
-            flags: &Overrides::default(),
+            flags: &ConfigFlags::default(),
             environment: &environment,
         }
         .read(None)

@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use crate::cli::output::{Screen, Tone, eprint};
-use crate::config::{Config, Overrides};
+use crate::config::{Config, ConfigFlags};
 
-pub fn show(flags: &Overrides, config: &Config) {
+pub fn show(flags: &ConfigFlags, config: &Config) {
     if !std::io::stderr().is_terminal() {
         return;
     }

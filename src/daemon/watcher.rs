@@ -17,7 +17,7 @@ const LONGEST_BURST: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(2);
 const MOST_LINKS: u8 = 8;
 
-pub struct Watcher {
+pub struct ConfigWatcher {
     inotify: Option<RecommendedWatcher>,
     folders: BTreeSet<PathBuf>,
     /// Some folder is not watched.
@@ -27,7 +27,7 @@ pub struct Watcher {
     events: watch::Receiver<bool>,
 }
 
-impl Watcher {
+impl ConfigWatcher {
     pub fn new() -> Self {
         let (interests, wanted) = watch::channel(BTreeSet::new());
         let (sender, events) = watch::channel(false);
@@ -154,7 +154,7 @@ mod tests {
 
     use super::*;
 
-    async fn notices(watcher: &mut Watcher, path: &Path, edit: impl FnOnce()) {
+    async fn notices(watcher: &mut ConfigWatcher, path: &Path, edit: impl FnOnce()) {
         watcher.follow(vec![path.into()]);
         assert!(!watcher.polling);
         watcher.events.mark_unchanged();
@@ -171,7 +171,7 @@ mod tests {
     async fn a_late_folder_a_swapped_link_and_an_edit_behind_it_are_each_noticed() {
         let folder = tempfile::tempdir().unwrap();
         let at = |name: &str| folder.path().join(name);
-        let (mut watcher, file) = (Watcher::new(), at("etc/current/config.yaml"));
+        let (mut watcher, file) = (ConfigWatcher::new(), at("etc/current/config.yaml"));
         notices(&mut watcher, &file, || {
             ["etc", "one", "two"]
                 .iter()

@@ -1,0 +1,29 @@
+//! `trueup run`: the daemon.
+
+use super::context::BadConfig;
+use super::{Context, Exit, hint};
+use crate::config::Usable;
+use crate::daemon;
+
+/// Run the daemon; SIGHUP reloads the config and the files, SIGTERM stops it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  trueup run --dir ./manifests        With an embedded control plane
+  trueup run --kubeconfig /etc/rancher/k3s/k3s.yaml")]
+pub struct Args {}
+
+pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
+    let flags = context.overrides();
+    let (usable, config_errors) = match Usable::read(&flags) {
+        Ok(usable) => (usable, Vec::new()),
+        Err(rejected) => match rejected.last_good {
+            Some(last_good) => (*last_good, rejected.diagnostics),
+            None => return Err(BadConfig(rejected.diagnostics).into()),
+        },
+    };
+    daemon::run(flags.clone(), usable, &config_errors, |config| {
+        hint::show(&flags, config)
+    })?;
+    Ok(Exit::Success)
+}

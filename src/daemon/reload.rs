@@ -1,0 +1,220 @@
+//! Takes edits of the config into the running daemon: whole, or not at all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::Signal;
+use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::watcher::ConfigWatcher;
+use crate::admin::{self, systemd};
+use crate::config::{Config, ConfigFlags, Usable};
+use crate::object::{Checksum, Diagnostic};
+use crate::panics;
+use crate::status::{Board, Handle, Notice, Request};
+use crate::supervise::Service;
+
+/// A slow pass must not fail `systemctl reload`, or keep the next edit waiting.
+const PASS_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Decides when to reload: after an edit, on SIGHUP, at each resync, and when the control socket asks.
+pub struct Reloader {
+    /// Locked for the whole of a reload, so that a hung disk ties up one thread and no more.
+    running: Arc<Mutex<RunningConfig>>,
+    config: watch::Receiver<Arc<Config>>,
+    /// Outlives an attempt, so that a SIGHUP between two attempts is not lost.
+    hangup: Mutex<Signal>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reloaded {
+    Changed,
+    Unchanged,
+}
+
+impl Reloader {
+    pub fn new(running: RunningConfig, hangup: Signal) -> Self {
+        Self {
+            config: running.subscribe(),
+            running: Arc::new(Mutex::new(running)),
+            hangup: Mutex::new(hangup),
+        }
+    }
+
+    pub fn service(self: Arc<Self>, reconciler: Handle, started: CancellationToken) -> Service {
+        Service::new("config-reloader", move |ready, stop| {
+            let (reloader, reconciler, started) =
+                (self.clone(), reconciler.clone(), started.clone());
+            async move {
+                ready.signal();
+                stop.run_until_cancelled(reloader.follow_edits(&reconciler, &started))
+                    .await;
+                Ok(())
+            }
+        })
+    }
+
+    pub fn on_request(self: &Arc<Self>) -> admin::Reload {
+        let reloader = self.clone();
+        Arc::new(move || {
+            let reloader = reloader.clone();
+            Box::pin(async move {
+                reloader.reload().await;
+            })
+        })
+    }
+
+    /// Never returns.
+    async fn follow_edits(&self, reconciler: &Handle, started: &CancellationToken) {
+        let mut hangup = self.hangup.lock().await;
+        let mut watcher = self.catch_up(ConfigWatcher::new()).await;
+        loop {
+            let resync = self.config.borrow().resync_interval;
+            tokio::select! {
+                () = watcher.changed(resync) => watcher = self.catch_up(watcher).await,
+                _ = hangup.recv() => {
+                    tracing::info!("rereading the config and the files");
+                    // Before the start, READY=1 would tell systemd that the daemon has started.
+                    if started.is_cancelled() {
+                        systemd::reloading();
+                    }
+                    watcher = self.catch_up(watcher).await;
+                    let _ = tokio::time::timeout(PASS_PATIENCE, reconciler.ask(Request::Sync)).await;
+                    if started.is_cancelled() {
+                        systemd::ready();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Watches first and reads second, so that no edit falls between. A new config may name new files to watch.
+    async fn catch_up(&self, mut watcher: ConfigWatcher) -> ConfigWatcher {
+        panics::fail_point("reloader");
+        loop {
+            let paths = self.config.borrow().watched_paths();
+            watcher = panics::blocking(move || {
+                watcher.follow(paths);
+                watcher
+            })
+            .await;
+            let reloaded = self.reload().await;
+            if reloaded == Reloaded::Unchanged {
+                return watcher;
+            }
+        }
+    }
+
+    async fn reload(&self) -> Reloaded {
+        let mut running = self.running.clone().lock_owned().await;
+        panics::blocking(move || running.reload()).await
+    }
+}
+
+/// The config in force, and the only sender of configs to the services. Its methods block on the disk.
+pub struct RunningConfig {
+    flags: ConfigFlags,
+    usable: Usable,
+    /// Of the files that the config names, as they were when it was last sent.
+    named_files: Vec<Option<Checksum>>,
+    sender: watch::Sender<Arc<Config>>,
+    board: Board,
+}
+
+impl RunningConfig {
+    /// `errors` are posted at once, so that a daemon that starts on its last good config is never converged.
+    pub fn new(flags: ConfigFlags, usable: Usable, errors: &[Diagnostic], board: Board) -> Self {
+        let running = Self {
+            flags,
+            named_files: named_files(usable.config()),
+            sender: watch::Sender::new(Arc::new(usable.config().clone())),
+            usable,
+            board,
+        };
+        running.post(errors);
+        running
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
+        self.sender.subscribe()
+    }
+
+    fn reload(&mut self) -> Reloaded {
+        let edited = panics::catch(|| self.read_edit()).unwrap_or_else(|panicked| {
+            Err(vec![
+                Diagnostic::new(panicked.to_string()).in_file(&self.usable.config().file),
+            ])
+        });
+        let mut errors = Vec::new();
+        match edited {
+            Ok(usable) => self.usable = usable,
+            Err(found) => errors = found,
+        }
+        let reloaded = self.send_if_changed();
+        self.post(&errors);
+        // Tried at each reload, in case the disk has room again, and logged once for each edit.
+        let saved = self.usable.remember();
+        if reloaded == Reloaded::Changed
+            && let Err(warning) = saved
+        {
+            tracing::warn!("{warning}");
+        }
+        reloaded
+    }
+
+    fn read_edit(&self) -> Result<Usable, Vec<Diagnostic>> {
+        panics::fail_point("config");
+        let edited = self
+            .usable
+            .reread(&self.flags)
+            .map_err(|rejected| rejected.diagnostics)?;
+        let errors = self.usable.config().needs_restart(edited.config());
+        if errors.is_empty() {
+            Ok(edited)
+        } else {
+            Err(errors)
+        }
+    }
+
+    fn send_if_changed(&mut self) -> Reloaded {
+        let config = self.usable.config();
+        let named_files = named_files(config);
+        if *config == **self.sender.borrow() && named_files == self.named_files {
+            return Reloaded::Unchanged;
+        }
+        tracing::info!("the config was reloaded");
+        self.named_files = named_files;
+        self.sender.send_replace(Arc::new(config.clone()));
+        Reloaded::Changed
+    }
+
+    fn post(&self, errors: &[Diagnostic]) {
+        let rejected = rejection(errors).map(Notice::blocking);
+        let doubt = self.usable.doubt().cloned().map(Notice::warning);
+        self.board.notice("config", rejected.or(doubt));
+    }
+}
+
+fn named_files(config: &Config) -> Vec<Option<Checksum>> {
+    let mut paths = config.watched_paths();
+    // The config's own file counts by its meaning, so that a new comment restarts nothing.
+    paths.retain(|path| *path != config.file && path.is_file());
+    let checksum = |path| std::fs::read(path).ok().map(Checksum::of);
+    paths.into_iter().map(checksum).collect()
+}
+
+fn rejection(errors: &[Diagnostic]) -> Option<Diagnostic> {
+    let (first, others) = errors.split_first()?;
+    let mut message = format!(
+        "the config edit was rejected, and the running config is kept: {}",
+        first.message
+    );
+    if !others.is_empty() {
+        message += &format!(" (and {} more)", others.len());
+    }
+    Some(Diagnostic {
+        message,
+        ..first.clone()
+    })
+}

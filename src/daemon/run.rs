@@ -1,0 +1,107 @@
+//! The daemon, from its start to its stop.
+
+use std::sync::Arc;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::reload::{Reloader, RunningConfig};
+use super::runtime::{block_on, stop_on_signal};
+use super::services::{self, RunMode, Shared};
+use super::state_dir;
+use crate::config::{Config, ConfigFlags, Usable};
+use crate::object::Diagnostic;
+use crate::panics;
+use crate::reconcile::Reconciler;
+use crate::status::{Board, Summary};
+use crate::supervise::Manager;
+
+/// Returns once a signal, or a service that failed for good, has stopped every service.
+///
+/// With `config_errors`, the files were rejected and `usable` is the last good config.
+pub fn run(
+    flags: ConfigFlags,
+    usable: Usable,
+    config_errors: &[Diagnostic],
+    on_started: impl FnOnce(&Config),
+) -> anyhow::Result<()> {
+    let _lock = state_dir::claim(&usable)?;
+    log_directories(usable.config());
+    let board = Board::default();
+    let running = RunningConfig::new(flags, usable, config_errors, board.clone());
+    block_on(serve(running, board, on_started))?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn log_directories(config: &Config) {
+    let directories = config.directories.iter();
+    let names: Vec<_> = directories.map(|path| path.to_string_lossy()).collect();
+    tracing::info!(
+        "trueup {} follows {}",
+        env!("CARGO_PKG_VERSION"),
+        names.join(", ")
+    );
+}
+
+async fn serve(
+    running: RunningConfig,
+    board: Board,
+    on_started: impl FnOnce(&Config),
+) -> anyhow::Result<()> {
+    let stop = stop_on_signal()?;
+    let hangup = signal(SignalKind::hangup())?;
+    let started = CancellationToken::new();
+    let (shared, mode) = open(running, board, hangup, started.clone())?;
+    let manager = Manager::new(services::list(&shared, mode), shared.board.clone())?;
+
+    let first = shared.config.borrow().clone();
+    let services_ready = manager.ready();
+    let announce_start = async {
+        services_ready.await;
+        first_pass_tried(shared.summary, &first).await;
+        tracing::info!("ready");
+        started.cancel();
+        on_started(&first);
+    };
+    let announce = async {
+        stop.run_until_cancelled(panics::catch_async(announce_start))
+            .await;
+        stop.cancelled().await;
+        tracing::info!("stopping");
+    };
+    let ((), outcome) = tokio::join!(announce, manager.run(stop.clone()));
+    outcome
+}
+
+/// Reads the state directory. No service runs yet, so this holds up nothing, and its failure ends the process.
+fn open(
+    running: RunningConfig,
+    board: Board,
+    hangup: Signal,
+    started: CancellationToken,
+) -> anyhow::Result<(Shared, RunMode)> {
+    let config = running.subscribe();
+    let kubeconfig = config.borrow().cluster_kubeconfig();
+    let (reconciler, handle) = Reconciler::open(config.clone(), kubeconfig, board.clone())?;
+    let shared = Shared {
+        config,
+        board,
+        summary: handle.summary(),
+    };
+    let mode = RunMode::Daemon {
+        reconciler: Box::new(reconciler),
+        handle,
+        reloader: Arc::new(Reloader::new(running, hangup)),
+        started,
+    };
+    Ok((shared, mode))
+}
+
+/// An attached apiserver may be down. An embedded one has to have been reached.
+async fn first_pass_tried(mut summary: watch::Receiver<Summary>, config: &Config) {
+    let tried = |now: &Summary| now.tried && (now.reachable || !config.embedded());
+    // The sender goes only when the daemon stops.
+    let _ = summary.wait_for(tried).await;
+}

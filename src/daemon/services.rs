@@ -1,0 +1,94 @@
+//! The one list of services.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::reload::Reloader;
+use super::{attached, reconciler, token_invalidator};
+use crate::admin::{self, systemd};
+use crate::config::Config;
+use crate::control_plane::{self, APISERVER};
+use crate::reconcile::Reconciler;
+use crate::status::{Board, Handle, Summary};
+use crate::supervise::Service;
+
+/// What a service may take a clone of, in either mode.
+pub struct Shared {
+    /// The config in force. Under `apply` it never changes.
+    pub config: watch::Receiver<Arc<Config>>,
+    pub board: Board,
+    pub summary: watch::Receiver<Summary>,
+}
+
+/// The command that runs, with the parts that only it has.
+pub enum RunMode {
+    Daemon {
+        reconciler: Box<Reconciler>,
+        handle: Handle,
+        reloader: Arc<Reloader>,
+        /// Cancelled once the daemon has started.
+        started: CancellationToken,
+    },
+    Once {
+        pass: BoxFuture<'static, ()>,
+    },
+}
+
+/// The status lists services in this order. Only `after`, `before` and `stops_before` order their starts and stops.
+pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
+    let Shared {
+        config,
+        board,
+        summary,
+    } = shared;
+    let embedded = config.borrow().embedded();
+
+    // The cluster, and whatever it needs in order to take writes.
+    let mut services = Vec::new();
+    if embedded {
+        let servers = control_plane::services(config.clone(), board.clone());
+        services.extend(servers.into_iter().map(Service::required_for_ready));
+    } else {
+        // Not required: an attached apiserver that is down must not fail the boot.
+        services.push(attached::service(
+            config.clone(),
+            board.clone(),
+            summary.clone(),
+        ));
+    }
+
+    match mode {
+        // These wait for nothing, so `status` names a broken manifest even while the apiserver cannot start.
+        RunMode::Daemon {
+            reconciler,
+            handle,
+            reloader,
+            started,
+        } => services.extend([
+            reconciler::service(*reconciler)
+                .stops_before(APISERVER)
+                .required_for_ready(),
+            token_invalidator::service(config.clone())
+                .stops_before(APISERVER)
+                .required_for_ready(),
+            admin::service(
+                config.clone(),
+                board.clone(),
+                handle.clone(),
+                reloader.on_request(),
+            )
+            .required_for_ready(),
+            reloader.service(handle.clone(), started.clone()).unlisted(),
+            systemd::service(handle, started).unlisted(),
+        ]),
+        RunMode::Once { pass } if embedded => {
+            services.push(reconciler::one_pass(pass).after(APISERVER))
+        }
+        // The pass itself finds out whether an attached apiserver answers, and gives up if it does not.
+        RunMode::Once { pass } => services.push(reconciler::one_pass(pass)),
+    }
+    services
+}
