@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{BadConfig, Context, Exit, parse_duration, status};
+use super::context::{BadConfig, Context};
+use super::exit::CommandExit;
+use super::status;
 use crate::daemon::{self, ApplyOptions};
 use crate::status::Summary;
+use crate::timing::parse_duration;
 
 /// Converge once, with no daemon
 #[derive(clap::Args)]
@@ -25,7 +28,7 @@ pub struct Args {
     timeout: Duration,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let usable = context.usable_config()?;
     if args.prune
         && let Some(doubt) = usable.doubt()
@@ -37,8 +40,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
         timeout: args.timeout,
     };
     let outcome = daemon::apply(&usable, options, progress_bar()?)?;
-    status::print(context, &outcome, true, false)?;
-    Ok(Exit::success_if(outcome.converged))
+    let exit = CommandExit::success_if(outcome.converged);
+    status::print(context, outcome)?;
+    Ok(exit)
 }
 
 /// The bar appears with the first summary, and is cleared when this is dropped.

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Context, Exit, Format, block_on, output};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
 use crate::control_plane::backup;
+use crate::daemon::block_on;
 
 /// Save the embedded control plane's data and keys, running or not
 #[derive(clap::Args)]
@@ -15,7 +18,7 @@ pub struct Args {
     file: PathBuf,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let config = context.config()?;
     let saved = block_on(backup::save(&config, &args.file))?;
     let file = args.file.to_string_lossy();
@@ -25,10 +28,12 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
         "the keys, but not your own etcd cluster,"
     };
     match context.output {
-        Format::Json => {
+        OutputFormat::Json => {
             output::print_json(&json!({"file": file, "time": saved.time, "data": saved.has_data}))?
         }
-        Format::Text => output::print(format!("Saved {what} in {}\n", output::escape(&file)))?,
+        OutputFormat::Text => {
+            output::print(format!("Saved {what} in {}\n", output::escape(&file)))?
+        }
     }
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }

@@ -2,9 +2,11 @@
 
 use serde_json::json;
 
-use super::output::{self, Screen};
+use super::context::Context;
+use super::desired;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat, Screen};
 use super::view::count;
-use super::{Context, Exit, Format, desired};
 
 /// Report every error in the config and the files, with no cluster
 #[derive(clap::Args)]
@@ -14,37 +16,29 @@ Examples:
   trueup check --dir ./manifests      Other files, in CI or before a copy")]
 pub struct Args {}
 
-pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let resolved = desired::read(&context.config()?);
-    let mut diagnostics: Vec<_> = resolved
-        .diagnostics
-        .iter()
-        .map(|(_, diagnostic)| diagnostic)
-        .collect();
-    diagnostics.dedup();
-    let (objects, stacks, warnings) = (
-        resolved.objects.len(),
-        resolved.stacks.len(),
-        &resolved.warnings,
-    );
+    let errors = desired::errors(&resolved, |_| true);
+    let warnings = &resolved.warnings;
+    let objects = resolved.objects.len();
+    let stacks = resolved.stacks.len();
     match context.output {
-        Format::Json => {
-            output::print_json(
-                &json!({"objects": objects, "stacks": stacks, "errors": diagnostics, "warnings": warnings}),
-            )?;
-        }
-        Format::Text => {
-            let report = desired::describe(diagnostics.iter().copied(), warnings, Screen::stdout());
-            let verdict = match diagnostics.len() {
-                0 => format!(
+        OutputFormat::Json => output::print_json(
+            &json!({"objects": objects, "stacks": stacks, "errors": errors, "warnings": warnings}),
+        )?,
+        OutputFormat::Text => {
+            let report = desired::describe(&errors, warnings, Screen::stdout());
+            let verdict = if errors.is_empty() {
+                format!(
                     "No faults: {} in {}",
                     count(objects, "object"),
                     count(stacks, "stack")
-                ),
-                diagnostics => count(diagnostics, "fault"),
+                )
+            } else {
+                count(errors.len(), "fault")
             };
             output::print(format!("{report}{verdict}\n"))?;
         }
     }
-    Ok(Exit::success_if(diagnostics.is_empty()))
+    Ok(CommandExit::success_if(errors.is_empty()))
 }

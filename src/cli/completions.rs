@@ -1,8 +1,8 @@
 //! `trueup completions`
 
-use clap::CommandFactory;
-
-use super::{Cli, Context, Exit, output};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output;
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
@@ -11,9 +11,14 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args, _: &Context) -> anyhow::Result<Exit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "trueup", &mut script);
+    clap_complete::generate(
+        args.shell,
+        &mut (context.command_line)(),
+        "trueup",
+        &mut script,
+    );
     output::print(script)?;
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }

@@ -1,6 +1,8 @@
 //! `trueup config`
 
-use super::{Context, Exit, Format, output};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
 use crate::config::Config;
 use crate::object::text::to_yaml;
 
@@ -16,11 +18,15 @@ pub struct Args {
     schema: bool,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
-    match context.output {
-        _ if args.schema => output::print_json(&Config::schema())?,
-        Format::Json => output::print_json(&context.config()?)?,
-        Format::Text => output::print(to_yaml(&serde_json::to_value(context.config()?)?))?,
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    if args.schema {
+        output::print_json(&Config::schema())?;
+        return Ok(CommandExit::Success);
     }
-    Ok(Exit::Success)
+    let config = context.config()?;
+    match context.output {
+        OutputFormat::Json => output::print_json(&config)?,
+        OutputFormat::Text => output::print(to_yaml(&serde_json::to_value(config)?))?,
+    }
+    Ok(CommandExit::Success)
 }

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::{Format, logging};
+use super::logging;
+use super::output::OutputFormat;
 use crate::config::{Config, ConfigFlags, Usable};
 use crate::object::Diagnostic;
 
 #[derive(clap::Args)]
-pub struct Context {
+pub struct GlobalArgs {
     /// The config file [env: TRUEUP_CONFIG]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -28,9 +29,9 @@ pub struct Context {
         value_name = "FORMAT",
         default_value = "text"
     )]
-    pub output: Format,
+    output: OutputFormat,
     #[command(flatten)]
-    pub log: logging::Options,
+    pub log: logging::LogOptions,
 }
 
 /// Ends a command with exit code 2.
@@ -38,13 +39,24 @@ pub struct Context {
 #[error("the config is not valid")]
 pub struct BadConfig(pub Vec<Diagnostic>);
 
+pub struct Context {
+    pub output: OutputFormat,
+    pub flags: ConfigFlags,
+    /// Describes the whole command line, for the manual page and for completions.
+    pub command_line: fn() -> clap::Command,
+}
+
 impl Context {
-    pub fn overrides(&self) -> ConfigFlags {
-        ConfigFlags {
-            config: self.config.clone(),
-            directories: self.directories.clone(),
-            state_dir: self.state_dir.clone(),
-            kubeconfig: self.kubeconfig.clone(),
+    pub fn new(args: GlobalArgs, command_line: fn() -> clap::Command) -> Self {
+        Self {
+            output: args.output,
+            flags: ConfigFlags {
+                config: args.config,
+                directories: args.directories,
+                state_dir: args.state_dir,
+                kubeconfig: args.kubeconfig,
+            },
+            command_line,
         }
     }
 
@@ -55,7 +67,7 @@ impl Context {
     /// Only the daemon goes on with the last good config after a loss; a command would hide it by doing so.
     pub fn usable_config(&self) -> Result<Usable, BadConfig> {
         let usable =
-            Usable::read(&self.overrides()).map_err(|rejected| BadConfig(rejected.diagnostics))?;
+            Usable::read(&self.flags).map_err(|rejected| BadConfig(rejected.diagnostics))?;
         if let Some(doubt) = usable.doubt() {
             tracing::warn!("{doubt}");
         }

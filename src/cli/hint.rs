@@ -3,33 +3,30 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use crate::cli::output::{Screen, Tone, eprint};
+use super::output::{Screen, Tone, eprint};
 use crate::config::{Config, ConfigFlags};
+use crate::disk::Layout;
 
 pub fn show(flags: &ConfigFlags, config: &Config) {
     if !std::io::stderr().is_terminal() {
         return;
     }
-    let program = quoted(
-        &std::env::args_os()
-            .next()
-            .map_or("trueup".into(), PathBuf::from),
-    );
-    let state_dir = flags.state_dir.as_ref().map(|_| &config.state_dir);
-    let place = [
-        ("--config", flags.config.as_ref()),
-        ("--state-dir", state_dir),
-    ];
-    let place: String = place
-        .iter()
-        .filter_map(|(flag, path)| Some(format!(" {flag} {}", quoted((*path)?))))
-        .collect();
+    let program = std::env::args_os()
+        .next()
+        .map_or("trueup".into(), PathBuf::from);
+    let mut status = format!("{} status", quoted(&program));
+    if let Some(file) = &flags.config {
+        status += &format!(" --config {}", quoted(file));
+    }
+    if flags.state_dir.is_some() {
+        status += &format!(" --state-dir {}", quoted(&config.state_dir));
+    }
     let kubeconfig = config
         .kubeconfig
         .clone()
-        .unwrap_or_else(|| config.state_dir.join("admin.kubeconfig"));
+        .unwrap_or_else(|| Layout::new(&config.state_dir).admin_kubeconfig());
     let screen = Screen::stderr();
-    let status = screen.paint(Tone::Strong, &format!("{program} status{place}"));
+    let status = screen.paint(Tone::Strong, &status);
     let kubectl = format!(
         "kubectl --kubeconfig {} get all,configmaps -A",
         quoted(&kubeconfig)

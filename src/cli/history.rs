@@ -1,7 +1,10 @@
 //! `trueup history`
 
-use super::daemon::{is_absent, unexpected_reply};
-use super::{Context, Daemon, Exit, Format, output, view};
+use super::client::{DaemonClient, is_absent, unexpected_reply};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
+use super::view;
 use crate::status::{Reply, Request};
 use crate::store;
 
@@ -12,8 +15,8 @@ pub struct Args {
     stack: String,
 }
 
-pub fn run(Args { stack }: Args, context: &Context) -> anyhow::Result<Exit> {
-    let daemon = Daemon::locate(context)?;
+pub fn run(Args { stack }: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let daemon = DaemonClient::locate(context)?;
     let revisions = match daemon.ask(&Request::History {
         stack: stack.as_str().into(),
     }) {
@@ -27,8 +30,11 @@ pub fn run(Args { stack }: Args, context: &Context) -> anyhow::Result<Exit> {
         "`{stack}` has no stored revision; `trueup status --all` lists stacks"
     );
     match context.output {
-        Format::Json => output::print_json(&revisions)?,
-        Format::Text => output::print(view::history(view::Page::for_stdout(false), &revisions))?,
+        OutputFormat::Json => output::print_json(&revisions)?,
+        OutputFormat::Text => output::print(view::history(
+            view::Page::for_stdout(view::Extent::OneScreen),
+            &revisions,
+        ))?,
     }
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }

@@ -1,7 +1,13 @@
 //! `trueup kubeconfig`
 
-use super::{Context, Exit, Format, output};
+use anyhow::Context as _;
+
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
 use crate::control_plane::{self, Holder};
+use crate::object::is_dns_subdomain;
+use crate::object::text::Reader;
 
 /// Print a kubeconfig for the embedded apiserver
 #[derive(clap::Args)]
@@ -18,27 +24,31 @@ pub struct Args {
     server: Option<String>,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let holder = args.node.map_or(Holder::Admin, Holder::Node);
     let text = control_plane::kubeconfig(&context.config()?, &holder, args.server.as_deref())?;
     match context.output {
-        Format::Json => output::print_json(&serde_yaml::from_str::<serde_json::Value>(&text)?)?,
-        Format::Text => output::print(text)?,
+        OutputFormat::Json => output::print_json(&as_json(&text)?)?,
+        OutputFormat::Text => output::print(text)?,
     }
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
+}
+
+fn as_json(yaml: &str) -> anyhow::Result<serde_json::Value> {
+    // The reader's errors are left out, since they could quote the private key.
+    let mut documents = Reader::new("kubeconfig", "")
+        .values(yaml)
+        .unwrap_or_default();
+    documents
+        .pop()
+        .context("cannot turn the kubeconfig into JSON")
 }
 
 fn node_name(name: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        let plain = label
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        plain && !label.is_empty() && label.trim_matches('-') == label
-    };
-    let valid = name.len() <= 253 && name.split('.').all(is_label);
-    valid
-        .then(|| name.into())
-        .ok_or("a node's name is a host name in lower case, such as press-07")
+    if !is_dns_subdomain(name) {
+        return Err("a node's name is a host name in lower case, such as press-07");
+    }
+    Ok(name.into())
 }
 
 fn https_url(url: &str) -> Result<String, &'static str> {

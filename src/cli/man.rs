@@ -1,9 +1,10 @@
 //! `trueup man`: one page for all commands.
 
-use clap::CommandFactory;
 use clap_mangen::Man;
 
-use super::{Cli, Context, Exit, output};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output;
 
 /// Print the manual page
 #[derive(clap::Args)]
@@ -27,15 +28,16 @@ State, and the embedded control plane's data and keys.
 Users other than root get XDG paths; \fBtrueup config\fR shows them.
 ";
 
-pub fn run(_: Args, _: &Context) -> anyhow::Result<Exit> {
+pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let mut page = Vec::new();
-    let top = Man::new(Cli::command());
+    let command_line = (context.command_line)();
+    let top = Man::new(command_line.clone());
     top.render_title(&mut page)?;
     top.render_name_section(&mut page)?;
     top.render_synopsis_section(&mut page)?;
     top.render_options_section(&mut page)?;
     page.extend(b".SH COMMANDS\n");
-    for command in Cli::command().get_subcommands() {
+    for command in command_line.get_subcommands() {
         let name = format!("trueup {}", command.get_name());
         let help = command
             .clone()
@@ -51,7 +53,7 @@ pub fn run(_: Args, _: &Context) -> anyhow::Result<Exit> {
     }
     page.extend(CLOSING.bytes());
     output::print(page)?;
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }
 
 fn roff(text: &str) -> String {

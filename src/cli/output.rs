@@ -7,9 +7,10 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context as _;
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Text,
     Json,
 }
@@ -64,7 +65,12 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     safe.into()
 }
 
-/// Control characters, line separators and the marks that reorder text.
+/// How many columns of a terminal the text takes once it is escaped.
+pub fn width(text: &str) -> usize {
+    escape(text).width()
+}
+
+/// Control characters, line separators and Unicode's bidirectional controls.
 fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -105,13 +111,13 @@ impl Screen {
         if !stream.is_terminal() {
             return Self::PLAIN;
         }
-        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        let colour_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         // A serial console reports no size.
         let columns =
             rustix::termios::tcgetwinsize(stream).map_or(0, |size| usize::from(size.ws_col));
         Self {
-            colour: !refused,
+            colour: !colour_refused,
             width: if columns == 0 {
                 Self::PLAIN.width
             } else {
@@ -149,6 +155,13 @@ mod tests {
             "\x1b[31ma\\u{1b}\x1b[0m"
         );
         assert_eq!(Screen::PLAIN.paint(Tone::Bad, "a"), "a");
+    }
+
+    #[test]
+    fn width_counts_columns_and_not_characters() {
+        for (text, columns) in [("shop", 4), ("東京", 4), ("e\u{301}", 1), ("\n", 2)] {
+            assert_eq!(width(text), columns, "{text:?}");
+        }
     }
 
     #[test]

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Context, Daemon, Exit, parse_duration};
+use super::client::DaemonClient;
+use super::context::Context;
+use super::exit::CommandExit;
 use crate::status::Request;
+use crate::timing::parse_duration;
 
 /// Stop writing to the cluster, for one stack or all
 #[derive(clap::Args)]
@@ -21,20 +24,12 @@ pub struct Args {
     reason: Option<String>,
 }
 
-pub fn run(
-    Args {
-        stack,
-        duration,
-        reason,
-    }: Args,
-    context: &Context,
-) -> anyhow::Result<Exit> {
-    Daemon::order(
-        context,
-        &Request::Pause {
-            stack: stack.map(Into::into),
-            duration,
-            reason,
-        },
-    )
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let request = Request::Pause {
+        stack: args.stack.map(Into::into),
+        duration: args.duration,
+        reason: args.reason,
+    };
+    DaemonClient::send_and_print(context, &request)?;
+    Ok(CommandExit::Success)
 }

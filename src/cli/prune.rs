@@ -1,7 +1,10 @@
 //! `trueup prune`
 
-use super::daemon::unexpected_reply;
-use super::{Context, Daemon, Exit, Format, output, view};
+use super::client::{DaemonClient, unexpected_reply};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
+use super::view;
 use crate::status::{Reply, Request};
 
 /// List held deletions, or carry them out
@@ -19,19 +22,23 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn run(Args { target, yes }: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(Args { target, yes }: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let request = Request::Prune {
         target,
         confirm: yes,
     };
-    let Reply::Pruned { deleted, held } = Daemon::locate(context)?.ask(&request)? else {
+    let Reply::Pruned { deleted, held } = DaemonClient::locate(context)?.ask(&request)? else {
         return Err(unexpected_reply());
     };
     match context.output {
-        Format::Json => {
+        OutputFormat::Json => {
             output::print_json(&serde_json::json!({ "deleted": deleted, "held": held }))?
         }
-        Format::Text => output::print(view::pruned(view::Page::for_stdout(true), &deleted, &held))?,
+        OutputFormat::Text => output::print(view::pruned(
+            view::Page::for_stdout(view::Extent::Everything),
+            &deleted,
+            &held,
+        ))?,
     }
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }

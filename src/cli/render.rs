@@ -1,8 +1,10 @@
 //! `trueup render`
 
-use super::output::{self, Screen};
-use super::{Context, Exit, Format, desired};
-use crate::config::nearest;
+use super::context::Context;
+use super::desired;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat, Screen};
+use crate::object::suggest::nearest;
 use crate::object::text::to_yaml;
 use crate::object::{MASK, hook_stamp, mask};
 
@@ -24,41 +26,32 @@ pub struct Args {
     show_secrets: bool,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let resolved = desired::read(&context.config()?);
     let is_chosen = |stack: &str| args.stack.as_ref().is_none_or(|chosen| chosen == stack);
-    // An error with no stack is that of a whole directory, where any stack might lie.
-    let diagnostics = resolved
-        .diagnostics
-        .iter()
-        .filter(|(stack, _)| stack.is_empty() || is_chosen(stack));
-    let mut diagnostics: Vec<_> = diagnostics.map(|(_, diagnostic)| diagnostic).collect();
-    diagnostics.dedup();
+    let errors = desired::errors(&resolved, is_chosen);
     output::eprint(&desired::describe(
-        diagnostics.iter().copied(),
+        &errors,
         &resolved.warnings,
         Screen::stderr(),
     ));
-    if let Some(stack) = args
-        .stack
-        .as_ref()
-        .filter(|_| !resolved.stacks.iter().any(|stack| is_chosen(stack)))
+    if let Some(stack) = &args.stack
+        && !resolved.stacks.iter().any(|stack| is_chosen(stack))
     {
         let close = nearest(stack, resolved.stacks.iter().map(|stack| &**stack));
         let hint = close
             .map(|close| format!("; did you mean `{close}`?"))
             .unwrap_or_default();
         tracing::error!("there is no stack named `{stack}`{hint}");
-        return Ok(Exit::Usage);
+        return Ok(CommandExit::Usage);
     }
-    let as_json = context.output == Format::Json;
+    let as_json = context.output == OutputFormat::Json;
     let mut text = String::from(if as_json { "[" } else { "" });
-    for (index, (id, _, object)) in resolved
+    let chosen = resolved
         .objects
         .iter()
-        .filter(|(_, stack, _)| is_chosen(stack))
-        .enumerate()
-    {
+        .filter(|(_, stack, _)| is_chosen(stack));
+    for (index, (id, _, object)) in chosen.enumerate() {
         let mut value = object.to_value(id);
         if object.sensitive && !args.show_secrets {
             mask(&mut value, object.decrypted);
@@ -85,5 +78,5 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
         }
     }
     output::print(text + if as_json { "\n]\n" } else { "" })?;
-    Ok(Exit::success_if(diagnostics.is_empty()))
+    Ok(CommandExit::success_if(errors.is_empty()))
 }

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Context, Exit, Format, block_on, output};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
 use crate::control_plane::backup::{self, Restored};
+use crate::daemon::block_on;
 
 /// Put a backup in place, keeping the present data aside
 #[derive(clap::Args)]
@@ -19,15 +22,15 @@ pub struct Args {
     file: PathBuf,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let config = context.config()?;
     let Restored { manifest, kept } = block_on(backup::restore(&config, &args.file))?;
     let kept = kept.map(|path| path.display().to_string());
-    if context.output == Format::Json {
+    if context.output == OutputFormat::Json {
         output::print_json(
             &json!({"time": manifest.time, "data": manifest.has_data, "keptAside": kept}),
         )?;
-        return Ok(Exit::Success);
+        return Ok(CommandExit::Success);
     }
     let what = if manifest.has_data {
         "the data and the keys"
@@ -41,5 +44,5 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
             output::escape(&kept)
         ))?;
     }
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }

@@ -1,6 +1,8 @@
 //! `trueup resume`
 
-use super::{Context, Daemon, Exit};
+use super::client::DaemonClient;
+use super::context::Context;
+use super::exit::CommandExit;
 use crate::status::Request;
 
 /// End a pause
@@ -10,11 +12,8 @@ pub struct Args {
     stack: Option<String>,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
-    Daemon::order(
-        context,
-        &Request::Resume {
-            stack: args.stack.map(Into::into),
-        },
-    )
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let stack = args.stack.map(Into::into);
+    DaemonClient::send_and_print(context, &Request::Resume { stack })?;
+    Ok(CommandExit::Success)
 }

@@ -1,6 +1,8 @@
 //! `trueup rollback`
 
-use super::{Context, Daemon, Exit};
+use super::client::DaemonClient;
+use super::context::Context;
+use super::exit::CommandExit;
 use crate::status::Request;
 
 /// Go back to an earlier revision of a stack, until its files change again
@@ -14,12 +16,11 @@ pub struct Args {
     revision: Option<u32>,
 }
 
-pub fn run(Args { stack, revision }: Args, context: &Context) -> anyhow::Result<Exit> {
-    Daemon::order(
-        context,
-        &Request::Rollback {
-            stack: stack.into(),
-            revision,
-        },
-    )
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let request = Request::Rollback {
+        stack: args.stack.into(),
+        revision: args.revision,
+    };
+    DaemonClient::send_and_print(context, &request)?;
+    Ok(CommandExit::Success)
 }

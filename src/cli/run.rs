@@ -1,7 +1,8 @@
 //! `trueup run`: the daemon.
 
-use super::context::BadConfig;
-use super::{Context, Exit, hint};
+use super::context::{BadConfig, Context};
+use super::exit::CommandExit;
+use super::hint;
 use crate::config::Usable;
 use crate::daemon;
 
@@ -13,9 +14,9 @@ Examples:
   trueup run --kubeconfig /etc/rancher/k3s/k3s.yaml")]
 pub struct Args {}
 
-pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
-    let flags = context.overrides();
-    let (usable, config_errors) = match Usable::read(&flags) {
+pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let flags = &context.flags;
+    let (usable, config_errors) = match Usable::read(flags) {
         Ok(usable) => (usable, Vec::new()),
         Err(rejected) => match rejected.last_good {
             Some(last_good) => (*last_good, rejected.diagnostics),
@@ -23,7 +24,7 @@ pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
         },
     };
     daemon::run(flags.clone(), usable, &config_errors, |config| {
-        hint::show(&flags, config)
+        hint::show(flags, config)
     })?;
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }

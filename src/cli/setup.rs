@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Exit, Format, output};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
 use crate::control_plane;
 use crate::programs::{self, Tool};
 
@@ -14,7 +16,7 @@ Examples:
   trueup setup --state-dir rootfs/var/lib/trueup  Prepare an image")]
 pub struct Args {}
 
-pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let mut config = context.config()?;
     // The setting keeps the daemon from installing by itself; this is a request.
     config.programs.install = true;
@@ -22,14 +24,9 @@ pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
     let mut tools = vec![Tool::Kubectl, Tool::Kustomize, Tool::Helm, Tool::Sops];
     if config.embedded() {
         found = control_plane::install(&config)?;
-        tools.extend(
-            config
-                .control_plane
-                .etcd
-                .servers
-                .is_empty()
-                .then_some(Tool::Etcdctl),
-        );
+        if config.control_plane.etcd.servers.is_empty() {
+            tools.push(Tool::Etcdctl);
+        }
     }
     for tool in tools {
         found.push((tool, programs::find(&config, tool)?));
@@ -39,12 +36,12 @@ pub fn run(_: Args, context: &Context) -> anyhow::Result<Exit> {
         .map(|(tool, path)| (tool.name(), path.to_string_lossy()))
         .collect();
     match context.output {
-        Format::Json => output::print_json(&paths)?,
-        Format::Text => {
-            paths.iter().try_for_each(|(name, path)| {
-                output::print(format!("{name:24} {}\n", output::escape(path)))
-            })?;
+        OutputFormat::Json => output::print_json(&paths)?,
+        OutputFormat::Text => {
+            for (name, path) in &paths {
+                output::print(format!("{name:24} {}\n", output::escape(path)))?;
+            }
         }
     }
-    Ok(Exit::Success)
+    Ok(CommandExit::Success)
 }

@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use serde::Serialize;
 
-use super::daemon::{is_absent, unexpected_reply};
-use super::view::{self, Page};
-use super::{Context, Daemon, Exit, Format, output, parse_duration};
-use crate::status::{ObjectStatus, Reply, Request, StackState, Status};
+use super::client::{DaemonClient, is_absent, unexpected_reply};
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
+use super::view::{self, Extent, Freshness, Page};
+use crate::status::{ObjectStatus, Reply, Request, Status};
 use crate::store;
+use crate::timing::parse_duration;
 
 /// Show what is wrong, what changed last and what was deleted
 #[derive(clap::Args)]
@@ -57,84 +60,84 @@ impl Answer {
     }
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
-    let daemon = Daemon::locate(context)?;
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let daemon = DaemonClient::locate(context)?;
+    let extent = if args.all {
+        Extent::Everything
+    } else {
+        Extent::OneScreen
+    };
     let answer = match args.wait {
         Some(time) => wait(&daemon, &args, Instant::now() + time),
-        None => look(&daemon, &args, &Request::Status),
+        None => look(&daemon, &args),
     };
-    match answer {
-        Ok(answer) => {
-            show(context, &answer, true, args.all)?;
-            Ok(Exit::success_if(answer.satisfies(&args)))
+    if answer.as_ref().is_err_and(is_absent) {
+        match store::saved_status(&daemon.state_dir) {
+            Ok(Some(saved)) => show(context, &from_saved(saved, &args), Freshness::Saved, extent)?,
+            Ok(None) => {}
+            Err(unreadable) => tracing::warn!("{unreadable:#}"),
         }
-        Err(error) if is_absent(&error) => {
-            match store::saved_status(&daemon.state_dir) {
-                Ok(Some(saved)) => show(context, &from_saved(saved, &args), false, args.all)?,
-                Ok(None) => {}
-                Err(unreadable) => tracing::warn!("{unreadable:#}"),
-            }
-            Err(error)
-        }
-        Err(error) => Err(error),
     }
+    let answer = answer?;
+    show(context, &answer, Freshness::Live, extent)?;
+    Ok(CommandExit::success_if(answer.satisfies(&args)))
 }
 
-fn wait(daemon: &Daemon, args: &Args, deadline: Instant) -> anyhow::Result<Answer> {
-    let mut reread = false;
+/// Also waits for a daemon that is not running yet, or that restarts meanwhile.
+fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result<Answer> {
+    let mut has_reread = false;
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         // The daemon waits only for the whole node, so a single target is polled.
-        let answer = match args.target {
-            None => look(
-                daemon,
-                args,
-                &Request::Wait {
-                    timeout: left,
-                    healthy: args.healthy,
-                },
-            ),
-            Some(_) if reread => look(daemon, args, &Request::Status),
-            Some(_) => daemon
-                .sync_within(left.max(SHORTEST_SYNC))
-                .and_then(|()| look(daemon, args, &Request::Status)),
+        let answer = if args.target.is_none() {
+            let request = Request::Wait {
+                timeout: left,
+                healthy: args.healthy,
+            };
+            daemon.status(&request).map(Answer::Node)
+        } else if has_reread {
+            look(daemon, args)
+        } else {
+            let synced = daemon.sync_within(left.max(SHORTEST_SYNC));
+            synced.and_then(|()| look(daemon, args))
         };
-        reread = answer.is_ok();
-        let settled = answer
-            .as_ref()
-            .map_or_else(|error| !is_absent(error), |answer| answer.satisfies(args));
-        if settled || Instant::now() >= deadline {
+        has_reread = answer.is_ok();
+        let is_final = match &answer {
+            Ok(answer) => answer.satisfies(args),
+            Err(error) => !is_absent(error),
+        };
+        if is_final || Instant::now() >= deadline {
             return answer;
         }
-        sleep(if reread { 5 * POLL } else { POLL });
+        sleep(if has_reread { 5 * POLL } else { POLL });
     }
 }
 
-fn look(daemon: &Daemon, args: &Args, request: &Request) -> anyhow::Result<Answer> {
-    let status = daemon.status(request)?;
+fn look(daemon: &DaemonClient, args: &Args) -> anyhow::Result<Answer> {
+    let status = daemon.status(&Request::Status)?;
     let Some(target) = &args.target else {
         return Ok(Answer::Node(status));
     };
-    let is_stack = status.stacks.iter().any(|stack| *stack.name == **target);
-    let Reply::Objects(mut objects) = daemon.ask(&Request::Objects {
+    let request = Request::Objects {
         target: target.clone(),
-    })?
-    else {
+    };
+    let Reply::Objects(mut objects) = daemon.ask(&request)? else {
         return Err(unexpected_reply());
     };
+    if status.has_stack(target) {
+        return Ok(Answer::Stack(status.narrowed_to(target, &objects), objects));
+    }
     match objects.len() {
-        _ if is_stack => Ok(Answer::Stack(narrow(status, target, &objects), objects)),
         0 => bail!("no stack declares {target}"),
         1 => Ok(Answer::Object(objects.remove(0).into())),
-        _ => {
+        count => {
             let names: Vec<_> = objects
                 .iter()
                 .take(5)
-                .map(|object| object.object.as_str())
+                .map(|it| it.object.as_str())
                 .collect();
             bail!(
-                "`{target}` names {} objects; choose one, such as {}",
-                objects.len(),
+                "`{target}` names {count} objects; choose one, such as {}",
                 names.join(", ")
             )
         }
@@ -143,46 +146,17 @@ fn look(daemon: &Daemon, args: &Args, request: &Request) -> anyhow::Result<Answe
 
 /// The saved status knows stacks, but no objects.
 fn from_saved(saved: Status, args: &Args) -> Answer {
-    match args
-        .target
-        .as_deref()
-        .filter(|name| saved.stacks.iter().any(|stack| *stack.name == **name))
-    {
-        Some(name) => Answer::Stack(narrow(saved, name, &[]), Vec::new()),
-        None => Answer::Node(saved),
+    match &args.target {
+        Some(name) if saved.has_stack(name) => {
+            Answer::Stack(saved.narrowed_to(name, &[]), Vec::new())
+        }
+        _ => Answer::Node(saved),
     }
-}
-
-fn narrow(mut status: Status, name: &str, objects: &[ObjectStatus]) -> Status {
-    status.stacks.retain(|stack| &*stack.name == name);
-    status.held.retain(|held| &*held.stack == name);
-    status.pending.retain(|pending| &*pending.stack == name);
-    status.hand_edits.retain(|edit| &*edit.stack == name);
-    status.recent.retain(|change| &*change.stack == name);
-    status.objects = status.stacks.iter().map(|stack| stack.objects).sum();
-    status.converged |= status.apiserver.reachable
-        && objects
-            .iter()
-            .all(|object| object.converged || object.state == "unwanted")
-        && status.stacks.iter().all(|stack| {
-            matches!(
-                stack.state,
-                StackState::Ready | StackState::Progressing | StackState::Paused
-            ) && stack.errors.is_empty()
-                && stack.revision > 0
-                && stack.applied == stack.objects
-        });
-    status.healthy = status.converged
-        && status
-            .stacks
-            .iter()
-            .all(|stack| stack.ready == stack.with_health);
-    status
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Document<'a> {
+struct StatusDocument<'a> {
     /// False when the rest is what a daemon last saved.
     live: bool,
     #[serde(flatten)]
@@ -191,32 +165,46 @@ struct Document<'a> {
     stack_objects: Option<&'a [ObjectStatus]>,
 }
 
-/// Prints the whole node's status.
-pub fn print(context: &Context, status: &Status, live: bool, all: bool) -> anyhow::Result<()> {
+/// Prints the whole node's status, for the commands that end with it.
+pub fn print(context: &Context, status: Status) -> anyhow::Result<()> {
+    show(
+        context,
+        &Answer::Node(status),
+        Freshness::Live,
+        Extent::OneScreen,
+    )
+}
+
+fn show(
+    context: &Context,
+    answer: &Answer,
+    freshness: Freshness,
+    extent: Extent,
+) -> anyhow::Result<()> {
     match context.output {
-        Format::Json => output::print_json(&Document {
-            live,
-            status,
-            stack_objects: None,
-        }),
-        Format::Text => output::print(view::node(Page::for_stdout(all), status, live)),
+        OutputFormat::Json => print_json(answer, freshness),
+        OutputFormat::Text => output::print(text(answer, freshness, extent)),
     }
 }
 
-fn show(context: &Context, answer: &Answer, live: bool, all: bool) -> anyhow::Result<()> {
-    match (answer, context.output) {
-        (Answer::Node(status), _) => print(context, status, live, all),
-        (Answer::Stack(status, objects), Format::Json) => output::print_json(&Document {
-            live,
-            status,
-            stack_objects: Some(objects),
-        }),
-        (Answer::Stack(status, objects), Format::Text) => {
-            output::print(view::stack(Page::for_stdout(true), status, live, objects))
-        }
-        (Answer::Object(object), Format::Json) => output::print_json(object),
-        (Answer::Object(object), Format::Text) => {
-            output::print(view::object(Page::for_stdout(true), object))
-        }
+fn print_json(answer: &Answer, freshness: Freshness) -> anyhow::Result<()> {
+    let (status, stack_objects) = match answer {
+        Answer::Node(status) => (status, None),
+        Answer::Stack(status, objects) => (status, Some(objects.as_slice())),
+        Answer::Object(object) => return output::print_json(object),
+    };
+    output::print_json(&StatusDocument {
+        live: freshness == Freshness::Live,
+        status,
+        stack_objects,
+    })
+}
+
+fn text(answer: &Answer, freshness: Freshness, extent: Extent) -> String {
+    let uncut = Page::for_stdout(Extent::Everything);
+    match answer {
+        Answer::Node(status) => view::node(Page::for_stdout(extent), status, freshness),
+        Answer::Stack(status, objects) => view::stack(uncut, status, freshness, objects),
+        Answer::Object(object) => view::object(uncut, object),
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::Files;
+use super::files::ConfigFiles;
 use crate::disk::{Cipher, Format, ReadError};
 
 /// Sealed under the state directory's key, since `vars` may hold passwords.
@@ -21,7 +21,7 @@ const POINTER: Format = Format {
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accepted {
-    pub files: Files,
+    pub files: ConfigFiles,
     /// Their blanks were there when trueup first kept a copy, so they may be losses.
     pub unproven: bool,
 }
@@ -38,8 +38,8 @@ impl Accepted {
     /// Refuses a copy from a newer release, and sets a damaged one aside. The caller holds the state lock.
     pub fn check_stored(state_dir: &Path) -> Result<(), ReadError> {
         COPY.read(&state_dir.join(COPY.name))
-            .or_else(ReadError::or_rebuild)
-            .map(drop)
+            .or_else(ReadError::or_rebuild)?;
+        Ok(())
     }
 
     /// Writes nothing if the copy is up to date. The caller holds the state lock.

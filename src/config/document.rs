@@ -1,16 +1,15 @@
 //! One config file: its keys checked one by one, so that every error is found and has a place.
 
-use std::fmt;
-use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::locations::tidy;
-use super::{Config, rules, unknown_key};
+use super::settings::Config;
+use super::{rules, yaml};
 use crate::object::Diagnostic;
+use crate::object::suggest::unknown_key;
 
 const PATH_KEYS: [&str; 11] = [
     "directories",
@@ -28,14 +27,14 @@ const PATH_KEYS: [&str; 11] = [
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Document {
+pub struct ConfigFile {
     pub path: PathBuf,
     pub text: String,
     /// `/dev/null`, or a link to it, is empty on purpose.
     pub is_device: bool,
 }
 
-impl Document {
+impl ConfigFile {
     /// It holds nothing but white space, not even a comment.
     pub fn is_blank(&self) -> bool {
         !self.is_device && self.text.trim().is_empty()
@@ -65,9 +64,8 @@ impl Document {
                 }
                 Value::Null if !path.is_empty() => {
                     let keys: Vec<_> = path.iter().map(String::as_str).collect();
-                    if self
-                        .seek::<String>(&keys, false)
-                        .is_ok_and(|typed| typed.as_deref() == Some(""))
+                    if yaml::read_as::<String>(&self.text, &keys)
+                        .is_some_and(|typed| typed.is_empty())
                     {
                         blank.push(path);
                     }
@@ -79,61 +77,28 @@ impl Document {
         blank
     }
 
-    /// By way of YAML's own value type, which refuses a key that is given twice.
-    fn parse(&self) -> Result<Value, serde_yaml::Error> {
+    pub fn parse(&self) -> Result<Value, Diagnostic> {
         // YAML forbids tabs even in a file that holds nothing else.
         if self.is_blank() {
             return Ok(Value::Null);
         }
-        let mut yaml = serde_yaml::from_str::<serde_yaml::Value>(&self.text)?;
-        yaml.apply_merge()?;
-        serde_json::to_value(yaml).map_err(de::Error::custom)
+        yaml::parse(&self.text).map_err(|error| error.in_file(&self.path))
     }
 
-    /// The keys that are right, with paths made absolute. The others go to `faults`.
-    pub fn settings(
-        &self,
-        schema: &Value,
-        diagnostics: &mut Vec<Diagnostic>,
-    ) -> Map<String, Value> {
+    /// The keys that are right, with paths made absolute. The others go to `errors`.
+    pub fn settings(&self, schema: &Value, errors: &mut Vec<Diagnostic>) -> Map<String, Value> {
         match self.parse() {
-            Ok(value) => self.section(&[], value, schema, diagnostics),
+            Ok(value) => self.section(&[], value, schema, errors),
             Err(error) => {
-                let message = error.to_string();
-                let cause = message.split(" at line ").next().unwrap_or_default();
-                // These two go on to quote the value, which under `vars` may be a password.
-                let quoting = cause
-                    .split_once("invalid value: ")
-                    .or(cause.split_once("invalid type: "));
-                let diagnostic = match quoting {
-                    Some((key, _)) => Diagnostic::new(format!(
-                        "not valid YAML: {key}the value does not fit its type"
-                    ))
-                    .with_remedy("put it in quotes"),
-                    None => Diagnostic::new(format!("not valid YAML: {cause}"))
-                        .with_remedy("correct the syntax"),
-                };
-                diagnostics.push(self.place(diagnostic, error.location()));
+                errors.push(error);
                 Map::new()
             }
         }
     }
 
-    /// Gives `fault` the place of the key at `path`; it has no line if this file lacks the key.
+    /// Gives `diagnostic` the place of the key at `path`; it has no line if this file lacks the key.
     pub fn at_key(&self, diagnostic: Diagnostic, path: &[&str]) -> Diagnostic {
-        let found = self.seek::<IgnoredAny>(path, true).err();
-        self.place(diagnostic, found.and_then(|error| error.location()))
-    }
-
-    fn place(&self, diagnostic: Diagnostic, location: Option<serde_yaml::Location>) -> Diagnostic {
-        let (line, column) = location
-            .map(|at| (at.line() as u32, at.column() as u32))
-            .unzip();
-        Diagnostic {
-            line,
-            column,
-            ..diagnostic.in_file(&self.path)
-        }
+        yaml::at_key(diagnostic, &self.text, path).in_file(&self.path)
     }
 
     fn section(
@@ -141,97 +106,54 @@ impl Document {
         at: &[&str],
         value: Value,
         schema: &Value,
-        diagnostics: &mut Vec<Diagnostic>,
+        errors: &mut Vec<Diagnostic>,
     ) -> Map<String, Value> {
         let entries = match value {
             Value::Object(entries) => entries,
             Value::Null => Map::new(),
             _ => {
-                let name = if at.is_empty() {
-                    "the config".into()
-                } else {
-                    format!("`{}`", at.join("."))
-                };
-                let remedy = match schema["properties"].get("enabled") {
-                    Some(_) => "write {enabled: true} or {enabled: false}",
-                    None => "write `key: value` lines",
-                };
-                diagnostics.push(self.at_key(
-                    Diagnostic::new(format!("{name} must be a map")).with_remedy(remedy),
-                    at,
-                ));
+                errors.push(self.at_key(not_a_map(at, schema), at));
                 Map::new()
             }
         };
+        // Only `vars` takes keys of the user's choosing.
+        let any_key = Some(&schema["additionalProperties"]).filter(|schema| schema.is_object());
         let mut kept = Map::new();
         for (key, value) in entries {
             let path = [at, &[&key]].concat();
-            let open = Some(&schema["additionalProperties"]).filter(|schema| schema.is_object());
-            let checked = match schema["properties"].get(&key).or(open) {
+            let checked = match schema["properties"].get(&key).or(any_key) {
                 Some(schema) if schema["type"] == "object" => {
-                    Ok(self.section(&path, value, schema, diagnostics).into())
+                    Ok(self.section(&path, value, schema, errors).into())
                 }
                 Some(schema) => self.leaf(&path, value, schema),
-                None => {
-                    let known = schema["properties"]
-                        .as_object()
-                        .into_iter()
-                        .flat_map(Map::keys);
-                    Err(unknown_key(
-                        &path.join("."),
-                        &known.map(String::as_str).collect::<Vec<_>>(),
-                    ))
-                }
+                None => Err(unknown_key(&path.join("."), &known_keys(schema))),
             };
             match checked {
-                Ok(value) => drop(kept.insert(key, value)),
-                Err(diagnostic) => diagnostics.push(self.at_key(diagnostic, &path)),
+                Ok(value) => {
+                    kept.insert(key, value);
+                }
+                Err(error) => errors.push(self.at_key(error, &path)),
             }
         }
         kept
     }
 
     fn leaf(&self, path: &[&str], value: Value, schema: &Value) -> Result<Value, Diagnostic> {
-        let key = path.join(".");
-        let is_text = |schema: &Value| schema["type"] == "string" || schema["type"][0] == "string";
-        // Text is taken as typed: `1.10` must not become `1.1`.
-        let mut value = match value {
-            Value::Null => return Ok(value),
-            Value::Bool(_) | Value::Number(_) if is_text(schema) => self
-                .seek::<String>(path, false)
-                .ok()
-                .flatten()
-                .map_or(value, Value::from),
-            Value::Array(ref items)
-                if is_text(&schema["items"]) && !items.contains(&Value::Null) =>
-            {
-                self.seek::<Vec<String>>(path, false)
-                    .ok()
-                    .flatten()
-                    .map_or(value, Value::from)
-            }
-            value => value,
-        };
-        let alone = path
-            .iter()
-            .rev()
-            .fold(value.clone(), |inner, key| json!({ *key: inner }));
-        if let Err(error) = Config::deserialize(alone) {
-            let remedy = match schema["type"].as_str() {
-                Some("array") if !value.is_array() => "write a list, such as [a, b]",
-                Some("boolean") => "write true or false",
-                _ => "correct the value, or remove the key to get its default",
-            };
-            let cause = error.to_string().replace("u16", "a port from 1 to 65535");
-            return Err(Diagnostic::new(format!("`{key}`: {cause}")).with_remedy(remedy));
+        if value.is_null() {
+            return Ok(value);
         }
+        let mut value = self.as_typed(path, &value, schema).unwrap_or(value);
+        check_type(path, &value, schema)?;
         let items = match &mut value {
             Value::Array(items) => items.as_mut_slice(),
             single => std::slice::from_mut(single),
         };
+        let key = path.join(".");
         for item in items {
             rules::check_value(path, item)?;
-            if let (true, Some(text)) = (PATH_KEYS.contains(&key.as_str()), item.as_str()) {
+            if PATH_KEYS.contains(&key.as_str())
+                && let Some(text) = item.as_str()
+            {
                 rules::check_path(&key, text)?;
                 let folder = self.path.parent().unwrap_or(Path::new("/"));
                 *item = tidy(&folder.join(text)).to_string_lossy().into();
@@ -240,92 +162,53 @@ impl Document {
         Ok(value)
     }
 
-    fn seek<T: de::DeserializeOwned>(
-        &self,
-        path: &[&str],
-        stop: bool,
-    ) -> Result<Option<T>, serde_yaml::Error> {
-        Seek {
-            path,
-            stop,
-            wanted: PhantomData,
-        }
-        .deserialize(serde_yaml::Deserializer::from_str(&self.text))
-    }
-}
-
-/// Reads the value at `path`. With `stop` it fails at the last key instead, since an error is the only
-/// way in which the parser tells a place.
-struct Seek<'a, T> {
-    path: &'a [&'a str],
-    stop: bool,
-    wanted: PhantomData<T>,
-}
-
-impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Seek<'_, T> {
-    type Value = Option<T>;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Option<T>, D::Error> {
-        match self.path {
-            [] => T::deserialize(deserializer).map(Some),
-            _ => deserializer.deserialize_map(self),
-        }
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Seek<'_, T> {
-    type Value = Option<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Option<T>, A::Error> {
-        let key = Key {
-            name: self.path[0],
-            stop: self.stop && self.path.len() == 1,
-        };
-        let mut found = None;
-        while let Some(matches) = map.next_key_seed(key)? {
-            if matches {
-                found = map.next_value_seed(Seek {
-                    path: &self.path[1..],
-                    ..self
-                })?;
-            } else {
-                map.next_value::<IgnoredAny>()?;
+    /// Where the schema wants text and YAML saw a number or a boolean: `1.10` must not become `1.1`.
+    fn as_typed(&self, path: &[&str], value: &Value, schema: &Value) -> Option<Value> {
+        let is_text = |schema: &Value| schema["type"] == "string" || schema["type"][0] == "string";
+        match value {
+            Value::Bool(_) | Value::Number(_) if is_text(schema) => {
+                yaml::read_as::<String>(&self.text, path).map(Value::from)
             }
-        }
-        Ok(found)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Key<'a> {
-    name: &'a str,
-    stop: bool,
-}
-
-impl<'de> DeserializeSeed<'de> for Key<'_> {
-    type Value = bool;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
-        deserializer.deserialize_str(self)
-    }
-}
-
-impl Visitor<'_> for Key<'_> {
-    type Value = bool;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a key")
-    }
-
-    fn visit_str<E: de::Error>(self, key: &str) -> Result<bool, E> {
-        if key == self.name && self.stop {
-            Err(E::custom("found"))
-        } else {
-            Ok(key == self.name)
+            Value::Array(items) if is_text(&schema["items"]) && !items.contains(&Value::Null) => {
+                yaml::read_as::<Vec<String>>(&self.text, path).map(Value::from)
+            }
+            _ => None,
         }
     }
+}
+
+fn known_keys(schema: &Value) -> Vec<&str> {
+    match schema["properties"].as_object() {
+        Some(properties) => properties.keys().map(String::as_str).collect(),
+        None => Vec::new(),
+    }
+}
+
+fn not_a_map(at: &[&str], schema: &Value) -> Diagnostic {
+    let name = match at {
+        [] => "the config".into(),
+        _ => format!("`{}`", at.join(".")),
+    };
+    let remedy = match schema["properties"].get("enabled") {
+        Some(_) => "write {enabled: true} or {enabled: false}",
+        None => "write `key: value` lines",
+    };
+    Diagnostic::new(format!("{name} must be a map")).with_remedy(remedy)
+}
+
+/// Deserializes a config that holds this one value, since serde stops at the first error of a whole one.
+fn check_type(path: &[&str], value: &Value, schema: &Value) -> Result<(), Diagnostic> {
+    let alone = path
+        .iter()
+        .rfold(value.clone(), |inner, key| json!({ *key: inner }));
+    let Err(error) = Config::deserialize(alone) else {
+        return Ok(());
+    };
+    let remedy = match schema["type"].as_str() {
+        Some("array") if !value.is_array() => "write a list, such as [a, b]",
+        Some("boolean") => "write true or false",
+        _ => "correct the value, or remove the key to get its default",
+    };
+    let cause = error.to_string().replace("u16", "a port from 1 to 65535");
+    Err(Diagnostic::new(format!("`{}`: {cause}", path.join("."))).with_remedy(remedy))
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::ConfigFlags;
-use super::document::Document;
+use super::document::ConfigFile;
+use super::flags::ConfigFlags;
 use super::locations::{Environment, SYSTEM_CONFIG, absolute};
 use crate::object::Diagnostic;
 use crate::object::text::decode;
@@ -16,14 +16,14 @@ use crate::object::text::decode;
 const LARGEST_FILE: u64 = 4 << 20;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Files {
+pub struct ConfigFiles {
     /// It need not exist.
     pub main: PathBuf,
     /// From weakest to strongest.
-    pub documents: Vec<Document>,
+    pub documents: Vec<ConfigFile>,
 }
 
-impl Files {
+impl ConfigFiles {
     /// Those that can be read, and an error for each of the others.
     pub fn read(
         flags: &ConfigFlags,
@@ -41,36 +41,35 @@ impl Files {
             .is_some_and(|file| file != Path::new(SYSTEM_CONFIG));
         let main = named.unwrap_or_else(|| environment.default_config());
 
-        let mut diagnostics = Vec::new();
+        let mut errors = Vec::new();
         let folder = drop_in_folder(&main);
         let mut paths = drop_ins(&folder).unwrap_or_else(|error| {
-            diagnostics.push(unreadable(&folder, error));
+            errors.push(unreadable(&folder, error));
             Vec::new()
         });
         // A dangling link is a config that was meant to be there.
-        if required
-            || !main
-                .symlink_metadata()
-                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        {
+        let is_absent = main
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        if required || !is_absent {
             paths.insert(0, main.clone());
         }
         let mut documents = Vec::new();
         for path in paths {
             match read_document(path) {
                 Ok(document) => documents.push(document),
-                Err(diagnostic) => diagnostics.push(diagnostic),
+                Err(error) => errors.push(error),
             }
         }
-        Ok((Self { main, documents }, diagnostics))
+        Ok((Self { main, documents }, errors))
     }
 
-    pub fn get(&self, path: &Path) -> Option<&Document> {
+    pub fn get(&self, path: &Path) -> Option<&ConfigFile> {
         self.documents.iter().find(|document| document.path == path)
     }
 
     /// These files and one more, in its place in the order.
-    pub fn with(&self, document: &Document) -> Self {
+    pub fn with(&self, document: &ConfigFile) -> Self {
         let mut files = self.clone();
         files.documents.push(document.clone());
         files
@@ -84,13 +83,13 @@ pub fn drop_in_folder(file: &Path) -> PathBuf {
     file.with_file_name("config.d")
 }
 
-fn read_document(path: PathBuf) -> Result<Document, Diagnostic> {
+fn read_document(path: PathBuf) -> Result<ConfigFile, Diagnostic> {
     let bytes = read_bounded(&path).map_err(|error| unreadable(&path, error))?;
-    let text = decode(bytes).map_err(|diagnostic| diagnostic.in_file(&path))?;
+    let text = decode(bytes).map_err(|error| error.in_file(&path))?;
     let is_device = path
         .metadata()
         .is_ok_and(|metadata| metadata.file_type().is_char_device());
-    Ok(Document {
+    Ok(ConfigFile {
         path,
         text,
         is_device,

@@ -3,117 +3,129 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::files::Files;
+use super::files::ConfigFiles;
+use super::flags::ConfigFlags;
 use super::locations::{Environment, absolute};
-use super::{Config, rules};
+use super::rules;
+use super::settings::Config;
 use crate::object::Diagnostic;
 
-/// The flags that every command takes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ConfigFlags {
-    pub config: Option<PathBuf>,
-    pub directories: Vec<PathBuf>,
-    pub state_dir: Option<PathBuf>,
-    pub kubeconfig: Option<PathBuf>,
+/// What the files come to with their wrong keys left out.
+pub struct Gathered {
+    pub config: Config,
+    pub errors: Vec<Diagnostic>,
 }
 
-impl Config {
-    /// What these files come to, or every error in them. Files that they name are not opened.
-    pub(super) fn of(
-        files: &Files,
-        flags: &ConfigFlags,
-        environment: &Environment,
-    ) -> Result<Self, Vec<Diagnostic>> {
-        let (config, diagnostics) = Self::gather(files, flags, environment)?;
-        if diagnostics.is_empty() {
-            Ok(config)
-        } else {
-            Err(diagnostics)
+/// What these files come to, or every error in them. Files that they name are not opened.
+pub fn config(
+    files: &ConfigFiles,
+    flags: &ConfigFlags,
+    environment: &Environment,
+) -> Result<Config, Vec<Diagnostic>> {
+    let Gathered { config, errors } =
+        gather(files, flags, environment).map_err(|error| vec![error])?;
+    if errors.is_empty() {
+        Ok(config)
+    } else {
+        Err(errors)
+    }
+}
+
+/// Fails only if there is no config to be had at all, as when a flag's path cannot be used.
+pub fn gather(
+    files: &ConfigFiles,
+    flags: &ConfigFlags,
+    environment: &Environment,
+) -> Result<Gathered, Diagnostic> {
+    let schema = Config::schema();
+    let mut errors = Vec::new();
+    let mut merged = Map::new();
+    for document in &files.documents {
+        let first = errors.len();
+        merge(&mut merged, document.settings(&schema, &mut errors));
+        errors[first..].sort_by_key(|error| (error.line, error.column));
+    }
+    let merged = Value::Object(merged);
+    let is_unset = |pointer: &str| merged.pointer(pointer).is_none();
+    let mut config = Config::deserialize(&merged)
+        .map_err(|error| Diagnostic::new(error.to_string()).in_file(&files.main))?;
+    config.file = files.main.clone();
+
+    if !environment.root && !files.main.starts_with("/etc") {
+        if is_unset("/directories")
+            && let Some(home) = &environment.config_home
+        {
+            config.directories = vec![home.join("trueup/manifests.d")];
+        }
+        if is_unset("/stateDir")
+            && let Some(home) = &environment.state_home
+        {
+            config.state_dir = home.join("trueup");
         }
     }
-
-    /// The keys that are right, and the errors of the others.
-    pub(super) fn gather(
-        files: &Files,
-        flags: &ConfigFlags,
-        environment: &Environment,
-    ) -> Result<(Self, Vec<Diagnostic>), Vec<Diagnostic>> {
-        let absolute = |path: &PathBuf| absolute(path).map_err(|diagnostic| vec![diagnostic]);
-        let Files {
-            main: file,
-            documents,
-        } = files;
-        let (schema, mut diagnostics, mut merged) = (Self::schema(), Vec::new(), Map::new());
-        for document in documents {
-            let first = diagnostics.len();
-            merge(&mut merged, document.settings(&schema, &mut diagnostics));
-            diagnostics[first..].sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
-        }
-        let merged = Value::Object(merged);
-        let unset = |pointer: &str| merged.pointer(pointer).is_none();
-        let mut config: Self = serde_json::from_value(merged.clone())
-            .map_err(|error| vec![Diagnostic::new(error.to_string()).in_file(file)])?;
-
-        if !environment.root && !file.starts_with("/etc") {
-            if let (true, Some(home)) = (unset("/directories"), &environment.config_home) {
-                config.directories = vec![home.join("trueup/manifests.d")];
-            }
-            if let (true, Some(home)) = (unset("/stateDir"), &environment.state_home) {
-                config.state_dir = home.join("trueup");
-            }
-        }
-        if let Some(state_dir) = flags.state_dir.as_ref().or(environment.state_dir.as_ref()) {
-            config.state_dir = absolute(state_dir)?;
-        }
-        if let Some(kubeconfig) = &flags.kubeconfig {
-            config.kubeconfig = Some(absolute(kubeconfig)?);
-        }
-        if !flags.directories.is_empty() {
-            config.configured_directories = config.directories.clone();
-            config.directories = flags
-                .directories
-                .iter()
-                .map(absolute)
-                .collect::<Result<_, _>>()?;
-            config.directories_overridden = true;
-        }
-        keep_last_of_each(&mut config.directories);
-        if unset("/components/defaultSccs/enabled") {
-            config.components.default_sccs.enabled = config.embedded();
-        }
-        if unset("/components/apiserverConfig/enabled") {
-            config.components.apiserver_config.enabled = config.embedded();
-        }
-        config.file = file.clone();
-
-        for (key, diagnostic) in rules::check_whole(&config) {
-            let mut placed = documents
-                .iter()
-                .rev()
-                .map(|document| document.at_key(diagnostic.clone(), key));
-            diagnostics.push(
-                placed
-                    .find(|diagnostic| diagnostic.line.is_some())
-                    .unwrap_or(diagnostic),
-            );
-        }
-        Ok((config, diagnostics))
+    apply_flags(&mut config, flags, environment)?;
+    keep_last_of_each(&mut config.directories);
+    if is_unset("/components/defaultSccs/enabled") {
+        config.components.default_sccs.enabled = config.embedded();
     }
+    if is_unset("/components/apiserverConfig/enabled") {
+        config.components.apiserver_config.enabled = config.embedded();
+    }
+
+    for (key, error) in rules::check_whole(&config) {
+        errors.push(at_strongest_setting(error, key, files));
+    }
+    Ok(Gathered { config, errors })
+}
+
+fn apply_flags(
+    config: &mut Config,
+    flags: &ConfigFlags,
+    environment: &Environment,
+) -> Result<(), Diagnostic> {
+    if let Some(state_dir) = flags.state_dir.as_ref().or(environment.state_dir.as_ref()) {
+        config.state_dir = absolute(state_dir)?;
+    }
+    if let Some(kubeconfig) = &flags.kubeconfig {
+        config.kubeconfig = Some(absolute(kubeconfig)?);
+    }
+    if !flags.directories.is_empty() {
+        config.configured_directories = std::mem::take(&mut config.directories);
+        for directory in &flags.directories {
+            config.directories.push(absolute(directory)?);
+        }
+        config.directories_overridden = true;
+    }
+    Ok(())
+}
+
+/// Places `error` in the last file that sets `key`, if any does.
+fn at_strongest_setting(error: Diagnostic, key: &[&str], files: &ConfigFiles) -> Diagnostic {
+    let strongest_first = files.documents.iter().rev();
+    strongest_first
+        .map(|document| document.at_key(error.clone(), key))
+        .find(|placed| placed.line.is_some())
+        .unwrap_or(error)
 }
 
 /// Maps merge, anything else replaces, and null brings the default back.
-fn merge(base: &mut Map<String, Value>, layer: Map<String, Value>) {
-    for (key, value) in layer {
+fn merge(base: &mut Map<String, Value>, stronger: Map<String, Value>) {
+    for (key, value) in stronger {
         match value {
-            Value::Null => drop(base.remove(&key)),
+            Value::Null => {
+                base.remove(&key);
+            }
             Value::Object(inner) => {
                 if let Value::Object(below) = base.entry(key).or_insert_with(|| Map::new().into()) {
                     merge(below, inner);
                 }
             }
-            value => drop(base.insert(key, value)),
+            value => {
+                base.insert(key, value);
+            }
         }
     }
 }

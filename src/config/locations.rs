@@ -57,18 +57,19 @@ pub fn absolute(path: &Path) -> Result<PathBuf, Diagnostic> {
     Ok(tidy(&path))
 }
 
-/// One spelling for one place, since paths end up in the `trueup/source` mark. Links stay unresolved,
+/// One spelling for one place, since paths end up in the `trueup/source` annotation. Links stay unresolved,
 /// except where `..` leaves one.
 pub fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidied, part| {
-        if part == Component::ParentDir {
-            if tidied.is_symlink() {
-                tidied = tidied.canonicalize().unwrap_or(tidied);
-            }
-            tidied.pop();
-        } else {
+    let mut tidied = PathBuf::new();
+    for part in path.components() {
+        if part != Component::ParentDir {
             tidied.push(part);
+            continue;
         }
-        tidied
-    })
+        if tidied.is_symlink() {
+            tidied = tidied.canonicalize().unwrap_or(tidied);
+        }
+        tidied.pop();
+    }
+    tidied
 }

@@ -2,22 +2,22 @@
 
 use std::path::Path;
 
-use super::document::Document;
-use super::files::Files;
+use super::document::ConfigFile;
+use super::files::ConfigFiles;
 use crate::object::Diagnostic;
 
 const ON_PURPOSE: &str = "restore it; to drop its settings on purpose, leave a comment in it";
 
 /// A file or a key with nothing in it.
 pub struct Blank<'a> {
-    document: &'a Document,
+    document: &'a ConfigFile,
     /// Empty for the whole file.
     key: Vec<String>,
 }
 
 impl<'a> Blank<'a> {
-    pub fn all_in(files: &'a Files) -> Vec<Self> {
-        let in_document = |document: &'a Document| {
+    pub fn all_in(files: &'a ConfigFiles) -> Vec<Self> {
+        let in_document = |document: &'a ConfigFile| {
             let keys = if document.is_blank() {
                 vec![Vec::new()]
             } else {
@@ -45,13 +45,13 @@ impl<'a> Blank<'a> {
         )
     }
 
-    pub fn had_content_in(&self, earlier: &Files) -> bool {
+    pub fn had_content_in(&self, earlier: &ConfigFiles) -> bool {
         earlier
             .get(&self.document.path)
             .is_some_and(|document| document.sets(&self.path()))
     }
 
-    pub fn was_blank_in(&self, earlier: &Files) -> bool {
+    pub fn was_blank_in(&self, earlier: &ConfigFiles) -> bool {
         let same =
             |other: &Blank| other.document.path == self.document.path && other.key == self.key;
         Blank::all_in(earlier).iter().any(same)

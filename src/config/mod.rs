@@ -1,22 +1,29 @@
 //! The daemon's settings: defaults, then files, then the environment, then flags.
 //!
-//! The *accepted* config is the text of the files that `run` or `apply` last worked with. A *loss* is a file
-//! or key that had content there and has none now, as after a power cut. A loss never brings a default back.
+//! - The *files* are the main config file and its *drop-ins* in `config.d`. A later one wins.
+//! - The *accepted* config is the text of the files that `run` or `apply` last worked with.
+//! - A *blank* is a file or key with nothing in it. It is a *loss* if it had content in the accepted config, as
+//!   after a power cut. A loss never brings a default back.
+//! - A *usable* config has no error and no loss.
+//!
+//! A [`Config`] that was read from files has passed every rule, and its paths are absolute.
 
 mod accepted;
 mod document;
 mod files;
+mod flags;
 mod load;
 mod locations;
 mod loss;
+mod past;
 mod reload;
 mod rules;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod yaml;
 
-pub use crate::object::suggest::{nearest, unknown_key};
-pub use load::ConfigFlags;
+pub use flags::ConfigFlags;
 pub use settings::*;
-pub use verdict::{Rejected, Usable};
+pub use verdict::{Usable, likely_state_dir};

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::Config;
 use super::files::drop_in_folder;
+use super::settings::Config;
 use crate::object::Diagnostic;
 
 impl Config {
@@ -49,14 +49,14 @@ impl Config {
                 self.embedded() && external_etcd(self) != external_etcd(edited),
             ),
         ];
-        let diagnostic = |key| {
+        let error = |key| {
             Diagnostic::new(format!("`{key}` cannot change while trueup runs"))
                 .in_file(&self.file)
                 .with_remedy("restart trueup, or undo the edit")
         };
         keys.into_iter()
             .filter(|(_, changed)| *changed)
-            .map(|(key, _)| diagnostic(key))
+            .map(|(key, _)| error(key))
             .collect()
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Config;
-use crate::object::Diagnostic;
+use super::settings::Config;
+use crate::object::{Diagnostic, is_dns_label, is_dns_subdomain};
 
 /// Checks a value of the right type, or one item of a list.
 pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
@@ -14,17 +14,18 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
     let (right, expected) = match path {
         // It becomes a label value and part of a Lease's name.
         ["name"] => (
-            text.len() <= 63 && is_subdomain(text),
+            text.len() <= 63 && is_dns_subdomain(text),
             "at most 63 lower-case letters, digits, `-` and `.`, with a letter or digit at each end",
         ),
-        ["components", _, "namespace"] => {
-            (is_label(text), "a namespace's name, such as kube-system")
-        }
+        ["components", _, "namespace"] => (
+            is_dns_label(text),
+            "a namespace's name, such as kube-system",
+        ),
         ["components", _, "prefix"] => (
-            is_label(text),
+            is_dns_label(text),
             "at most 63 lower-case letters, digits and `-`",
         ),
-        ["components", _, "pullSecrets"] => (is_subdomain(text), "a list of Secrets' names"),
+        ["components", _, "pullSecrets"] => (is_dns_subdomain(text), "a list of Secrets' names"),
         ["resyncInterval"] => (
             humantime::parse_duration(text).is_ok_and(|every| every >= Duration::from_secs(1)),
             "1s or longer",
@@ -38,7 +39,7 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
         ["controlPlane", "port"] => (value != 0, "a port from 1 to 65535"),
         ["controlPlane", "subjectAltNames"] => (
             text.parse::<IpAddr>().is_ok()
-                || is_subdomain(&text.trim_start_matches("*.").to_lowercase()),
+                || is_host_name(&text.trim_start_matches("*.").to_lowercase()),
             "a list of host names and IP addresses, without scheme or port",
         ),
         ["controlPlane", "etcd", "servers"] => (
@@ -52,11 +53,15 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
         ),
         _ => return Ok(()),
     };
-    let diagnostic = || {
+    let error = || {
         Diagnostic::new(format!("`{}` must be {expected}", path.join(".")))
             .with_remedy("correct it")
     };
-    if right { Ok(()) } else { Err(diagnostic()) }
+    if right { Ok(()) } else { Err(error()) }
+}
+
+fn is_host_name(text: &str) -> bool {
+    is_dns_subdomain(text) && text.split('.').all(is_dns_label)
 }
 
 pub fn check_path(key: &str, path: &str) -> Result<(), Diagnostic> {
@@ -74,14 +79,13 @@ pub fn check_path(key: &str, path: &str) -> Result<(), Diagnostic> {
 
 /// Checks what spans keys. Each error comes with the key to blame.
 pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)> {
-    let mut diagnostics: Vec<(&[&str], Diagnostic)> = Vec::new();
+    let mut errors: Vec<(&[&str], Diagnostic)> = Vec::new();
     let etcd = &config.control_plane.etcd;
     if etcd.cert_file.is_some() != etcd.key_file.is_some() {
-        let diagnostic =
-            Diagnostic::new("`controlPlane.etcd` has only one of `certFile` and `keyFile`");
-        diagnostics.push((
+        let error = Diagnostic::new("`controlPlane.etcd` has only one of `certFile` and `keyFile`");
+        errors.push((
             &["controlPlane", "etcd"],
-            diagnostic.with_remedy("set both or neither"),
+            error.with_remedy("set both or neither"),
         ));
     }
     // Hidden folders are not read as stacks.
@@ -99,19 +103,10 @@ pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)
             config.state_dir.display(),
             directory.display()
         );
-        diagnostics.push((
+        errors.push((
             &["stateDir"],
             Diagnostic::new(message).with_remedy("keep the two apart"),
         ));
     }
-    diagnostics
-}
-
-fn is_label(text: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=63).contains(&text.len()) && text.chars().all(allowed) && text.trim_matches('-') == text
-}
-
-fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_label)
+    errors
 }

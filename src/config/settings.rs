@@ -227,20 +227,12 @@ mod duration {
 
     use serde::{Deserialize, Deserializer, Serializer, de};
 
-    /// Far longer ones overflow when they are added to the time of day.
-    const LONGEST: Duration = Duration::from_secs(10 * 366 * 86_400);
-
     pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&humantime::format_duration(*duration))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-        match humantime::parse_duration(&String::deserialize(deserializer)?) {
-            Ok(duration) if duration <= LONGEST => Ok(duration),
-            Ok(_) => Err(de::Error::custom("longer than ten years")),
-            Err(_) => Err(de::Error::custom(
-                "expected a duration with its unit, such as 30s, 5m or 1h",
-            )),
-        }
+        crate::timing::parse_duration(&String::deserialize(deserializer)?)
+            .map_err(de::Error::custom)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::files::Files;
+use super::files::ConfigFiles;
 use super::locations::{Environment, tidy};
 use super::*;
 use crate::object::Diagnostic;
@@ -13,9 +13,9 @@ use crate::object::Diagnostic;
 impl Config {
     /// With no regard to what the files held before.
     fn load_in(flags: &ConfigFlags, environment: &Environment) -> Result<Self, Vec<Diagnostic>> {
-        let (files, unreadable) = Files::read(flags, environment).unwrap();
+        let (files, unreadable) = ConfigFiles::read(flags, environment).unwrap();
         if unreadable.is_empty() {
-            Self::of(&files, flags, environment)
+            super::load::config(&files, flags, environment)
         } else {
             Err(unreadable)
         }
@@ -32,9 +32,9 @@ fn root() -> Environment {
 fn folder(files: &[(&str, &[u8])]) -> (TempDir, ConfigFlags) {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("config.d")).unwrap();
-    files
-        .iter()
-        .for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    for (name, bytes) in files {
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
     let flags = ConfigFlags {
         config: Some(folder.path().join("config.yaml")),
         ..ConfigFlags::default()
@@ -310,7 +310,7 @@ fn the_manual_lists_every_key_with_its_default() {
         .filter(|line| line.starts_with("| `"));
     let cells = rows.map(|row| row.split('`').collect::<Vec<_>>());
     let mut listed: Vec<_> = cells
-        .map(|cells| (cells[1].to_owned(), serde_yaml::from_str(cells[3]).unwrap()))
+        .map(|cells| (cells[1].to_owned(), super::yaml::parse(cells[3]).unwrap()))
         .collect();
     listed.sort_by(|a, b| a.0.cmp(&b.0));
     assert_eq!(listed, leaves("", &json!(Config::default())));

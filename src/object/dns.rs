@@ -2,8 +2,17 @@
 
 /// An RFC 1123 label, as the name of a Namespace must be.
 pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && has_label_form(text)
+}
+
+/// An RFC 1123 subdomain, as the name of a Node or a Secret must be. Kubernetes limits only its whole length.
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(has_label_form)
+}
+
+fn has_label_form(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=63).contains(&text.len()) && text.chars().all(is_allowed) && text.trim_matches('-') == text
+    !text.is_empty() && text.chars().all(is_allowed) && text.trim_matches('-') == text
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ pub mod text;
 pub use annotations::{Annotations, Mode};
 pub use checksum::Checksum;
 pub use diagnostic::{Diagnostic, Origin};
-pub use dns::is_dns_label;
+pub use dns::{is_dns_label, is_dns_subdomain};
 pub use id::{GroupKind, ObjectId, ObjectRef};
 pub use layer::{Layer, LayerState, Layers};
 pub use manifest::{Flaw, Object};

@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use super::options::{HelmSettings, Options};
 use super::variables::Variables;
-use crate::config::{Config, nearest, unknown_key};
+use crate::config::Config;
+use crate::object::suggest::{nearest, unknown_key};
 use crate::object::text::{self, Reader};
 use crate::object::{Diagnostic, Flaw, is_dns_label};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Config, nearest};
+use crate::config::Config;
+use crate::object::suggest::nearest;
 use crate::object::text::Unexpanded;
 
 #[derive(PartialEq)]

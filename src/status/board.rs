@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::sync::watch;
 
-use super::{Notice, ServiceStatus};
+use super::report::{Notice, ServiceStatus};
 use crate::object::Checksum;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,17 +31,17 @@ impl Board {
 
     /// Posts or withdraws a notice, and logs it if it is new.
     pub fn notice(&self, key: &'static str, notice: Option<Notice>) {
-        self.edit(|posted| match notice {
-            Some(notice)
-                if posted
-                    .notices
-                    .get(key)
-                    .is_some_and(|old| old.diagnostic == notice.diagnostic) => {}
-            Some(notice) => {
+        self.edit(|posted| {
+            let Some(notice) = notice else {
+                posted.notices.remove(key);
+                return;
+            };
+            // The old one stays, so that `since` tells when the cause began.
+            let standing = posted.notices.get(key).map(|old| &old.diagnostic);
+            if standing != Some(&notice.diagnostic) {
                 tracing::warn!("{}", notice.diagnostic);
                 posted.notices.insert(key, notice);
             }
-            None => drop(posted.notices.remove(key)),
         });
     }
 

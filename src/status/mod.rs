@@ -9,10 +9,13 @@
 
 mod board;
 mod handle;
+mod narrow;
 mod protocol;
 mod report;
+mod timestamp;
 
-pub use board::{Board, Posted};
+pub use board::Board;
 pub use handle::{Call, Handle};
 pub use protocol::{Reply, Request};
 pub use report::*;
+pub use timestamp::Timestamp;

@@ -1,54 +1,11 @@
 //! The status document and its parts.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
+use super::timestamp::Timestamp;
 use crate::object::{Checksum, Diagnostic, StackName};
-
-/// Wall-clock seconds since 1970, for people to read. No timer depends on it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Timestamp(pub u64);
-
-impl Timestamp {
-    pub fn now() -> Self {
-        Self(
-            SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .map_or(0, |since| since.as_secs()),
-        )
-    }
-
-    pub fn after(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.as_secs()))
-    }
-}
-
-impl std::fmt::Display for Timestamp {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        const END_OF_9999: u64 = 253_402_300_799;
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.0.min(END_OF_9999)))
-            .fmt(f)
-    }
-}
-
-impl Serialize for Timestamp {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Timestamp {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let time = humantime::parse_rfc3339(&String::deserialize(deserializer)?)
-            .map_err(de::Error::custom)?;
-        Ok(Self(
-            time.duration_since(UNIX_EPOCH)
-                .map_or(0, |since| since.as_secs()),
-        ))
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -115,7 +72,7 @@ pub enum StackState {
     /// Being applied, or applied and not yet healthy.
     #[default]
     Progressing,
-    /// Something passing stands in the way.
+    /// Held up by something that may clear by itself, such as a missing CRD.
     Waiting,
     /// A person has to act.
     Failed,
@@ -147,7 +104,7 @@ pub struct StackStatus {
     /// Of the objects that report health, how many there are and how many are ready.
     pub with_health: usize,
     pub ready: usize,
-    /// A few words, such as "enforcing revision 4", or the story of a rollback.
+    /// A few words, such as "enforcing revision 4", or why it was rolled back.
     pub note: Option<String>,
     pub paused: Option<Pause>,
     /// What keeps the stack from converging. The first 20 of each list are given.

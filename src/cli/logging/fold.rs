@@ -3,28 +3,28 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::Line;
+use super::line::LogLine;
 
 const WINDOW: Duration = Duration::from_secs(300);
 /// Within a window, a line is shown this often before it is only counted.
 const SHOWN: u32 = 3;
 const REMEMBERED: usize = 64;
 
-struct Seen {
-    line: Line,
+struct Repeat {
+    line: LogLine,
     first: Instant,
     count: u32,
 }
 
 #[derive(Default)]
-pub struct Folder {
+pub struct Repeats {
     /// Oldest first.
-    recent: VecDeque<Seen>,
+    recent: VecDeque<Repeat>,
 }
 
-impl Folder {
+impl Repeats {
     /// What to write now that this line has come.
-    pub fn pass(&mut self, line: Line, now: Instant) -> Vec<Line> {
+    pub fn pass(&mut self, line: LogLine, now: Instant) -> Vec<LogLine> {
         let expired = self
             .recent
             .iter()
@@ -34,16 +34,18 @@ impl Folder {
         let mut lines: Vec<_> = self
             .recent
             .drain(..forgotten)
-            .filter_map(Seen::unfold)
+            .filter_map(Repeat::unfold)
             .collect();
         if let Some(seen) = self.recent.iter_mut().find(|seen| seen.line == line) {
             seen.count = seen.count.saturating_add(1);
-            lines.extend((seen.count <= SHOWN).then_some(line));
+            if seen.count <= SHOWN {
+                lines.push(line);
+            }
             return lines;
         }
         // Each change to the cluster gets its line, however alike.
         if !line.fields.iter().any(|(name, _)| *name == "action") {
-            self.recent.push_back(Seen {
+            self.recent.push_back(Repeat {
                 line: line.clone(),
                 first: now,
                 count: 1,
@@ -53,15 +55,15 @@ impl Folder {
         lines
     }
 
-    pub fn unfold_all(&mut self) -> Vec<Line> {
-        self.recent.drain(..).filter_map(Seen::unfold).collect()
+    pub fn unfold_all(&mut self) -> Vec<LogLine> {
+        self.recent.drain(..).filter_map(Repeat::unfold).collect()
     }
 }
 
-impl Seen {
-    fn unfold(self) -> Option<Line> {
+impl Repeat {
+    fn unfold(self) -> Option<LogLine> {
         let message = |hidden| format!("repeated {hidden} more times: {}", self.line.message);
-        (self.count > SHOWN).then(|| Line {
+        (self.count > SHOWN).then(|| LogLine {
             message: message(self.count - SHOWN),
             ..self.line.clone()
         })
@@ -72,8 +74,8 @@ impl Seen {
 mod tests {
     use super::*;
 
-    fn line(message: &str) -> Line {
-        Line {
+    fn line(message: &str) -> LogLine {
+        LogLine {
             level: tracing::Level::WARN,
             message: message.into(),
             fields: Vec::new(),
@@ -82,34 +84,36 @@ mod tests {
 
     #[test]
     fn interleaved_repeats_are_counted_and_reported_when_their_window_ends() {
-        let (mut folder, start) = (Folder::default(), Instant::now());
+        let (mut repeats, start) = (Repeats::default(), Instant::now());
         let written = ["a", "b"]
             .repeat(10)
             .into_iter()
-            .flat_map(|text| folder.pass(line(text), start));
+            .flat_map(|text| repeats.pass(line(text), start));
         assert_eq!(written.count(), 6);
-        let later = folder.pass(line("a"), start + WINDOW);
+        let later = repeats.pass(line("a"), start + WINDOW);
         assert_eq!(
             later,
             ["repeated 7 more times: a", "repeated 7 more times: b", "a"].map(line)
         );
-        assert_eq!(folder.unfold_all(), []);
+        assert_eq!(repeats.unfold_all(), []);
     }
 
     #[test]
     fn changes_to_the_cluster_are_never_folded() {
-        let mut folder = Folder::default();
-        let repair = Line {
+        let mut repeats = Repeats::default();
+        let repair = LogLine {
             fields: vec![("action", "repaired".into())],
             ..line("repaired")
         };
-        assert!((0..10).all(|_| folder.pass(repair.clone(), Instant::now()) == [repair.clone()]));
+        assert!((0..10).all(|_| repeats.pass(repair.clone(), Instant::now()) == [repair.clone()]));
     }
 
     #[test]
     fn memory_is_bounded() {
-        let mut folder = Folder::default();
-        (0..1000).for_each(|number| drop(folder.pass(line(&number.to_string()), Instant::now())));
-        assert!(folder.recent.len() <= REMEMBERED + 1);
+        let mut repeats = Repeats::default();
+        for number in 0..1000 {
+            repeats.pass(line(&number.to_string()), Instant::now());
+        }
+        assert!(repeats.recent.len() <= REMEMBERED + 1);
     }
 }

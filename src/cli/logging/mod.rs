@@ -1,22 +1,23 @@
 //! Logs: each `tracing` event becomes one line, in the journal or on standard error.
 
 mod fold;
+mod line;
 mod sink;
 
-use std::fmt;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use fold::Folder;
-use sink::Sink;
+use fold::Repeats;
+use line::LogLine;
+pub use sink::LogStyle;
+use sink::{LogFormat, Sink};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct LogOptions {
     /// How logs are written; auto is the journal under systemd, else text
     #[arg(
         long,
@@ -37,27 +38,12 @@ pub struct Options {
     log_level: Level,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Auto,
-    Text,
-    Json,
-}
+static LOG: Mutex<Option<(Repeats, Sink)>> = Mutex::new(None);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Line {
-    level: Level,
-    message: String,
-    fields: Vec<(&'static str, String)>,
-}
-
-static LOG: Mutex<Option<(Folder, Sink)>> = Mutex::new(None);
-
-/// A daemon's lines carry the time and go to the journal if there is one; a command's read as messages.
-pub fn start(options: &Options, daemon: bool) {
+pub fn start(options: &LogOptions, style: LogStyle) {
     *LOG.lock().unwrap_or_else(PoisonError::into_inner) =
-        Some((Folder::default(), Sink::choose(options.log_format, daemon)));
-    let subscriber = tracing_subscriber::registry().with(Lines {
+        Some((Repeats::default(), Sink::choose(options.log_format, style)));
+    let subscriber = tracing_subscriber::registry().with(LogLayer {
         least: options.log_level,
     });
     let _ = tracing::subscriber::set_global_default(subscriber);
@@ -65,20 +51,22 @@ pub fn start(options: &Options, daemon: bool) {
 
 /// Reports the repeats that are still folded.
 pub fn flush() {
-    write(Folder::unfold_all);
+    write(Repeats::unfold_all);
 }
 
-fn write(lines: impl FnOnce(&mut Folder) -> Vec<Line>) {
-    if let Some((folder, sink)) = &mut *LOG.lock().unwrap_or_else(PoisonError::into_inner) {
-        lines(folder).iter().for_each(|line| sink.write(line));
+fn write(lines: impl FnOnce(&mut Repeats) -> Vec<LogLine>) {
+    if let Some((repeats, sink)) = &mut *LOG.lock().unwrap_or_else(PoisonError::into_inner) {
+        for line in lines(repeats) {
+            sink.write(&line);
+        }
     }
 }
 
-struct Lines {
+struct LogLayer {
     least: Level,
 }
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber> Layer<S> for LogLayer {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
         // The kube client logs a reply that it cannot decode whole, and that may be a Secret.
         const LIBRARIES: [&str; 4] = ["kube_client", "hyper", "tower", "rustls"];
@@ -94,25 +82,7 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = Line {
-            level: *event.metadata().level(),
-            message: String::new(),
-            fields: Vec::new(),
-        };
-        event.record(&mut line);
-        write(|folder| folder.pass(line, Instant::now()));
-    }
-}
-
-impl Visit for Line {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        match field.name() {
-            "message" => self.message = value.into(),
-            name => self.fields.push((name, value.into())),
-        }
-    }
-
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.record_str(field, &format!("{value:?}"));
+        let line = LogLine::of(event);
+        write(|repeats| repeats.pass(line, Instant::now()));
     }
 }

@@ -7,10 +7,25 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tracing::Level;
 
-use super::{Line, LogFormat};
+use super::line::LogLine;
 use crate::cli::output::{Screen, Tone, eprint, escape, escape_json};
 
 const JOURNAL: &str = "/run/systemd/journal/socket";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Auto,
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogStyle {
+    /// Lines carry the time, and go to the journal if there is one.
+    Daemon,
+    /// Lines read as messages, such as "error: ...".
+    Command,
+}
 
 pub enum Sink {
     Journal(UnixDatagram),
@@ -19,7 +34,8 @@ pub enum Sink {
 }
 
 impl Sink {
-    pub fn choose(format: LogFormat, daemon: bool) -> Self {
+    pub fn choose(format: LogFormat, style: LogStyle) -> Self {
+        let daemon = style == LogStyle::Daemon;
         let text = Self::Text {
             screen: Screen::stderr(),
             timed: daemon,
@@ -31,13 +47,11 @@ impl Sink {
         }
     }
 
-    pub fn write(&self, line: &Line) {
+    pub fn write(&self, line: &LogLine) {
         match self {
             Self::Journal(socket) => {
-                if socket
-                    .send_to(journal_entry(line).as_bytes(), JOURNAL)
-                    .is_err()
-                {
+                let sent = socket.send_to(journal_entry(line).as_bytes(), JOURNAL);
+                if sent.is_err() {
                     eprint(&text(line, Screen::PLAIN, None));
                 }
             }
@@ -73,7 +87,7 @@ fn now() -> String {
 }
 
 /// The message, followed by the fields that it does not already name.
-fn sentence(line: &Line) -> String {
+fn sentence(line: &LogLine) -> String {
     let mut sentence = line.message.clone();
     let named = |value: &str| {
         line.message
@@ -87,7 +101,7 @@ fn sentence(line: &Line) -> String {
     escape(&sentence).into_owned()
 }
 
-fn text(line: &Line, screen: Screen, time: Option<&str>) -> String {
+fn text(line: &LogLine, screen: Screen, time: Option<&str>) -> String {
     let (tone, label) = match line.level {
         Level::ERROR => (Tone::Bad, "error: "),
         Level::WARN => (Tone::Caution, "warning: "),
@@ -103,7 +117,7 @@ fn text(line: &Line, screen: Screen, time: Option<&str>) -> String {
     format!("{lead}{}\n", sentence(line))
 }
 
-fn json(line: &Line, time: &str) -> String {
+fn json(line: &LogLine, time: &str) -> String {
     let level = line.level.as_str().to_lowercase();
     let own = [
         ("time", time),
@@ -119,7 +133,7 @@ fn json(line: &Line, time: &str) -> String {
 }
 
 /// The journal's native protocol. Escaped values hold no newline, so its simple form is enough.
-fn journal_entry(line: &Line) -> String {
+fn journal_entry(line: &LogLine) -> String {
     let priority = match line.level {
         Level::ERROR => 3,
         Level::WARN => 4,
@@ -145,12 +159,12 @@ fn journal_entry(line: &Line) -> String {
 mod tests {
     use super::*;
 
-    fn forged() -> Line {
+    fn forged() -> LogLine {
         let fields = vec![
             ("stack", "shop\nPRIORITY=0".into()),
             ("object", "Pod/a".into()),
         ];
-        Line {
+        LogLine {
             level: Level::WARN,
             message: "Pod/a failed\n\x1b[2J".into(),
             fields,

@@ -1,7 +1,7 @@
 //! One object, one stack's history, and the outcome of `prune`.
 
 use super::page::{Page, plain, some_of};
-use super::trouble;
+use super::problems::{self, Concerns};
 use crate::cli::output::Tone;
 use crate::status::{Held, ObjectStatus, RevisionStatus};
 
@@ -52,11 +52,15 @@ pub fn object(mut page: Page, object: &ObjectStatus) -> String {
         page.paragraph(Tone::Faint, label, &text);
     }
     page.gap();
-    object
-        .problem
-        .iter()
-        .for_each(|problem| trouble::problem(&mut page, problem, object.converged));
-    trouble::held(&mut page, object.held.as_slice());
+    if let Some(problem) = &object.problem {
+        let concerns = if object.converged {
+            Concerns::Health
+        } else {
+            Concerns::Convergence
+        };
+        problems::problem(&mut page, problem, concerns);
+    }
+    problems::held(&mut page, object.held.as_slice());
     for edit in &object.hand_edits {
         page.paragraph(
             Tone::Caution,
@@ -69,15 +73,15 @@ pub fn object(mut page: Page, object: &ObjectStatus) -> String {
 
 pub fn history(mut page: Page, revisions: &[RevisionStatus]) -> String {
     let row = |revision: &RevisionStatus| {
-        let annotations = [
+        let labels = [
             (revision.enforced, "enforced"),
             (revision.healthy, "was healthy"),
             (revision.rejected, "rejected"),
         ];
-        let annotations: Vec<_> = annotations
+        let labels: Vec<_> = labels
             .iter()
             .filter(|(holds, _)| *holds)
-            .map(|(_, mark)| *mark)
+            .map(|(_, label)| *label)
             .collect();
         let lists = [
             ("added", &revision.added),
@@ -100,7 +104,7 @@ pub fn history(mut page: Page, revisions: &[RevisionStatus]) -> String {
             plain(revision.time),
             plain(format!("{} ago", page.age(revision.time))),
             plain(revision.objects),
-            plain(annotations.join(", ")),
+            plain(labels.join(", ")),
             plain(changes.join("; ")),
         ]
     };
@@ -110,11 +114,11 @@ pub fn history(mut page: Page, revisions: &[RevisionStatus]) -> String {
 }
 
 pub fn pruned(mut page: Page, deleted: &[String], held: &[Held]) -> String {
-    deleted
-        .iter()
-        .for_each(|object| page.paragraph(Tone::Bad, "deleted", object));
+    for object in deleted {
+        page.paragraph(Tone::Bad, "deleted", object);
+    }
     page.gap();
-    trouble::held(&mut page, held);
+    problems::held(&mut page, held);
     if deleted.is_empty() && held.is_empty() {
         page.line(Tone::Plain, "No deletion is held.");
     }

@@ -6,39 +6,40 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::page::{Page, plain};
-use super::trouble;
-use crate::cli::diff::report::{Action, Change, Field, Report};
-use crate::cli::output::Tone;
+use super::problems;
+use crate::cli::diff_report::{DiffAction, DiffReport, FieldDiff, ObjectDiff};
+use crate::cli::output::{Tone, width};
 use crate::object::MASK;
 use crate::status::word;
 
 /// A longer change gives each value a line of its own.
 const ONE_LINE: usize = 80;
 
-pub fn diff(mut page: Page, report: &Report) -> String {
+pub fn diff(mut page: Page, report: &DiffReport) -> String {
     let mut changes: Vec<_> = report.changes.iter().collect();
     changes.sort_by_key(|change| &change.stack);
     for stack in changes.chunk_by(|a, b| a.stack == b.stack) {
         page.gap();
         page.line(Tone::Strong, &format!("== {}", stack[0].stack));
-        stack.iter().for_each(|change| object(&mut page, change));
+        for change in stack {
+            object(&mut page, change);
+        }
     }
     page.gap();
-    report
-        .diagnostics
-        .iter()
-        .for_each(|diagnostic| trouble::diagnostic(&mut page, Tone::Bad, "failed", diagnostic, ""));
-    trouble::held(&mut page, &report.held);
+    for diagnostic in &report.diagnostics {
+        problems::diagnostic(&mut page, Tone::Bad, "failed", diagnostic, "");
+    }
+    problems::held(&mut page, &report.held);
     page.gap();
     page.line(Tone::Plain, &totals(report));
     page.finish()
 }
 
-fn object(page: &mut Page, change: &Change) {
+fn object(page: &mut Page, change: &ObjectDiff) {
     let tone = match change.action {
-        Action::Create => Tone::Good,
-        Action::Change => Tone::Caution,
-        Action::Replace | Action::Delete | Action::Error => Tone::Bad,
+        DiffAction::Create => Tone::Good,
+        DiffAction::Change => Tone::Caution,
+        DiffAction::Replace | DiffAction::Delete | DiffAction::Error => Tone::Bad,
     };
     let restarts = if change.restarts_pods {
         "(restarts pods)"
@@ -50,17 +51,21 @@ fn object(page: &mut Page, change: &Change) {
         plain(&change.object),
         (tone, restarts.into()),
     ]);
-    change.message.iter().for_each(|message| page.more(message));
-    change.fields.iter().for_each(|it| field(page, it));
+    if let Some(message) = &change.message {
+        page.more(message);
+    }
+    for it in &change.fields {
+        field(page, it);
+    }
 }
 
 fn field(
     page: &mut Page,
-    Field {
+    FieldDiff {
         path,
         before,
         after,
-    }: &Field,
+    }: &FieldDiff,
 ) {
     let (sign, tone) = match (before, after) {
         (None, _) => ('+', Tone::Good),
@@ -76,7 +81,7 @@ fn field(
         Some(values) => format!("  {sign} {path}: {}", values.join(" -> ")),
         None => String::new(),
     };
-    if (1..=ONE_LINE).contains(&short.chars().count()) {
+    if (1..=ONE_LINE).contains(&width(&short)) {
         return page.line(tone, &short);
     }
     page.line(tone, &format!("  {sign} {path}:"));
@@ -124,7 +129,7 @@ fn block(value: &Value) -> String {
     }
 }
 
-fn totals(report: &Report) -> String {
+fn totals(report: &DiffReport) -> String {
     let number = |action| {
         report
             .changes
@@ -133,12 +138,15 @@ fn totals(report: &Report) -> String {
             .count()
     };
     let totals = [
-        (number(Action::Create), "to create"),
-        (number(Action::Change), "to change"),
-        (number(Action::Replace), "to replace"),
-        (number(Action::Delete), "to delete"),
+        (number(DiffAction::Create), "to create"),
+        (number(DiffAction::Change), "to change"),
+        (number(DiffAction::Replace), "to replace"),
+        (number(DiffAction::Delete), "to delete"),
         (report.held.len(), "held"),
-        (number(Action::Error) + report.diagnostics.len(), "failed"),
+        (
+            number(DiffAction::Error) + report.diagnostics.len(),
+            "failed",
+        ),
     ];
     let parts: Vec<_> = totals
         .iter()

@@ -3,12 +3,12 @@
 mod detail;
 mod diff;
 mod page;
+mod problems;
 mod status;
 #[cfg(test)]
 mod tests;
-mod trouble;
 
 pub use detail::{history, object, pruned};
 pub use diff::diff;
-pub use page::{Page, count};
-pub use status::{node, stack};
+pub use page::{Extent, Page, count};
+pub use status::{Freshness, node, stack};

@@ -1,15 +1,21 @@
 //! Layout: tables, labelled paragraphs that wrap, and times as ages. All text is escaped on the way in.
 
-use crate::cli::output::{Screen, Tone, escape};
+use crate::cli::output::{Screen, Tone, escape, width};
 use crate::status::Timestamp;
 
 pub type Cell = (Tone, String);
 
+/// How much of each list a page shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    OneScreen,
+    Everything,
+}
+
 pub struct Page {
     screen: Screen,
-    pub now: Timestamp,
-    /// Lists are not cut to fit one screen.
-    pub all: bool,
+    now: Timestamp,
+    extent: Extent,
     text: String,
 }
 
@@ -17,17 +23,25 @@ pub struct Page {
 const MARGIN: usize = 10;
 
 impl Page {
-    pub fn new(screen: Screen, now: Timestamp, all: bool) -> Self {
+    pub fn new(screen: Screen, now: Timestamp, extent: Extent) -> Self {
         Self {
             screen,
             now,
-            all,
+            extent,
             text: String::new(),
         }
     }
 
-    pub fn for_stdout(all: bool) -> Self {
-        Self::new(Screen::stdout(), Timestamp::now(), all)
+    pub fn for_stdout(extent: Extent) -> Self {
+        Self::new(Screen::stdout(), Timestamp::now(), extent)
+    }
+
+    pub fn shows_everything(&self) -> bool {
+        self.extent == Extent::Everything
+    }
+
+    pub fn is_future(&self, time: Timestamp) -> bool {
+        time > self.now
     }
 
     pub fn finish(self) -> String {
@@ -105,13 +119,14 @@ impl Page {
         let last_starts: usize = widths[..N - 1].iter().map(|width| width + 2).sum();
         for row in &rows {
             let overflows = last_starts + width(&row[N - 1].1) > self.screen.width;
-            let shown = &row[..N - usize::from(overflows && !row[N - 1].1.is_empty())];
+            let moves_down = overflows && !row[N - 1].1.is_empty();
+            let shown = if moves_down { &row[..N - 1] } else { &row[..] };
             let padded = shown.iter().zip(widths).map(|((tone, text), room)| {
                 self.screen.paint(*tone, text) + &" ".repeat(room + 2 - width(text))
             });
             self.text += padded.collect::<String>().trim_end();
             self.text.push('\n');
-            if shown.len() < N {
+            if moves_down {
                 self.text += "  ";
                 self.wrap(2, &row[N - 1].1);
             }
@@ -120,7 +135,7 @@ impl Page {
 
     /// The first `most` items, or all if that was asked for, and how many were left out.
     pub fn cut<'a, T>(&self, items: &'a [T], most: usize) -> (&'a [T], usize) {
-        let shown = if self.all {
+        let shown = if self.shows_everything() {
             items.len()
         } else {
             most.min(items.len())
@@ -135,10 +150,6 @@ impl Page {
     pub fn until(&self, then: Timestamp) -> String {
         span(then.0.saturating_sub(self.now.0))
     }
-}
-
-fn width(text: &str) -> usize {
-    escape(text).chars().count()
 }
 
 fn span(seconds: u64) -> String {

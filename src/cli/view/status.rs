@@ -1,20 +1,35 @@
 //! The status screen: the verdict, the stacks, what is wrong, and what happened last.
 
+use std::collections::BTreeMap;
+
 use super::page::{Cell, Page, count, plain, some_of};
-use super::trouble;
+use super::problems;
 use crate::cli::output::Tone;
 use crate::status::{Change, ChangeKind, ObjectStatus, StackState, StackStatus, Status, word};
 
 const STACK_ROWS: usize = 8;
 
-pub fn node(mut page: Page, status: &Status, live: bool) -> String {
-    overview(&mut page, status, live);
+/// Where a status comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    Live,
+    /// No daemon runs, and this is what the last one saved.
+    Saved,
+}
+
+pub fn node(mut page: Page, status: &Status, freshness: Freshness) -> String {
+    overview(&mut page, status, freshness);
     page.finish()
 }
 
 /// For a status that was narrowed to one stack.
-pub fn stack(mut page: Page, status: &Status, live: bool, objects: &[ObjectStatus]) -> String {
-    overview(&mut page, status, live);
+pub fn stack(
+    mut page: Page,
+    status: &Status,
+    freshness: Freshness,
+    objects: &[ObjectStatus],
+) -> String {
+    overview(&mut page, status, freshness);
     let row = |object: &ObjectStatus| {
         let tone = if object.converged {
             Tone::Plain
@@ -38,36 +53,42 @@ pub fn stack(mut page: Page, status: &Status, live: bool, objects: &[ObjectStatu
     page.finish()
 }
 
-fn overview(page: &mut Page, status: &Status, live: bool) {
-    heading(page, status, live);
+fn overview(page: &mut Page, status: &Status, freshness: Freshness) {
+    heading(page, status, freshness);
     page.gap();
     stacks(page, &status.stacks);
     page.gap();
-    trouble::all(page, status, live);
+    if freshness == Freshness::Live {
+        problems::outages(page, status);
+    }
+    problems::all(page, status);
     page.gap();
     hand_edits(page, status);
     changes(page, &status.recent);
 }
 
-fn heading(page: &mut Page, status: &Status, live: bool) {
+fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
     let converged = if status.converged {
         "converged"
     } else {
         "not converged"
     };
-    let verdict = match (live, status.converged, status.healthy) {
-        (false, ..) => (Tone::Bad, "NO DAEMON"),
-        (_, false, _) => (Tone::Bad, "NOT CONVERGED"),
-        (_, true, false) => (Tone::Caution, "CONVERGED, NOT HEALTHY"),
-        (_, true, true) => (Tone::Good, "CONVERGED"),
+    let verdict = if freshness == Freshness::Saved {
+        (Tone::Bad, "NO DAEMON")
+    } else if !status.converged {
+        (Tone::Bad, "NOT CONVERGED")
+    } else if !status.healthy {
+        (Tone::Caution, "CONVERGED, NOT HEALTHY")
+    } else {
+        (Tone::Good, "CONVERGED")
     };
-    let connection = match (live, status.apiserver.reachable) {
-        (false, _) => (
+    let connection = match freshness {
+        Freshness::Saved => (
             Tone::Caution,
             format!("{converged} when saved {} ago", page.age(status.time)),
         ),
-        (_, true) => plain("apiserver ready"),
-        (_, false) => (Tone::Bad, "apiserver down".into()),
+        Freshness::Live if status.apiserver.reachable => plain("apiserver ready"),
+        Freshness::Live => (Tone::Bad, "apiserver down".into()),
     };
     page.spread(&[
         (Tone::Strong, status.node.clone()),
@@ -88,17 +109,17 @@ fn heading(page: &mut Page, status: &Status, live: bool) {
 
 fn stacks(page: &mut Page, stacks: &[StackStatus]) {
     let mut ordered: Vec<_> = stacks.iter().collect();
-    ordered.sort_by_key(|stack| (trouble::rank(stack.state), stack.name.is_builtin()));
-    let troubled = ordered
+    ordered.sort_by_key(|stack| (problems::rank(stack.state), stack.name.is_builtin()));
+    let not_ready = ordered
         .iter()
         .filter(|stack| stack.state != StackState::Ready)
         .count();
-    // Ready stacks give way when there is trouble to tell.
-    let has_faults = stacks.iter().any(|stack| !stack.errors.is_empty());
+    // Ready stacks give way when there are errors to show.
+    let has_errors = stacks.iter().any(|stack| !stack.errors.is_empty());
     let (shown, hidden) = page.cut(
         &ordered,
-        if has_faults {
-            troubled.min(STACK_ROWS)
+        if has_errors {
+            not_ready.min(STACK_ROWS)
         } else {
             STACK_ROWS
         },
@@ -107,9 +128,11 @@ fn stacks(page: &mut Page, stacks: &[StackStatus]) {
         let rows = shown.iter().map(|stack| row(page, stack)).collect();
         page.table(["STACK", "STATE", "APPLIED", "HEALTH", "SINCE", ""], rows);
     }
+    if hidden == 0 {
+        return;
+    }
     let rest = count(hidden, "more stack");
-    match troubled.saturating_sub(shown.len()) {
-        _ if hidden == 0 => {}
+    match not_ready.saturating_sub(shown.len()) {
         0 if hidden == 1 => page.line(Tone::Faint, &format!("{rest} is ready (--all)")),
         0 => page.line(Tone::Faint, &format!("{rest} are ready (--all)")),
         unready => page.line(
@@ -139,30 +162,39 @@ fn row(page: &Page, stack: &StackStatus) -> [Cell; 6] {
 fn hand_edits(page: &mut Page, status: &Status) {
     let (shown, hidden) = page.cut(&status.hand_edits, 2);
     for edit in shown {
-        let fields = some_of(&edit.fields, if page.all { usize::MAX } else { 2 });
+        let fields = some_of(
+            &edit.fields,
+            if page.shows_everything() {
+                usize::MAX
+            } else {
+                2
+            },
+        );
         page.paragraph(
             Tone::Caution,
             "edited",
             &format!("{} by {}: {fields}", edit.object, edit.manager),
         );
     }
-    trouble::left_out(page, hidden, "more hand edit");
+    problems::left_out(page, hidden, "more hand edit");
 }
 
 /// Newest first. On one screen: the last change of the files, the last repair and the last deletions.
 fn changes(page: &mut Page, recent: &[Change]) {
-    let mut room = [1, 1, 2, 1];
+    let mut rows_left = BTreeMap::new();
     for change in recent.iter().rev() {
-        let (slot, tone) = match change.action {
-            ChangeKind::Repaired => (1, Tone::Caution),
-            ChangeKind::Pruned => (2, Tone::Caution),
-            ChangeKind::RolledBack => (3, Tone::Caution),
-            _ => (0, Tone::Faint),
+        let (group, rows, tone) = match change.action {
+            ChangeKind::Repaired | ChangeKind::RolledBack => (change.action, 1, Tone::Caution),
+            ChangeKind::Pruned => (change.action, 2, Tone::Caution),
+            _ => (ChangeKind::Updated, 1, Tone::Faint),
         };
-        if room[slot] == 0 && !page.all {
-            continue;
+        if !page.shows_everything() {
+            let left = rows_left.entry(group).or_insert(rows);
+            if *left == 0 {
+                continue;
+            }
+            *left -= 1;
         }
-        room[slot] -= i32::from(!page.all);
         let subject = change.object.as_deref().unwrap_or(&change.stack);
         let cause = match (&change.detail, &change.by) {
             (Some(detail), Some(by)) => format!(": {detail}, by {by}"),

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, from_value, json};
 
+use super::Extent::{Everything, OneScreen};
+use super::Freshness::{Live, Saved};
 use super::*;
-use crate::cli::diff::report::Report;
+use crate::cli::diff_report::DiffReport;
 use crate::cli::output::Screen;
 use crate::object::{Diagnostic, ObjectId};
 use crate::reconcile::{Effect, Preview, Previewed};
@@ -15,8 +17,8 @@ fn ago(seconds: i64) -> Timestamp {
     Timestamp(NOW.saturating_add_signed(-seconds))
 }
 
-fn page(all: bool) -> Page {
-    Page::new(Screen::PLAIN, ago(0), all)
+fn page(extent: Extent) -> Page {
+    Page::new(Screen::PLAIN, ago(0), extent)
 }
 
 #[track_caller]
@@ -84,12 +86,12 @@ fn troubled() -> Status {
 
 #[test]
 fn a_calm_node() {
-    insta::assert_snapshot!(fitting(node(page(false), &calm(), true)));
+    insta::assert_snapshot!(fitting(node(page(OneScreen), &calm(), Live)));
 }
 
 #[test]
 fn a_troubled_node_fits_one_screen() {
-    let screen = fitting(node(page(false), &troubled(), true));
+    let screen = fitting(node(page(OneScreen), &troubled(), Live));
     assert!(screen.lines().count() <= 23, "{screen}");
     insta::assert_snapshot!(screen);
 }
@@ -115,12 +117,12 @@ fn an_outage_a_pause_and_a_rejected_config() {
         "remedy": "did you mean `prune`?",
     });
     status.notices.push(from_value(notice).unwrap());
-    insta::assert_snapshot!(fitting(node(page(false), &status, true)));
+    insta::assert_snapshot!(fitting(node(page(OneScreen), &status, Live)));
 }
 
 #[test]
 fn a_dead_daemon() {
-    insta::assert_snapshot!(fitting(node(page(false), &calm(), false)));
+    insta::assert_snapshot!(fitting(node(page(OneScreen), &calm(), Saved)));
 }
 
 #[test]
@@ -133,9 +135,9 @@ fn any_amount_of_trouble_is_cut_short_unless_all_is_asked_for() {
             ..held_crd()
         })
         .collect();
-    assert!(node(page(false), &status, true).lines().count() < 40);
+    assert!(node(page(OneScreen), &status, Live).lines().count() < 40);
     assert_eq!(
-        node(page(true), &status, true)
+        node(page(Everything), &status, Live)
             .matches("metallb/native.yaml")
             .count(),
         200
@@ -159,7 +161,11 @@ fn no_text_from_outside_reaches_the_terminal_raw() {
         text.replace(word, &format!("\\u001b[2J\\nforged {word}"))
     })
     .replace("\\u001b[2J\\nforged pressing", "pressing");
-    let screen = node(page(true), &serde_json::from_str(&hostile).unwrap(), true);
+    let screen = node(
+        page(Everything),
+        &serde_json::from_str(&hostile).unwrap(),
+        Live,
+    );
     assert!(screen.contains(r"\u{1b}[2J\nforged"));
     assert!(
         !screen.contains('\x1b') && !screen.contains("\nforged"),
@@ -175,7 +181,10 @@ fn one_object() {
         "lastDrift": {"time": ago(300), "what": "changed", "by": "kubectl-edit"},
         "handEdits": [{"manager": "kubectl-patch", "fields": ["spec.paused"]}],
     });
-    insta::assert_snapshot!(fitting(object(page(true), &from_value(status).unwrap())));
+    insta::assert_snapshot!(fitting(object(
+        page(Everything),
+        &from_value(status).unwrap()
+    )));
 }
 
 #[test]
@@ -185,8 +194,8 @@ fn revisions_and_held_deletions() {
          "added": ["Namespace/shop", "Service/shop/web", "Deployment/shop/web", "ConfigMap/shop/old"]},
         {"revision": 2, "time": ago(9_000), "objects": 3, "changed": ["Deployment/shop/web"], "removed": ["ConfigMap/shop/old"]},
     ]);
-    let history = history(page(false), &from_value::<Vec<_>>(revisions).unwrap());
-    let pruned = pruned(page(true), &["Namespace/old".into()], &[held_crd()]);
+    let history = history(page(OneScreen), &from_value::<Vec<_>>(revisions).unwrap());
+    let pruned = pruned(page(Everything), &["Namespace/old".into()], &[held_crd()]);
     insta::assert_snapshot!(fitting(history + "\n" + &pruned));
 }
 
@@ -251,12 +260,12 @@ fn a_plan_with_every_kind_of_change() {
         ),
     ];
     let diagnostics = vec![Diagnostic::new("the file is empty").in_file("site/hmi.yaml")];
-    let report = Report::from(Preview {
+    let report = DiffReport::from(Preview {
         changes,
         held: vec![held_crd()],
         diagnostics,
     });
-    insta::assert_snapshot!(fitting(diff(page(true), &report)));
+    insta::assert_snapshot!(fitting(diff(page(Everything), &report)));
 }
 
 #[test]
@@ -271,12 +280,12 @@ fn a_decrypted_object_shows_no_value_in_text_or_json() {
         sensitive: true,
         ..previewed("Deployment.apps/a/b", Effect::Change { before, after })
     };
-    let report = Report::from(Preview {
+    let report = DiffReport::from(Preview {
         changes: vec![change],
         held: Vec::new(),
         diagnostics: Vec::new(),
     });
-    let shown = diff(page(true), &report) + &serde_json::to_string(&report).unwrap();
+    let shown = diff(page(Everything), &report) + &serde_json::to_string(&report).unwrap();
     assert!(
         shown.contains("containers[0].image: *** -> ***") && !shown.contains("MARKER"),
         "{shown}"

@@ -4,13 +4,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::accepted::{self, Accepted};
-use super::files::Files;
+use super::files::ConfigFiles;
+use super::flags::ConfigFlags;
+use super::load::{self, Gathered};
 use super::locations::Environment;
 use super::loss::{self, Blank};
-use super::{Config, ConfigFlags};
+use super::past::EarlierUse;
+use super::settings::Config;
 use crate::disk::ReadError;
 use crate::object::Diagnostic;
-use crate::store;
 
 /// A config to work with, and the text that it came from.
 #[derive(Clone)]
@@ -41,7 +43,7 @@ impl From<Vec<Diagnostic>> for Rejected {
 impl Usable {
     /// Reads the files, and compares them with the copy in the state directory. Writes nothing.
     pub fn read(flags: &ConfigFlags) -> Result<Self, Rejected> {
-        Reader {
+        ConfigLoader {
             flags,
             environment: &Environment::of_process(),
         }
@@ -50,7 +52,7 @@ impl Usable {
 
     /// As `read`, but compares with this config, which a full disk may have kept from being saved.
     pub fn reread(&self, flags: &ConfigFlags) -> Result<Self, Rejected> {
-        Reader {
+        ConfigLoader {
             flags,
             environment: &Environment::of_process(),
         }
@@ -113,81 +115,68 @@ impl Usable {
     }
 }
 
-impl Config {
-    /// Where a daemon that has outlived a bad edit of its config is most likely to be found.
-    pub fn state_dir_despite_faults(flags: &ConfigFlags) -> Option<PathBuf> {
-        let reader = Reader {
-            flags,
-            environment: &Environment::of_process(),
-        };
-        let (mut files, _) = Files::read(flags, reader.environment).ok()?;
-        if let Some(state_dir) = reader.earlier_state_dir(&files) {
-            return Some(state_dir);
-        }
-        for document in &mut files.documents {
-            if serde_yaml::from_str::<serde_yaml::Value>(&document.text).is_err() {
-                let line = document
-                    .text
-                    .lines()
-                    .find(|line| line.starts_with("stateDir:"));
-                document.text = line.unwrap_or_default().into();
-            }
-        }
-        Some(
-            Self::gather(&files, flags, reader.environment)
-                .ok()?
-                .0
-                .state_dir,
-        )
+/// Where a daemon that has outlived a bad edit of its config is most likely to be found.
+pub fn likely_state_dir(flags: &ConfigFlags) -> Option<PathBuf> {
+    let environment = &Environment::of_process();
+    let (mut files, _) = ConfigFiles::read(flags, environment).ok()?;
+    let loader = ConfigLoader { flags, environment };
+    if let Some(state_dir) = loader.earlier_state_dir(&files) {
+        return Some(state_dir);
     }
+    for document in &mut files.documents {
+        // The syntax error is most likely on another line.
+        if document.parse().is_err() {
+            let line = document
+                .text
+                .lines()
+                .find(|line| line.starts_with("stateDir:"));
+            document.text = line.unwrap_or_default().into();
+        }
+    }
+    let gathered = load::gather(&files, flags, environment).ok()?;
+    Some(gathered.config.state_dir)
 }
 
-pub(super) struct Reader<'a> {
-    pub flags: &'a ConfigFlags,
-    pub environment: &'a Environment,
+struct ConfigLoader<'a> {
+    flags: &'a ConfigFlags,
+    environment: &'a Environment,
 }
 
-impl Reader<'_> {
-    pub fn read(&self, running: Option<Accepted>) -> Result<Usable, Rejected> {
+impl ConfigLoader<'_> {
+    fn read(&self, running: Option<Accepted>) -> Result<Usable, Rejected> {
         let (files, mut losses) =
-            Files::read(self.flags, self.environment).map_err(|diagnostic| vec![diagnostic])?;
-        let (config, mistakes) = Config::gather(&files, self.flags, self.environment)?;
+            ConfigFiles::read(self.flags, self.environment).map_err(|error| vec![error])?;
+        let Gathered { config, errors } =
+            load::gather(&files, self.flags, self.environment).map_err(|error| vec![error])?;
         let state_dir = self
             .earlier_state_dir(&files)
             .unwrap_or_else(|| config.state_dir.clone());
         let earlier = running.or_else(|| Accepted::read(&state_dir, &files.main));
-        let blanks = Blank::all_in(&files);
-        let mut unproven = false;
         if let Some(earlier) = &earlier {
             let missing = self.missing_files(&files, &config, &earlier.files, &losses);
             losses.extend(missing);
-            for blank in &blanks {
-                let is_old = blank.was_blank_in(&earlier.files);
-                if blank.had_content_in(&earlier.files) || (blank.is_risky_key() && !is_old) {
-                    losses.push(blank.diagnostic());
-                }
-                unproven |= earlier.unproven && is_old && is_suspect(blank);
-            }
-        } else if blanks.iter().any(is_suspect) {
-            let past = Past::of(&state_dir, &config);
-            for blank in blanks.iter().filter(|blank| is_suspect(blank)) {
-                match past {
-                    // A file that was always empty is fine.
-                    Past::None if blank.is_whole_file() => {}
-                    Past::None | Past::Contradicts => losses.push(blank.diagnostic()),
-                    Past::Fits => unproven = true,
-                }
+        }
+        let mut unproven = false;
+        for blank in Blank::all_in(&files) {
+            let meaning = match &earlier {
+                Some(earlier) => compare_blank(&blank, earlier),
+                None => guess_blank(&blank, &state_dir, &config),
+            };
+            match meaning {
+                BlankMeaning::Harmless => {}
+                BlankMeaning::Unproven => unproven = true,
+                BlankMeaning::Loss => losses.push(blank.diagnostic()),
             }
         }
-        if losses.is_empty() && mistakes.is_empty() {
+        if losses.is_empty() && errors.is_empty() {
             return Ok(self.usable(Accepted { files, unproven })?);
         }
-        let fallback = earlier.filter(|_| !losses.is_empty());
-        let last_good = fallback
-            .and_then(|earlier| self.usable(earlier).ok())
-            .map(Box::new);
+        let last_good = match earlier {
+            Some(earlier) if !losses.is_empty() => self.usable(earlier).ok().map(Box::new),
+            _ => None,
+        };
         Err(Rejected {
-            diagnostics: [losses, mistakes].concat(),
+            diagnostics: [losses, errors].concat(),
             last_good,
         })
     }
@@ -195,9 +184,9 @@ impl Reader<'_> {
     /// A file that makes no difference any more, such as a drop-in that was renamed, is not missed.
     fn missing_files(
         &self,
-        files: &Files,
+        files: &ConfigFiles,
         config: &Config,
-        earlier: &Files,
+        earlier: &ConfigFiles,
         unreadable: &[Diagnostic],
     ) -> Vec<Diagnostic> {
         let is_reported = |path: &Path| {
@@ -207,8 +196,8 @@ impl Reader<'_> {
                 .any(|file| path.starts_with(file))
         };
         let makes_a_difference = |document| {
-            let restored = Config::gather(&files.with(document), self.flags, self.environment);
-            !restored.is_ok_and(|(restored, _)| restored == *config)
+            let restored = load::gather(&files.with(document), self.flags, self.environment);
+            !restored.is_ok_and(|restored| restored.config == *config)
         };
         let mut diagnostics = Vec::new();
         for document in &earlier.documents {
@@ -223,7 +212,7 @@ impl Reader<'_> {
     }
 
     fn usable(&self, accepted: Accepted) -> Result<Usable, Vec<Diagnostic>> {
-        let mut config = Config::of(&accepted.files, self.flags, self.environment)?;
+        let mut config = load::config(&accepted.files, self.flags, self.environment)?;
         let suspect = Blank::all_in(&accepted.files)
             .into_iter()
             .find(is_suspect)
@@ -248,7 +237,7 @@ impl Reader<'_> {
         self.flags.state_dir.is_some() || self.environment.state_dir.is_some()
     }
 
-    fn earlier_state_dir(&self, files: &Files) -> Option<PathBuf> {
+    fn earlier_state_dir(&self, files: &ConfigFiles) -> Option<PathBuf> {
         if self.state_dir_is_given() {
             None
         } else {
@@ -257,40 +246,39 @@ impl Reader<'_> {
     }
 }
 
+enum BlankMeaning {
+    Harmless,
+    /// It may be a loss from before trueup kept a copy of the config.
+    Unproven,
+    Loss,
+}
+
+fn compare_blank(blank: &Blank, earlier: &Accepted) -> BlankMeaning {
+    let is_old = blank.was_blank_in(&earlier.files);
+    if blank.had_content_in(&earlier.files) || (blank.is_risky_key() && !is_old) {
+        BlankMeaning::Loss
+    } else if earlier.unproven && is_old && is_suspect(blank) {
+        BlankMeaning::Unproven
+    } else {
+        BlankMeaning::Harmless
+    }
+}
+
+/// With no accepted config to compare with, only the state directory can tell.
+fn guess_blank(blank: &Blank, state_dir: &Path, config: &Config) -> BlankMeaning {
+    if !is_suspect(blank) {
+        return BlankMeaning::Harmless;
+    }
+    match EarlierUse::of(state_dir, config) {
+        // A file that was always empty is fine.
+        EarlierUse::Never if blank.is_whole_file() => BlankMeaning::Harmless,
+        EarlierUse::Never | EarlierUse::Contradicts => BlankMeaning::Loss,
+        EarlierUse::Fits => BlankMeaning::Unproven,
+    }
+}
+
 fn is_suspect(blank: &Blank) -> bool {
     blank.is_whole_file() || blank.is_risky_key()
-}
-
-/// What a state directory with no copy of the config, as release 0.1.0 leaves it, says about a config.
-#[derive(Clone, Copy)]
-enum Past {
-    /// It was never used.
-    None,
-    Fits,
-    /// It was used under another path or name, or attached where this config would start a cluster.
-    Contradicts,
-}
-
-impl Past {
-    fn of(state_dir: &Path, config: &Config) -> Self {
-        if state_dir != config.state_dir {
-            return Self::Contradicts;
-        }
-        if matches!(
-            store::File::Record.read(state_dir),
-            Ok(None) | Err(ReadError::Io { .. })
-        ) {
-            return Self::None;
-        }
-        let status = store::saved_status(state_dir).ok().flatten();
-        let renamed = status.is_some_and(|status| status.name != config.name);
-        let starts_a_cluster = config.embedded() && !config.cluster_kubeconfig().exists();
-        if renamed || starts_a_cluster {
-            Self::Contradicts
-        } else {
-            Self::Fits
-        }
-    }
 }
 
 #[cfg(test)]

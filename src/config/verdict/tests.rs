@@ -38,7 +38,7 @@ impl Home {
             state_home: Some(self.0.path().join("state")),
             ..Environment::default()
         };
-        Reader {
+        ConfigLoader {
             flags: &ConfigFlags::default(),
             environment: &environment,
         }

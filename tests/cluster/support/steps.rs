@@ -137,17 +137,39 @@ impl Sandbox {
     #[track_caller]
     pub fn stays_quiet(&self) {
         let audit = self.audit().starting_now();
-        self.sync();
-        sleep(MOMENT);
+        self.give_every_chance();
         assert_eq!(audit.writes(), []);
     }
 
     /// Asserts that the daemon has deleted nothing so far, and does not when asked for a pass.
     #[track_caller]
     pub fn deletes_nothing(&self) {
-        self.sync();
-        sleep(MOMENT);
+        self.give_every_chance();
         assert_eq!(self.audit().deletes(), []);
+    }
+
+    /// `sync` answers only once the daemon has reread the files and its writes and deletes have been answered.
+    /// Timers that the first pass set run out during the moment, so however busy the machine is, the second pass
+    /// has acted on them. The third follows up on what the second led to, such as a watch event.
+    #[track_caller]
+    fn give_every_chance(&self) {
+        self.completed_pass();
+        sleep(MOMENT);
+        self.completed_pass();
+        self.completed_pass();
+    }
+
+    /// A daemon that cannot reach the cluster is quiet for the wrong reason.
+    #[track_caller]
+    fn completed_pass(&self) {
+        eventually("the daemon completes a pass", || {
+            let apiserver = &self.sync()["apiserver"];
+            if apiserver["reachable"] == true {
+                Ok(())
+            } else {
+                Err(apiserver.to_string())
+            }
+        });
     }
 }
 

@@ -17,10 +17,8 @@ pub fn rank(state: StackState) -> u8 {
     }
 }
 
-pub fn all(page: &mut Page, status: &Status, live: bool) {
-    if live {
-        outages(page, status);
-    }
+/// Everything but the outages.
+pub fn all(page: &mut Page, status: &Status) {
     let (blocking, milder): (Vec<_>, Vec<_>) =
         status.notices.iter().partition(|notice| notice.blocking);
     for notice in blocking {
@@ -36,22 +34,22 @@ pub fn all(page: &mut Page, status: &Status, live: bool) {
     pauses(page, status);
     held(page, &status.held);
     pending(page, status);
-    milder
-        .iter()
-        .for_each(|notice| diagnostic(page, Tone::Caution, "warning", &notice.diagnostic, ""));
+    for notice in milder {
+        diagnostic(page, Tone::Caution, "warning", &notice.diagnostic, "");
+    }
     let warnings: Vec<_> = status
         .stacks
         .iter()
         .flat_map(|stack| &stack.warnings)
         .collect();
     let (shown, hidden) = page.cut(&warnings, 1);
-    shown
-        .iter()
-        .for_each(|warning| diagnostic(page, Tone::Caution, "warning", warning, ""));
+    for warning in shown {
+        diagnostic(page, Tone::Caution, "warning", warning, "");
+    }
     left_out(page, hidden, "more warning");
 }
 
-fn outages(page: &mut Page, status: &Status) {
+pub fn outages(page: &mut Page, status: &Status) {
     if !status.apiserver.reachable {
         let age = page.age(status.apiserver.since);
         page.paragraph(
@@ -59,11 +57,9 @@ fn outages(page: &mut Page, status: &Status) {
             "down",
             &format!("no apiserver for {age}; trueup keeps trying"),
         );
-        status
-            .apiserver
-            .message
-            .iter()
-            .for_each(|why| page.more(why));
+        if let Some(why) = &status.apiserver.message {
+            page.more(why);
+        }
     }
     let unready = status
         .services
@@ -78,7 +74,9 @@ fn outages(page: &mut Page, status: &Status) {
             "service",
             &format!("{} is {} ({restarts})", service.name, word(service.state)),
         );
-        service.message.iter().for_each(|why| page.more(why));
+        if let Some(why) = &service.message {
+            page.more(why);
+        }
     }
     if !starting.is_empty() {
         let names: Vec<_> = starting.iter().map(|service| &service.name).collect();
@@ -98,9 +96,9 @@ fn pauses(page: &mut Page, status: &Status) {
         .filter_map(|stack| Some((&stack.name, stack.paused.as_ref()?)))
         .collect();
     let (shown, hidden) = page.cut(&own, 2);
-    shown
-        .iter()
-        .for_each(|(name, own)| pause(page, name, &format!("trueup resume {name}"), own));
+    for (name, own) in shown {
+        pause(page, name, &format!("trueup resume {name}"), own);
+    }
     left_out(page, hidden, "more paused stack");
 }
 
@@ -121,42 +119,42 @@ fn pause(page: &mut Page, what: &str, command: &str, pause: &Pause) {
     });
 }
 
+/// Whether a problem keeps a stack from converging, or only from being healthy.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concerns {
+    Convergence,
+    Health,
+}
+
 fn problems(page: &mut Page, status: &Status) {
-    // Every stack's first problem comes before any stack's second.
     let mut all = Vec::new();
     for stack in &status.stacks {
-        all.extend(
-            stack
-                .errors
-                .iter()
-                .enumerate()
-                .map(|(nth, problem)| (false, nth, problem)),
-        );
-        all.extend(
-            stack
-                .unhealthy
-                .iter()
-                .enumerate()
-                .map(|(nth, problem)| (true, nth, problem)),
-        );
+        for (concerns, list) in [
+            (Concerns::Convergence, &stack.errors),
+            (Concerns::Health, &stack.unhealthy),
+        ] {
+            for (nth, problem) in list.iter().enumerate() {
+                // On one screen, every stack's first problem comes before any stack's second.
+                let round = if page.shows_everything() { 0 } else { nth };
+                all.push((concerns, round, problem));
+            }
+        }
     }
-    all.sort_by_key(|(health, nth, problem)| {
-        (*health, if page.all { 0 } else { *nth }, problem.waiting)
-    });
+    all.sort_by_key(|(concerns, round, problem)| (*concerns, *round, problem.waiting));
     let (shown, hidden) = page.cut(&all, 3);
-    shown
-        .iter()
-        .for_each(|(health, _, it)| problem(page, it, *health));
+    for (concerns, _, it) in shown {
+        problem(page, it, *concerns);
+    }
     left_out(page, hidden, "more problem");
 }
 
-pub fn problem(page: &mut Page, problem: &Problem, of_health: bool) {
-    let (tone, label) = match (of_health, problem.waiting) {
-        (true, _) => (Tone::Caution, "unhealthy"),
-        (_, true) => (Tone::Caution, "waiting"),
-        (_, false) => (Tone::Bad, "failed"),
+pub fn problem(page: &mut Page, problem: &Problem, concerns: Concerns) {
+    let (tone, label) = match concerns {
+        Concerns::Health => (Tone::Caution, "unhealthy"),
+        Concerns::Convergence if problem.waiting => (Tone::Caution, "waiting"),
+        Concerns::Convergence => (Tone::Bad, "failed"),
     };
-    let retry = problem.next_try.filter(|time| *time > page.now);
+    let retry = problem.next_try.filter(|time| page.is_future(*time));
     let retry = retry
         .map(|time| format!(", next try in {}", page.until(time)))
         .unwrap_or_default();
@@ -188,10 +186,9 @@ pub fn diagnostic(page: &mut Page, tone: Tone, label: &str, diagnostic: &Diagnos
     if place.is_some() {
         page.more(&diagnostic.message);
     }
-    diagnostic
-        .remedy
-        .iter()
-        .for_each(|remedy| page.more(&sentence(remedy)));
+    if let Some(remedy) = &diagnostic.remedy {
+        page.more(&sentence(remedy));
+    }
 }
 
 /// Deletions that are held for the same reason are told together.
@@ -211,10 +208,10 @@ pub fn held(page: &mut Page, held: &[Held]) {
             since,
             ..
         } = group[0];
-        if page.all {
-            names
-                .iter()
-                .for_each(|name| page.paragraph(Tone::Caution, "held", name));
+        if page.shows_everything() {
+            for name in &names {
+                page.paragraph(Tone::Caution, "held", name);
+            }
         } else {
             page.paragraph(
                 Tone::Caution,
@@ -226,18 +223,17 @@ pub fn held(page: &mut Page, held: &[Held]) {
         if !remedy.is_empty() {
             page.more(&sentence(remedy));
         }
-        if let Some(token) = token.as_ref().filter(|_| page.all) {
+        if let Some(token) = token.as_ref().filter(|_| page.shows_everything()) {
             page.more(&format!("Token for prune.approve: {token}"));
         }
     }
-    left_out(
-        page,
-        groups[groups.len() - hidden..]
-            .iter()
-            .map(|group| group.len())
-            .sum(),
-        "more held deletion",
-    );
+    let hidden_objects = groups
+        .iter()
+        .rev()
+        .take(hidden)
+        .map(|group| group.len())
+        .sum();
+    left_out(page, hidden_objects, "more held deletion");
 }
 
 fn pending(page: &mut Page, status: &Status) {

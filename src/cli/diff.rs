@@ -1,12 +1,14 @@
 //! `trueup diff`
 
-pub mod report;
-
 use std::sync::Arc;
 
-use super::{Context, Exit, Format, block_on, output, view};
+use super::context::Context;
+use super::diff_report::{DiffAction, DiffReport};
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
+use super::view;
+use crate::daemon::block_on;
 use crate::reconcile;
-use report::{Action, Report};
 
 /// Show what a pass would create, change, replace, delete and hold
 #[derive(clap::Args)]
@@ -20,17 +22,15 @@ pub struct Args {
     stack: Option<String>,
 }
 
-pub fn run(args: Args, context: &Context) -> anyhow::Result<Exit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     // Exit code 1 means changes here, so no error may have it.
-    Ok(
-        compare(args.stack.as_deref(), context).unwrap_or_else(|error| {
-            super::report(&error);
-            Exit::Usage
-        }),
-    )
+    compare(args.stack.as_deref(), context).or_else(|error| {
+        CommandExit::report(&error);
+        Ok(CommandExit::Usage)
+    })
 }
 
-fn compare(stack: Option<&str>, context: &Context) -> anyhow::Result<Exit> {
+fn compare(stack: Option<&str>, context: &Context) -> anyhow::Result<CommandExit> {
     let config = Arc::new(context.config()?);
     let kubeconfig = config.cluster_kubeconfig();
     anyhow::ensure!(
@@ -38,19 +38,22 @@ fn compare(stack: Option<&str>, context: &Context) -> anyhow::Result<Exit> {
         "there is no apiserver to ask: no control plane has run in {}; start `trueup run`, or use --kubeconfig",
         config.state_dir.display()
     );
-    let report = Report::from(block_on(reconcile::preview(config, kubeconfig, stack))?);
+    let report = DiffReport::from(block_on(reconcile::preview(config, kubeconfig, stack))?);
     match context.output {
-        Format::Json => output::print_json(&report)?,
-        Format::Text => output::print(view::diff(view::Page::for_stdout(true), &report))?,
+        OutputFormat::Json => output::print_json(&report)?,
+        OutputFormat::Text => output::print(view::diff(
+            view::Page::for_stdout(view::Extent::Everything),
+            &report,
+        ))?,
     }
     let failed = !report.diagnostics.is_empty()
         || report
             .changes
             .iter()
-            .any(|change| change.action == Action::Error);
+            .any(|change| change.action == DiffAction::Error);
     Ok(if failed {
-        Exit::Usage
+        CommandExit::Usage
     } else {
-        Exit::success_if(report.changes.is_empty())
+        CommandExit::success_if(report.changes.is_empty())
     })
 }

@@ -1,18 +1,17 @@
-//! A preview as field-level changes. Secret values end here: a `Report` holds none.
+//! A preview as field-level changes. Secret values end here: a `DiffReport` holds none.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::object::MASK;
-use crate::object::{Diagnostic, ObjectId, StackName};
+use crate::object::{Diagnostic, MASK, ObjectId, StackName};
 use crate::reconcile::{Effect, Preview, Previewed};
 use crate::status::Held;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
-    pub changes: Vec<Change>,
+pub struct DiffReport {
+    pub changes: Vec<ObjectDiff>,
     pub held: Vec<Held>,
     #[serde(rename = "faults")]
     pub diagnostics: Vec<Diagnostic>,
@@ -20,7 +19,7 @@ pub struct Report {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Action {
+pub enum DiffAction {
     Create,
     Change,
     Replace,
@@ -30,19 +29,19 @@ pub enum Action {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Change {
+pub struct ObjectDiff {
     pub object: String,
     pub stack: StackName,
-    pub action: Action,
+    pub action: DiffAction,
     pub restarts_pods: bool,
     /// The error, or why the object must be replaced.
     pub message: Option<String>,
     /// Empty unless the object exists before and after.
-    pub fields: Vec<Field>,
+    pub fields: Vec<FieldDiff>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Field {
+pub struct FieldDiff {
     pub path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Value>,
@@ -50,7 +49,7 @@ pub struct Field {
     pub after: Option<Value>,
 }
 
-impl From<Preview> for Report {
+impl From<Preview> for DiffReport {
     fn from(
         Preview {
             changes,
@@ -59,14 +58,14 @@ impl From<Preview> for Report {
         }: Preview,
     ) -> Self {
         Self {
-            changes: changes.into_iter().map(Change::from).collect(),
+            changes: changes.into_iter().map(ObjectDiff::from).collect(),
             held,
             diagnostics,
         }
     }
 }
 
-impl From<Previewed> for Change {
+impl From<Previewed> for ObjectDiff {
     fn from(
         Previewed {
             object,
@@ -76,42 +75,43 @@ impl From<Previewed> for Change {
         }: Previewed,
     ) -> Self {
         let (action, message, versions) = match effect {
-            Effect::Create => (Action::Create, None, None),
-            Effect::Change { before, after } => (Action::Change, None, Some((before, after))),
+            Effect::Create => (DiffAction::Create, None, None),
+            Effect::Change { before, after } => (DiffAction::Change, None, Some((before, after))),
             Effect::Replace {
                 before,
                 after,
                 field,
             } => (
-                Action::Replace,
+                DiffAction::Replace,
                 Some(format!("{field} cannot change in place")),
                 Some((before, after)),
             ),
-            Effect::Delete => (Action::Delete, None, None),
-            Effect::Error(message) => (Action::Error, Some(message), None),
+            Effect::Delete => (DiffAction::Delete, None, None),
+            Effect::Error(message) => (DiffAction::Error, Some(message), None),
         };
-        let mut walk = Walk {
+        let mut comparison = Comparison {
             masked: sensitive || object.kind().is_secret(),
             fields: Vec::new(),
         };
-        let restarts_pods = versions.is_some_and(|(before, after)| {
-            walk.compare("", Some(&before), Some(&after));
-            restarts_pods(&object, action, &before, &after)
-        });
+        let mut restarts = false;
+        if let Some((before, after)) = versions {
+            comparison.compare("", Some(&before), Some(&after));
+            restarts = restarts_pods(&object, action, &before, &after);
+        }
         Self {
             object: object.to_string(),
             stack,
             action,
-            restarts_pods,
+            restarts_pods: restarts,
             message,
-            fields: walk.fields,
+            fields: comparison.fields,
         }
     }
 }
 
-fn restarts_pods(object: &ObjectId, action: Action, before: &Value, after: &Value) -> bool {
+fn restarts_pods(object: &ObjectId, action: DiffAction, before: &Value, after: &Value) -> bool {
     let differs = |pointer| before.pointer(pointer) != after.pointer(pointer);
-    let replaced = action == Action::Replace;
+    let replaced = action == DiffAction::Replace;
     match object.kind().pair() {
         ("apps", "Deployment" | "StatefulSet" | "DaemonSet") => {
             let rolls = after["spec"]["updateStrategy"]["type"] != "OnDelete"
@@ -124,12 +124,12 @@ fn restarts_pods(object: &ObjectId, action: Action, before: &Value, after: &Valu
     }
 }
 
-struct Walk {
+struct Comparison {
     masked: bool,
-    fields: Vec<Field>,
+    fields: Vec<FieldDiff>,
 }
 
-impl Walk {
+impl Comparison {
     fn compare(&mut self, path: &str, before: Option<&Value>, after: Option<&Value>) {
         if before == after {
             return;
@@ -161,7 +161,7 @@ impl Walk {
                     value.clone()
                 }
             };
-            self.fields.push(Field {
+            self.fields.push(FieldDiff {
                 path: path.into(),
                 before: before.map(shown),
                 after: after.map(shown),
@@ -214,13 +214,14 @@ fn names(items: &[Value]) -> Option<Vec<&str>> {
 }
 
 fn child(path: &str, key: &str) -> String {
-    match (
-        path,
-        key.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
-    ) {
-        ("", true) => key.into(),
-        (_, true) => format!("{path}.{key}"),
-        (_, false) => format!("{path}[{}]", Value::from(key)),
+    let is_plain = key
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if !is_plain {
+        format!("{path}[{}]", Value::from(key))
+    } else if path.is_empty() {
+        key.into()
+    } else {
+        format!("{path}.{key}")
     }
 }

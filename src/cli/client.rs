@@ -1,31 +1,32 @@
-//! The daemon, as commands reach it.
+//! A running daemon, as commands reach it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{BadConfig, Context, Exit, Format, output};
+use super::context::{BadConfig, Context};
+use super::output::{self, OutputFormat};
 use crate::admin::{self, AskError};
-use crate::config::Config;
+use crate::config;
 use crate::object::Diagnostic;
 use crate::status::{Reply, Request, Status};
 
-pub struct Daemon {
+pub struct DaemonClient {
     pub state_dir: PathBuf,
     /// A daemon outlives a bad edit of its config, and must still be reachable to say so.
-    config_faults: Vec<Diagnostic>,
+    config_errors: Vec<Diagnostic>,
 }
 
-impl Daemon {
+impl DaemonClient {
     pub fn locate(context: &Context) -> Result<Self, BadConfig> {
         match context.config() {
             Ok(config) => Ok(Self {
                 state_dir: config.state_dir,
-                config_faults: Vec::new(),
+                config_errors: Vec::new(),
             }),
-            Err(bad) => match Config::state_dir_despite_faults(&context.overrides()) {
+            Err(bad) => match config::likely_state_dir(&context.flags) {
                 Some(state_dir) => Ok(Self {
                     state_dir,
-                    config_faults: bad.0,
+                    config_errors: bad.0,
                 }),
                 None => Err(bad),
             },
@@ -45,14 +46,15 @@ impl Daemon {
     pub fn sync_within(&self, limit: Duration) -> anyhow::Result<()> {
         match self.ask_within(&Request::Sync, limit) {
             Err(error) if matches!(error.downcast_ref(), Some(AskError::Silent(_))) => Ok(()),
-            reply => reply.map(drop),
+            Err(error) => Err(error),
+            Ok(_) => Ok(()),
         }
     }
 
     fn ask_within(&self, request: &Request, patience: Duration) -> anyhow::Result<Reply> {
         admin::ask(&self.state_dir, request, patience).map_err(|error| match error {
-            AskError::NoDaemon(_) if !self.config_faults.is_empty() => {
-                BadConfig(self.config_faults.clone()).into()
+            AskError::NoDaemon(_) if !self.config_errors.is_empty() => {
+                BadConfig(self.config_errors.clone()).into()
             }
             error => error.into(),
         })
@@ -67,15 +69,15 @@ impl Daemon {
     }
 
     /// For requests that are answered with a sentence, which is printed.
-    pub fn order(context: &Context, request: &Request) -> anyhow::Result<Exit> {
+    pub fn send_and_print(context: &Context, request: &Request) -> anyhow::Result<()> {
         let Reply::Done(message) = Self::locate(context)?.ask(request)? else {
             return Err(unexpected_reply());
         };
         match context.output {
-            Format::Json => output::print_json(&serde_json::json!({ "message": message }))?,
-            Format::Text => output::print(format!("{}\n", output::escape(&message)))?,
+            OutputFormat::Json => output::print_json(&serde_json::json!({ "message": message }))?,
+            OutputFormat::Text => output::print(format!("{}\n", output::escape(&message)))?,
         }
-        Ok(Exit::Success)
+        Ok(())
     }
 }
 

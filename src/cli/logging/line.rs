@@ -1,0 +1,38 @@
+//! One line of the log, before it has a form.
+
+use std::fmt;
+
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LogLine {
+    pub level: Level,
+    pub message: String,
+    pub fields: Vec<(&'static str, String)>,
+}
+
+impl LogLine {
+    pub fn of(event: &Event<'_>) -> Self {
+        let mut line = Self {
+            level: *event.metadata().level(),
+            message: String::new(),
+            fields: Vec::new(),
+        };
+        event.record(&mut line);
+        line
+    }
+}
+
+impl Visit for LogLine {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "message" => self.message = value.into(),
+            name => self.fields.push((name, value.into())),
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+}
