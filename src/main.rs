@@ -14,6 +14,7 @@ mod heap;
 mod host;
 mod object;
 mod panics;
+mod pki;
 mod plan;
 mod programs;
 mod reconcile;

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -11,12 +10,14 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use super::etcd::candidate::Candidate;
-use super::etcd::{self, Client, snapshots};
-use super::pki::{KEYS_FORMAT, Keys};
-use super::servers::{Servers, Versions, WRITERS};
+use super::etcd::{self, CandidateDir, EtcdClient, snapshots};
+use super::server_programs::{ServerPrograms, Versions, WRITERS};
 use crate::config::Config;
-use crate::disk::{Format, Layout, LockError, ReadError, StateLock, numbered_aside};
+use crate::disk::{
+    Format, Layout, LockError, ReadError, StateLock, commit_draft, create_private_file,
+    numbered_aside,
+};
+use crate::pki::Keys;
 use crate::programs::Tool;
 use crate::status::Timestamp;
 
@@ -29,7 +30,7 @@ const SNAPSHOT: &str = "etcd.snapshot";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Manifest {
+pub struct BackupManifest {
     pub time: Timestamp,
     /// False with an etcd cluster of the user's own, which leaves only the keys to save.
     pub has_data: bool,
@@ -37,13 +38,13 @@ pub struct Manifest {
 }
 
 pub struct Restored {
-    pub manifest: Manifest,
+    pub manifest: BackupManifest,
     /// Where the data that was there before is now.
     pub kept: Option<PathBuf>,
 }
 
 /// Works with the daemon running or stopped. `file` appears whole or not at all.
-pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
+pub async fn save(config: &Config, file: &Path) -> anyhow::Result<BackupManifest> {
     let layout = embedded(config)?;
     let has_data = config.control_plane.etcd.servers.is_empty();
     let keys = Keys::read(&layout)?.filter(|_| layout.has_etcd_data() || !has_data);
@@ -58,56 +59,51 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<Manifest> {
         .ok()
         .flatten()
         .unwrap_or_default();
-    let manifest = Manifest {
+    let manifest = BackupManifest {
         time: Timestamp::now(),
         has_data,
         versions,
     };
 
     let file = std::path::absolute(file)?;
-    let (folder, cannot_write) = (file.parent().unwrap_or(&file), || {
-        format!("cannot write {}", file.display())
-    });
+    let folder = file.parent().unwrap_or(&file);
+    let cannot_write = || format!("cannot write {}", file.display());
     let parts = private_scratch(folder).with_context(cannot_write)?;
     FORMAT.write_json(&parts.path().join(MANIFEST), &manifest)?;
-    KEYS_FORMAT.write_json(&parts.path().join(Layout::KEYS), &keys)?;
+    Keys::FORMAT.write_json(&parts.path().join(Layout::KEYS), &keys)?;
+    let mut names = vec![MANIFEST, Layout::KEYS];
     if has_data {
         snapshot(config, &layout, &parts.path().join(SNAPSHOT)).await?;
+        names.push(SNAPSHOT);
     }
-    let pack = || -> io::Result<()> {
-        let draft = tempfile::NamedTempFile::new_in(parts.path())?;
-        let mut archive = tar::Builder::new(GzEncoder::new(draft, Compression::fast()));
-        for name in [MANIFEST, Layout::KEYS]
-            .into_iter()
-            .chain(has_data.then_some(SNAPSHOT))
-        {
-            archive.append_path_with_name(parts.path().join(name), name)?;
-        }
-        let draft = archive.into_inner()?.finish()?;
-        draft.as_file().sync_all()?;
-        draft.persist(&file)?;
-        File::open(folder)?.sync_all()
-    };
-    pack().with_context(cannot_write)?;
+    pack(parts.path(), &names, &file).with_context(cannot_write)?;
     Ok(manifest)
+}
+
+fn pack(parts: &Path, names: &[&str], file: &Path) -> io::Result<()> {
+    let draft = parts.join("draft");
+    let compressed = GzEncoder::new(create_private_file(&draft)?, Compression::fast());
+    let mut archive = tar::Builder::new(compressed);
+    for name in names {
+        archive.append_path_with_name(parts.join(name), name)?;
+    }
+    archive.into_inner()?.finish()?;
+    commit_draft(&draft, file)
 }
 
 async fn snapshot(config: &Config, layout: &Layout, to: &Path) -> anyhow::Result<()> {
     let _lock = match StateLock::acquire(layout.root()) {
         Err(LockError::Held { .. }) => {
-            let running = Client {
-                folder: layout.run(),
-            };
-            return running
+            return EtcdClient::new(layout.run())
                 .snapshot(to)
                 .await
                 .context("the daemon's etcd gave no snapshot; see `trueup status`");
         }
         lock => lock?,
     };
-    let program = Servers::open(layout)?.find(config, Tool::Etcd)?;
+    let program = ServerPrograms::open(layout)?.find(config, Tool::Etcd)?;
     let taken = etcd::snapshot_of_stopped(config, layout, &program, to).await;
-    Candidate::clear(layout).await;
+    CandidateDir::clear(layout).await;
     taken
 }
 
@@ -128,7 +124,7 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
     let mut kept = None;
     if manifest.has_data {
         let replaced = replace_data(config, &manifest, &keys, &parts.path().join(SNAPSHOT)).await;
-        Candidate::clear(&layout).await;
+        CandidateDir::clear(&layout).await;
         kept = replaced?;
     } else {
         let is_other = Keys::read(&layout)?.is_none_or(|present| present != keys);
@@ -138,27 +134,23 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
             layout.etcd_data().display()
         );
     }
-    [
-        layout.pki(Layout::KEYS),
-        layout.etcd_data().join(Layout::KEYS),
-    ]
-    .iter()
-    .try_for_each(|copy| keys.keep_at(copy))?;
+    keys.keep_at(&layout.pki(Layout::KEYS))?;
+    keys.keep_at(&layout.etcd_data().join(Layout::KEYS))?;
     Ok(Restored { manifest, kept })
 }
 
 /// Says where the old data is now, if there was any.
 async fn replace_data(
     config: &Config,
-    manifest: &Manifest,
+    manifest: &BackupManifest,
     keys: &Keys,
     snapshot: &Path,
 ) -> anyhow::Result<Option<PathBuf>> {
     let layout = Layout::new(&config.state_dir);
-    let servers = Servers::open(&layout)?.for_data_of(manifest.versions.clone());
+    let servers = ServerPrograms::open(&layout)?.for_data_of(manifest.versions.clone());
     servers.find(config, Tool::Apiserver)?;
     let program = servers.find(config, Tool::Etcd)?;
-    let candidate = Candidate::new(&layout).await;
+    let candidate = CandidateDir::new(&layout).await;
     candidate.load(config, &program, snapshot).await?;
     candidate
         .prove(config, &program)
@@ -178,10 +170,11 @@ async fn replace_data(
     Ok(kept.exists().then_some(kept))
 }
 
-fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
+fn unpack(mut file: File, into: &Path) -> anyhow::Result<(BackupManifest, Keys)> {
     let mut magic = [0; 2];
+    let read = file.read_exact(&mut magic);
     ensure!(
-        file.read_exact(&mut magic).is_ok() && magic == [0x1f, 0x8b],
+        read.is_ok() && magic == [0x1f, 0x8b],
         "it was not made by `trueup backup`"
     );
     file.rewind()?;
@@ -192,16 +185,11 @@ fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
             .into_iter()
             .find(|name| *entry.path_bytes() == *name.as_bytes())
         {
-            let mut part = File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(into.join(name))?;
+            let mut part = create_private_file(&into.join(name))?;
             io::copy(&mut entry, &mut part)?;
         }
     }
-    // The checksum comes last.
+    // gzip's checksum comes after the last entry, and is checked only if it is read.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     let manifest = match FORMAT.read_json(&into.join(MANIFEST)) {
         Err(ReadError::Newer { .. }) => {
@@ -209,12 +197,8 @@ fn unpack(mut file: File, into: &Path) -> anyhow::Result<(Manifest, Keys)> {
         }
         read => read?.context("it was not made by `trueup backup`")?,
     };
-    Ok((
-        manifest,
-        KEYS_FORMAT
-            .read_json(&into.join(Layout::KEYS))?
-            .context("it holds no keys")?,
-    ))
+    let keys = Keys::FORMAT.read_json(&into.join(Layout::KEYS))?;
+    Ok((manifest, keys.context("it holds no keys")?))
 }
 
 fn embedded(config: &Config) -> anyhow::Result<Layout> {

@@ -5,96 +5,53 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::child::Child;
-use super::flags::Flags;
-use super::pki::Identity;
-use super::{Plane, clock};
+use super::plane::Plane;
+use super::{credentials, logs};
 use crate::config::Config;
+use crate::disk::Layout;
 use crate::programs::Tool;
-use crate::supervise::{Exit, Ready, Service};
+use crate::supervise::{Exit, Flags, Probe, Ready, ServerSpec, Serving, run_server};
 
 /// They serve no port that could be asked, so one that outlives its checks of flags and files is ready.
 const SETTLING: Duration = Duration::from_secs(1);
 
-pub fn services(plane: &Arc<super::LazyPlane>) -> [Service; 2] {
-    [
-        (Tool::ControllerManager, Identity::ControllerManager),
-        (Tool::Scheduler, Identity::Scheduler),
-    ]
-    .map(|(tool, identity)| {
-        plane.service(tool, move |plane, ready, stop| {
-            run(plane, tool, identity, ready, stop)
-        })
-    })
+#[derive(Clone, Copy)]
+pub enum Controller {
+    Manager,
+    Scheduler,
 }
 
-async fn run(
-    plane: Arc<Plane>,
-    tool: Tool,
-    identity: Identity,
-    ready: Ready,
-    stop: CancellationToken,
-) -> anyhow::Result<()> {
-    let mut data_replaced = plane.data_replaced.subscribe();
-    let args = arguments(&plane, &plane.config(), tool);
-    let edited = plane.config_comes_to(|config| arguments(&plane, config, tool) != args);
-    let Some(args) = &args else {
-        ready.turned_off();
-        let turned_on = stop.run_until_cancelled(edited).await;
-        return turned_on.map_or(Ok(()), |()| {
-            Err(Exit::Restart("it was turned on".into()).into())
-        });
-    };
-    let Some(program) = stop
-        .run_until_cancelled(plane.program(tool))
-        .await
-        .transpose()?
-    else {
-        return Ok(());
-    };
-    let renewal = plane.credentials(identity).await?;
-    let mut child = Child::spawn(
-        tool.name(),
-        &program.path,
-        args,
-        &plane.layout.run(),
-        |_| {},
-    )
-    .await?;
-    let settled = || async {
-        stop.run_until_cancelled(tokio::time::sleep(SETTLING)).await;
-        Ok(())
-    };
-    child.until_ready(settled).await?;
-    ready.signal();
-    let outdated = async {
-        tokio::select! {
-            () = edited => "its settings changed",
-            _ = data_replaced.changed() => "etcd's data was repaired",
-            () = clock::reaches(renewal) => "its certificate is due for renewal",
+impl Controller {
+    pub fn tool(self) -> Tool {
+        match self {
+            Self::Manager => Tool::ControllerManager,
+            Self::Scheduler => Tool::Scheduler,
         }
-    };
-    child.serve(&stop, outdated).await
+    }
+
+    /// `None` while it is turned off.
+    fn arguments(self, config: &Config, layout: &Layout) -> Option<Vec<String>> {
+        let settings = &config.control_plane;
+        let kubeconfig = credentials::controller_kubeconfig(layout, self.tool());
+        let mut flags = Flags::default();
+        flags.path("kubeconfig", kubeconfig).set("secure-port", 0);
+        // With the embedded etcd there is no second node, and a lease costs a disk write every two seconds.
+        flags.set("leader-elect", !settings.etcd.servers.is_empty());
+        match self {
+            Self::Manager => {
+                add_manager_flags(&mut flags, layout);
+                let args = flags.with(&settings.extra_args.controller_manager);
+                settings.controller_manager.enabled.then_some(args)
+            }
+            Self::Scheduler => {
+                let args = flags.with(&settings.extra_args.scheduler);
+                settings.scheduler.enabled.then_some(args)
+            }
+        }
+    }
 }
 
-/// `None` while it is turned off.
-fn arguments(plane: &Plane, config: &Config, tool: Tool) -> Option<Vec<String>> {
-    let (settings, layout) = (&config.control_plane, &plane.layout);
-    let mut flags = Flags::default();
-    flags
-        .path(
-            "kubeconfig",
-            layout.pki(&format!("{}.kubeconfig", tool.name())),
-        )
-        .set("secure-port", 0);
-    // With the embedded etcd there is no second node, and a lease costs a disk write every two seconds.
-    flags.set("leader-elect", !settings.etcd.servers.is_empty());
-    if tool == Tool::Scheduler {
-        return settings
-            .scheduler
-            .enabled
-            .then(|| flags.with(&settings.extra_args.scheduler));
-    }
+fn add_manager_flags(flags: &mut Flags, layout: &Layout) {
     flags
         .set("use-service-account-credentials", true)
         .path(
@@ -109,8 +66,53 @@ fn arguments(plane: &Plane, config: &Config, tool: Tool) -> Option<Vec<String>> 
             "flex-volume-plugin-dir",
             layout.run().join("volume-plugins"),
         );
-    settings
-        .controller_manager
-        .enabled
-        .then(|| flags.with(&settings.extra_args.controller_manager))
+}
+
+pub async fn run(
+    plane: Arc<Plane>,
+    controller: Controller,
+    ready: Ready,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let args = controller.arguments(&plane.config(), &plane.layout);
+    let edited = plane.until_config(|now| controller.arguments(now, &plane.layout) != args);
+    let Some(args) = &args else {
+        ready.turned_off();
+        return match stop.run_until_cancelled(edited).await {
+            Some(()) => Err(Exit::Restart("it was turned on".into()).into()),
+            None => Ok(()),
+        };
+    };
+    run_server(
+        &ready,
+        &stop,
+        start(&plane, controller.tool(), args, edited),
+    )
+    .await
+}
+
+async fn start<'a>(
+    plane: &Plane,
+    tool: Tool,
+    args: &[String],
+    edited: impl Future<Output = ()> + Send + 'a,
+) -> anyhow::Result<Serving<'a>> {
+    let mut data_replaced = plane.watch_data_replaced();
+    let program = plane.program(tool).await?;
+    let certificates = credentials::for_controller(&plane.config(), tool);
+    let renewal = plane.ensure_certificates(certificates).await?;
+    let command = tool.command(&program.path, args);
+    let probe = Probe::survives(SETTLING);
+    let spec = ServerSpec {
+        log_rules: logs::KUBERNETES,
+        ..ServerSpec::new(tool.name(), command, plane.layout.run(), probe)
+    };
+    let outdated = async move {
+        tokio::select! {
+            () = edited => "its settings changed",
+            _ = data_replaced.changed() => "etcd's data was repaired",
+            () = renewal.due() => "its certificate is due for renewal",
+        }
+    };
+    Ok(Serving::until(spec.start().await?, outdated))
 }

@@ -1,6 +1,21 @@
-//! The upstream programs, and the pinned releases that supply them.
+//! The table of upstream programs, and of the pinned releases that supply them.
 
-use super::Version;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::download::Download;
+use super::version::Version;
+use crate::{host, supervise};
+
+const KUBERNETES: Version = Version(1, 34, 3);
+const KUSTOMIZE: Version = Version(5, 8, 1);
+const HELM: Version = Version(4, 2, 0);
+const SOPS: Version = Version(3, 13, 1);
+/// A server of 100 MB has to be read from a slow card before it can print its version.
+const VERSION_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -16,6 +31,15 @@ pub enum Tool {
     Sops,
 }
 
+struct ToolSpec {
+    name: &'static str,
+    package: Package,
+    release: UpstreamRelease,
+    /// Why trueup cannot work with a version, if it cannot.
+    defect: fn(Version) -> Option<&'static str>,
+    set_environment: fn(&mut Command),
+}
+
 /// A conda-forge package.
 pub struct Package {
     pub name: &'static str,
@@ -23,129 +47,214 @@ pub struct Package {
     pub programs: &'static [&'static str],
 }
 
-/// One of the makers' release files.
-pub struct Download {
-    pub version: Version,
-    pub url: String,
-    /// The makers' own list of SHA-256 sums.
-    pub checksums_url: String,
-    /// The file itself, or members of it if it is a `.tar.gz`.
-    pub programs: &'static [&'static str],
+/// The three parts of its URLs may hold `{name}`, `{version}` and `{arch}`.
+struct UpstreamRelease {
+    version: Version,
+    folder: &'static str,
+    file: &'static str,
+    checksums: &'static str,
+    /// What to take from an archive besides the tool itself.
+    companions: &'static [&'static str],
 }
 
-const KUBERNETES: Version = Version(1, 34, 3);
-const ETCD: Version = Version(3, 6, 5);
-/// The newest that conda-forge has.
-const CONDA_ETCD: Version = Version(3, 4, 16);
-const KUSTOMIZE: Version = Version(5, 8, 1);
-const HELM: Version = Version(4, 2, 0);
-const SOPS: Version = Version(3, 13, 1);
+const ETCD_PACKAGE: Package = Package {
+    name: "etcd",
+    // The newest that conda-forge has.
+    version: Version(3, 4, 16),
+    programs: &["etcd", "etcdctl"],
+};
+const ETCD_RELEASE: UpstreamRelease = UpstreamRelease {
+    version: Version(3, 6, 5),
+    folder: "github.com/etcd-io/etcd/releases/download/v{version}",
+    file: "etcd-v{version}-linux-{arch}.tar.gz",
+    checksums: "SHA256SUMS",
+    companions: &["etcd", "etcdctl", "etcdutl"],
+};
+const SERVERS_PACKAGE: Package = Package {
+    name: "kubernetes-server",
+    version: KUBERNETES,
+    programs: &[
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+    ],
+};
+const KUBERNETES_RELEASE: UpstreamRelease = UpstreamRelease {
+    version: KUBERNETES,
+    folder: "dl.k8s.io/release/v{version}/bin/linux/{arch}",
+    file: "{name}",
+    checksums: "{name}.sha256",
+    companions: &[],
+};
 
 impl Tool {
-    pub const fn name(self) -> &'static str {
-        self.alone()[0]
-    }
-
-    /// Why trueup cannot work with this version, if it cannot.
-    pub(super) fn defect(self, version: Version) -> Option<&'static str> {
-        match (self, version) {
-            (Self::Etcd, Version(..3, _, _) | Version(3, ..4, _)) => {
-                Some("which is older than 3.4")
-            }
-            // Their gateway dials `unix://NAME`, and their gRPC takes NAME for a host and refuses it.
-            (Self::Etcd, Version(3, 4, 28..) | Version(3, 5, ..10)) => {
-                Some("whose JSON gateway does not work on a Unix socket; 3.5.10 and later do")
-            }
-            _ => None,
-        }
-    }
-
-    const fn alone(self) -> &'static [&'static str] {
+    /// The table. It is a `match`, so that a tool without a row does not compile.
+    const fn spec(self) -> ToolSpec {
         match self {
-            Self::Etcd => &["etcd"],
-            Self::Etcdctl => &["etcdctl"],
-            Self::Apiserver => &["kube-apiserver"],
-            Self::ControllerManager => &["kube-controller-manager"],
-            Self::Scheduler => &["kube-scheduler"],
-            Self::Kubectl => &["kubectl"],
-            Self::Kustomize => &["kustomize"],
-            Self::Helm => &["helm"],
-            Self::Sops => &["sops"],
+            Self::Etcd => ToolSpec {
+                defect: etcd_defect,
+                set_environment: set_etcd_environment,
+                ..ToolSpec::new("etcd", ETCD_PACKAGE, ETCD_RELEASE)
+            },
+            Self::Etcdctl => ToolSpec::new("etcdctl", ETCD_PACKAGE, ETCD_RELEASE),
+            Self::Apiserver => ToolSpec::new("kube-apiserver", SERVERS_PACKAGE, KUBERNETES_RELEASE),
+            Self::ControllerManager => ToolSpec::new(
+                "kube-controller-manager",
+                SERVERS_PACKAGE,
+                KUBERNETES_RELEASE,
+            ),
+            Self::Scheduler => ToolSpec::new("kube-scheduler", SERVERS_PACKAGE, KUBERNETES_RELEASE),
+            Self::Kubectl => ToolSpec::new(
+                "kubectl",
+                Package {
+                    name: "kubernetes-client",
+                    version: KUBERNETES,
+                    programs: &["kubectl"],
+                },
+                KUBERNETES_RELEASE,
+            ),
+            Self::Kustomize => ToolSpec::new(
+                "kustomize",
+                Package {
+                    name: "kustomize",
+                    version: KUSTOMIZE,
+                    programs: &["kustomize"],
+                },
+                UpstreamRelease {
+                    version: KUSTOMIZE,
+                    folder: "github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{version}",
+                    file: "kustomize_v{version}_linux_{arch}.tar.gz",
+                    checksums: "checksums.txt",
+                    companions: &[],
+                },
+            ),
+            Self::Helm => ToolSpec::new(
+                "helm",
+                Package {
+                    name: "kubernetes-helm",
+                    version: HELM,
+                    programs: &["helm"],
+                },
+                UpstreamRelease {
+                    version: HELM,
+                    folder: "get.helm.sh",
+                    file: "helm-v{version}-linux-{arch}.tar.gz",
+                    checksums: "helm-v{version}-linux-{arch}.tar.gz.sha256sum",
+                    companions: &[],
+                },
+            ),
+            Self::Sops => ToolSpec::new(
+                "sops",
+                Package {
+                    name: "go-sops",
+                    version: SOPS,
+                    programs: &["sops"],
+                },
+                UpstreamRelease {
+                    version: SOPS,
+                    folder: "github.com/getsops/sops/releases/download/v{version}",
+                    file: "sops-v{version}.linux.{arch}",
+                    checksums: "sops-v{version}.checksums.txt",
+                    companions: &[],
+                },
+            ),
         }
+    }
+
+    pub const fn name(self) -> &'static str {
+        self.spec().name
+    }
+
+    /// Runs the copy of this tool at `program`, in the environment that it needs.
+    pub fn command(self, program: &Path, args: &[String]) -> Command {
+        let mut command = supervise::command(program);
+        command.args(args);
+        (self.spec().set_environment)(&mut command);
+        command
+    }
+
+    /// For tools that know `--version`, as the servers do.
+    pub fn ask_version(self, program: &Path) -> anyhow::Result<Version> {
+        let mut command = self.command(program, &["--version".into()]);
+        let printed = supervise::output(&mut command, VERSION_LIMIT)?;
+        Version::first_in(&printed).context("it prints no version")
+    }
+
+    pub(super) fn defect(self, version: Version) -> Option<&'static str> {
+        (self.spec().defect)(version)
     }
 
     pub(super) fn package(self) -> Package {
-        let (name, version, programs): (_, _, &[&str]) = match self {
-            Self::Etcd | Self::Etcdctl => ("etcd", CONDA_ETCD, &["etcd", "etcdctl"]),
-            Self::Apiserver | Self::ControllerManager | Self::Scheduler => (
-                "kubernetes-server",
-                KUBERNETES,
-                &[
-                    "kube-apiserver",
-                    "kube-controller-manager",
-                    "kube-scheduler",
-                ],
-            ),
-            Self::Kubectl => ("kubernetes-client", KUBERNETES, self.alone()),
-            Self::Kustomize => ("kustomize", KUSTOMIZE, self.alone()),
-            Self::Helm => ("kubernetes-helm", HELM, self.alone()),
-            Self::Sops => ("go-sops", SOPS, self.alone()),
+        self.spec().package
+    }
+
+    pub(super) fn download(self, arch: &str) -> Download {
+        let ToolSpec { name, release, .. } = self.spec();
+        let url = |file| {
+            format!("https://{}/{file}", release.folder)
+                .replace("{name}", name)
+                .replace("{version}", &release.version.to_string())
+                .replace("{arch}", arch)
         };
-        Package {
-            name,
-            version,
+        let mut programs = vec![name];
+        programs.extend(release.companions.iter().filter(|other| **other != name));
+        Download {
+            version: release.version,
+            url: url(release.file),
+            checksums_url: url(release.checksums),
             programs,
         }
     }
+}
 
-    pub(super) fn download(self) -> Download {
-        let arch = crate::host::go_arch();
-        let (version, folder, file, checksums) = match self {
-            Self::Etcd | Self::Etcdctl => (
-                ETCD,
-                format!("github.com/etcd-io/etcd/releases/download/v{ETCD}"),
-                format!("etcd-v{ETCD}-linux-{arch}.tar.gz"),
-                "SHA256SUMS".into(),
-            ),
-            Self::Apiserver | Self::ControllerManager | Self::Scheduler | Self::Kubectl => (
-                KUBERNETES,
-                format!("dl.k8s.io/release/v{KUBERNETES}/bin/linux/{arch}"),
-                self.name().into(),
-                format!("{}.sha256", self.name()),
-            ),
-            Self::Kustomize => (
-                KUSTOMIZE,
-                format!(
-                    "github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{KUSTOMIZE}"
-                ),
-                format!("kustomize_v{KUSTOMIZE}_linux_{arch}.tar.gz"),
-                "checksums.txt".into(),
-            ),
-            Self::Helm => {
-                let file = format!("helm-v{HELM}-linux-{arch}.tar.gz");
-                (
-                    HELM,
-                    "get.helm.sh".into(),
-                    file.clone(),
-                    format!("{file}.sha256sum"),
-                )
-            }
-            Self::Sops => (
-                SOPS,
-                format!("github.com/getsops/sops/releases/download/v{SOPS}"),
-                format!("sops-v{SOPS}.linux.{arch}"),
-                format!("sops-v{SOPS}.checksums.txt"),
-            ),
-        };
-        Download {
-            version,
-            url: format!("https://{folder}/{file}"),
-            checksums_url: format!("https://{folder}/{checksums}"),
-            programs: if version == ETCD {
-                &["etcd", "etcdctl", "etcdutl"]
-            } else {
-                self.alone()
-            },
+impl ToolSpec {
+    const fn new(name: &'static str, package: Package, release: UpstreamRelease) -> Self {
+        Self {
+            name,
+            package,
+            release,
+            defect: |_| None,
+            set_environment: |_| {},
         }
+    }
+}
+
+fn etcd_defect(version: Version) -> Option<&'static str> {
+    match version {
+        Version(..3, _, _) | Version(3, ..4, _) => Some("which is older than 3.4"),
+        // Their gateway dials `unix://NAME`, and their gRPC takes NAME for a host and refuses it.
+        Version(3, 4, 28..) | Version(3, 5, ..10) => {
+            Some("whose JSON gateway does not work on a Unix socket; 3.5.10 and later do")
+        }
+        _ => None,
+    }
+}
+
+fn set_etcd_environment(command: &mut Command) {
+    // etcd refuses to start if a variable stands for a flag that it was given.
+    for (variable, _) in std::env::vars_os() {
+        if variable.as_encoded_bytes().starts_with(b"ETCD_") {
+            command.env_remove(variable);
+        }
+    }
+    // Without this, etcd 3.4 on arm64 does not even print its version. Where it is not needed it is ignored.
+    command.env("ETCD_UNSUPPORTED_ARCH", host::go_arch());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_gives_the_urls_and_programs_of_its_release() {
+        let scheduler = Tool::Scheduler.download("arm64");
+        let url = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/arm64/kube-scheduler");
+        assert_eq!(scheduler.checksums_url, format!("{url}.sha256"));
+        assert_eq!(scheduler.url, url);
+        assert_eq!(scheduler.programs, ["kube-scheduler"]);
+        assert_eq!(
+            Tool::Etcdctl.download("arm64").programs,
+            ["etcdctl", "etcd", "etcdutl"]
+        );
     }
 }

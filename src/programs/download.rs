@@ -1,21 +1,35 @@
-//! Fetches a release from its makers, and checks it against the sums that they publish.
+//! Fetches a release from upstream, and checks it against the sums that are published with it.
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use flate2::read::GzDecoder;
 
-use super::catalog::Download;
-use super::install::DOWNLOAD_LIMIT;
+use super::version::Version;
 use crate::disk::{SumLine, checksum_of};
 use crate::object::Checksum;
 use crate::supervise::{command, output};
 
+/// Enough for the Kubernetes servers at 200 kbit/s.
+pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(2 * 3600);
+
+/// One upstream release file.
+pub struct Download {
+    pub version: Version,
+    pub url: String,
+    /// Upstream's own list of SHA-256 sums.
+    pub checksums_url: String,
+    /// The file itself, or members of it if it is a `.tar.gz`.
+    pub programs: Vec<&'static str>,
+}
+
 /// Leaves the release's programs in `folder`.
 pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
     let name = download.url.rsplit('/').next().unwrap_or_default();
-    let (sums, file) = (folder.join("checksums"), folder.join("release"));
+    let sums = folder.join("checksums");
+    let file = folder.join("release");
     curl(&download.checksums_url, &sums)?;
     let published = published_sum(&fs::read_to_string(&sums)?, name)
         .with_context(|| format!("{} gives no checksum for {name}", download.checksums_url))?;
@@ -26,17 +40,21 @@ pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
         "{} has checksum {found}, but its makers publish {published}",
         download.url
     );
-    if !name.ends_with(".tar.gz") {
-        return Ok(fs::rename(file, folder.join(download.programs[0]))?);
+    if name.ends_with(".tar.gz") {
+        extract(&file, &download.programs, folder)
+    } else {
+        Ok(fs::rename(file, folder.join(download.programs[0]))?)
     }
-    for entry in tar::Archive::new(GzDecoder::new(File::open(file)?)).entries()? {
+}
+
+fn extract(archive: &Path, programs: &[&str], folder: &Path) -> anyhow::Result<()> {
+    for entry in tar::Archive::new(GzDecoder::new(File::open(archive)?)).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let program = download
-            .programs
-            .iter()
-            .find(|program| path.ends_with(program));
-        if let Some(program) = program.filter(|_| entry.header().entry_type().is_file()) {
+        let program = programs.iter().find(|program| path.ends_with(program));
+        if let Some(program) = program
+            && entry.header().entry_type().is_file()
+        {
             std::io::copy(&mut entry, &mut File::create(folder.join(program))?)?;
         }
     }
@@ -64,9 +82,9 @@ fn curl(url: &str, to: &Path) -> anyhow::Result<()> {
         "60",
         "--output",
     ]);
-    output(curl.arg(to).arg(url), DOWNLOAD_LIMIT)
-        .map(drop)
-        .with_context(|| format!("cannot download {url}"))
+    curl.arg(to).arg(url);
+    output(&mut curl, DOWNLOAD_LIMIT).with_context(|| format!("cannot download {url}"))?;
+    Ok(())
 }
 
 /// Reads `sha256sum` lines, or one bare sum.
@@ -83,7 +101,6 @@ mod tests {
     use std::io::{BufRead, BufReader, Write};
     use std::net::TcpListener;
 
-    use super::super::Version;
     use super::*;
 
     /// Fetches `name` from a loopback server that answers with `sums` and then with `body`.
@@ -115,7 +132,7 @@ mod tests {
                 version: Version(1, 0, 0),
                 url,
                 checksums_url,
-                programs: &["tool"],
+                programs: vec!["tool"],
             },
             folder.path(),
         );

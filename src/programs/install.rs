@@ -9,9 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 
-use super::catalog::{Download, Package};
-use super::{Tool, Version, command, download, output};
-use crate::disk::{Format, create_private_dir};
+use super::catalog::{Package, Tool};
+use super::download::{self, DOWNLOAD_LIMIT, Download};
+use super::version::Version;
+use crate::disk::{Format, commit_draft, create_private_dir};
+use crate::host;
+use crate::supervise::{command, output};
 
 /// The size of a program as it was installed.
 const RECEIPT: Format = Format {
@@ -19,12 +22,9 @@ const RECEIPT: Format = Format {
     version: 1,
 };
 
-/// Enough for the Kubernetes servers at 200 kbit/s.
-pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(2 * 3600);
-
 pub enum Installer {
     Conda { manager: PathBuf, package: Package },
-    Makers(Download),
+    Upstream(Download),
 }
 
 impl Installer {
@@ -38,20 +38,19 @@ impl Installer {
         let manager = ["micromamba", "mamba", "conda"]
             .into_iter()
             .find_map(on_path);
-        let conda = manager.map(|manager| Self::Conda {
-            manager,
-            package: tool.package(),
-        });
-        conda
-            .into_iter()
-            .chain([Self::Makers(tool.download())])
-            .collect()
+        let mut installers = Vec::new();
+        if let Some(manager) = manager {
+            let package = tool.package();
+            installers.push(Self::Conda { manager, package });
+        }
+        installers.push(Self::Upstream(tool.download(host::go_arch())));
+        installers
     }
 
     pub fn version(&self) -> Version {
         match self {
             Self::Conda { package, .. } => package.version,
-            Self::Makers(download) => download.version,
+            Self::Upstream(download) => download.version,
         }
     }
 
@@ -90,70 +89,63 @@ impl Installer {
         let staging = bin.join(".staging");
         let _ = fs::remove_dir_all(&staging);
         create_private_dir(&staging)?;
-        let outcome = self.stage(tool, &staging).and_then(|staged| {
-            // What an earlier install brought may be all that fits this node's data, so it stays.
-            let wanted =
-                |file: &&PathBuf| file.ends_with(tool.name()) || !is_intact(&beside(file, bin));
-            staged
-                .iter()
-                .filter(wanted)
-                .try_for_each(|file| place(file, bin))?;
-            Ok(directory.sync_all()?)
-        });
+        let outcome = self.stage_and_place(tool, &staging, bin);
         let _ = fs::remove_dir_all(&staging);
         outcome
     }
 
-    fn stage(&self, tool: Tool, staging: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    fn stage_and_place(&self, tool: Tool, staging: &Path, bin: &Path) -> anyhow::Result<()> {
         let (folder, programs) = match self {
-            Self::Conda { manager, package } => {
-                let what = format!("{} {}", package.name, package.version);
-                tracing::info!(
-                    "installing {what} from conda-forge with {}",
-                    manager.display()
-                );
-                let mut create = command(manager);
-                // The programs need nothing else, and a package cache would fill a small disk.
-                create
-                    .env("CONDA_PKGS_DIRS", staging.join("cache"))
-                    .env("MAMBA_ROOT_PREFIX", staging.join("root"));
-                create
-                    .env("CONDA_REGISTER_ENVS", "false")
-                    .env("MAMBA_REGISTER_ENVS", "false");
-                create.args([
-                    "create",
-                    "--yes",
-                    "--quiet",
-                    "--no-deps",
-                    "--override-channels",
-                    "--channel",
-                    "conda-forge",
-                ]);
-                create
-                    .arg("--prefix")
-                    .arg(staging.join("env"))
-                    .arg(format!("{}={}", package.name, package.version));
-                with_progress(&what, staging, || {
-                    Ok(output(&mut create, DOWNLOAD_LIMIT).map(drop)?)
-                })?;
-                (staging.join("env/bin"), package.programs)
-            }
-            Self::Makers(release) => {
+            Self::Conda { manager, package } => (
+                create_environment(manager, package, staging)?,
+                package.programs,
+            ),
+            Self::Upstream(release) => {
                 let what = format!("{} {}", tool.name(), release.version);
                 tracing::info!("installing {what} from {}", release.url);
                 with_progress(&what, staging, || download::fetch(release, staging))?;
-                (staging.into(), release.programs)
+                (staging.into(), &release.programs[..])
             }
         };
-        Ok(programs
-            .iter()
-            .map(|program| folder.join(program))
-            .collect())
+        for name in programs {
+            let target = bin.join(name);
+            // What an earlier install brought may be all that fits this node's data, so it stays.
+            if *name == tool.name() || !is_intact(&target) {
+                place(&folder.join(name), &target)?;
+            }
+        }
+        Ok(())
     }
 }
 
-fn beside(file: &Path, folder: &Path) -> PathBuf {
-    folder.join(file.file_name().unwrap_or_default())
+/// Gives the folder that holds the package's programs.
+fn create_environment(
+    manager: &Path,
+    package: &Package,
+    staging: &Path,
+) -> anyhow::Result<PathBuf> {
+    let what = format!("{} {}", package.name, package.version);
+    tracing::info!(
+        "installing {what} from conda-forge with {}",
+        manager.display()
+    );
+    let mut create = command(manager);
+    // The programs need nothing else, and a package cache would fill a small disk.
+    create
+        .env("CONDA_PKGS_DIRS", staging.join("cache"))
+        .env("MAMBA_ROOT_PREFIX", staging.join("root"))
+        .env("CONDA_REGISTER_ENVS", "false")
+        .env("MAMBA_REGISTER_ENVS", "false")
+        .args(["create", "--yes", "--quiet", "--no-deps"])
+        .args(["--override-channels", "--channel", "conda-forge"])
+        .arg("--prefix")
+        .arg(staging.join("env"))
+        .arg(format!("{}={}", package.name, package.version));
+    with_progress(&what, staging, || {
+        output(&mut create, DOWNLOAD_LIMIT)?;
+        Ok(())
+    })?;
+    Ok(staging.join("env/bin"))
 }
 
 fn receipt_of(program: &Path) -> PathBuf {
@@ -163,14 +155,12 @@ fn receipt_of(program: &Path) -> PathBuf {
     ))
 }
 
-fn place(staged: &Path, bin: &Path) -> anyhow::Result<()> {
-    let target = beside(staged, bin);
+fn place(staged: &Path, target: &Path) -> anyhow::Result<()> {
     let file =
         File::open(staged).with_context(|| format!("the release lacks {}", staged.display()))?;
     file.set_permissions(Permissions::from_mode(0o755))?;
-    file.sync_all()?;
-    RECEIPT.write_json(&receipt_of(&target), &file.metadata()?.len())?;
-    Ok(fs::rename(staged.canonicalize()?, target)?)
+    RECEIPT.write_json(&receipt_of(target), &file.metadata()?.len())?;
+    Ok(commit_draft(&staged.canonicalize()?, target)?)
 }
 
 /// Executable, and neither zeroed nor cut short since we installed it.
@@ -178,17 +168,24 @@ pub fn is_intact(program: &Path) -> bool {
     let Ok(found) = program.metadata() else {
         return false;
     };
-    let mut start = [1; 2];
-    found.is_file()
-        && found.permissions().mode() & 0o111 != 0
-        && File::open(program).map_or(true, |mut file| {
-            file.read_exact(&mut start).is_ok() && start != [0; 2]
-        })
-        && RECEIPT
-            .read_json::<u64>(&receipt_of(program))
-            .ok()
-            .flatten()
-            .is_none_or(|size| size == found.len())
+    let is_executable = found.is_file() && found.permissions().mode() & 0o111 != 0;
+    if !is_executable || starts_blank(program) {
+        return false;
+    }
+    match RECEIPT.read_json::<u64>(&receipt_of(program)) {
+        Ok(Some(size)) => size == found.len(),
+        Ok(None) | Err(_) => true,
+    }
+}
+
+/// A power cut leaves files empty or zeroed. One that may be run but not read is taken on trust.
+fn starts_blank(program: &Path) -> bool {
+    let Ok(mut file) = File::open(program) else {
+        return false;
+    };
+    let mut start = [0; 2];
+    let read = file.read_exact(&mut start);
+    read.is_err() || start == [0; 2]
 }
 
 fn with_progress(
@@ -216,15 +213,16 @@ fn with_progress(
 }
 
 fn size_of(path: &Path) -> u64 {
-    match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::read_dir(path)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|e| size_of(&e.path()))
-            .sum(),
-        found => found.map_or(0, |found| found.len()),
+    let Ok(found) = path.symlink_metadata() else {
+        return 0;
+    };
+    if !found.is_dir() {
+        return found.len();
     }
+    let Ok(entries) = fs::read_dir(path) else {
+        return 0;
+    };
+    entries.flatten().map(|entry| size_of(&entry.path())).sum()
 }
 
 #[cfg(test)]
@@ -242,7 +240,7 @@ mod tests {
             version: Version(1, 0, 0),
             url: url("sops"),
             checksums_url: url("sums"),
-            programs: &["sops"],
+            programs: vec!["sops"],
         };
         let conda = Installer::Conda {
             manager: "false".into(),
@@ -250,7 +248,7 @@ mod tests {
         };
         let bin = root.path().join("bin");
         Installer::install_with_any(
-            &[conda, Installer::Makers(release)],
+            &[conda, Installer::Upstream(release)],
             Tool::Sops,
             &bin,
             || false,

@@ -1,4 +1,11 @@
 //! Finds the upstream programs, and installs pinned releases of those that are missing.
+//!
+//! - A [`Tool`] is one such program. All that is known of it stands in one row of the table in `catalog`.
+//! - The *search order* is `programs.binDir`, then `PATH`, then the state directory's `bin`.
+//! - A [`VersionNeed`] is what a server's version has to fit, such as the version that wrote its data.
+//! - An *installer* is a conda manager or an upstream download. A program appears whole or not at all.
+//!
+//! Everything here blocks, for as long as an install takes on first need.
 
 mod catalog;
 mod download;
@@ -6,44 +13,6 @@ mod install;
 mod search;
 mod version;
 
-use std::path::PathBuf;
-
 pub use catalog::Tool;
-pub use search::{Found, Need, Search};
+pub use search::{FoundProgram, Search, VersionNeed, find};
 pub use version::Version;
-
-use crate::config::Config;
-use crate::supervise::{command, output};
-
-/// A [`command`] for etcd or a Kubernetes server.
-pub fn server(program: &std::path::Path) -> std::process::Command {
-    let mut command = command(program);
-    // etcd refuses to start if a variable stands for a flag that it was given.
-    for (variable, _) in std::env::vars_os() {
-        if variable.as_encoded_bytes().starts_with(b"ETCD_") {
-            command.env_remove(variable);
-        }
-    }
-    // Without this, etcd 3.4 on arm64 does not even print its version. Where it is not needed it is ignored.
-    command.env("ETCD_UNSUPPORTED_ARCH", crate::host::go_arch());
-    command
-}
-
-/// Blocks, for as long as an install takes on first need.
-pub fn find(config: &Config, tool: Tool) -> anyhow::Result<PathBuf> {
-    Search::of(config).any(tool)
-}
-
-impl Search {
-    pub fn of(config: &Config) -> Self {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        Self {
-            bin_dir: config.programs.bin_dir.clone(),
-            path: std::env::split_paths(&path)
-                .filter(|folder| folder.is_absolute())
-                .collect(),
-            installed: crate::disk::Layout::new(&config.state_dir).installed_programs(),
-            may_install: config.programs.install,
-        }
-    }
-}

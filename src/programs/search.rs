@@ -4,25 +4,33 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::catalog::Tool;
 use super::install::{Installer, is_intact};
-use super::{Tool, Version};
+use super::version::Version;
+use crate::config::Config;
+use crate::disk::Layout;
+
+/// The first copy of `tool` in the search order, installed if there is none.
+pub fn find(config: &Config, tool: Tool) -> anyhow::Result<PathBuf> {
+    Search::of(config).any(tool)
+}
 
 pub struct Search {
-    pub(super) bin_dir: Option<PathBuf>,
-    pub(super) path: Vec<PathBuf>,
-    pub(super) installed: PathBuf,
-    pub(super) may_install: bool,
+    bin_dir: Option<PathBuf>,
+    path: Vec<PathBuf>,
+    installed: PathBuf,
+    may_install: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Found {
+pub struct FoundProgram {
     pub path: PathBuf,
     pub version: Version,
 }
 
 /// What a server's version has to fit.
 #[derive(Clone, Copy, Debug)]
-pub enum Need {
+pub enum VersionNeed {
     Any,
     /// Data that this version wrote.
     DataOf(Version),
@@ -30,7 +38,7 @@ pub enum Need {
     Apiserver(Version),
 }
 
-impl Need {
+impl VersionNeed {
     fn allows(self, version: Version) -> bool {
         match self {
             Self::Any => true,
@@ -61,14 +69,26 @@ impl Need {
 }
 
 impl Search {
+    pub fn of(config: &Config) -> Self {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        Self {
+            bin_dir: config.programs.bin_dir.clone(),
+            path: std::env::split_paths(&path)
+                .filter(|folder| folder.is_absolute())
+                .collect(),
+            installed: Layout::new(&config.state_dir).installed_programs(),
+            may_install: config.programs.install,
+        }
+    }
+
     /// The first in the search order, whatever its version.
     pub fn any(&self, tool: Tool) -> anyhow::Result<PathBuf> {
         let first = || self.candidates(tool.name()).next();
         if first().is_none() {
-            self.install(tool, Need::Any, || first().is_some())
-                .with_context(|| Need::Any.describe(tool))?;
+            self.install(tool, VersionNeed::Any, || first().is_some())
+                .with_context(|| VersionNeed::Any.describe(tool))?;
         }
-        first().with_context(|| Need::Any.describe(tool))
+        first().with_context(|| VersionNeed::Any.describe(tool))
     }
 
     /// A server that meets `need`. Only one in `binDir` is taken as a wish to upgrade; elsewhere the
@@ -76,41 +96,54 @@ impl Search {
     pub fn fitting(
         &self,
         tool: Tool,
-        need: Need,
+        need: VersionNeed,
         version_of: impl Fn(&Path) -> anyhow::Result<Version>,
-    ) -> anyhow::Result<Found> {
-        let choose = || -> Result<Found, Vec<String>> {
-            let (mut second_best, mut passed_over) = (None, Vec::new());
-            for path in self.candidates(tool.name()) {
-                let chosen_by_hand = path.parent() == self.bin_dir.as_deref();
-                match version_of(&path) {
-                    Ok(version) if let Some(defect) = tool.defect(version) => {
-                        passed_over.push(format!("{} is {version}, {defect}", path.display()))
+    ) -> anyhow::Result<FoundProgram> {
+        let choose = || self.choose(tool, need, &version_of);
+        let none_fits = match choose() {
+            Ok(found) => return Ok(found),
+            Err(error) => error,
+        };
+        self.install(tool, need, || choose().is_ok())
+            .context(none_fits)?;
+        choose()
+    }
+
+    /// Among the copies that are there. The error says why each was passed over.
+    fn choose(
+        &self,
+        tool: Tool,
+        need: VersionNeed,
+        version_of: impl Fn(&Path) -> anyhow::Result<Version>,
+    ) -> anyhow::Result<FoundProgram> {
+        let mut second_best = None;
+        let mut passed_over = Vec::new();
+        for path in self.candidates(tool.name()) {
+            let chosen_by_hand = path.parent() == self.bin_dir.as_deref();
+            let version = match version_of(&path) {
+                Ok(version) => version,
+                Err(error) => {
+                    passed_over.push(format!("{}: {error:#}", path.display()));
+                    if chosen_by_hand {
+                        break;
                     }
-                    Ok(version) if !need.allows(version) => {
-                        passed_over.push(format!("{} is {version}", path.display()))
-                    }
-                    Ok(version) if need.prefers(version) || chosen_by_hand => {
-                        return Ok(Found { path, version });
-                    }
-                    Ok(version) => second_best = second_best.or(Some(Found { path, version })),
-                    Err(error) if chosen_by_hand => {
-                        return Err(vec![format!("{}: {error:#}", path.display())]);
-                    }
-                    Err(error) => passed_over.push(format!("{}: {error:#}", path.display())),
+                    continue;
                 }
+            };
+            if let Some(defect) = tool.defect(version) {
+                passed_over.push(format!("{} is {version}, {defect}", path.display()));
+            } else if !need.allows(version) {
+                passed_over.push(format!("{} is {version}", path.display()));
+            } else if need.prefers(version) || chosen_by_hand {
+                return Ok(FoundProgram { path, version });
+            } else if second_best.is_none() {
+                second_best = Some(FoundProgram { path, version });
             }
-            second_best.ok_or(passed_over)
-        };
-        let explain = |passed_over: Vec<String>| match passed_over.is_empty() {
-            true => need.describe(tool),
-            false => format!("{} ({})", need.describe(tool), passed_over.join("; ")),
-        };
-        choose().or_else(|passed_over| {
-            self.install(tool, need, || choose().is_ok())
-                .context(explain(passed_over))?;
-            choose().map_err(|passed_over| anyhow::anyhow!(explain(passed_over)))
-        })
+        }
+        if passed_over.is_empty() {
+            return second_best.context(need.describe(tool));
+        }
+        second_best.with_context(|| format!("{} ({})", need.describe(tool), passed_over.join("; ")))
     }
 
     pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
@@ -124,7 +157,12 @@ impl Search {
             .filter(|file| is_intact(file))
     }
 
-    fn install(&self, tool: Tool, need: Need, done: impl Fn() -> bool) -> anyhow::Result<()> {
+    fn install(
+        &self,
+        tool: Tool,
+        need: VersionNeed,
+        done: impl Fn() -> bool,
+    ) -> anyhow::Result<()> {
         ensure!(
             self.may_install,
             "put one in programs.binDir or on PATH, or turn programs.install on"
@@ -163,14 +201,14 @@ mod tests {
     }
 
     /// The folder of the etcd that is chosen among these minor versions.
-    fn choice(minors: &[(&str, u32)], need: Need) -> anyhow::Result<String> {
+    fn choice(minors: &[(&str, u32)], need: VersionNeed) -> anyhow::Result<String> {
         let root = tempfile::tempdir()?;
-        minors.iter().for_each(|(folder, minor)| {
+        for (folder, minor) in minors {
             script(
                 root.path().join(folder).join("etcd"),
                 &format!("{minor:02}"),
-            )
-        });
+            );
+        }
         let version_of = |path: &Path| Ok(Version(3, fs::read_to_string(path)?.parse()?, 16));
         let found = search(root.path(), false).fitting(Tool::Etcd, need, version_of)?;
         Ok(found
@@ -185,18 +223,18 @@ mod tests {
     #[test]
     fn the_order_is_bin_dir_then_path_then_the_state_directory() {
         assert_eq!(
-            choice(&[("own", 4), ("path", 5), ("bin", 6)], Need::Any).unwrap(),
+            choice(&[("own", 4), ("path", 5), ("bin", 6)], VersionNeed::Any).unwrap(),
             "own"
         );
         assert_eq!(
-            choice(&[("path", 5), ("bin", 6)], Need::Any).unwrap(),
+            choice(&[("path", 5), ("bin", 6)], VersionNeed::Any).unwrap(),
             "path"
         );
     }
 
     #[test]
     fn the_version_that_wrote_the_data_wins_unless_bin_dir_upgrades_it() {
-        let need = Need::DataOf(Version(3, 4, 16));
+        let need = VersionNeed::DataOf(Version(3, 4, 16));
         assert_eq!(
             choice(&[("own", 6), ("path", 5), ("bin", 4)], need).unwrap(),
             "bin"
@@ -217,8 +255,9 @@ mod tests {
     fn an_etcd_whose_gateway_cannot_dial_a_socket_is_passed_over() {
         let root = tempfile::tempdir().unwrap();
         script(root.path().join("path/etcd"), "program");
-        let find =
-            |version| search(root.path(), false).fitting(Tool::Etcd, Need::Any, |_| Ok(version));
+        let find = |version| {
+            search(root.path(), false).fitting(Tool::Etcd, VersionNeed::Any, |_| Ok(version))
+        };
         for fit in [
             Version(3, 4, 16),
             Version(3, 4, 27),
@@ -249,7 +288,7 @@ mod tests {
         script(root.path().join("manager"), manager);
         // Copied by another process: a file that this one has had open for writing may still be busy.
         fs::create_dir(root.path().join("path")).unwrap();
-        let mut copy = super::super::command("cp");
+        let mut copy = crate::supervise::command("cp");
         assert!(
             copy.current_dir(&root)
                 .args(["manager", "path/mamba"])
@@ -263,7 +302,11 @@ mod tests {
                 .unwrap()
                 .len()
         };
-        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(find))));
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(find);
+            }
+        });
         assert_eq!(calls(), 1);
         fs::write(find(), "kube").unwrap();
         assert_eq!(

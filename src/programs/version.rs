@@ -1,26 +1,15 @@
 //! Versions of programs, and which may take over data that another wrote.
 
 use std::fmt;
-use std::path::Path;
-use std::time::Duration;
 
-use anyhow::Context;
 use serde::{Deserialize, Serialize};
-
-/// A server of 100 MB has to be read from a slow card first.
-const ANSWER_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
-    /// Asks etcd or a Kubernetes server.
-    pub fn of(program: &Path) -> anyhow::Result<Self> {
-        let output = super::output(super::server(program).arg("--version"), ANSWER_LIMIT)?;
-        Self::first_in(&output).context("it prints no version")
-    }
-
-    fn first_in(text: &str) -> Option<Self> {
+    /// The first `1.2.3` in what a program prints.
+    pub(super) fn first_in(text: &str) -> Option<Self> {
         text.split(|c: char| !c.is_ascii_digit() && c != '.')
             .find_map(|word| {
                 let mut numbers = word.split('.').map(|number| number.parse().ok());

@@ -5,11 +5,12 @@ use serde_json::json;
 
 use crate::components::ApiserverDocuments;
 use crate::config::Config;
-use crate::control_plane::flags::{Flags, value_in};
-use crate::control_plane::{etcd, network, pki};
+use crate::control_plane::network::{CLUSTER_DOMAIN, DEFAULT_SERVICE_RANGE, Network};
+use crate::control_plane::{credentials, etcd};
 use crate::disk::{Layout, create_private_dir, write_if_changed};
 use crate::object::Diagnostic;
 use crate::programs::Version;
+use crate::supervise::{Flags, flag_value};
 
 /// The settings with which a user can keep the apiserver from starting.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,14 @@ impl Launch {
         })
     }
 
+    /// The last resort: none of the user's documents.
+    pub fn plain(config: &Config) -> Self {
+        Self {
+            documents: ApiserverDocuments::fallback(),
+            extra_args: config.control_plane.extra_args.apiserver.clone(),
+        }
+    }
+
     pub fn without_admission(&self) -> Self {
         let mut launch = self.clone();
         launch.documents.admission = None;
@@ -37,7 +46,7 @@ impl Launch {
         launch
     }
 
-    /// Writes the documents, and gives the arguments.
+    /// Writes the documents, and gives the arguments. Blocks.
     pub fn prepare(
         &self,
         config: &Config,
@@ -45,9 +54,9 @@ impl Launch {
         version: Version,
     ) -> anyhow::Result<Vec<String>> {
         let mut flags = Flags::default();
-        serving(&mut flags, config);
-        storage(&mut flags, config, layout, version);
-        identities(&mut flags, layout);
+        add_serving_flags(&mut flags, config);
+        add_storage_flags(&mut flags, config, layout, version);
+        add_identity_flags(&mut flags, layout);
 
         let mut document = |flag, name, text: &str| {
             let path = layout.run().join(name);
@@ -61,9 +70,9 @@ impl Launch {
             document("audit-policy-file", "audit-policy.yaml", policy)?;
         }
         // These flags cannot be combined with the document.
-        let by_flags = value_in(&self.extra_args, "anonymous-auth").is_some()
-            || value_in(&self.extra_args, "oidc-issuer-url").is_some()
-            || value_in(&self.extra_args, "authentication-config").is_some();
+        let by_flags = ["anonymous-auth", "oidc-issuer-url", "authentication-config"]
+            .iter()
+            .any(|flag| flag_value(&self.extra_args, flag).is_some());
         if version >= Version(1, 32, 0) && !by_flags {
             document(
                 "authentication-config",
@@ -91,21 +100,23 @@ fn anonymous_health_checks() -> String {
     json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "anonymous": anonymous}).to_string()
 }
 
-fn serving(flags: &mut Flags, config: &Config) {
+fn add_serving_flags(flags: &mut Flags, config: &Config) {
     let settings = &config.control_plane;
-    let advertised = network::advertised(settings);
-    let endpoints = match settings.etcd.servers.is_empty() {
-        _ if advertised.is_loopback() => "none",
+    let advertised = Network::of(settings).advertised_address();
+    let endpoints = if advertised.is_loopback() {
+        "none"
+    } else if settings.etcd.servers.is_empty() {
         // A lease would cost a disk write every ten seconds.
-        true => "master-count",
-        false => "lease",
+        "master-count"
+    } else {
+        "lease"
     };
     flags
         .set("bind-address", settings.bind_address)
         .set("secure-port", settings.port)
         .set("advertise-address", advertised)
         .set("endpoint-reconciler-type", endpoints)
-        .set("service-cluster-ip-range", network::SERVICE_RANGE)
+        .set("service-cluster-ip-range", DEFAULT_SERVICE_RANGE)
         .set("allow-privileged", true)
         .set("profiling", false)
         // Otherwise it dials cluster IPs, which lead nowhere without kube-proxy on this machine.
@@ -114,7 +125,7 @@ fn serving(flags: &mut Flags, config: &Config) {
         .set("shutdown-watch-termination-grace-period", "2s");
 }
 
-fn storage(flags: &mut Flags, config: &Config, layout: &Layout, version: Version) {
+fn add_storage_flags(flags: &mut Flags, config: &Config, layout: &Layout, version: Version) {
     let external = &config.control_plane.etcd;
     flags.path("encryption-provider-config", layout.pki("encryption.yaml"));
     if external.servers.is_empty() {
@@ -137,7 +148,7 @@ fn storage(flags: &mut Flags, config: &Config, layout: &Layout, version: Version
     }
 }
 
-fn identities(flags: &mut Flags, layout: &Layout) {
+fn add_identity_flags(flags: &mut Flags, layout: &Layout) {
     let files = [
         ("client-ca-file", "ca.crt"),
         ("tls-cert-file", "apiserver.crt"),
@@ -158,13 +169,13 @@ fn identities(flags: &mut Flags, layout: &Layout) {
         .set("enable-admission-plugins", "NodeRestriction")
         .set(
             "service-account-issuer",
-            "https://kubernetes.default.svc.cluster.local",
+            format!("https://kubernetes.default.svc.{CLUSTER_DOMAIN}"),
         )
         .set(
             "kubelet-preferred-address-types",
             "InternalIP,ExternalIP,Hostname",
         )
-        .set("requestheader-allowed-names", pki::FRONT_PROXY_USER)
+        .set("requestheader-allowed-names", credentials::FRONT_PROXY_USER)
         .set("requestheader-username-headers", "X-Remote-User")
         .set("requestheader-group-headers", "X-Remote-Group")
         .set("requestheader-extra-headers-prefix", "X-Remote-Extra-");

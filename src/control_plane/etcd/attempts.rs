@@ -9,10 +9,10 @@ use tokio::time::Instant;
 const PAUSE_FACTOR: u32 = 20;
 
 #[derive(Default)]
-pub struct RepairAttempts(Mutex<Last>);
+pub struct RepairAttempts(Mutex<LastRepair>);
 
 #[derive(Default)]
-enum Last {
+enum LastRepair {
     #[default]
     None,
     /// The data was replaced, and etcd has not run since. Another repair would only set aside another copy.
@@ -32,16 +32,16 @@ impl RepairAttempts {
     ) -> anyhow::Result<()> {
         let start = Instant::now();
         match &*self.last() {
-            Last::Unproven => bail!("{symptom}"),
-            Last::Failed { error, retry_at } if start < *retry_at => bail!("{error}"),
-            Last::Failed { .. } | Last::None => {}
+            LastRepair::Unproven => bail!("{symptom}"),
+            LastRepair::Failed { error, retry_at } if start < *retry_at => bail!("{error}"),
+            LastRepair::Failed { .. } | LastRepair::None => {}
         }
         let outcome = repair.await;
         *self.last() = match &outcome {
-            Ok(()) => Last::Unproven,
+            Ok(()) => LastRepair::Unproven,
             Err(error) => {
                 let retry_at = Instant::now() + start.elapsed() * PAUSE_FACTOR;
-                Last::Failed {
+                LastRepair::Failed {
                     error: format!("{error:#}"),
                     retry_at,
                 }
@@ -51,10 +51,10 @@ impl RepairAttempts {
     }
 
     pub fn etcd_has_started(&self) {
-        *self.last() = Last::None;
+        *self.last() = LastRepair::None;
     }
 
-    fn last(&self) -> MutexGuard<'_, Last> {
+    fn last(&self) -> MutexGuard<'_, LastRepair> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -11,12 +11,12 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tokio::time::error::Elapsed;
 
 use super::files::{self, DATABASE, LOG};
-use super::server::{self, Failure, MEMBER, PEER_URL, Server, blames_the_machine};
+use super::server::{self, EtcdStartError, MEMBER, PEER_URL, RunningEtcd, blames_the_machine};
 use crate::config::Config;
-use crate::control_plane::blocking;
-use crate::control_plane::child::StartError;
 use crate::disk::{Layout, create_private_dir, hand_over, sync};
-use crate::programs::{Found, Search, Tool, Version};
+use crate::panics::blocking;
+use crate::programs::{FoundProgram, Search, Tool, Version};
+use crate::supervise::StartError;
 use crate::supervise::{self, RunError};
 
 /// Long enough to copy a full database on a slow card.
@@ -39,10 +39,10 @@ impl From<anyhow::Error> for Rejection {
     }
 }
 
-impl From<Failure> for Rejection {
-    fn from(failure: Failure) -> Self {
+impl From<EtcdStartError> for Rejection {
+    fn from(failure: EtcdStartError) -> Self {
         match failure {
-            Failure::Process(StartError::Exited { .. }) if failure.may_be_damage() => {
+            EtcdStartError::Process(StartError::Exited { .. }) if failure.may_be_damage() => {
                 Self::Refused(failure.into())
             }
             _ => Self::Undecided(failure.into()),
@@ -62,12 +62,12 @@ impl From<RunError> for Rejection {
 }
 
 /// There is one at a time. It stays on the disk until it is adopted or [cleared](Self::clear).
-pub struct Candidate {
+pub struct CandidateDir {
     layout: Layout,
     path: PathBuf,
 }
 
-impl Candidate {
+impl CandidateDir {
     /// An empty one, in place of the last.
     pub async fn new(layout: &Layout) -> Self {
         Self::clear(layout).await;
@@ -79,7 +79,7 @@ impl Candidate {
 
     pub async fn clear(layout: &Layout) {
         for folder in [candidate_folder(layout), trial_folder(layout)] {
-            let _ = blocking(move || Ok(fs::remove_dir_all(folder)?)).await;
+            let _ = blocking(move || fs::remove_dir_all(folder)).await;
         }
     }
 
@@ -91,7 +91,7 @@ impl Candidate {
     pub async fn load(
         &self,
         config: &Config,
-        etcd: &Found,
+        etcd: &FoundProgram,
         database: &Path,
     ) -> Result<(), Rejection> {
         let mut restore = supervise::command(restorer(config, etcd).await?);
@@ -109,7 +109,7 @@ impl Candidate {
         if database.ends_with(DATABASE) {
             restore.arg("--skip-hash-check");
         }
-        blocking(move || Ok(supervise::output(&mut restore, RESTORE_LIMIT))).await??;
+        blocking(move || supervise::output(&mut restore, RESTORE_LIMIT)).await?;
         Ok(())
     }
 
@@ -117,7 +117,7 @@ impl Candidate {
     pub async fn copy_log(&self) -> anyhow::Result<()> {
         let data = self.layout.etcd_data();
         let log = self.path.join(LOG);
-        let copy = move || {
+        let copy = move || -> io::Result<()> {
             create_private_dir(&log)?;
             for file in files::log_files(&data) {
                 fs::copy(&file, log.join(file.file_name().unwrap_or_default()))?;
@@ -130,28 +130,34 @@ impl Candidate {
     /// Fills it with all of etcd's present files.
     pub async fn copy_all(&self) -> anyhow::Result<()> {
         let [from, to] = [&self.layout.etcd_data(), &self.path].map(|data| data.join("member"));
-        blocking(move || Ok(copy_tree(&from, &to)?))
+        blocking(move || copy_tree(&from, &to))
             .await
             .context("cannot copy etcd's data")
     }
 
     /// Runs etcd on it, with sockets that no apiserver finds.
-    pub async fn start(&self, config: &Config, etcd: &Found) -> Result<Server, Rejection> {
+    pub async fn start(
+        &self,
+        config: &Config,
+        etcd: &FoundProgram,
+    ) -> Result<RunningEtcd, Rejection> {
         let path = self.path.clone();
-        blocking(move || Ok(create_private_dir(&path)?)).await?;
+        blocking(move || create_private_dir(&path))
+            .await
+            .map_err(anyhow::Error::from)?;
         Ok(server::start(config, etcd, &self.path, &trial_folder(&self.layout)).await?)
     }
 
     /// Runs etcd on it, has that read every page, and gives its revision.
-    pub async fn prove(&self, config: &Config, etcd: &Found) -> Result<u64, Rejection> {
-        let Server {
+    pub async fn prove(&self, config: &Config, etcd: &FoundProgram) -> Result<u64, Rejection> {
+        let RunningEtcd {
             mut child,
             client,
             revision,
         } = self.start(config, etcd).await?;
         let read = server::outcome_of(&mut child, client.defragment()).await;
         child.stop().await;
-        match read.map_err(Failure::from)? {
+        match read.map_err(EtcdStartError::from)? {
             Ok(()) => Ok(revision),
             Err(error) if error.is::<Elapsed>() || blames_the_machine(&error.to_string()) => {
                 Err(Rejection::Undecided(error))
@@ -163,28 +169,31 @@ impl Candidate {
     /// Puts it in place in one step, and moves the old directory, if there is one, to `kept`. Blocks.
     pub fn adopt(self, kept: &Path) -> anyhow::Result<()> {
         let data = self.layout.etcd_data();
+        self.swap_with(&data, kept)
+            .with_context(|| format!("cannot replace {}", data.display()))
+    }
+
+    fn swap_with(&self, data: &Path, kept: &Path) -> io::Result<()> {
         let root = self.layout.root();
-        let swap = || {
-            hand_over(&self.path, &root.metadata()?)?;
-            if data.exists() {
-                fs::rename(&self.path, kept)?;
-                // Not every file system can exchange.
-                if renameat_with(CWD, kept, CWD, &data, RenameFlags::EXCHANGE).is_err() {
-                    fs::rename(kept, &self.path)?;
-                    fs::rename(&data, kept)?;
-                    fs::rename(&self.path, &data)?;
-                }
-            } else {
-                fs::rename(&self.path, &data)?;
+        hand_over(&self.path, &root.metadata()?)?;
+        if data.exists() {
+            fs::rename(&self.path, kept)?;
+            let exchanged = renameat_with(CWD, kept, CWD, data, RenameFlags::EXCHANGE);
+            // Not every file system can exchange.
+            if exchanged.is_err() {
+                fs::rename(kept, &self.path)?;
+                fs::rename(data, kept)?;
+                fs::rename(&self.path, data)?;
             }
-            sync(root)
-        };
-        swap().with_context(|| format!("cannot replace {}", data.display()))
+        } else {
+            fs::rename(&self.path, data)?;
+        }
+        sync(root)
     }
 }
 
 /// The program that makes a data directory out of a database file.
-async fn restorer(config: &Config, etcd: &Found) -> anyhow::Result<PathBuf> {
+async fn restorer(config: &Config, etcd: &FoundProgram) -> anyhow::Result<PathBuf> {
     let search = Search::of(config);
     let etcd = etcd.clone();
     blocking(move || {
@@ -208,7 +217,8 @@ async fn restorer(config: &Config, etcd: &Found) -> anyhow::Result<PathBuf> {
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_dir() {
-        return fs::copy(from, to).map(drop);
+        fs::copy(from, to)?;
+        return Ok(());
     }
     create_private_dir(to)?;
     for entry in fs::read_dir(from)? {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::history::Reached;
-use super::source::Source;
+use super::source::DataSource;
 use crate::status::Timestamp;
 
 /// The revision of an etcd that was never written to.
@@ -11,7 +11,7 @@ pub const EMPTY: u64 = 1;
 
 /// What came of trying a source that looked whole.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trial {
+pub enum TrialResult {
     /// etcd ran on it, and read all of it.
     Whole { revision: u64 },
     /// The same programs take other data, so this is damaged.
@@ -20,7 +20,7 @@ pub enum Trial {
     Undecided(String),
 }
 
-impl fmt::Display for Trial {
+impl fmt::Display for TrialResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Whole { revision } => write!(f, "is whole, at revision {revision}"),
@@ -33,30 +33,30 @@ impl fmt::Display for Trial {
 #[derive(Debug, PartialEq)]
 pub enum Choice {
     Take {
-        source: Source,
+        source: DataSource,
         revision: u64,
     },
     StartEmpty,
     /// Change nothing: this source may hold more than any that works.
     Retry {
-        source: Source,
+        source: DataSource,
         cause: String,
     },
     /// Change nothing: this source is all there is, and a person may get more out of it than we can.
     AskForHelp {
-        source: Source,
+        source: DataSource,
         cause: String,
     },
 }
 
-pub fn choose(trials: &[(Source, Trial)], reached: Option<Reached>) -> Choice {
+pub fn choose(trials: &[(DataSource, TrialResult)], reached: Option<Reached>) -> Choice {
     let with_data = trials.iter().filter_map(|(source, trial)| match trial {
-        Trial::Whole { revision } if *revision > EMPTY => Some((*revision, *source)),
+        TrialResult::Whole { revision } if *revision > EMPTY => Some((*revision, *source)),
         _ => None,
     });
     let newest = with_data.max();
     for (source, trial) in trials {
-        if let Trial::Undecided(cause) = trial
+        if let TrialResult::Undecided(cause) = trial
             && !newest.is_some_and(|newest| covers(newest, *source, reached))
         {
             return Choice::Retry {
@@ -69,7 +69,7 @@ pub fn choose(trials: &[(Source, Trial)], reached: Option<Reached>) -> Choice {
         return Choice::Take { source, revision };
     }
     for (source, trial) in trials {
-        if let Trial::Damaged(cause) = trial {
+        if let TrialResult::Damaged(cause) = trial {
             return Choice::AskForHelp {
                 source: *source,
                 cause: cause.clone(),
@@ -80,15 +80,19 @@ pub fn choose(trials: &[(Source, Trial)], reached: Option<Reached>) -> Choice {
 }
 
 /// Whether `other` is known to hold no more than the newest source that works.
-fn covers((revision, source): (u64, Source), other: Source, reached: Option<Reached>) -> bool {
+fn covers(
+    (revision, source): (u64, DataSource),
+    other: DataSource,
+    reached: Option<Reached>,
+) -> bool {
     let up_to_date = reached.is_some_and(|reached| revision >= reached.revision);
     match other {
         // The revision is noted with each snapshot.
-        Source::Snapshot | Source::PreviousSnapshot => up_to_date,
+        DataSource::Snapshot | DataSource::PreviousSnapshot => up_to_date,
         // etcd commits its database every 100 ms.
-        Source::Log => up_to_date && source == Source::Database,
+        DataSource::Log => up_to_date && source == DataSource::Database,
         // A log that was cut short still works, and shows no sign of it.
-        Source::Database => false,
+        DataSource::Database => false,
     }
 }
 
@@ -119,14 +123,14 @@ pub fn loss(revision: u64, saved: Option<Timestamp>, reached: Option<Reached>) -
 
 #[cfg(test)]
 mod tests {
-    use super::Source::{Database, Log, Snapshot};
+    use super::DataSource::{Database, Log, Snapshot};
     use super::*;
 
     #[test]
     fn the_newest_whole_source_wins_unless_one_in_doubt_may_be_newer() {
-        let whole = |revision| Trial::Whole { revision };
-        let damaged = || Trial::Damaged("why".into());
-        let undecided = || Trial::Undecided("why".into());
+        let whole = |revision| TrialResult::Whole { revision };
+        let damaged = || TrialResult::Damaged("why".into());
+        let undecided = || TrialResult::Undecided("why".into());
         let take = |source, revision| Choice::Take { source, revision };
         let retry = |source| Choice::Retry {
             source,

@@ -1,33 +1,43 @@
 //! etcd's JSON gateway, over its Unix socket.
 
 use std::fs::File;
-use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use futures::TryStreamExt;
+use http::Request;
+use http::header::HOST;
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::AsyncBufReadExt;
 use tokio::net::UnixStream;
+use tokio_util::io::StreamReader;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::server::CLIENT_SOCKET;
-use crate::control_plane::blocking;
+use crate::disk::{SocketPath, create_private_file};
+use crate::panics::blocking;
 
+/// etcd wants a port even in the name of a socket.
+pub const CLIENT_SOCKET: &str = "etcd-client:0";
+pub const CLIENT_URL: &str = "unix://etcd-client:0";
 /// Long enough to rewrite a full database on a slow card.
 const DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-pub struct Client {
+pub struct EtcdClient {
     /// etcd's working directory.
-    pub folder: PathBuf,
+    folder: PathBuf,
 }
 
-pub struct Status {
+pub struct EtcdStatus {
     pub revision: u64,
     pub size: u64,
     pub in_use: u64,
@@ -43,16 +53,20 @@ pub fn number(value: &Value) -> u64 {
         .unwrap_or(0)
 }
 
-impl Client {
+impl EtcdClient {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
     /// Unlike asking for the alarms, this does not go through the log, so it costs no disk write.
-    pub async fn status(&self) -> anyhow::Result<Status> {
+    pub async fn status(&self) -> anyhow::Result<EtcdStatus> {
         let status = self.call("maintenance/status", json!({})).await?;
         let mut errors = status["errors"]
             .as_array()
             .into_iter()
             .flatten()
             .filter_map(Value::as_str);
-        Ok(Status {
+        Ok(EtcdStatus {
             revision: number(&status["header"]["revision"]),
             size: number(&status["dbSize"]),
             in_use: number(&status["dbSizeInUse"]),
@@ -62,9 +76,8 @@ impl Client {
 
     /// Rewrites the database beside itself. It reads every page, so it also proves that they are sound.
     pub async fn defragment(&self) -> anyhow::Result<()> {
-        self.call("maintenance/defragment", json!({}))
-            .await
-            .map(drop)
+        self.call("maintenance/defragment", json!({})).await?;
+        Ok(())
     }
 
     /// Sends a write that changes nothing through the log.
@@ -73,8 +86,8 @@ impl Client {
             "kv/deleterange",
             json!({"key": BASE64_STANDARD.encode("/trueup/nothing")}),
         )
-        .await
-        .map(drop)
+        .await?;
+        Ok(())
     }
 
     /// Copies the database as it is at one moment, with the checksum that etcd appends.
@@ -83,12 +96,7 @@ impl Client {
         let to = to.to_owned();
         // Decoding, hashing and writing take seconds, which the daemon's one runtime thread cannot spare.
         blocking(move || {
-            let mut file = File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(to)?;
+            let mut file = create_private_file(&to)?;
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()?;
@@ -121,52 +129,53 @@ impl Client {
         answer.context("etcd gave no answer")
     }
 
+    /// Hands `each` every message of the answer.
     async fn stream(
+        &self,
+        method: &str,
+        body: Value,
+        each: impl FnMut(Value) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        tokio::time::timeout(DEADLINE, self.exchange(method, body, each))
+            .await
+            .context("etcd did not answer")?
+    }
+
+    async fn exchange(
         &self,
         method: &str,
         body: Value,
         mut each: impl FnMut(Value) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let exchange = async {
-            // By way of a descriptor, the address is short however long the folder's path is.
-            let folder = File::open(&self.folder)?;
-            let mut socket = UnixStream::connect(format!(
-                "/proc/self/fd/{}/{}",
-                folder.as_raw_fd(),
-                CLIENT_SOCKET
-            ))
-            .await?;
-            // The answer to HTTP/1.0 comes unframed: a JSON message a line, until the socket closes.
-            let body = body.to_string();
-            let head = format!(
-                "POST /v3/{method} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            );
-            socket.write_all((head + &body).as_bytes()).await?;
-            let mut lines = BufReader::new(socket).lines();
-            while lines
-                .next_line()
-                .await?
-                .is_some_and(|header| !header.is_empty())
-            {}
-            while let Some(line) = lines.next_line().await? {
-                let message: Value = serde_json::from_str(&line)
-                    .with_context(|| format!("etcd answered: {line:.200}"))?;
-                if message.get("code").or(message.get("error")).is_some() {
-                    bail!(
-                        "{}",
-                        message["message"]
-                            .as_str()
-                            .or(message["error"]["message"].as_str())
-                            .unwrap_or(&line)
-                    );
-                }
-                each(message)?;
-            }
-            Ok(())
-        };
-        tokio::time::timeout(DEADLINE, exchange)
-            .await
-            .context("etcd did not answer")?
+        let path = SocketPath::new(&self.folder, CLIENT_SOCKET)?;
+        let socket = UnixStream::connect(&path).await?;
+        let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let request = Request::post(format!("/v3/{method}"))
+            .header(HOST, "localhost")
+            .body(Full::new(Bytes::from(body.to_string())))?;
+        let response = sender.send_request(request).await?;
+        let status = response.status();
+        let chunks = response.into_body().into_data_stream();
+        let mut lines = StreamReader::new(chunks.map_err(io::Error::other)).lines();
+        while let Some(line) = lines.next_line().await? {
+            let message = parse_message(&line)?;
+            ensure!(status.is_success(), "etcd answered: {line:.200}");
+            each(message)?;
+        }
+        ensure!(status.is_success(), "etcd answered: {status}");
+        Ok(())
     }
+}
+
+/// The gateway sends a JSON message a line. A stream can end in an error after it began with HTTP 200.
+fn parse_message(line: &str) -> anyhow::Result<Value> {
+    let message: Value =
+        serde_json::from_str(line).with_context(|| format!("etcd answered: {line:.200}"))?;
+    if message.get("code").is_some() || message.get("error").is_some() {
+        let of_call = message["message"].as_str();
+        let of_stream = message["error"]["message"].as_str();
+        bail!("{}", of_call.or(of_stream).unwrap_or(line));
+    }
+    Ok(message)
 }

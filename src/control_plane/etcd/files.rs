@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use sha2::{Digest, Sha256};
+use crate::disk::checksum_of;
 
 pub const DATABASE: &str = "member/snap/db";
 pub const LOG: &str = "member/wal";
@@ -43,16 +44,8 @@ pub fn snapshot_is_whole(path: &Path) -> io::Result<bool> {
     let Some(length) = file.metadata()?.len().checked_sub(32) else {
         return Ok(false);
     };
-    let mut content = (&file).take(length);
-    let mut hasher = Sha256::new();
-    let mut block = vec![0; 1 << 16];
-    loop {
-        match content.read(&mut block)? {
-            0 => break,
-            count => hasher.update(&block[..count]),
-        }
-    }
-    Ok(bytes_at::<32>(&file, length).is_some_and(|sum| hasher.finalize()[..] == sum))
+    let sum = checksum_of((&file).take(length))?;
+    Ok(bytes_at(&file, length) == Some(sum.0))
 }
 
 pub fn log_files(data: &Path) -> Vec<PathBuf> {
@@ -119,6 +112,15 @@ fn bytes_at<const N: usize>(file: &File, offset: u64) -> Option<[u8; N]> {
 /// 0 if there is no such file.
 pub fn size_of(path: &Path) -> u64 {
     path.metadata().map_or(0, |file| file.len())
+}
+
+pub fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
+
+/// `None` if there is no such file, or if it is from the future.
+pub fn age_of(path: &Path) -> Option<Duration> {
+    modified(path)?.elapsed().ok()
 }
 
 /// The first of the database and the log that is there, but that we may not open.

@@ -6,23 +6,38 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::candidate::{Candidate, Rejection};
-use super::choice::{Choice, EMPTY, Trial, choose, loss};
+use super::candidate::{CandidateDir, Rejection};
+use super::choice::{Choice, EMPTY, TrialResult, choose, loss};
 use super::files::{self, DATABASE, LogStart};
 use super::history::{Reached, Repaired};
-use super::source::Source;
+use super::source::DataSource;
 use super::{first_start, room};
 use crate::config::Config;
-use crate::control_plane::blocking;
 use crate::disk::{Layout, create_private_dir, numbered_aside};
-use crate::programs::Found;
+use crate::panics::blocking;
+use crate::programs::FoundProgram;
 use crate::status::Timestamp;
 
-/// Damage on which etcd must not be started: it would put an empty file in place of the lost one. Blocks.
-pub fn plain_damage(
-    layout: &Layout,
-    reached: Option<Reached>,
-) -> anyhow::Result<Option<&'static str>> {
+/// What the data directory shows before etcd is started on it.
+pub struct Inspection {
+    pub reached: Option<Reached>,
+    /// Damage on which etcd must not be started: it would put an empty file in place of the lost one.
+    pub damage: Option<&'static str>,
+}
+
+impl Inspection {
+    pub async fn of(layout: &Layout) -> anyhow::Result<Self> {
+        let layout = layout.clone();
+        blocking(move || {
+            let reached = Reached::read(&layout.etcd_data())?;
+            let damage = plain_damage(&layout, reached)?;
+            Ok(Self { reached, damage })
+        })
+        .await
+    }
+}
+
+fn plain_damage(layout: &Layout, reached: Option<Reached>) -> anyhow::Result<Option<&'static str>> {
     let data = layout.etcd_data();
     if let Some(path) = files::forbidden(&data) {
         bail!(
@@ -44,7 +59,7 @@ pub fn plain_damage(
 pub struct Repair<'a> {
     pub config: &'a Config,
     pub layout: &'a Layout,
-    pub etcd: &'a Found,
+    pub etcd: &'a FoundProgram,
     pub symptom: &'a str,
     pub reached: Option<Reached>,
 }
@@ -53,9 +68,9 @@ impl Repair<'_> {
     /// Either replaces the data directory and leaves a [`Repaired`] in it, or changes nothing.
     pub async fn run(&self) -> anyhow::Result<()> {
         let outcome = self.compare_and_replace().await;
-        Candidate::clear(self.layout).await;
+        CandidateDir::clear(self.layout).await;
         let sample = self.sample();
-        let _ = blocking(move || Ok(fs::remove_file(sample)?)).await;
+        let _ = blocking(move || fs::remove_file(sample)).await;
         outcome.map_err(|error| anyhow!("{}; {error:#}", self.symptom))
     }
 
@@ -67,21 +82,21 @@ impl Repair<'_> {
         // A small disk has room for one candidate, so only the last is still there afterwards.
         let mut last = None;
         for source in [
-            Source::Snapshot,
-            Source::PreviousSnapshot,
-            Source::Database,
-            Source::Log,
+            DataSource::Snapshot,
+            DataSource::PreviousSnapshot,
+            DataSource::Database,
+            DataSource::Log,
         ] {
-            let superseded = source == Source::PreviousSnapshot
-                && matches!(trials[..], [(_, Trial::Whole { .. })]);
-            if superseded || !source.looks_whole(self.layout).await? {
+            let superseded = source == DataSource::PreviousSnapshot
+                && matches!(trials[..], [(_, TrialResult::Whole { .. })]);
+            if superseded || !source.looks_whole(self.layout).await {
                 continue;
             }
             last = None;
             let trial = match self.build(source).await {
                 Ok((candidate, revision)) => {
                     last = Some((source, candidate));
-                    Trial::Whole { revision }
+                    TrialResult::Whole { revision }
                 }
                 Err(rejection) => self.judge(source, rejection).await,
             };
@@ -95,15 +110,12 @@ impl Repair<'_> {
                     _ => self.build(source).await?.0,
                 };
                 let loss = loss(revision, self.saved_at(source).await, self.reached);
-                self.adopt(
-                    candidate,
-                    revision,
-                    format!("it was rebuilt from {source} at revision {revision}; {loss}"),
-                )
-                .await
+                let outcome =
+                    format!("it was rebuilt from {source} at revision {revision}; {loss}");
+                self.adopt(candidate, revision, outcome).await
             }
             Choice::StartEmpty => {
-                let candidate = Candidate::new(self.layout).await;
+                let candidate = CandidateDir::new(self.layout).await;
                 candidate.prove(self.config, self.etcd).await?;
                 let outcome = "nothing whole was left, so it starts empty, and lost all that the manifests do not declare";
                 self.adopt(candidate, EMPTY, outcome.into()).await
@@ -127,7 +139,7 @@ impl Repair<'_> {
 
     /// Runs etcd on nothing. If that fails too, the cause is a flag or the machine, and not the data.
     async fn take_sample(&self) -> anyhow::Result<()> {
-        let candidate = Candidate::new(self.layout).await;
+        let candidate = CandidateDir::new(self.layout).await;
         let root = self.layout.root().to_owned();
         blocking(move || room::require(&root, 2 * room::LOG_FILE)).await?;
         let server = candidate.start(self.config, self.etcd).await?;
@@ -136,7 +148,7 @@ impl Repair<'_> {
         taken
     }
 
-    async fn build(&self, source: Source) -> Result<(Candidate, u64), Rejection> {
+    async fn build(&self, source: DataSource) -> Result<(CandidateDir, u64), Rejection> {
         let candidate = source
             .candidate(self.config, self.layout, self.etcd)
             .await?;
@@ -145,43 +157,39 @@ impl Repair<'_> {
     }
 
     /// A restorer that is broken, or of the wrong version, refuses good data too.
-    async fn judge(&self, source: Source, rejection: Rejection) -> Trial {
+    async fn judge(&self, source: DataSource, rejection: Rejection) -> TrialResult {
         if let Rejection::Undecided(_) = rejection {
-            return Trial::Undecided(rejection.to_string());
+            return TrialResult::Undecided(rejection.to_string());
         }
-        if source != Source::Log
+        if source != DataSource::Log
             && let Err(with_sample) = self.restore_sample().await
         {
-            return Trial::Undecided(with_sample.to_string());
+            return TrialResult::Undecided(with_sample.to_string());
         }
-        Trial::Damaged(rejection.to_string())
+        TrialResult::Damaged(rejection.to_string())
     }
 
     async fn restore_sample(&self) -> Result<(), Rejection> {
-        let candidate = Candidate::new(self.layout).await;
+        let candidate = CandidateDir::new(self.layout).await;
         candidate
             .load(self.config, self.etcd, &self.sample())
             .await?;
-        candidate.prove(self.config, self.etcd).await.map(drop)
+        candidate.prove(self.config, self.etcd).await?;
+        Ok(())
     }
 
-    async fn saved_at(&self, source: Source) -> Option<Timestamp> {
-        let snapshot = source
-            .file(self.layout)
-            .filter(|_| source != Source::Database)?;
-        let saved = blocking(move || {
-            Ok(snapshot
-                .metadata()?
-                .modified()?
-                .duration_since(UNIX_EPOCH)?)
-        })
-        .await;
-        Some(Timestamp(saved.ok()?.as_secs()))
+    async fn saved_at(&self, source: DataSource) -> Option<Timestamp> {
+        if source == DataSource::Database {
+            return None;
+        }
+        let snapshot = source.file(self.layout)?;
+        let saved = blocking(move || files::modified(&snapshot)).await?;
+        Some(Timestamp(saved.duration_since(UNIX_EPOCH).ok()?.as_secs()))
     }
 
     async fn adopt(
         &self,
-        candidate: Candidate,
+        candidate: CandidateDir,
         revision: u64,
         outcome: String,
     ) -> anyhow::Result<()> {

@@ -3,30 +3,27 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::Client;
+use super::client::{CLIENT_SOCKET, CLIENT_URL, EtcdClient};
 use crate::config::Config;
-use crate::control_plane::blocking;
-use crate::control_plane::child::{Child, StartError};
-use crate::control_plane::flags::Flags;
-use crate::programs::{Found, Tool};
+use crate::control_plane::logs;
+use crate::panics::blocking;
+use crate::programs::{FoundProgram, Tool};
+use crate::supervise::{Child, Flags, Probe, ServerSpec, StartError};
 
-/// etcd wants a port even in the name of a socket.
-pub const CLIENT_SOCKET: &str = "etcd-client:0";
-pub const CLIENT_URL: &str = "unix://etcd-client:0";
 const PEER_SOCKET: &str = "etcd-peer:0";
 pub const PEER_URL: &str = "unix://etcd-peer:0";
 pub const MEMBER: &str = "trueup";
 
 /// An etcd that takes writes.
-pub struct Server {
+pub struct RunningEtcd {
     pub child: Child,
-    pub client: Client,
+    pub client: EtcdClient,
     /// Once it had replayed its log.
     pub revision: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum EtcdStartError {
     #[error(transparent)]
     Process(#[from] StartError),
     /// A log that was cut short leaves etcd running but ignoring writes.
@@ -34,7 +31,7 @@ pub enum Failure {
     NoWrites(String),
 }
 
-impl Failure {
+impl EtcdStartError {
     /// Whether damaged files could be the cause. Only a trial on other data can tell that they are.
     pub fn may_be_damage(&self) -> bool {
         match self {
@@ -74,10 +71,44 @@ pub fn blames_the_machine(upstream_text: &str) -> bool {
 /// Runs etcd on `data` with its sockets in `folder`, and waits until it takes writes.
 pub async fn start(
     config: &Config,
-    program: &Found,
+    program: &FoundProgram,
     data: &Path,
     folder: &Path,
-) -> Result<Server, Failure> {
+) -> Result<RunningEtcd, EtcdStartError> {
+    // A killed etcd leaves its sockets behind, and the next one would find them in use.
+    for socket in [CLIENT_SOCKET, PEER_SOCKET].map(|name| folder.join(name)) {
+        let _ = blocking(move || std::fs::remove_file(socket)).await;
+    }
+    let client = EtcdClient::new(folder.into());
+    let command = Tool::Etcd.command(&program.path, &arguments(config, data));
+    let spec = ServerSpec {
+        log_rules: logs::ETCD,
+        ..ServerSpec::new(
+            Tool::Etcd.name(),
+            command,
+            folder.into(),
+            probe(client.clone()),
+        )
+    };
+    let mut child = spec.start().await?;
+    let written = async {
+        client.try_write().await?;
+        client.status().await
+    };
+    match outcome_of(&mut child, written).await? {
+        Ok(status) => Ok(RunningEtcd {
+            child,
+            client,
+            revision: status.revision,
+        }),
+        Err(error) => {
+            child.stop().await;
+            Err(EtcdStartError::NoWrites(error.to_string()))
+        }
+    }
+}
+
+fn arguments(config: &Config, data: &Path) -> Vec<String> {
     let mut flags = Flags::default();
     flags
         .set("name", MEMBER)
@@ -94,33 +125,17 @@ pub async fn start(
         // Each is 64 MB.
         .set("max-wals", 2)
         .set("max-snapshots", 2);
-    let args = flags.with(&config.control_plane.extra_args.etcd);
-    // A killed etcd leaves its sockets behind, and the next one would find them in use.
-    for socket in [CLIENT_SOCKET, PEER_SOCKET].map(|name| folder.join(name)) {
-        let _ = blocking(move || Ok(std::fs::remove_file(socket)?)).await;
-    }
-    let mut child = Child::spawn(Tool::Etcd.name(), &program.path, &args, folder, |_| {}).await?;
-    let client = Client {
-        folder: folder.into(),
-    };
-    child
-        .until_ready(|| async { client.status().await.map(drop) })
-        .await?;
-    let written = async {
-        client.try_write().await?;
-        client.status().await
-    };
-    match outcome_of(&mut child, written).await? {
-        Ok(status) => Ok(Server {
-            child,
-            client,
-            revision: status.revision,
-        }),
-        Err(error) => {
-            child.stop().await;
-            Err(Failure::NoWrites(error.to_string()))
+    flags.with(&config.control_plane.extra_args.etcd)
+}
+
+fn probe(client: EtcdClient) -> Probe {
+    Probe::new(move || {
+        let client = client.clone();
+        async move {
+            client.status().await?;
+            Ok(())
         }
-    }
+    })
 }
 
 /// Awaits a request. If it fails because etcd is dying, how etcd ends says more than the broken connection.

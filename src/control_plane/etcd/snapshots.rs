@@ -5,10 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::client::EtcdClient;
 use super::history::Reached;
-use super::{Client, files, room};
-use crate::control_plane::blocking;
+use super::{files, room};
 use crate::disk::{Layout, commit_draft, create_private_dir, hand_over, numbered_aside, sync};
+use crate::panics::blocking;
 use crate::status::Timestamp;
 
 const INTERVAL: Duration = Duration::from_secs(86_400);
@@ -27,21 +28,21 @@ impl Snapshots {
         }
     }
 
-    pub async fn take_if_due(&mut self, client: &Client) -> anyhow::Result<()> {
+    pub async fn take_if_due(&mut self, client: &EtcdClient) -> anyhow::Result<()> {
         let daily = self.layout.snapshot();
         let verified = self.verified;
-        let is_good = move || Ok(is_recent(&daily) && (verified || is_whole(&daily)));
-        if !blocking(is_good).await? {
+        let is_good = move || is_recent(&daily) && (verified || is_whole(&daily));
+        if !blocking(is_good).await {
             let taken = self.take(client).await;
             let draft = draft(&self.layout);
-            let _ = blocking(move || Ok(fs::remove_file(draft)?)).await;
+            let _ = blocking(move || fs::remove_file(draft)).await;
             taken?;
         }
         self.verified = true;
         Ok(())
     }
 
-    async fn take(&self, client: &Client) -> anyhow::Result<()> {
+    async fn take(&self, client: &EtcdClient) -> anyhow::Result<()> {
         let size = client.status().await?.size;
         let layout = self.layout.clone();
         let keep_daily = blocking(move || {
@@ -51,7 +52,7 @@ impl Snapshots {
                 let _ = fs::remove_file(layout.previous_snapshot());
             }
             room::require(layout.root(), size + room::LOG_FILE)?;
-            Ok(keep_daily)
+            anyhow::Ok(keep_daily)
         })
         .await?;
         client.snapshot(&draft(&self.layout)).await?;
@@ -76,11 +77,7 @@ fn draft(layout: &Layout) -> PathBuf {
 }
 
 fn is_recent(snapshot: &Path) -> bool {
-    // One from the future is of unknown age.
-    let age = snapshot
-        .metadata()
-        .ok()
-        .and_then(|file| file.modified().ok()?.elapsed().ok());
+    let age = files::age_of(snapshot);
     age.is_some_and(|age| age < INTERVAL) && files::database_looks_whole(snapshot)
 }
 

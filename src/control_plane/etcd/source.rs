@@ -3,24 +3,24 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::candidate::{Candidate, Rejection};
+use super::candidate::{CandidateDir, Rejection};
 use super::files::{self, DATABASE, LogStart};
 use super::room;
 use crate::config::Config;
-use crate::control_plane::blocking;
 use crate::disk::Layout;
-use crate::programs::Found;
+use crate::panics::blocking;
+use crate::programs::FoundProgram;
 
 /// At equal revisions the later one is the better: the log has checksums, and the database has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum DataSource {
     PreviousSnapshot,
     Snapshot,
     Database,
     Log,
 }
 
-impl Source {
+impl DataSource {
     /// The file that the restorer is given. The log needs no restorer.
     pub fn file(self, layout: &Layout) -> Option<PathBuf> {
         match self {
@@ -31,13 +31,13 @@ impl Source {
         }
     }
 
-    pub async fn looks_whole(self, layout: &Layout) -> anyhow::Result<bool> {
+    pub async fn looks_whole(self, layout: &Layout) -> bool {
         let file = self.file(layout);
         let data = layout.etcd_data();
         blocking(move || match file {
-            None => Ok(files::log_start(&data) == LogStart::FirstWrite),
-            Some(file) if self == Self::Database => Ok(files::database_looks_whole(&file)),
-            Some(file) => Ok(files::snapshot_is_whole(&file).unwrap_or(true)),
+            None => files::log_start(&data) == LogStart::FirstWrite,
+            Some(file) if self == Self::Database => files::database_looks_whole(&file),
+            Some(file) => files::snapshot_is_whole(&file).unwrap_or(true),
         })
         .await
     }
@@ -47,9 +47,9 @@ impl Source {
         self,
         config: &Config,
         layout: &Layout,
-        etcd: &Found,
-    ) -> Result<Candidate, Rejection> {
-        let candidate = Candidate::new(layout).await;
+        etcd: &FoundProgram,
+    ) -> Result<CandidateDir, Rejection> {
+        let candidate = CandidateDir::new(layout).await;
         let measured = layout.clone();
         blocking(move || room::require(measured.root(), self.room_needed(&measured))).await?;
         match self.file(layout) {
@@ -73,7 +73,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for DataSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::PreviousSnapshot => "its previous daily snapshot",

@@ -1,19 +1,23 @@
 //! Keeps etcd small, writable and backed up. The apiserver does the routine compaction.
 
+use std::convert::Infallible;
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::client::EtcdClient;
 use super::history::Reached;
 use super::snapshots::Snapshots;
-use super::{Client, room};
-use crate::control_plane::{Plane, blocking};
+use super::{files, room};
+use crate::control_plane::plane::Plane;
 use crate::disk::{Layout, write_atomic};
 use crate::object::Diagnostic;
+use crate::panics::blocking;
 use crate::status::Notice;
+use crate::timing::doubling;
 
 const ROUND: Duration = Duration::from_secs(3600);
 /// etcd 3.6 logs nothing when it raises its space alarm, so it is asked.
@@ -23,6 +27,8 @@ const WORTH_RECLAIMING: u64 = 32 << 20;
 /// Keeps a database that really is full from being rewritten without pause.
 const FIRST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(300);
+/// After this many rounds in a row that left it full, the status says so.
+const TOO_OFTEN_FULL: u32 = 4;
 
 /// An empty file in the data directory, there from the start of a defragmentation until it has succeeded.
 /// One that fails takes etcd down, so without it every start would try again, and crash again.
@@ -31,82 +37,81 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(86_400);
 /// While etcd refuses writes there is less to lose.
 const PAUSE_WHILE_FULL: Duration = Duration::from_secs(600);
 
-/// Never ends. `has_history`: the data is older than this start, and so worth a snapshot already.
-pub async fn keep(plane: &Plane, client: &Client, has_history: bool) -> &'static str {
+#[derive(Clone, Copy, PartialEq)]
+pub enum DataAge {
+    /// Not worth a snapshot until a round has passed.
+    New,
+    FromEarlierStart,
+}
+
+/// A round an hour, and one as soon as etcd is full.
+pub async fn run(plane: &Plane, client: &EtcdClient, age: DataAge) -> Infallible {
+    let layout = &plane.layout;
     let started = Instant::now();
-    let mut snapshots = Snapshots::new(&plane.layout);
-    let mut rest = FIRST_REST;
+    let mut snapshots = Snapshots::new(layout);
+    let mut full_rounds = 0;
     loop {
-        let mut outcomes = vec![
-            note_revision(&plane.layout, client)
-                .await
-                .context("cannot note its revision"),
-            reclaim_space(&plane.layout, client)
-                .await
-                .context("cannot defragment it"),
-        ];
-        // A snapshot of a damaged value would push out one that holds it whole.
-        let is_sound = plane.undecodable.borrow().is_none();
-        if is_sound && (has_history || started.elapsed() >= ROUND) {
-            outcomes.push(
-                snapshots
-                    .take_if_due(client)
-                    .await
-                    .context("cannot save its daily snapshot"),
-            );
+        let mut errors = Vec::new();
+        if let Err(error) = note_revision(layout, client).await {
+            errors.push(format!("cannot note its revision: {error:#}"));
         }
-        let errors: Vec<_> = outcomes
-            .into_iter()
-            .filter_map(Result::err)
-            .map(|it| format!("{it:#}"))
-            .collect();
-        let diagnostic = if !errors.is_empty() {
-            Some(Diagnostic::new(format!(
-                "the upkeep of etcd failed: {}",
-                errors.join("; ")
-            )))
-        } else if rest > FIRST_REST * 8 {
-            let remedy =
-                "delete objects, or raise --quota-backend-bytes in controlPlane.extraArgs.etcd";
-            Some(Diagnostic::new("etcd keeps running out of space").with_remedy(remedy))
-        } else {
-            None
-        };
-        let wait = if diagnostic.is_some() {
-            LONGEST_REST
-        } else {
-            ROUND
+        if let Err(error) = reclaim_space(layout, client).await {
+            errors.push(format!("cannot defragment it: {error:#}"));
+        }
+        let is_worth_saving = age == DataAge::FromEarlierStart || started.elapsed() >= ROUND;
+        // A snapshot of a damaged value would push out one that holds it whole.
+        if is_worth_saving && !plane.has_undecodable() {
+            let taken = snapshots.take_if_due(client).await;
+            if let Err(error) = taken {
+                errors.push(format!("cannot save its daily snapshot: {error:#}"));
+            }
+        }
+        let warning = warning(&errors, full_rounds);
+        let next_round = match warning {
+            Some(_) => LONGEST_REST,
+            None => ROUND,
         };
         plane
             .board
-            .notice("etcd-upkeep", diagnostic.map(Notice::warning));
-        sleep(rest).await;
+            .notice("etcd-upkeep", warning.map(Notice::warning));
+
+        sleep(doubling(FIRST_REST, LONGEST_REST, full_rounds)).await;
         if is_full(client).await {
-            rest = (rest * 2).min(LONGEST_REST);
+            full_rounds += 1;
         } else {
-            let _ = timeout(wait, until_full(client)).await;
-            rest = FIRST_REST;
+            full_rounds = 0;
+            let _ = timeout(next_round, until_full(client)).await;
         }
     }
 }
 
-pub async fn note_revision(layout: &Layout, client: &Client) -> anyhow::Result<()> {
+fn warning(errors: &[String], full_rounds: u32) -> Option<Diagnostic> {
+    if !errors.is_empty() {
+        let message = format!("the upkeep of etcd failed: {}", errors.join("; "));
+        return Some(Diagnostic::new(message));
+    }
+    let remedy = "delete objects, or raise --quota-backend-bytes in controlPlane.extraArgs.etcd";
+    (full_rounds >= TOO_OFTEN_FULL)
+        .then(|| Diagnostic::new("etcd keeps running out of space").with_remedy(remedy))
+}
+
+pub async fn note_revision(layout: &Layout, client: &EtcdClient) -> anyhow::Result<()> {
     let revision = client.status().await?.revision;
     let data = layout.etcd_data();
     blocking(move || Reached::note(&data, revision)).await
 }
 
-async fn is_full(client: &Client) -> bool {
+async fn is_full(client: &EtcdClient) -> bool {
     client.status().await.is_ok_and(|status| status.is_full)
 }
 
-async fn until_full(client: &Client) {
+async fn until_full(client: &EtcdClient) {
     while !is_full(client).await {
         sleep(ALARM_POLL).await;
     }
 }
 
-async fn reclaim_space(layout: &Layout, client: &Client) -> anyhow::Result<()> {
+async fn reclaim_space(layout: &Layout, client: &EtcdClient) -> anyhow::Result<()> {
     let status = client.status().await?;
     let free = status.size.saturating_sub(status.in_use);
     if status.is_full {
@@ -124,7 +129,11 @@ async fn reclaim_space(layout: &Layout, client: &Client) -> anyhow::Result<()> {
 }
 
 /// Under this alarm etcd refuses every write, and goes on refusing until it is told to stop.
-async fn clear_space_alarm(layout: &Layout, client: &Client, revision: u64) -> anyhow::Result<()> {
+async fn clear_space_alarm(
+    layout: &Layout,
+    client: &EtcdClient,
+    revision: u64,
+) -> anyhow::Result<()> {
     let compacted = client
         .call(
             "kv/compaction",
@@ -153,15 +162,12 @@ async fn clear_space_alarm(layout: &Layout, client: &Client, revision: u64) -> a
 }
 
 /// Not without room for the new file, nor within `pause` of an attempt that did not finish.
-async fn defragment(layout: &Layout, client: &Client, pause: Duration) -> anyhow::Result<()> {
+async fn defragment(layout: &Layout, client: &EtcdClient, pause: Duration) -> anyhow::Result<()> {
     let in_use = client.status().await?.in_use;
     let data = layout.etcd_data();
     let unfinished = blocking(move || {
         let unfinished = data.join(UNFINISHED);
-        let age = unfinished
-            .metadata()
-            .ok()
-            .and_then(|file| file.modified().ok()?.elapsed().ok());
+        let age = files::age_of(&unfinished);
         ensure!(
             age.is_none_or(|age| age >= pause),
             "the last attempt did not finish, so the next comes {} after it",
@@ -169,9 +175,9 @@ async fn defragment(layout: &Layout, client: &Client, pause: Duration) -> anyhow
         );
         room::require(&data, room::for_rewriting(in_use))?;
         write_atomic(&unfinished, b"")?;
-        Ok(unfinished)
+        anyhow::Ok(unfinished)
     })
     .await?;
     client.defragment().await?;
-    blocking(move || Ok(fs::remove_file(unfinished)?)).await
+    Ok(blocking(move || fs::remove_file(unfinished)).await?)
 }

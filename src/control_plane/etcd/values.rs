@@ -1,6 +1,7 @@
 //! Damage inside a stored value. bbolt has no checksums on its pages, so etcd serves such a value, and
 //! only the apiserver notices: it can list nothing of that kind, and for some kinds it cannot start.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use base64::Engine;
@@ -8,13 +9,12 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::candidate::Candidate;
-use super::client::number;
-use super::source::Source;
-use super::{CLIENT_URL, Client};
-use crate::control_plane::Plane;
+use super::candidate::CandidateDir;
+use super::client::{CLIENT_URL, EtcdClient, number};
+use super::source::DataSource;
+use crate::control_plane::plane::Plane;
 use crate::object::Diagnostic;
-use crate::programs::Found;
+use crate::programs::FoundProgram;
 use crate::status::Notice;
 
 /// Shorter than a sector, since a lost one may lie only partly in the value.
@@ -42,9 +42,9 @@ pub fn undecodable_type(line: &str) -> Option<&str> {
         .then(|| name.trim_start_matches('*'))
 }
 
-/// Never ends. Each time that the apiserver complains, it puts back what it can and names the rest.
-pub async fn watch(plane: &Plane, client: &Client, etcd: &Found) -> &'static str {
-    let mut complaints = plane.undecodable.subscribe();
+/// Each time that the apiserver complains, it puts back what it can and names the rest.
+pub async fn watch(plane: &Plane, client: &EtcdClient, etcd: &FoundProgram) -> Infallible {
+    let mut complaints = plane.watch_undecodable();
     loop {
         let complaint = complaints.borrow_and_update().clone();
         let Some(type_name) = complaint else {
@@ -63,6 +63,7 @@ pub async fn watch(plane: &Plane, client: &Client, etcd: &Found) -> &'static str
                 "etcd-undecodable",
                 Some(Notice::blocking(way_out(plane, &type_name, &suspects))),
             );
+            // The notice stands until the apiserver has stopped complaining.
             while timeout(QUIET, complaints.changed()).await.is_ok() {}
         } else {
             let message = format!(
@@ -75,17 +76,17 @@ pub async fn watch(plane: &Plane, client: &Client, etcd: &Found) -> &'static str
             );
             sleep(SETTLING).await;
         }
-        plane.undecodable.send_replace(None);
+        plane.clear_undecodable();
     }
 }
 
-struct Entry {
+struct KeyValue {
     key: Vec<u8>,
     mod_revision: u64,
     value: Vec<u8>,
 }
 
-impl Entry {
+impl KeyValue {
     fn name(&self) -> String {
         String::from_utf8_lossy(&self.key).into_owned()
     }
@@ -109,13 +110,13 @@ impl Entry {
     }
 }
 
-async fn range(client: &Client, request: Value) -> anyhow::Result<Vec<Entry>> {
+async fn range(client: &EtcdClient, request: Value) -> anyhow::Result<Vec<KeyValue>> {
     let answer = client.call("kv/range", request).await?;
     let bytes = |field: &Value| BASE64_STANDARD.decode(field.as_str().unwrap_or_default());
     let mut entries = Vec::new();
     for found in answer["kvs"].as_array().into_iter().flatten() {
         let mod_revision = number(&found["mod_revision"]);
-        entries.push(Entry {
+        entries.push(KeyValue {
             key: bytes(&found["key"])?,
             mod_revision,
             value: bytes(&found["value"])?,
@@ -124,7 +125,7 @@ async fn range(client: &Client, request: Value) -> anyhow::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-async fn zeroed_entries(client: &Client) -> anyhow::Result<Vec<Entry>> {
+async fn zeroed_entries(client: &EtcdClient) -> anyhow::Result<Vec<KeyValue>> {
     // To etcd, a range that ends at one zero byte has no end.
     let no_end = BASE64_STANDARD.encode([0]);
     let mut found = Vec::new();
@@ -137,47 +138,49 @@ async fn zeroed_entries(client: &Client) -> anyhow::Result<Vec<Entry>> {
             return Ok(found);
         };
         from = [&last.key[..], &[0]].concat();
-        found.extend(page.into_iter().filter(Entry::has_zeros));
+        found.extend(page.into_iter().filter(KeyValue::has_zeros));
     }
 }
 
-/// Takes those that it mends out of `suspects`, and says what it did.
+/// Takes those that it fixes out of `suspects`, and says what it did.
 async fn put_back(
     plane: &Plane,
-    client: &Client,
-    etcd: &Found,
-    suspects: &mut Vec<Entry>,
+    client: &EtcdClient,
+    etcd: &FoundProgram,
+    suspects: &mut Vec<KeyValue>,
 ) -> Vec<String> {
     let mut done = Vec::new();
-    for source in [Source::Snapshot, Source::PreviousSnapshot, Source::Log] {
+    for source in [
+        DataSource::Snapshot,
+        DataSource::PreviousSnapshot,
+        DataSource::Log,
+    ] {
         if suspects.is_empty() {
             break;
         }
         match put_back_from(source, plane, client, etcd, suspects).await {
             Ok(names) => {
                 suspects.retain(|suspect| !names.contains(&suspect.name()));
-                done.extend(
-                    names
-                        .iter()
-                        .map(|name| format!("{name} was put back from {source}")),
-                );
+                for name in names {
+                    done.push(format!("{name} was put back from {source}"));
+                }
             }
             Err(error) => tracing::warn!("cannot compare etcd's values with {source}: {error:#}"),
         }
     }
-    Candidate::clear(&plane.layout).await;
+    CandidateDir::clear(&plane.layout).await;
     done
 }
 
 async fn put_back_from(
-    source: Source,
+    source: DataSource,
     plane: &Plane,
-    client: &Client,
-    etcd: &Found,
-    suspects: &[Entry],
+    client: &EtcdClient,
+    etcd: &FoundProgram,
+    suspects: &[KeyValue],
 ) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
-    if !source.looks_whole(&plane.layout).await? {
+    if !source.looks_whole(&plane.layout).await {
         return Ok(names);
     }
     let config = plane.config();
@@ -208,13 +211,17 @@ async fn put_back_from(
     Ok(names)
 }
 
-fn way_out(plane: &Plane, type_name: &str, suspects: &[Entry]) -> Diagnostic {
+fn way_out(plane: &Plane, type_name: &str, suspects: &[KeyValue]) -> Diagnostic {
     let problem = format!("etcd holds a damaged {type_name}, which kube-apiserver cannot decode");
     let restore = "stop trueup and run `trueup restore`";
     if suspects.is_empty() {
         return Diagnostic::new(problem).with_remedy(restore);
     }
-    let names: Vec<_> = suspects.iter().take(KEYS_NAMED).map(Entry::name).collect();
+    let names: Vec<_> = suspects
+        .iter()
+        .take(KEYS_NAMED)
+        .map(KeyValue::name)
+        .collect();
     Diagnostic::new(format!("{problem}; there are zeroed bytes in {}", names.join(", "))).with_remedy(format!(
         "to drop that object, run `etcdctl --endpoints {CLIENT_URL} del KEY` in {}; it comes back if Kubernetes \
          or a manifest declares it. Or {restore}",

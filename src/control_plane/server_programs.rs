@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::config::Config;
 use crate::disk::{Format, Layout, ReadError, create_private_dir};
-use crate::programs::{Found, Need, Search, Tool, Version};
+use crate::programs::{FoundProgram, Search, Tool, Version, VersionNeed};
 
 /// By program name.
 pub type Versions = BTreeMap<String, Version>;
@@ -21,22 +21,27 @@ const ANSWERS: Format = Format {
     version: 1,
 };
 
-/// For each file: its size and change time, and its version.
-type Answers = BTreeMap<PathBuf, ((u64, i64, i64), Version)>;
+/// A file's size and change time, in seconds and nanoseconds.
+type FileStamp = (u64, i64, i64);
+type Answers = BTreeMap<PathBuf, (FileStamp, Version)>;
 
-pub struct Servers {
+/// Installs whichever of the servers that `config` needs are missing, as a start would.
+pub fn install(config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
+    ServerPrograms::open(&Layout::new(&config.state_dir))?.require(config)
+}
+
+/// Its methods block. A *writer* is the version of a server that last ran on this node's data.
+pub struct ServerPrograms {
     writers_file: PathBuf,
     answers_file: PathBuf,
     writers: Mutex<Versions>,
     answers: Mutex<Answers>,
 }
 
-impl Servers {
+impl ServerPrograms {
     pub fn open(layout: &Layout) -> anyhow::Result<Self> {
-        let (writers_file, answers_file) = (
-            layout.etcd_data().join(Layout::VERSIONS),
-            layout.root().join("program-versions"),
-        );
+        let writers_file = layout.etcd_data().join(Layout::VERSIONS);
+        let answers_file = layout.root().join(ANSWERS.name);
         let writers = WRITERS
             .read_json(&writers_file)
             .or_else(ReadError::or_rebuild)?
@@ -70,59 +75,61 @@ impl Servers {
             (Tool::ControllerManager, plane.controller_manager.enabled),
             (Tool::Scheduler, plane.scheduler.enabled),
         ];
-        let tools = wanted
+        let tools: Vec<Tool> = wanted
             .into_iter()
-            .filter_map(|(tool, wanted)| wanted.then_some(tool));
-        // Ask the likely ones all at once.
+            .filter_map(|(tool, wanted)| wanted.then_some(tool))
+            .collect();
+        // Ask the likely copies for their versions all at once; `find` then has the answers.
+        let search = Search::of(config);
         std::thread::scope(|scope| {
-            for path in tools
-                .clone()
-                .filter_map(|tool| Search::of(config).candidates(tool.name()).next())
-            {
-                scope.spawn(move || self.version_of(&path));
+            for &tool in &tools {
+                if let Some(path) = search.candidates(tool.name()).next() {
+                    scope.spawn(move || self.version_of(tool, &path));
+                }
             }
         });
         tools
+            .into_iter()
             .map(|tool| Ok((tool, self.find(config, tool)?.path)))
             .collect()
     }
 
-    pub fn find(&self, config: &Config, tool: Tool) -> anyhow::Result<Found> {
+    pub fn find(&self, config: &Config, tool: Tool) -> anyhow::Result<FoundProgram> {
         let need = match tool {
             Tool::ControllerManager | Tool::Scheduler => {
-                Need::Apiserver(self.find(config, Tool::Apiserver)?.version)
+                VersionNeed::Apiserver(self.find(config, Tool::Apiserver)?.version)
             }
-            _ => locked(&self.writers)
-                .get(tool.name())
-                .copied()
-                .map_or(Need::Any, Need::DataOf),
+            _ => match locked(&self.writers).get(tool.name()) {
+                Some(&writer) => VersionNeed::DataOf(writer),
+                None => VersionNeed::Any,
+            },
         };
-        Search::of(config).fitting(tool, need, |path| self.version_of(path))
+        Search::of(config).fitting(tool, need, |path| self.version_of(tool, path))
     }
 
+    /// Makes `version` the writer.
     pub fn record(&self, tool: Tool, version: Version) -> anyhow::Result<()> {
         let mut writers = locked(&self.writers);
-        if writers.insert(tool.name().into(), version) != Some(version)
-            || !self.writers_file.exists()
-        {
-            self.writers_file
-                .parent()
-                .map_or(Ok(()), create_private_dir)?;
-            WRITERS.write_json(&self.writers_file, &*writers)?;
+        let earlier = writers.insert(tool.name().into(), version);
+        if earlier == Some(version) && self.writers_file.exists() {
+            return Ok(());
         }
-        Ok(())
+        if let Some(folder) = self.writers_file.parent() {
+            create_private_dir(folder)?;
+        }
+        Ok(WRITERS.write_json(&self.writers_file, &*writers)?)
     }
 
-    fn version_of(&self, program: &Path) -> anyhow::Result<Version> {
+    fn version_of(&self, tool: Tool, program: &Path) -> anyhow::Result<Version> {
         let file = program.metadata()?;
         let stamp = (file.len(), file.ctime(), file.ctime_nsec());
-        if let Some(&(_, version)) = locked(&self.answers)
-            .get(program)
-            .filter(|known| known.0 == stamp)
+        let known = locked(&self.answers).get(program).copied();
+        if let Some((known_stamp, version)) = known
+            && known_stamp == stamp
         {
             return Ok(version);
         }
-        let version = Version::of(program)?;
+        let version = tool.ask_version(program)?;
         let mut answers = locked(&self.answers);
         answers.insert(program.into(), (stamp, version));
         if let Err(error) = ANSWERS.write_json(&self.answers_file, &*answers) {

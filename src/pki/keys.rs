@@ -1,39 +1,43 @@
 //! The secrets that cannot be made again. Everything else in the PKI follows from them.
 
-use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use getrandom::SysRng;
+use getrandom::rand_core::UnwrapErr;
 use rsa::pkcs8::{EncodePrivateKey, LineEnding};
-use rsa::rand_core::{TryCryptoRng, TryRng};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::certificate::Credential;
-use crate::disk::{Format, Layout, ReadError, create_private_dir, numbered_aside, random};
-
-pub const FORMAT: Format = Format {
-    name: "control-plane-keys",
-    version: 1,
+use crate::disk::{
+    Format, Layout, ReadError, create_private_dir, numbered_aside, random, write_if_changed,
 };
+use crate::object::Checksum;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keys {
-    pub ca: Credential,
-    pub front_proxy_ca: Credential,
+    pub(super) ca: Credential,
+    pub(super) front_proxy_ca: Credential,
     /// RSA, whose signatures repeat: a static token that was suspended has to come back the same.
-    pub service_account: String,
+    service_account: String,
     /// For Secrets at rest, in base64.
-    pub encryption: String,
+    encryption: String,
 }
 
 impl Keys {
+    pub const FORMAT: Format = Format {
+        name: "control-plane-keys",
+        version: 1,
+    };
+
     /// Changes nothing. `None` if no copy is intact.
     pub fn read(layout: &Layout) -> Result<Option<Self>, ReadError> {
-        let [first, second] = copies(layout).map(|path| match FORMAT.read_json(&path) {
+        let [first, second] = copies(layout).map(|path| match Self::FORMAT.read_json(&path) {
             Err(ReadError::Damaged { .. }) => Ok(None),
             read => read,
         });
@@ -45,7 +49,7 @@ impl Keys {
         }
     }
 
-    /// Mends either copy from the other. Makes new keys only where nothing depends on old ones.
+    /// Restores either copy from the other. Makes new keys only where nothing depends on old ones.
     pub fn open(layout: &Layout) -> anyhow::Result<Self> {
         let keys = match Self::read(layout)? {
             Some(keys) => keys,
@@ -66,37 +70,67 @@ impl Keys {
         match (first, second) {
             (Err(error), Err(_)) => return Err(error),
             (Err(error), _) | (_, Err(error)) => tracing::warn!("{error:#}"),
-            _ => {}
+            (Ok(()), Ok(())) => {}
         }
         Ok(keys)
     }
 
+    /// Makes `path` a copy. Other keys, or a damaged file, are set aside first.
     pub fn keep_at(&self, path: &Path) -> anyhow::Result<()> {
-        let keep = || {
-            let why = match FORMAT.read_json::<Self>(path) {
-                Ok(Some(found)) if found == *self => return Ok(()),
-                Ok(None) => None,
-                Ok(Some(_)) => Some("replaced"),
-                Err(ReadError::Damaged { .. }) => Some("damaged"),
-                Err(error) => bail!(error),
-            };
-            if let Some(why) = why {
-                let kept = numbered_aside(path, why);
-                fs::rename(path, &kept)?;
-                tracing::warn!(
-                    "{} is {why}; it was set aside as {}",
-                    path.display(),
-                    kept.display()
-                );
-            }
-            path.parent().map_or(Ok(()), create_private_dir)?;
-            Ok(FORMAT.write_json(path, self)?)
-        };
-        keep()
+        self.write_copy(path)
             .with_context(|| format!("cannot keep the control plane's keys in {}", path.display()))
     }
 
-    /// The files that the servers read are a third copy.
+    fn write_copy(&self, path: &Path) -> anyhow::Result<()> {
+        match Self::FORMAT.read_json::<Self>(path) {
+            Ok(Some(found)) if found == *self => return Ok(()),
+            Ok(Some(_)) => set_copy_aside(path, "replaced")?,
+            Ok(None) => {}
+            Err(ReadError::Damaged { .. }) => set_copy_aside(path, "damaged")?,
+            Err(error) => bail!(error),
+        }
+        if let Some(folder) = path.parent() {
+            create_private_dir(folder)?;
+        }
+        Ok(Self::FORMAT.write_json(path, self)?)
+    }
+
+    /// Writes them in the forms that the servers read.
+    pub(super) fn export(&self, layout: &Layout) -> anyhow::Result<()> {
+        let files = [
+            ("ca.crt", &self.ca.certificate),
+            ("ca.key", &self.ca.key),
+            ("front-proxy-ca.crt", &self.front_proxy_ca.certificate),
+            ("front-proxy-ca.key", &self.front_proxy_ca.key),
+            ("service-account.key", &self.service_account),
+            ("encryption.yaml", &self.encryption_configuration()),
+        ];
+        for (name, text) in files {
+            let path = layout.pki(name);
+            if fs::read(&path).is_ok_and(|found| found != text.as_bytes()) {
+                tracing::warn!(
+                    "{} is damaged or belongs to other keys; writing it again",
+                    path.display()
+                );
+            }
+            write_if_changed(&path, text)?;
+        }
+        Ok(())
+    }
+
+    fn encryption_configuration(&self) -> String {
+        // Named after its content, so that a node with other keys is told that it lacks this one.
+        let name = &Checksum::of(&self.encryption).hex()[..8];
+        let key = json!({"name": name, "secret": self.encryption});
+        let configuration = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}, {"identity": {}}]}],
+        });
+        configuration.to_string()
+    }
+
+    /// The exported files are a third copy.
     fn salvage(layout: &Layout) -> anyhow::Result<Self> {
         let read = |name: &str| {
             fs::read_to_string(layout.pki(name)).with_context(|| format!("cannot read {name}"))
@@ -106,10 +140,8 @@ impl Keys {
                 certificate: read(&format!("{name}.crt"))?,
                 key: read(&format!("{name}.key"))?,
             };
-            found
-                .expiry(&found)
-                .map(|_| found.clone())
-                .with_context(|| format!("{name} is damaged"))
+            ensure!(found.expiry(&found).is_some(), "{name} is damaged");
+            Ok(found)
         };
         let service_account = read("service-account.key")?;
         rcgen::KeyPair::from_pem(&service_account)
@@ -132,7 +164,7 @@ impl Keys {
         let failed =
             |error: &dyn std::fmt::Display| anyhow!("cannot make the service-account key: {error}");
         let signer =
-            rsa::PrivateKey::new(&mut KernelRandom, 2048).map_err(|error| failed(&error))?;
+            rsa::PrivateKey::new(&mut UnwrapErr(SysRng), 2048).map_err(|error| failed(&error))?;
         Ok(Self {
             ca: Credential::authority("trueup-ca")?,
             front_proxy_ca: Credential::authority("trueup-front-proxy-ca")?,
@@ -145,39 +177,25 @@ impl Keys {
     }
 }
 
-/// The one that wins comes first: that of the data if there is any, or else the one that a person may
+fn set_copy_aside(path: &Path, why: &str) -> std::io::Result<()> {
+    let kept = numbered_aside(path, why);
+    fs::rename(path, &kept)?;
+    tracing::warn!(
+        "{} is {why}; it was set aside as {}",
+        path.display(),
+        kept.display()
+    );
+    Ok(())
+}
+
+/// The copy that wins comes first: that of the data if there is any, or else the one that a person may
 /// have copied from another node.
 fn copies(layout: &Layout) -> [PathBuf; 2] {
-    let (with_data, in_pki) = (
-        layout.etcd_data().join(Layout::KEYS),
-        layout.pki(Layout::KEYS),
-    );
+    let with_data = layout.etcd_data().join(Layout::KEYS);
+    let in_pki = layout.pki(Layout::KEYS);
     if layout.has_etcd_data() {
         [with_data, in_pki]
     } else {
         [in_pki, with_data]
     }
 }
-
-struct KernelRandom;
-
-impl TryRng for KernelRandom {
-    type Error = Infallible;
-
-    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
-        Ok(u32::from_ne_bytes(random()))
-    }
-
-    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
-        Ok(u64::from_ne_bytes(random()))
-    }
-
-    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
-        bytes
-            .chunks_mut(128)
-            .for_each(|chunk| chunk.copy_from_slice(&random::<128>()[..chunk.len()]));
-        Ok(())
-    }
-}
-
-impl TryCryptoRng for KernelRandom {}

@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::PathBuf;
 
 use super::certificate::YEAR;
 use super::*;
-use crate::disk::Format;
+use crate::disk::{Format, Layout};
+use crate::status::Timestamp;
 
 const TODAY: Timestamp = Timestamp(60 * YEAR);
 
@@ -16,11 +18,18 @@ fn node(now: Timestamp) -> (tempfile::TempDir, Layout) {
     (folder, layout)
 }
 
-fn start(layout: &Layout, now: Timestamp) -> anyhow::Result<Timestamp> {
-    let (pki, settings) = (Pki::open(layout)?, ControlPlane::default());
-    pki.provide(Identity::ControllerManager, &settings, now)?;
-    pki.provide(Identity::Scheduler, &settings, now)?;
-    pki.provide(Identity::Apiserver, &settings, now)
+fn start(layout: &Layout, now: Timestamp) -> anyhow::Result<Renewal> {
+    let names = ["localhost".into(), "0:0::1".into()];
+    let specs = [
+        CertSpec::pair("apiserver", CertSubject::server("kube-apiserver", names)),
+        CertSpec::pair("proxy", CertSubject::client("proxy")).signed_by(Authority::FrontProxy),
+        CertSpec::kubeconfig(
+            layout.pki("kube-scheduler.kubeconfig"),
+            "https://127.0.0.1:6443".into(),
+            CertSubject::client("system:kube-scheduler"),
+        ),
+    ];
+    Pki::open(layout)?.ensure(&specs, now)
 }
 
 fn files(layout: &Layout) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -46,10 +55,10 @@ fn any_one_file_may_be_cut_zeroed_or_removed() {
             Some(Vec::new()),
             None,
         ] {
-            damaged
-                .as_ref()
-                .map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes))
-                .unwrap();
+            match damaged {
+                Some(bytes) => fs::write(&path, bytes).unwrap(),
+                None => fs::remove_file(&path).unwrap(),
+            }
             start(&layout, TODAY).unwrap();
             assert!(Keys::open(&layout).unwrap() == keys, "{path:?}");
             // Signatures differ a little in length.
@@ -95,7 +104,7 @@ fn keys_are_salvaged_while_they_can_be_and_never_made_anew_over_data() {
 
     Format {
         version: 2,
-        ..KEYS_FORMAT
+        ..Keys::FORMAT
     }
     .write(&layout.pki(Layout::KEYS), b"later")
     .unwrap();
@@ -112,12 +121,12 @@ fn certificates_outlast_a_boot_in_1970_and_renew_after_a_jump() {
     let (_folder, layout) = node(Timestamp(5));
     let first = files(&layout);
     let due = start(&layout, TODAY).unwrap();
-    assert!(due > TODAY && files(&layout) == first);
+    assert!(due > Renewal::at(TODAY) && files(&layout) == first);
 
     let later = Timestamp(TODAY.0 + 30 * YEAR);
     assert_eq!(
         start(&layout, later).unwrap(),
-        Timestamp(later.0 + 5 * YEAR)
+        Renewal::at(Timestamp(later.0 + 5 * YEAR))
     );
     let renewed = files(&layout);
     let changed = |name| renewed[&layout.pki(name)] != first[&layout.pki(name)];
@@ -125,4 +134,31 @@ fn certificates_outlast_a_boot_in_1970_and_renew_after_a_jump() {
 
     start(&layout, Timestamp(5)).unwrap();
     assert!(files(&layout) == renewed);
+}
+
+#[test]
+fn a_kubelets_serving_certificate_is_issued_and_follows_its_spec() {
+    let (_folder, layout) = node(TODAY);
+    let mut pki = Pki::open(&layout).unwrap();
+    let mut ensure = |name: &str, group| {
+        let subject = CertSubject::server("system:node:edge", [name.into()]).in_group(group);
+        pki.ensure(&[CertSpec::pair("kubelet", subject)], TODAY)
+            .unwrap();
+        fs::read(layout.pki("kubelet.crt")).unwrap()
+    };
+    let first = ensure("edge", "system:nodes");
+    let (_, pem) = x509_parser::pem::parse_x509_pem(&first).unwrap();
+    let certificate = pem.parse_x509().unwrap();
+    assert_eq!(
+        certificate.subject().to_string(),
+        "O=system:nodes, CN=system:node:edge"
+    );
+    assert_eq!(certificate.issuer().to_string(), "CN=trueup-ca");
+    let usage = certificate.extended_key_usage().unwrap().unwrap().value;
+    assert!(usage.server_auth && !usage.client_auth);
+
+    assert!(ensure("edge", "system:nodes") == first);
+    let renamed = ensure("192.0.2.7", "system:nodes");
+    assert!(renamed != first);
+    assert!(ensure("192.0.2.7", "other") != renamed);
 }

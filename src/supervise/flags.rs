@@ -18,21 +18,20 @@ impl Flags {
 
     /// A flag in `extra` replaces ours of the same name.
     pub fn with(self, extra: &[String]) -> Vec<String> {
-        let ours = self
-            .0
-            .into_iter()
-            .filter(|flag| value_in(extra, split(flag).0).is_none());
-        ours.chain(extra.iter().cloned()).collect()
+        let mut flags = self.0;
+        flags.retain(|ours| {
+            let (name, _) = split(ours);
+            flag_value(extra, name).is_none()
+        });
+        flags.extend_from_slice(extra);
+        flags
     }
 }
 
-pub fn value_in<'a>(flags: &'a [String], name: &str) -> Option<&'a str> {
-    flags
-        .iter()
-        .rev()
-        .map(|flag| split(flag))
-        .find(|flag| flag.0 == name)
-        .map(|flag| flag.1)
+/// The value of the last `--name=value`, which is the one that Go's parsers take.
+pub fn flag_value<'a>(flags: &'a [String], name: &str) -> Option<&'a str> {
+    let mut from_last = flags.iter().rev().map(|flag| split(flag));
+    from_last.find_map(|(found, value)| (found == name).then_some(value))
 }
 
 fn split(flag: &str) -> (&str, &str) {

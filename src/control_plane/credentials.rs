@@ -1,0 +1,82 @@
+//! Which certificates each server, and each person, gets.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+
+use super::network::Network;
+use crate::config::Config;
+use crate::disk::Layout;
+use crate::pki::{Authority, CertSpec, CertSubject, Keys, issue_kubeconfig};
+use crate::programs::Tool;
+
+pub const FRONT_PROXY_USER: &str = "front-proxy-client";
+const MASTERS: &str = "system:masters";
+
+/// With the kubeconfigs of the daemon and the admin, which are of no use without the apiserver.
+pub fn for_apiserver(config: &Config) -> Vec<CertSpec> {
+    let layout = Layout::new(&config.state_dir);
+    let network = Network::of(&config.control_plane);
+    let serving = CertSubject::server(Tool::Apiserver.name(), network.certificate_names());
+    let kubelet_client = CertSubject::client("kube-apiserver-kubelet-client").in_group(MASTERS);
+    let front_proxy = CertSubject::client(FRONT_PROXY_USER);
+    let daemon = CertSubject::client("trueup").in_group(MASTERS);
+    vec![
+        CertSpec::pair("apiserver", serving),
+        CertSpec::pair("kubelet-client", kubelet_client),
+        CertSpec::pair("front-proxy-client", front_proxy).signed_by(Authority::FrontProxy),
+        CertSpec::kubeconfig(layout.reconciler_kubeconfig(), network.local_url(), daemon),
+        CertSpec::kubeconfig(layout.admin_kubeconfig(), network.local_url(), admin()),
+    ]
+}
+
+/// Kubernetes' default roles are bound to the user `system:PROGRAM`.
+pub fn for_controller(config: &Config, tool: Tool) -> Vec<CertSpec> {
+    vec![CertSpec::kubeconfig(
+        controller_kubeconfig(&Layout::new(&config.state_dir), tool),
+        Network::of(&config.control_plane).local_url(),
+        CertSubject::client(format!("system:{}", tool.name())),
+    )]
+}
+
+pub fn controller_kubeconfig(layout: &Layout, tool: Tool) -> PathBuf {
+    layout.pki(&format!("{}.kubeconfig", tool.name()))
+}
+
+fn admin() -> CertSubject {
+    CertSubject::client("admin").in_group(MASTERS)
+}
+
+/// Whom `trueup kubeconfig` issues a kubeconfig for.
+pub enum Holder {
+    Admin,
+    /// The kubelet of the node of this name.
+    Node(String),
+}
+
+/// A kubeconfig with a new credential. It needs no running daemon and writes nothing.
+pub fn kubeconfig(
+    config: &Config,
+    holder: &Holder,
+    server: Option<&str>,
+) -> anyhow::Result<String> {
+    ensure!(
+        config.embedded(),
+        "trueup is attached to another cluster, and holds no keys for it"
+    );
+    let keys = Keys::read(&Layout::new(&config.state_dir))?.with_context(|| {
+        format!(
+            "{} holds no control plane; start `trueup run` first, or give its --state-dir",
+            config.state_dir.display()
+        )
+    })?;
+    let network = Network::of(&config.control_plane);
+    let (subject, url) = match holder {
+        Holder::Admin => (admin(), network.local_url()),
+        Holder::Node(name) => (
+            CertSubject::client(format!("system:node:{name}")).in_group("system:nodes"),
+            network.outside_url(),
+        ),
+    };
+    issue_kubeconfig(&keys, server.unwrap_or(&url), &subject)
+}

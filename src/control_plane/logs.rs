@@ -1,0 +1,25 @@
+//! What is particular to each server's log.
+
+use crate::supervise::LogRules;
+
+const FOREIGN_KEYS: &str = "etcd holds Secrets under a key that this node lacks; give it the keys of the \
+                            cluster's first node with `trueup backup` and `trueup restore`";
+
+pub const ETCD: LogRules = LogRules {
+    // Its gRPC reports every client that hangs up, as the apiserver does while it starts.
+    is_harmless: |text| text.starts_with("transport:"),
+    ..LogRules::NONE
+};
+
+pub const KUBERNETES: LogRules = LogRules {
+    // On etcd 3.4 every informer says the first once, and then lists as usual. The second is a gRPC hang-up.
+    is_harmless: |text| {
+        text.contains("watchlist request ended")
+            || text.starts_with("transport: loopyWriter.run returning")
+    },
+    // A stored Secret starts with the name of its encryption key.
+    explain: |text| {
+        text.contains("no matching prefix found")
+            .then_some(FOREIGN_KEYS)
+    },
+};

@@ -1,0 +1,110 @@
+//! What the control plane's services share.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::watch;
+
+use super::server_programs::ServerPrograms;
+use crate::config::Config;
+use crate::disk::Layout;
+use crate::panics::blocking;
+use crate::pki::{CertSpec, Pki, Renewal};
+use crate::programs::{FoundProgram, Tool};
+use crate::status::{Board, Timestamp};
+
+pub struct Plane {
+    pub board: Board,
+    pub layout: Layout,
+    config: watch::Receiver<Arc<Config>>,
+    programs: Arc<ServerPrograms>,
+    pki: Arc<Mutex<Pki>>,
+    data_replaced: watch::Sender<()>,
+    undecodable: watch::Sender<Option<String>>,
+}
+
+impl Plane {
+    pub fn new(
+        config: watch::Receiver<Arc<Config>>,
+        board: Board,
+        layout: Layout,
+        programs: ServerPrograms,
+        pki: Pki,
+    ) -> Self {
+        Self {
+            board,
+            layout,
+            config,
+            programs: Arc::new(programs),
+            pki: Arc::new(Mutex::new(pki)),
+            data_replaced: watch::Sender::new(()),
+            undecodable: watch::Sender::new(None),
+        }
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    pub fn watch_config(&self) -> watch::Receiver<Arc<Config>> {
+        self.config.clone()
+    }
+
+    /// Resolves once `holds` does, asking again each time that the config is sent.
+    pub async fn until_config(&self, holds: impl Fn(&Config) -> bool) {
+        let mut edits = self.watch_config();
+        let is_closed = edits.wait_for(|config| holds(config)).await.is_err();
+        if is_closed {
+            std::future::pending().await
+        }
+    }
+
+    pub async fn program(&self, tool: Tool) -> anyhow::Result<FoundProgram> {
+        let programs = self.programs.clone();
+        let config = self.config();
+        blocking(move || programs.find(&config, tool)).await
+    }
+
+    /// A failure is only logged: a full disk must not take down a server that runs.
+    pub async fn record_version(&self, tool: Tool, found: &FoundProgram) {
+        let programs = self.programs.clone();
+        let version = found.version;
+        if let Err(error) = blocking(move || programs.record(tool, version)).await {
+            tracing::warn!("cannot record the version of {}: {error:#}", tool.name());
+        }
+    }
+
+    pub async fn ensure_certificates(&self, specs: Vec<CertSpec>) -> anyhow::Result<Renewal> {
+        let pki = self.pki.clone();
+        blocking(move || {
+            let mut pki = pki.lock().unwrap_or_else(PoisonError::into_inner);
+            pki.ensure(&specs, Timestamp::now())
+        })
+        .await
+    }
+
+    /// etcd may have gone back in time, which the other servers' watch caches cannot follow.
+    pub fn announce_data_replaced(&self) {
+        self.data_replaced.send_replace(());
+    }
+
+    pub fn watch_data_replaced(&self) -> watch::Receiver<()> {
+        self.data_replaced.subscribe()
+    }
+
+    /// The apiserver has failed to decode a stored object of this type.
+    pub fn report_undecodable(&self, type_name: &str) {
+        self.undecodable.send_replace(Some(type_name.into()));
+    }
+
+    pub fn clear_undecodable(&self) {
+        self.undecodable.send_replace(None);
+    }
+
+    pub fn has_undecodable(&self) -> bool {
+        self.undecodable.borrow().is_some()
+    }
+
+    pub fn watch_undecodable(&self) -> watch::Receiver<Option<String>> {
+        self.undecodable.subscribe()
+    }
+}

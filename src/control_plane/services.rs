@@ -1,0 +1,108 @@
+//! The control plane's services, and what must succeed before any of them starts.
+
+use std::sync::Arc;
+
+use tokio::sync::{OnceCell, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::controllers::{self, Controller};
+use super::network::Network;
+use super::plane::Plane;
+use super::server_programs::ServerPrograms;
+use super::{apiserver, credentials, etcd};
+use crate::config::Config;
+use crate::disk::Layout;
+use crate::panics::{self, blocking};
+use crate::pki::Pki;
+use crate::programs::Tool;
+use crate::status::{Board, Timestamp};
+use crate::supervise::{Exit, Ready, Service};
+
+/// The name of the apiserver's service.
+pub const APISERVER: &str = Tool::Apiserver.name();
+const ETCD: &str = Tool::Etcd.name();
+
+/// Does no I/O. The first service to start installs missing programs, makes the PKI and writes the
+/// kubeconfigs; if that fails, the whole run fails. The caller holds the state lock.
+pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> Vec<Service> {
+    let embeds_etcd = config.borrow().control_plane.etcd.servers.is_empty();
+    let plane = Arc::new(LazyPlane {
+        config,
+        board,
+        prepared: OnceCell::new(),
+    });
+    let mut services = Vec::new();
+    let mut apiserver = plane.service(APISERVER, apiserver::run);
+    if embeds_etcd {
+        let repairs = Arc::new(etcd::RepairAttempts::default());
+        let run = move |plane, ready, stop| etcd::run(plane, repairs.clone(), ready, stop);
+        services.push(plane.service(ETCD, run));
+        apiserver = apiserver.after(ETCD);
+    }
+    services.push(apiserver);
+    for controller in [Controller::Manager, Controller::Scheduler] {
+        let run = move |plane, ready, stop| controllers::run(plane, controller, ready, stop);
+        let service = plane.service(controller.tool().name(), run);
+        services.push(service.after(APISERVER));
+    }
+    services
+}
+
+/// A [`Plane`] that is prepared when it is first needed.
+struct LazyPlane {
+    config: watch::Receiver<Arc<Config>>,
+    board: Board,
+    prepared: OnceCell<Arc<Plane>>,
+}
+
+impl LazyPlane {
+    fn service<F>(
+        self: &Arc<Self>,
+        name: &'static str,
+        run: impl Fn(Arc<Plane>, Ready, CancellationToken) -> F + Clone + Send + 'static,
+    ) -> Service
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let lazy = self.clone();
+        let attempt = move |ready, stop: CancellationToken| {
+            let lazy = lazy.clone();
+            let run = run.clone();
+            async move {
+                let Some(prepared) = stop.run_until_cancelled(lazy.get()).await else {
+                    return Ok(());
+                };
+                let plane = prepared.map_err(Exit::CannotStart)?;
+                run(plane, ready, stop).await
+            }
+        };
+        Service::new(name, attempt).required_for_ready()
+    }
+
+    async fn get(&self) -> anyhow::Result<Arc<Plane>> {
+        let config = self.config.clone();
+        let board = self.board.clone();
+        let prepare = || blocking(|| prepare(config, board).map(Arc::new));
+        self.prepared.get_or_try_init(prepare).await.cloned()
+    }
+}
+
+/// Blocks, for as long as an install takes.
+fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Plane> {
+    let config = edits.borrow().clone();
+    Network::of(&config.control_plane).require_free_port()?;
+    let layout = Layout::new(&config.state_dir);
+    etcd::refuse_newer(&layout)?;
+    let programs = ServerPrograms::open(&layout)?;
+    // Side by side, since making an RSA key and asking for versions are both slow at a first start.
+    let (required, pki) = std::thread::scope(|scope| {
+        let required = scope.spawn(|| programs.require(&config));
+        let pki = Pki::open(&layout);
+        (required.join().unwrap_or_else(|_| panics::pass_on()), pki)
+    });
+    required?;
+    let mut pki = pki?;
+    // Now, so that the loop finds its kubeconfig while etcd starts.
+    pki.ensure(&credentials::for_apiserver(&config), Timestamp::now())?;
+    Ok(Plane::new(edits, board, layout, programs, pki))
+}
