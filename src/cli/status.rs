@@ -43,14 +43,14 @@ const POLL: Duration = Duration::from_millis(50);
 /// Even `--wait 0s` is about the files as they are now.
 const SHORTEST_SYNC: Duration = Duration::from_secs(1);
 
-enum Answer {
+enum StatusAnswer {
     Node(Status),
     /// The status narrowed to one stack, and that stack's objects.
     Stack(Status, Vec<ObjectStatus>),
     Object(Box<ObjectStatus>),
 }
 
-impl Answer {
+impl StatusAnswer {
     fn satisfies(&self, args: &Args) -> bool {
         let (converged, healthy) = match self {
             Self::Node(status) | Self::Stack(status, _) => (status.converged, status.healthy),
@@ -84,7 +84,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
 }
 
 /// Also waits for a daemon that is not running yet, or that restarts meanwhile.
-fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result<Answer> {
+fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result<StatusAnswer> {
     let mut has_reread = false;
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
@@ -94,7 +94,7 @@ fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result
                 timeout: left,
                 healthy: args.healthy,
             };
-            daemon.status(&request).map(Answer::Node)
+            daemon.status(&request).map(StatusAnswer::Node)
         } else if has_reread {
             look(daemon, args)
         } else {
@@ -113,10 +113,10 @@ fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result
     }
 }
 
-fn look(daemon: &DaemonClient, args: &Args) -> anyhow::Result<Answer> {
+fn look(daemon: &DaemonClient, args: &Args) -> anyhow::Result<StatusAnswer> {
     let status = daemon.status(&Request::Status)?;
     let Some(target) = &args.target else {
-        return Ok(Answer::Node(status));
+        return Ok(StatusAnswer::Node(status));
     };
     let request = Request::Objects {
         target: target.clone(),
@@ -125,11 +125,14 @@ fn look(daemon: &DaemonClient, args: &Args) -> anyhow::Result<Answer> {
         return Err(unexpected_reply());
     };
     if status.has_stack(target) {
-        return Ok(Answer::Stack(status.narrowed_to(target, &objects), objects));
+        return Ok(StatusAnswer::Stack(
+            status.narrowed_to(target, &objects),
+            objects,
+        ));
     }
     match objects.len() {
         0 => bail!("no stack declares {target}"),
-        1 => Ok(Answer::Object(objects.remove(0).into())),
+        1 => Ok(StatusAnswer::Object(objects.remove(0).into())),
         count => {
             let names: Vec<_> = objects
                 .iter()
@@ -145,12 +148,12 @@ fn look(daemon: &DaemonClient, args: &Args) -> anyhow::Result<Answer> {
 }
 
 /// The saved status knows stacks, but no objects.
-fn from_saved(saved: Status, args: &Args) -> Answer {
+fn from_saved(saved: Status, args: &Args) -> StatusAnswer {
     match &args.target {
         Some(name) if saved.has_stack(name) => {
-            Answer::Stack(saved.narrowed_to(name, &[]), Vec::new())
+            StatusAnswer::Stack(saved.narrowed_to(name, &[]), Vec::new())
         }
-        _ => Answer::Node(saved),
+        _ => StatusAnswer::Node(saved),
     }
 }
 
@@ -169,7 +172,7 @@ struct StatusDocument<'a> {
 pub fn print(context: &Context, status: Status) -> anyhow::Result<()> {
     show(
         context,
-        &Answer::Node(status),
+        &StatusAnswer::Node(status),
         Freshness::Live,
         Extent::OneScreen,
     )
@@ -177,7 +180,7 @@ pub fn print(context: &Context, status: Status) -> anyhow::Result<()> {
 
 fn show(
     context: &Context,
-    answer: &Answer,
+    answer: &StatusAnswer,
     freshness: Freshness,
     extent: Extent,
 ) -> anyhow::Result<()> {
@@ -187,11 +190,11 @@ fn show(
     }
 }
 
-fn print_json(answer: &Answer, freshness: Freshness) -> anyhow::Result<()> {
+fn print_json(answer: &StatusAnswer, freshness: Freshness) -> anyhow::Result<()> {
     let (status, stack_objects) = match answer {
-        Answer::Node(status) => (status, None),
-        Answer::Stack(status, objects) => (status, Some(objects.as_slice())),
-        Answer::Object(object) => return output::print_json(object),
+        StatusAnswer::Node(status) => (status, None),
+        StatusAnswer::Stack(status, objects) => (status, Some(objects.as_slice())),
+        StatusAnswer::Object(object) => return output::print_json(object),
     };
     output::print_json(&StatusDocument {
         live: freshness == Freshness::Live,
@@ -200,11 +203,11 @@ fn print_json(answer: &Answer, freshness: Freshness) -> anyhow::Result<()> {
     })
 }
 
-fn text(answer: &Answer, freshness: Freshness, extent: Extent) -> String {
+fn text(answer: &StatusAnswer, freshness: Freshness, extent: Extent) -> String {
     let uncut = Page::for_stdout(Extent::Everything);
     match answer {
-        Answer::Node(status) => view::node(Page::for_stdout(extent), status, freshness),
-        Answer::Stack(status, objects) => view::stack(uncut, status, freshness, objects),
-        Answer::Object(object) => view::object(uncut, object),
+        StatusAnswer::Node(status) => view::node(Page::for_stdout(extent), status, freshness),
+        StatusAnswer::Stack(status, objects) => view::stack(uncut, status, freshness, objects),
+        StatusAnswer::Object(object) => view::object(uncut, object),
     }
 }

@@ -1,4 +1,5 @@
 //! Notices changes to a few paths, any of which may be absent, replaced, or reached through links.
+//! The only user of `notify`.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -23,17 +24,30 @@ pub struct ConfigWatcher {
     /// Some folder is not watched.
     polling: bool,
     interests: watch::Sender<BTreeSet<PathBuf>>,
-    /// Whether the latest event left a file open for writing.
-    events: watch::Receiver<bool>,
+    events: watch::Receiver<LastEvent>,
+}
+
+#[derive(Clone, Copy)]
+enum LastEvent {
+    /// A file was created or written to, and is not closed yet.
+    LeftOpen,
+    Complete,
 }
 
 impl ConfigWatcher {
     pub fn new() -> Self {
         let (interests, wanted) = watch::channel(BTreeSet::new());
-        let (sender, events) = watch::channel(false);
-        let handle = move |event: notify::Result<Event>| match event {
-            Ok(event) if !event.need_rescan() && !concerns(&wanted.borrow(), &event) => {}
-            event => drop(sender.send_replace(event.is_ok_and(|event| leaves_open(event.kind)))),
+        let (sender, events) = watch::channel(LastEvent::Complete);
+        let handle = move |event: notify::Result<Event>| {
+            let last = match event {
+                Ok(event) if event.need_rescan() || concerns(&wanted.borrow(), &event) => {
+                    classify(event.kind)
+                }
+                Ok(_) => return,
+                // Events may have been lost, so the config is read again.
+                Err(_) => LastEvent::Complete,
+            };
+            sender.send_replace(last);
         };
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
         let inotify =
@@ -56,71 +70,92 @@ impl ConfigWatcher {
         let Some(inotify) = &mut self.inotify else {
             return;
         };
-        let mut interests = BTreeSet::new();
-        for path in paths {
-            let entries = std::fs::read_dir(&path).into_iter().flatten().flatten();
-            entries.for_each(|entry| trace(&entry.path(), MOST_LINKS, &mut interests));
-            trace(&path, MOST_LINKS, &mut interests);
-        }
-        let nearest_folder =
-            |path: &PathBuf| Some(path.ancestors().skip(1).find(|it| it.is_dir())?.to_owned());
-        let themselves = interests
-            .iter()
-            .filter(|path| path.is_dir() && !path.is_symlink())
-            .cloned();
-        let folders = interests
-            .iter()
-            .filter_map(nearest_folder)
-            .chain(themselves)
-            .collect();
+        let interests = interests_of(&paths);
+        let folders = folders_to_watch(&interests);
         self.interests.send_replace(interests);
-        for old in std::mem::replace(&mut self.folders, folders) {
-            let _ = inotify.unwatch(&old);
+        for old in &self.folders {
+            // A folder that is gone has lost its watch already.
+            let _ = inotify.unwatch(old);
         }
-        let watches = self
-            .folders
-            .iter()
-            .map(|folder| inotify.watch(folder, RecursiveMode::NonRecursive));
-        self.polling = watches.filter(Result::is_err).count() > 0;
+        self.polling = false;
+        for folder in &folders {
+            let watched = inotify.watch(folder, RecursiveMode::NonRecursive);
+            self.polling |= watched.is_err();
+        }
+        self.folders = folders;
     }
 
     /// Ends when a burst of changes is over, and after `resync` in any case.
     pub async fn changed(&mut self, resync: Duration) {
-        let due = Instant::now()
-            + if self.polling {
-                POLL.min(resync)
-            } else {
-                resync
-            };
-        if !matches!(timeout_at(due, self.events.changed()).await, Ok(Ok(()))) {
-            return sleep_until(due).await;
-        }
-        let burst = async {
-            loop {
-                let quiet = if *self.events.borrow_and_update() {
-                    OPEN_FILE
-                } else {
-                    QUIET
-                };
-                let Ok(Ok(())) = timeout(quiet, self.events.changed()).await else {
-                    break;
-                };
-            }
+        let interval = if self.polling {
+            POLL.min(resync)
+        } else {
+            resync
         };
-        let _ = timeout(LONGEST_BURST, burst).await;
+        let due = Instant::now() + interval;
+        match timeout_at(due, self.events.changed()).await {
+            Ok(Ok(())) => {
+                let _ = timeout(LONGEST_BURST, self.end_of_burst()).await;
+            }
+            // Without inotify the sender is gone, and `changed` fails at once.
+            _ => sleep_until(due).await,
+        }
     }
+
+    async fn end_of_burst(&mut self) {
+        loop {
+            let quiet = match *self.events.borrow_and_update() {
+                LastEvent::LeftOpen => OPEN_FILE,
+                LastEvent::Complete => QUIET,
+            };
+            let Ok(Ok(())) = timeout(quiet, self.events.changed()).await else {
+                return;
+            };
+        }
+    }
+}
+
+/// The paths, the entries of those that are folders, and every link on the way to any of them.
+fn interests_of(paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+    let mut interests = BTreeSet::new();
+    for path in paths {
+        trace(path, MOST_LINKS, &mut interests);
+        if let Ok(entries) = std::fs::read_dir(path) {
+            for entry in entries.flatten() {
+                trace(&entry.path(), MOST_LINKS, &mut interests);
+            }
+        }
+    }
+    interests
+}
+
+/// A path that is absent shows up in the nearest folder above it that exists.
+fn folders_to_watch(interests: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    let mut folders = BTreeSet::new();
+    for path in interests {
+        if let Some(nearest) = path.ancestors().skip(1).find(|above| above.is_dir()) {
+            folders.insert(nearest.to_owned());
+        }
+        if path.is_dir() && !path.is_symlink() {
+            folders.insert(path.clone());
+        }
+    }
+    folders
 }
 
 /// Adds each link on the way to `path`, and where it ends, spelt without links as events name them.
 fn trace(path: &Path, links_left: u8, interests: &mut BTreeSet<PathBuf>) {
-    let (mut walked, mut rest) = (PathBuf::new(), path.components());
+    let mut walked = PathBuf::new();
+    let mut rest = path.components();
     while let Some(part) = rest.next() {
         if part == Component::ParentDir {
             walked.pop();
             continue;
         }
         let step = walked.join(part);
-        if let (Ok(target), 1..) = (step.read_link(), links_left) {
+        if links_left > 0
+            && let Ok(target) = step.read_link()
+        {
             interests.insert(step);
             return trace(&walked.join(target).join(rest), links_left - 1, interests);
         }
@@ -140,11 +175,13 @@ fn concerns(interests: &BTreeSet<PathBuf>, event: &Event) -> bool {
     !read && event.paths.iter().any(touches)
 }
 
-fn leaves_open(kind: EventKind) -> bool {
-    matches!(
-        kind,
-        EventKind::Modify(ModifyKind::Data(_)) | EventKind::Create(CreateKind::File)
-    )
+fn classify(kind: EventKind) -> LastEvent {
+    match kind {
+        EventKind::Modify(ModifyKind::Data(_)) | EventKind::Create(CreateKind::File) => {
+            LastEvent::LeftOpen
+        }
+        _ => LastEvent::Complete,
+    }
 }
 
 #[cfg(test)]
@@ -173,9 +210,9 @@ mod tests {
         let at = |name: &str| folder.path().join(name);
         let (mut watcher, file) = (ConfigWatcher::new(), at("etc/current/config.yaml"));
         notices(&mut watcher, &file, || {
-            ["etc", "one", "two"]
-                .iter()
-                .for_each(|name| fs::create_dir(at(name)).unwrap());
+            for name in ["etc", "one", "two"] {
+                fs::create_dir(at(name)).unwrap();
+            }
             symlink("../one", at("etc/current")).unwrap();
             symlink("../two", at("etc/next")).unwrap();
         })

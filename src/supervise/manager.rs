@@ -5,24 +5,24 @@ use std::sync::Arc;
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::order::{Order, OrderError};
+use super::order::{OrderError, ServiceOrder};
 use super::service::Service;
 use super::supervisor::{OnFailure, Supervisor};
-use super::table::Table;
+use super::table::ServiceTable;
 use crate::status::Board;
 
 pub struct Manager {
     services: Vec<Service>,
-    table: Arc<Table>,
+    table: Arc<ServiceTable>,
     on_failure: OnFailure,
 }
 
 impl Manager {
     /// The services' states are posted on `board`, in the order given here.
     pub fn new(services: Vec<Service>, board: Board) -> Result<Self, OrderError> {
-        let order = Order::of(&services)?;
+        let order = ServiceOrder::of(&services)?;
         Ok(Self {
-            table: Arc::new(Table::new(&services, order, board)),
+            table: Arc::new(ServiceTable::new(&services, order, board)),
             services,
             on_failure: OnFailure::Retry,
         })

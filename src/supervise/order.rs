@@ -19,12 +19,12 @@ pub enum OrderError {
 }
 
 /// Services are given by their positions in the list.
-pub struct Order {
+pub struct ServiceOrder {
     starts_after: Vec<Vec<usize>>,
     stops_after: Vec<Vec<usize>>,
 }
 
-impl Order {
+impl ServiceOrder {
     pub fn of(services: &[Service]) -> Result<Self, OrderError> {
         let position = |name| services.iter().position(|service| service.name() == name);
         let mut order = Self {

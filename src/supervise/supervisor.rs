@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::service::{Exit, Readiness, Ready, Service};
-use super::table::Table;
+use super::table::ServiceTable;
 use crate::panics::{self, Panicked};
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
@@ -31,7 +31,7 @@ pub enum OnFailure {
 pub struct Supervisor<'a> {
     service: Service,
     index: usize,
-    table: &'a Table,
+    table: &'a ServiceTable,
     stop: &'a CancellationToken,
     on_failure: OnFailure,
     backoff: Duration,
@@ -49,7 +49,7 @@ impl<'a> Supervisor<'a> {
     pub fn new(
         service: Service,
         index: usize,
-        table: &'a Table,
+        table: &'a ServiceTable,
         stop: &'a CancellationToken,
         on_failure: OnFailure,
     ) -> Self {

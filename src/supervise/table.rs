@@ -2,26 +2,26 @@
 
 use tokio::sync::watch;
 
-use super::order::Order;
+use super::order::ServiceOrder;
 use super::service::{Readiness, Service};
 use crate::status::{Board, ServiceState, ServiceStatus};
 
-pub struct Table {
-    rows: watch::Sender<Vec<Row>>,
-    order: Order,
+pub struct ServiceTable {
+    rows: watch::Sender<Vec<ServiceRow>>,
+    order: ServiceOrder,
     required_for_ready: Vec<usize>,
     board: Board,
 }
 
-struct Row {
+struct ServiceRow {
     status: ServiceStatus,
     listed: bool,
     turned_off: bool,
 }
 
-impl Table {
-    pub fn new(services: &[Service], order: Order, board: Board) -> Self {
-        let waiting = |service: &Service| Row {
+impl ServiceTable {
+    pub fn new(services: &[Service], order: ServiceOrder, board: Board) -> Self {
+        let waiting = |service: &Service| ServiceRow {
             status: ServiceStatus {
                 name: service.name().into(),
                 ..ServiceStatus::default()
@@ -87,12 +87,13 @@ impl Table {
     }
 
     async fn all_reach(&self, state: ServiceState, services: &[usize]) {
-        let reached = |rows: &Vec<Row>| services.iter().all(|&at| rows[at].status.state == state);
+        let reached =
+            |rows: &Vec<ServiceRow>| services.iter().all(|&at| rows[at].status.state == state);
         // This cannot fail, since `self` holds the sender.
         let _ = self.rows.subscribe().wait_for(reached).await;
     }
 
-    fn edit(&self, service: usize, edit: impl FnOnce(&mut Row)) {
+    fn edit(&self, service: usize, edit: impl FnOnce(&mut ServiceRow)) {
         self.rows.send_modify(|rows| edit(&mut rows[service]));
         self.post();
     }

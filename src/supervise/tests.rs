@@ -12,9 +12,9 @@ use crate::status::{Board, ServiceState, ServiceStatus};
 
 /// What happened, and how many milliseconds into the test.
 #[derive(Clone)]
-struct Events(Instant, Arc<Mutex<Vec<String>>>);
+struct Timeline(Instant, Arc<Mutex<Vec<String>>>);
 
-impl Events {
+impl Timeline {
     fn new() -> Self {
         Self(Instant::now(), Arc::default())
     }
@@ -32,15 +32,15 @@ impl Events {
 
     /// Takes a second to start, and one to stop.
     fn service(&self, name: &'static str) -> Service {
-        let events = self.clone();
+        let timeline = self.clone();
         Service::new(name, move |ready, stop| {
-            let events = events.clone();
+            let timeline = timeline.clone();
             async move {
-                events.note(&format!("start {name}"));
+                timeline.note(&format!("start {name}"));
                 sleep(Duration::from_secs(1)).await;
                 ready.signal();
                 stop.cancelled().await;
-                events.note(&format!("stop {name}"));
+                timeline.note(&format!("stop {name}"));
                 sleep(Duration::from_secs(1)).await;
                 Ok(())
             }
@@ -49,9 +49,9 @@ impl Events {
 
     /// Never gets ready.
     fn failing(&self, name: &'static str, error: fn() -> anyhow::Error) -> Service {
-        let events = self.clone();
+        let timeline = self.clone();
         Service::new(name, move |_, _| {
-            events.note(name);
+            timeline.note(name);
             async move { Err(error()) }
         })
     }
@@ -74,15 +74,15 @@ async fn run_for(seconds: u64, services: Vec<Service>) -> Vec<ServiceStatus> {
 
 #[tokio::test(start_paused = true)]
 async fn services_start_in_order_together_where_they_can_and_stop_in_reverse() {
-    let events = Events::new();
+    let timeline = Timeline::new();
     let services = vec![
-        events.service("c").after("b"),
-        events.service("b").after("a"),
-        events.service("a"),
-        events.service("x"),
+        timeline.service("c").after("b"),
+        timeline.service("b").after("a"),
+        timeline.service("a"),
+        timeline.service("x"),
     ];
     run_for(10, services).await;
-    let mut seen = events.read();
+    let mut seen = timeline.read();
     seen.sort_by_key(|line| (line.len(), line.clone()));
     let starts = ["0 start a", "0 start x"];
     assert_eq!(seen[..2], starts);
@@ -101,16 +101,16 @@ async fn services_start_in_order_together_where_they_can_and_stop_in_reverse() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failing_service_backs_off_to_a_ceiling_shows_why_and_holds_its_dependents() {
-    let events = Events::new();
+    let timeline = Timeline::new();
     let services = vec![
-        events.failing("a", || anyhow!("port in use")),
-        events.service("b").after("a"),
+        timeline.failing("a", || anyhow!("port in use")),
+        timeline.service("b").after("a"),
     ];
     let statuses = run_for(120, services).await;
     let times = [
         0, 100, 300, 700, 1500, 3100, 6300, 12700, 25500, 51100, 81100, 111100,
     ];
-    assert_eq!(events.read(), times.map(|time| format!("{time} a")));
+    assert_eq!(timeline.read(), times.map(|time| format!("{time} a")));
     assert_eq!(
         (statuses[0].restarts, statuses[0].message.as_deref()),
         (12, Some("port in use"))
@@ -120,7 +120,7 @@ async fn a_failing_service_backs_off_to_a_ceiling_shows_why_and_holds_its_depend
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_leaves_dependents_running() {
-    let events = Events::new();
+    let timeline = Timeline::new();
     let mut attempts = 0;
     let flaky = Service::new("a", move |ready, stop| {
         attempts += 1;
@@ -135,8 +135,8 @@ async fn a_restart_leaves_dependents_running() {
             Ok(())
         }
     });
-    let statuses = run_for(10, vec![flaky, events.service("b").after("a")]).await;
-    assert_eq!(events.read(), ["0 start b", "10000 stop b"]);
+    let statuses = run_for(10, vec![flaky, timeline.service("b").after("a")]).await;
+    assert_eq!(timeline.read(), ["0 start b", "10000 stop b"]);
     assert_eq!(
         (
             statuses[0].state,
@@ -149,11 +149,11 @@ async fn a_restart_leaves_dependents_running() {
 
 #[tokio::test(start_paused = true)]
 async fn a_service_that_will_not_stop_is_dropped_at_the_limit() {
-    let events = Events::new();
+    let timeline = Timeline::new();
     let stuck = Service::new("stuck", |_, _| std::future::pending()).after("a");
-    run_for(5, vec![events.service("a"), stuck]).await;
+    run_for(5, vec![timeline.service("a"), stuck]).await;
     assert_eq!(
-        events.read()[1],
+        timeline.read()[1],
         format!("{} stop a", 5000 + supervisor::STOP_LIMIT.as_millis())
     );
 }
@@ -162,8 +162,11 @@ async fn a_service_that_will_not_stop_is_dropped_at_the_limit() {
 async fn a_fatal_failure_stops_the_rest_and_is_returned() {
     let fatal: fn() -> anyhow::Error = || Exit::Fatal(anyhow!("no way")).into();
     for (error, fail_fast) in [(fatal, false), (|| anyhow!("no way"), true)] {
-        let events = Events::new();
-        let services = vec![events.service("a"), events.failing("b", error).after("a")];
+        let timeline = Timeline::new();
+        let services = vec![
+            timeline.service("a"),
+            timeline.failing("b", error).after("a"),
+        ];
         let manager = Manager::new(services, Board::default()).unwrap();
         let manager = if fail_fast {
             manager.fail_fast()
@@ -172,17 +175,17 @@ async fn a_fatal_failure_stops_the_rest_and_is_returned() {
         };
         let outcome = manager.run(CancellationToken::new()).await;
         assert_eq!(outcome.unwrap_err().to_string(), "b failed: no way");
-        assert_eq!(events.read(), ["0 start a", "1000 b", "1000 stop a"]);
+        assert_eq!(timeline.read(), ["0 start a", "1000 b", "1000 stop a"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_service_can_enclose_another_or_only_stop_before_it() {
-    let events = Events::new();
+    let timeline = Timeline::new();
     let services = vec![
-        events.service("server"),
-        events.service("webhook").before("server"),
-        events.service("client").stops_before("server"),
+        timeline.service("server"),
+        timeline.service("webhook").before("server"),
+        timeline.service("client").stops_before("server"),
     ];
     run_for(10, services).await;
     let expected = [
@@ -193,16 +196,16 @@ async fn a_service_can_enclose_another_or_only_stop_before_it() {
         "11000 stop server",
         "12000 stop webhook",
     ];
-    assert_eq!(events.read(), expected);
+    assert_eq!(timeline.read(), expected);
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_required_services_hold_up_readiness() {
-    let events = Events::new();
+    let timeline = Timeline::new();
     let services = vec![
-        events.service("a"),
-        events.service("b").after("a").required_for_ready(),
-        events.failing("optional", || anyhow!("no cgroups")),
+        timeline.service("a"),
+        timeline.service("b").after("a").required_for_ready(),
+        timeline.failing("optional", || anyhow!("no cgroups")),
     ];
     let manager = Manager::new(services, Board::default()).unwrap();
     let (start, ready) = (Instant::now(), manager.ready());
@@ -238,7 +241,7 @@ async fn the_status_shows_waiting_and_leaves_out_what_is_off_or_unlisted() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_to_start_is_returned_in_its_own_words_and_cancels_the_token() {
-    let refusing = Events::new().failing("a", || Exit::CannotStart(anyhow!("no way")).into());
+    let refusing = Timeline::new().failing("a", || Exit::CannotStart(anyhow!("no way")).into());
     let stop = CancellationToken::new();
     let manager = Manager::new(vec![refusing], Board::default()).unwrap();
     let error = manager.run(stop.clone()).await.unwrap_err();

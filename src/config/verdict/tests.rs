@@ -32,7 +32,7 @@ impl Home {
         fs::write(self.path(name), text).unwrap();
     }
 
-    fn read(&self) -> Result<Usable, Rejected> {
+    fn read(&self) -> Result<Usable, RejectedConfig> {
         let environment = Environment {
             config_home: Some(self.0.path().into()),
             state_home: Some(self.0.path().join("state")),
@@ -60,7 +60,7 @@ impl Home {
     /// Returns the config that a daemon would start with.
     #[track_caller]
     fn rejects(&self, cause: &str) -> Option<Config> {
-        let Err(Rejected {
+        let Err(RejectedConfig {
             diagnostics,
             last_good,
         }) = self.read()

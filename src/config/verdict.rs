@@ -24,14 +24,14 @@ pub struct Usable {
     state_dir_is_given: bool,
 }
 
-pub struct Rejected {
+pub struct RejectedConfig {
     /// Never empty.
     pub diagnostics: Vec<Diagnostic>,
     /// After a loss, what a daemon can start with. A mistyped edit has none: its author is there to see the error.
     pub last_good: Option<Box<Usable>>,
 }
 
-impl From<Vec<Diagnostic>> for Rejected {
+impl From<Vec<Diagnostic>> for RejectedConfig {
     fn from(diagnostics: Vec<Diagnostic>) -> Self {
         Self {
             diagnostics,
@@ -42,7 +42,7 @@ impl From<Vec<Diagnostic>> for Rejected {
 
 impl Usable {
     /// Reads the files, and compares them with the copy in the state directory. Writes nothing.
-    pub fn read(flags: &ConfigFlags) -> Result<Self, Rejected> {
+    pub fn read(flags: &ConfigFlags) -> Result<Self, RejectedConfig> {
         ConfigLoader {
             flags,
             environment: &Environment::of_process(),
@@ -51,7 +51,7 @@ impl Usable {
     }
 
     /// As `read`, but compares with this config, which a full disk may have kept from being saved.
-    pub fn reread(&self, flags: &ConfigFlags) -> Result<Self, Rejected> {
+    pub fn reread(&self, flags: &ConfigFlags) -> Result<Self, RejectedConfig> {
         ConfigLoader {
             flags,
             environment: &Environment::of_process(),
@@ -143,7 +143,7 @@ struct ConfigLoader<'a> {
 }
 
 impl ConfigLoader<'_> {
-    fn read(&self, running: Option<Accepted>) -> Result<Usable, Rejected> {
+    fn read(&self, running: Option<Accepted>) -> Result<Usable, RejectedConfig> {
         let (files, mut losses) =
             ConfigFiles::read(self.flags, self.environment).map_err(|error| vec![error])?;
         let Gathered { config, errors } =
@@ -175,7 +175,7 @@ impl ConfigLoader<'_> {
             Some(earlier) if !losses.is_empty() => self.usable(earlier).ok().map(Box::new),
             _ => None,
         };
-        Err(Rejected {
+        Err(RejectedConfig {
             diagnostics: [losses, errors].concat(),
             last_good,
         })
