@@ -62,7 +62,9 @@ impl Drop for ControlSocket {
 }
 
 fn bind_file(state_dir: &Path) -> io::Result<UnixListener> {
-    let listener = UnixListener::bind(address::short_path(state_dir)?)?;
+    // By reference: tokio drops a path that it is given before it binds, which would close the folder.
+    let short_path = address::short_path(state_dir)?;
+    let listener = UnixListener::bind(&short_path)?;
     fs::set_permissions(address::path(state_dir), Permissions::from_mode(0o600))?;
     Ok(listener)
 }
