@@ -9,7 +9,6 @@ mod config;
 mod control_plane;
 mod daemon;
 mod disk;
-mod files;
 mod heap;
 mod host;
 mod object;

@@ -67,6 +67,23 @@ impl Diagnostic {
         }
     }
 
+    /// At the start of a line.
+    pub fn at_line(self, file: impl AsRef<Path>, line: u32) -> Self {
+        Self {
+            line: Some(line),
+            column: Some(1),
+            ..self.in_file(file)
+        }
+    }
+
+    /// Keeps a remedy that it already has.
+    pub fn or_remedy(mut self, remedy: &str) -> Self {
+        if self.remedy.is_none() {
+            self.remedy = Some(remedy.to_owned());
+        }
+        self
+    }
+
     pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self {
             remedy: Some(remedy.into()),

@@ -9,7 +9,6 @@ use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 use serde::{Deserialize, Serialize};
 
-use super::job::Output;
 use crate::disk::{Cipher, Format, ReadError, create_private_dir};
 use crate::object::Checksum;
 
@@ -20,8 +19,16 @@ const FORMAT: Format = Format {
 /// Entries whose source is gone. Some are kept, since it may be on a disk that is not mounted yet.
 const MAX_ORPHANS: usize = 64;
 
+/// What a program printed. Its field names are stored.
+#[derive(Serialize, Deserialize)]
+pub struct ProgramOutput {
+    pub text: String,
+    /// Something decrypted went into it.
+    pub secret: bool,
+}
+
 #[derive(Clone)]
-pub struct Cache {
+pub struct RenderCache {
     folder: PathBuf,
     cipher: Cipher,
     /// Held while writing. `None` for commands that must change nothing.
@@ -30,13 +37,13 @@ pub struct Cache {
 
 /// Stored as deflated JSON, sealed.
 #[derive(Serialize, Deserialize)]
-struct Entry<O> {
+struct CacheEntry<O> {
     source: String,
     key: Checksum,
     output: O,
 }
 
-impl Cache {
+impl RenderCache {
     pub fn new(state_dir: &Path, cipher: Cipher) -> Self {
         Self {
             folder: state_dir.join("renders"),
@@ -52,32 +59,24 @@ impl Cache {
         })
     }
 
-    pub fn load(&self, source: &str, key: Checksum) -> Option<Output> {
-        self.read::<Output>(&self.path(source))
+    pub fn load(&self, source: &str, key: Checksum) -> Option<ProgramOutput> {
+        self.read::<ProgramOutput>(&self.path(source))
             .filter(|entry| entry.key == key)
             .map(|entry| entry.output)
     }
 
     /// A failure costs only another render after the next restart, so it is logged and no more.
-    pub fn save(&self, source: &str, key: Checksum, output: &Output) {
+    pub fn save(&self, source: &str, key: Checksum, output: &ProgramOutput) {
         let Some(writer) = &self.writer else { return };
         let _turn = writer.lock().unwrap_or_else(PoisonError::into_inner);
         let path = self.path(source);
-        let write = || -> io::Result<()> {
-            if let Err(newer @ ReadError::Newer { .. }) = FORMAT.read(&path) {
-                return Err(io::Error::other(newer));
-            }
-            let mut deflated = DeflateEncoder::new(Vec::new(), Compression::fast());
-            deflated.write_all(&serde_json::to_vec(&Entry {
-                source: source.into(),
-                key,
-                output,
-            })?)?;
-            create_private_dir(&self.folder)?;
-            FORMAT.write(&path, &self.cipher.seal(deflated.finish()?))
+        let entry = CacheEntry {
+            source: source.into(),
+            key,
+            output,
         };
         let is_new = !path.exists();
-        match write() {
+        match self.write(&path, &entry) {
             Ok(()) if is_new => self.trim(),
             Ok(()) => {}
             Err(error) => {
@@ -87,6 +86,16 @@ impl Cache {
                 )
             }
         }
+    }
+
+    fn write(&self, path: &Path, entry: &CacheEntry<&ProgramOutput>) -> io::Result<()> {
+        if let Err(newer @ ReadError::Newer { .. }) = FORMAT.read(path) {
+            return Err(io::Error::other(newer));
+        }
+        let mut deflated = DeflateEncoder::new(Vec::new(), Compression::fast());
+        deflated.write_all(&serde_json::to_vec(entry)?)?;
+        create_private_dir(&self.folder)?;
+        FORMAT.write(path, &self.cipher.seal(deflated.finish()?))
     }
 
     /// Looks only each time that the folder has grown by `MAX_ORPHANS`, since it must open every entry.
@@ -100,34 +109,32 @@ impl Cache {
         if files.len() % MAX_ORPHANS != 0 {
             return;
         }
-        let is_orphan = |entry: Entry<serde::de::IgnoredAny>| !Path::new(&entry.source).exists();
+        let is_orphan =
+            |entry: CacheEntry<serde::de::IgnoredAny>| !Path::new(&entry.source).exists();
         files.retain(|path| self.read(path).is_some_and(is_orphan));
         files.sort_by_cached_key(|path| {
             path.metadata()
                 .and_then(|metadata| metadata.modified())
                 .ok()
         });
-        files
-            .iter()
-            .rev()
-            .skip(MAX_ORPHANS)
-            .for_each(|path| drop(std::fs::remove_file(path)));
+        for path in files.iter().rev().skip(MAX_ORPHANS) {
+            // One that stays is tried again at the next trim.
+            let _ = std::fs::remove_file(path);
+        }
     }
 
     fn path(&self, source: &str) -> PathBuf {
         self.folder.join(&Checksum::of(source).hex()[..32])
     }
 
-    fn read<O: serde::de::DeserializeOwned>(&self, path: &Path) -> Option<Entry<O>> {
-        let sealed = FORMAT.read(path).or_else(|error| {
-            if self.writer.is_some() {
-                error.or_rebuild()
-            } else {
-                Err(error)
-            }
-        });
+    fn read<O: serde::de::DeserializeOwned>(&self, path: &Path) -> Option<CacheEntry<O>> {
+        let mut sealed = FORMAT.read(path);
+        if self.writer.is_some() {
+            sealed = sealed.or_else(ReadError::or_rebuild);
+        }
+        let deflated = self.cipher.open(sealed.ok()??)?;
         let mut json = Vec::new();
-        DeflateDecoder::new(&self.cipher.open(sealed.ok()??)?[..])
+        DeflateDecoder::new(&deflated[..])
             .read_to_end(&mut json)
             .ok()?;
         serde_json::from_slice(&json).ok()

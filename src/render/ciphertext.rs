@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::files::read_file;
 use super::input::InputKind;
-use super::job::{Job, Recipe};
-use crate::files::read_bytes;
-use crate::object::text::{Reader, decode};
+use super::spec::RenderSpec;
+use crate::object::text::{decode, decode_lossy};
 use crate::object::{Diagnostic, Object};
 
 const START: &str = "ENC[AES256_GCM,data:";
@@ -19,92 +19,89 @@ pub fn in_values(objects: &[Arc<Object>]) -> impl Iterator<Item = Diagnostic> {
     objects
         .iter()
         .filter(|object| has_encrypted_value(object))
-        .map(|object| diagnostic(object, remedy))
+        .map(|object| not_decrypted(object, remedy))
 }
 
-/// Ciphertext that a generator or a template has put inside a value, or into base64. A manifest may carry an
-/// encrypted file on purpose, for its program to decrypt, and a chart may too.
-pub fn passed_through(job: &Job, objects: &[Arc<Object>]) -> Vec<Diagnostic> {
-    let found = objects.iter().filter(|object| !has_encrypted_value(object));
-    let mut found: Vec<_> = found.map(|object| (object, in_object(object))).collect();
-    found.retain(|(_, ciphertexts)| !ciphertexts.is_empty());
-    if found.is_empty() {
-        return Vec::new();
-    }
-    match job.recipe {
-        Recipe::Sops => found.clear(),
-        Recipe::Helm(_) => {
-            let values = texts(job, &[InputKind::Values])
-                .flat_map(|text| in_text(&text))
-                .collect();
-            found.retain(|(_, ciphertexts)| !ciphertexts.is_disjoint(&values));
-        }
-        Recipe::Kustomize(_) => {
-            let manifests = texts(job, &[InputKind::Manifest, InputKind::Patch]);
-            let declared = manifests.flat_map(|text| {
-                Reader::new("", "default")
-                    .read(&text, &mut |_| true)
-                    .objects
-            });
-            let meant = declared.flat_map(|object| in_object(&object)).collect();
-            found.retain(|(_, ciphertexts)| !ciphertexts.is_subset(&meant));
+/// Which ciphertext a job's objects may hold inside a value, as an encrypted file for their own program to decrypt.
+pub enum AllowedCiphertext {
+    Any,
+    AllBut(BTreeSet<String>),
+    Only(BTreeSet<String>),
+}
+
+impl AllowedCiphertext {
+    fn covers(&self, found: &BTreeSet<String>) -> bool {
+        match self {
+            Self::Any => true,
+            Self::AllBut(forbidden) => found.is_disjoint(forbidden),
+            Self::Only(allowed) => found.is_subset(allowed),
         }
     }
+}
+
+/// Ciphertext that a generator or a template has put inside a value, or into base64.
+pub fn embedded(
+    objects: &[Arc<Object>],
+    allowed: impl FnOnce() -> AllowedCiphertext,
+) -> Vec<Diagnostic> {
     let remedy = "keep the encrypted file whole and on this node, and name it by a relative path or in `valuesFiles`";
-    found
-        .into_iter()
-        .map(|(object, _)| diagnostic(object, remedy))
-        .collect()
+    let allowed = std::cell::LazyCell::new(allowed);
+    let mut errors = Vec::new();
+    // `in_values` reports the others.
+    for object in objects.iter().filter(|object| !has_encrypted_value(object)) {
+        let found = in_object(object);
+        if !found.is_empty() && !allowed.covers(&found) {
+            errors.push(not_decrypted(object, remedy));
+        }
+    }
+    errors
 }
 
 fn has_encrypted_value(object: &Object) -> bool {
     object.json().contains(":\"ENC[AES256_GCM,data:")
 }
 
-fn diagnostic(object: &Object, remedy: &str) -> Diagnostic {
-    let diagnostic =
+fn not_decrypted(object: &Object, remedy: &str) -> Diagnostic {
+    let error =
         Diagnostic::new("it holds SOPS ciphertext that was not decrypted").at(&object.origin);
     Diagnostic {
         object: Some(object.declared.to_string()),
-        column: diagnostic.line.map(|_| 1),
-        ..diagnostic.with_remedy(remedy)
+        column: error.line.map(|_| 1),
+        ..error.with_remedy(remedy)
     }
 }
 
-fn texts(job: &Job, kinds: &[InputKind]) -> impl Iterator<Item = String> {
-    let inputs = job
+/// The job's inputs of these kinds, as they lie on the disk.
+pub fn input_texts(spec: &RenderSpec, kinds: &[InputKind]) -> impl Iterator<Item = String> {
+    let inputs = spec
         .inputs
         .iter()
         .filter(|input| kinds.contains(&input.kind));
-    inputs.filter_map(|input| decode(read_bytes(&input.path).ok()?.bytes).ok())
+    inputs.filter_map(|input| decode(read_file(&input.path).ok()?.bytes).ok())
 }
 
-fn in_object(object: &Object) -> BTreeSet<String> {
+pub fn in_object(object: &Object) -> BTreeSet<String> {
     let mut found = in_text(object.json());
-    let field = match object.kind().pair() {
+    let base64_field = match object.kind().pair() {
         ("", "Secret") => "data",
         ("", "ConfigMap") => "binaryData",
         _ => return found,
     };
     let value = object.to_value(&object.declared);
-    for encoded in value[field]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(_, entry)| entry.as_str())
-    {
-        let mut bytes = BASE64_STANDARD
+    let Some(entries) = value[base64_field].as_object() else {
+        return found;
+    };
+    for encoded in entries.values().filter_map(|entry| entry.as_str()) {
+        let bytes = BASE64_STANDARD
             .decode(encoded.replace(['\n', '\r'], ""))
             .unwrap_or_default();
-        // This leaves the ASCII letters of UTF-16 and UTF-32.
-        bytes.retain(|byte| *byte != 0);
-        found.extend(in_text(&String::from_utf8_lossy(&bytes)));
+        found.extend(in_text(&decode_lossy(&bytes)));
     }
     found
 }
 
 /// The encrypted part of each `ENC[AES256_GCM,data:…,iv:…]`.
-fn in_text(text: &str) -> BTreeSet<String> {
+pub fn in_text(text: &str) -> BTreeSet<String> {
     let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
     let parts = text
         .split(START)

@@ -1,9 +1,12 @@
 //! One file that a program reads, and what it is to that program.
 
-use super::sops;
-use crate::files::names::{self, CHART};
-use crate::files::{File, is_blank};
+use super::encryption::SopsFormat;
+use super::files::{FileContent, is_blank};
+use super::names::{self, CHART};
 use crate::object::Checksum;
+
+/// Where Helm's `valuesFiles` go on the stage.
+pub const VALUES_FOLDER: &str = "values/";
 
 pub struct Input {
     pub path: String,
@@ -12,7 +15,7 @@ pub struct Input {
     pub kind: InputKind,
     pub digest: Checksum,
     /// Set if it is to be decrypted.
-    pub encrypted: Option<sops::Format>,
+    pub encrypted: Option<SopsFormat>,
     pub is_empty: bool,
     /// Empty, or nothing but white space or zeros.
     pub is_blank: bool,
@@ -42,13 +45,13 @@ pub enum InputKind {
 }
 
 impl Input {
-    pub fn new(path: &str, staged: String, kind: InputKind, file: &File) -> Self {
+    pub fn new(path: &str, staged: String, kind: InputKind, file: &FileContent) -> Self {
         Self {
             path: path.into(),
             staged,
             kind,
             digest: file.digest,
-            encrypted: sops::format(path, &file.bytes),
+            encrypted: SopsFormat::detect(path, &file.bytes),
             is_empty: file.bytes.is_empty(),
             is_blank: is_blank(&file.bytes),
             // UTF-16 text ends in one at most.
@@ -62,14 +65,19 @@ impl InputKind {
     pub fn in_chart(path: &str) -> Self {
         let (folder, name) = names::split(path);
         let lies_in = |wanted: &str| folder.split('/').any(|part| part == wanted);
-        match name {
-            _ if lies_in("templates") => Self::Template,
-            _ if lies_in("crds") && names::manifest_stem(name).is_some() => Self::Manifest,
-            "values.yaml" => Self::Values,
-            "values.schema.json" => Self::Schema,
-            CHART | "Chart.lock" | "LICENSE" | ".helmignore" => Self::Description,
-            _ if name.ends_with(".md") => Self::Description,
-            _ if name.ends_with(".tgz") => Self::Archive,
+        if lies_in("templates") {
+            return Self::Template;
+        }
+        if lies_in("crds") && names::manifest_stem(name).is_some() {
+            return Self::Manifest;
+        }
+        match (name, name.rsplit_once('.').map(|(_, extension)| extension)) {
+            ("values.yaml", _) => Self::Values,
+            ("values.schema.json", _) => Self::Schema,
+            (CHART | "Chart.lock" | "LICENSE" | ".helmignore", _) | (_, Some("md")) => {
+                Self::Description
+            }
+            (_, Some("tgz")) => Self::Archive,
             _ => Self::Data,
         }
     }

@@ -1,34 +1,51 @@
-//! From a stack's files to its objects: plain, kustomize, Helm, SOPS and variables.
+//! One stack's files to objects. Which stacks exist, and when to read them, is up to `sources`.
+//!
+//! - A **format** is a way to make objects with an upstream program: kustomize, Helm or SOPS. Plain manifests need
+//!   none, and are parsed at once by [`parse_manifests`].
+//! - A **job** is one run of such a program. Its **inputs** are the files that the program will read, and its **key**
+//!   is their checksum, so a job with a known key is never run again.
+//! - The **stage** is a private copy of the inputs, decrypted, in which the program runs.
+//! - The **queue** runs jobs on threads of their own, and retries those that failed for a transient reason.
+//! - The **cache** keeps each job's output across restarts, so that a chart's random values stay put.
+//!
+//! Decrypted text never reaches a disk, and a program's stderr passes `redact` before anyone sees it.
 
 mod cache;
-mod catalog;
 mod ciphertext;
-mod emptied;
-mod helm;
-mod hooks;
+mod context;
+mod decrypt;
+mod encryption;
+mod error;
+mod files;
+mod formats;
 mod input;
 mod job;
-mod kustomize;
+pub mod names;
 mod options;
+mod plain;
+mod queue;
+mod recipe;
 mod redact;
-mod renders;
+mod rendered;
 mod settings;
-mod sops;
-mod sources;
-mod stack;
+mod spec;
 mod stage;
-#[cfg(test)]
-mod tests;
-mod tree;
+mod thread;
 mod variables;
 
-pub use sources::{SourceBatch, Sources, read_once};
-
-/// Parsers recurse once for each level of nesting.
-const THREAD_STACK: usize = 8 << 20;
-
-pub fn parser_thread(name: &str) -> std::thread::Builder {
-    std::thread::Builder::new()
-        .name(name.into())
-        .stack_size(THREAD_STACK)
-}
+pub use cache::RenderCache;
+pub use context::ClusterAccess;
+pub use files::{
+    FileContent, Listing, OpenFile, PathKind, ReadFailure, StackFiles, WalkEntry, is_blank, lists,
+    not_a_file, unreadable,
+};
+pub use formats::{FolderRender, StackFolder, file_job, folder_job};
+pub use input::{Input, InputKind, VALUES_FOLDER};
+pub use job::RenderJob;
+pub use options::StackOptions;
+pub use plain::parse_manifests;
+pub use queue::{JobStatus, RenderEvent, RenderQueue};
+pub use rendered::Rendered;
+pub use settings::parse_settings;
+pub use stage::clear_abandoned_stages;
+pub use thread::parser_thread;

@@ -1,16 +1,19 @@
 //! How one stack's text becomes objects: its namespace, variables and exclusions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::cache::ProgramOutput;
+use super::rendered::Rendered;
 use super::variables::Variables;
-use crate::object::text::{self, Expand, Parsed, Reader};
-use crate::object::{Diagnostic, GroupKind, Object, ObjectId, ObjectRef, StackSettings};
+use crate::object::text::{Expand, Reader};
+use crate::object::{GroupKind, ObjectId, ObjectRef, StackSettings};
 
+/// A stack's `trueup.yaml`, checked.
 #[derive(PartialEq)]
-pub struct Options {
+pub struct StackOptions {
     pub settings: StackSettings,
     pub namespace: String,
     /// Set if the stack opts in.
@@ -19,12 +22,11 @@ pub struct Options {
     pub helm: Option<HelmSettings>,
 }
 
-impl Default for Options {
+impl Default for StackOptions {
     fn default() -> Self {
-        let (settings, namespace) = (StackSettings::default(), "default".into());
         Self {
-            settings,
-            namespace,
+            settings: StackSettings::default(),
+            namespace: "default".into(),
             variables: None,
             exclude: Vec::new(),
             helm: None,
@@ -40,105 +42,52 @@ pub struct HelmSettings {
     pub values: Map<String, Value>,
 }
 
-/// What a file, a render or a whole stack gave.
-#[derive(Clone, Default)]
-pub struct Yield {
-    pub objects: Vec<Arc<Object>>,
-    pub diagnostics: Vec<Diagnostic>,
-    pub warnings: Vec<Diagnostic>,
-    /// The entries of `exclude` that matched.
-    pub excluded: BTreeSet<usize>,
+/// Manifests as text.
+pub struct ManifestText<'a> {
+    pub text: &'a str,
+    pub source: &'a Arc<str>,
+    /// Something decrypted went into it.
+    pub secret: bool,
 }
 
-impl Yield {
-    pub fn faulted(diagnostics: Vec<Diagnostic>) -> Self {
-        Self {
-            diagnostics,
-            ..Self::default()
-        }
+impl StackOptions {
+    pub(super) fn read_output(&self, output: &ProgramOutput, source: &Arc<str>) -> Rendered {
+        let manifests = ManifestText {
+            text: &output.text,
+            source,
+            secret: output.secret,
+        };
+        self.read(manifests, |_| true)
     }
 
-    pub fn add(&mut self, other: &Self) {
-        self.objects.extend_from_slice(&other.objects);
-        self.diagnostics.extend_from_slice(&other.diagnostics);
-        self.warnings.extend_from_slice(&other.warnings);
-        self.excluded.extend(&other.excluded);
-    }
-
-    /// Takes over the old objects that did not change, so that the planner passes them by.
-    pub fn reuse(&mut self, old: &[Arc<Object>]) {
-        let old: HashMap<_, _> = old
-            .iter()
-            .map(|object| ((object.checksum.short(), &object.declared), object))
-            .collect();
-        for object in &mut self.objects {
-            let same = |old: &&&Arc<Object>| {
-                (old.checksum, &old.origin, old.decrypted)
-                    == (object.checksum, &object.origin, object.decrypted)
-            };
-            if let Some(old) = old
-                .get(&(object.checksum.short(), &object.declared))
-                .filter(same)
-                .map(|old| (*old).clone())
-            {
-                *object = old;
-            }
-        }
-    }
-
-    /// For a program's output, whose lines are in no file, and may hold any of its values.
-    pub fn without_lines(mut self) -> Self {
-        self.objects
-            .iter_mut()
-            .filter_map(Arc::get_mut)
-            .for_each(|object| object.origin.line = 0);
-        for diagnostic in self.diagnostics.iter_mut().chain(&mut self.warnings) {
-            diagnostic.line = None;
-            diagnostic.column = None;
-            diagnostic.snippet = None;
-        }
-        self
-    }
-}
-
-impl Options {
     /// `prepare` may edit each object that is not excluded, and says whether to keep it.
-    pub fn read(
+    pub(super) fn read(
         &self,
-        text: &str,
-        source: &Arc<str>,
-        secret: bool,
+        manifests: ManifestText,
         mut prepare: impl FnMut(&mut Value) -> bool,
-    ) -> Yield {
-        let expand = self
-            .variables
-            .as_ref()
-            .map(|variables| |text: &str| variables.expand(text));
-        let expand = expand.as_ref().map(|expand| expand as Expand);
+    ) -> Rendered {
+        let variables = self.variables.as_ref();
+        let expand = variables.map(|variables| |text: &str| variables.expand(text));
         let reader = Reader {
-            secret,
-            expand,
-            ..Reader::new(source.clone(), &self.namespace)
+            secret: manifests.secret,
+            expand: expand.as_ref().map(|expand| expand as Expand),
+            ..Reader::new(manifests.source.clone(), &self.namespace)
         };
         let mut excluded = BTreeSet::new();
-        let Parsed {
-            objects,
-            diagnostics,
-            warnings,
-        } = reader.read(text, &mut |value| {
+        let parsed = reader.read(manifests.text, &mut |value| {
             let matches = self.exclusions(value);
             excluded.extend(&matches);
             matches.is_empty() && prepare(value)
         });
-        Yield {
-            objects,
-            diagnostics,
-            warnings,
+        Rendered {
+            objects: parsed.objects,
+            errors: parsed.errors,
+            warnings: parsed.warnings,
             excluded,
         }
     }
 
-    /// Goes by the raw value, so that an object too flawed to read can be excluded too.
+    /// Goes by the raw value, so that an invalid object can be excluded too.
     fn exclusions(&self, value: &Value) -> Vec<usize> {
         if self.exclude.is_empty() {
             return Vec::new();
@@ -147,42 +96,17 @@ impl Options {
             value
                 .pointer(pointer)
                 .and_then(Value::as_str)
-                .filter(|text| !text.is_empty())
+                .unwrap_or_default()
         };
-        let group = text("/apiVersion")
-            .and_then(|version| version.split_once('/'))
-            .unwrap_or_default()
-            .0;
-        let kind = GroupKind::new(group, text("/kind").unwrap_or_default());
-        let namespace = text("/metadata/namespace").unwrap_or(&self.namespace);
-        let id = ObjectId::new(
-            kind,
-            Some(namespace),
-            text("/metadata/name").unwrap_or_default(),
-        );
+        let (group, _) = text("/apiVersion").split_once('/').unwrap_or_default();
+        let namespace = match text("/metadata/namespace") {
+            "" => &self.namespace,
+            named => named,
+        };
+        let kind = GroupKind::new(group, text("/kind"));
+        let id = ObjectId::new(kind, Some(namespace), text("/metadata/name"));
         (0..self.exclude.len())
             .filter(|index| self.exclude[*index].matches(&id))
             .collect()
-    }
-}
-
-/// Refuses a file with nothing in it, which would otherwise read as an order to delete.
-pub fn text_of(path: &str, bytes: Vec<u8>) -> Result<String, Diagnostic> {
-    let text = text::decode(bytes).map_err(|diagnostic| diagnostic.in_file(path))?;
-    if text.trim_start().is_empty() {
-        Err(empty_file(path))
-    } else {
-        Ok(text)
-    }
-}
-
-pub fn empty_file(path: &str) -> Diagnostic {
-    let diagnostic =
-        Diagnostic::new("the file is empty, as after a power cut or a full disk").in_file(path);
-    let remedy = "restore or remove it, or put a comment in it if it is meant to be empty";
-    Diagnostic {
-        line: Some(1),
-        column: Some(1),
-        ..diagnostic.with_remedy(remedy)
     }
 }

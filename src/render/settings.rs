@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value};
 
-use super::options::{HelmSettings, Options};
+use super::options::{HelmSettings, StackOptions};
 use super::variables::Variables;
 use crate::config::Config;
 use crate::object::suggest::{nearest, unknown_key};
 use crate::object::text::{self, Reader};
-use crate::object::{Diagnostic, Flaw, is_dns_label};
+use crate::object::{Diagnostic, is_dns_label};
 
 const KEYS: [&str; 8] = [
     "namespace",
@@ -21,8 +21,13 @@ const KEYS: [&str; 8] = [
 ];
 const HELM_KEYS: [&str; 4] = ["chart", "release", "valuesFiles", "values"];
 
-pub fn parse(path: &str, bytes: Vec<u8>, config: &Config) -> Result<Options, Vec<Diagnostic>> {
-    let text = text::decode(bytes).map_err(|diagnostic| vec![diagnostic.in_file(path)])?;
+/// Reports every error in the file, in the order of their lines.
+pub fn parse_settings(
+    path: &str,
+    bytes: Vec<u8>,
+    config: &Config,
+) -> Result<StackOptions, Vec<Diagnostic>> {
+    let text = text::decode(bytes).map_err(|error| vec![error.in_file(path)])?;
     let mut documents = Reader::new(path, "").values(&text)?;
     let variables = documents
         .first()
@@ -37,42 +42,44 @@ pub fn parse(path: &str, bytes: Vec<u8>, config: &Config) -> Result<Options, Vec
         }
         .values(&text)?;
     }
-    let mut fields = Fields {
+    let mut reader = SettingsReader {
         path,
         text: &text,
-        diagnostics: Vec::new(),
+        errors: Vec::new(),
     };
     if documents.len() > 1 {
-        fields.refuse(
+        reader.refuse(
             &[],
             "it holds more than one document".into(),
             "remove the `---` between them",
         );
     }
-    let mut options = Options {
+    let mut options = StackOptions {
         variables,
-        ..Options::default()
+        ..StackOptions::default()
     };
-    for (key, value) in fields.map(&[], documents.into_iter().next().unwrap_or_default(), &KEYS) {
-        fields.set(&mut options, &key, value);
+    for (key, value) in reader.map(&[], documents.into_iter().next().unwrap_or_default(), &KEYS) {
+        reader.set(&mut options, &key, value);
     }
-    fields.diagnostics.sort_by_key(|diagnostic| diagnostic.line);
-    if fields.diagnostics.is_empty() {
+    reader.errors.sort_by_key(|error| error.line);
+    if reader.errors.is_empty() {
         Ok(options)
     } else {
-        Err(fields.diagnostics)
+        Err(reader.errors)
     }
 }
 
-struct Fields<'a> {
+struct SettingsReader<'a> {
     path: &'a str,
     text: &'a str,
-    diagnostics: Vec<Diagnostic>,
+    errors: Vec<Diagnostic>,
 }
 
-impl Fields<'_> {
-    fn set(&mut self, options: &mut Options, key: &str, value: Value) -> Option<()> {
-        let (at, settings) = (&[key], &mut options.settings);
+impl SettingsReader<'_> {
+    /// `None` if the value was refused.
+    fn set(&mut self, options: &mut StackOptions, key: &str, value: Value) -> Option<()> {
+        let at = &[key];
+        let settings = &mut options.settings;
         match key {
             "namespace" => {
                 options.namespace = self.checked(
@@ -85,7 +92,10 @@ impl Fields<'_> {
             "dependsOn" => {
                 settings.depends_on = self.typed(at, value, "a list of stacks' names")?
             }
-            "substitute" => drop(self.typed::<bool>(at, value, "true or false")),
+            // It has taken effect already, and is only checked.
+            "substitute" => {
+                self.typed::<bool>(at, value, "true or false");
+            }
             "exclude" => {
                 options.exclude =
                     self.typed(at, value, "a list of Kind/name or Kind/namespace/name")?
@@ -184,13 +194,9 @@ impl Fields<'_> {
     }
 
     fn refuse(&mut self, at: &[&str], message: String, remedy: &str) {
-        let flaw = Flaw {
-            path: at.iter().map(|key| (*key).to_owned()).collect(),
-            message,
-            remedy: "",
-        };
-        self.diagnostics
-            .push(text::fault_at(self.text, self.path, flaw).with_remedy(remedy));
+        let path: Vec<_> = at.iter().map(|key| (*key).to_owned()).collect();
+        let error = text::error_at(self.text, self.path, &path, message);
+        self.errors.push(error.with_remedy(remedy));
     }
 }
 

@@ -6,49 +6,51 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::input::Input;
-use super::job::{Failure, Job, Workshop};
+use super::context::RenderContext;
+use super::error::RenderError;
 use super::redact::{self, Provenance};
-use super::sops;
-use super::variables::Variables;
-use crate::files::read_bytes;
+use super::spec::RenderSpec;
+use crate::object::text::{MAX_FILE_BYTES, decode};
 use crate::programs::{self, Tool};
 use crate::supervise::{self, Ended, RunLimits};
 
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 const PREFIX: &str = "trueup-render-";
 
 pub struct Stage<'a> {
-    pub job: &'a Job,
-    pub workshop: &'a Workshop,
+    pub spec: &'a RenderSpec,
+    pub context: &'a RenderContext,
     folder: TempDir,
 }
 
 impl<'a> Stage<'a> {
-    pub fn set(job: &'a Job, workshop: &'a Workshop) -> Result<Self, Failure> {
-        let secret = job.decrypts();
-        let mut builder = tempfile::Builder::new();
+    /// The folder is removed when the stage is dropped.
+    pub fn create(spec: &'a RenderSpec, context: &'a RenderContext) -> Result<Self, RenderError> {
         let prefix = format!("{PREFIX}{}-", std::process::id());
+        let mut builder = tempfile::Builder::new();
         builder
             .prefix(&prefix)
             .permissions(Permissions::from_mode(0o700));
-        let places = in_memory().chain((!secret).then(std::env::temp_dir));
+        let mut places: Vec<_> = in_memory().collect();
+        if !spec.decrypts() {
+            places.push(std::env::temp_dir());
+        }
         let Some(folder) = places
-            .into_iter()
+            .iter()
             .find_map(|place| builder.tempdir_in(place).ok())
         else {
-            let diagnostic = job.diagnostic(
-                "there is no writable tmpfs to work in, and decrypted text may not reach a disk",
-            );
-            return Err(Failure::Passing(
-                diagnostic.with_remedy("point XDG_RUNTIME_DIR at one, or mount /dev/shm"),
-            ));
+            let error = spec
+                .error("there is no writable tmpfs to work in, and decrypted text may not reach a disk")
+                .with_remedy("point XDG_RUNTIME_DIR at one, or mount /dev/shm");
+            return Err(RenderError::Transient(error));
         };
         Ok(Self {
-            job,
-            workshop,
+            spec,
+            context,
             folder,
         })
     }
@@ -57,54 +59,25 @@ impl<'a> Stage<'a> {
         self.folder.path().join(staged.trim_start_matches('/'))
     }
 
-    pub fn copy_inputs(&self) -> Result<(), Failure> {
-        self.job
-            .inputs
-            .iter()
-            .try_for_each(|input| self.write(&input.staged, &self.content(input)?))
-    }
-
-    /// Decrypted, if it is encrypted.
-    pub fn content(&self, input: &Input) -> Result<Vec<u8>, Failure> {
-        let file = read_bytes(&input.path)
-            .ok()
-            .filter(|file| file.digest == input.digest)
-            .ok_or(Failure::Outdated)?;
-        match input.encrypted {
-            Some(format) => sops::decrypt(self, &input.path, format, file.bytes),
-            None => Ok(file.bytes),
-        }
-    }
-
-    pub fn write(&self, staged: &str, bytes: &[u8]) -> Result<(), Failure> {
+    pub fn write(&self, staged: &str, bytes: &[u8]) -> Result<(), RenderError> {
         let path = self.path(staged);
-        self.prepared(
-            path.parent()
-                .map_or(Ok(()), fs::create_dir_all)
-                .and_then(|()| fs::write(&path, bytes)),
-        )
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent).map_err(|error| self.io_error(error))?;
+        }
+        fs::write(&path, bytes).map_err(|error| self.io_error(error))
     }
 
-    pub fn prepared(&self, step: io::Result<()>) -> Result<(), Failure> {
-        let place = self
-            .folder
-            .path()
-            .parent()
-            .unwrap_or(Path::new(""))
-            .display();
-        step.map_err(|error| {
-            Failure::Passing(
-                self.job
-                    .diagnostic(format!("cannot work in {place}: {error}")),
-            )
-        })
+    pub fn io_error(&self, error: io::Error) -> RenderError {
+        let place = self.folder.path().parent().unwrap_or(Path::new(""));
+        let message = format!("cannot work in {}: {error}", place.display());
+        RenderError::Transient(self.spec.error(message))
     }
 
     /// With a bare environment, so that no kubeconfig, key or plugin of whoever started us takes part.
-    pub fn command(&self, tool: Tool) -> Result<Command, Failure> {
-        let missing = |error| Failure::Passing(self.job.diagnostic(format!("{error:#}")));
+    pub fn command(&self, tool: Tool) -> Result<Command, RenderError> {
+        let missing = |error| RenderError::Transient(self.spec.error(format!("{error:#}")));
         let mut command =
-            supervise::command(programs::find(&self.workshop.config, tool).map_err(missing)?);
+            supervise::command(programs::find(&self.context.config, tool).map_err(missing)?);
         let is_passed = |name: &str| {
             name == "PATH"
                 || name.starts_with("SSL_CERT_")
@@ -120,44 +93,41 @@ impl<'a> Stage<'a> {
         Ok(command)
     }
 
-    pub fn run(&self, command: &mut Command) -> Result<Ended, Failure> {
+    pub fn run(&self, command: &mut Command) -> Result<Ended, RenderError> {
         let limits = RunLimits {
-            time: std::time::Duration::from_secs(120),
-            stdout_bytes: crate::object::text::MAX_FILE_BYTES,
-            cancelled: &self.workshop.cancelled,
+            time: TIME_LIMIT,
+            stdout_bytes: MAX_FILE_BYTES,
+            cancelled: &self.context.cancelled,
         };
         supervise::run_to_end(command, &limits).map_err(|cause| {
             let program = Path::new(command.get_program())
                 .file_name()
                 .unwrap_or_default()
                 .display();
-            Failure::Passing(self.job.diagnostic(format!("{program} {cause}")))
+            RenderError::Transient(self.spec.error(format!("{program} {cause}")))
         })
     }
 
-    pub fn text(&self, bytes: Vec<u8>) -> Result<String, Failure> {
-        crate::object::text::decode(bytes).map_err(|diagnostic| {
-            Failure::Lasting(vec![self.job.diagnostic(format!(
-                "in the output of {}: {}",
-                self.job.program(),
-                diagnostic.message
-            ))])
+    pub fn text(&self, output: Vec<u8>) -> Result<String, RenderError> {
+        decode(output).map_err(|error| {
+            let message = format!("in the output of {}: {}", self.spec.program, error.message);
+            RenderError::permanent(self.spec.error(message))
         })
     }
 
-    /// A program's complaint on one line, with the real paths and no secret value.
-    pub fn complaint(&self, ended: &Ended) -> String {
-        let said = ended
+    /// On one line, with the real paths and no secret value.
+    pub fn redacted_stderr(&self, ended: &Ended) -> String {
+        let stderr = ended
             .said()
             .replace(&*self.folder.path().to_string_lossy(), "");
-        redact::complaint(&said, &self.provenance())
+        redact::redact(&stderr, &self.provenance())
     }
 
     fn provenance(&self) -> Provenance {
-        let options = &self.job.options;
+        let options = &self.spec.options;
         let mut provenance = Provenance::new();
         provenance.add_name(&options.namespace);
-        for input in &self.job.inputs {
+        for input in &self.spec.inputs {
             provenance.add_name(&input.path);
             provenance.add_name(&input.staged);
             let bytes = fs::read(self.path(&input.staged)).unwrap_or_default();
@@ -166,8 +136,10 @@ impl<'a> Stage<'a> {
         if let Some(helm) = &options.helm {
             provenance.add_values(&helm.values.clone().into());
         }
-        for value in options.variables.iter().flat_map(Variables::values) {
-            provenance.add_secret(value);
+        if let Some(variables) = &options.variables {
+            for value in variables.values() {
+                provenance.add_secret(value);
+            }
         }
         provenance
     }
@@ -185,7 +157,7 @@ fn in_memory() -> impl Iterator<Item = PathBuf> {
 }
 
 /// Removes the stages of processes that were killed. Another's are closed to us, and stay.
-pub fn clear_abandoned() {
+pub fn clear_abandoned_stages() {
     for entry in in_memory()
         .filter_map(|place| fs::read_dir(place).ok())
         .flatten()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::config::Config;
+use crate::host;
 use crate::object::suggest::nearest;
 use crate::object::text::Unexpanded;
 
@@ -12,30 +13,17 @@ pub struct Variables(BTreeMap<String, String>);
 impl Variables {
     /// The config's `vars` outrank what is known of the node.
     pub fn of(config: &Config) -> Self {
-        let node = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .to_lowercase();
-        let architecture = match std::env::consts::ARCH {
-            "x86_64" => "amd64",
-            "x86" => "386",
-            "aarch64" => "arm64",
-            "powerpc64" => "ppc64le",
-            other => other,
-        };
-        let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
-        let known = [
-            ("NODE_NAME", &*node),
-            ("NODE_ARCH", architecture),
-            ("MACHINE_ID", machine.trim()),
-        ];
-        let known = known.into_iter().filter(|(_, value)| !value.is_empty());
-        Self(
-            known
-                .map(|(name, value)| (name.into(), value.into()))
-                .chain(config.vars.clone())
-                .collect(),
-        )
+        let machine_id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
+        let facts = [
+            ("NODE_NAME", &*host::node_name()),
+            ("NODE_ARCH", host::go_arch()),
+            ("MACHINE_ID", machine_id.trim()),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let mut variables = BTreeMap::from(facts);
+        variables.retain(|_, value| !value.is_empty());
+        variables.extend(config.vars.clone());
+        Self(variables)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &str> {
@@ -44,37 +32,39 @@ impl Variables {
 
     /// A value is never expanded in its turn. The error quotes nothing but a variable's name.
     pub fn expand(&self, text: &str) -> Result<String, Unexpanded> {
-        let (mut out, mut rest) = (String::new(), text);
+        let mut out = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
+            // `$${` stands for a literal `${`.
             if let Some(before) = before.strip_suffix('$') {
                 out.extend([before, "${"]);
                 rest = after;
                 continue;
             }
             let (inside, after) = after.split_once('}').ok_or("a `${` is never closed")?;
-            let (name, tail) = inside.split_at(
-                inside
-                    .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-                    .unwrap_or(inside.len()),
-            );
-            // `:=` is how Flux's manual writes a fallback.
-            let fallback = tail.strip_prefix(":-").or(tail.strip_prefix(":="));
-            if name.is_empty()
-                || !tail.is_empty() && fallback.is_none_or(|text| text.contains("${"))
-            {
-                return Err(
-                    "only ${NAME} and ${NAME:-fallback} are expanded, and they do not nest".into(),
-                );
-            }
-            let value = self.0.get(name).map(String::as_str);
-            let value = value
-                .filter(|value| !value.is_empty())
-                .or(fallback)
-                .or(value);
-            out.extend([before, value.ok_or_else(|| self.undefined(name))?]);
+            out.extend([before, self.evaluate(inside)?]);
             rest = after;
         }
         Ok(out + rest)
+    }
+
+    /// `inside` is the text between the braces. As in a shell, an empty value takes the fallback too.
+    fn evaluate<'a>(&'a self, inside: &'a str) -> Result<&'a str, Unexpanded> {
+        let name_end = inside.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let (name, tail) = inside.split_at(name_end.unwrap_or(inside.len()));
+        // `:=` is how Flux's manual writes a fallback.
+        let fallback = tail.strip_prefix(":-").or(tail.strip_prefix(":="));
+        let has_valid_tail = tail.is_empty() || fallback.is_some_and(|text| !text.contains("${"));
+        if name.is_empty() || !has_valid_tail {
+            return Err(
+                "only ${NAME} and ${NAME:-fallback} are expanded, and they do not nest".into(),
+            );
+        }
+        match (self.0.get(name).map(String::as_str), fallback) {
+            (None | Some(""), Some(fallback)) => Ok(fallback),
+            (Some(value), _) => Ok(value),
+            (None, None) => Err(self.undefined(name)),
+        }
     }
 
     fn undefined(&self, name: &str) -> Unexpanded {

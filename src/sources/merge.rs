@@ -5,12 +5,14 @@ use std::sync::Arc;
 use futures::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 
+use super::batch::SourceBatch;
 use super::builtin::{self, BuiltinLayer, Readings};
+use super::local::{self, LocalLayers};
 use crate::config::Config;
 use crate::disk::Cipher;
 use crate::object::SourceUpdate;
 use crate::panics;
-use crate::render::{self, SourceBatch};
+use crate::render::{self, ClusterAccess};
 use crate::status::Board;
 
 /// Whether a single reading may ask the apiserver, as a chart's `lookup` does.
@@ -25,7 +27,11 @@ pub enum ClusterUse {
 pub fn read_once(config: &Config, cluster: ClusterUse) -> Vec<SourceUpdate> {
     let mut builtins = BuiltinLayer::default();
     builtins.set_readings(builtin::read(config));
-    let mut updates = render::read_once(config, matches!(cluster, ClusterUse::Online));
+    let access = match cluster {
+        ClusterUse::Offline => ClusterAccess::Unused,
+        ClusterUse::Online => ClusterAccess::Up,
+    };
+    let mut updates = local::read_once(config, access);
     builtins.complete(&mut updates);
     updates
 }
@@ -52,7 +58,7 @@ pub fn read_once(config: &Config, cluster: ClusterUse) -> Vec<SourceUpdate> {
 /// Cancelling [`Self::next`] loses nothing. Dropping the value ends the thread and any program that it runs. If a
 /// reading thread panics, `next` unwinds, so that the owner never goes on with stale stacks.
 pub struct Sources {
-    local: render::Sources,
+    local: LocalLayers,
     local_batches: mpsc::Receiver<SourceBatch>,
     builtins: BuiltinLayer,
     /// Kept apart from `rereading`, so that the first batch does not wait for a later config's files.
@@ -71,7 +77,7 @@ impl Sources {
     pub fn start(config: Arc<Config>, cipher: Cipher, board: Board) -> Self {
         let (sender, local_batches) = mpsc::channel(4);
         Self {
-            local: render::Sources::start(config.clone(), Some(cipher), board, sender),
+            local: LocalLayers::start(config.clone(), Some(cipher), board, sender),
             local_batches,
             builtins: BuiltinLayer::default(),
             first_reading: Some(read_builtins(config)),
@@ -96,7 +102,11 @@ impl Sources {
 
     /// A chart that needs rendering waits for the cluster, so that `lookup` finds what is there.
     pub fn cluster_reachable(&self, reachable: bool) {
-        self.local.cluster_reachable(reachable);
+        self.local.set_cluster(if reachable {
+            ClusterAccess::Up
+        } else {
+            ClusterAccess::Down
+        });
     }
 
     pub async fn next(&mut self) -> SourceBatch {

@@ -12,8 +12,11 @@
 //!
 //! `builtin` is the lowest layer, `local` reads and watches the directories, and `merge` joins the two.
 
+mod batch;
 mod builtin;
+mod local;
 mod merge;
 
-pub use crate::render::SourceBatch;
+pub use batch::SourceBatch;
+pub use local::refuse_newer_formats;
 pub use merge::{ClusterUse, Sources, read_once};

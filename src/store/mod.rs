@@ -164,7 +164,6 @@ type Answer<T> =
     futures::future::Map<oneshot::Receiver<T>, fn(Result<T, oneshot::error::RecvError>) -> T>;
 
 pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
-    crate::files::Filled::refuse_newer(state_dir)?;
     let singles = [
         File::Applied,
         File::Holds,

@@ -16,7 +16,7 @@ mod unpack;
 mod yaml;
 
 pub use document::{Expand, Unexpanded};
-pub use encoding::decode;
+pub use encoding::{decode, decode_lossy, peek};
 pub use limits::{MAX_FILE_BYTES, MAX_OBJECTS};
 pub use print::to_yaml;
-pub use reader::{Parsed, Reader, fault_at};
+pub use reader::{Reader, error_at};

@@ -12,15 +12,15 @@ use super::report::{Reporter, Secrecy};
 use super::section::{Section, sections};
 use super::unpack::Unpacker;
 use super::yaml::Builder;
-use crate::object::{Diagnostic, Flaw, Object};
+use crate::object::{Diagnostic, Object};
 
 /// A file that is no manifest at all could give an error a line.
-pub const MAX_FAULTS: usize = 1000;
+pub const MAX_ERRORS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Parsed {
     pub objects: Vec<Arc<Object>>,
-    pub diagnostics: Vec<Diagnostic>,
+    pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -92,10 +92,10 @@ impl<'a> Reader<'a> {
             values.push(document.into_value())
         });
         values.retain(|value| !value.is_null());
-        if parsed.diagnostics.is_empty() {
+        if parsed.errors.is_empty() {
             Ok(values)
         } else {
-            Err(parsed.diagnostics)
+            Err(parsed.errors)
         }
     }
 
@@ -117,13 +117,12 @@ impl<'a> Reader<'a> {
                 }
                 let mut builder = Builder::new(section.text, &mut budget, expand)?;
                 loop {
-                    let (document, sound) =
-                        (builder.next_document(), builder.diagnostics.is_empty());
-                    parsed.diagnostics.extend(
+                    let (document, sound) = (builder.next_document(), builder.errors.is_empty());
+                    parsed.errors.extend(
                         builder
-                            .diagnostics
+                            .errors
                             .drain(..)
-                            .take(MAX_FAULTS)
+                            .take(MAX_ERRORS)
                             .map(|p| reporter.diagnostic(p)),
                     );
                     parsed.warnings.extend(
@@ -147,15 +146,15 @@ impl<'a> Reader<'a> {
                 };
                 let other = as_json.and_then(Result::err).filter(further);
                 parsed
-                    .diagnostics
+                    .errors
                     .push(reporter.diagnostic(other.unwrap_or(problem)));
             }
-            parsed.warnings.truncate(MAX_FAULTS);
-            if parsed.diagnostics.len() >= MAX_FAULTS {
-                parsed.diagnostics.truncate(MAX_FAULTS);
-                let message = format!("reading stopped after {MAX_FAULTS} faults");
+            parsed.warnings.truncate(MAX_ERRORS);
+            if parsed.errors.len() >= MAX_ERRORS {
+                parsed.errors.truncate(MAX_ERRORS);
+                let message = format!("reading stopped after {MAX_ERRORS} faults");
                 parsed
-                    .diagnostics
+                    .errors
                     .push(Diagnostic::new(message).in_file(&*self.source));
                 return;
             }
@@ -166,18 +165,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Places a flaw of the first document that [`Reader::values`] returns.
-pub fn fault_at(text: &str, file: &str, flaw: Flaw) -> Diagnostic {
-    let at = locate(text, 0, &[&flaw.path])[0].unwrap_or(Position::START);
-    let reporter = Reporter::new(
-        file,
-        Section {
-            text,
-            lines_above: 0,
-        },
-        Secrecy::Values,
-    );
-    reporter.diagnostic(Problem::new(at, flaw.message, flaw.remedy))
+/// An error in the first document that [`Reader::values`] returns, placed by the keys that lead to it. It has a
+/// remedy only if the text there shows a sign of pasting, such as a no-break space.
+pub fn error_at(text: &str, file: &str, path: &[String], message: impl Into<String>) -> Diagnostic {
+    let at = locate(text, 0, &[path])[0].unwrap_or(Position::START);
+    let section = Section {
+        text,
+        lines_above: 0,
+    };
+    Reporter::new(file, section, Secrecy::Values).diagnostic(Problem::new(at, message, ""))
 }
 
 /// Flux's mark for an object that holds `${…}` of its own, such as a shell script.

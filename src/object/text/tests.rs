@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::reader::Parsed;
 use super::*;
 use crate::object::Diagnostic;
 
@@ -13,15 +14,15 @@ fn read(text: &str) -> Parsed {
 }
 
 fn only_fault(text: &str) -> Diagnostic {
-    let mut diagnostics = read(text).diagnostics;
-    assert_eq!(diagnostics.len(), 1, "{diagnostics:?}");
-    diagnostics.remove(0)
+    let mut errors = read(text).errors;
+    assert_eq!(errors.len(), 1, "{errors:?}");
+    errors.remove(0)
 }
 
 fn value(text: &str) -> Value {
     Reader::new("f", "")
         .values(text)
-        .unwrap_or_else(|diagnostics| panic!("{diagnostics:?} in\n{text}"))
+        .unwrap_or_else(|errors| panic!("{errors:?} in\n{text}"))
         .remove(0)
 }
 
@@ -38,12 +39,12 @@ fn forms(folder: &str) -> impl Iterator<Item = (PathBuf, Result<Vec<Value>, Vec<
         .map(|path| {
             let parsed = decode(std::fs::read(&path).unwrap()).map(|text| read(&text));
             let outcome = match parsed {
-                Ok(parsed) if parsed.diagnostics.is_empty() => Ok(parsed
+                Ok(parsed) if parsed.errors.is_empty() => Ok(parsed
                     .objects
                     .iter()
                     .map(|object| object.to_value(&object.declared))
                     .collect()),
-                Ok(parsed) => Err(parsed.diagnostics),
+                Ok(parsed) => Err(parsed.errors),
                 Err(diagnostic) => Err(vec![diagnostic]),
             };
             (path, outcome)
@@ -87,7 +88,7 @@ fn a_merge_overrides_keys_above_it_and_yields_to_keys_below() {
 fn every_document_reports_its_own_faults_with_a_place() {
     let text = format!("{HEAD}data:\n  a: 1\n  b: no\n---\nkind: \"x\n---\n{HEAD}{HEAD}");
     let places: Vec<_> = read(&text)
-        .diagnostics
+        .errors
         .iter()
         .map(|diagnostic| diagnostic.place().unwrap())
         .collect();
@@ -100,10 +101,7 @@ fn every_document_reports_its_own_faults_with_a_place() {
             "/m/a.yaml:15:1"
         ]
     );
-    assert_eq!(
-        read(&text).diagnostics[0].snippet.as_deref(),
-        Some("  a: 1")
-    );
+    assert_eq!(read(&text).errors[0].snippet.as_deref(), Some("  a: 1"));
 }
 
 #[test]
@@ -144,10 +142,10 @@ fn no_fault_quotes_a_secret() {
         r#"{"apiVersion":"v1","data":{"pin":31337},"kind":"Secret","metadata":{"name":"s"}}"#
             .to_owned(),
     ] {
-        let diagnostics = format!("{:?}", read(&text).diagnostics);
+        let errors = format!("{:?}", read(&text).errors);
         assert!(
-            diagnostics.contains("message") && !diagnostics.contains("31337"),
-            "{diagnostics}"
+            errors.contains("message") && !errors.contains("31337"),
+            "{errors}"
         );
     }
 }
@@ -367,17 +365,15 @@ fn mutated_text_never_panics_and_every_fault_has_a_place() {
                 random_text(&mut rng).bytes(),
             );
         }
-        let diagnostics = decode(bytes).map_or_else(
-            |diagnostic| vec![diagnostic],
-            |text| read(&text).diagnostics,
-        );
+        let errors =
+            decode(bytes).map_or_else(|diagnostic| vec![diagnostic], |text| read(&text).errors);
         assert!(
-            diagnostics
+            errors
                 .iter()
                 .all(|diagnostic| diagnostic.line >= Some(1) && diagnostic.column >= Some(1)),
-            "{diagnostics:?}"
+            "{errors:?}"
         );
-        refused += usize::from(!diagnostics.is_empty());
+        refused += usize::from(!errors.is_empty());
     }
     assert!((1000..5900).contains(&refused), "{refused}");
 }

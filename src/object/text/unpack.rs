@@ -8,7 +8,7 @@ use super::document::{Document, Expand, Position, Problem, UNEXPANDED, Unexpande
 use super::events::locate;
 use super::json;
 use super::limits::MAX_OBJECTS;
-use super::reader::{MAX_FAULTS, Parsed, Reader};
+use super::reader::{MAX_ERRORS, Parsed, Reader};
 use super::report::Reporter;
 use crate::object::{Diagnostic, Flaw, Object, Origin};
 
@@ -60,7 +60,7 @@ impl Unpacker<'_, '_, '_> {
                     .diagnostic(Problem::new(at, flaw.message, flaw.remedy))
             };
             if fatal {
-                &mut self.parsed.diagnostics
+                &mut self.parsed.errors
             } else {
                 &mut self.parsed.warnings
             }
@@ -90,7 +90,7 @@ impl Unpacker<'_, '_, '_> {
 
     fn value(&mut self, mut value: Value, list: &Value, at: Position, path: Vec<String>) {
         if self.parsed.objects.len() > MAX_OBJECTS
-            || self.findings.len() > 2 * MAX_FAULTS && self.failed()
+            || self.findings.len() > 2 * MAX_ERRORS && self.failed()
         {
             return;
         }

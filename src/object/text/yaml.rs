@@ -26,7 +26,7 @@ pub struct Builder<'a, 'b> {
     documents: usize,
     items: Option<Items<'a>>,
     /// Errors after which the text can still be read.
-    pub diagnostics: Vec<Problem>,
+    pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
 
@@ -63,7 +63,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         refuse_controls(text)?;
         let (events, anchors, has_aliases) =
             (Events::new(text), HashMap::new(), text.contains('*'));
-        let (diagnostics, warnings) = (Vec::new(), Vec::new());
+        let (errors, warnings) = (Vec::new(), Vec::new());
         Ok(Self {
             text,
             events,
@@ -73,7 +73,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             has_aliases,
             documents: 0,
             items: None,
-            diagnostics,
+            errors,
             warnings,
         })
     }
@@ -128,7 +128,7 @@ impl<'a, 'b> Builder<'a, 'b> {
                 self.budget.allocate(NODE + value.len(), at)?;
                 let scalar = self.scalar(value, style, tag.as_deref(), at, slot);
                 scalar.unwrap_or_else(|problem| {
-                    self.diagnostics.push(problem);
+                    self.errors.push(problem);
                     Value::Null
                 })
             }
@@ -194,7 +194,7 @@ impl<'a, 'b> Builder<'a, 'b> {
                 if slot.depth == 0 {
                     return Err(problem.quoting_key(&key));
                 }
-                self.diagnostics.push(problem.quoting_key(&key));
+                self.errors.push(problem.quoting_key(&key));
             }
             if slot.depth == 0
                 && key == "items"

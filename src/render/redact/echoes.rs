@@ -21,9 +21,9 @@ const AROUND_A_VALUE: [(&str, &str); 11] = [
     ("multipleOf: got ", ", want"),
 ];
 
-pub fn mask(said: &str) -> String {
+pub fn mask(stderr: &str) -> String {
     // UTF-16 input is echoed with a NUL after each letter.
-    let mut text = said.replace('\0', "").replace("\\x00", "");
+    let mut text = stderr.replace('\0', "").replace("\\x00", "");
     for (before, after) in AROUND_A_VALUE {
         let lines: Vec<_> = text
             .lines()

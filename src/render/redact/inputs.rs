@@ -6,7 +6,7 @@ use flate2::read::GzDecoder;
 use serde_json::Value;
 
 use super::provenance::{Provenance, words};
-use crate::object::text::{MAX_FILE_BYTES, Reader, decode};
+use crate::object::text::{MAX_FILE_BYTES, Reader, decode_lossy};
 use crate::render::input::InputKind;
 
 /// Charts in charts, each as an archive.
@@ -54,8 +54,7 @@ impl Provenance {
             let _ = self.add_archive(&bytes, 1);
             return;
         }
-        let text =
-            decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace('\0', ""));
+        let text = decode_lossy(&bytes);
         match kind {
             InputKind::Values => self.add_documents(&text, Self::add_values),
             InputKind::Kustomization | InputKind::Patch => {

@@ -27,13 +27,13 @@ const CHART_SPEAKS: [&str; 3] = [
 ];
 
 /// What a program wrote to stderr, on one line and with nothing secret.
-pub fn complaint(said: &str, provenance: &Provenance) -> String {
+pub fn redact(stderr: &str, provenance: &Provenance) -> String {
     let is_noise = |line: &str| {
         ["# Warning", "level=", "Use --debug"]
             .iter()
             .any(|start| line.starts_with(start))
     };
-    let lines: Vec<_> = said.lines().filter(|line| !is_noise(line)).collect();
+    let lines: Vec<_> = stderr.lines().filter(|line| !is_noise(line)).collect();
     let line = fold(&echoes::mask(&lines.join("\n")));
     let line = shorten(line.trim_start_matches("Error: "));
     masked(&line, secret_spans(&line.to_ascii_lowercase(), provenance))

@@ -21,7 +21,7 @@ fn chart() -> Provenance {
 
 #[test]
 fn a_value_is_masked_in_every_form() {
-    for (said, shown) in [
+    for (stderr, shown) in [
         ("cannot use `correct...` here", "cannot use `***...` here"),
         ("bad CORRECT HORSE BATTERY", "bad ***"),
         (
@@ -62,26 +62,26 @@ fn a_value_is_masked_in_every_form() {
             "execution error at (web.yaml:1:2): bad ***",
         ),
     ] {
-        assert_eq!(complaint(said, &chart()), shown);
+        assert_eq!(redact(stderr, &chart()), shown);
     }
 }
 
 #[test]
 fn words_that_a_value_only_shares_stay() {
-    for said in [
+    for stderr in [
         "execution error at (shop/templates/web.yaml:3:3): ingress.host must be set for this site",
         "shop: - at '/admin/login': got string, want null or object",
         "at <.Values.ingress.host>: nil pointer evaluating interface {}.host",
         "line 3: wrong type for value; expected string; got map[string]interface {}",
         "the file does not exist",
     ] {
-        assert_eq!(complaint(said, &chart()), said);
+        assert_eq!(redact(stderr, &chart()), stderr);
     }
 }
 
 #[test]
 fn a_long_complaint_keeps_its_start_and_its_cause() {
-    let shown = complaint(
+    let shown = redact(
         &format!("Error: first {} last", "é postgres ".repeat(500)),
         &chart(),
     );

@@ -1,0 +1,24 @@
+//! What a job runs with, besides its inputs.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::cache::RenderCache;
+use crate::config::Config;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ClusterAccess {
+    /// Charts are rendered without a cluster, as for `check`.
+    Unused,
+    /// Charts that are not in the cache wait.
+    Down,
+    Up,
+}
+
+pub struct RenderContext {
+    pub config: Arc<Config>,
+    pub cache: Option<RenderCache>,
+    pub cluster: ClusterAccess,
+    /// Set once the job's result is no longer wanted.
+    pub cancelled: Arc<AtomicBool>,
+}

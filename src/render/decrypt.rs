@@ -1,0 +1,92 @@
+//! A job's inputs as its program must see them: unchanged since they were hashed, and decrypted with SOPS and age.
+
+use std::path::Path;
+
+use super::encryption::SopsFormat;
+use super::error::RenderError;
+use super::files::read_file;
+use super::input::Input;
+use super::stage::Stage;
+use crate::object::Diagnostic;
+use crate::object::text::decode;
+use crate::programs::Tool;
+use crate::supervise::Ended;
+
+const STAGED: &str = ".encrypted";
+
+pub fn copy_inputs(stage: &Stage) -> Result<(), RenderError> {
+    for input in &stage.spec.inputs {
+        stage.write(&input.staged, &plaintext(stage, input)?)?;
+    }
+    Ok(())
+}
+
+pub fn plaintext(stage: &Stage, input: &Input) -> Result<Vec<u8>, RenderError> {
+    let file = read_file(&input.path).map_err(|_| RenderError::Outdated)?;
+    if file.digest != input.digest {
+        return Err(RenderError::Outdated);
+    }
+    match input.encrypted {
+        Some(format) => decrypt(stage, &input.path, format, file.bytes),
+        None => Ok(file.bytes),
+    }
+}
+
+fn decrypt(
+    stage: &Stage,
+    path: &str,
+    format: SopsFormat,
+    bytes: Vec<u8>,
+) -> Result<Vec<u8>, RenderError> {
+    let key = readable_key(stage, path)?;
+    let text = decode(bytes).map_err(|error| RenderError::permanent(error.in_file(path)))?;
+    stage.write(STAGED, text.as_bytes())?;
+    let mut command = stage.command(Tool::Sops)?;
+    command
+        .env("SOPS_AGE_KEY_FILE", key)
+        .env("SOPS_DISABLE_VERSION_CHECK", "1")
+        .arg("--decrypt")
+        .args(["--input-type", format.name()])
+        .args(["--output-type", format.name()])
+        .arg(STAGED);
+    let ended = stage.run(&mut command)?;
+    if !ended.status.success() {
+        return Err(RenderError::permanent(explain(&ended, key).in_file(path)));
+    }
+    Ok(ended.stdout)
+}
+
+fn readable_key<'a>(stage: &Stage<'a>, path: &str) -> Result<&'a Path, RenderError> {
+    let Some(key) = &stage.context.config.sops.age_key_file else {
+        let error = Diagnostic::new("it is encrypted with SOPS, and no key is configured")
+            .in_file(path)
+            .with_remedy("set sops.ageKeyFile in the config");
+        return Err(RenderError::permanent(error));
+    };
+    if let Err(error) = std::fs::File::open(key) {
+        let key = key.display();
+        let message =
+            format!("it is encrypted with SOPS, and the key {key} cannot be read: {error}");
+        let error = Diagnostic::new(message)
+            .in_file(path)
+            .with_remedy("put the key there, readable by trueup's user");
+        return Err(RenderError::Transient(error));
+    }
+    Ok(key)
+}
+
+/// The stderr of sops can quote the file or the key, so none of it is passed on.
+fn explain(ended: &Ended, key: &Path) -> Diagnostic {
+    const TAMPERED: [&str; 3] = ["MAC mismatch", "decrypting tree", "Cannot decrypt MAC"];
+    let stderr = ended.said();
+    if stderr.contains("Failed to get the data key") {
+        Diagnostic::new(format!("no age key in {} can decrypt it", key.display()))
+            .with_remedy("encrypt it for this node's key")
+    } else if TAMPERED.iter().any(|sign| stderr.contains(sign)) {
+        Diagnostic::new("it was changed after it was encrypted")
+            .with_remedy("restore it, and edit it only through sops")
+    } else {
+        Diagnostic::new(format!("sops cannot read it ({})", ended.status))
+            .with_remedy("run `sops decrypt` on it to see why")
+    }
+}

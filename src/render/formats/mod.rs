@@ -1,0 +1,33 @@
+//! The formats. Each is one file, with a function that gathers a job and a `Recipe` that runs it. To add one for
+//! folders, write that file and list its function in `FOLDER_FORMATS`.
+
+mod folder;
+mod helm;
+mod helm_hooks;
+mod kustomization;
+mod kustomize;
+mod sops;
+
+pub use folder::{FolderRender, StackFolder};
+pub use sops::file_job;
+
+use super::files::{ReadFailure, StackFiles};
+
+/// Gives `None` for a folder that is not in its format.
+type Gather = fn(&StackFolder, &mut dyn StackFiles) -> Result<Option<FolderRender>, ReadFailure>;
+
+/// The first that takes a folder wins.
+const FOLDER_FORMATS: [Gather; 2] = [kustomize::gather, helm::gather];
+
+/// `None` for a folder of plain manifests.
+pub fn folder_job(
+    folder: &StackFolder,
+    files: &mut dyn StackFiles,
+) -> Result<Option<FolderRender>, ReadFailure> {
+    for gather in FOLDER_FORMATS {
+        if let Some(render) = gather(folder, files)? {
+            return Ok(Some(render));
+        }
+    }
+    Ok(None)
+}

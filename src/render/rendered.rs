@@ -1,0 +1,67 @@
+//! What a file, a job or a whole stack gave.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use crate::object::{Diagnostic, Object};
+
+#[derive(Clone, Default)]
+pub struct Rendered {
+    pub objects: Vec<Arc<Object>>,
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
+    /// The indexes of the entries of `exclude` that matched.
+    pub excluded: BTreeSet<usize>,
+}
+
+impl Rendered {
+    pub fn failed(errors: Vec<Diagnostic>) -> Self {
+        Self {
+            errors,
+            ..Self::default()
+        }
+    }
+
+    pub fn has_only_objects(&self) -> bool {
+        self.errors.is_empty() && self.warnings.is_empty() && self.excluded.is_empty()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.objects.extend_from_slice(&other.objects);
+        self.errors.extend_from_slice(&other.errors);
+        self.warnings.extend_from_slice(&other.warnings);
+        self.excluded.extend(&other.excluded);
+    }
+
+    /// Takes over the `Arc` of each old object that did not change, since the planner skips those by address.
+    pub fn reuse(&mut self, old: &[Arc<Object>]) {
+        let old: HashMap<_, _> = old
+            .iter()
+            .map(|object| ((object.checksum.short(), &object.declared), object))
+            .collect();
+        for object in &mut self.objects {
+            let candidate = old.get(&(object.checksum.short(), &object.declared));
+            let unchanged = candidate.filter(|old| {
+                old.checksum == object.checksum
+                    && old.origin == object.origin
+                    && old.decrypted == object.decrypted
+            });
+            if let Some(unchanged) = unchanged.map(|old| Arc::clone(old)) {
+                *object = unchanged;
+            }
+        }
+    }
+
+    /// For a program's output, whose lines are in no file, and may hold any of its values.
+    pub fn without_lines(mut self) -> Self {
+        for object in self.objects.iter_mut().filter_map(Arc::get_mut) {
+            object.origin.line = 0;
+        }
+        for diagnostic in self.errors.iter_mut().chain(&mut self.warnings) {
+            diagnostic.line = None;
+            diagnostic.column = None;
+            diagnostic.snippet = None;
+        }
+        self
+    }
+}

@@ -1,0 +1,10 @@
+//! What the sources hand to the planner.
+
+use crate::object::SourceUpdate;
+
+#[derive(Debug)]
+pub struct SourceBatch {
+    pub updates: Vec<SourceUpdate>,
+    /// The highest scan that was asked for before these were read.
+    pub scan: u64,
+}

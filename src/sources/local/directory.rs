@@ -1,0 +1,272 @@
+//! The entries of one manifest directory, by the name of their stack.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use super::ignores::Ignores;
+use super::interests::WatchOwner;
+use super::observer::{FileAccess, Observer};
+use super::walk::refuse_loop;
+use crate::object::{Diagnostic, Layer, LayerState, StackName};
+use crate::render::names::{self, SKIP, join, split};
+use crate::render::{PathKind, ReadFailure, not_a_file, unreadable};
+
+pub struct DirectoryEntry {
+    pub path: Arc<str>,
+    /// `None` for a `.skip`, whose `path` is what it freezes.
+    pub kind: Option<PathKind>,
+}
+
+impl DirectoryEntry {
+    pub fn is_skip(&self) -> bool {
+        self.kind.is_none()
+    }
+}
+
+/// A stack has several if it has a `.skip`, or if `a.yaml` lies beside `a.json`. They are in path order.
+type Entries = BTreeMap<StackName, Box<[DirectoryEntry]>>;
+
+enum DirectoryState {
+    Listed,
+    Absent,
+    Unreadable(Diagnostic),
+}
+
+pub struct Directory {
+    path: Arc<str>,
+    state: DirectoryState,
+    ignores: Ignores,
+    entries: Entries,
+    /// Device and inode, to notice a mount.
+    inode: Option<(u64, u64)>,
+}
+
+impl Directory {
+    /// It counts as absent until it is scanned.
+    pub fn new(path: Arc<str>) -> Self {
+        Self {
+            path,
+            state: DirectoryState::Absent,
+            ignores: Ignores::default(),
+            entries: BTreeMap::new(),
+            inode: None,
+        }
+    }
+
+    pub fn path(&self) -> &Arc<str> {
+        &self.path
+    }
+
+    pub fn owner(&self) -> WatchOwner {
+        WatchOwner::Directory(self.path.clone())
+    }
+
+    pub fn ignores(&self) -> &Ignores {
+        &self.ignores
+    }
+
+    pub fn entries_of(&self, stack: &str) -> &[DirectoryEntry] {
+        self.entries.get(stack).map_or(&[], |entries| entries)
+    }
+
+    pub fn stacks(&self) -> impl Iterator<Item = StackName> {
+        self.entries.keys().cloned()
+    }
+
+    pub fn layer(&self) -> Layer {
+        let holds_a_stack = self
+            .entries
+            .values()
+            .flatten()
+            .any(|entry| !entry.is_skip());
+        let state = match &self.state {
+            DirectoryState::Listed if holds_a_stack => LayerState::Present,
+            DirectoryState::Listed => LayerState::Empty,
+            DirectoryState::Absent => LayerState::Absent,
+            DirectoryState::Unreadable(error) => LayerState::Unreadable(error.clone()),
+        };
+        Layer::directory(self.path.clone(), state)
+    }
+
+    pub fn was_replaced(&self) -> bool {
+        self.inode != inode_of(&self.path)
+    }
+
+    /// Whether a change to `path` calls for [`Self::scan`] rather than [`Self::update`].
+    pub fn needs_scan_for(&self, path: &str) -> bool {
+        let (folder, name) = split(path);
+        folder != &*self.path
+            || !matches!(self.state, DirectoryState::Listed)
+            || name == names::IGNORE
+            || names::KUSTOMIZATIONS.contains(&name)
+    }
+
+    /// Adds to `touched` every stack that it had or has.
+    pub fn scan(&mut self, files: &mut FileAccess, touched: &mut Vec<StackName>) {
+        let observer = &mut files.observer(self.owner());
+        observer.forget_all();
+        let before = std::mem::take(&mut self.entries);
+        self.state = match self.list(observer, &before) {
+            Ok(state) => state,
+            Err(ReadFailure::Failed(mut errors)) => {
+                DirectoryState::Unreadable(errors.pop().unwrap_or_default())
+            }
+            Err(ReadFailure::Busy(path)) => {
+                DirectoryState::Unreadable(Diagnostic::new("it is being written").in_file(&*path))
+            }
+        };
+        touched.extend(
+            before
+                .into_keys()
+                .filter(|name| !self.entries.contains_key(name)),
+        );
+        touched.extend(self.stacks());
+    }
+
+    fn list(
+        &mut self,
+        observer: &mut Observer,
+        before: &Entries,
+    ) -> Result<DirectoryState, ReadFailure> {
+        let path = self.path.clone();
+        let kind = observer.track("/", &path, &path);
+        self.inode = inode_of(&path);
+        self.ignores = Ignores::default();
+        if kind == PathKind::Absent {
+            return Ok(DirectoryState::Absent);
+        }
+        refuse_unfit(&path, kind)?;
+        let listing = observer
+            .list(&path)
+            .map_err(|error| unreadable(&path, &error))?;
+        // A directory that is itself a kustomization is one stack, named by its path.
+        if listing
+            .iter()
+            .any(|(name, _)| names::KUSTOMIZATIONS.contains(&&**name))
+        {
+            let kind = Some(PathKind::Folder { linked: false });
+            self.insert((*path).into(), DirectoryEntry { path, kind });
+            return Ok(DirectoryState::Listed);
+        }
+        self.ignores.enter(&path, &listing, observer)?;
+        for (name, kind) in listing {
+            let Some((stack, mut entry)) = self.entry(&name, kind) else {
+                continue;
+            };
+            // The planner holds the old name and path too. To reuse them saves a copy for each of 10,000 stacks.
+            let Some((old_name, old_entries)) = before.get_key_value(stack) else {
+                self.insert(stack.into(), entry);
+                continue;
+            };
+            if let Some(old) = old_entries.iter().find(|old| old.path == entry.path) {
+                entry.path = old.path.clone();
+            }
+            self.insert(old_name.clone(), entry);
+        }
+        Ok(DirectoryState::Listed)
+    }
+
+    /// Looks at one entry again.
+    pub fn update(&mut self, path: &str, files: &mut FileAccess, touched: &mut Vec<StackName>) {
+        let is_one_stack = self.entries.contains_key(&*self.path);
+        if is_one_stack {
+            return;
+        }
+        let observer = &mut files.observer(self.owner());
+        observer.forget(path);
+        self.remove(path, touched);
+        if let Some((stack, entry)) = self.entry(split(path).1, observer.inspect(path)) {
+            let stack = StackName::from(stack);
+            touched.push(stack.clone());
+            self.insert(stack, entry);
+        }
+    }
+
+    fn remove(&mut self, path: &str, touched: &mut Vec<StackName>) {
+        let is_skip = path.ends_with(SKIP);
+        let path = path.strip_suffix(SKIP).unwrap_or(path);
+        let name = split(path).1;
+        // A folder called `a.yaml` is the stack `a.yaml`, and a file of that name is the stack `a`.
+        for stack in [Some(name), names::manifest_stem(name)]
+            .into_iter()
+            .flatten()
+        {
+            let Some((stack, entries)) = self.entries.remove_entry(stack) else {
+                continue;
+            };
+            for entry in entries {
+                if *entry.path == *path && entry.is_skip() == is_skip {
+                    touched.push(stack.clone());
+                } else {
+                    self.insert(stack.clone(), entry);
+                }
+            }
+        }
+    }
+
+    fn insert(&mut self, stack: StackName, entry: DirectoryEntry) {
+        let slot = self.entries.entry(stack).or_default();
+        let mut entries = std::mem::take(slot).into_vec();
+        let place = entries.partition_point(|other| other.path < entry.path);
+        entries.reserve_exact(1);
+        entries.insert(place, entry);
+        *slot = entries.into();
+    }
+
+    /// With the name of its stack. `None` for what makes no stack.
+    fn entry<'n>(&self, name: &'n str, kind: PathKind) -> Option<(&'n str, DirectoryEntry)> {
+        if kind == PathKind::Absent || names::is_ignored(name) || name == "delete" {
+            return None;
+        }
+        if let Some(frozen) = name.strip_suffix(SKIP) {
+            let entry = DirectoryEntry {
+                path: join(&self.path, frozen).into(),
+                kind: None,
+            };
+            return Some((names::manifest_stem(frozen).unwrap_or(frozen), entry));
+        }
+        let path = join(&self.path, name);
+        if self.ignores.cover(&path, &kind) {
+            return None;
+        }
+        let stem = names::manifest_stem(name);
+        let (stack, kind) = match refuse_loop(&path, kind) {
+            PathKind::File => (stem?, PathKind::File),
+            PathKind::Special => (stem?, PathKind::Broken(Box::new(not_a_file(&path)))),
+            PathKind::Broken(_) if !names::could_hold_manifests(name) => return None,
+            kind @ PathKind::Folder { .. } => (name, kind),
+            kind => (stem.unwrap_or(name), kind),
+        };
+        let entry = DirectoryEntry {
+            path: path.into(),
+            kind: Some(kind),
+        };
+        Some((stack, entry))
+    }
+}
+
+fn refuse_unfit(path: &str, kind: PathKind) -> Result<(), Diagnostic> {
+    const MICROSHIFT_REMOVALS: [&str; 2] = ["/manifests/delete/", "/manifests.d/delete/"];
+    if let PathKind::Broken(error) = kind {
+        return Err(*error);
+    }
+    let error = if !matches!(kind, PathKind::Folder { .. }) {
+        Diagnostic::new("this is not a directory")
+            .with_remedy("name the directory that holds the manifests")
+    } else if MICROSHIFT_REMOVALS
+        .iter()
+        .any(|part| join(path, "").contains(part))
+    {
+        Diagnostic::new("MicroShift lists objects to remove here")
+            .with_remedy("take it out of `directories`")
+    } else {
+        return Ok(());
+    };
+    Err(error.in_file(path))
+}
+
+fn inode_of(path: &str) -> Option<(u64, u64)> {
+    let metadata = std::fs::metadata(path).ok()?;
+    Some((metadata.dev(), metadata.ino()))
+}

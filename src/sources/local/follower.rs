@@ -1,0 +1,304 @@
+//! The thread that follows the directories, and its handle.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, watch};
+
+use super::catalog::Catalog;
+use super::filled::Filled;
+use super::interests::WatchOwner;
+use super::mounts::Mounts;
+use super::observer::FileAccess;
+use crate::config::Config;
+use crate::disk::Cipher;
+use crate::object::{Diagnostic, Layer, LayerState, Layers, SourceUpdate};
+use crate::render::{self, ClusterAccess, RenderCache, RenderQueue};
+use crate::sources::batch::SourceBatch;
+use crate::status::{Board, Notice};
+use crate::{panics, timing};
+
+/// Without inotify, polling rests for this long, or for `POLL_REST` times as long as a scan took.
+const POLL: Duration = Duration::from_secs(1);
+const POLL_REST: u32 = 30;
+
+/// What the handle wants of the thread. Only the latest value counts.
+#[derive(Clone)]
+struct Orders {
+    config: Arc<Config>,
+    scan: u64,
+    /// Counted, so that the same number asked for twice is answered twice.
+    rescans: u64,
+    cluster: ClusterAccess,
+}
+
+/// The thread, and any program that it runs, ends when this is dropped.
+pub struct LocalLayers(watch::Sender<Orders>);
+
+impl LocalLayers {
+    /// The first batch is complete and has scan 0. Later ones carry only what changed. With no `cipher`, the state
+    /// directory is left alone.
+    pub fn start(
+        config: Arc<Config>,
+        cipher: Option<Cipher>,
+        board: Board,
+        out: mpsc::Sender<SourceBatch>,
+    ) -> Self {
+        let first = Orders {
+            config: config.clone(),
+            scan: 0,
+            rescans: 0,
+            cluster: ClusterAccess::Down,
+        };
+        let (sender, orders) = watch::channel(first.clone());
+        let thread_out = out.clone();
+        let follow = move || match runtime() {
+            Ok(runtime) => runtime
+                .block_on(DirectoryFollower::new(first, cipher, board).run(orders, &thread_out)),
+            Err(error) => report_unstarted(&first.config, &error, &thread_out),
+        };
+        if let Err(error) = render::parser_thread("sources").spawn(follow) {
+            report_unstarted(&config, &error, &out);
+        }
+        Self(sender)
+    }
+
+    /// Rereads everything. A batch follows, even an empty one, whose `scan` is at least this.
+    pub fn rescan(&self, scan: u64) {
+        self.0.send_modify(|orders| {
+            orders.scan = orders.scan.max(scan);
+            orders.rescans += 1;
+        });
+    }
+
+    pub fn reconfigure(&self, config: Arc<Config>) {
+        self.0.send_modify(|orders| orders.config = config);
+    }
+
+    pub fn set_cluster(&self, cluster: ClusterAccess) {
+        self.0.send_if_modified(|orders| {
+            let has_changed = orders.cluster != cluster;
+            orders.cluster = cluster;
+            has_changed
+        });
+    }
+}
+
+/// Whether what the catalog holds may be sent.
+#[derive(Clone, Copy, PartialEq)]
+enum Settling {
+    /// Files were read while others still changed, so the whole may be a mix of old and new.
+    Unsettled,
+    /// A burst has just ended. Orders get their turn now even if the next has begun, or endless saving would starve
+    /// them.
+    JustSettled,
+    Settled,
+}
+
+struct DirectoryFollower {
+    catalog: Catalog,
+    files: FileAccess,
+    renders: RenderQueue,
+    /// The orders that have been carried out.
+    done: Orders,
+    board: Board,
+    settling: Settling,
+    /// A batch must be sent even if it is empty: the first, or the answer to a rescan.
+    owes_batch: bool,
+    /// Set while inotify does not work.
+    poll_at: Option<Instant>,
+}
+
+impl DirectoryFollower {
+    fn new(orders: Orders, cipher: Option<Cipher>, board: Board) -> Self {
+        let config = &orders.config;
+        let filled = match cipher {
+            Some(_) => Filled::open(config),
+            None => Filled::default(),
+        };
+        let cache = cipher.map(|cipher| RenderCache::new(&config.state_dir, cipher));
+        Self {
+            catalog: Catalog::new(config.clone()),
+            files: FileAccess::new(filled),
+            renders: RenderQueue::new(cache, orders.cluster),
+            done: orders,
+            board,
+            settling: Settling::Unsettled,
+            owes_batch: true,
+            poll_at: None,
+        }
+    }
+
+    async fn run(mut self, mut orders: watch::Receiver<Orders>, out: &mpsc::Sender<SourceBatch>) {
+        let mounts = Mounts::watch();
+        render::clear_abandoned_stages();
+        self.scan();
+        self.conclude_reading();
+        loop {
+            if let Some(batch) = self.take_batch() {
+                let Ok(()) = out.send(batch).await else {
+                    return;
+                };
+            }
+            let renders_due = self.renders.advance(&self.done.config);
+            let files_due = self.files.watcher.due();
+            let activity_due = match self.settling {
+                Settling::Unsettled => None,
+                Settling::JustSettled | Settling::Settled => self.files.watcher.activity_due(),
+            };
+            // A scan in the middle of a save would find the file missing.
+            let may_scan =
+                self.settling == Settling::JustSettled || !self.files.watcher.is_in_burst();
+            if self.settling == Settling::JustSettled {
+                self.settling = Settling::Settled;
+            }
+            tokio::select! {
+                biased;
+                changed = orders.changed(), if may_scan => {
+                    let Ok(()) = changed else { return };
+                    let latest = orders.borrow_and_update().clone();
+                    self.obey(latest);
+                }
+                () = wait_until(files_due) => self.read_changes(),
+                () = wait_until(self.poll_at), if may_scan => self.scan(),
+                () = mounts.changed(), if may_scan => self.catalog.notice_mounts(&mut self.files),
+                // The remaining branches end no burst.
+                event = self.renders.next() => {
+                    if let Some(event) = event {
+                        self.catalog.handle(event, &mut self.files);
+                    }
+                    continue;
+                }
+                () = wait_until(renders_due) => continue,
+                () = wait_until(activity_due) => continue,
+                () = self.files.watcher.listen() => continue,
+            }
+            self.conclude_reading();
+        }
+    }
+
+    fn conclude_reading(&mut self) {
+        let is_at_rest = self.files.watcher.conclude();
+        self.settling = if is_at_rest {
+            Settling::JustSettled
+        } else {
+            Settling::Unsettled
+        };
+    }
+
+    fn take_batch(&mut self) -> Option<SourceBatch> {
+        if self.settling == Settling::Unsettled {
+            return None;
+        }
+        let updates = self
+            .catalog
+            .take_updates(&mut self.files, &mut self.renders);
+        self.report_polling();
+        if updates.is_empty() && !self.owes_batch {
+            return None;
+        }
+        self.owes_batch = false;
+        Some(SourceBatch {
+            updates,
+            scan: self.done.scan,
+        })
+    }
+
+    fn obey(&mut self, orders: Orders) {
+        let (old, new) = (&self.done.config, &orders.config);
+        let programs_changed = old.sops != new.sops
+            || old.programs != new.programs
+            || old.kubeconfig != new.kubeconfig;
+        let files_changed = old.directories != new.directories || old.vars != new.vars;
+        let rescan_asked = orders.rescans != self.done.rescans;
+        self.done = orders;
+        self.owes_batch |= rescan_asked;
+        self.catalog.set_config(self.done.config.clone());
+        for event in self.renders.set_cluster(self.done.cluster) {
+            self.catalog.handle(event, &mut self.files);
+        }
+        if programs_changed {
+            self.renders.retry_all_failed();
+        }
+        if rescan_asked || programs_changed || files_changed {
+            self.renders.retry_transient();
+            self.scan();
+        }
+    }
+
+    fn read_changes(&mut self) {
+        let Some(changed) = self.files.watcher.take_changes(Instant::now()) else {
+            self.scan();
+            return;
+        };
+        if changed
+            .iter()
+            .any(|(owner, _)| *owner == WatchOwner::AgeKey)
+        {
+            self.watch_age_key();
+            self.renders.retry_all_failed();
+        }
+        self.catalog.update(changed, &mut self.files);
+    }
+
+    fn scan(&mut self) {
+        panics::fail_point("sources");
+        let start = Instant::now();
+        self.files.watcher.engage();
+        self.watch_age_key();
+        self.catalog.scan(&mut self.files);
+        let rest = POLL.max(start.elapsed() * POLL_REST);
+        self.poll_at = self.files.watcher.warning().map(|_| Instant::now() + rest);
+    }
+
+    /// The key is no input of a job, but a file that could not be decrypted deserves another try when it changes.
+    fn watch_age_key(&mut self) {
+        let mut observer = self.files.observer(WatchOwner::AgeKey);
+        observer.forget_all();
+        let key = self.done.config.sops.age_key_file.as_deref();
+        if let Some(key) = key.and_then(|key| key.to_str()) {
+            observer.track("/", key, key);
+        }
+    }
+
+    /// Watches can also run out between scans, when a new folder comes.
+    fn report_polling(&mut self) {
+        let warning = self.files.watcher.warning();
+        if warning.is_some() && self.poll_at.is_none() {
+            self.poll_at = Some(Instant::now() + POLL);
+        }
+        self.board.notice("files", warning.map(Notice::warning));
+    }
+}
+
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+}
+
+fn report_unstarted(config: &Config, error: &io::Error, out: &mpsc::Sender<SourceBatch>) {
+    // It is the only batch, so there is room for it, and it answers every scan.
+    let _ = out.try_send(SourceBatch {
+        updates: unstarted(config, error),
+        scan: u64::MAX,
+    });
+}
+
+/// No directory counts as read, which holds all pruning.
+pub fn unstarted(config: &Config, error: &io::Error) -> Vec<SourceUpdate> {
+    let layers = config.directories.iter().map(|path| {
+        let error = Diagnostic::new(format!("cannot start reading: {error}")).in_file(path);
+        Layer::directory(path.to_string_lossy().into(), LayerState::Unreadable(error))
+    });
+    vec![SourceUpdate::Layers(Layers::above_builtins(layers))]
+}
+
+/// A time that has passed ends the wait at once, and not at the timer's next millisecond. In a biased `select!` with
+/// a busy inotify branch, that is what gives a due branch its turn.
+pub async fn wait_until(due: Option<Instant>) {
+    if due.is_none_or(|due| due > Instant::now()) {
+        timing::sleep_until(due).await;
+    }
+}

@@ -1,0 +1,85 @@
+//! A single reading of the directories, with no watch, for commands that need no more.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use super::catalog::Catalog;
+use super::filled::Filled;
+use super::follower::{runtime, unstarted, wait_until};
+use super::observer::FileAccess;
+use crate::config::Config;
+use crate::object::{SourceUpdate, StackName};
+use crate::render::{ClusterAccess, RenderCache, RenderQueue, parser_thread};
+
+/// Blocks until every render has ended.
+pub fn read_once(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {
+    let read = || -> io::Result<_> { Ok(runtime()?.block_on(read_to_the_end(config, cluster))) };
+    let updates = std::thread::scope(|scope| {
+        let reader = parser_thread("sources").spawn_scoped(scope, read)?;
+        reader
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    updates.unwrap_or_else(|error| unstarted(config, &error))
+}
+
+async fn read_to_the_end(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {
+    let config = Arc::new(config.clone());
+    let mut files = FileAccess::new(Filled::read_only(&config));
+    let mut renders = RenderQueue::new(RenderCache::read_only(&config.state_dir), cluster);
+    let mut catalog = Catalog::new(config.clone());
+    let mut latest = LatestUpdates::default();
+    catalog.scan(&mut files);
+    loop {
+        for update in catalog.take_updates(&mut files, &mut renders) {
+            latest.add(update);
+        }
+        renders.forgo_retries();
+        let due = renders.advance(&config);
+        if renders.is_idle() {
+            return latest.into_batch();
+        }
+        tokio::select! {
+            event = renders.next() => {
+                if let Some(event) = event {
+                    catalog.handle(event, &mut files);
+                }
+            }
+            () = wait_until(due) => {}
+        }
+    }
+}
+
+/// Several batches as one, so that a stack's pending reading gives way to its result.
+#[derive(Default)]
+struct LatestUpdates {
+    layers: Option<SourceUpdate>,
+    stacks: BTreeMap<StackName, SourceUpdate>,
+    covers: Vec<SourceUpdate>,
+}
+
+impl LatestUpdates {
+    fn add(&mut self, update: SourceUpdate) {
+        match &update {
+            SourceUpdate::Layers(_) => self.layers = Some(update),
+            SourceUpdate::Stack { name, .. } => {
+                self.stacks.insert(name.clone(), update);
+            }
+            SourceUpdate::Removed(name) => {
+                self.stacks.remove(name);
+            }
+            SourceUpdate::Cover { .. } => self.covers.push(update),
+            SourceUpdate::Activity { .. } => {}
+        }
+    }
+
+    fn into_batch(self) -> Vec<SourceUpdate> {
+        let stacks = self.stacks.into_values();
+        self.layers
+            .into_iter()
+            .chain(stacks)
+            .chain(self.covers)
+            .collect()
+    }
+}

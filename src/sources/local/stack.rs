@@ -1,0 +1,353 @@
+//! One stack: what kind it is, what its files hold, and the reading that follows.
+
+use std::sync::{Arc, LazyLock};
+
+use super::directories::{Placement, StackShape};
+use super::emptied::EmptiedCheck;
+use super::ignores::Ignores;
+use super::observer::Observer;
+use super::sums::Sums;
+use super::tree::Tree;
+use super::walk::{self, WatchedFiles};
+use crate::config::Config;
+use crate::object::text::MAX_OBJECTS;
+use crate::object::{Checksum, Content, Diagnostic, Reading};
+use crate::render::names::{self, SETTINGS, SKIP, SUMS};
+use crate::render::{
+    self, FolderRender, JobStatus, Listing, ReadFailure, RenderJob, Rendered, StackFolder,
+    StackOptions, WalkEntry, lists,
+};
+
+/// Beyond this many changed paths, one walk is cheaper than an update for each.
+const MANY: usize = 500;
+const MAX_UNLISTED_WARNINGS: usize = 20;
+
+static DEFAULTS: LazyLock<Arc<StackOptions>> = LazyLock::new(Arc::default);
+
+pub struct LocalStack {
+    path: Arc<str>,
+    options: Arc<StackOptions>,
+    body: StackBody,
+    /// Set if it has a `SHA256SUMS`.
+    sums: Option<Box<SumsVerdict>>,
+}
+
+enum StackBody {
+    File(Tree),
+    PlainFolder(Tree, Ignores),
+    /// A kustomization or a chart.
+    Job(Arc<RenderJob>),
+    /// With the `.skip` that did it, if that lies inside.
+    Frozen {
+        skip: Option<String>,
+    },
+    Unreadable(ReadFailure),
+}
+
+struct SumsVerdict {
+    mismatch: Option<String>,
+    warnings: Vec<Diagnostic>,
+}
+
+impl LocalStack {
+    /// Reads all of it, keeping from `old` the objects of files that have not changed.
+    pub fn read(
+        name: &str,
+        placement: Placement,
+        old: Option<Self>,
+        config: &Config,
+        observer: &mut Observer,
+    ) -> Self {
+        observer.forget_all();
+        let Placement {
+            path,
+            shape,
+            ignores,
+        } = placement;
+        let old = old.filter(|old| old.path == path);
+        let mut stack = Self {
+            path,
+            options: DEFAULTS.clone(),
+            body: StackBody::Frozen { skip: None },
+            sums: None,
+        };
+        stack.body = match shape {
+            StackShape::Frozen => StackBody::Frozen { skip: None },
+            StackShape::Empty => StackBody::File(Tree::default()),
+            StackShape::Broken(error) => StackBody::Unreadable((*error).into()),
+            StackShape::File => {
+                let mut tree = stack.inherit_tree(old);
+                let found = vec![(stack.path.to_string(), WalkEntry::File)];
+                tree.replace(&stack.path, found, &stack.options, observer);
+                StackBody::File(tree)
+            }
+            StackShape::Folder => stack
+                .read_folder(name, ignores, old, config, observer)
+                .unwrap_or_else(StackBody::Unreadable),
+        };
+        stack
+    }
+
+    /// Files that were parsed under other options must be parsed again.
+    fn inherit_tree(&mut self, old: Option<Self>) -> Tree {
+        let Some(old) = old.filter(|old| old.options == self.options) else {
+            return Tree::default();
+        };
+        self.options = old.options;
+        match old.body {
+            StackBody::File(tree) | StackBody::PlainFolder(tree, _) => tree,
+            _ => Tree::default(),
+        }
+    }
+
+    fn read_folder(
+        &mut self,
+        name: &str,
+        mut ignores: Ignores,
+        old: Option<Self>,
+        config: &Config,
+        observer: &mut Observer,
+    ) -> Result<StackBody, ReadFailure> {
+        let folder = self.path.clone();
+        let mut listing = observer
+            .list(&folder)
+            .map_err(|error| observer.listing_failure(&folder, &error))?;
+        let freezes_all = |name: &str| name.strip_suffix(SKIP).is_some_and(names::steers_folder);
+        if let Some((skip, _)) = listing.iter().find(|(name, _)| freezes_all(name)) {
+            let skip = Some(names::join(&folder, skip));
+            return Ok(StackBody::Frozen { skip });
+        }
+        let sums = if lists(&listing, SUMS)? {
+            Some(Sums::load(&folder, observer)?)
+        } else {
+            None
+        };
+        let body = match self.read_settings_and_inputs(name, &listing, &ignores, config, observer) {
+            Ok(Some(FolderRender::Job(job))) => StackBody::Job(job),
+            Ok(Some(FolderRender::Frozen { skip })) => StackBody::Frozen { skip: Some(skip) },
+            Ok(None) => {
+                listing.retain(|(name, _)| name != SETTINGS);
+                let mut tree = self.inherit_tree(old);
+                let found = walk::manifests_in(&folder, listing, &mut ignores, observer);
+                tree.replace(&folder, found, &self.options, observer);
+                StackBody::PlainFolder(tree, ignores)
+            }
+            // Not returned yet: in a half-done copy, the mismatch of the sums is the better explanation.
+            Err(failure) => StackBody::Unreadable(failure),
+        };
+        if let Some(sums) = sums {
+            self.sums = Some(Box::new(SumsVerdict::of(&sums, &folder, &body, observer)?));
+        }
+        Ok(body)
+    }
+
+    /// `None` for a folder of plain manifests.
+    fn read_settings_and_inputs(
+        &mut self,
+        name: &str,
+        listing: &Listing,
+        ignores: &Ignores,
+        config: &Config,
+        observer: &mut Observer,
+    ) -> Result<Option<FolderRender>, ReadFailure> {
+        let emptied = EmptiedCheck {
+            stack: name,
+            folder: &self.path,
+            config,
+        };
+        let settings = names::join(&self.path, SETTINGS);
+        if lists(listing, SETTINGS)? {
+            let bytes = observer.load(&settings)?.bytes;
+            emptied.settings(&settings, &bytes, observer.filled())?;
+            self.options = Arc::new(render::parse_settings(&settings, bytes, config)?);
+        } else {
+            observer.filled().forget(&settings);
+        }
+        let folder = StackFolder {
+            name,
+            path: &self.path,
+            listing,
+            options: &self.options,
+        };
+        let render = render::folder_job(&folder, &mut WatchedFiles { observer, ignores })?;
+        if let Some(FolderRender::Job(job)) = &render {
+            emptied.inputs(&job.spec.inputs, observer.filled())?;
+        }
+        Ok(render)
+    }
+
+    /// Reads these paths alone. Returns false if the whole stack must be read instead.
+    pub fn update(&mut self, paths: &[Arc<str>], observer: &mut Observer) -> bool {
+        let StackBody::PlainFolder(tree, ignores) = &mut self.body else {
+            return false;
+        };
+        let stands_alone = |path: &Arc<str>| {
+            lies_inside(path, &self.path)
+                && !names::steers_folder(names::split(path).1)
+                && !path.ends_with(SKIP)
+        };
+        if self.sums.is_some() || paths.len() > MANY || !paths.iter().all(stands_alone) {
+            return false;
+        }
+        for path in paths {
+            // A folder's walk covers what is in it, which may by now lie under an ignored or frozen name.
+            if !paths.iter().any(|other| lies_inside(path, other)) {
+                let found = walk::manifests_at(path, ignores, observer);
+                tree.replace(path, found, &self.options, observer);
+            }
+        }
+        true
+    }
+
+    pub fn path(&self) -> &Arc<str> {
+        &self.path
+    }
+
+    pub fn edition(&self) -> u64 {
+        self.body.tree().map_or(0, Tree::edition)
+    }
+
+    /// The programs that it needs run.
+    pub fn jobs(&self) -> Vec<&Arc<RenderJob>> {
+        match &self.body {
+            StackBody::Job(job) => vec![job],
+            StackBody::File(tree) | StackBody::PlainFolder(tree, _) => tree.jobs(),
+            StackBody::Frozen { .. } | StackBody::Unreadable(_) => Vec::new(),
+        }
+    }
+
+    /// `status_of` also queues the job, if it is new.
+    pub fn reading(&self, mut status_of: impl FnMut(&Arc<RenderJob>) -> JobStatus) -> Reading {
+        if let Some(mismatch) = self.sums.as_ref().and_then(|sums| sums.mismatch.clone()) {
+            return waiting(mismatch);
+        }
+        let mut rendered = Rendered::default();
+        let mut frozen = Vec::new();
+        match &self.body {
+            StackBody::Unreadable(ReadFailure::Busy(path)) => return being_written(path),
+            StackBody::Unreadable(ReadFailure::Failed(errors)) => {
+                return Reading::Failed(errors.clone());
+            }
+            StackBody::Frozen { skip } => {
+                frozen.push(self.path.clone());
+                if let Some(skip) = skip {
+                    let why = "this freezes the whole stack, since any of its objects may depend on that file";
+                    rendered.warnings.push(Diagnostic::new(why).in_file(skip));
+                }
+            }
+            StackBody::Job(_) => {}
+            StackBody::File(tree) | StackBody::PlainFolder(tree, _) => {
+                if let Some(path) = tree.busy_path() {
+                    return being_written(path);
+                }
+                rendered = tree.rendered();
+                frozen = tree.frozen_paths();
+            }
+        }
+        let mut pending = None;
+        for job in self.jobs() {
+            let program = job.spec.program;
+            match status_of(job) {
+                JobStatus::Done(output) => rendered.add(&output),
+                JobStatus::Working => {
+                    pending = Some(Reading::Pending {
+                        reason: format!("running {program}"),
+                        working: true,
+                    });
+                }
+                JobStatus::NeedsCluster => {
+                    pending = Some(waiting(format!("{program} is waiting for the apiserver")))
+                }
+            }
+        }
+        pending.unwrap_or_else(|| self.conclude(rendered, frozen))
+    }
+
+    fn conclude(&self, mut rendered: Rendered, frozen: Vec<Arc<str>>) -> Reading {
+        if !rendered.errors.is_empty() {
+            return Reading::Failed(rendered.errors);
+        }
+        if rendered.objects.len() > MAX_OBJECTS {
+            let error = Diagnostic::new(format!(
+                "the stack holds more than the limit of {MAX_OBJECTS} objects"
+            ))
+            .in_file(&*self.path)
+            .with_remedy("split it into several stacks");
+            return Reading::Failed(vec![error]);
+        }
+        for (index, named) in self.options.exclude.iter().enumerate() {
+            // A frozen file is not read, and may be the one that declares it.
+            if frozen.is_empty() && !rendered.excluded.contains(&index) {
+                let warning = Diagnostic::new(format!(
+                    "`exclude` names {named}, which the stack does not declare"
+                ))
+                .in_file(names::join(&self.path, SETTINGS))
+                .with_remedy("correct or remove it");
+                rendered.warnings.push(warning);
+            }
+        }
+        if let Some(sums) = &self.sums {
+            rendered.warnings.extend_from_slice(&sums.warnings);
+        }
+        Reading::Read(Content {
+            objects: rendered.objects,
+            settings: self.options.settings.clone(),
+            frozen,
+            warnings: rendered.warnings,
+        })
+    }
+}
+
+impl StackBody {
+    fn tree(&self) -> Option<&Tree> {
+        match self {
+            Self::File(tree) | Self::PlainFolder(tree, _) => Some(tree),
+            _ => None,
+        }
+    }
+
+    fn digest(&self, path: &str) -> Option<Checksum> {
+        if let Self::Job(job) = self {
+            let input = job.spec.inputs.iter().find(|input| input.path == path)?;
+            return Some(input.digest);
+        }
+        self.tree()?.digest(path)
+    }
+}
+
+impl SumsVerdict {
+    fn of(
+        sums: &Sums,
+        folder: &str,
+        body: &StackBody,
+        observer: &mut Observer,
+    ) -> Result<Self, ReadFailure> {
+        let mismatch = sums.mismatch(folder, observer, |path| body.digest(path))?;
+        let mut warnings = Vec::new();
+        if let Some(tree) = body.tree() {
+            let unlisted = tree.paths_read().filter(|path| !sums.lists(path));
+            for path in unlisted.take(MAX_UNLISTED_WARNINGS) {
+                let warning =
+                    Diagnostic::new("it is applied unchecked, since SHA256SUMS does not list it");
+                warnings.push(warning.in_file(path).with_remedy("list it"));
+            }
+        }
+        Ok(Self { mismatch, warnings })
+    }
+}
+
+fn lies_inside(path: &str, folder: &str) -> bool {
+    names::below(path, folder).is_some_and(|rest| !rest.is_empty())
+}
+
+/// Pending until someone else acts.
+fn waiting(reason: String) -> Reading {
+    Reading::Pending {
+        reason,
+        working: false,
+    }
+}
+
+fn being_written(path: &str) -> Reading {
+    waiting(format!("{} is being written", names::split(path).1))
+}
