@@ -1,6 +1,6 @@
 //! The status of one stack.
 
-use super::report::{ObjectStatus, StackState, StackStatus, Status};
+use super::report::{ObjectState, ObjectStatus, StackState, StackStatus, Status};
 
 impl Status {
     /// Keeps only what concerns `stack`, and gives that stack's verdict in place of the node's.
@@ -13,7 +13,8 @@ impl Status {
         self.recent.retain(|change| &*change.stack == stack);
         self.objects = self.stacks.iter().map(|it| it.objects).sum();
 
-        let is_settled = |object: &ObjectStatus| object.converged || object.state == "unwanted";
+        let is_settled =
+            |object: &ObjectStatus| object.converged || object.state == ObjectState::Unwanted;
         let converged_by_itself = self.apiserver.reachable
             && objects.iter().all(is_settled)
             && self.stacks.iter().all(StackStatus::is_converged);

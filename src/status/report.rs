@@ -242,6 +242,29 @@ pub struct ServiceStatus {
     pub message: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ObjectState {
+    Applied,
+    Applying,
+    /// For its stack's gates, or for something that it needs, such as its Namespace.
+    #[default]
+    Waiting,
+    Failed,
+    /// An annotation says to leave it alone.
+    Ignored,
+    Paused,
+    /// It is in the cluster, and no stack declares it any more.
+    Unwanted,
+}
+
+/// From the word that the JSON has. Any other is `Waiting`.
+impl From<&str> for ObjectState {
+    fn from(word: &str) -> Self {
+        serde_json::from_value(word.into()).unwrap_or_default()
+    }
+}
+
 /// The answer to `status KIND/NAME`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -252,8 +275,7 @@ pub struct ObjectStatus {
     pub line: Option<u32>,
     pub converged: bool,
     pub healthy: bool,
-    /// One word: applied, applying, waiting, failed, ignored, paused or unwanted.
-    pub state: String,
+    pub state: ObjectState,
     /// Absent for kinds that report none.
     pub health: Option<String>,
     pub problem: Option<Problem>,

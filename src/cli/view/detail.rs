@@ -3,7 +3,7 @@
 use super::page::{Page, plain, some_of};
 use super::problems::{self, Concerns};
 use crate::cli::output::Tone;
-use crate::status::{Held, ObjectStatus, RevisionStatus};
+use crate::status::{Held, ObjectStatus, RevisionStatus, word};
 
 pub fn object(mut page: Page, object: &ObjectStatus) -> String {
     let tone = if object.converged {
@@ -13,7 +13,7 @@ pub fn object(mut page: Page, object: &ObjectStatus) -> String {
     };
     page.spread(&[
         (Tone::Strong, object.object.clone()),
-        (tone, object.state.to_uppercase()),
+        (tone, word(object.state).to_uppercase()),
     ]);
     page.gap();
     let line = object

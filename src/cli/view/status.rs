@@ -39,7 +39,7 @@ pub fn stack(
         let health = object.health.as_deref().unwrap_or("-");
         [
             plain(&object.object),
-            (tone, object.state.clone()),
+            (tone, word(object.state)),
             plain(health),
         ]
     };
