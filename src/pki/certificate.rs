@@ -72,10 +72,10 @@ impl CertSubject {
         self
     }
 
+    /// The group is not compared, so a change of that alone takes effect at the next renewal.
     fn is_named_in(&self, certificate: &X509Certificate) -> bool {
         let subject = certificate.subject();
         let common_name = subject.iter_common_name().find_map(|it| it.as_str().ok());
-        let group = subject.iter_organization().find_map(|it| it.as_str().ok());
         let names: BTreeSet<String> = match certificate.subject_alternative_name() {
             Ok(Some(names)) => names
                 .value
@@ -86,7 +86,7 @@ impl CertSubject {
             Ok(None) => BTreeSet::new(),
             Err(_) => return false,
         };
-        common_name == Some(self.common_name.as_str()) && group == self.group && names == self.names
+        common_name == Some(self.common_name.as_str()) && names == self.names
     }
 
     fn params(&self, end: u64) -> anyhow::Result<CertificateParams> {

@@ -140,13 +140,14 @@ fn certificates_outlast_a_boot_in_1970_and_renew_after_a_jump() {
 fn a_kubelets_serving_certificate_is_issued_and_follows_its_spec() {
     let (_folder, layout) = node(TODAY);
     let mut pki = Pki::open(&layout).unwrap();
-    let mut ensure = |name: &str, group| {
-        let subject = CertSubject::server("system:node:edge", [name.into()]).in_group(group);
+    let mut ensure = |name: &str| {
+        let subject =
+            CertSubject::server("system:node:edge", [name.into()]).in_group("system:nodes");
         pki.ensure(&[CertSpec::pair("kubelet", subject)], TODAY)
             .unwrap();
         fs::read(layout.pki("kubelet.crt")).unwrap()
     };
-    let first = ensure("edge", "system:nodes");
+    let first = ensure("edge");
     let (_, pem) = x509_parser::pem::parse_x509_pem(&first).unwrap();
     let certificate = pem.parse_x509().unwrap();
     assert_eq!(
@@ -157,8 +158,6 @@ fn a_kubelets_serving_certificate_is_issued_and_follows_its_spec() {
     let usage = certificate.extended_key_usage().unwrap().unwrap().value;
     assert!(usage.server_auth && !usage.client_auth);
 
-    assert!(ensure("edge", "system:nodes") == first);
-    let renamed = ensure("192.0.2.7", "system:nodes");
-    assert!(renamed != first);
-    assert!(ensure("192.0.2.7", "other") != renamed);
+    assert!(ensure("edge") == first);
+    assert!(ensure("192.0.2.7") != first);
 }

@@ -125,7 +125,8 @@ mod tests {
                 (&stream).write_all(body).unwrap();
             }
         });
-        let (url, checksums_url) = (format!("{base}/{name}"), format!("{base}/sums"));
+        let url = format!("{base}/{name}");
+        let checksums_url = format!("{base}/sums");
         let folder = tempfile::tempdir()?;
         let fetched = fetch(
             &Download {

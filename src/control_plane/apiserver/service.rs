@@ -14,7 +14,7 @@ use crate::control_plane::plane::Plane;
 use crate::control_plane::{credentials, etcd, logs};
 use crate::disk::{Format, ReadError};
 use crate::object::Diagnostic;
-use crate::panics::blocking;
+use crate::panics::{blocking, catch_async};
 use crate::programs::{FoundProgram, Tool};
 use crate::status::Notice;
 use crate::supervise::{Child, Exit, Ready, ServerSpec, Serving, StartError, run_server};
@@ -98,10 +98,10 @@ async fn until_edited(
     std::future::pending().await
 }
 
-/// It reads the audit policy and the webhooks' kubeconfigs.
+/// It reads the audit policy and the webhooks' kubeconfigs. A panic over them must not stop the apiserver.
 async fn configured_launch(config: &Arc<Config>) -> Configured {
     let config = config.clone();
-    let read = crate::panics::catch_async(blocking(move || Launch::of(&config))).await;
+    let read = catch_async(blocking(move || Launch::of(&config))).await;
     read.unwrap_or_else(|panicked| Err(Diagnostic::new(panicked.to_string())))
 }
 

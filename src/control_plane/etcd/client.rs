@@ -107,7 +107,8 @@ impl EtcdClient {
 
     async fn stream_snapshot(&self, to: &mut File) -> anyhow::Result<()> {
         // Each block is hashed once the next has shown that it was not the checksum.
-        let (mut hasher, mut last) = (Sha256::new(), Vec::new());
+        let mut hasher = Sha256::new();
+        let mut last = Vec::new();
         self.stream("maintenance/snapshot", json!({}), |message| {
             hasher.update(&last);
             last =

@@ -104,7 +104,7 @@ async fn start_or_repair(
     let symptom = match damage {
         Some(symptom) => symptom.to_owned(),
         None => match start_unless_damaged(start, reached).await? {
-            Started::Whole(etcd) => return Ok(etcd),
+            Started::Whole(etcd) => return Ok(*etcd),
             Started::Damaged { symptom } => symptom,
         },
     };
@@ -132,7 +132,7 @@ fn keeps_data_elsewhere(config: &Config) -> bool {
 }
 
 enum Started {
-    Whole(RunningEtcd),
+    Whole(Box<RunningEtcd>),
     Damaged { symptom: String },
 }
 
@@ -158,7 +158,7 @@ where
         Err(error) => return Err(error),
     };
     let Some(reached) = reached.filter(|reached| etcd.revision < reached.revision) else {
-        return Ok(Started::Whole(etcd));
+        return Ok(Started::Whole(Box::new(etcd)));
     };
     etcd.child.stop().await;
     let symptom = format!(
