@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::object::{Diagnostic, MASK, ObjectId, StackName};
-use crate::reconcile::{Effect, Preview, Previewed};
+use crate::reconcile::{PlannedChange, Preview, Previewed};
 use crate::status::Held;
 
 #[derive(Debug, Serialize)]
@@ -71,13 +71,15 @@ impl From<Previewed> for ObjectDiff {
             object,
             stack,
             sensitive,
-            effect,
+            diff,
         }: Previewed,
     ) -> Self {
-        let (action, message, versions) = match effect {
-            Effect::Create => (DiffAction::Create, None, None),
-            Effect::Change { before, after } => (DiffAction::Change, None, Some((before, after))),
-            Effect::Replace {
+        let (action, message, versions) = match diff {
+            PlannedChange::Create => (DiffAction::Create, None, None),
+            PlannedChange::Change { before, after } => {
+                (DiffAction::Change, None, Some((before, after)))
+            }
+            PlannedChange::Replace {
                 before,
                 after,
                 field,
@@ -86,8 +88,8 @@ impl From<Previewed> for ObjectDiff {
                 Some(format!("{field} cannot change in place")),
                 Some((before, after)),
             ),
-            Effect::Delete => (DiffAction::Delete, None, None),
-            Effect::Error(message) => (DiffAction::Error, Some(message), None),
+            PlannedChange::Delete => (DiffAction::Delete, None, None),
+            PlannedChange::Error(message) => (DiffAction::Error, Some(message), None),
         };
         let mut comparison = Comparison {
             masked: sensitive || object.kind().is_secret(),

@@ -1,140 +1,36 @@
 //! One client, built in one place: no hidden retries, no proxy, a deadline on every call.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, Request, Response};
+use http::header::{RETRY_AFTER, USER_AGENT};
+use http::{HeaderValue, Method, Response};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
-use super::ApiError;
+use super::call::Call;
+use super::error::ApiError;
+use super::fence::Fence;
 use crate::panics;
 
-/// Longer than the server's own 34 s limit on a write, so that its explanation arrives.
-const DEADLINE: Duration = Duration::from_secs(40);
-const JSON: &str = "application/json";
-
+/// Cheap to clone; clones share their sockets.
 #[derive(Clone)]
 pub struct Connection {
     client: kube::Client,
     fence: Option<Fence>,
 }
 
-/// The time until which this daemon may start writes.
-#[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Option<Instant>>>);
-
-impl Fence {
-    pub fn open_until(&self, deadline: Option<Instant>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .is_some_and(|end| Instant::now() < end)
-    }
-}
-
-/// One request. `path` includes the query.
-pub struct Call {
-    method: Method,
-    path: String,
-    content_type: &'static str,
-    accept: &'static str,
-    body: Vec<u8>,
-    deadline: Duration,
-}
-
-impl Call {
-    pub fn get(path: impl Into<String>) -> Self {
-        let (content_type, accept, body) = (JSON, JSON, Vec::new());
-        Self {
-            method: Method::GET,
-            path: path.into(),
-            content_type,
-            accept,
-            body,
-            deadline: DEADLINE,
-        }
-    }
-
-    pub fn post(path: impl Into<String>, body: &Value) -> Self {
-        Self {
-            method: Method::POST,
-            body: body.to_string().into(),
-            ..Self::get(path)
-        }
-    }
-
-    pub fn put(path: impl Into<String>, body: &Value) -> Self {
-        Self {
-            method: Method::PUT,
-            ..Self::post(path, body)
-        }
-    }
-
-    pub fn delete(path: impl Into<String>, options: &Value) -> Self {
-        Self {
-            method: Method::DELETE,
-            ..Self::post(path, options)
-        }
-    }
-
-    pub fn merge_patch(path: impl Into<String>, patch: &Value) -> Self {
-        Self {
-            method: Method::PATCH,
-            content_type: "application/merge-patch+json",
-            ..Self::post(path, patch)
-        }
-    }
-
-    pub fn apply(path: impl Into<String>, object: &Value) -> Self {
-        let (content_type, body) = (
-            "application/apply-patch+yaml",
-            yaml_safe(object.to_string()).into(),
-        );
-        Self {
-            method: Method::PATCH,
-            content_type,
-            body,
-            ..Self::get(path)
-        }
-    }
-
-    /// Asks for one object's metadata alone.
-    pub fn metadata_only(self) -> Self {
-        Self {
-            accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
-            ..self
-        }
-    }
-
-    pub(super) fn metadata_list(self) -> Self {
-        let accept =
-            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        Self { accept, ..self }
-    }
-
-    pub fn within(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
-    }
-}
-
 impl Connection {
-    /// Reads the kubeconfig afresh; sends nothing. `name` goes into the user agent.
+    /// Reads the kubeconfig afresh, on another thread, and sends nothing. `name` goes into the user agent.
     pub async fn open(kubeconfig: &Path, name: &str) -> Result<Self, ApiError> {
-        let (kubeconfig, name) = (kubeconfig.to_owned(), name.to_owned());
+        let kubeconfig = kubeconfig.to_owned();
+        let name = name.to_owned();
         panics::blocking(move || Self::open_blocking(&kubeconfig, &name)).await
     }
 
@@ -190,7 +86,7 @@ impl Connection {
     }
 
     pub async fn send(&self, call: Call) -> Result<Response<Bytes>, ApiError> {
-        by_deadline(call.deadline, async {
+        by_deadline(call.deadline(), async {
             let (head, body) = self.begin(call).await?.into_parts();
             let body = body
                 .collect_bytes()
@@ -203,25 +99,22 @@ impl Connection {
 
     /// The body of a successful answer, still arriving.
     pub(super) async fn stream(&self, call: Call) -> Result<Body, ApiError> {
-        Ok(by_deadline(call.deadline, self.begin(call))
+        Ok(by_deadline(call.deadline(), self.begin(call))
             .await?
             .into_body())
     }
 
     async fn begin(&self, call: Call) -> Result<Response<Body>, ApiError> {
-        if call.method == Method::PATCH {
+        let request = call
+            .into_request()
+            .map_err(|error| ApiError::unreachable(&error))?;
+        if request.method() == Method::PATCH {
             panics::fail_point("write");
         }
-        if call.method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
+        let is_fenced = self.fence.as_ref().is_some_and(|fence| !fence.is_open());
+        if is_fenced && request.method() != Method::GET {
             return Err(ApiError::Fenced);
         }
-        let request = Request::builder()
-            .method(call.method)
-            .uri(call.path)
-            .header(ACCEPT, call.accept)
-            .header(CONTENT_TYPE, call.content_type)
-            .body(Body::from(call.body))
-            .map_err(|error| ApiError::unreachable(&error))?;
         let response = self
             .client
             .send(request)
@@ -276,39 +169,4 @@ async fn by_deadline<T>(
         ))
     };
     tokio::time::timeout(deadline, work).await.map_err(late)?
-}
-
-/// Percent-encodes one path segment or query value.
-pub fn encode(text: &str) -> String {
-    text.bytes()
-        .fold(String::with_capacity(text.len()), |mut encoded, byte| {
-            if byte.is_ascii_alphanumeric() || b"-._~:".contains(&byte) {
-                encoded.push(byte.into());
-            } else {
-                encoded.push_str(&format!("%{byte:02X}"));
-            }
-            encoded
-        })
-}
-
-/// The server parses an apply as YAML, which refuses or silently changes these characters when raw.
-fn yaml_safe(json: String) -> String {
-    let unsafe_raw = |c| {
-        matches!(
-            c,
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-        )
-    };
-    if (json.is_ascii() && !json.contains('\u{7f}')) || !json.contains(unsafe_raw) {
-        return json;
-    }
-    json.chars()
-        .fold(String::with_capacity(json.len()), |mut safe, c| {
-            if unsafe_raw(c) {
-                safe.push_str(&format!("\\u{:04x}", u32::from(c)))
-            } else {
-                safe.push(c)
-            }
-            safe
-        })
 }

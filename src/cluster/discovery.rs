@@ -3,31 +3,42 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::target::api_root;
-use super::{ApiError, Call, Connection};
+use super::call::Call;
+use super::connection::Connection;
+use super::error::ApiError;
 use crate::object::GroupKind;
 use crate::plan::Resource;
 
 #[derive(Deserialize)]
-struct Group {
-    versions: Vec<Version>,
+struct ApiGroup {
+    versions: Vec<GroupVersion>,
 }
 
 #[derive(Deserialize)]
-struct Version {
+struct GroupVersion {
     version: String,
 }
 
 #[derive(Deserialize)]
-struct Resources {
-    resources: Option<Vec<Served>>,
+struct ApiResourceList {
+    resources: Option<Vec<ApiResource>>,
 }
 
 #[derive(Deserialize)]
-struct Served {
+struct ApiResource {
     name: String,
     kind: String,
     namespaced: bool,
+}
+
+/// Such as `/api/v1` or `/apis/apps/v1`.
+pub fn api_root(kind: &GroupKind, version: &str) -> String {
+    let root = if kind.group().is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
+    format!("/{root}/{}", kind.api_version(version))
 }
 
 /// Tries `preferred` first, and never a version in `avoid`. `None` is the server's word that it has none.
@@ -43,25 +54,28 @@ pub async fn discover(
     {
         return Ok(Some(resource));
     }
-    let versions = match kind.group() {
-        "" => vec![Version {
-            version: "v1".into(),
-        }],
-        group => get::<Group>(connection, format!("/apis/{group}"))
-            .await?
-            .map(|group| group.versions)
-            .unwrap_or_default(),
-    };
-    for version in versions
-        .iter()
-        .map(|entry| entry.version.as_str())
-        .filter(usable)
-    {
-        if let Some(resource) = look_up(connection, kind, version).await? {
+    for version in versions_of(connection, kind.group()).await? {
+        if !avoid.contains(&version)
+            && let Some(resource) = look_up(connection, kind, &version).await?
+        {
             return Ok(Some(resource));
         }
     }
     Ok(None)
+}
+
+async fn versions_of(connection: &Connection, group: &str) -> Result<Vec<String>, ApiError> {
+    if group.is_empty() {
+        return Ok(vec!["v1".into()]);
+    }
+    let Some(group) = get::<ApiGroup>(connection, format!("/apis/{group}")).await? else {
+        return Ok(Vec::new());
+    };
+    Ok(group
+        .versions
+        .into_iter()
+        .map(|entry| entry.version)
+        .collect())
 }
 
 async fn look_up(
@@ -69,7 +83,7 @@ async fn look_up(
     kind: &GroupKind,
     version: &str,
 ) -> Result<Option<Resource>, ApiError> {
-    let served = get::<Resources>(connection, api_root(kind, version))
+    let served = get::<ApiResourceList>(connection, api_root(kind, version))
         .await?
         .and_then(|list| list.resources);
     let found = served

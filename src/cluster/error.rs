@@ -13,40 +13,40 @@ pub enum ApiError {
     #[error("{0}")]
     Unreachable(String),
     #[error("{}", .0.message)]
-    Refused(Box<Refusal>),
+    Refused(Box<ApiStatus>),
     #[error("this daemon does not hold the lease")]
     Fenced,
 }
 
-/// An answer other than success. Its text may quote the request.
+/// The `Status` object of an answer other than success. Its text may quote the request.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Refusal {
+pub struct ApiStatus {
     pub code: u16,
     /// Empty when the answer was no Kubernetes Status, such as the 404 of an unserved path.
     pub reason: String,
     pub message: String,
-    pub details: Details,
+    pub details: StatusDetails,
     #[serde(skip)]
     pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Details {
+pub struct StatusDetails {
     pub name: String,
-    pub causes: Vec<Cause>,
+    pub causes: Vec<StatusCause>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Cause {
+pub struct StatusCause {
     pub reason: String,
     pub message: String,
     pub field: String,
 }
 
-impl Refusal {
+impl ApiStatus {
     /// A webhook or an admission policy said no. They choose the HTTP code, so it says little.
     pub(super) fn is_denial(&self) -> bool {
         self.message.contains("denied the request") || self.message.contains("denied request")
@@ -54,20 +54,20 @@ impl Refusal {
 }
 
 impl ApiError {
-    pub(super) fn from_answer(code: u16, retry_after: Option<Duration>, body: &[u8]) -> Self {
+    pub fn from_answer(code: u16, retry_after: Option<Duration>, body: &[u8]) -> Self {
         let status = serde_json::from_slice(body).unwrap_or_else(|_| {
             let message = String::from_utf8_lossy(body)
                 .trim()
                 .chars()
                 .take(300)
                 .collect();
-            Refusal {
+            ApiStatus {
                 message,
-                ..Refusal::default()
+                ..ApiStatus::default()
             }
         });
         let retry_after = retry_after.map(|asked| asked.min(LONGEST_RETRY_AFTER));
-        Self::Refused(Box::new(Refusal {
+        Self::Refused(Box::new(ApiStatus {
             code,
             retry_after,
             ..status
@@ -85,22 +85,26 @@ impl ApiError {
         Self::Unreachable("the server's answer could not be read".into())
     }
 
-    pub fn refusal(&self) -> Option<&Refusal> {
-        if let Self::Refused(refusal) = self {
-            Some(refusal)
-        } else {
-            None
+    pub fn status(&self) -> Option<&ApiStatus> {
+        match self {
+            Self::Refused(status) => Some(status),
+            Self::Unreachable(_) | Self::Fenced => None,
         }
     }
 
     pub fn code(&self) -> Option<u16> {
-        self.refusal().map(|refusal| refusal.code)
+        self.status().map(|status| status.code)
     }
 
     /// The server says that this object does not exist. A bare 404 proves nothing of the kind.
     pub fn is_missing_object(&self) -> bool {
-        self.refusal()
-            .is_some_and(|refusal| refusal.code == 404 && !refusal.details.name.is_empty())
+        self.status()
+            .is_some_and(|status| status.code == 404 && !status.details.name.is_empty())
+    }
+
+    /// Asking again soon will not change this answer.
+    pub(super) fn is_forbidden_or_not_found(&self) -> bool {
+        matches!(self.code(), Some(403 | 404))
     }
 
     /// The error may lie with the connection and not with this request.
@@ -110,12 +114,16 @@ impl ApiError {
 
     /// The server's cache for this kind is still filling.
     pub(super) fn is_warming_up(&self) -> bool {
-        self.refusal().is_some_and(|refusal| {
-            refusal.code == 429 && refusal.message.contains("(re)initializing")
-        })
+        self.status()
+            .is_some_and(|status| status.code == 429 && status.message.contains("(re)initializing"))
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
-        self.refusal()?.retry_after
+        self.status()?.retry_after
+    }
+
+    /// How long to wait before the next try: `backoff`, or longer if the server asked for that.
+    pub fn delay_at_least(&self, backoff: Duration) -> Duration {
+        backoff.max(self.retry_after().unwrap_or_default())
     }
 }

@@ -1,66 +1,31 @@
-//! Kubernetes Events.
+//! What the tasks that watch the cluster report.
 
-use serde_json::json;
+use std::collections::BTreeSet;
 
-use super::owner::{HOME, Owner};
-use super::{ApiError, Call, Connection};
-use crate::object::StackName;
-use crate::plan::Reference;
-use crate::status::Timestamp;
+use super::error::ApiError;
+use super::record::RecordSecret;
+use crate::object::{GroupKind, ObjectId};
+use crate::plan::{KindNews, PodUsage};
+use crate::status::Role;
 
-pub struct Event {
-    pub stack: StackName,
-    /// Without one, the Event is about the stack, and goes to `kube-system`.
-    pub about: Option<Reference>,
-    pub warning: bool,
-    pub reason: &'static str,
-    pub message: String,
-    pub time: Timestamp,
-}
-
-impl Event {
-    pub async fn post(
-        &self,
-        connection: &Connection,
-        owner: &Owner,
-        node: &str,
-    ) -> Result<(), ApiError> {
-        let (namespace, involved) = match &self.about {
-            Some(Reference { id, version, uid }) => {
-                let (api_version, kind, namespace) = (
-                    id.kind().api_version(version),
-                    id.kind().kind(),
-                    id.namespace(),
-                );
-                let involved = json!({"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": id.name(), "uid": uid});
-                (namespace.unwrap_or("default"), involved)
-            }
-            None => (
-                HOME,
-                json!({"kind": "Stack", "namespace": HOME, "name": self.stack}),
-            ),
-        };
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"generateName": format!("{}.", owner.object_name()).replace('.', "-")},
-            "involvedObject": involved,
-            "type": if self.warning { "Warning" } else { "Normal" },
-            "reason": self.reason,
-            "message": self.message.chars().take(1000).collect::<String>(),
-            "source": {"component": "trueup", "host": node},
-            "reportingComponent": "trueup",
-            "reportingInstance": owner.name,
-            "firstTimestamp": self.time,
-            "lastTimestamp": self.time,
-            "count": 1,
-        });
-        connection
-            .send(
-                Call::post(format!("/api/v1/namespaces/{namespace}/events"), &event)
-                    .metadata_only(),
-            )
-            .await
-            .map(drop)
-    }
+pub enum ClusterEvent {
+    Kind(GroupKind, KindNews),
+    Nodes {
+        any: bool,
+    },
+    Pods(Result<PodUsage, ApiError>),
+    /// The workloads that a HorizontalPodAutoscaler scales.
+    Autoscaled(Result<BTreeSet<ObjectId>, ApiError>),
+    /// From a list, or a deletion. It stands whatever its `resourceVersion`, which an etcd restore turns back.
+    RecordListed(RecordSecret),
+    /// From a watch, which may lag behind the reply to our own write.
+    RecordChanged(RecordSecret),
+    RecordUnreadable(ApiError),
+    Election {
+        role: Role,
+        /// Why the Lease cannot be written, if trying again will not help.
+        error: Option<String>,
+    },
+    /// A request failed in a way that an outage would explain.
+    PossibleOutage,
 }

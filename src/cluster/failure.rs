@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{ApiError, Refusal};
-use crate::plan::{Failure, FailureKind};
+use super::error::{ApiError, ApiStatus};
+use crate::plan::{Action, Failure, FailureKind, Work};
 
 /// The server sends these errors of the manifest as HTTP 500.
 const INVALID_AS_500: [&str; 7] = [
@@ -16,68 +16,86 @@ const INVALID_AS_500: [&str; 7] = [
     "cannot be handled as",
 ];
 
-/// For a `sensitive` object, the server's text is passed on only where it cannot quote a value.
-pub fn classify(error: &ApiError, sensitive: bool) -> Failure {
-    let Some(refusal) = error.refusal() else {
+/// Whether the server's text may be passed on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ServerText {
+    Shown,
+    /// The request carried a secret, so only text that cannot quote a value is passed on.
+    Withheld,
+}
+
+impl ServerText {
+    pub fn about(action: &Action) -> Self {
+        let is_sensitive = match &action.work {
+            Work::Write(write) => write.object.sensitive,
+            Work::Delete { .. } => action.id.kind().is_secret(),
+        };
+        if is_sensitive {
+            Self::Withheld
+        } else {
+            Self::Shown
+        }
+    }
+}
+
+pub fn classify(error: &ApiError, text: ServerText) -> Failure {
+    let Some(status) = error.status() else {
         return Failure::new(FailureKind::Outage, error.to_string());
     };
-    let said = refusal.message.as_str();
-    let denied = refusal.is_denial();
-    let kind = match refusal.code {
-        // A webhook that limits its own rate holds up this object, and not the others.
-        429 if denied => FailureKind::Obstacle,
-        429 => FailureKind::Throttled(refusal.retry_after.unwrap_or(Duration::from_secs(1))),
-        _ if denied => FailureKind::Invalid,
-        400 | 413 | 415 | 422 => FailureKind::Invalid,
-        500 if INVALID_AS_500.iter().any(|sign| said.contains(sign)) => FailureKind::Invalid,
-        409 => FailureKind::Raced,
-        _ if error.suggests_outage() || said.contains("etcdserver:") => FailureKind::Outage,
-        _ => FailureKind::Obstacle,
-    };
-    let message = match dead_webhook(refusal) {
-        Some(message) => message,
-        None if refusal.code == 404 && refusal.details.name.is_empty() => {
-            "the cluster does not serve this apiVersion".into()
-        }
-        None if sensitive && (denied || !matches!(refusal.code, 401 | 403 | 404 | 409 | 429)) => {
-            withheld(refusal)
-        }
-        None => shorten(without_preamble(said)),
-    };
-    let failure = Failure::new(kind, message);
-    match refusal.code {
-        _ if kind == FailureKind::Invalid => failure.with_remedy("correct the manifest"),
-        404 if said.starts_with("namespaces") => {
-            failure.with_remedy("declare that Namespace in a stack")
-        }
-        _ => failure,
+    let failure = Failure::new(kind_of(error, status), message_of(status, text));
+    if failure.kind == FailureKind::Invalid {
+        failure.with_remedy("correct the manifest")
+    } else if status.code == 404 && status.message.starts_with("namespaces") {
+        failure.with_remedy("declare that Namespace in a stack")
+    } else {
+        failure
     }
 }
 
 /// For a request that carried a secret.
 pub fn explain(error: &ApiError) -> String {
-    classify(error, true).message
+    classify(error, ServerText::Withheld).message
 }
 
-/// A valid manifest that the live object cannot be changed into.
-pub fn immutable(refusal: &Refusal, is_kept: bool, protected: bool) -> Failure {
-    let field = immutable_field(refusal);
-    let other_way = if is_kept {
-        "first apply the removal of the annotation that keeps it from being deleted"
-    } else if protected {
-        "mark it trueup/recreate and trueup/prune \"true\", which loses its data"
-    } else {
-        "mark it trueup/recreate: \"true\""
-    };
-    Failure::new(
-        FailureKind::Invalid,
-        format!("{field} is immutable: the live object cannot take this change"),
-    )
-    .with_remedy(format!("undo the edit, delete the object, or {other_way}"))
+fn kind_of(error: &ApiError, status: &ApiStatus) -> FailureKind {
+    let said = &status.message;
+    if status.is_denial() {
+        // A webhook that limits its own rate holds up this object, and not the others.
+        return if status.code == 429 {
+            FailureKind::Obstacle
+        } else {
+            FailureKind::Invalid
+        };
+    }
+    let is_outage = error.suggests_outage() || said.contains("etcdserver:");
+    match status.code {
+        429 => FailureKind::Throttled(status.retry_after.unwrap_or(Duration::from_secs(1))),
+        400 | 413 | 415 | 422 => FailureKind::Invalid,
+        500 if INVALID_AS_500.iter().any(|sign| said.contains(sign)) => FailureKind::Invalid,
+        409 => FailureKind::Raced,
+        _ if is_outage => FailureKind::Outage,
+        _ => FailureKind::Obstacle,
+    }
 }
 
-pub fn immutable_field(refusal: &Refusal) -> &str {
-    let mut fields = refusal
+fn message_of(status: &ApiStatus, text: ServerText) -> String {
+    if let Some(message) = dead_webhook(status) {
+        return message;
+    }
+    if status.code == 404 && status.details.name.is_empty() {
+        return "the cluster does not serve this apiVersion".into();
+    }
+    // With these codes the server names only the object and the user. A webhook writes what it likes.
+    let may_quote_values =
+        status.is_denial() || !matches!(status.code, 401 | 403 | 404 | 409 | 429);
+    if text == ServerText::Withheld && may_quote_values {
+        return withheld(status);
+    }
+    shorten(without_preamble(&status.message))
+}
+
+pub fn immutable_field(status: &ApiStatus) -> &str {
+    let mut fields = status
         .details
         .causes
         .iter()
@@ -85,7 +103,7 @@ pub fn immutable_field(refusal: &Refusal) -> &str {
     fields.rfind(|field| !field.is_empty()).unwrap_or("a field")
 }
 
-pub fn speaks_of_immutability(refusal: &Refusal) -> bool {
+pub fn speaks_of_immutability(status: &ApiStatus) -> bool {
     /// How the server's own validation, and rules in CRDs, say that a field cannot take a change.
     const SIGNS: [&str; 9] = [
         "immutable",
@@ -99,16 +117,16 @@ pub fn speaks_of_immutability(refusal: &Refusal) -> bool {
         "oldSelf",
     ];
     // "Updates to this namespace are frozen" is a policy's decision, and no property of a field.
-    let signs = if refusal.is_denial() {
+    let signs = if status.is_denial() {
         &["immutable"][..]
     } else {
         &SIGNS
     };
-    signs.iter().any(|sign| refusal.message.contains(sign))
+    signs.iter().any(|sign| status.message.contains(sign))
 }
 
-pub fn dead_webhook(refusal: &Refusal) -> Option<String> {
-    let (_, rest) = refusal.message.split_once("failed calling webhook \"")?;
+pub fn dead_webhook(status: &ApiStatus) -> Option<String> {
+    let (_, rest) = status.message.split_once("failed calling webhook \"")?;
     let (name, rest) = rest.split_once('"')?;
     let cause = rest
         .rsplit_once("\": ")
@@ -118,8 +136,8 @@ pub fn dead_webhook(refusal: &Refusal) -> Option<String> {
     )))
 }
 
-fn withheld(refusal: &Refusal) -> String {
-    let causes = refusal
+fn withheld(status: &ApiStatus) -> String {
+    let causes = status
         .details
         .causes
         .iter()
@@ -127,17 +145,16 @@ fn withheld(refusal: &Refusal) -> String {
     let mut fields: Vec<_> = causes
         .map(|cause| format!("{} ({})", cause.field, cause.reason))
         .collect();
-    // This one names a path, and no value.
-    let undeclared = refusal
+    // This message names a path, and no value.
+    if let Some(rest) = status
         .message
-        .strip_suffix(": field not declared in schema");
-    fields.extend(
-        undeclared
-            .and_then(|said| said.rsplit(": ").next())
-            .map(|path| format!("{path} (unknown field)")),
-    );
+        .strip_suffix(": field not declared in schema")
+        && let Some(path) = rest.rsplit(": ").next()
+    {
+        fields.push(format!("{path} (unknown field)"));
+    }
     let about = if fields.is_empty() {
-        format!("with HTTP {}", refusal.code)
+        format!("with HTTP {}", status.code)
     } else {
         fields.join(", ")
     };
@@ -181,6 +198,123 @@ mod tests {
         )
     }
 
+    /// An answer of kube-apiserver 1.34.3 to a server-side apply. `hunter2` stands for a secret value.
+    fn recorded(name: &str) -> ApiError {
+        let answers: serde_json::Value =
+            serde_json::from_str(include_str!("../../tests/fixtures/refused-applies.json"))
+                .unwrap();
+        let code = answers[name]["code"].as_u64().unwrap();
+        let body = answers[name]["body"].as_str().unwrap();
+        ApiError::from_answer(code.try_into().unwrap(), None, body.as_bytes())
+    }
+
+    #[test]
+    fn recorded_answers_are_classified_and_worded() {
+        use FailureKind::{Invalid, Obstacle, Outage, Raced};
+        let correct = Some("correct the manifest");
+        for (name, kind, start, remedy) in [
+            (
+                "unknown-field",
+                Invalid,
+                ".dta: field not declared in schema",
+                correct,
+            ),
+            (
+                "wrong-type",
+                Invalid,
+                ".stringData.pin: expected string",
+                correct,
+            ),
+            (
+                "invalid-value",
+                Invalid,
+                "metadata.labels: Invalid value",
+                correct,
+            ),
+            ("immutable", Invalid, "type: Invalid value", correct),
+            ("too-large", Invalid, "Request entity too large", correct),
+            (
+                "denied",
+                Invalid,
+                "secrets \"c\" is forbidden: ValidatingAdmissionPolicy",
+                correct,
+            ),
+            (
+                "no-namespace",
+                Obstacle,
+                "namespaces \"shop\" not found",
+                Some("declare that Namespace in a stack"),
+            ),
+            (
+                "unserved",
+                Obstacle,
+                "the cluster does not serve this apiVersion",
+                None,
+            ),
+            (
+                "forbidden",
+                Obstacle,
+                "secrets \"a\" is forbidden: User \"nobody\"",
+                None,
+            ),
+            (
+                "dead-webhook",
+                Obstacle,
+                "webhook check.example.test cannot be called: service \"check\" not found",
+                None,
+            ),
+            ("conflict", Raced, "Operation cannot be fulfilled", None),
+            ("unauthorized", Outage, "Unauthorized", None),
+        ] {
+            let failure = classify(&recorded(name), ServerText::Shown);
+            assert_eq!(failure.kind, kind, "{name}");
+            assert!(
+                failure.message.starts_with(start),
+                "{name}: {}",
+                failure.message
+            );
+            assert_eq!(failure.remedy.as_deref(), remedy, "{name}");
+        }
+    }
+
+    #[test]
+    fn text_that_can_quote_a_secret_is_withheld_and_the_field_is_still_named() {
+        for name in ["wrong-type", "invalid-value", "denied"] {
+            assert!(recorded(name).to_string().contains("hunter2"), "{name}");
+        }
+        for (name, about) in [
+            ("wrong-type", "with HTTP 500"),
+            ("invalid-value", "metadata.labels (FieldValueInvalid)"),
+            ("denied", "with HTTP 403"),
+            ("unknown-field", ".dta (unknown field)"),
+        ] {
+            let expected = format!(
+                "the server refused {about}; its words are withheld, since they may quote a secret"
+            );
+            assert_eq!(explain(&recorded(name)), expected);
+        }
+        for name in ["forbidden", "conflict", "no-namespace"] {
+            assert_eq!(explain(&recorded(name)), recorded(name).to_string());
+        }
+    }
+
+    #[test]
+    fn only_a_field_that_cannot_change_counts_as_immutable() {
+        for (name, field) in [
+            ("immutable", Some("type")),
+            ("invalid-value", None),
+            ("denied", None),
+        ] {
+            let error = recorded(name);
+            let status = error.status().unwrap();
+            assert_eq!(
+                speaks_of_immutability(status).then(|| immutable_field(status)),
+                field,
+                "{name}"
+            );
+        }
+    }
+
     #[test]
     fn only_the_server_throttles_and_never_for_long() {
         let throttled = |seconds| FailureKind::Throttled(Duration::from_secs(seconds));
@@ -200,7 +334,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                classify(&answer(code, retry_after, message), false).kind,
+                classify(&answer(code, retry_after, message), ServerText::Shown).kind,
                 kind,
                 "{code} {message}"
             );

@@ -1,68 +1,61 @@
-//! The client: requests with deadlines, watches, and the writes that the planner asks for.
+//! The Kubernetes client: requests with deadlines, watches, and the writes that the planner asks for.
+//!
+//! - A [`Connection`] sends [`Call`]s to one apiserver. Under leader election a [`Fence`] stops its writes
+//!   once the Lease has run out.
+//! - The [`Owner`] is the name under which one daemon labels objects and manages their fields.
+//! - A [`Mirror`] holds a small collection in memory. A [`KindWatcher`] holds nothing: it reduces each of
+//!   our objects to a few hashes for the planner. Tasks that watch report in [`ClusterEvent`]s.
+//! - The *record* is the Secret that holds what must outlive the state directory.
+//! - A *blocker* is something about a live object that makes the server refuse a valid manifest.
+//!
+//! Invariants:
+//! - Every request has a deadline, and the connection never repeats one by itself.
+//! - No existing object is written before its owner has been read.
+//! - The server's text can quote a Secret. It reaches a person only through `failure`, if the request
+//!   carried one.
 
+mod applier;
+mod backoff;
+mod blocker;
+mod call;
 mod connection;
 mod discovery;
+mod dry_run;
 mod error;
 mod event;
 mod failure;
-mod follow;
-mod foresee;
+mod fence;
+mod kind_watcher;
+mod kube_event;
 mod lease;
-mod managers;
+mod managed_fields;
+mod mirror;
+mod object_client;
 mod observed;
-mod obstruction;
 mod owner;
 mod payload;
-mod pods;
+mod pointer;
 mod probe;
 mod record;
-mod surroundings;
-mod target;
 mod watch;
+mod watch_stream;
+mod watches;
 mod write;
 
-use std::collections::BTreeSet;
-
-pub use connection::{Call, Connection, Fence, encode};
-pub use error::{ApiError, Refusal};
-pub use event::Event;
+pub use call::{Call, encode};
+pub use connection::Connection;
+pub use dry_run::{PlannedChange, Prerequisites, diff_write};
+pub use error::ApiError;
+pub use event::ClusterEvent;
 pub use failure::explain;
-pub use follow::Follower;
-pub use foresee::{Effect, foresee};
+pub use fence::Fence;
+pub use kind_watcher::KindWatcher;
+pub use kube_event::{EventType, KubeEvent};
 pub use lease::Candidate;
+pub use mirror::{Mirror, Mirrored};
 pub use owner::Owner;
-pub use pods::follow_pods;
 pub use probe::probe;
-pub use record::{Mark, MarkedRecord, SeenRecord, write_record};
-pub use surroundings::{follow_autoscalers, follow_nodes, follow_record};
-pub use watch::{Query, Watch, WatchEvent};
+pub use record::{LastWriter, RecordContent, RecordSecret, SignedRecord, write_record};
+pub use watch::Query;
+pub use watches::{watch_autoscalers, watch_nodes, watch_pods, watch_record};
 pub use write::perform;
-
-use crate::object::{Checksum, GroupKind, ObjectId};
-use crate::plan::{KindNews, PodUsage};
-
-/// What the tasks that follow the cluster have to tell.
-pub enum News {
-    Kind(GroupKind, KindNews),
-    Nodes(bool),
-    /// Or why they cannot be listed.
-    Pods(Result<PodUsage, String>),
-    /// Or why they cannot be listed.
-    Autoscaled(Result<BTreeSet<ObjectId>, String>),
-    /// Its checksum, if it can be read.
-    Kubeconfig(Option<Checksum>),
-    /// One that was `listed` stands whatever its version.
-    Record {
-        seen: Box<SeenRecord>,
-        listed: bool,
-    },
-    RecordUnreadable(String),
-    RecordWritten(Result<Box<SeenRecord>, ApiError>),
-    Leading {
-        leading: bool,
-        trouble: Option<String>,
-    },
-    /// Something failed in a way that an outage would explain.
-    Suspect,
-    Probed(Result<String, ApiError>),
-}

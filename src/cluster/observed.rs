@@ -1,4 +1,4 @@
-//! Boils what the server sends down to an index entry.
+//! Reduces an object from the server to an entry of the planner's live index.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::managers::Managers;
-use super::owner::{self, Owner};
-use crate::object::{Annotations, Checksum, GroupKind, ObjectId};
+use super::error::ApiError;
+use super::managed_fields::ManagedFields;
+use super::owner::Owner;
+use crate::object::{Annotations, Checksum, GroupKind, ObjectId, keys};
 use crate::plan::{Live, assess};
 
 /// Short-lived and without `Debug`: an annotation can hold a whole Secret.
@@ -30,7 +31,7 @@ pub struct Metadata {
     deletion_timestamp: Option<String>,
     pub labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
-    pub managed_fields: Managers,
+    pub managed_fields: ManagedFields,
 }
 
 impl Observed {
@@ -59,6 +60,15 @@ impl Observed {
 }
 
 impl Metadata {
+    pub fn of(object: &Value) -> Result<Self, ApiError> {
+        Self::deserialize(&object["metadata"]).map_err(ApiError::unreadable)
+    }
+
+    /// 0 from a server whose versions are not numbers.
+    pub fn version(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+
     pub fn live(&self, owner: &Owner) -> Live {
         let annotation = |key: &str| self.annotations.get(key).map(String::as_str);
         let [annotations, labels] = [&self.annotations, &self.labels].map(|map| {
@@ -67,21 +77,21 @@ impl Metadata {
                 .collect()
         });
         let (annotations, _) = Annotations::read(&annotations, &labels);
-        let checksum = annotation(owner::CHECKSUM)
+        let checksum = annotation(keys::CHECKSUM)
             .and_then(Checksum::parse)
             .unwrap_or_default();
-        let [stack, source] =
-            [owner::STACK, owner::SOURCE].map(|key| annotation(key).unwrap_or_default());
+        let stack = annotation(keys::STACK).unwrap_or_default();
+        let source = annotation(keys::SOURCE).unwrap_or_default();
         Live {
             uid: self.uid.as_str().into(),
-            version: self.resource_version.parse().unwrap_or(0),
+            version: self.version(),
             generation: self.generation,
             fields: self.managed_fields.fingerprint(owner),
             checksum: checksum.short(),
             stamp: Live::stamp_of(&checksum, stack, source),
             stack: stack.into(),
             source: source.into(),
-            adopted: annotation(owner::ADOPTED).is_some(),
+            adopted: annotation(keys::ADOPTED).is_some(),
             deleting: self.deletion_timestamp.is_some(),
             mode: annotations.mode,
             prune: annotations.prune,

@@ -1,12 +1,6 @@
 //! The names under which one daemon appears in the cluster.
 
-pub const LABEL: &str = "trueup/owner";
-pub const CHECKSUM: &str = "trueup/checksum";
-pub const STACK: &str = "trueup/stack";
-pub const SOURCE: &str = "trueup/source";
-pub const ADOPTED: &str = "trueup/adopted";
-/// On the pod template of a `restart-on-change` workload.
-pub const CONFIG_CHECKSUM: &str = "trueup/config-checksum";
+/// Starts the field manager name of every trueup.
 pub const MANAGER_PREFIX: &str = "trueup:";
 /// Holds the record and the lease.
 pub const HOME: &str = "kube-system";

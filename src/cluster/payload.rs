@@ -1,68 +1,90 @@
-//! The body of an apply: the manifest, our marks, and nothing that would start a fight.
+//! The body of an apply: the manifest with our label and annotations, and without the fields that a
+//! controller would write back.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::owner::{self, Owner};
-use crate::object::{ObjectId, hook_stamp};
+use super::owner::Owner;
+use super::pointer::{counterpart, put, remove};
+use crate::object::{ObjectId, hook_stamp, keys};
 use crate::plan::{Write, pod_template_pointer};
 
-pub fn body(id: &ObjectId, stack: &str, write: &Write, owner: &Owner, adopted: bool) -> Value {
+/// Whose the object is, as its label and annotations say.
+pub struct Ownership<'a> {
+    pub owner: &'a Owner,
+    pub stack: &'a str,
+    pub adopted: bool,
+}
+
+pub fn body(id: &ObjectId, write: &Write, ownership: &Ownership<'_>) -> Value {
     let mut body = write.object.to_value(id);
     let metadata = &mut body["metadata"];
-    metadata["labels"][owner::LABEL] = owner.name.as_str().into();
+    metadata["labels"][keys::OWNER_LABEL] = ownership.owner.name.as_str().into();
     let annotations = &mut metadata["annotations"];
-    annotations[owner::CHECKSUM] = write.checksum.to_string().into();
-    annotations[owner::STACK] = stack.into();
-    annotations[owner::SOURCE] = (*write.object.origin.source).into();
-    if adopted {
-        annotations[owner::ADOPTED] = "true".into();
+    annotations[keys::CHECKSUM] = write.checksum.to_string().into();
+    annotations[keys::STACK] = ownership.stack.into();
+    annotations[keys::SOURCE] = (*write.object.origin.source).into();
+    if ownership.adopted {
+        annotations[keys::ADOPTED] = "true".into();
     }
     if let Some(config) = write.config {
-        let pointer = format!(
-            "{}/metadata/annotations/{}",
-            pod_template_pointer(id.kind()),
-            owner::CONFIG_CHECKSUM.replace('/', "~1")
+        let template = pod_template_pointer(id.kind());
+        let key = keys::CONFIG_CHECKSUM.replace('/', "~1");
+        put(
+            &mut body,
+            &format!("{template}/metadata/annotations/{key}"),
+            config.to_string().into(),
         );
-        put(&mut body, &pointer, config.to_string().into());
     }
     if let Some(keyed) = &write.hook_stamp
         && let Some(stamp) = hook_stamp::find(&mut body)
     {
         *stamp = keyed.hex()[..hook_stamp::LENGTH].into();
     }
-    if id.kind().is_secret() {
-        encode_string_data(&mut body);
-    }
-    if id.kind().pair() == ("rbac.authorization.k8s.io", "ClusterRole")
-        && !body["aggregationRule"].is_null()
-    {
-        remove(&mut body, "/rules");
-    }
-    for pointer in ca_bundles(id, &body) {
-        let is_placeholder = |bundle: &Value| {
-            let decoded = BASE64_STANDARD.decode(bundle.as_str().unwrap_or_default());
-            decoded.is_ok_and(|bundle| bundle.trim_ascii().is_empty())
-        };
-        if body.pointer(&pointer).is_some_and(is_placeholder) {
-            remove(&mut body, &pointer);
-        }
-    }
+    avoid_conflicts(id, &mut body);
     body
 }
 
-/// Gives each ceded field its live value. Leaving one out would delete it while we are its only owner.
-pub fn cede(id: &ObjectId, write: &Write, body: &mut Value, live: &Value) {
+/// Rewrites what the server or a controller would otherwise change after each apply.
+fn avoid_conflicts(id: &ObjectId, body: &mut Value) {
+    if id.kind().is_secret() {
+        encode_string_data(body);
+    }
+    let is_cluster_role = id.kind().pair() == ("rbac.authorization.k8s.io", "ClusterRole");
+    if is_cluster_role && !body["aggregationRule"].is_null() {
+        remove(body, "/rules");
+    }
+    for pointer in ca_bundles(id, body) {
+        if body.pointer(&pointer).is_some_and(is_blank_bundle) {
+            remove(body, &pointer);
+        }
+    }
+}
+
+/// Charts ship a placeholder such as `Cg==`, a newline, for a CA injector to replace.
+fn is_blank_bundle(bundle: &Value) -> bool {
+    let decoded = BASE64_STANDARD.decode(bundle.as_str().unwrap_or_default());
+    decoded.is_ok_and(|bundle| bundle.trim_ascii().is_empty())
+}
+
+/// Gives each field that is left to others its live value. Leaving one out would delete it while we are
+/// its only owner.
+pub fn keep_live_values(id: &ObjectId, write: &Write, body: &mut Value, live: &Value) {
     let injected = if write.ca_injected {
         ca_bundles(id, body)
     } else {
         Vec::new()
     };
-    for pointer in write.ceded.iter().chain(&injected) {
-        match counterpart(body, live, pointer).cloned() {
-            Some(value) => put(body, pointer, value),
-            None if injected.contains(pointer) => {}
-            None => remove(body, pointer),
+    copy_live_values(body, live, &write.ceded, &injected);
+}
+
+/// Where `live` has no value, a `ceded` field is dropped, and an `injected` one keeps the manifest's.
+fn copy_live_values(body: &mut Value, live: &Value, ceded: &[String], injected: &[String]) {
+    for pointer in ceded.iter().chain(injected) {
+        if let Some(value) = counterpart(body, live, pointer) {
+            put(body, pointer, value.clone());
+        } else if !injected.contains(pointer) {
+            remove(body, pointer);
         }
     }
     // The values are right only for this version.
@@ -70,47 +92,33 @@ pub fn cede(id: &ObjectId, write: &Write, body: &mut Value, live: &Value) {
 }
 
 /// Removes what differs between two answers about the same content.
-pub fn without_bookkeeping(mut object: Value) -> Value {
-    const SERVER: [&str; 5] = [
-        "creationTimestamp",
-        "generation",
-        "managedFields",
-        "resourceVersion",
-        "uid",
-    ];
+pub fn without_server_fields(mut object: Value) -> Value {
     remove(&mut object, "/status");
-    SERVER
-        .iter()
-        .for_each(|key| remove(&mut object, &format!("/metadata/{key}")));
+    for key in keys::SERVER_SET_METADATA {
+        remove(&mut object, &format!("/metadata/{key}"));
+    }
     object
 }
 
-/// What a person compares: without our marks, and without kubectl's copy of the manifest.
-pub fn without_marks(object: Value) -> Value {
-    let mut object = without_bookkeeping(object);
-    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else {
-        return object;
-    };
-    let annotations = [
-        owner::LABEL,
-        owner::CHECKSUM,
-        owner::STACK,
-        owner::SOURCE,
-        owner::ADOPTED,
+/// What a person compares: also without our label and annotations, and kubectl's copy of the manifest.
+pub fn for_comparison(object: Value) -> Value {
+    const HIDDEN: [&str; 6] = [
+        keys::OWNER_LABEL,
+        keys::CHECKSUM,
+        keys::STACK,
+        keys::SOURCE,
+        keys::ADOPTED,
         "kubectl.kubernetes.io/last-applied-configuration",
     ];
-    metadata.retain(|key, value| {
-        match value
-            .as_object_mut()
-            .filter(|_| key == "labels" || key == "annotations")
-        {
-            Some(map) => {
-                map.retain(|key, _| !annotations.contains(&key.as_str()));
-                !map.is_empty()
+    let mut object = without_server_fields(object);
+    for pointer in ["/metadata/labels", "/metadata/annotations"] {
+        if let Some(Value::Object(map)) = object.pointer_mut(pointer) {
+            map.retain(|key, _| !HIDDEN.contains(&key.as_str()));
+            if map.is_empty() {
+                remove(&mut object, pointer);
             }
-            None => true,
         }
-    });
+    }
     object
 }
 
@@ -129,10 +137,13 @@ fn encode_string_data(secret: &mut Value) {
     }
 }
 
+/// Pointers to the `caBundle` fields that `body` has.
 fn ca_bundles(id: &ObjectId, body: &Value) -> Vec<String> {
     let mut pointers = match id.kind().pair() {
         ("apiregistration.k8s.io", _) => vec!["/spec/caBundle".into()],
-        _ if id.kind().is_crd() => vec!["/spec/conversion/webhook/clientConfig/caBundle".into()],
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+            vec!["/spec/conversion/webhook/clientConfig/caBundle".into()]
+        }
         ("admissionregistration.k8s.io", _) => {
             let count = body["webhooks"].as_array().map_or(0, Vec::len);
             (0..count)
@@ -145,68 +156,103 @@ fn ca_bundles(id: &ObjectId, body: &Value) -> Vec<String> {
     pointers
 }
 
-fn tokens(pointer: &str) -> impl Iterator<Item = String> {
-    pointer
-        .split('/')
-        .skip(1)
-        .map(|token| token.replace("~1", "/").replace("~0", "~"))
-}
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-/// Follows a pointer through `live`, pairing list items by name: a webhook may have put others first.
-fn counterpart<'a>(mut ours: &Value, mut live: &'a Value, pointer: &str) -> Option<&'a Value> {
-    for token in tokens(pointer) {
-        (ours, live) = match (live.as_array(), token.parse::<usize>()) {
-            (Some(items), Ok(index)) => match &ours[index]["name"] {
-                Value::Null => (&ours[index], items.get(index)?),
-                name => (
-                    &ours[index],
-                    items.iter().find(|item| item["name"] == *name)?,
-                ),
-            },
-            _ => (&ours[&token], live.get(&token)?),
-        };
-    }
-    Some(live)
-}
+    use super::*;
+    use crate::object::GroupKind;
 
-/// Makes maps along the way, but no list items.
-fn put(mut place: &mut Value, pointer: &str, value: Value) {
-    if let Some(existing) = place.pointer_mut(pointer) {
-        *existing = value;
-        return;
-    }
-    let tokens: Vec<_> = tokens(pointer).collect();
-    let is_index = |token: &String| token.parse::<usize>().is_ok();
-    for (position, token) in tokens.iter().enumerate() {
-        place = match place {
-            Value::Array(items) => match token
-                .parse()
-                .ok()
-                .and_then(|index: usize| items.get_mut(index))
-            {
-                Some(item) => item,
-                None => return,
-            },
-            Value::Object(map)
-                if !map.contains_key(token) && tokens[position + 1..].iter().any(is_index) =>
-            {
-                return;
-            }
-            Value::Object(map) => map.entry(token).or_insert_with(|| json!({})),
-            _ => return,
-        };
-        if place.is_null() {
-            *place = Value::Object(Map::new());
+    #[test]
+    fn what_the_server_or_a_controller_would_rewrite_is_not_sent() {
+        let role = ("rbac.authorization.k8s.io", "ClusterRole");
+        let hooks = (
+            "admissionregistration.k8s.io",
+            "ValidatingWebhookConfiguration",
+        );
+        let hook = |bundle| json!({"clientConfig": {"caBundle": bundle}});
+        for ((group, kind), mut body, sent) in [
+            (
+                ("", "Secret"),
+                json!({"data": {"a": "b2xk", "b": "b2xk"}, "stringData": {"a": "new"}}),
+                json!({"data": {"a": "bmV3", "b": "b2xk"}}),
+            ),
+            (
+                role,
+                json!({"aggregationRule": {}, "rules": []}),
+                json!({"aggregationRule": {}}),
+            ),
+            (role, json!({"rules": []}), json!({"rules": []})),
+            (
+                hooks,
+                json!({"webhooks": [hook("Cg=="), hook("Y2E=")]}),
+                json!({"webhooks": [{"clientConfig": {}}, hook("Y2E=")]}),
+            ),
+            (
+                ("apiregistration.k8s.io", "APIService"),
+                json!({"spec": {"caBundle": ""}}),
+                json!({"spec": {}}),
+            ),
+        ] {
+            avoid_conflicts(
+                &ObjectId::new(GroupKind::new(group, kind), None, "a"),
+                &mut body,
+            );
+            assert_eq!(body, sent, "{kind}");
         }
     }
-    *place = value;
-}
 
-fn remove(object: &mut Value, pointer: &str) {
-    let Some((parent, last)) = pointer.rfind('/').map(|at| pointer.split_at(at)) else {
-        return;
-    };
-    if let Some((Value::Object(map), key)) = object.pointer_mut(parent).zip(tokens(last).next()) {
-        map.remove(&key);
+    #[test]
+    fn a_field_left_to_others_takes_its_live_value_under_the_live_version() {
+        let web = |image| json!({"name": "web", "image": image});
+        for (pointer, ours, live, sent) in [
+            ("/spec/n", json!({"n": 1}), json!({"n": 5}), json!({"n": 5})),
+            ("/spec/n", json!({}), json!({"n": 5}), json!({"n": 5})),
+            ("/spec/n", json!({"n": 1}), json!({}), json!({})),
+            (
+                "/spec/0/image",
+                json!([web("a")]),
+                json!([{"name": "sidecar", "image": "s"}, web("b")]),
+                json!([web("b")]),
+            ),
+            (
+                "/spec/0/n",
+                json!([{"n": 1}]),
+                json!([{"n": 2}, {"n": 3}]),
+                json!([{"n": 2}]),
+            ),
+        ] {
+            let metadata = json!({"resourceVersion": "7"});
+            let mut body = json!({"spec": ours});
+            copy_live_values(
+                &mut body,
+                &json!({"metadata": metadata, "spec": live}),
+                &[pointer.into()],
+                &[],
+            );
+            assert_eq!(body, json!({"metadata": metadata, "spec": sent}));
+        }
+    }
+
+    #[test]
+    fn a_bundle_that_was_not_injected_keeps_the_manifests_value() {
+        let mut body = json!({"caBundle": "Y2E="});
+        copy_live_values(&mut body, &json!({}), &[], &["/caBundle".into()]);
+        assert_eq!(body["caBundle"], "Y2E=");
+    }
+
+    #[test]
+    fn a_comparison_shows_only_what_people_wrote() {
+        let live = json!({
+            "metadata": {
+                "name": "a",
+                "uid": "1",
+                "labels": {"trueup/owner": "main"},
+                "annotations": {"trueup/checksum": "0", "trueup/prune": "false"},
+            },
+            "status": {"phase": "Active"},
+        });
+        let shown = json!({"metadata": {"name": "a", "annotations": {"trueup/prune": "false"}}});
+        assert_eq!(for_comparison(live), shown);
     }
 }

@@ -4,76 +4,91 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::call::Call;
+use super::connection::Connection;
+use super::error::ApiError;
 use super::owner::{HOME, Owner};
-use super::{ApiError, Call, Connection};
 use crate::object::Checksum;
 use crate::plan::{Record, Removals};
 
-/// Of the Secret's keys `record` and `removals`. The second is there only while it has something to say.
+/// Of the Secret's keys `record` and `removals`. The second key is left out while it would be empty.
 const VERSION: u32 = 1;
 const REMOVALS_VERSION: u32 = 1;
 
+/// The record, and who wrote it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct MarkedRecord {
+pub struct SignedRecord {
     #[serde(flatten)]
     pub record: Record,
-    pub mark: Mark,
+    #[serde(rename = "mark")]
+    pub writer: LastWriter,
 }
 
-/// The daemon that wrote last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct LastWriter {
     pub daemon: String,
     /// The checksum of its files, kept up only under leader election.
     pub files: Option<Checksum>,
 }
 
+/// The default is a Secret that does not exist.
 #[derive(Default)]
-pub struct SeenRecord {
-    /// `None` if there is no such Secret.
+pub struct RecordSecret {
     pub resource_version: Option<String>,
-    /// `None` if it cannot be read; it is then rebuilt from our copy.
-    pub content: Option<MarkedRecord>,
-    /// A later release wrote it, in this format.
-    pub newer_format: Option<u64>,
+    pub content: RecordContent,
 }
 
-impl SeenRecord {
-    pub(super) fn of(secret: Option<&Value>) -> Self {
-        let Some(secret) = secret else {
-            return Self::default();
-        };
-        let (record, newer_record) = decode(secret, "record", VERSION);
-        let (removals, newer_removals) = decode(secret, "removals", REMOVALS_VERSION);
-        let newer_format = newer_record.or(newer_removals);
-        let mut content = MarkedRecord::deserialize(&record)
-            .ok()
-            .filter(|_| newer_format.is_none());
-        if let Some(content) = &mut content {
-            content.record.removals = Removals::deserialize(&removals).unwrap_or_default();
-        }
+#[derive(Default)]
+pub enum RecordContent {
+    /// Absent or damaged. It is rebuilt from our copy.
+    #[default]
+    Missing,
+    Valid(Box<SignedRecord>),
+    /// A later release wrote it, so it must be left alone.
+    Newer {
+        format: u64,
+    },
+}
+
+impl RecordSecret {
+    pub(super) fn decode(secret: &Value) -> Self {
         Self {
             resource_version: secret["metadata"]["resourceVersion"]
                 .as_str()
                 .map(Into::into),
-            content,
-            newer_format,
+            content: RecordContent::decode(secret),
         }
     }
 }
 
-/// The document under `key`, or null, and its version if that is later than `known`.
-fn decode(secret: &Value, key: &str, known: u32) -> (Value, Option<u64>) {
-    let bytes = secret["data"][key]
-        .as_str()
-        .and_then(|text| BASE64_STANDARD.decode(text).ok());
-    let document: Value = bytes
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-        .unwrap_or_default();
-    let newer = document["version"]
+impl RecordContent {
+    fn decode(secret: &Value) -> Self {
+        let record = document(secret, "record");
+        let removals = document(secret, "removals");
+        if let Some(format) =
+            newer_format(&record, VERSION).or(newer_format(&removals, REMOVALS_VERSION))
+        {
+            return Self::Newer { format };
+        }
+        let Ok(mut signed) = SignedRecord::deserialize(&record) else {
+            return Self::Missing;
+        };
+        signed.record.removals = Removals::deserialize(&removals).unwrap_or_default();
+        Self::Valid(Box::new(signed))
+    }
+}
+
+/// The JSON under `key`, or null.
+fn document(secret: &Value, key: &str) -> Value {
+    let text = secret["data"][key].as_str().unwrap_or_default();
+    let bytes = BASE64_STANDARD.decode(text).unwrap_or_default();
+    serde_json::from_slice(&bytes).unwrap_or_default()
+}
+
+fn newer_format(document: &Value, known: u32) -> Option<u64> {
+    document["version"]
         .as_u64()
-        .filter(|version| *version > known.into());
-    (document, newer)
+        .filter(|version| *version > known.into())
 }
 
 fn encode(content: &impl Serialize, version: u32) -> Value {
@@ -86,9 +101,9 @@ fn encode(content: &impl Serialize, version: u32) -> Value {
 pub async fn write_record(
     connection: &Connection,
     owner: &Owner,
-    content: &MarkedRecord,
+    content: &SignedRecord,
     resource_version: Option<&str>,
-) -> Result<SeenRecord, ApiError> {
+) -> Result<RecordSecret, ApiError> {
     let mut data = json!({"record": encode(content, VERSION)});
     if !content.record.removals.is_empty() {
         data["removals"] = encode(&content.record.removals, REMOVALS_VERSION);
@@ -102,13 +117,11 @@ pub async fn write_record(
         "metadata": {"name": name, "resourceVersion": resource_version},
         "data": data,
     });
-    let (collection, query) = (
-        format!("/api/v1/namespaces/{HOME}/secrets"),
-        format!("?fieldManager={}", owner.manager),
-    );
+    let collection = format!("/api/v1/namespaces/{HOME}/secrets");
+    let query = format!("?fieldManager={}", owner.manager);
     let call = match resource_version {
         Some(_) => Call::merge_patch(format!("{collection}/{name}{query}"), &secret),
         None => Call::post(format!("{collection}{query}"), &secret),
     };
-    Ok(SeenRecord::of(Some(&connection.json(call).await?)))
+    Ok(RecordSecret::decode(&connection.json(call).await?))
 }

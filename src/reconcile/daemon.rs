@@ -8,12 +8,15 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::answer::Waiter;
-use super::{Engine, sleep_until, stand_in};
+use super::commands::PendingCommands;
+use super::engine::Engine;
+use super::setup::planner_options;
+use super::stand_in;
 use crate::config::Config;
 use crate::panics;
-use crate::status::{Board, Call, Handle, ServiceState, Summary};
+use crate::status::{Board, Call, Handle, ServiceState, ServiceStatus, Summary};
 use crate::store::Store;
+use crate::timing::sleep_until;
 
 pub struct Reconciler {
     /// Opened before any service starts, so that a state directory that cannot be used ends the process.
@@ -66,15 +69,12 @@ impl Reconciler {
             return Ok(());
         };
         let engine = engine?;
-        self.store_ended = engine.store.as_ref().map(Store::ended);
+        self.store_ended = engine.store().map(Store::ended);
         self.stand_in.shutdown().await;
-        let ended = panics::catch_async(self.turn(engine, ready, stop)).await;
+        let ended = panics::catch_async(self.drive(engine, ready, stop)).await;
         if ended.is_err() {
             self.summary.send_replace(Summary::default());
-            // The next loop posts these only when it meets their cause itself.
-            for key in ["rival", "autoscalers"] {
-                self.board.notice(key, None);
-            }
+            Engine::withdraw_notices(&self.board);
             let name = self.config.borrow().name.clone();
             self.stand_in.spawn(stand_in::answer(
                 self.calls.clone(),
@@ -93,20 +93,21 @@ impl Reconciler {
             ended.cancelled().await;
         }
         let config = self.config.borrow_and_update().clone();
-        let (kubeconfig, board) = (self.kubeconfig.clone(), self.board.clone());
+        let kubeconfig = self.kubeconfig.clone();
+        let board = self.board.clone();
         panics::blocking(move || open_engine(config, kubeconfig, board)).await
     }
 
-    async fn turn(&mut self, mut engine: Engine, ready: impl FnOnce(), stop: CancellationToken) {
+    async fn drive(&mut self, mut engine: Engine, ready: impl FnOnce(), stop: CancellationToken) {
         let config = &mut self.config;
         let mut calls = self.calls.lock().await;
         let mut ready = Some(ready);
-        let mut waiters = Vec::<Waiter>::new();
-        let mut posted = engine.board.subscribe();
+        let mut commands = PendingCommands::default();
+        let mut posted = self.board.subscribe();
         let mut last_resync = Instant::now();
         loop {
             panics::fail_point("loop");
-            let resync = last_resync.checked_add(engine.config.resync_interval);
+            let resync = last_resync.checked_add(engine.config().resync_interval);
             tokio::select! {
                 () = stop.cancelled() => break,
                 () = engine.receive() => {}
@@ -116,52 +117,55 @@ impl Reconciler {
                     if config.has_changed().unwrap_or(false) {
                         engine.reconfigure(config.borrow_and_update().clone());
                     }
-                    waiters.extend(engine.answer(request, reply));
+                    commands.begin(&mut engine, request, reply);
                 }
                 Ok(()) = config.changed() => {
                     engine.tick();
                     engine.reconfigure(config.borrow_and_update().clone());
                 }
                 Ok(()) = posted.changed() => {
-                    // The embedded apiserver may have just turned ready, or failed.
                     engine.tick();
-                    engine.link.poke();
-                    let any_restarting =
-                        posted.borrow_and_update().services.iter().any(|it| it.state == ServiceState::Restarting);
-                    if any_restarting {
-                        engine.link.suspect();
-                    }
-                    engine.unsaved.touch(engine.planner.stack_count());
+                    follow_services(&mut engine, &posted.borrow_and_update().services);
                 }
                 () = sleep_until(resync) => {
                     last_resync = Instant::now();
                     engine.tick();
                     engine.resync();
                 }
-                () = sleep_until(waiters.iter().filter_map(|waiter| waiter.deadline).min()) => engine.tick(),
+                () = sleep_until(commands.next_deadline()) => engine.tick(),
             }
             engine.act();
             let mut now = engine.summary();
-            waiters = waiters
-                .into_iter()
-                .filter_map(|waiter| engine.serve(waiter, now))
-                .collect();
+            commands.answer_finished(&mut engine);
             if now.tried
                 && let Some(signal_ready) = ready.take()
             {
                 signal_ready();
             }
+            // Once tried, always tried: a later edit must not make the daemon unready.
             now.tried = ready.is_none();
             if *self.summary.borrow() != now {
                 self.summary.send_replace(now);
-                engine.unsaved.touch(engine.planner.stack_count());
+                engine.schedule_save();
             }
         }
         engine.close().await;
     }
 }
 
+/// The embedded apiserver may have just turned ready, or failed.
+fn follow_services(engine: &mut Engine, services: &[ServiceStatus]) {
+    engine.link().hurry();
+    if services
+        .iter()
+        .any(|service| service.state == ServiceState::Restarting)
+    {
+        engine.link_mut().probe();
+    }
+    engine.schedule_save();
+}
+
 fn open_engine(config: Arc<Config>, kubeconfig: PathBuf, board: Board) -> anyhow::Result<Engine> {
-    let options = super::options(&config);
+    let options = planner_options(&config);
     Engine::open(config, kubeconfig, board, options)
 }

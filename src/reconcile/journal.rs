@@ -1,12 +1,12 @@
 //! Tells of each change once: in the log, in the status and as a Kubernetes Event.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::cluster::Event;
+use crate::cluster::{EventType, KubeEvent};
 use crate::object::{Diagnostic, StackName};
 use crate::plan::Reference;
-use crate::status::{Change, ChangeKind, Held, Status, Timestamp};
+use crate::status::{Change, ChangeKind, Held, Timestamp};
 
 /// Of each action, so that a burst of creations does not push out the last deletion.
 const RECENT: usize = 10;
@@ -14,116 +14,177 @@ const EVENT_BURST: u32 = 25;
 const EVENT_REFILL: Duration = Duration::from_secs(10);
 
 pub struct Journal {
-    pub node: String,
-    pub recent: VecDeque<Change>,
-    pub totals: BTreeMap<ChangeKind, u64>,
-    events: Vec<Event>,
-    /// When the allowance of Events will be whole again.
-    rested_at: Instant,
+    /// Oldest first.
+    recent: Vec<Change>,
+    totals: BTreeMap<ChangeKind, u64>,
+    unposted: Vec<KubeEvent>,
+    /// When a whole burst of Events will be allowed again.
+    refilled_at: Instant,
 }
 
 impl Journal {
-    pub fn new(node: String) -> Self {
+    /// `recent` is from the last run: what was deleted before a restart is still worth knowing.
+    pub fn new(recent: Vec<Change>) -> Self {
         Self {
-            node,
-            recent: VecDeque::new(),
+            recent,
             totals: BTreeMap::new(),
-            events: Vec::new(),
-            rested_at: Instant::now(),
+            unposted: Vec::new(),
+            refilled_at: Instant::now(),
         }
     }
 
-    /// What was deleted before a restart is still worth knowing.
-    pub fn resume(&mut self, earlier: Option<Status>) {
-        self.recent
-            .extend(earlier.into_iter().flat_map(|status| status.recent));
+    pub fn recent(&self) -> &[Change] {
+        &self.recent
     }
 
-    pub fn changed(&mut self, change: Change, about: Option<Reference>) {
-        let (action, reason) = match change.action {
+    pub fn totals(&self) -> &BTreeMap<ChangeKind, u64> {
+        &self.totals
+    }
+
+    pub fn changed(&mut self, change: Change, about: Option<Reference>, now: Instant) {
+        let (action, event) = match change.action {
             ChangeKind::Created => ("created", None),
             ChangeKind::Updated => ("updated", None),
             ChangeKind::Adopted => ("adopted", None),
-            ChangeKind::Recreated => ("recreated", Some("Recreated")),
-            ChangeKind::Repaired => ("repaired", Some("Repaired")),
-            ChangeKind::Pruned => ("pruned", Some("Pruned")),
-            ChangeKind::RolledBack => ("rolledBack", Some("RolledBack")),
+            ChangeKind::Recreated => ("recreated", Some((EventType::Normal, "Recreated"))),
+            ChangeKind::Repaired => ("repaired", Some((EventType::Normal, "Repaired"))),
+            ChangeKind::Pruned => ("pruned", Some((EventType::Normal, "Pruned"))),
+            ChangeKind::RolledBack => ("rolledBack", Some((EventType::Warning, "RolledBack"))),
         };
-        let cause = change
-            .by
-            .as_ref()
-            .map(|by| format!("changed by {by}"))
-            .or(change.detail.clone());
-        let message = match (&change.object, cause) {
-            (Some(object), Some(cause)) => format!("{action} {object}: {cause}"),
-            (Some(object), None) => format!("{action} {object}"),
-            (None, story) => format!("stack {} {}", change.stack, story.unwrap_or_default()),
-        };
+        let message = describe(&change, action);
         tracing::info!(stack = %change.stack, object = change.object, action, "{message}");
-        if let Some(reason) = reason {
-            let (stack, warning) = (
-                change.stack.clone(),
-                change.action == ChangeKind::RolledBack,
+        if let Some((r#type, reason)) = event {
+            let stack = change.stack.clone();
+            self.post(
+                KubeEvent {
+                    stack,
+                    about,
+                    r#type,
+                    reason,
+                    message,
+                    time: change.time,
+                },
+                now,
             );
-            self.post(Event {
-                stack,
-                about,
-                warning,
-                reason,
-                message,
-                time: change.time,
-            });
         }
         *self.totals.entry(change.action).or_default() += 1;
-        let alike = |other: &Change| other.action == change.action;
-        if self.recent.iter().filter(|other| alike(other)).count() >= RECENT {
-            self.recent
-                .iter()
-                .position(alike)
-                .map(|oldest| self.recent.remove(oldest));
-        }
-        self.recent.push_back(change);
+        self.remember(change);
     }
 
-    pub fn trouble(&mut self, stack: StackName, diagnostic: &Diagnostic, waiting: bool) {
-        if waiting {
-            return tracing::info!(stack = %stack, object = diagnostic.object, action = "waiting", "waiting: {diagnostic}");
+    fn remember(&mut self, change: Change) {
+        let is_alike = |other: &Change| other.action == change.action;
+        if self.recent.iter().filter(|other| is_alike(other)).count() >= RECENT
+            && let Some(oldest) = self.recent.iter().position(is_alike)
+        {
+            self.recent.remove(oldest);
         }
-        tracing::warn!(stack = %stack, object = diagnostic.object, action = "failed", "{diagnostic}");
-        self.post(Event {
+        self.recent.push(change);
+    }
+
+    pub fn failed(&mut self, stack: StackName, error: &Diagnostic, now: Instant) {
+        tracing::warn!(stack = %stack, object = error.object, action = "failed", "{error}");
+        let event = KubeEvent {
             stack,
             about: None,
-            warning: true,
+            r#type: EventType::Warning,
             reason: "Fault",
-            message: diagnostic.to_string(),
+            message: error.to_string(),
             time: Timestamp::now(),
-        });
+        };
+        self.post(event, now);
     }
 
-    pub fn held(
-        &self,
-        Held {
+    pub fn waiting(stack: &StackName, cause: &Diagnostic) {
+        tracing::info!(stack = %stack, object = cause.object, action = "waiting", "waiting: {cause}");
+    }
+
+    pub fn held(held: &Held) {
+        let Held {
             object,
             stack,
             reason,
             ..
-        }: &Held,
-    ) {
+        } = held;
         tracing::warn!(stack = %stack, object = %object, action = "held", "{object} is no longer declared, and is held: {reason}");
     }
 
-    pub fn take_events(&mut self) -> Option<Vec<Event>> {
-        Some(std::mem::take(&mut self.events)).filter(|events| !events.is_empty())
+    pub fn has_events(&self) -> bool {
+        !self.unposted.is_empty()
     }
 
-    /// Drops what exceeds the allowance.
-    fn post(&mut self, event: Event) {
-        let now = Instant::now();
-        let rested_at = self.rested_at.max(now) + EVENT_REFILL;
-        if rested_at <= now + EVENT_REFILL * EVENT_BURST && self.events.len() < EVENT_BURST as usize
-        {
-            self.rested_at = rested_at;
-            self.events.push(event);
+    pub fn take_events(&mut self) -> Vec<KubeEvent> {
+        std::mem::take(&mut self.unposted)
+    }
+
+    /// Drops what exceeds the rate limit, or what piles up while the cluster cannot be written.
+    fn post(&mut self, event: KubeEvent, now: Instant) {
+        let refilled_at = self.refilled_at.max(now) + EVENT_REFILL;
+        let is_within_rate = refilled_at <= now + EVENT_REFILL * EVENT_BURST;
+        if is_within_rate && self.unposted.len() < EVENT_BURST as usize {
+            self.refilled_at = refilled_at;
+            self.unposted.push(event);
+        }
+    }
+}
+
+fn describe(change: &Change, action: &str) -> String {
+    let cause = match &change.by {
+        Some(manager) => Some(format!("changed by {manager}")),
+        None => change.detail.clone(),
+    };
+    match (&change.object, cause) {
+        (Some(object), Some(cause)) => format!("{action} {object}: {cause}"),
+        (Some(object), None) => format!("{action} {object}"),
+        (None, story) => format!("stack {} {}", change.stack, story.unwrap_or_default()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn change(action: ChangeKind, object: impl ToString) -> Change {
+        Change {
+            time: Timestamp(0),
+            action,
+            stack: "app".into(),
+            object: Some(object.to_string()),
+            by: None,
+            detail: None,
+        }
+    }
+
+    #[test]
+    fn a_burst_of_creations_does_not_push_out_the_last_deletion() {
+        let mut journal = Journal::new(vec![change(ChangeKind::Pruned, "old")]);
+        for number in 1..=12 {
+            journal.changed(change(ChangeKind::Created, number), None, Instant::now());
+        }
+        let objects: Vec<_> = journal
+            .recent()
+            .iter()
+            .filter_map(|change| change.object.as_deref())
+            .collect();
+        assert_eq!(objects.join(" "), "old 3 4 5 6 7 8 9 10 11 12");
+        assert_eq!(
+            *journal.totals(),
+            BTreeMap::from([(ChangeKind::Created, 12)])
+        );
+    }
+
+    #[test]
+    fn events_come_in_a_burst_of_25_and_then_one_every_ten_seconds() {
+        let mut journal = Journal::new(Vec::new());
+        let start = Instant::now();
+        for (second, posted) in [(0, 25), (9, 0), (10, 1), (40, 3), (3600, 25)] {
+            for number in 0..30 {
+                journal.changed(
+                    change(ChangeKind::Pruned, number),
+                    None,
+                    start + Duration::from_secs(second),
+                );
+            }
+            assert_eq!(journal.take_events().len(), posted, "at {second} s");
         }
     }
 }

@@ -4,9 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Engine, sleep_until};
+use super::engine::Engine;
+use super::pass::PassStage;
+use super::setup::planner_options;
 use crate::config::Config;
+use crate::panics;
 use crate::status::{Board, Status, Summary};
+use crate::timing::sleep_until;
 
 /// How long obstacles, or an apiserver that is down, may stand with nothing else happening.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -19,37 +23,41 @@ pub async fn apply_once(
     timeout: Duration,
     mut progress: impl FnMut(Summary),
 ) -> anyhow::Result<Status> {
-    let mut options = super::options(&config);
+    let mut options = planner_options(&config);
     options.prune.enabled = prune;
     options.prune.delay = Duration::ZERO;
-    let mut engine = Engine::open(config, kubeconfig, Board::default(), options)?;
-    let (end, mut last, mut last_change) = (
-        Instant::now().checked_add(timeout),
-        Summary::default(),
-        Instant::now(),
-    );
+    let mut engine =
+        panics::blocking(|| Engine::open(config, kubeconfig, Board::default(), options)).await?;
+    let end = Instant::now().checked_add(timeout);
+    let mut last = Summary::default();
+    let mut retry_until = Some(Instant::now() + PATIENCE);
     loop {
-        let patience = Some(last_change + PATIENCE).filter(|time| *time > Instant::now());
         tokio::select! {
             () = engine.receive() => {}
-            () = sleep_until(patience) => engine.tick(),
+            () = sleep_until(retry_until) => {
+                retry_until = None;
+                engine.tick();
+            }
             () = sleep_until(end) => break,
         }
         engine.act();
         let now = engine.summary();
-        if (now.applied, now.reachable, now.objects) != (last.applied, last.reachable, last.objects)
+        if now.applied != last.applied
+            || now.objects != last.objects
+            || now.reachable != last.reachable
         {
-            last_change = Instant::now();
+            retry_until = Some(Instant::now() + PATIENCE);
         }
-        if std::mem::replace(&mut last, now) != now {
+        if now != last {
             progress(now);
+            last = now;
         }
-        let planner = &engine.planner;
-        let passing = planner.has_obstacles() || planner.awaits_cluster() || !now.reachable;
-        let hopeful = planner.awaits_health() || (passing && last_change.elapsed() < PATIENCE);
-        let deleting =
-            planner.may_write_now() && (planner.is_deleting() || planner.has_removals_ahead());
-        if now.tried && !deleting && (now.converged || !hopeful) {
+        let last_stage = if retry_until.is_some() {
+            PassStage::Retry
+        } else {
+            PassStage::Health
+        };
+        if engine.pass().is_past(last_stage) {
             break;
         }
     }

@@ -29,10 +29,7 @@ fn status(name: &str, board: &Board, notice: &Notice) -> Status {
     let message = Some("not asked while the reconciler is down".into());
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
-        node: rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned(),
+        node: crate::host::name(),
         name: name.into(),
         time: Timestamp::now(),
         apiserver: Apiserver {

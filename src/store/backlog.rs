@@ -5,39 +5,50 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::File;
-use super::revisions::KEPT;
-use super::worker::Job;
-use crate::object::StackName;
+use tokio::sync::oneshot;
+
+use super::file::File;
+use super::revisions::{KEPT, NewRevision};
+use crate::object::{Revision, StackName};
+use crate::status::RevisionStatus;
 
 /// A shorter queue is not worth thinning.
 const SHORT: usize = 64;
 /// Commands that wait for an answer. Older ones have given up by the time that there are this many.
 const MOST_COMMANDS: usize = 64;
 
+pub enum StoreJob {
+    Add(NewRevision),
+    MarkHealthy(StackName, u32),
+    KeepOnly(BTreeSet<StackName>),
+    Load(StackName, u32, oneshot::Sender<Option<Revision>>),
+    History(StackName, oneshot::Sender<Vec<RevisionStatus>>),
+    Flush(oneshot::Sender<bool>),
+}
+
 #[derive(Default)]
 pub struct Backlog {
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<Queued>,
     arrived: Condvar,
 }
 
 #[derive(Default)]
-struct Waiting {
-    batch: Batch,
+struct Queued {
+    batch: StoreBatch,
     /// The length of the queue after it was last thinned.
     thinned: usize,
 }
 
 #[derive(Default)]
-pub struct Batch {
+pub struct StoreBatch {
     /// The latest content of each file.
     pub files: BTreeMap<File, Vec<u8>>,
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<StoreJob>,
     /// Nothing follows.
     pub last: bool,
 }
 
-impl Batch {
+impl StoreBatch {
     pub fn is_empty(&self) -> bool {
         self.files.is_empty() && self.jobs.is_empty() && !self.last
     }
@@ -49,7 +60,7 @@ impl Backlog {
         self.arrived.notify_one();
     }
 
-    pub fn push(&self, job: Job) {
+    pub fn push(&self, job: StoreJob) {
         let mut waiting = self.lock();
         waiting.batch.jobs.push(job);
         // Only at each doubling, so that a first boot with thousands of stacks stays linear.
@@ -66,8 +77,8 @@ impl Backlog {
     }
 
     /// Blocks until there is work, or until `deadline`.
-    pub fn take(&self, deadline: Option<Instant>) -> Batch {
-        let idle = |waiting: &mut Waiting| waiting.batch.is_empty();
+    pub fn take(&self, deadline: Option<Instant>) -> StoreBatch {
+        let idle = |waiting: &mut Queued| waiting.batch.is_empty();
         let mut waiting = match deadline {
             Some(deadline) => {
                 let left = deadline.saturating_duration_since(Instant::now());
@@ -84,22 +95,22 @@ impl Backlog {
         std::mem::take(&mut *waiting).batch
     }
 
-    fn lock(&self) -> MutexGuard<'_, Waiting> {
+    fn lock(&self) -> MutexGuard<'_, Queued> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// What the jobs later in the queue say about one stack.
 #[derive(Default)]
-struct Later {
+struct LaterJobs {
     revisions: usize,
-    annotations: usize,
+    health_reports: usize,
     last_healthy: Option<u32>,
 }
 
 /// Keeps what compaction would: each remaining stack's latest revisions, and its last healthy one.
-fn thin(jobs: &mut Vec<Job>) {
-    let mut stacks = HashMap::<StackName, Later>::new();
+fn thin(jobs: &mut Vec<StoreJob>) {
+    let mut stacks = HashMap::<StackName, LaterJobs>::new();
     let mut remaining: Option<BTreeSet<StackName>> = None;
     let mut commands = 0;
     jobs.reverse();
@@ -110,26 +121,26 @@ fn thin(jobs: &mut Vec<Job>) {
                 .is_none_or(|remaining| remaining.contains(stack))
         };
         match job {
-            Job::Add(added) => {
+            StoreJob::Add(added) => {
                 let later = stacks.entry(added.stack.clone()).or_default();
                 later.revisions += 1;
                 remains(&added.stack)
                     && (later.revisions <= KEPT + 1 || later.last_healthy == Some(added.number))
             }
-            Job::MarkHealthy(stack, number) => {
+            StoreJob::MarkHealthy(stack, number) => {
                 let later = stacks.entry(stack.clone()).or_default();
-                later.annotations += 1;
+                later.health_reports += 1;
                 later.last_healthy.get_or_insert(*number);
-                remains(stack) && later.annotations <= KEPT + 1
+                remains(stack) && later.health_reports <= KEPT + 1
             }
-            Job::KeepOnly(_) if remaining.is_some() => false,
-            Job::KeepOnly(stacks) => {
+            StoreJob::KeepOnly(_) if remaining.is_some() => false,
+            StoreJob::KeepOnly(stacks) => {
                 remaining = Some(stacks.clone());
                 true
             }
             // The planner has one under way for each stack at most.
-            Job::Load(..) => true,
-            Job::History(..) | Job::Flush(_) => {
+            StoreJob::Load(..) => true,
+            StoreJob::History(..) | StoreJob::Flush(_) => {
                 commands += 1;
                 commands <= MOST_COMMANDS
             }
@@ -143,13 +154,12 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::object::{Revision, StackSettings};
+    use crate::object::StackSettings;
     use crate::status::Timestamp;
-    use crate::store::revisions::Unwritten;
 
-    fn add(stack: &str, number: u32) -> Job {
+    fn add(stack: &str, number: u32) -> StoreJob {
         let revision = Arc::new(Revision::after(None, Vec::new(), StackSettings::default()));
-        Job::Add(Unwritten {
+        StoreJob::Add(NewRevision {
             stack: stack.into(),
             number,
             time: Timestamp(0),
@@ -165,11 +175,11 @@ mod tests {
             backlog.save(File::Status, number.to_string().into());
             backlog.push(add("app", number));
             if number <= 3 {
-                backlog.push(Job::MarkHealthy("app".into(), number));
+                backlog.push(StoreJob::MarkHealthy("app".into(), number));
             }
             backlog.push(add(&format!("short-lived-{number}"), 1));
-            backlog.push(Job::KeepOnly(["app".into()].into()));
-            backlog.push(Job::Flush(tokio::sync::oneshot::channel().0));
+            backlog.push(StoreJob::KeepOnly(["app".into()].into()));
+            backlog.push(StoreJob::Flush(tokio::sync::oneshot::channel().0));
         }
         let batch = backlog.take(None);
         assert_eq!(
@@ -178,7 +188,7 @@ mod tests {
         );
         assert!(batch.jobs.len() < 200, "{} jobs", batch.jobs.len());
         for number in [3].into_iter().chain(4990..=5000) {
-            let adds_it = |job: &Job| matches!(job, Job::Add(it) if &*it.stack == "app" && it.number == number);
+            let adds_it = |job: &StoreJob| matches!(job, StoreJob::Add(it) if &*it.stack == "app" && it.number == number);
             assert!(
                 batch.jobs.iter().any(adds_it),
                 "revision {number} was dropped"
@@ -188,7 +198,7 @@ mod tests {
             batch
                 .jobs
                 .iter()
-                .any(|job| matches!(job, Job::MarkHealthy(_, 3)))
+                .any(|job| matches!(job, StoreJob::MarkHealthy(_, 3)))
         );
     }
 }

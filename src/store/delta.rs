@@ -23,11 +23,11 @@ struct Delta<'a> {
     /// By [`Revision::member`].
     removed: Vec<Checksum>,
     #[serde(borrow)]
-    added: Vec<Stored<'a>>,
+    added: Vec<StoredObject<'a>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<'a> {
+struct StoredObject<'a> {
     namespace: String,
     origin: Origin,
     sensitive: bool,
@@ -35,37 +35,59 @@ struct Stored<'a> {
     object: &'a RawValue,
 }
 
+/// Objects by [`Revision::member`], with a count, since a stack can declare the very same object twice.
+struct Members(HashMap<Checksum, usize>);
+
+impl Members {
+    fn count(members: impl IntoIterator<Item = Checksum>) -> Self {
+        let mut counts = HashMap::new();
+        for member in members {
+            *counts.entry(member).or_default() += 1;
+        }
+        Self(counts)
+    }
+
+    /// Takes one copy of `object` out, and returns whether there was one.
+    fn take(&mut self, object: &Object) -> bool {
+        match self.0.get_mut(&Revision::member(object)) {
+            None | Some(0) => false,
+            Some(count) => {
+                *count -= 1;
+                true
+            }
+        }
+    }
+
+    fn into_vec(self) -> Vec<Checksum> {
+        self.0
+            .into_iter()
+            .flat_map(|(member, count)| std::iter::repeat_n(member, count))
+            .collect()
+    }
+}
+
 pub fn encode(previous: Option<&Revision>, revision: &Revision) -> io::Result<Vec<u8>> {
     let (gone, fresh) = Revision::difference(
         previous.map_or(&[], |previous| &previous.objects),
         &revision.objects,
     );
-    let mut removed = HashMap::<Checksum, usize>::new();
-    gone.iter()
-        .for_each(|object| *removed.entry(Revision::member(object)).or_default() += 1);
+    let mut removed = Members::count(gone.iter().map(|object| Revision::member(object)));
     let mut added = Vec::new();
     for object in fresh {
-        match removed
-            .get_mut(&Revision::member(object))
-            .filter(|count| **count > 0)
-        {
-            Some(count) => *count -= 1,
-            None => added.push(Stored {
+        let was_there = removed.take(object);
+        if !was_there {
+            added.push(StoredObject {
                 namespace: object.declared.namespace().unwrap_or_default().into(),
                 origin: object.origin.clone(),
                 sensitive: object.sensitive,
                 object: serde_json::from_str(object.json())?,
-            }),
+            });
         }
     }
     let size: usize = added.iter().map(|stored| stored.object.get().len()).sum();
-    let removed = removed
-        .into_iter()
-        .flat_map(|(member, count)| std::iter::repeat_n(member, count))
-        .collect();
     let delta = Delta {
         settings: revision.settings.clone(),
-        removed,
+        removed: removed.into_vec(),
         added,
     };
     if size < WORTH_COMPRESSING {
@@ -83,28 +105,20 @@ pub fn apply(previous: Option<&Revision>, bytes: &[u8]) -> Option<Revision> {
     let mut inflated = Vec::new();
     let json = match bytes.split_first()? {
         (&PLAIN, json) => json,
-        (_, deflated) => DeflateDecoder::new(deflated)
-            .read_to_end(&mut inflated)
-            .ok()
-            .map(|_| &inflated[..])?,
+        (_, deflated) => {
+            DeflateDecoder::new(deflated)
+                .read_to_end(&mut inflated)
+                .ok()?;
+            &inflated[..]
+        }
     };
     let delta: Delta = serde_json::from_slice(json).ok()?;
-    let mut removed = HashMap::<Checksum, usize>::new();
-    delta
-        .removed
-        .into_iter()
-        .for_each(|member| *removed.entry(member).or_default() += 1);
+    let mut removed = Members::count(delta.removed);
     let mut objects = previous
         .map(|previous| previous.objects.clone())
         .unwrap_or_default();
-    objects.retain(|object| {
-        removed
-            .get_mut(&Revision::member(object))
-            .filter(|count| **count > 0)
-            .map(|count| *count -= 1)
-            .is_none()
-    });
-    for Stored {
+    objects.retain(|object| !removed.take(object));
+    for StoredObject {
         namespace,
         origin,
         sensitive,
@@ -118,8 +132,33 @@ pub fn apply(previous: Option<&Revision>, bytes: &[u8]) -> Option<Revision> {
     Some(Revision::after(previous, objects, delta.settings))
 }
 
+/// The names of the objects that a revision added, changed and removed, each sorted.
+#[derive(Default)]
+pub struct ChangedNames {
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+}
+
+pub fn changed_names(previous: Option<&Revision>, revision: &Revision) -> ChangedNames {
+    let mut before = previous.map(contents).unwrap_or_default();
+    let mut names = ChangedNames::default();
+    for (id, content) in contents(revision) {
+        match before.remove(&id) {
+            None => names.added.push(id.to_string()),
+            Some(earlier) if earlier != content => names.changed.push(id.to_string()),
+            Some(_) => {}
+        }
+    }
+    names.removed = before.keys().map(ObjectId::to_string).collect();
+    names.added.sort();
+    names.changed.sort();
+    names.removed.sort();
+    names
+}
+
 /// Each object's content, by its identity as far as that can be told with no cluster.
-pub fn contents(revision: &Revision) -> HashMap<ObjectId, Checksum> {
+fn contents(revision: &Revision) -> HashMap<ObjectId, Checksum> {
     let mut scopes = Scopes::default();
     for object in &revision.objects {
         scopes.learn_from(object);

@@ -19,21 +19,40 @@ pub const FORMAT: Format = Format {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Table {
+pub struct PackTable {
     /// It was made by compaction, and every earlier pack is void.
     pub replaces_earlier: bool,
-    pub revisions: Vec<(StackName, Line)>,
+    pub revisions: Vec<(StackName, TableRow)>,
     pub healthy: Vec<(StackName, u32)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Line {
+pub struct TableRow {
     pub number: u32,
     pub time: Timestamp,
     pub digest: Checksum,
     /// Its delta starts from nothing, and not from the revision before.
     pub whole: bool,
     pub bytes: Range<usize>,
+}
+
+/// A pack that is being put together.
+#[derive(Default)]
+pub struct NewPack {
+    pub table: PackTable,
+    pub deltas: Vec<u8>,
+}
+
+impl NewPack {
+    /// Sets the row's `bytes`.
+    pub fn push(&mut self, stack: &StackName, row: TableRow, sealed: &[u8]) {
+        let start = self.deltas.len();
+        self.deltas.extend_from_slice(sealed);
+        let bytes = start..self.deltas.len();
+        self.table
+            .revisions
+            .push((stack.clone(), TableRow { bytes, ..row }));
+    }
 }
 
 pub fn folder(state_dir: &Path) -> PathBuf {
@@ -72,16 +91,15 @@ pub fn write(
     state_dir: &Path,
     number: u64,
     cipher: &Cipher,
-    table: &Table,
+    table: &PackTable,
     mut deltas: Vec<u8>,
 ) -> io::Result<usize> {
     let sealed = cipher.seal(serde_json::to_vec(table)?);
     deltas.reserve_exact(sealed.len() + 8);
     deltas.extend(sealed.iter().chain(&(sealed.len() as u64).to_le_bytes()));
     create_private_dir(&folder(state_dir))?;
-    FORMAT
-        .write(&path(state_dir, number), &deltas)
-        .map(|()| deltas.len())
+    FORMAT.write(&path(state_dir, number), &deltas)?;
+    Ok(deltas.len())
 }
 
 /// The table and the payload's size.
@@ -89,21 +107,19 @@ pub fn read_table(
     state_dir: &Path,
     number: u64,
     cipher: &Cipher,
-) -> Result<(Table, usize), ReadError> {
+) -> Result<(PackTable, usize), ReadError> {
     let path = path(state_dir, number);
     let payload = FORMAT.read(&path)?.unwrap_or_default();
-    let table = || {
-        let (rest, length) = payload.split_last_chunk()?;
-        let sealed = &rest[rest
-            .len()
-            .checked_sub(usize::try_from(u64::from_le_bytes(*length)).ok()?)?..];
-        serde_json::from_slice(&cipher.open(sealed.to_vec())?).ok()
-    };
-    Ok((
-        table().ok_or(ReadError::Damaged {
-            path,
-            why: "store.key does not open it",
-        })?,
-        payload.len(),
-    ))
+    let table = open_table(&payload, cipher).ok_or(ReadError::Damaged {
+        path,
+        why: "store.key does not open it",
+    })?;
+    Ok((table, payload.len()))
+}
+
+fn open_table(payload: &[u8], cipher: &Cipher) -> Option<PackTable> {
+    let (rest, length) = payload.split_last_chunk()?;
+    let length = usize::try_from(u64::from_le_bytes(*length)).ok()?;
+    let sealed = &rest[rest.len().checked_sub(length)?..];
+    serde_json::from_slice(&cipher.open(sealed.to_vec())?).ok()
 }

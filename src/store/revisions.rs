@@ -6,17 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::delta;
-use super::pack::{self, Line, Table};
+use super::pack::{self, NewPack, PackTable, TableRow};
 use crate::disk::{Cipher, ReadError};
 use crate::object::{Revision, RevisionHead, StackName};
-use crate::status::Timestamp;
+use crate::status::{RevisionStatus, Timestamp};
 
 /// How many `history` shows. One more is stored, to tell what the oldest of them changed.
 pub const KEPT: usize = 10;
 const MOST_PACKS: usize = 64;
+/// How far the packs may grow past twice their compacted size.
 const SLACK: usize = 8 << 20;
 
-pub struct Unwritten {
+pub struct NewRevision {
     pub stack: StackName,
     pub number: u32,
     pub time: Timestamp,
@@ -24,15 +25,34 @@ pub struct Unwritten {
     pub previous: Option<Arc<Revision>>,
 }
 
-#[derive(Clone)]
-pub struct Entry {
-    pub line: Line,
-    pub healthy: bool,
-    pub place: Place,
+/// What to do with a damaged pack.
+#[derive(Clone, Copy)]
+pub enum OnDamage {
+    SetAside,
+    /// For a reader that does not hold the lock.
+    Skip,
 }
 
 #[derive(Clone)]
-pub enum Place {
+struct IndexEntry {
+    row: TableRow,
+    healthy: bool,
+    place: Location,
+}
+
+impl IndexEntry {
+    fn is_lost(&self) -> bool {
+        matches!(self.place, Location::Lost)
+    }
+
+    /// Whether revision `number` can be stored as a delta from this one.
+    fn is_base_of(&self, number: u32) -> bool {
+        self.row.number + 1 == number && !self.is_lost()
+    }
+}
+
+#[derive(Clone)]
+enum Location {
     Pack(u64),
     /// Not on disk yet, perhaps because the disk is full.
     Memory {
@@ -46,92 +66,94 @@ pub enum Place {
 pub struct Revisions {
     state_dir: PathBuf,
     cipher: Cipher,
-    pub(super) stacks: HashMap<StackName, Vec<Entry>>,
+    stacks: HashMap<StackName, Vec<IndexEntry>>,
     /// The stacks with something to write.
     unwritten: BTreeSet<StackName>,
     packs: Vec<u64>,
+    /// Of all packs together, and of the one that the last compaction left.
     size: usize,
     compacted_size: usize,
-
     /// Payloads read during the present burst of work.
     read: HashMap<u64, Vec<u8>>,
 }
 
 impl Revisions {
-    pub fn open(
-        state_dir: &Path,
-        cipher: Cipher,
-        damaged: impl Fn(ReadError) -> Result<(), ReadError>,
-    ) -> Result<Self, ReadError> {
-        let (packs, state_dir) = (pack::list(state_dir)?, state_dir.to_owned());
-        let (stacks, unwritten, read) = Default::default();
+    pub fn open(state_dir: &Path, cipher: Cipher, on_damage: OnDamage) -> Result<Self, ReadError> {
         let mut revisions = Self {
-            state_dir,
+            state_dir: state_dir.to_owned(),
             cipher,
-            stacks,
-            unwritten,
-            packs,
+            stacks: HashMap::new(),
+            unwritten: BTreeSet::new(),
+            packs: pack::list(state_dir)?,
             size: 0,
             compacted_size: 0,
-            read,
+            read: HashMap::new(),
         };
         for number in revisions.packs.clone() {
-            match pack::read_table(&revisions.state_dir, number, &revisions.cipher) {
-                Ok((table, size)) => revisions.index(number, table, size),
-                Err(error) => damaged(error)?,
+            match (
+                pack::read_table(state_dir, number, &revisions.cipher),
+                on_damage,
+            ) {
+                (Ok((table, size)), _) => revisions.index(number, table, size),
+                (Err(ReadError::Damaged { .. }), OnDamage::Skip) => {}
+                (Err(error), OnDamage::Skip) => return Err(error),
+                (Err(error), OnDamage::SetAside) => {
+                    error.or_rebuild::<()>()?;
+                }
             }
         }
         Ok(revisions)
     }
 
-    fn index(&mut self, pack: u64, table: Table, size: usize) {
+    fn index(&mut self, pack: u64, table: PackTable, size: usize) {
         if table.replaces_earlier || self.size == 0 {
-            (self.size, self.compacted_size) = (0, size);
+            self.size = 0;
+            self.compacted_size = size;
         }
         if table.replaces_earlier {
             self.stacks.clear();
         }
         self.size += size;
-        for (stack, line) in table.revisions {
+        for (stack, row) in table.revisions {
             let entries = self.stacks.entry(stack).or_default();
-            entries.retain(|entry| entry.line.number < line.number);
-            let follows = |last: &Entry| {
-                last.line.number + 1 == line.number && !matches!(last.place, Place::Lost)
-            };
-            let place = if line.whole || entries.last().is_some_and(follows) {
-                Place::Pack(pack)
+            entries.retain(|entry| entry.row.number < row.number);
+            let place = if row.whole
+                || entries
+                    .last()
+                    .is_some_and(|last| last.is_base_of(row.number))
+            {
+                Location::Pack(pack)
             } else {
-                Place::Lost
+                Location::Lost
             };
             entries.reserve_exact(1);
-            entries.push(Entry {
-                line,
+            entries.push(IndexEntry {
+                row,
                 healthy: false,
                 place,
             });
         }
-        table
-            .healthy
-            .into_iter()
-            .for_each(|(stack, number)| self.set_healthy(&stack, number));
+        for (stack, number) in table.healthy {
+            self.set_healthy(&stack, number);
+        }
     }
 
     pub fn heads(&self) -> HashMap<StackName, RevisionHead> {
-        let head = |entries: &[Entry]| {
+        let head = |entries: &[IndexEntry]| {
             let last = entries.last()?;
             // No files match a lost revision, so the next reading is stored whole.
-            let digest = if matches!(last.place, Place::Lost) {
+            let digest = if last.is_lost() {
                 Default::default()
             } else {
-                last.line.digest
+                last.row.digest
             };
             let healthy = entries
                 .iter()
-                .filter(|entry| entry.healthy && !matches!(entry.place, Place::Lost));
+                .filter(|entry| entry.healthy && !entry.is_lost());
             Some(RevisionHead::new(
-                last.line.number,
+                last.row.number,
                 digest,
-                healthy.map(|entry| entry.line.number),
+                healthy.map(|entry| entry.row.number),
             ))
         };
         self.stacks
@@ -142,34 +164,21 @@ impl Revisions {
 
     pub fn add(
         &mut self,
-        Unwritten {
+        NewRevision {
             stack,
             number,
             time,
             revision,
             previous,
-        }: Unwritten,
+        }: NewRevision,
     ) {
         let entries = self.stacks.entry(stack.clone()).or_default();
-        entries.retain(|entry| entry.line.number < number);
-        // While the disk refuses them, only so many wait in memory.
-        let in_memory = |entry: &Entry| matches!(entry.place, Place::Memory { .. });
-        if let Some(oldest) = entries
-            .iter()
-            .position(in_memory)
-            .filter(|oldest| entries.len() - oldest > KEPT)
-        {
-            entries.remove(oldest);
-            if let Place::Memory { previous, .. } = &mut entries[oldest].place {
-                *previous = None;
-            }
-        }
-        let stored = entries
-            .last()
-            .filter(|last| !matches!(last.place, Place::Lost) && last.line.number + 1 == number);
+        entries.retain(|entry| entry.row.number < number);
+        limit_unwritten(entries);
+        let base = entries.last().filter(|last| last.is_base_of(number));
         let previous = previous
-            .filter(|previous| stored.is_some_and(|last| last.line.digest == previous.digest()));
-        let line = Line {
+            .filter(|previous| base.is_some_and(|base| base.row.digest == previous.digest()));
+        let row = TableRow {
             number,
             time,
             digest: revision.digest(),
@@ -177,10 +186,10 @@ impl Revisions {
             bytes: 0..0,
         };
         entries.reserve_exact(1);
-        entries.push(Entry {
-            line,
+        entries.push(IndexEntry {
+            row,
             healthy: false,
-            place: Place::Memory { revision, previous },
+            place: Location::Memory { revision, previous },
         });
         self.unwritten.insert(stack);
     }
@@ -191,28 +200,64 @@ impl Revisions {
     }
 
     fn set_healthy(&mut self, stack: &str, number: u32) {
-        let entries = self.stacks.get_mut(stack).into_iter().flatten();
-        entries
-            .filter(|entry| entry.line.number == number)
-            .for_each(|entry| entry.healthy = true);
+        for entry in self.stacks.get_mut(stack).into_iter().flatten() {
+            if entry.row.number == number {
+                entry.healthy = true;
+            }
+        }
+    }
+
+    /// The revisions of other stacks leave the disk at the next compaction.
+    pub fn keep_only(&mut self, stacks: &BTreeSet<StackName>) {
+        self.stacks.retain(|stack, _| stacks.contains(stack));
     }
 
     pub fn load(&mut self, stack: &str, number: u32) -> Option<Revision> {
         let entries = self.stacks.get(stack)?;
         let end = entries
             .iter()
-            .position(|entry| entry.line.number == number)?;
-        let start = entries[..=end].iter().rposition(|entry| entry.line.whole)?;
+            .position(|entry| entry.row.number == number)?;
+        let start = entries[..=end].iter().rposition(|entry| entry.row.whole)?;
         let chain = entries[start..=end].to_vec();
-        chain.iter().try_fold(None, |previous, entry| {
-            self.step(previous.as_ref(), entry).map(Some)
-        })?
+        let mut revision = None;
+        for entry in &chain {
+            revision = Some(self.step(revision.as_ref(), entry)?);
+        }
+        revision
+    }
+
+    /// Oldest first. The last one counts as enforced; after a rollback the caller knows better.
+    pub fn history(&mut self, stack: &str) -> Vec<RevisionStatus> {
+        let entries = self.stacks.get(stack).cloned().unwrap_or_default();
+        let mut history = Vec::new();
+        let mut previous = None;
+        for (position, entry) in entries.iter().enumerate() {
+            let revision = self.step(previous.as_ref(), entry);
+            if let Some(revision) = &revision
+                && position + KEPT >= entries.len()
+            {
+                let names = delta::changed_names(previous.as_ref(), revision);
+                history.push(RevisionStatus {
+                    revision: entry.row.number,
+                    time: entry.row.time,
+                    objects: revision.objects.len(),
+                    healthy: entry.healthy,
+                    rejected: false,
+                    enforced: position + 1 == entries.len(),
+                    added: names.added,
+                    changed: names.changed,
+                    removed: names.removed,
+                });
+            }
+            previous = revision;
+        }
+        history
     }
 
     /// The revision of `entry`, given the one before it.
-    pub(super) fn step(&mut self, previous: Option<&Revision>, entry: &Entry) -> Option<Revision> {
+    fn step(&mut self, previous: Option<&Revision>, entry: &IndexEntry) -> Option<Revision> {
         let revision = match &entry.place {
-            Place::Memory { revision, .. } => Revision::after(
+            Location::Memory { revision, .. } => Revision::after(
                 Some(revision),
                 revision.objects.clone(),
                 revision.settings.clone(),
@@ -220,32 +265,26 @@ impl Revisions {
             _ => {
                 let sealed = self.sealed(entry)?;
                 delta::apply(
-                    previous.filter(|_| !entry.line.whole),
+                    previous.filter(|_| !entry.row.whole),
                     &self.cipher.open(sealed)?,
                 )?
             }
         };
-        (revision.digest() == entry.line.digest).then_some(revision)
+        (revision.digest() == entry.row.digest).then_some(revision)
     }
 
-    fn sealed(&mut self, entry: &Entry) -> Option<Vec<u8>> {
-        let Place::Pack(pack) = entry.place else {
+    fn sealed(&mut self, entry: &IndexEntry) -> Option<Vec<u8>> {
+        let Location::Pack(pack) = entry.place else {
             return None;
         };
         if !self.read.contains_key(&pack) {
-            self.read.insert(
-                pack,
-                pack::FORMAT
-                    .read(&pack::path(&self.state_dir, pack))
-                    .ok()??,
-            );
+            let payload = pack::FORMAT
+                .read(&pack::path(&self.state_dir, pack))
+                .ok()??;
+            self.read.insert(pack, payload);
         }
-        Some(
-            self.read
-                .get(&pack)?
-                .get(entry.line.bytes.clone())?
-                .to_vec(),
-        )
+        let sealed = self.read.get(&pack)?.get(entry.row.bytes.clone())?;
+        Some(sealed.to_vec())
     }
 
     pub fn drop_read_packs(&mut self) {
@@ -256,37 +295,11 @@ impl Revisions {
         if self.unwritten.is_empty() {
             return Ok(());
         }
-        let (mut table, mut deltas) = (Table::default(), Vec::new());
-        for (stack, entries) in self
-            .unwritten
-            .iter()
-            .filter_map(|stack| self.stacks.get_key_value(stack))
-        {
-            for entry in entries {
-                if let Place::Memory { revision, previous } = &entry.place {
-                    let sealed = self
-                        .cipher
-                        .seal(delta::encode(previous.as_deref(), revision)?);
-                    append(
-                        &mut table,
-                        &mut deltas,
-                        stack,
-                        Line {
-                            whole: previous.is_none(),
-                            ..entry.line.clone()
-                        },
-                        &sealed,
-                    );
-                }
-            }
-            let recent = entries.iter().rev().take(KEPT + 1);
-            table.healthy.extend(
-                recent
-                    .filter(|entry| entry.healthy)
-                    .map(|entry| (stack.clone(), entry.line.number)),
-            );
+        let mut pack = NewPack::default();
+        for stack in &self.unwritten {
+            self.pack_unwritten(stack, &mut pack)?;
         }
-        self.write_pack(table, deltas)?;
+        self.write_pack(pack)?;
         self.unwritten.clear();
         if self.packs.len() <= MOST_PACKS && self.size <= 2 * self.compacted_size + SLACK {
             return Ok(());
@@ -296,6 +309,30 @@ impl Revisions {
             return Ok(());
         }
         self.compact()
+    }
+
+    fn pack_unwritten(&self, stack: &StackName, pack: &mut NewPack) -> io::Result<()> {
+        let Some(entries) = self.stacks.get(stack) else {
+            return Ok(());
+        };
+        for entry in entries {
+            if let Location::Memory { revision, previous } = &entry.place {
+                let sealed = self
+                    .cipher
+                    .seal(delta::encode(previous.as_deref(), revision)?);
+                let row = TableRow {
+                    whole: previous.is_none(),
+                    ..entry.row.clone()
+                };
+                pack.push(stack, row, &sealed);
+            }
+        }
+        for entry in entries.iter().rev().take(KEPT + 1) {
+            if entry.healthy {
+                pack.table.healthy.push((stack.clone(), entry.row.number));
+            }
+        }
+        Ok(())
     }
 
     /// Compaction drops what it cannot read, which is right for a damaged pack and wrong after an EIO or
@@ -311,7 +348,7 @@ impl Revisions {
         Ok(())
     }
 
-    fn write_pack(&mut self, table: Table, deltas: Vec<u8>) -> io::Result<u64> {
+    fn write_pack(&mut self, NewPack { table, deltas }: NewPack) -> io::Result<u64> {
         let number = self.packs.last().map_or(1, |last| last + 1);
         let size = pack::write(&self.state_dir, number, &self.cipher, &table, deltas)?;
         self.packs.push(number);
@@ -321,51 +358,13 @@ impl Revisions {
 
     /// Rewrites all packs as one, with each stack's latest revisions and its last healthy one.
     fn compact(&mut self) -> io::Result<()> {
-        let (mut table, mut deltas) = (
-            Table {
-                replaces_earlier: true,
-                ..Table::default()
-            },
-            Vec::new(),
-        );
+        let mut pack = NewPack::default();
+        pack.table.replaces_earlier = true;
         for stack in self.stacks.keys().cloned().collect::<Vec<_>>() {
-            let entries = self.stacks[&stack].clone();
-            let (first_kept, last_healthy) = (
-                entries.len().saturating_sub(KEPT + 1),
-                entries.iter().rposition(|entry| entry.healthy),
-            );
-            let mut last_written = None;
-            for (_, entry) in entries
-                .iter()
-                .enumerate()
-                .filter(|(at, _)| *at >= first_kept || Some(*at) == last_healthy)
-            {
-                let number = entry.line.number;
-                let as_it_is = entry.line.whole || last_written == Some(number - 1);
-                let sealed = if as_it_is {
-                    self.sealed(entry)
-                } else {
-                    self.sealed_whole(&stack, number)
-                };
-                let Some(sealed) = sealed else { continue };
-                append(
-                    &mut table,
-                    &mut deltas,
-                    &stack,
-                    Line {
-                        whole: entry.line.whole || !as_it_is,
-                        ..entry.line.clone()
-                    },
-                    &sealed,
-                );
-                table
-                    .healthy
-                    .extend(entry.healthy.then(|| (stack.clone(), number)));
-                last_written = Some(number);
-            }
+            self.pack_kept(&stack, &mut pack);
         }
         self.drop_read_packs();
-        let number = self.write_pack(table, deltas)?;
+        let number = self.write_pack(pack)?;
         self.packs = vec![number];
         for earlier in pack::list(&self.state_dir).map_err(io::Error::other)? {
             if earlier < number {
@@ -375,19 +374,51 @@ impl Revisions {
         Ok(())
     }
 
+    fn pack_kept(&mut self, stack: &StackName, pack: &mut NewPack) {
+        let entries = self.stacks[stack].clone();
+        let first_recent = entries.len().saturating_sub(KEPT + 1);
+        let last_healthy = entries.iter().rposition(|entry| entry.healthy);
+        let mut last_packed = None;
+        for (position, entry) in entries.iter().enumerate() {
+            if position < first_recent && Some(position) != last_healthy {
+                continue;
+            }
+            let number = entry.row.number;
+            let loses_base = !entry.row.whole && last_packed != Some(number - 1);
+            let sealed = if loses_base {
+                self.sealed_whole(stack, number)
+            } else {
+                self.sealed(entry)
+            };
+            let Some(sealed) = sealed else { continue };
+            let row = TableRow {
+                whole: entry.row.whole || loses_base,
+                ..entry.row.clone()
+            };
+            pack.push(stack, row, &sealed);
+            if entry.healthy {
+                pack.table.healthy.push((stack.clone(), number));
+            }
+            last_packed = Some(number);
+        }
+    }
+
     fn sealed_whole(&mut self, stack: &str, number: u32) -> Option<Vec<u8>> {
         let whole = delta::encode(None, &self.load(stack, number)?).ok()?;
         Some(self.cipher.seal(whole))
     }
 }
 
-fn append(table: &mut Table, deltas: &mut Vec<u8>, stack: &StackName, line: Line, sealed: &[u8]) {
-    table.revisions.push((
-        stack.clone(),
-        Line {
-            bytes: deltas.len()..deltas.len() + sealed.len(),
-            ..line
-        },
-    ));
-    deltas.extend_from_slice(sealed);
+/// While the disk refuses them, only `KEPT` revisions of a stack wait in memory.
+fn limit_unwritten(entries: &mut Vec<IndexEntry>) {
+    let in_memory = |entry: &IndexEntry| matches!(entry.place, Location::Memory { .. });
+    if let Some(oldest) = entries.iter().position(in_memory)
+        && entries.len() - oldest > KEPT
+    {
+        entries.remove(oldest);
+        // The next one has lost its base, and is stored whole.
+        if let Location::Memory { previous, .. } = &mut entries[oldest].place {
+            *previous = None;
+        }
+    }
 }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::pack;
-use super::revisions::{Revisions, Unwritten};
+use super::revisions::{NewRevision, OnDamage, Revisions};
+use super::{delta, pack};
 use crate::disk::Cipher;
 use crate::object::{Object, Origin, Revision, StackSettings};
 use crate::status::Timestamp;
@@ -25,10 +25,7 @@ fn secret(name: &str, value: &str) -> Arc<Object> {
 }
 
 fn open(folder: &Path, cipher: &Cipher) -> Revisions {
-    Revisions::open(folder, cipher.clone(), |damage| {
-        damage.or_rebuild::<()>().map(drop)
-    })
-    .unwrap()
+    Revisions::open(folder, cipher.clone(), OnDamage::SetAside).unwrap()
 }
 
 /// Stores `count` revisions that each change one of 200 objects, and returns them. Only the first is healthy.
@@ -45,7 +42,7 @@ fn store_edits(store: &mut Revisions, count: u32) -> Vec<Arc<Revision>> {
             objects.clone(),
             StackSettings::default(),
         ));
-        store.add(Unwritten {
+        store.add(NewRevision {
             stack: "s".into(),
             number,
             time: Timestamp(0),
@@ -75,24 +72,37 @@ fn compaction_keeps_the_last_ten_and_the_last_healthy() {
     assert!(store.load("s", 30).is_none());
     let history = store.history("s");
     assert_eq!(
-        history.iter().map(|line| line.revision).collect::<Vec<_>>(),
+        history.iter().map(|row| row.revision).collect::<Vec<_>>(),
         (61..=70).collect::<Vec<_>>()
     );
     assert!(
         history
             .iter()
-            .all(|line| line.changed == ["Secret/default/s7"] && line.added.is_empty())
+            .all(|row| row.changed == ["Secret/default/s7"] && row.added.is_empty())
     );
 }
 
 #[test]
 fn an_edit_stores_only_its_change_and_no_plain_text() {
     let (folder, cipher) = (tempfile::tempdir().unwrap(), Cipher::generate());
-    store_edits(&mut open(folder.path(), &cipher), 2);
+    let stored = store_edits(&mut open(folder.path(), &cipher), 2);
     let packs = [1, 2].map(|number| std::fs::read(pack::path(folder.path(), number)).unwrap());
     assert!(packs[1].len() < 1000, "{} bytes", packs[1].len());
     assert!(!String::from_utf8_lossy(&packs[1]).contains("edit 2"));
-    assert!(!String::from_utf8_lossy(&packs[0]).contains("plaintext-marker"));
+    // The first delta is compressed, which hides the text even with no cipher. So look for the delta itself.
+    let (table, _) = pack::read_table(folder.path(), 1, &cipher).unwrap();
+    let payload = pack::FORMAT
+        .read(&pack::path(folder.path(), 1))
+        .unwrap()
+        .unwrap();
+    let plain = cipher
+        .open(payload[table.revisions[0].1.bytes.clone()].to_vec())
+        .unwrap();
+    assert_eq!(
+        delta::apply(None, &plain).unwrap().digest(),
+        stored[0].digest()
+    );
+    assert!(!packs[0].windows(32).any(|window| window == &plain[..32]));
 }
 
 #[test]
@@ -105,7 +115,7 @@ fn revisions_that_build_on_a_damaged_pack_are_not_trusted() {
     assert_ne!(store.heads()["s"].digest, stored[2].digest());
 
     let (revision, previous) = (stored[2].clone(), Some(stored[2].clone()));
-    store.add(Unwritten {
+    store.add(NewRevision {
         stack: "s".into(),
         number: 4,
         time: Timestamp(0),
@@ -128,7 +138,7 @@ fn store_other_stacks(store: &mut Revisions, count: u32) {
             StackSettings::default(),
         ));
         let stack = format!("other{number}").into();
-        store.add(Unwritten {
+        store.add(NewRevision {
             stack,
             number: 1,
             time: Timestamp(0),

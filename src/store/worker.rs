@@ -1,35 +1,25 @@
 //! The thread that reads and writes the store.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::File;
-use super::backlog::Backlog;
-use super::revisions::{Revisions, Unwritten};
+use super::backlog::{Backlog, StoreJob};
+use super::file::File;
+use super::revisions::Revisions;
 use crate::disk::Cipher;
-use crate::object::{Diagnostic, Revision, StackName};
-use crate::status::{Board, Notice, RevisionStatus};
+use crate::object::Diagnostic;
+use crate::status::{Board, Notice};
 
 /// Lets a revision, its apply and its health end up in one pack, written after the cluster has been.
 const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
 
-pub enum Job {
-    Add(Unwritten),
-    MarkHealthy(StackName, u32),
-    KeepOnly(BTreeSet<StackName>),
-    Load(StackName, u32, oneshot::Sender<Option<Revision>>),
-    History(StackName, oneshot::Sender<Vec<RevisionStatus>>),
-    Flush(oneshot::Sender<bool>),
-}
-
-struct Worker {
+struct StoreWorker {
     state_dir: PathBuf,
     revisions: Revisions,
     unsaved_key: Option<Cipher>,
@@ -45,7 +35,7 @@ pub fn start(
     board: Board,
     backlog: Arc<Backlog>,
 ) -> io::Result<CancellationToken> {
-    let worker = Worker {
+    let worker = StoreWorker {
         state_dir: state_dir.into(),
         revisions,
         unsaved_key,
@@ -63,7 +53,7 @@ pub fn start(
     Ok(ended)
 }
 
-impl Worker {
+impl StoreWorker {
     fn run(mut self, backlog: &Backlog) {
         let mut due = self.unsaved_key.as_ref().map(|_| Instant::now());
         loop {
@@ -87,58 +77,64 @@ impl Worker {
         }
     }
 
-    fn take(&mut self, job: Job) {
+    fn take(&mut self, job: StoreJob) {
         match job {
-            Job::Add(revision) => self.revisions.add(revision),
-            Job::MarkHealthy(stack, number) => self.revisions.mark_healthy(stack, number),
-            Job::KeepOnly(stacks) => self
-                .revisions
-                .stacks
-                .retain(|stack, _| stacks.contains(stack)),
-            Job::Load(stack, number, reply) => {
-                drop(reply.send(self.revisions.load(&stack, number)))
+            StoreJob::Add(revision) => self.revisions.add(revision),
+            StoreJob::MarkHealthy(stack, number) => self.revisions.mark_healthy(stack, number),
+            StoreJob::KeepOnly(stacks) => self.revisions.keep_only(&stacks),
+            StoreJob::Load(stack, number, reply) => {
+                let _ = reply.send(self.revisions.load(&stack, number));
             }
-            Job::History(stack, reply) => drop(reply.send(self.revisions.history(&stack))),
-            Job::Flush(reply) => drop(reply.send(self.write())),
+            StoreJob::History(stack, reply) => {
+                let _ = reply.send(self.revisions.history(&stack));
+            }
+            StoreJob::Flush(reply) => {
+                let saved = self.write();
+                let _ = reply.send(saved);
+            }
         }
     }
 
     /// Returns whether everything is on disk. What is not stays for the next try.
     fn write(&mut self) -> bool {
-        let mut result = self
-            .unsaved_key
-            .as_ref()
-            .map_or(Ok(()), |key| key.save(&self.state_dir));
-        if result.is_ok() {
-            self.unsaved_key = None;
-            result = self.revisions.write();
-        }
+        let revisions = self.write_revisions();
         self.revisions.drop_read_packs();
-        self.unsaved.retain(|file, payload| {
-            match file
-                .format()
-                .write(&self.state_dir.join(file.format().name), payload)
-            {
-                Ok(()) => false,
-                Err(error) => {
-                    result = Err(error);
-                    true
-                }
+        let files = self.write_files();
+        let error = files.and(revisions).err();
+        self.board
+            .notice("disk", error.as_ref().map(|error| self.notice_of(error)));
+        error.is_none()
+    }
+
+    /// The key goes first: without it no pack could be opened again.
+    fn write_revisions(&mut self) -> io::Result<()> {
+        if let Some(key) = &self.unsaved_key {
+            key.save(&self.state_dir)?;
+            self.unsaved_key = None;
+        }
+        self.revisions.write()
+    }
+
+    /// One file's failure does not stop the others.
+    fn write_files(&mut self) -> io::Result<()> {
+        let mut result = Ok(());
+        for (file, payload) in std::mem::take(&mut self.unsaved) {
+            if let Err(error) = file.write(&self.state_dir, &payload) {
+                self.unsaved.insert(file, payload);
+                result = Err(error);
             }
-        });
-        let notice = |error: &io::Error| {
-            // The system's own words: the full error names a draft file that changes with each try.
-            let cause = error.kind();
-            let diagnostic = Diagnostic::new(format!(
-                "the state cannot be saved: {cause}; the cluster is still kept in step"
-            ));
-            Notice::warning(
-                diagnostic
-                    .in_file(&self.state_dir)
-                    .with_remedy("free some space, or make it writable"),
-            )
-        };
-        self.board.notice("disk", result.as_ref().err().map(notice));
-        result.is_ok()
+        }
+        result
+    }
+
+    fn notice_of(&self, error: &io::Error) -> Notice {
+        // Only the kind: the full error names a draft file that changes with each try.
+        let cause = error.kind();
+        let diagnostic = Diagnostic::new(format!(
+            "the state cannot be saved: {cause}; the cluster is still kept in step"
+        ))
+        .in_file(&self.state_dir)
+        .with_remedy("free some space, or make it writable");
+        Notice::warning(diagnostic)
     }
 }

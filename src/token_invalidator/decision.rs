@@ -13,10 +13,16 @@ const PURPOSE: &str = "resources.gardener.cloud/purpose";
 /// Three zero bytes. The controller-manager would fill an empty token in again, with the same value.
 const VOID: &str = "AAAA";
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum TokenState {
+    Valid,
+    Suspended,
+}
+
 /// Has no `Debug`, since it holds the token.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Secret {
+pub struct TokenSecret {
     pub metadata: ObjectMeta,
     r#type: String,
     pub immutable: bool,
@@ -25,7 +31,7 @@ pub struct Secret {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Account {
+pub struct ServiceAccount {
     metadata: ObjectMeta,
     automount_service_account_token: Option<bool>,
 }
@@ -45,13 +51,13 @@ fn has_label(metadata: &ObjectMeta, key: &str) -> bool {
         .is_some_and(|labels| labels.contains_key(key))
 }
 
-impl Account {
+impl ServiceAccount {
     pub fn gives_up_static_tokens(&self) -> bool {
         self.automount_service_account_token == Some(false) && !has_label(&self.metadata, SKIP)
     }
 }
 
-impl Secret {
+impl TokenSecret {
     /// In any other type of Secret, no one would bring the token back.
     pub fn account(&self) -> Option<&str> {
         account_of(&self.metadata).filter(|_| self.r#type == TOKEN_TYPE)
@@ -61,8 +67,9 @@ impl Secret {
         has_label(&self.metadata, CONSIDER)
     }
 
-    /// The one merge patch that leaves the token suspended or not, unless it is so already.
-    pub fn patch(&self, suspend: bool) -> Option<Value> {
+    /// The one merge patch that leaves the token as `wanted`, unless it is so already.
+    pub fn patch(&self, wanted: TokenState) -> Option<Value> {
+        let suspend = wanted == TokenState::Suspended;
         let mut patch = json!({});
         if !has_label(&self.metadata, PURPOSE) {
             patch["metadata"]["labels"][PURPOSE] = "token-invalidator".into();
@@ -77,14 +84,16 @@ impl Secret {
         if void != suspend && !self.immutable {
             patch["data"]["token"] = suspend.then_some(VOID).into();
         }
-        (patch != json!({})).then(|| {
-            patch["metadata"]["resourceVersion"] = self.metadata.resource_version.clone().into();
-            patch
-        })
+        if patch == json!({}) {
+            return None;
+        }
+        patch["metadata"]["resourceVersion"] = self.metadata.resource_version.clone().into();
+        Some(patch)
     }
 }
 
-/// Whether a pod's spec takes anything from the Secret `name`.
+/// Whether a pod's containers get anything from the Secret `name`. The pruner also counts pull secrets and
+/// the credentials of volume drivers, which give no container a token.
 pub fn uses(pod: &Value, name: &str) -> bool {
     fn each<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
         value[key].as_array().into_iter().flatten()
@@ -106,33 +115,38 @@ pub fn uses(pod: &Value, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::TokenState::{Suspended, Valid};
     use super::*;
 
-    fn patch(labels: Value, token: &str, suspend: bool) -> Option<Value> {
+    fn patch(labels: Value, token: &str, wanted: TokenState) -> Option<Value> {
         let secret = json!({"metadata": {"labels": labels, "resourceVersion": "7"}, "data": {"token": token}});
-        Secret::deserialize(secret).unwrap().patch(suspend)
+        TokenSecret::deserialize(secret).unwrap().patch(wanted)
     }
 
     #[test]
     fn one_guarded_patch_suspends_a_token_and_one_restores_it() {
         let labels = json!({PURPOSE: "token-invalidator", CONSIDER: "true"});
         let suspending = json!({"metadata": {"labels": labels, "resourceVersion": "7"}, "data": {"token": VOID}});
-        assert_eq!(patch(json!({}), "dG9r", true), Some(suspending));
+        assert_eq!(patch(json!({}), "dG9r", Suspended), Some(suspending));
         let restoring = json!({"metadata": {"labels": {CONSIDER: null}, "resourceVersion": "7"}, "data": {"token": null}});
-        assert_eq!(patch(labels, VOID, false), Some(restoring));
+        assert_eq!(patch(labels, VOID, Valid), Some(restoring));
     }
 
     #[test]
     fn labels_count_by_presence_and_a_settled_secret_needs_no_patch() {
         assert_eq!(
-            patch(json!({PURPOSE: "other", CONSIDER: "false"}), VOID, true),
+            patch(
+                json!({PURPOSE: "other", CONSIDER: "false"}),
+                VOID,
+                Suspended
+            ),
             None
         );
-        assert_eq!(patch(json!({PURPOSE: ""}), "dG9r", false), None);
+        assert_eq!(patch(json!({PURPOSE: ""}), "dG9r", Valid), None);
         let account =
             json!({"metadata": {"labels": {SKIP: "false"}}, "automountServiceAccountToken": false});
         assert!(
-            !Account::deserialize(account)
+            !ServiceAccount::deserialize(account)
                 .unwrap()
                 .gives_up_static_tokens()
         );
@@ -141,7 +155,7 @@ mod tests {
     #[test]
     fn restoring_never_removes_a_real_token() {
         assert_eq!(
-            patch(json!({PURPOSE: "", CONSIDER: "true"}), "dG9r", false)
+            patch(json!({PURPOSE: "", CONSIDER: "true"}), "dG9r", Valid)
                 .unwrap()
                 .get("data"),
             None

@@ -6,28 +6,30 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use crate::object::ObjectId;
+use crate::timing::doubling;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// Pods are not watched, so this is how long a token can outlast its last pod.
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Queue(BTreeMap<ObjectId, Entry>);
+pub struct SecretQueue(BTreeMap<ObjectId, QueuedSecret>);
 
-struct Entry {
+struct QueuedSecret {
     due: Instant,
-    backoff: Duration,
+    retries: u32,
+    /// As last logged.
     obstacle: Option<String>,
 }
 
-impl Queue {
+impl SecretQueue {
     pub fn add(&mut self, secret: ObjectId) {
         let obstacle = self.0.remove(&secret).and_then(|entry| entry.obstacle);
         self.0.insert(
             secret,
-            Entry {
+            QueuedSecret {
                 due: Instant::now(),
-                backoff: FIRST_RETRY,
+                retries: 0,
                 obstacle,
             },
         );
@@ -42,14 +44,21 @@ impl Queue {
         secret.clone()
     }
 
-    /// Puts the next try off, and tells whether the obstacle is news.
-    pub fn retry(&mut self, secret: ObjectId, obstacle: Option<&str>) -> bool {
-        let Some(entry) = self.0.get_mut(&secret) else {
-            return false;
-        };
-        entry.due = Instant::now() + entry.backoff;
-        entry.backoff = LONGEST_RETRY.min(entry.backoff * 2);
-        obstacle.is_some_and(|new| entry.obstacle.replace(new.into()).as_deref() != Some(new))
+    pub fn retry_later(&mut self, secret: &ObjectId) {
+        if let Some(entry) = self.0.get_mut(secret) {
+            entry.due = Instant::now() + doubling(FIRST_RETRY, LONGEST_RETRY, entry.retries);
+            entry.retries += 1;
+        }
+    }
+
+    pub fn obstacle(&self, secret: &ObjectId) -> Option<&str> {
+        self.0.get(secret)?.obstacle.as_deref()
+    }
+
+    pub fn set_obstacle(&mut self, secret: &ObjectId, obstacle: String) {
+        if let Some(entry) = self.0.get_mut(secret) {
+            entry.obstacle = Some(obstacle);
+        }
     }
 
     pub fn forget(&mut self, secret: &ObjectId) {

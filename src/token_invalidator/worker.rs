@@ -2,30 +2,32 @@
 
 use serde_json::Value;
 
-use super::decision::{Account, Secret, uses};
+use super::decision::{ServiceAccount, TokenSecret, TokenState, uses};
 use crate::cluster::{ApiError, Call, Connection, encode};
 use crate::object::ObjectId;
 
-pub enum Outcome {
+pub enum TokenOutcome {
     Settled,
     /// To be tried again.
-    Blocked(String),
+    InUse {
+        pod: String,
+    },
 }
 
-pub async fn reconcile(connection: &Connection, id: &ObjectId) -> Result<Outcome, ApiError> {
+pub async fn reconcile(connection: &Connection, id: &ObjectId) -> Result<TokenOutcome, ApiError> {
     let namespace = format!(
         "/api/v1/namespaces/{}",
         encode(id.namespace().unwrap_or_default())
     );
     let path = format!("{namespace}/secrets/{}", encode(id.name()));
     let secret = connection
-        .find::<Secret>(Call::get(&path))
+        .find::<TokenSecret>(Call::get(&path))
         .await?
         .unwrap_or_default();
     let Some(account) = secret.account() else {
-        return Ok(Outcome::Settled);
+        return Ok(TokenOutcome::Settled);
     };
-    let account: Account = connection
+    let account: ServiceAccount = connection
         .json(Call::get(format!(
             "{namespace}/serviceaccounts/{}",
             encode(account)
@@ -36,31 +38,33 @@ pub async fn reconcile(connection: &Connection, id: &ObjectId) -> Result<Outcome
     if unwanted && secret.immutable {
         tracing::warn!(object = %id, "the static token cannot be suspended, since its Secret is immutable; delete the Secret");
     }
-    let mut suspend = unwanted && !secret.immutable;
-    let mut outcome = Outcome::Settled;
-    if suspend
-        && !secret.is_considered()
-        && let Some(pod) = pod_using(connection, &namespace, id.name()).await?
-    {
-        (suspend, outcome) = (false, Outcome::Blocked(format!("the pod {pod} uses it")));
-    }
-    if let Some(patch) = secret.patch(suspend) {
+    let suspend = unwanted && !secret.immutable;
+    let user = if suspend && !secret.is_considered() {
+        pod_using(connection, &namespace, id.name()).await?
+    } else {
+        None
+    };
+    let wanted = if suspend && user.is_none() {
+        TokenState::Suspended
+    } else {
+        TokenState::Valid
+    };
+    if let Some(patch) = secret.patch(wanted) {
         let call = Call::merge_patch(
             format!("{path}?fieldManager=trueup-token-invalidator"),
             &patch,
         );
         connection.send(call.metadata_only()).await?;
-        match (suspend, secret.is_considered()) {
-            (true, _) => {
-                tracing::info!(object = %id, action = "suspended", "suspended a static token")
-            }
-            (false, true) => {
-                tracing::info!(object = %id, action = "restored", "restored a static token")
-            }
-            (false, false) => {}
+        if wanted == TokenState::Suspended {
+            tracing::info!(object = %id, action = "suspended", "suspended a static token");
+        } else if secret.is_considered() {
+            tracing::info!(object = %id, action = "restored", "restored a static token");
         }
     }
-    Ok(outcome)
+    Ok(match user {
+        Some(pod) => TokenOutcome::InUse { pod },
+        None => TokenOutcome::Settled,
+    })
 }
 
 async fn pod_using(
@@ -75,12 +79,8 @@ async fn pod_using(
                 "{namespace}/pods?limit=25&continue={next_page}"
             )))
             .await?;
-        if let Some(pod) = page["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .find(|pod| uses(&pod["spec"], secret))
-        {
+        let mut pods = page["items"].as_array().into_iter().flatten();
+        if let Some(pod) = pods.find(|pod| uses(&pod["spec"], secret)) {
             return Ok(Some(
                 pod["metadata"]["name"].as_str().unwrap_or_default().into(),
             ));

@@ -8,7 +8,7 @@ use super::*;
 use crate::cli::diff_report::DiffReport;
 use crate::cli::output::Screen;
 use crate::object::{Diagnostic, ObjectId};
-use crate::reconcile::{Effect, Preview, Previewed};
+use crate::reconcile::{PlannedChange, Preview, Previewed};
 use crate::status::{Held, Status, Timestamp};
 
 const NOW: u64 = 1_800_000_000;
@@ -199,13 +199,13 @@ fn revisions_and_held_deletions() {
     insta::assert_snapshot!(fitting(history + "\n" + &pruned));
 }
 
-fn previewed(object: &str, effect: Effect) -> Previewed {
+fn previewed(object: &str, diff: PlannedChange) -> Previewed {
     let object: ObjectId = from_value(object.into()).unwrap();
     Previewed {
         object,
         stack: "shop".into(),
         sensitive: false,
-        effect,
+        diff,
     }
 }
 
@@ -216,7 +216,7 @@ fn deployment(replicas: u32, image: &str, env: Value) -> Value {
 
 #[test]
 fn a_plan_with_every_kind_of_change() {
-    let change = |before, after| Effect::Change { before, after };
+    let change = |before, after| PlannedChange::Change { before, after };
     let file =
         |port| json!({"data": {"app.ini": format!("[a]\nb=1\nc=2\nd=3\nport={port}\ne=4\n")}});
     let role = |name| json!({"roleRef": {"name": name}});
@@ -225,7 +225,7 @@ fn a_plan_with_every_kind_of_change() {
         json!({"name": "DEBUG", "value": "1"}),
     );
     let changes = vec![
-        previewed("Service/shop/web", Effect::Create),
+        previewed("Service/shop/web", PlannedChange::Create),
         previewed(
             "Deployment.apps/shop/web",
             change(
@@ -247,16 +247,16 @@ fn a_plan_with_every_kind_of_change() {
         ),
         previewed(
             "RoleBinding/shop/web",
-            Effect::Replace {
+            PlannedChange::Replace {
                 before: role("view"),
                 after: role("edit"),
                 field: "roleRef".into(),
             },
         ),
-        previewed("ConfigMap/shop/old", Effect::Delete),
+        previewed("ConfigMap/shop/old", PlannedChange::Delete),
         previewed(
             "Service/shop/db",
-            Effect::Error("spec.ports: Required value".into()),
+            PlannedChange::Error("spec.ports: Required value".into()),
         ),
     ];
     let diagnostics = vec![Diagnostic::new("the file is empty").in_file("site/hmi.yaml")];
@@ -278,7 +278,10 @@ fn a_decrypted_object_shows_no_value_in_text_or_json() {
     let after = deployment(1, "MARKER-4", json!("MARKER-5"));
     let change = Previewed {
         sensitive: true,
-        ..previewed("Deployment.apps/a/b", Effect::Change { before, after })
+        ..previewed(
+            "Deployment.apps/a/b",
+            PlannedChange::Change { before, after },
+        )
     };
     let report = DiffReport::from(Preview {
         changes: vec![change],

@@ -1,0 +1,196 @@
+//! Refused updates whose cause is the live object and not the manifest, and how each is cleared.
+
+use serde_json::json;
+
+use super::applier::Applier;
+use super::error::{ApiError, ApiStatus};
+use super::failure::{dead_webhook, immutable_field, speaks_of_immutability};
+use super::managed_fields::ManagedFields;
+use super::observed::Metadata;
+use crate::plan::{Failure, FailureKind, Outcome, Purpose, is_protected_kind};
+
+pub enum UpdateBlocker {
+    /// `managedFields` name a version that the server can no longer convert to.
+    StaleVersions {
+        seen: Metadata,
+        fixed: ManagedFields,
+    },
+    /// A hand edit, merged with our manifest, makes the object invalid.
+    HandEdit {
+        seen: Metadata,
+        fixed: ManagedFields,
+    },
+    /// The server's defaults for a rolling update remain, and forbid this other strategy.
+    RollingUpdate {
+        field: &'static str,
+        strategy: String,
+    },
+    /// An immutable field would change, and the object may be deleted for that.
+    Recreate { uid: String, field: String },
+    /// The same, and it may not.
+    Immutable(Failure),
+}
+
+impl UpdateBlocker {
+    /// `None` if `error` is to be reported as it is. Changes nothing in the cluster.
+    pub async fn find(applier: &Applier<'_>, error: &ApiError) -> Result<Option<Self>, ApiError> {
+        let Some(status) = error.status() else {
+            return Ok(None);
+        };
+        let stale_version = StaleVersion::blamed_by(status);
+        if stale_version.is_none() && !may_blame_live_fields(applier, status) {
+            return Ok(None);
+        }
+        let Some(seen) = applier.client.metadata().await? else {
+            return Ok(None);
+        };
+        let blocker = match stale_version {
+            Some(stale) => Self::stale_versions(applier, stale, seen),
+            None => Self::among_fields(applier, status, seen),
+        };
+        let Some(blocker) = blocker else {
+            return Ok(None);
+        };
+        // Nothing is done to the live object for the sake of a manifest that is itself invalid.
+        let known_valid = matches!(blocker, Self::HandEdit { .. }) && was_applied_before(applier);
+        let is_valid = known_valid || applier.client.is_valid_alone(applier.body(None)).await?;
+        Ok(is_valid.then_some(blocker))
+    }
+
+    fn stale_versions(
+        applier: &Applier<'_>,
+        stale: StaleVersion<'_>,
+        seen: Metadata,
+    ) -> Option<Self> {
+        let fixed = seen
+            .managed_fields
+            .moved_to(&applier.api_version(), |version| stale.covers(version))?;
+        Some(Self::StaleVersions { seen, fixed })
+    }
+
+    fn among_fields(applier: &Applier<'_>, status: &ApiStatus, seen: Metadata) -> Option<Self> {
+        if let Some(strategy) = Self::rolling_update(applier, status) {
+            return Some(strategy);
+        }
+        if !speaks_of_immutability(status) {
+            return Self::hand_edit(applier, seen);
+        }
+        let field = immutable_field(status);
+        if applier.write.may_recreate {
+            Some(Self::Recreate {
+                uid: seen.uid,
+                field: field.into(),
+            })
+        } else {
+            Some(Self::Immutable(immutable(applier, field)))
+        }
+    }
+
+    fn hand_edit(applier: &Applier<'_>, seen: Metadata) -> Option<Self> {
+        let drifter = applier
+            .write
+            .drifter
+            .as_deref()
+            .filter(|_| was_applied_before(applier));
+        let fixed =
+            seen.managed_fields
+                .absorb_editors(applier.owner, &applier.api_version(), drifter)?;
+        Some(Self::HandEdit { seen, fixed })
+    }
+
+    fn rolling_update(applier: &Applier<'_>, status: &ApiStatus) -> Option<Self> {
+        let is_blamed = |field: &&str| {
+            let path = format!("spec.{field}.rollingUpdate");
+            status
+                .details
+                .causes
+                .iter()
+                .any(|cause| cause.field == path)
+        };
+        let field = ["strategy", "updateStrategy"].into_iter().find(is_blamed)?;
+        let strategy = applier.body(None)["spec"][field]["type"].as_str()?.into();
+        Some(Self::RollingUpdate { field, strategy })
+    }
+
+    /// `None` means that the apply can now be tried again.
+    pub async fn clear(self, applier: &Applier<'_>) -> Result<Option<Outcome>, ApiError> {
+        let client = &applier.client;
+        match self {
+            Self::Immutable(failure) => Ok(Some(Outcome::Failed(failure))),
+            _ if applier.is_dry_run() => Ok(Some(Outcome::Valid)),
+            Self::Recreate { uid, .. } => {
+                client.delete(&uid).await?;
+                Ok(Some(Outcome::Deleted))
+            }
+            Self::StaleVersions { seen, fixed } | Self::HandEdit { seen, fixed } => {
+                client
+                    .patch_metadata(&seen, json!({"managedFields": fixed}))
+                    .await?;
+                Ok(None)
+            }
+            Self::RollingUpdate { field, strategy } => {
+                client
+                    .patch(&json!({"spec": {field: {"type": strategy, "rollingUpdate": null}}}))
+                    .await?;
+                Ok(None)
+            }
+        }
+    }
+}
+
+fn was_applied_before(applier: &Applier<'_>) -> bool {
+    matches!(applier.write.purpose, Purpose::Repair | Purpose::Verify)
+}
+
+fn may_blame_live_fields(applier: &Applier<'_>, status: &ApiStatus) -> bool {
+    if status.code != 422 {
+        return false;
+    }
+    // A Job is recreated without asking for it, and running it again would get around the policy.
+    !status.is_denial() || (speaks_of_immutability(status) && !applier.action.id.kind().is_job())
+}
+
+fn immutable(applier: &Applier<'_>, field: &str) -> Failure {
+    let other_way = if applier.write.is_kept {
+        "first apply the removal of the annotation that keeps it from being deleted"
+    } else if is_protected_kind(applier.action.id.kind()) {
+        "mark it trueup/recreate and trueup/prune \"true\", which loses its data"
+    } else {
+        "mark it trueup/recreate: \"true\""
+    };
+    let message = format!("{field} is immutable: the live object cannot take this change");
+    Failure::new(FailureKind::Invalid, message)
+        .with_remedy(format!("undo the edit, delete the object, or {other_way}"))
+}
+
+/// The version in `managedFields` that a 500 blames. Relabelling an entry does not convert its paths, so
+/// it is done for no other error, such as an etcd timeout or a conversion webhook that is down.
+#[derive(Clone, Copy)]
+enum StaleVersion<'a> {
+    /// The CRD no longer has this one.
+    Removed(&'a str),
+    /// One whose schema lacks a field of the object. The server does not say which.
+    Narrower,
+}
+
+impl<'a> StaleVersion<'a> {
+    fn blamed_by(status: &'a ApiStatus) -> Option<Self> {
+        if status.code != 500 || status.is_denial() || dead_webhook(status).is_some() {
+            return None;
+        }
+        let said = &status.message;
+        if let Some((_, rest)) = said.split_once("convert CR to an invalid group/version: ") {
+            return rest.split_whitespace().next().map(Self::Removed);
+        }
+        let blames_manifest = said.contains("failed to create typed patch object");
+        let is_undeclared = said.contains("field not declared in schema");
+        (is_undeclared && !blames_manifest).then_some(Self::Narrower)
+    }
+
+    fn covers(self, version: &str) -> bool {
+        match self {
+            Self::Removed(removed) => version == removed,
+            Self::Narrower => true,
+        }
+    }
+}

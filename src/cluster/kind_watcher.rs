@@ -1,0 +1,213 @@
+//! Discovers one kind and watches our objects of it, for as long as its task lives.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use tokio::sync::mpsc::Sender;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::connection::Connection;
+use super::discovery::{api_root, discover};
+use super::error::ApiError;
+use super::event::ClusterEvent;
+use super::failure::{ServerText, classify};
+use super::observed::Observed;
+use super::owner::Owner;
+use super::watch::{Query, Watch};
+use super::watch_stream::WatchEvent;
+use crate::object::{GroupKind, keys};
+use crate::plan::{KindNews, Resource, reports_health};
+use crate::timing::doubling;
+
+/// A new CRD is usually served well within this many quick tries.
+const QUICK_TRIES: u32 = 9;
+/// An error that may pass by itself is reported after this many failures.
+const WORTH_REPORTING: u32 = 3;
+/// A watch that fails sooner than this after each list must still back off.
+const RECOVERED: Duration = Duration::from_secs(5);
+
+pub struct KindWatcher {
+    connection: Connection,
+    owner: Owner,
+    kind: GroupKind,
+    events: Sender<ClusterEvent>,
+    /// In a row.
+    failures: u32,
+}
+
+impl KindWatcher {
+    pub fn new(
+        connection: Connection,
+        owner: Owner,
+        kind: GroupKind,
+        events: Sender<ClusterEvent>,
+    ) -> Self {
+        Self {
+            connection,
+            owner,
+            kind,
+            events,
+            failures: 0,
+        }
+    }
+
+    pub async fn run(mut self, preferred_version: Option<Box<str>>) {
+        loop {
+            match self.watch_any_version(preferred_version.as_deref()).await {
+                Some(error) => self.back_off(&error).await,
+                None => self.wait_for_kind().await,
+            }
+            self.failures += 1;
+        }
+    }
+
+    /// Returns the error that ended the watch, or `None` if the kind is not served.
+    async fn watch_any_version(&mut self, preferred: Option<&str>) -> Option<ApiError> {
+        let mut failed_versions = Vec::new();
+        let mut last_error = None;
+        loop {
+            let resource =
+                match discover(&self.connection, &self.kind, preferred, &failed_versions).await {
+                    Ok(Some(resource)) => Arc::new(resource),
+                    Ok(None) => return last_error,
+                    Err(error) => return Some(error),
+                };
+            let error = self.watch(&resource).await;
+            // With a dead conversion webhook, only the stored version can be listed. The cache of any other
+            // never fills.
+            let cannot_convert = error.to_string().contains("conversion webhook")
+                || (error.is_warming_up() && self.failures >= WORTH_REPORTING);
+            if !cannot_convert {
+                return (error.code() != Some(404)).then_some(error);
+            }
+            failed_versions.push(resource.version.clone());
+            last_error = Some(error);
+        }
+    }
+
+    async fn watch(&mut self, resource: &Arc<Resource>) -> ApiError {
+        let mut watch = Watch::<Observed>::new(self.connection.clone(), self.query(resource));
+        let mut listed_at = None;
+        let error = loop {
+            let event = match watch.next().await {
+                Ok(event) => event,
+                Err(error) => break error,
+            };
+            if matches!(event, WatchEvent::Page { .. }) {
+                listed_at.get_or_insert_with(Instant::now);
+            }
+            self.send(self.reduce(event, resource)).await;
+        };
+        if listed_at.is_some_and(|listed| listed.elapsed() > RECOVERED) {
+            self.failures = 0;
+        }
+        error
+    }
+
+    fn query(&self, resource: &Resource) -> Query {
+        let path = format!(
+            "{}/{}",
+            api_root(&self.kind, &resource.version),
+            resource.plural
+        );
+        let query = if reports_health(&self.kind) {
+            // Health needs `status`. Whole objects come in small pages, and are dropped as they are read.
+            Query::all(path).in_pages_of(if self.kind.is_crd() { 4 } else { 100 })
+        } else {
+            Query::metadata(path)
+        };
+        query.with_labels(format!("{}={}", keys::OWNER_LABEL, self.owner.name))
+    }
+
+    fn reduce(&self, event: WatchEvent<Observed>, resource: &Arc<Resource>) -> KindNews {
+        let index = |observed: Observed| observed.index(&self.kind, &self.owner);
+        match event {
+            WatchEvent::Listing => KindNews::Listing(resource.clone()),
+            WatchEvent::Page { items, last } => KindNews::Page {
+                objects: items.into_iter().map(index).collect(),
+                last,
+            },
+            WatchEvent::Changed(observed) => {
+                let (id, live) = index(observed);
+                KindNews::Changed(id, Box::new(live))
+            }
+            WatchEvent::Deleted(observed) => {
+                let (id, live) = index(observed);
+                KindNews::Deleted(id, Box::new(live))
+            }
+        }
+    }
+
+    async fn back_off(&self, error: &ApiError) {
+        if error.suggests_outage() {
+            let _ = self.events.send(ClusterEvent::PossibleOutage).await;
+        }
+        let may_pass = error.suggests_outage() || error.code() == Some(429);
+        if !may_pass || self.failures >= WORTH_REPORTING {
+            let cause = classify(error, ServerText::Shown).message;
+            self.send(KindNews::Unavailable(format!(
+                "{} cannot be listed: {cause}",
+                self.kind
+            )))
+            .await;
+        }
+        let backoff = doubling(
+            Duration::from_millis(100),
+            Duration::from_secs(30),
+            self.failures,
+        );
+        sleep(error.delay_at_least(backoff)).await;
+    }
+
+    async fn wait_for_kind(&mut self) {
+        let patient = self.failures < QUICK_TRIES;
+        self.send(KindNews::Missing { patient }).await;
+        if patient {
+            sleep(doubling(
+                Duration::from_millis(10),
+                Duration::from_secs(2),
+                self.failures,
+            ))
+            .await;
+        } else {
+            // The time limit is for an aggregated API, which comes with no CRD.
+            let _ = timeout(Duration::from_secs(60), self.wait_for_crd()).await;
+        }
+    }
+
+    /// Ends when any CRD changes, since someone else may be installing this kind.
+    async fn wait_for_crd(&mut self) {
+        let query = Query::metadata("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
+        let mut definitions = Watch::<IgnoredAny>::new(self.connection.clone(), query);
+        loop {
+            match definitions.next().await {
+                Ok(WatchEvent::Changed(_)) => {
+                    self.failures = 0;
+                    return;
+                }
+                // The CRD may have come between our last discovery and this list.
+                Ok(WatchEvent::Page { last: true, .. }) if self.is_served().await => {
+                    // If discovery has it and lists still answer 404, this pause keeps the loop slow.
+                    return sleep(Duration::from_secs(1)).await;
+                }
+                Ok(_) => {}
+                Err(_) => return sleep(Duration::from_secs(10)).await,
+            }
+        }
+    }
+
+    async fn is_served(&self) -> bool {
+        matches!(
+            discover(&self.connection, &self.kind, None, &[]).await,
+            Ok(Some(_))
+        )
+    }
+
+    async fn send(&self, event: KindNews) {
+        let _ = self
+            .events
+            .send(ClusterEvent::Kind(self.kind.clone(), event))
+            .await;
+    }
+}

@@ -1,0 +1,608 @@
+//! Routes messages between the planner and the other parts of the loop.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout;
+
+use super::inputs::{LoopSources, ScanNumber};
+use super::journal::Journal;
+use super::keeper::{KeeperAction, KeeperEvent, Leadership, PlannedRecord, RecordKeeper};
+use super::link::{AUTOSCALERS_NOTICE, Link, LinkEvent};
+use super::mode::EngineMode;
+use super::pass::{Pass, PassStage};
+use super::saver::Saver;
+use super::setup;
+use super::task::{EngineTasks, TaskResult};
+use crate::cluster::{self, ClusterEvent, Owner, SignedRecord};
+use crate::config::Config;
+use crate::object::Diagnostic;
+use crate::plan::{Access, Effect, FailureKind, Now, Options, Outcome, Planner};
+use crate::sources::{SourceBatch, Sources};
+use crate::status::{Board, Notice, Role, Status, Summary, Timestamp};
+use crate::store::{File, Store};
+use crate::timing::sleep_until;
+
+/// Keys on the board.
+const RECORD_NOTICE: &str = "record";
+const RIVAL_NOTICE: &str = "rival";
+/// How many messages that have already arrived are taken in with the first, to be judged together.
+const BATCH: usize = 64;
+
+/// What `run`, `apply` and `diff` share. It decides nothing itself.
+///
+/// A turn is [`Self::receive`], or [`Self::tick`] and an input of the caller's own, and then [`Self::act`].
+/// Only `open`, `preview` and `close` wait for the disk. Dropping the engine ends all its tasks, as a kill
+/// would; `close` also saves and gives up the Lease.
+pub struct Engine {
+    config: Arc<Config>,
+    node: String,
+    board: Board,
+    planner: Planner,
+    link: Link,
+    keeper: RecordKeeper,
+    journal: Journal,
+    tasks: EngineTasks,
+    mode: EngineMode,
+}
+
+impl Engine {
+    /// Blocks. The caller holds the state directory's lock, and is inside the runtime.
+    pub fn open(
+        config: Arc<Config>,
+        kubeconfig: PathBuf,
+        board: Board,
+        options: Options,
+    ) -> anyhow::Result<Self> {
+        let last_run = setup::open_state(&config.state_dir, board.clone())?;
+        let sources = Sources::start(
+            config.clone(),
+            last_run.store.cipher().clone(),
+            board.clone(),
+        );
+        let mode = EngineMode::Daemon {
+            sources: Box::new(LoopSources::new(sources)),
+            saver: Box::new(Saver::new(last_run.store, last_run.saved_record)),
+        };
+        let planner = Planner::new(options, last_run.memory, Now::read());
+        let journal = Journal::new(last_run.recent_changes);
+        Ok(Self::new(config, kubeconfig, board, planner, journal, mode))
+    }
+
+    /// Blocks. The caller is inside the runtime.
+    pub fn preview(config: Arc<Config>, kubeconfig: PathBuf) -> Self {
+        let mut options = setup::planner_options(&config);
+        options.preview = true;
+        options.prune.delay = Duration::ZERO;
+        let planner = Planner::new(
+            options,
+            setup::peek_at_state(&config.state_dir),
+            Now::read(),
+        );
+        let journal = Journal::new(Vec::new());
+        Self::new(
+            config,
+            kubeconfig,
+            Board::default(),
+            planner,
+            journal,
+            EngineMode::Preview,
+        )
+    }
+
+    fn new(
+        config: Arc<Config>,
+        kubeconfig: PathBuf,
+        board: Board,
+        planner: Planner,
+        journal: Journal,
+        mode: EngineMode,
+    ) -> Self {
+        let node = crate::host::name();
+        let most_access = match mode {
+            EngineMode::Daemon { .. } => Access::Write,
+            EngineMode::Preview => Access::Read,
+        };
+        let is_candidate = config.leader_election.enabled && most_access == Access::Write;
+        let link = Link::start(
+            &config,
+            kubeconfig,
+            board.clone(),
+            is_candidate.then_some(node.as_str()),
+        );
+        let me = setup::daemon_name(&node, &config.state_dir);
+        let keeper = RecordKeeper::new(me, Owner::new(&config.name), most_access);
+        Self {
+            config,
+            node,
+            board,
+            planner,
+            link,
+            keeper,
+            journal,
+            tasks: EngineTasks::new(),
+            mode,
+        }
+    }
+
+    /// For after a panic: the next engine withdraws these only if it has met their cause itself.
+    pub fn withdraw_notices(board: &Board) {
+        board.notice(RIVAL_NOTICE, None);
+        board.notice(AUTOSCALERS_NOTICE, None);
+    }
+
+    // Inputs
+
+    /// Waits for the next message and takes it in. Cancelling loses nothing.
+    pub async fn receive(&mut self) {
+        let timer = self.next_timer();
+        tokio::select! {
+            batch = self.mode.next_batch() => {
+                self.tick();
+                self.take_batch(batch);
+            }
+            event = self.link.next() => {
+                self.tick();
+                self.take_link_event(event);
+            }
+            Some(result) = self.tasks.next() => {
+                self.tick();
+                self.take_result(result);
+            }
+            () = sleep_until(timer) => self.tick(),
+        }
+        for _ in 0..BATCH {
+            if let Some(result) = self.tasks.try_next() {
+                self.take_result(result);
+            } else if let Some(event) = self.link.try_next() {
+                self.take_cluster_event(event);
+            } else {
+                break;
+            }
+        }
+    }
+
+    fn next_timer(&self) -> Option<Instant> {
+        let save = self.mode.saver().and_then(Saver::due);
+        let timers = [
+            self.planner.next_timer(),
+            self.keeper.next_timer(),
+            save,
+            self.stalls_at(),
+        ];
+        timers.into_iter().flatten().min()
+    }
+
+    pub fn tick(&mut self) {
+        self.planner.set_time(Now::read());
+    }
+
+    fn take_batch(&mut self, batch: SourceBatch) {
+        if !batch.updates.is_empty() {
+            self.schedule_save();
+        }
+        if let Some(sources) = self.mode.sources_mut() {
+            sources.deliver(batch, &mut self.planner);
+        }
+    }
+
+    fn take_link_event(&mut self, event: LinkEvent) {
+        match event {
+            LinkEvent::Connected => self.tell_sources_of_link(),
+            LinkEvent::Disconnected => {
+                self.tell_sources_of_link();
+                self.tell_keeper(KeeperEvent::Disconnected);
+                self.planner.disconnect();
+            }
+            LinkEvent::Cluster(event) => self.take_cluster_event(event),
+            LinkEvent::RecordWritten(result) => self.tell_keeper(KeeperEvent::Written(result)),
+            LinkEvent::Checked => {}
+        }
+    }
+
+    fn tell_sources_of_link(&mut self) {
+        if let Some(sources) = self.mode.sources_mut() {
+            sources.cluster_reachable(self.link.session().is_some());
+        }
+    }
+
+    fn take_cluster_event(&mut self, event: ClusterEvent) {
+        match event {
+            ClusterEvent::Kind(kind, event) => self.planner.kind_news(&kind, event),
+            ClusterEvent::Nodes { any } => self.planner.set_has_nodes(any),
+            ClusterEvent::Pods(usage) => self
+                .planner
+                .set_pod_usage(usage.map_err(|error| error.to_string())),
+            ClusterEvent::Autoscaled(Ok(targets)) => {
+                self.planner.set_autoscaled(targets);
+                self.link.set_autoscaler_error(None);
+            }
+            ClusterEvent::Autoscaled(Err(error)) => {
+                // After one good list, writes go on with that.
+                if !self.planner.knows_autoscalers() {
+                    self.link.set_autoscaler_error(Some(&error));
+                }
+            }
+            ClusterEvent::RecordListed(secret) => self.tell_keeper(KeeperEvent::Listed(secret)),
+            ClusterEvent::RecordChanged(secret) => self.tell_keeper(KeeperEvent::Changed(secret)),
+            ClusterEvent::RecordUnreadable(error) => {
+                self.tell_keeper(KeeperEvent::Unreadable(error))
+            }
+            ClusterEvent::Election { role, error } => self.link.set_role(role, error),
+            ClusterEvent::PossibleOutage => self.link.probe(),
+        }
+    }
+
+    fn take_result(&mut self, result: TaskResult) {
+        match result {
+            TaskResult::Acted(action, outcome) => {
+                self.tasks.put_off_stall();
+                if matches!(&outcome, Outcome::Failed(failure) if failure.kind == FailureKind::Outage)
+                {
+                    self.link.probe();
+                }
+                self.planner.finish(&action, outcome);
+            }
+            TaskResult::Loaded {
+                stack,
+                number,
+                revision,
+            } => self.planner.loaded(&stack, number, revision),
+            TaskResult::Nothing => {}
+        }
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>) {
+        self.planner.configure(setup::planner_options(&config));
+        if let Some(sources) = self.mode.sources_mut() {
+            sources.reconfigure(config.clone());
+        }
+        self.config = config;
+    }
+
+    /// Covers for lost events. With nothing changed it makes no request and writes nothing.
+    pub fn resync(&mut self) -> ScanNumber {
+        self.planner.resync();
+        self.link.check_kubeconfig();
+        self.schedule_save();
+        match self.mode.sources_mut() {
+            Some(sources) => sources.rescan(),
+            None => ScanNumber::default(),
+        }
+    }
+
+    // Outputs
+
+    /// Starts whatever the inputs so far call for.
+    pub fn act(&mut self) {
+        self.planner.settle();
+        self.keep_record();
+        self.start_actions();
+        self.carry_out_effects();
+        if self.stalls_at().is_some_and(|time| time <= Instant::now()) {
+            self.tasks.put_off_stall();
+            self.link.probe();
+        }
+        self.save_if_due();
+    }
+
+    fn keep_record(&mut self) {
+        self.tell_keeper(KeeperEvent::Tick);
+        if !self.planner.has_read_files() {
+            return;
+        }
+        let leadership = self.link.leadership();
+        let planned = PlannedRecord {
+            record: self.planner.record(),
+            files: (leadership != Leadership::NoElection).then(|| self.planner.files_checksum()),
+            knows_orphans: self.planner.has_surveyed(),
+        };
+        for action in self
+            .keeper
+            .on(KeeperEvent::Planned(planned), leadership, Instant::now())
+        {
+            self.obey_keeper(action);
+        }
+    }
+
+    fn tell_keeper(&mut self, event: KeeperEvent<'_>) {
+        for action in self
+            .keeper
+            .on(event, self.link.leadership(), Instant::now())
+        {
+            self.obey_keeper(action);
+        }
+    }
+
+    fn obey_keeper(&mut self, action: KeeperAction) {
+        match action {
+            KeeperAction::Merge(record) => {
+                if let Some(session) = self.link.session() {
+                    self.planner
+                        .merge_record(session.cluster(), record.as_deref());
+                }
+            }
+            KeeperAction::Confirm(kinds) => self.planner.confirm_recorded(&kinds),
+            KeeperAction::Permit { access, peers } => {
+                self.planner.set_peers(peers);
+                self.planner.set_access(access);
+                self.planner.settle();
+            }
+            KeeperAction::DisputeOrphans => self.planner.dispute_orphans(),
+            KeeperAction::Write {
+                writer,
+                resource_version,
+            } => {
+                if let Some(session) = self.link.session_mut() {
+                    let record = self.planner.record().clone();
+                    session.write_record(SignedRecord { record, writer }, resource_version);
+                }
+            }
+            KeeperAction::Probe => self.link.probe(),
+            KeeperAction::ShowError(error) => self
+                .board
+                .notice(RECORD_NOTICE, error.map(Notice::blocking)),
+            KeeperAction::ShowRival(rival) => {
+                self.board.notice(RIVAL_NOTICE, rival.map(Notice::warning))
+            }
+        }
+    }
+
+    fn start_actions(&mut self) {
+        let Some(session) = self.link.session() else {
+            return;
+        };
+        while let Some(action) = self.planner.next_action() {
+            let connection = session.connection().clone();
+            let owner = session.owner().clone();
+            self.tasks.put_off_stall();
+            self.tasks.spawn(async move {
+                let outcome = cluster::perform(&connection, &owner, &action).await;
+                TaskResult::Acted(Box::new(action), outcome)
+            });
+        }
+    }
+
+    fn stalls_at(&self) -> Option<Instant> {
+        let is_waiting = self.planner.is_waiting_for_answers() && self.link.session().is_some();
+        is_waiting.then(|| self.tasks.stalls_at())
+    }
+
+    /// Does what the planner asks for besides writes to objects.
+    pub fn carry_out_effects(&mut self) {
+        for effect in self.planner.take_effects() {
+            self.schedule_save();
+            self.carry_out(effect);
+        }
+        if let Some(session) = self.link.session()
+            && self.planner.may_write_now()
+            && self.journal.has_events()
+        {
+            let posting = session.post_events(self.journal.take_events(), self.node.clone());
+            self.spawn(posting);
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        use EngineMode::{Daemon, Preview};
+        match (effect, &mut self.mode) {
+            (Effect::Watch { kind, version }, _) => self.link.watch(kind, version),
+            (Effect::Unwatch(kind), _) => self.link.unwatch(&kind),
+            (Effect::WatchPods(true), _) => self.link.watch_pods(),
+            (Effect::WatchPods(false), _) => self.link.unwatch_pods(),
+            (_, Preview) => {}
+            (Effect::Rescan(started), Daemon { sources, .. }) => {
+                sources.rescan_for_pruning(started)
+            }
+            (
+                Effect::Store {
+                    stack,
+                    number,
+                    revision,
+                    previous,
+                },
+                Daemon { saver, .. },
+            ) => {
+                saver
+                    .store()
+                    .add_revision(stack, number, revision, previous);
+            }
+            (Effect::MarkHealthy { stack, number }, Daemon { saver, .. }) => {
+                saver.store().mark_healthy(stack, number)
+            }
+            (Effect::Load { stack, number }, Daemon { saver, .. }) => {
+                let loading = saver.store().load(stack.clone(), number);
+                self.tasks.spawn(async move {
+                    TaskResult::Loaded {
+                        stack,
+                        number,
+                        revision: loading.await,
+                    }
+                });
+            }
+            (Effect::SaveHolds, Daemon { saver, .. }) => {
+                saver.store().save_json(File::Holds, self.planner.holds())
+            }
+            (Effect::SaveRejected, Daemon { saver, .. }) => saver
+                .store()
+                .save_json(File::Rejected, self.planner.rejected()),
+            (Effect::SaveBaselines, Daemon { saver, .. }) => saver.baselines_changed(),
+            (Effect::Changed { change, subject }, _) => {
+                self.journal.changed(change, subject, Instant::now())
+            }
+            (
+                Effect::Trouble {
+                    stack,
+                    diagnostic,
+                    waiting: true,
+                },
+                _,
+            ) => Journal::waiting(&stack, &diagnostic),
+            (
+                Effect::Trouble {
+                    stack, diagnostic, ..
+                },
+                _,
+            ) => self.journal.failed(stack, &diagnostic, Instant::now()),
+            (Effect::Held(held), _) => Journal::held(&held),
+        }
+    }
+
+    /// Runs `work` beside the loop. `close` gives it a moment to end.
+    pub fn spawn(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(async {
+            work.await;
+            TaskResult::Nothing
+        });
+    }
+
+    /// For when the status may have changed.
+    pub fn schedule_save(&mut self) {
+        if let Some(saver) = self.mode.saver_mut() {
+            saver.schedule(self.planner.stack_count());
+        }
+    }
+
+    fn save_if_due(&mut self) {
+        let Some(saver) = self.mode.saver_mut() else {
+            return;
+        };
+        saver.save_record(self.planner.record());
+        if saver.due().is_some_and(|due| due <= Instant::now()) {
+            self.save();
+            crate::heap::release();
+        }
+    }
+
+    fn save(&mut self) {
+        let status = self.status();
+        if let Some(saver) = self.mode.saver_mut() {
+            saver.save(&mut self.planner, status);
+        }
+    }
+
+    /// Lets requests under way end, briefly, so that the next start need not repeat them.
+    pub async fn close(mut self) {
+        let drain = async {
+            while let Some(result) = self.tasks.next().await {
+                self.take_result(result);
+            }
+        };
+        let _ = timeout(Duration::from_secs(1), drain).await;
+        self.planner.settle();
+        self.carry_out_effects();
+        if let Some(saver) = self.mode.saver_mut() {
+            saver.save_record(self.planner.record());
+            saver.baselines_changed();
+        }
+        self.save();
+        if let Some(flushed) = self.store().map(Store::flush) {
+            let _ = timeout(Duration::from_secs(10), flushed).await;
+        }
+        self.link.close().await;
+    }
+
+    // Views
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    pub fn planner_mut(&mut self) -> &mut Planner {
+        &mut self.planner
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub fn link_mut(&mut self) -> &mut Link {
+        &mut self.link
+    }
+
+    /// `None` in a preview.
+    pub fn store(&self) -> Option<&Store> {
+        self.mode.saver().map(Saver::store)
+    }
+
+    pub fn has_scanned(&self, scan: ScanNumber) -> bool {
+        match &self.mode {
+            EngineMode::Daemon { sources, .. } => sources.has_scanned(scan),
+            EngineMode::Preview => true,
+        }
+    }
+
+    /// Why writes are held up although the apiserver answers.
+    pub fn blocking_error(&self) -> Option<&Diagnostic> {
+        self.keeper.error().or(self.link.autoscaler_error())
+    }
+
+    pub fn pass(&self) -> Pass<'_> {
+        let reachable = self.link.reach().is_up();
+        let converged = self.planner.summary().converged
+            && reachable
+            && !self.board.is_blocked()
+            && self.differing_files().is_none();
+        Pass {
+            planner: &self.planner,
+            reachable,
+            converged,
+            blocked: self.blocking_error().is_some() || self.link.is_attached_cluster_down(),
+            writing_record: self.keeper.is_writing(),
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let pass = self.pass();
+        let planned = self.planner.summary();
+        Summary {
+            tried: pass.is_past(PassStage::Apply),
+            reachable: pass.reachable,
+            converged: pass.converged,
+            healthy: pass.converged && planned.healthy,
+            ..planned
+        }
+    }
+
+    pub fn status(&mut self) -> Status {
+        let mut planned = self.planner.status();
+        let summary = self.summary();
+        let apiserver = self.link.reach().status();
+        let posted = self.board.subscribe().borrow().clone();
+        planned.notices.extend(posted.notices.into_values());
+        if let Some(diagnostic) = self.differing_files() {
+            planned.notices.push(Notice {
+                diagnostic,
+                blocking: true,
+                since: apiserver.since,
+            });
+        }
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            node: self.node.clone(),
+            name: self.config.name.clone(),
+            time: Timestamp::now(),
+            converged: summary.converged,
+            healthy: summary.healthy,
+            apiserver,
+            role: self.link.role(),
+            recent: self.journal.recent().to_vec(),
+            totals: self.journal.totals().clone(),
+            services: posted.services,
+            checksums: posted.checksums,
+            ..planned
+        }
+    }
+
+    fn differing_files(&self) -> Option<Diagnostic> {
+        if self.link.role() != Some(Role::Standby) || !self.planner.has_read_files() {
+            return None;
+        }
+        self.keeper.differing_files(self.planner.files_checksum())
+    }
+}

@@ -1,0 +1,100 @@
+//! What an engine starts from: its options, its name, and what the last run left. All but the options blocks.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::config::Config;
+use crate::disk::{ReadError, random};
+use crate::object::Checksum;
+use crate::plan::{Baseline, Memory, Options, PruneOptions, Record};
+use crate::status::{Board, Change, Status};
+use crate::store::{File, Store};
+
+pub fn planner_options(config: &Config) -> Options {
+    Options {
+        hand_edits: config.hand_edits,
+        prune: PruneOptions {
+            enabled: config.prune.enabled,
+            delay: config.prune.delay,
+            whole_stacks: config.prune.whole_stacks,
+            adopted: config.prune.adopted,
+            approved: config.prune.approve.clone(),
+        },
+        other_files: config.directories_overridden,
+        preview: false,
+    }
+}
+
+/// How this daemon signs the record. The hash tells apart two daemons on one node, and cloned host names.
+pub fn daemon_name(node: &str, state_dir: &Path) -> String {
+    let machine = std::fs::read("/etc/machine-id").unwrap_or_default();
+    let place = Checksum::of_parts([&machine[..], state_dir.as_os_str().as_encoded_bytes()]);
+    format!("{node} ({})", &place.hex()[..8])
+}
+
+pub struct LastRun {
+    pub store: Store,
+    pub memory: Memory,
+    /// `None` if `memory` has a new one.
+    pub saved_record: Option<Record>,
+    pub recent_changes: Vec<Change>,
+}
+
+/// Sets damaged files aside. The caller holds the state directory's lock.
+pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
+    let (store, heads) = Store::open(state_dir, board)?;
+    let mut saved_record: Option<Record> = read(File::Record, state_dir)?;
+    let removals = read(File::Removals, state_dir)?.unwrap_or_default();
+    if let Some(record) = &mut saved_record {
+        record.removals = removals;
+    }
+    let baselines = File::Applied
+        .read(state_dir)
+        .or_else(ReadError::or_rebuild)?;
+    let memory = Memory {
+        rejected: read(File::Rejected, state_dir)?.unwrap_or_default(),
+        holds: read(File::Holds, state_dir)?.unwrap_or_default(),
+        heads,
+        ..memory_of(saved_record.clone(), baselines)
+    };
+    let recent_changes = read::<Status>(File::Status, state_dir)?
+        .unwrap_or_default()
+        .recent;
+    Ok(LastRun {
+        store,
+        memory,
+        saved_record,
+        recent_changes,
+    })
+}
+
+/// For a preview, which changes nothing and does without what it cannot read. The baselines only spare it
+/// dry runs.
+pub fn peek_at_state(state_dir: &Path) -> Memory {
+    let record = File::Record.read_json(state_dir).unwrap_or_default();
+    let baselines = File::Applied.read(state_dir).unwrap_or_default();
+    let holds = File::Holds.read_json(state_dir).unwrap_or_default();
+    Memory {
+        holds: holds.unwrap_or_default(),
+        ..memory_of(record, baselines)
+    }
+}
+
+fn read<T: DeserializeOwned>(file: File, state_dir: &Path) -> Result<Option<T>, ReadError> {
+    file.read_json(state_dir).or_else(ReadError::or_rebuild)
+}
+
+fn memory_of(record: Option<Record>, baselines: Option<Vec<u8>>) -> Memory {
+    let record = record.unwrap_or_else(|| Record {
+        key: Checksum(random()),
+        ..Record::default()
+    });
+    let baselines = baselines.unwrap_or_default();
+    let (encoded, _) = baselines.as_chunks();
+    Memory {
+        record,
+        baselines: encoded.iter().map(Baseline::decode).collect(),
+        ..Memory::default()
+    }
+}

@@ -1,0 +1,69 @@
+//! The single files of the state directory.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use super::pack;
+use crate::disk::{Format, ReadError};
+
+/// Each can be rebuilt, from the cluster or by running on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum File {
+    Applied,
+    Holds,
+    Record,
+    Rejected,
+    Removals,
+    Status,
+}
+
+impl File {
+    const ALL: [Self; 6] = [
+        Self::Applied,
+        Self::Holds,
+        Self::Record,
+        Self::Rejected,
+        Self::Removals,
+        Self::Status,
+    ];
+
+    fn path(self, state_dir: &Path) -> PathBuf {
+        state_dir.join(self.format().name)
+    }
+
+    fn format(self) -> Format {
+        let name = match self {
+            Self::Applied => "applied",
+            Self::Holds => "holds",
+            Self::Record => "record",
+            Self::Rejected => "rejected",
+            Self::Removals => "removals",
+            Self::Status => "status",
+        };
+        Format { name, version: 1 }
+    }
+
+    pub fn read(self, state_dir: &Path) -> Result<Option<Vec<u8>>, ReadError> {
+        self.format().read(&self.path(state_dir))
+    }
+
+    pub fn read_json<T: DeserializeOwned>(self, state_dir: &Path) -> Result<Option<T>, ReadError> {
+        self.format().read_json(&self.path(state_dir))
+    }
+
+    pub(super) fn write(self, state_dir: &Path, payload: &[u8]) -> io::Result<()> {
+        self.format().write(&self.path(state_dir), payload)
+    }
+}
+
+pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
+    for file in File::ALL {
+        file.format().refuse_newer(&file.path(state_dir))?;
+    }
+    for number in pack::list(state_dir)? {
+        pack::FORMAT.refuse_newer(&pack::path(state_dir, number))?;
+    }
+    Ok(())
+}
