@@ -5,10 +5,10 @@ use std::sync::Arc;
 use include_dir::{Dir, include_dir};
 use k8s_openapi::api::rbac::v1::{RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::{Components, Config};
+use crate::object::text::{Reader, decode};
 use crate::object::{Content, Diagnostic, Object, Origin, Reading, StackSettings};
 
 static MANIFESTS: Dir<'static> = include_dir!("$CARGO_MANIFEST_DIR/manifests");
@@ -41,8 +41,8 @@ impl Component {
                 settings,
                 ..Content::default()
             }),
-            Err(diagnostic) if diagnostic.file.is_some() => Reading::Failed(vec![diagnostic]),
-            Err(diagnostic) => Reading::Failed(vec![diagnostic.in_file(&config.file)]),
+            Err(error) if error.file.is_some() => Reading::Failed(vec![error]),
+            Err(error) => Reading::Failed(vec![error.in_file(&config.file)]),
         }
     }
 
@@ -50,17 +50,15 @@ impl Component {
         if let (Some(os), Some(pod)) = (self.os, value.pointer_mut("/spec/template/spec")) {
             pod["nodeSelector"]["kubernetes.io/os"] = os.into();
         }
-        let object = Object::new(
-            value,
-            "default",
-            Origin {
-                source: self.name.into(),
-                line: 0,
-            },
-        );
-        object.map(Arc::new).map_err(|flaws| {
-            Diagnostic::new(flaws.into_iter().map(|f| f.message).collect::<String>())
-        })
+        let origin = Origin {
+            source: self.name.into(),
+            line: 0,
+        };
+        let object = Object::new(value, "default", origin).map_err(|errors| {
+            let messages: Vec<_> = errors.into_iter().map(|error| error.message).collect();
+            Diagnostic::new(messages.join("; "))
+        })?;
+        Ok(Arc::new(object))
     }
 }
 
@@ -74,14 +72,23 @@ pub fn embedded_text(path: &str) -> Result<&'static str, Diagnostic> {
 
 /// The objects in a folder of `manifests/`.
 pub fn embedded_objects(folder: &str) -> Result<Vec<Value>, Diagnostic> {
-    let files = MANIFESTS.get_dir(folder).into_iter().flat_map(Dir::files);
-    let documents = files.flat_map(|file| serde_yaml::Deserializer::from_slice(file.contents()));
-    let objects = documents.map(Value::deserialize).collect::<Result<_, _>>();
-    objects.map_err(|error| {
-        Diagnostic::new(format!(
-            "this build's manifests/{folder} is broken: {error}"
-        ))
-    })
+    let mut objects = Vec::new();
+    for file in MANIFESTS.get_dir(folder).into_iter().flat_map(Dir::files) {
+        let documents = documents_in(file.contents()).map_err(|errors| {
+            let cause = errors.first().map(ToString::to_string).unwrap_or_default();
+            Diagnostic::new(format!(
+                "this build's manifests/{folder} is broken: {cause}"
+            ))
+        })?;
+        objects.extend(documents);
+    }
+    Ok(objects)
+}
+
+/// In the same dialect as users' files.
+fn documents_in(bytes: &[u8]) -> Result<Vec<Value>, Vec<Diagnostic>> {
+    let text = decode(bytes).map_err(|error| vec![error])?;
+    Reader::new("", "").values(&text)
 }
 
 pub fn metadata(namespace: Option<&str>, name: &str) -> ObjectMeta {
@@ -106,5 +113,31 @@ pub fn service_account(namespace: &str, name: &str) -> Subject {
         kind: "ServiceAccount".into(),
         name: name.into(),
         namespace: Some(namespace.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+
+    /// Release 0.1.0 read them as YAML 1.2. A bare `yes` or `0644` would now change a checksum, and rewrite the object.
+    #[test]
+    fn every_embedded_file_reads_the_same_in_yaml_1_1_and_1_2() {
+        let files: Vec<_> = MANIFESTS.dirs().flat_map(Dir::files).collect();
+        assert!(files.len() >= 13);
+        for file in files {
+            let documents = serde_yaml::Deserializer::from_slice(file.contents());
+            let expected: Vec<_> = documents
+                .map(|document| Value::deserialize(document).unwrap())
+                .collect();
+            assert_eq!(
+                documents_in(file.contents()).unwrap(),
+                expected,
+                "{}",
+                file.path().display()
+            );
+        }
     }
 }

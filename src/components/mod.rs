@@ -1,4 +1,7 @@
 //! The built-in stacks. Each goes through the same planner as a user's, in the lowest layer.
+//!
+//! A **component** is a name, a switch in the config, and a function from its settings to objects. Fixed objects are
+//! embedded from `manifests/`. To add one, write a file with a `Component` and list it in `ALL`.
 
 mod apiserver_config;
 mod audit_policy;

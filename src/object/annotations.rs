@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Flaw;
+use super::field_error::FieldError;
 use super::keys::{self, ANNOTATIONS};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,93 +30,25 @@ pub struct Annotations {
 pub type Pairs<'a> = BTreeMap<&'a str, &'a str>;
 
 impl Annotations {
-    /// Reads the marks from annotations. A mark that cannot be read takes its most careful meaning and
-    /// is reported, so a typo on a live object never allows a delete.
-    pub fn read(annotations: &Pairs, labels: &Pairs) -> (Self, Vec<Flaw>) {
-        let annotation = |key: &str| annotations.get(key).copied();
-        let mut flaws = Vec::new();
-        let mut refuse = |key: &str, expected: &str| {
-            let message = format!("`{key}` must be {expected}");
-            flaws.push(Flaw::new(
-                &["metadata", "annotations", key],
-                message,
-                "correct or remove the annotation",
-            ));
+    /// An annotation that cannot be read takes its most careful meaning and is reported, so a typo on a live object
+    /// never allows a delete.
+    pub fn read(annotations: &Pairs, labels: &Pairs) -> (Self, Vec<FieldError>) {
+        let mut reader = AnnotationReader {
+            annotations,
+            labels,
+            errors: Vec::new(),
         };
-        let mut flag = |key: &str| {
-            let value = annotation(key)?;
-            Some(value.parse().unwrap_or_else(|_| {
-                refuse(key, "\"true\" or \"false\"");
-                false
-            }))
+        let read = Self {
+            prune: reader.prune(),
+            recreate: reader.recreate(),
+            restart_on_change: reader.flag(keys::RESTART_ON_CHANGE).unwrap_or(false),
+            mode: reader.mode(),
+            wave: reader.wave(),
+            ignore_fields: reader.ignore_fields(),
+            unknown_key: unknown_key(annotations, &ANNOTATIONS)
+                .or_else(|| unknown_key(labels, &[keys::OWNER_LABEL])),
         };
-        // Flux reads its keys from labels too, and k3s from labels alone.
-        let says = |key: &str, word: &str| {
-            let texts = annotations.get(key).into_iter().chain(labels.get(key));
-            texts
-                .flat_map(|text| text.split(','))
-                .any(|said| said.trim().eq_ignore_ascii_case(word))
-        };
-        let kept = says("helm.sh/resource-policy", "keep")
-            || says("kustomize.toolkit.fluxcd.io/prune", "disabled")
-            || says("argocd.argoproj.io/sync-options", "Prune=false")
-            || says("argocd.argoproj.io/sync-options", "Prune=confirm")
-            || says("argocd.argoproj.io/sync-options", "Delete=false")
-            || says("objectset.rio.cattle.io/prune", "false");
-        let prune = flag(keys::PRUNE).or(kept.then_some(false));
-        let forced = says("kustomize.toolkit.fluxcd.io/force", "enabled");
-        let recreate = flag(keys::RECREATE).or(forced.then_some(true));
-        let restart_on_change = flag(keys::RESTART_ON_CHANGE).unwrap_or(false);
-        let mode = match annotation(keys::MODE) {
-            Some("create-only") => Mode::CreateOnly,
-            Some("ignore") => Mode::Ignore,
-            Some(_) => {
-                refuse(keys::MODE, "create-only or ignore");
-                Mode::Ignore
-            }
-            None if says("kustomize.toolkit.fluxcd.io/reconcile", "disabled") => Mode::Ignore,
-            None if says("kustomize.toolkit.fluxcd.io/ssa", "Ignore") => Mode::Ignore,
-            None if says("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent") => Mode::CreateOnly,
-            None => Mode::Enforce,
-        };
-        let wave = [keys::WAVE, "argocd.argoproj.io/sync-wave"]
-            .into_iter()
-            .find_map(|key| {
-                Some(annotation(key)?.trim().parse().unwrap_or_else(|_| {
-                    refuse(key, "a whole number in quotes, such as \"1\"");
-                    0
-                }))
-            });
-        let pointers = annotation(keys::IGNORE_FIELDS)
-            .unwrap_or_default()
-            .split(',')
-            .map(str::trim);
-        let ignore_fields: Box<[String]> =
-            pointers.filter(|p| !p.is_empty()).map(Into::into).collect();
-        if ignore_fields
-            .iter()
-            .any(|pointer| !pointer.starts_with('/'))
-        {
-            refuse(
-                keys::IGNORE_FIELDS,
-                "JSON pointers parted by commas, such as /spec/replicas",
-            );
-        }
-        let wave = wave.unwrap_or(0);
-        let unknown_key = unknown_key(annotations, &ANNOTATIONS)
-            .or_else(|| unknown_key(labels, &[keys::OWNER_LABEL]));
-        (
-            Self {
-                prune,
-                mode,
-                ignore_fields,
-                recreate,
-                restart_on_change,
-                wave,
-                unknown_key,
-            },
-            flaws,
-        )
+        (read, reader.errors)
     }
 
     /// The cause and the remedy of a warning about [`Self::unknown_key`].
@@ -139,6 +71,133 @@ impl Annotations {
     }
 }
 
+/// The keys and words with which Helm, Flux, Argo CD and k3s keep an object from being deleted.
+const PEERS_KEEP: [(&str, &str); 6] = [
+    ("helm.sh/resource-policy", "keep"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+    ("argocd.argoproj.io/sync-options", "Prune=false"),
+    ("argocd.argoproj.io/sync-options", "Prune=confirm"),
+    ("argocd.argoproj.io/sync-options", "Delete=false"),
+    ("objectset.rio.cattle.io/prune", "false"),
+];
+
+/// The first that an object has counts.
+const PEERS_MODES: [(&str, &str, Mode); 3] = [
+    (
+        "kustomize.toolkit.fluxcd.io/reconcile",
+        "disabled",
+        Mode::Ignore,
+    ),
+    ("kustomize.toolkit.fluxcd.io/ssa", "Ignore", Mode::Ignore),
+    (
+        "kustomize.toolkit.fluxcd.io/ssa",
+        "IfNotPresent",
+        Mode::CreateOnly,
+    ),
+];
+
+/// Our own annotation always outranks a peer's.
+struct AnnotationReader<'a> {
+    annotations: &'a Pairs<'a>,
+    labels: &'a Pairs<'a>,
+    errors: Vec<FieldError>,
+}
+
+impl AnnotationReader<'_> {
+    fn prune(&mut self) -> Option<bool> {
+        let is_kept = PEERS_KEEP
+            .iter()
+            .any(|(key, word)| self.has_word(key, word));
+        self.flag(keys::PRUNE).or(is_kept.then_some(false))
+    }
+
+    fn recreate(&mut self) -> Option<bool> {
+        let is_forced = self.has_word("kustomize.toolkit.fluxcd.io/force", "enabled");
+        self.flag(keys::RECREATE).or(is_forced.then_some(true))
+    }
+
+    fn mode(&mut self) -> Mode {
+        match self.annotations.get(keys::MODE).copied() {
+            Some("create-only") => Mode::CreateOnly,
+            Some("ignore") => Mode::Ignore,
+            Some(_) => {
+                self.refuse(keys::MODE, "create-only or ignore");
+                Mode::Ignore
+            }
+            None => {
+                let found = PEERS_MODES
+                    .iter()
+                    .find(|(key, word, _)| self.has_word(key, word));
+                found.map_or(Mode::Enforce, |(_, _, mode)| *mode)
+            }
+        }
+    }
+
+    fn wave(&mut self) -> i32 {
+        for key in [keys::WAVE, "argocd.argoproj.io/sync-wave"] {
+            let Some(text) = self.annotations.get(key) else {
+                continue;
+            };
+            let Ok(wave) = text.trim().parse() else {
+                self.refuse(key, "a whole number in quotes, such as \"1\"");
+                break;
+            };
+            return wave;
+        }
+        0
+    }
+
+    fn ignore_fields(&mut self) -> Box<[String]> {
+        let text = self
+            .annotations
+            .get(keys::IGNORE_FIELDS)
+            .copied()
+            .unwrap_or_default();
+        let pointers = text
+            .split(',')
+            .map(str::trim)
+            .filter(|pointer| !pointer.is_empty());
+        let pointers: Box<[String]> = pointers.map(Into::into).collect();
+        if pointers.iter().any(|pointer| !pointer.starts_with('/')) {
+            self.refuse(
+                keys::IGNORE_FIELDS,
+                "JSON pointers parted by commas, such as /spec/replicas",
+            );
+        }
+        pointers
+    }
+
+    fn flag(&mut self, key: &str) -> Option<bool> {
+        let parsed = self.annotations.get(key)?.parse::<bool>();
+        if parsed.is_err() {
+            self.refuse(key, "\"true\" or \"false\"");
+        }
+        Some(parsed.unwrap_or(false))
+    }
+
+    /// Flux reads its keys from labels too, and k3s from labels alone.
+    fn has_word(&self, key: &str, word: &str) -> bool {
+        let texts = self
+            .annotations
+            .get(key)
+            .into_iter()
+            .chain(self.labels.get(key));
+        texts
+            .flat_map(|text| text.split(','))
+            .any(|found| found.trim().eq_ignore_ascii_case(word))
+    }
+
+    fn refuse(&mut self, key: &str, expected: &str) {
+        let path = ["metadata", "annotations", key];
+        let message = format!("`{key}` must be {expected}");
+        self.errors.push(FieldError::new(
+            &path,
+            message,
+            "correct or remove the annotation",
+        ));
+    }
+}
+
 fn unknown_key(pairs: &Pairs, known: &[&str]) -> Option<Box<str>> {
     let is_ours = |key: &str| {
         key.split_once('/')
@@ -148,4 +207,97 @@ fn unknown_key(pairs: &Pairs, known: &[&str]) -> Option<Box<str>> {
         .keys()
         .find(|key| is_ours(key) && !known.contains(key))
         .map(|key| (*key).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of `key=value` pairs parted by `;`.
+    fn read(annotations: &str, labels: &str) -> (Annotations, Vec<FieldError>) {
+        fn pairs(text: &str) -> Pairs<'_> {
+            text.split(';')
+                .filter_map(|pair| pair.split_once('='))
+                .collect()
+        }
+        Annotations::read(&pairs(annotations), &pairs(labels))
+    }
+
+    #[test]
+    fn our_annotation_outranks_a_peers_and_a_typo_takes_the_careful_meaning() {
+        use Mode::*;
+        // Annotations and labels; then prune, mode, wave and the number of errors.
+        let table = [
+            ("", "", (None, Enforce, 0, 0)),
+            ("trueup/prune=True", "", (Some(false), Enforce, 0, 1)),
+            (
+                "helm.sh/resource-policy=keep",
+                "",
+                (Some(false), Enforce, 0, 0),
+            ),
+            (
+                "helm.sh/resource-policy=keep;trueup/prune=true",
+                "",
+                (Some(true), Enforce, 0, 0),
+            ),
+            (
+                "argocd.argoproj.io/sync-options=Validate=false, Prune=false",
+                "",
+                (Some(false), Enforce, 0, 0),
+            ),
+            (
+                "",
+                "objectset.rio.cattle.io/prune=false",
+                (Some(false), Enforce, 0, 0),
+            ),
+            ("trueup/mode=createonly", "", (None, Ignore, 0, 1)),
+            (
+                "kustomize.toolkit.fluxcd.io/ssa=IfNotPresent",
+                "",
+                (None, CreateOnly, 0, 0),
+            ),
+            (
+                "trueup/mode=create-only",
+                "kustomize.toolkit.fluxcd.io/reconcile=disabled",
+                (None, CreateOnly, 0, 0),
+            ),
+            (
+                "argocd.argoproj.io/sync-wave= -2",
+                "",
+                (None, Enforce, -2, 0),
+            ),
+            (
+                "argocd.argoproj.io/sync-wave=2;trueup/wave=1.5",
+                "",
+                (None, Enforce, 0, 1),
+            ),
+            ("trueup/ignore-fields=/a, spec.b", "", (None, Enforce, 0, 1)),
+        ];
+        for (annotations, labels, expected) in table {
+            let (found, errors) = read(annotations, labels);
+            assert_eq!(
+                (found.prune, found.mode, found.wave, errors.len()),
+                expected,
+                "{annotations} {labels}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_key_that_has_no_effect_gets_a_remedy() {
+        let table = [
+            (
+                "trueup/prnue=false",
+                "",
+                Some("did you mean `trueup/prune`?"),
+            ),
+            ("trueup/something-else=1", "", Some("correct or remove it")),
+            ("", "trueup/prune=false", Some("make it an annotation")),
+            ("trueup/checksum=1;other/key=1", "trueup/owner=a", None),
+        ];
+        for (annotations, labels, expected) in table {
+            let explanation = read(annotations, labels).0.explain_unknown_key();
+            assert_eq!(explanation.map(|(_, remedy)| remedy).as_deref(), expected);
+        }
+    }
 }

@@ -24,21 +24,13 @@ impl Checksum {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let hex = text.strip_prefix("sha256:").filter(|hex| hex.len() == 64)?;
         let mut bytes = [0; 32];
-        for (byte, pair) in bytes.iter_mut().zip(hex.as_bytes().chunks(2)) {
-            let digit = |at: usize| char::from(pair[at]).to_digit(16);
-            *byte = (digit(0)? * 16 + digit(1)?) as u8;
-        }
+        hex::decode_to_slice(text.strip_prefix("sha256:")?, &mut bytes).ok()?;
         Some(Self(bytes))
     }
 
     pub fn hex(&self) -> String {
-        let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-        self.0
-            .iter()
-            .flat_map(|byte| [digit(byte >> 4), digit(byte & 15)])
-            .collect()
+        hex::encode(self.0)
     }
 
     /// The first 64 bits, for indexes that keep a few hashes an object.
@@ -50,26 +42,18 @@ impl Checksum {
 
     /// Adds a member to a set's checksum. Order does not matter, so one change costs one step.
     pub fn include(&mut self, member: &Self) {
-        self.0
-            .iter_mut()
-            .zip(member.0)
-            .fold(false, |carry, (sum, byte)| {
-                let carried;
-                (*sum, carried) = sum.carrying_add(byte, carry);
-                carried
-            });
+        let mut carry = false;
+        for (sum, byte) in self.0.iter_mut().zip(member.0) {
+            (*sum, carry) = sum.carrying_add(byte, carry);
+        }
     }
 
     /// Undoes [`Self::include`].
     pub fn exclude(&mut self, member: &Self) {
-        self.0
-            .iter_mut()
-            .zip(member.0)
-            .fold(false, |borrow, (sum, byte)| {
-                let borrowed;
-                (*sum, borrowed) = sum.borrowing_sub(byte, borrow);
-                borrowed
-            });
+        let mut borrow = false;
+        for (sum, byte) in self.0.iter_mut().zip(member.0) {
+            (*sum, borrow) = sum.borrowing_sub(byte, borrow);
+        }
     }
 }
 
@@ -120,8 +104,12 @@ mod tests {
     fn a_set_forgets_order_and_removed_members() {
         let [a, b, c] = ["a", "b", "c"].map(Checksum::of);
         let (mut one, mut other) = (Checksum::default(), Checksum::default());
-        [a, b, c].iter().for_each(|member| one.include(member));
-        [c, a].iter().for_each(|member| other.include(member));
+        for member in [a, b, c] {
+            one.include(&member);
+        }
+        for member in [c, a] {
+            other.include(&member);
+        }
         assert_ne!(one, other);
         one.exclude(&b);
         assert_eq!(one, other);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// The place of a declaration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
-    /// The `trueup/source` mark: an absolute path with links unresolved, or `builtin:…`. For rendered
+    /// The `trueup/source` annotation: an absolute path with links unresolved, or `builtin:…`. For rendered
     /// stacks it lies inside the stack's folder.
     pub source: Arc<str>,
     /// From 1; 0 when there is no line to give.
@@ -93,22 +93,28 @@ impl Diagnostic {
 
     /// `file:line:column`, as far as it is known.
     pub fn place(&self) -> Option<String> {
-        let numbers = self.line.into_iter().chain(self.line.and(self.column));
-        Some(numbers.fold(self.file.clone()?, |place, number| {
-            format!("{place}:{number}")
-        }))
+        let file = self.file.as_ref()?;
+        Some(match (self.line, self.column) {
+            (Some(line), Some(column)) => format!("{file}:{line}:{column}"),
+            (Some(line), None) => format!("{file}:{line}"),
+            (None, _) => file.clone(),
+        })
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for part in self.place().iter().chain(&self.object) {
-            write!(f, "{part}: ")?;
+        if let Some(place) = self.place() {
+            write!(f, "{place}: ")?;
+        }
+        if let Some(object) = &self.object {
+            write!(f, "{object}: ")?;
         }
         f.write_str(&self.message)?;
-        self.remedy
-            .iter()
-            .try_for_each(|remedy| write!(f, "; {remedy}"))
+        if let Some(remedy) = &self.remedy {
+            write!(f, "; {remedy}")?;
+        }
+        Ok(())
     }
 }
 

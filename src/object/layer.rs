@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Diagnostic;
+use super::diagnostic::Diagnostic;
 
 /// Starts the name of a built-in stack, and the `trueup/source` annotation of its objects.
 pub(super) const BUILTIN_PREFIX: &str = "builtin:";

@@ -9,20 +9,23 @@ pub const MASK: &str = "***";
 /// For objects that are `sensitive`. Keys stay. A Secret loses its data. A decrypted value may stand
 /// anywhere, so an object that was `decrypted` loses every value but its identity.
 pub fn mask(object: &mut Value, decrypted: bool) {
-    let secret = !decrypted && object["kind"] == "Secret" && object["apiVersion"] == "v1";
-    for (key, value) in object.as_object_mut().into_iter().flatten() {
+    let is_plain_secret = !decrypted && object["kind"] == "Secret" && object["apiVersion"] == "v1";
+    let Some(fields) = object.as_object_mut() else {
+        return;
+    };
+    for (key, value) in fields {
         match (key.as_str(), value) {
             ("apiVersion" | "kind", _) => {}
-            ("type" | "immutable", _) if secret => {}
+            ("type" | "immutable", _) if is_plain_secret => {}
             ("metadata", Value::Object(metadata)) => {
-                for (key, value) in metadata {
-                    match key.as_str() {
-                        "name" | "namespace" => {}
-                        _ if !secret => hide(value),
-                        _ => {
-                            let copy = value.get_mut(keys::LAST_APPLIED);
-                            copy.into_iter().for_each(hide);
-                        }
+                let others = metadata
+                    .iter_mut()
+                    .filter(|(key, _)| *key != "name" && *key != "namespace");
+                for (_, value) in others {
+                    if !is_plain_secret {
+                        hide(value);
+                    } else if let Some(copy) = value.get_mut(keys::LAST_APPLIED) {
+                        hide(copy);
                     }
                 }
             }
@@ -33,8 +36,16 @@ pub fn mask(object: &mut Value, decrypted: bool) {
 
 fn hide(value: &mut Value) {
     match value {
-        Value::Object(entries) => entries.values_mut().for_each(hide),
-        Value::Array(items) => items.iter_mut().for_each(hide),
+        Value::Object(entries) => {
+            for entry in entries.values_mut() {
+                hide(entry);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                hide(item);
+            }
+        }
         Value::Null => {}
         _ => *value = MASK.into(),
     }

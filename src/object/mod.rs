@@ -1,10 +1,18 @@
 //! Objects, their identity and their checksums. Nothing here does I/O.
+//!
+//! - An **object** is one checked manifest, kept as canonical JSON. Its **checksum** covers that JSON, so comments,
+//!   key order and formatting change nothing.
+//! - Its **identity** is group, kind, namespace and name. Its **origin** is the file and line that declare it.
+//! - A **stack** is a named set of objects that are applied together. A **revision** is one version of that set.
+//! - A **layer** is a place from which stacks come.
+//! - A **diagnostic** is an error or a warning for a person, with its place and remedy. It never holds a secret.
 
 mod annotations;
 mod checksum;
 mod diagnostic;
 mod dns;
 mod exported;
+mod field_error;
 pub mod hook_stamp;
 mod id;
 pub mod keys;
@@ -17,6 +25,7 @@ mod stack;
 mod stack_name;
 pub mod suggest;
 pub mod text;
+mod validation;
 
 pub use annotations::{Annotations, Mode};
 pub use checksum::Checksum;
@@ -24,7 +33,7 @@ pub use diagnostic::{Diagnostic, Origin};
 pub use dns::{is_dns_label, is_dns_subdomain};
 pub use id::{GroupKind, ObjectId, ObjectRef};
 pub use layer::{Layer, LayerState, Layers};
-pub use manifest::{Flaw, Object};
+pub use manifest::Object;
 pub use mask::{MASK, mask};
 pub use revision::{Revision, RevisionHead};
 pub use scope::Scopes;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Checksum, Object, StackSettings};
+use super::checksum::Checksum;
+use super::manifest::Object;
+use super::stack::StackSettings;
 
 #[derive(Debug, Default)]
 pub struct Revision {

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{GroupKind, Object, ObjectId};
+use super::id::{GroupKind, ObjectId};
+use super::manifest::Object;
 
 /// Knows the built-in kinds, and learns others from CRDs and from the cluster.
 #[derive(Debug, Default)]

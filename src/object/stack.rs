@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnostic, Layers, Object, StackName};
+use super::diagnostic::Diagnostic;
+use super::layer::Layers;
+use super::manifest::Object;
+use super::stack_name::StackName;
 
 /// What to do with fields that someone added with kubectl.
 #[derive(
@@ -73,7 +76,7 @@ pub enum Reading {
     },
 }
 
-/// One batch of news from the sources. The planner takes it whole, so a move is never seen half done.
+/// One change in the sources. The planner takes a batch of them whole, so a move is never seen half done.
 #[derive(Debug)]
 pub enum SourceUpdate {
     /// Sent first, and on every change.

@@ -1,6 +1,6 @@
 //! "Did you mean" for mistyped names.
 
-use super::Diagnostic;
+use super::diagnostic::Diagnostic;
 
 /// The known name that `typed` most likely stands for, if any is close.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

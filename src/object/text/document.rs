@@ -4,8 +4,6 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::json;
-
 /// Expands the variables in a scalar's text, or says why it cannot.
 pub type Expand<'a> = &'a (dyn Fn(&str) -> Result<String, Unexpanded> + Sync);
 
@@ -68,7 +66,7 @@ impl Position {
 }
 
 #[derive(Debug)]
-pub struct Problem {
+pub struct TextError {
     pub at: Position,
     pub message: String,
     pub quote: Option<Quote>,
@@ -82,7 +80,7 @@ pub enum Quote {
     Value(String),
 }
 
-impl Problem {
+impl TextError {
     pub fn new(at: Position, message: impl Into<String>, remedy: &'static str) -> Self {
         Self {
             at,
@@ -118,20 +116,4 @@ pub struct Document<'a> {
     pub source: (&'a str, Position, usize),
     /// Variables are yet to be expanded.
     pub verbatim: bool,
-}
-
-impl Document<'_> {
-    pub fn into_value(self) -> Value {
-        let Some(items) = self.items else {
-            return self.root;
-        };
-        let items = items.iter().map(|(_, text)| json::tree(text)).collect();
-        match self.root {
-            Value::Object(mut entries) => {
-                entries.insert("items".into(), items);
-                entries.into()
-            }
-            _ => items,
-        }
-    }
 }

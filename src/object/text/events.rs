@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput};
 
-use super::document::{Position, Problem, Quote};
+use super::document::{Position, Quote, TextError};
 use super::limits::too_deep;
 
 pub struct Events<'a>(Parser<'a, StrInput<'a>>);
@@ -19,8 +19,8 @@ impl<'a> Events<'a> {
         Self(Parser::new_from_str_with_options(text, options))
     }
 
-    pub fn next(&mut self) -> Result<(Event<'a>, Position), Problem> {
-        let ended = || Problem::new(Position::START, "the text ends too early", "complete it");
+    pub fn next(&mut self) -> Result<(Event<'a>, Position), TextError> {
+        let ended = || TextError::new(Position::START, "the text ends too early", "complete it");
         let (event, span) = self
             .0
             .next_event()
@@ -36,7 +36,7 @@ impl<'a> Events<'a> {
     }
 
     /// The first event of the next document.
-    pub fn next_root(&mut self) -> Result<Option<(Event<'a>, Position)>, Problem> {
+    pub fn next_root(&mut self) -> Result<Option<(Event<'a>, Position)>, TextError> {
         loop {
             match self.next()? {
                 (Event::StreamEnd { .. }, _) => return Ok(None),
@@ -47,7 +47,7 @@ impl<'a> Events<'a> {
     }
 
     /// `None` where the present list or map ends.
-    pub fn next_inside(&mut self) -> Result<Option<(Event<'a>, Position)>, Problem> {
+    pub fn next_inside(&mut self) -> Result<Option<(Event<'a>, Position)>, TextError> {
         Ok(Some(self.next()?).filter(|(event, _)| event.is_node()))
     }
 
@@ -56,7 +56,7 @@ impl<'a> Events<'a> {
         event: &Event,
         path: &mut Vec<String>,
         wanted: &mut Places,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), TextError> {
         let is_map = matches!(event, Event::MappingStart { .. });
         if !is_map && !matches!(event, Event::SequenceStart { .. }) {
             return Ok(());
@@ -65,15 +65,16 @@ impl<'a> Events<'a> {
             let Some((mut child, at)) = self.next_inside()? else {
                 break;
             };
+            let mut value_at = at;
             if is_map {
                 path.push(child.scalar().map_or("", |(key, _)| key).to_owned());
                 self.visit(&child, path, wanted)?;
-                child = self.next()?.0;
+                (child, value_at) = self.next()?;
             } else {
                 path.push(index.to_string());
             }
             if let Some(place) = wanted.get_mut(path) {
-                *place = Some(at);
+                *place = Some((at, value_at));
             }
             self.visit(&child, path, wanted)?;
             path.pop();
@@ -82,11 +83,18 @@ impl<'a> Events<'a> {
     }
 }
 
-type Places = HashMap<Vec<String>, Option<Position>>;
+/// Of a key and of its value. For an item of a list they are the same.
+type Places = HashMap<Vec<String>, Option<(Position, Position)>>;
+
+#[derive(Clone, Copy)]
+pub enum Part {
+    Key,
+    Value,
+}
 
 /// Where each path, or the longest part of it that exists, stands in the text's `index`th document.
 /// Parsing again costs only those who have errors.
-pub fn locate(text: &str, index: usize, paths: &[&[String]]) -> Vec<Option<Position>> {
+pub fn locate(text: &str, index: usize, paths: &[&[String]], part: Part) -> Vec<Option<Position>> {
     let prefixes = paths
         .iter()
         .flat_map(|path| (1..=path.len()).map(|length| path[..length].to_vec()));
@@ -108,15 +116,18 @@ pub fn locate(text: &str, index: usize, paths: &[&[String]]) -> Vec<Option<Posit
     paths
         .iter()
         .map(|path| {
-            (1..=path.len())
-                .rev()
-                .find_map(|length| wanted[&path[..length]])
+            let mut lengths = (1..=path.len()).rev();
+            let (key, value) = lengths.find_map(|length| wanted[&path[..length]])?;
+            Some(match part {
+                Part::Key => key,
+                Part::Value => value,
+            })
         })
         .collect()
 }
 
 /// kubectl refuses these, or for U+0085 silently makes a space of it.
-pub fn refuse_controls(text: &str) -> Result<(), Problem> {
+pub fn refuse_controls(text: &str) -> Result<(), TextError> {
     let suspect = |byte: u8| byte < 0x20 && byte != b'\n' && byte != b'\t' || byte >= 0x7f;
     if !text
         .bytes()
@@ -134,14 +145,14 @@ pub fn refuse_controls(text: &str) -> Result<(), Problem> {
         u32::from(character)
     );
     let remedy = "remove it, or write it as \\uXXXX between double quotes";
-    Err(Problem::new(
+    Err(TextError::new(
         Position::START.after(&text[..offset]),
         message,
         remedy,
     ))
 }
 
-fn explain(error: &ScanError) -> Problem {
+fn explain(error: &ScanError) -> TextError {
     let at = Position {
         line: error.marker().line().max(1),
         column: error.marker().col() + 1,
@@ -149,14 +160,14 @@ fn explain(error: &ScanError) -> Problem {
     let (message, remedy) = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return too_deep(at),
         ErrorKind::UnexpectedCharacter { character, .. } => {
-            let problem = Problem::new(
+            let error = TextError::new(
                 at,
                 "a value cannot start with this character",
                 "put it in quotes",
             );
-            return Problem {
+            return TextError {
                 quote: Some(Quote::Value(character.to_string())),
-                ..problem
+                ..error
             };
         }
         ErrorKind::TabNotAllowed
@@ -188,12 +199,12 @@ fn explain(error: &ScanError) -> Problem {
             "double it, or use single quotes",
         ),
         _ => {
-            return Problem::new(
+            return TextError::new(
                 at,
                 format!("invalid YAML: {}", error.info()),
                 "correct the syntax",
             );
         }
     };
-    Problem::new(at, message, remedy)
+    TextError::new(at, message, remedy)
 }

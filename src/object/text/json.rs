@@ -7,24 +7,24 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
-use super::document::{Document, Position, Problem};
+use super::document::{Document, Position, TextError};
 use super::limits::{Budget, MAP, NODE, check_depth};
 use super::scalar::whole_if_possible;
 
 /// Checks the syntax and finds the documents, building nothing.
-pub fn split(text: &str) -> Result<Vec<(Position, &str)>, Problem> {
+pub fn split(text: &str) -> Result<Vec<(Position, &str)>, TextError> {
     let documents = Deserializer::from_str(text)
         .into_iter::<&RawValue>()
         .collect::<Result<Vec<_>, _>>();
     Ok(place(
         text,
         Position::START,
-        documents.map_err(|error| problem(&error, Position::START))?,
+        documents.map_err(|error| syntax_error(&error, Position::START))?,
     ))
 }
 
-pub fn document(at: Position, text: &str) -> Result<Document<'_>, Problem> {
-    let invalid = |error| problem(&error, at);
+pub fn document(at: Position, text: &str) -> Result<Document<'_>, TextError> {
+    let invalid = |error| syntax_error(&error, at);
     let (mut root, mut list) = (Value::Null, text.starts_with('[').then_some(text));
     if text.starts_with('{') {
         let mut entries: BTreeMap<String, &RawValue> =
@@ -37,7 +37,7 @@ pub fn document(at: Position, text: &str) -> Result<Document<'_>, Problem> {
         let mut budget = Budget::default();
         let built = entries.into_iter().map(|(key, raw)| {
             measure(raw.get(), 1, at, &mut budget)?;
-            let located = |error| problem(&error, place(text, at, [raw])[0].0);
+            let located = |error| syntax_error(&error, place(text, at, [raw])[0].0);
             Ok((key, parse(raw.get()).map_err(located)?))
         });
         root = Value::Object(built.collect::<Result<_, _>>()?);
@@ -53,7 +53,7 @@ pub fn document(at: Position, text: &str) -> Result<Document<'_>, Problem> {
         );
         for (at, item) in &found {
             measure(item, 0, *at, &mut Budget::default())?;
-            parse(item).map_err(|error| problem(&error, *at))?;
+            parse(item).map_err(|error| syntax_error(&error, *at))?;
         }
         items = Some(
             found
@@ -76,6 +76,21 @@ pub fn tree(text: &str) -> Value {
     parse(text).unwrap_or_default()
 }
 
+/// The whole document as one tree, with its `items` back in place.
+pub fn into_value(document: Document) -> Value {
+    let Some(items) = document.items else {
+        return document.root;
+    };
+    let items = items.iter().map(|(_, text)| tree(text)).collect();
+    match document.root {
+        Value::Object(mut entries) => {
+            entries.insert("items".into(), items);
+            entries.into()
+        }
+        _ => items,
+    }
+}
+
 fn parse(text: &str) -> serde_json::Result<Value> {
     let mut reader = Deserializer::from_str(text);
     reader.disable_recursion_limit();
@@ -86,8 +101,16 @@ fn parse(text: &str) -> serde_json::Result<Value> {
 
 fn normalize_numbers(value: &mut Value) {
     match value {
-        Value::Object(entries) => entries.values_mut().for_each(normalize_numbers),
-        Value::Array(items) => items.iter_mut().for_each(normalize_numbers),
+        Value::Object(entries) => {
+            for entry in entries.values_mut() {
+                normalize_numbers(entry);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                normalize_numbers(item);
+            }
+        }
         Value::Number(number) if !number.is_i64() => {
             *value = whole_if_possible(number.as_f64().unwrap_or_default());
         }
@@ -111,7 +134,12 @@ fn place<'a>(
 }
 
 /// Applies the limits to valid JSON before a tree is built from it.
-fn measure(text: &str, mut depth: usize, at: Position, budget: &mut Budget) -> Result<(), Problem> {
+fn measure(
+    text: &str,
+    mut depth: usize,
+    at: Position,
+    budget: &mut Budget,
+) -> Result<(), TextError> {
     let (mut quoted, mut escaped, mut memory) = (false, false, text.len());
     for byte in text.bytes() {
         match byte {
@@ -134,12 +162,12 @@ fn measure(text: &str, mut depth: usize, at: Position, budget: &mut Budget) -> R
     budget.allocate(memory, at)
 }
 
-fn problem(error: &serde_json::Error, start: Position) -> Problem {
+fn syntax_error(error: &serde_json::Error, start: Position) -> TextError {
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();
     let at = start.plus(Position {
         line: error.line().max(1),
         column: error.column().max(1),
     });
-    Problem::new(at, format!("invalid JSON: {cause}"), "correct the syntax")
+    TextError::new(at, format!("invalid JSON: {cause}"), "correct the syntax")
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::document::{Position, Problem};
+use super::document::{Position, TextError};
 
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// In one stack.
@@ -34,7 +34,7 @@ impl Budget {
     }
 
     /// For an anchor's copy, which lasts as long as its document.
-    pub fn retain(&mut self, memory: usize, at: Position) -> Result<(), Problem> {
+    pub fn retain(&mut self, memory: usize, at: Position) -> Result<(), TextError> {
         self.anchored += memory;
         self.allocate(0, at)
     }
@@ -43,11 +43,11 @@ impl Budget {
         self.aliased > MAX_ALIAS_BYTES
     }
 
-    pub fn alias(&mut self, bytes: usize, at: Position) -> Result<(), Problem> {
+    pub fn alias(&mut self, bytes: usize, at: Position) -> Result<(), TextError> {
         self.aliased += bytes;
         if self.is_spent() {
             let message = "aliases expand to more than the limit of 16 MiB";
-            return Err(Problem::new(
+            return Err(TextError::new(
                 at,
                 message,
                 "use fewer aliases, or split the file",
@@ -56,12 +56,12 @@ impl Budget {
         Ok(())
     }
 
-    pub fn allocate(&mut self, memory: usize, at: Position) -> Result<(), Problem> {
+    pub fn allocate(&mut self, memory: usize, at: Position) -> Result<(), TextError> {
         self.memory += memory;
         if self.memory + self.anchored > MAX_OBJECT_MEMORY {
             let message =
                 "this object, with any aliases expanded, is over the limit of 96 MiB in memory";
-            return Err(Problem::new(
+            return Err(TextError::new(
                 at,
                 message,
                 "make it smaller; an apiserver takes 3 MiB of text",
@@ -71,7 +71,7 @@ impl Budget {
     }
 }
 
-pub fn check_depth(depth: usize, at: Position) -> Result<(), Problem> {
+pub fn check_depth(depth: usize, at: Position) -> Result<(), TextError> {
     if depth > MAX_DEPTH {
         Err(too_deep(at))
     } else {
@@ -79,8 +79,8 @@ pub fn check_depth(depth: usize, at: Position) -> Result<(), Problem> {
     }
 }
 
-pub fn too_deep(at: Position) -> Problem {
-    Problem::new(
+pub fn too_deep(at: Position) -> TextError {
+    TextError::new(
         at,
         format!("nesting is deeper than the limit of {MAX_DEPTH} levels"),
         "flatten it",

@@ -4,25 +4,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::document::{Document, Expand, Position, Problem};
-use super::events::locate;
+use super::document::{Document, Expand, Position, TextError};
+use super::events::{Part, locate};
 use super::json;
 use super::limits::{Budget, MAX_OBJECTS};
+use super::parsed::{MAX_ERRORS, Parsed};
 use super::report::{Reporter, Secrecy};
 use super::section::{Section, sections};
 use super::unpack::Unpacker;
 use super::yaml::Builder;
-use crate::object::{Diagnostic, Object};
-
-/// A file that is no manifest at all could give an error a line.
-pub const MAX_ERRORS: usize = 1000;
-
-#[derive(Debug, Default)]
-pub struct Parsed {
-    pub objects: Vec<Arc<Object>>,
-    pub errors: Vec<Diagnostic>,
-    pub warnings: Vec<Diagnostic>,
-}
+use crate::object::diagnostic::Diagnostic;
 
 pub struct Reader<'a> {
     /// The objects' origin, and the file that errors name.
@@ -65,7 +56,9 @@ impl<'a> Reader<'a> {
             &mut |document, reporter, expand, parsed| {
                 let expand = expand.filter(|_| document.verbatim);
                 Unpacker {
-                    reader: self,
+                    source: &self.source,
+                    namespace: self.namespace,
+                    secret: self.secret,
                     reporter,
                     expand,
                     prepare,
@@ -89,7 +82,7 @@ impl<'a> Reader<'a> {
             Secrecy::Values
         };
         self.documents(text, secrecy, &mut parsed, &mut |document, _, _, _| {
-            values.push(document.into_value())
+            values.push(json::into_value(document))
         });
         values.retain(|value| !value.is_null());
         if parsed.errors.is_empty() {
@@ -139,15 +132,15 @@ impl<'a> Reader<'a> {
                     }
                 }
             };
-            if let Err(problem) = read() {
+            if let Err(error) = read() {
                 // Neither parser takes it. The one that got further has the better idea of why.
-                let further = |other: &Problem| {
-                    (other.at.line, other.at.column) > (problem.at.line, problem.at.column)
+                let further = |other: &TextError| {
+                    (other.at.line, other.at.column) > (error.at.line, error.at.column)
                 };
                 let other = as_json.and_then(Result::err).filter(further);
                 parsed
                     .errors
-                    .push(reporter.diagnostic(other.unwrap_or(problem)));
+                    .push(reporter.diagnostic(other.unwrap_or(error)));
             }
             parsed.warnings.truncate(MAX_ERRORS);
             if parsed.errors.len() >= MAX_ERRORS {
@@ -168,15 +161,35 @@ impl<'a> Reader<'a> {
 /// An error in the first document that [`Reader::values`] returns, placed by the keys that lead to it. It has a
 /// remedy only if the text there shows a sign of pasting, such as a no-break space.
 pub fn error_at(text: &str, file: &str, path: &[String], message: impl Into<String>) -> Diagnostic {
-    let at = locate(text, 0, &[path])[0].unwrap_or(Position::START);
+    placed_error(text, file, path, Part::Key, message.into())
+}
+
+/// As [`error_at`], but placed at the value and not at its key.
+pub fn value_error_at(
+    text: &str,
+    file: &str,
+    path: &[String],
+    message: impl Into<String>,
+) -> Diagnostic {
+    placed_error(text, file, path, Part::Value, message.into())
+}
+
+fn placed_error(
+    text: &str,
+    file: &str,
+    path: &[String],
+    part: Part,
+    message: String,
+) -> Diagnostic {
+    let at = locate(text, 0, &[path], part)[0].unwrap_or(Position::START);
     let section = Section {
         text,
         lines_above: 0,
     };
-    Reporter::new(file, section, Secrecy::Values).diagnostic(Problem::new(at, message, ""))
+    Reporter::new(file, section, Secrecy::Values).diagnostic(TextError::new(at, message, ""))
 }
 
-/// Flux's mark for an object that holds `${…}` of its own, such as a shell script.
+/// Flux's annotation for an object that holds `${…}` of its own, such as a shell script.
 fn opts_out_of_variables(text: &str) -> bool {
     text.lines()
         .filter(|line| !line.trim_start().starts_with('#'))

@@ -1,10 +1,10 @@
-//! Problems to errors: a place in the file, and a snippet unless it could be secret.
+//! Errors in the text to diagnostics: a place in the file, and a snippet unless it could be secret.
 
 use std::cell::OnceCell;
 
-use super::document::{Problem, Quote};
+use super::document::{Quote, TextError};
 use super::section::Section;
-use crate::object::Diagnostic;
+use crate::object::diagnostic::Diagnostic;
 
 const MAX_SNIPPET: usize = 200;
 
@@ -83,8 +83,8 @@ impl<'a> Reporter<'a> {
         (self.section.lines_above + line) as u32
     }
 
-    pub fn diagnostic(&self, problem: Problem) -> Diagnostic {
-        let Problem { at, remedy, .. } = problem;
+    pub fn diagnostic(&self, error: TextError) -> Diagnostic {
+        let TextError { at, remedy, .. } = error;
         let lines = self
             .lines
             .get_or_init(|| self.section.text.lines().collect());
@@ -98,17 +98,17 @@ impl<'a> Reporter<'a> {
             column: Some(at.column as u32),
             remedy: (!remedy.is_empty()).then(|| remedy.to_owned()),
             snippet: snippet.map(|line| line.chars().take(MAX_SNIPPET).map(visible).collect()),
-            ..Diagnostic::new(self.message(problem)).in_file(self.file)
+            ..Diagnostic::new(self.message(error)).in_file(self.file)
         }
     }
 
-    pub fn message(&self, problem: Problem) -> String {
-        let quote = match problem.quote {
+    pub fn message(&self, error: TextError) -> String {
+        let quote = match error.quote {
             Some(Quote::Key(key)) if self.may_quote(Quotable::Keys) => key,
             Some(Quote::Value(text)) if self.may_quote(Quotable::Lines) => text,
-            _ => return problem.message,
+            _ => return error.message,
         };
-        format!("{}: `{}`", problem.message, quote.escape_debug())
+        format!("{}: `{}`", error.message, quote.escape_debug())
     }
 
     fn may_quote(&self, wanted: Quotable) -> bool {

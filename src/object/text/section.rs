@@ -37,7 +37,7 @@ pub fn sections(text: &str) -> impl Iterator<Item = Section<'_>> {
 }
 
 fn is_separator(line: &str) -> bool {
-    // Joining files with `cat` leaves their byte-order marks in.
+    // Joining files with `cat` leaves their byte-order annotations in.
     let line = line.strip_prefix('\u{feff}').unwrap_or(line);
     line.starts_with("---") && is_blank(line.trim_start_matches('-'))
 }

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::reader::Parsed;
+use super::parsed::Parsed;
 use super::*;
 use crate::object::Diagnostic;
 

@@ -4,29 +4,33 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::document::{Document, Expand, Position, Problem, UNEXPANDED, Unexpanded};
-use super::events::locate;
+use super::document::{Document, Expand, Position, TextError, UNEXPANDED, Unexpanded};
+use super::events::{Part, locate};
 use super::json;
 use super::limits::MAX_OBJECTS;
-use super::reader::{MAX_ERRORS, Parsed, Reader};
+use super::parsed::{MAX_ERRORS, Parsed};
 use super::report::Reporter;
-use crate::object::{Diagnostic, Flaw, Object, Origin};
+use crate::object::diagnostic::{Diagnostic, Origin};
+use crate::object::field_error::FieldError;
+use crate::object::manifest::Object;
 
-/// What is wrong with one object. Flaws are placed once their document is done, all in one pass.
-pub struct Finding {
+/// What is wrong with one object. They are placed once their document is done, all in one pass.
+pub struct UnplacedError {
     at: Position,
     object: Option<String>,
-    flaw: Flaw,
+    error: FieldError,
     fatal: bool,
 }
 
 pub struct Unpacker<'a, 'r, 'p> {
-    pub reader: &'a Reader<'a>,
+    pub source: &'a Arc<str>,
+    pub namespace: &'a str,
+    pub secret: bool,
     pub reporter: &'a Reporter<'r>,
     pub expand: Option<Expand<'a>>,
     pub prepare: &'a mut (dyn FnMut(&mut Value) -> bool + 'p),
     pub parsed: &'a mut Parsed,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<UnplacedError>,
 }
 
 impl Unpacker<'_, '_, '_> {
@@ -39,32 +43,21 @@ impl Unpacker<'_, '_, '_> {
         let paths: Vec<_> = self
             .findings
             .iter()
-            .map(|finding| &finding.flaw.path[..])
+            .map(|finding| &finding.error.path[..])
             .collect();
-        let places = locate(text, index, &paths);
-        for (
-            Finding {
-                at,
-                object,
-                flaw,
-                fatal,
-            },
-            place,
-        ) in self.findings.into_iter().zip(places)
-        {
-            let at = place.map_or(at, |place| start.plus(place));
+        let places = locate(text, index, &paths, Part::Key);
+        for (finding, place) in self.findings.into_iter().zip(places) {
+            let at = place.map_or(finding.at, |place| start.plus(place));
+            let error = TextError::new(at, finding.error.message, finding.error.remedy);
             let diagnostic = Diagnostic {
-                object,
-                ..self
-                    .reporter
-                    .diagnostic(Problem::new(at, flaw.message, flaw.remedy))
+                object: finding.object,
+                ..self.reporter.diagnostic(error)
             };
-            if fatal {
-                &mut self.parsed.errors
+            if finding.fatal {
+                self.parsed.errors.push(diagnostic);
             } else {
-                &mut self.parsed.warnings
+                self.parsed.warnings.push(diagnostic);
             }
-            .push(diagnostic);
         }
     }
 
@@ -83,7 +76,7 @@ impl Unpacker<'_, '_, '_> {
             None if document.root.is_null() => {}
             _ => {
                 let at = document.at;
-                self.value(document.into_value(), &Value::Null, at, Vec::new());
+                self.value(json::into_value(document), &Value::Null, at, Vec::new());
             }
         }
     }
@@ -95,15 +88,15 @@ impl Unpacker<'_, '_, '_> {
             return;
         }
         let unnamed = |message: String, remedy| {
-            let flaw = Flaw {
+            let error = FieldError {
                 path: path.clone(),
                 message,
                 remedy,
             };
-            Finding {
+            UnplacedError {
                 at,
                 object: None,
-                flaw,
+                error,
                 fatal: true,
             }
         };
@@ -138,7 +131,7 @@ impl Unpacker<'_, '_, '_> {
             }
         }
         if let Some(Err(error)) = self.expand.map(|expand| expand_strings(&mut value, expand)) {
-            let message = self.reporter.message(Problem::unexpanded(at, error));
+            let message = self.reporter.message(TextError::unexpanded(at, error));
             return self.findings.push(unnamed(message, UNEXPANDED));
         }
         if !(self.prepare)(&mut value) {
@@ -162,15 +155,15 @@ impl Unpacker<'_, '_, '_> {
         let named = parts[0]
             .and(parts[2])
             .map(|_| parts.into_iter().flatten().collect::<Vec<_>>().join("/"));
-        let mut note = |flaw: Flaw, fatal| {
-            let flaw = Flaw {
-                path: [path, &flaw.path].concat(),
-                ..flaw
+        let mut note = |error: FieldError, fatal| {
+            let error = FieldError {
+                path: [path, &error.path].concat(),
+                ..error
             };
-            self.findings.push(Finding {
+            self.findings.push(UnplacedError {
                 at,
                 object: named.clone(),
-                flaw,
+                error,
                 fatal,
             });
         };
@@ -181,23 +174,27 @@ impl Unpacker<'_, '_, '_> {
             let message =
                 "it has ownerReferences, so the cluster deletes it whenever that owner is absent";
             note(
-                Flaw::new(&["metadata", "ownerReferences"], message, "remove them"),
+                FieldError::new(&["metadata", "ownerReferences"], message, "remove them"),
                 false,
             );
         }
         let origin = Origin {
-            source: self.reader.source.clone(),
+            source: self.source.clone(),
             line: self.reporter.line(at.line),
         };
-        match Object::new(value, self.reader.namespace, origin) {
+        match Object::new(value, self.namespace, origin) {
             Ok(mut object) => {
                 // The server refuses a misspelt kind, but its values are no less secret for that.
                 object.sensitive |=
-                    self.reader.secret || object.kind().kind().eq_ignore_ascii_case("secret");
-                object.decrypted = self.reader.secret;
+                    self.secret || object.kind().kind().eq_ignore_ascii_case("secret");
+                object.decrypted = self.secret;
                 self.parsed.objects.push(Arc::new(object));
             }
-            Err(flaws) => flaws.into_iter().for_each(|flaw| note(flaw, true)),
+            Err(errors) => {
+                for error in errors {
+                    note(error, true);
+                }
+            }
         }
     }
 }

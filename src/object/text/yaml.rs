@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{Event, ScalarStyle, Tag};
 use serde_json::{Map, Value};
 
-use super::document::{Document, Expand, Position, Problem};
+use super::document::{Document, Expand, Position, TextError};
 use super::events::{Events, refuse_controls};
 use super::limits::{Budget, MAP, NODE, Weight, check_depth};
 use super::scalar::{Typed, resolve};
@@ -26,8 +26,8 @@ pub struct Builder<'a, 'b> {
     documents: usize,
     items: Option<Items<'a>>,
     /// Errors after which the text can still be read.
-    pub errors: Vec<Problem>,
-    pub warnings: Vec<Problem>,
+    pub errors: Vec<TextError>,
+    pub warnings: Vec<TextError>,
 }
 
 /// Where a node stands.
@@ -59,7 +59,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         text: &'a str,
         budget: &'b mut Budget,
         expand: Option<Expand<'b>>,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, TextError> {
         refuse_controls(text)?;
         let (events, anchors, has_aliases) =
             (Events::new(text), HashMap::new(), text.contains('*'));
@@ -78,7 +78,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         })
     }
 
-    pub fn next_document(&mut self) -> Result<Option<Document<'a>>, Problem> {
+    pub fn next_document(&mut self) -> Result<Option<Document<'a>>, TextError> {
         let Some((event, at)) = self.events.next_root()? else {
             return Ok(None);
         };
@@ -101,7 +101,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         }))
     }
 
-    fn set_items_aside(&mut self) -> Result<(), Problem> {
+    fn set_items_aside(&mut self) -> Result<(), TextError> {
         let mut items = Vec::new();
         while let Some((event, at)) = self.events.next_inside()? {
             self.budget.next_object();
@@ -119,7 +119,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         Ok(())
     }
 
-    fn node(&mut self, event: Event<'a>, at: Position, slot: Slot) -> Result<Value, Problem> {
+    fn node(&mut self, event: Event<'a>, at: Position, slot: Slot) -> Result<Value, TextError> {
         let anchor = event.anchor_id().filter(|_| self.has_aliases);
         let value = match event {
             Event::Scalar {
@@ -127,8 +127,8 @@ impl<'a, 'b> Builder<'a, 'b> {
             } => {
                 self.budget.allocate(NODE + value.len(), at)?;
                 let scalar = self.scalar(value, style, tag.as_deref(), at, slot);
-                scalar.unwrap_or_else(|problem| {
-                    self.errors.push(problem);
+                scalar.unwrap_or_else(|error| {
+                    self.errors.push(error);
                     Value::Null
                 })
             }
@@ -151,7 +151,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             Event::MappingStart { .. } => self.mapping(at, slot)?.into(),
             event => {
                 let endless =
-                    || Problem::new(at, "an alias stands inside its own anchor", "move it out");
+                    || TextError::new(at, "an alias stands inside its own anchor", "move it out");
                 let value = event
                     .alias_id()
                     .and_then(|id| self.anchors.get(&id))
@@ -170,7 +170,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         Ok(value)
     }
 
-    fn mapping(&mut self, at: Position, slot: Slot) -> Result<Map<String, Value>, Problem> {
+    fn mapping(&mut self, at: Position, slot: Slot) -> Result<Map<String, Value>, TextError> {
         check_depth(slot.depth + 1, at)?;
         self.budget.allocate(MAP, at)?;
         let mut entries = Map::new();
@@ -189,12 +189,12 @@ impl<'a, 'b> Builder<'a, 'b> {
                 } else {
                     "remove one"
                 };
-                let problem =
-                    Problem::new(at, "a key is repeated, so a value would be lost", remedy);
+                let error =
+                    TextError::new(at, "a key is repeated, so a value would be lost", remedy);
                 if slot.depth == 0 {
-                    return Err(problem.quoting_key(&key));
+                    return Err(error.quoting_key(&key));
                 }
-                self.errors.push(problem.quoting_key(&key));
+                self.errors.push(error.quoting_key(&key));
             }
             if slot.depth == 0
                 && key == "items"
@@ -223,7 +223,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             };
             for source in sources.into_iter().rev() {
                 let Value::Object(source) = source else {
-                    return Err(Problem::new(
+                    return Err(TextError::new(
                         at,
                         "`<<` takes a map or a list of maps",
                         "correct it",
@@ -239,9 +239,9 @@ impl<'a, 'b> Builder<'a, 'b> {
         Ok(entries)
     }
 
-    fn key(&mut self, event: Event<'a>, at: Position) -> Result<String, Problem> {
+    fn key(&mut self, event: Event<'a>, at: Position) -> Result<String, TextError> {
         let unfit = || {
-            Problem::new(
+            TextError::new(
                 at,
                 "this key is null or a number that JSON cannot use as a key",
                 QUOTE_IT,
@@ -268,7 +268,11 @@ impl<'a, 'b> Builder<'a, 'b> {
                 Value::Null => Err(unfit()),
                 Value::Array(_) | Value::Object(_) => {
                     let remedy = "put it in quotes; `{{ … }}` is a template that was not rendered";
-                    Err(Problem::new(at, "a list or a map cannot be a key", remedy))
+                    Err(TextError::new(
+                        at,
+                        "a list or a map cannot be a key",
+                        remedy,
+                    ))
                 }
                 other => Ok(other.to_string()),
             };
@@ -276,14 +280,14 @@ impl<'a, 'b> Builder<'a, 'b> {
         self.budget.allocate(NODE + value.len(), at)?;
         if value.starts_with(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')) {
             let message = "this key starts with an invisible character, such as a no-break space";
-            return Err(Problem::new(at, message, "indent with plain spaces"));
+            return Err(TextError::new(at, message, "indent with plain spaces"));
         }
         let Some(typed) = resolve(&value) else {
             return self.expanded(value, at);
         };
         let key = typed.key().ok_or_else(unfit)?;
         if key != value {
-            let warning = Problem::new(
+            let warning = TextError::new(
                 at,
                 "YAML 1.1 reads this key as another",
                 "quote it to keep it as written",
@@ -293,11 +297,11 @@ impl<'a, 'b> Builder<'a, 'b> {
         Ok(key)
     }
 
-    fn expanded(&mut self, text: Cow<str>, at: Position) -> Result<String, Problem> {
+    fn expanded(&mut self, text: Cow<str>, at: Position) -> Result<String, TextError> {
         let Some(expand) = self.expand.filter(|_| text.contains("${")) else {
             return Ok(text.into_owned());
         };
-        let text = expand(&text).map_err(|error| Problem::unexpanded(at, error))?;
+        let text = expand(&text).map_err(|error| TextError::unexpanded(at, error))?;
         self.budget.allocate(text.len(), at)?;
         Ok(text)
     }
@@ -309,7 +313,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         tag: Option<&Tag>,
         at: Position,
         slot: Slot,
-    ) -> Result<Value, Problem> {
+    ) -> Result<Value, TextError> {
         let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
         let lone_variable = text.starts_with("${") && text.find('}') == Some(text.len() - 1);
         let (variable, text) = (
@@ -318,7 +322,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         );
         let tag = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
         let mismatch = || {
-            Problem::new(
+            TextError::new(
                 at,
                 "the value does not fit its tag",
                 "correct or remove the tag",
@@ -331,7 +335,7 @@ impl<'a, 'b> Builder<'a, 'b> {
                     .map_err(|_| mismatch())?;
                 let remedy = "drop the tag, and put the base64 in binaryData or a Secret's data";
                 let not_text =
-                    |_| Problem::new(at, "this !!binary value is not UTF-8 text", remedy);
+                    |_| TextError::new(at, "this !!binary value is not UTF-8 text", remedy);
                 return String::from_utf8(bytes)
                     .map(Value::String)
                     .map_err(not_text);
@@ -351,6 +355,6 @@ impl<'a, 'b> Builder<'a, 'b> {
         };
         typed
             .value()
-            .ok_or_else(|| Problem::new(at, "infinity and NaN have no JSON form", QUOTE_IT))
+            .ok_or_else(|| TextError::new(at, "infinity and NaN have no JSON form", QUOTE_IT))
     }
 }
