@@ -145,7 +145,7 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
-    use crate::status::{Call, Summary};
+    use crate::status::{PendingRequest, Summary};
 
     #[derive(Clone, Copy, Debug)]
     enum Loop {
@@ -157,9 +157,9 @@ mod tests {
     }
 
     fn handle(state: Loop) -> Handle {
-        let (sender, mut calls) = mpsc::channel::<Call>(1);
+        let (sender, mut requests) = mpsc::channel::<PendingRequest>(1);
         tokio::spawn(async move {
-            while let Some((request, reply)) = calls.recv().await {
+            while let Some((request, reply)) = requests.recv().await {
                 let answer = match (state, request) {
                     (Loop::Gone, _) => return,
                     (Loop::Hung, _) => std::future::pending().await,

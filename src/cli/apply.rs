@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::context::{BadConfig, Context};
 use super::exit::CommandExit;
 use super::status;
-use crate::daemon::{self, ApplyOptions};
+use crate::daemon::{self, OnceOptions};
 use crate::status::Summary;
 use crate::timing::parse_duration;
 
@@ -35,7 +35,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     {
         return Err(BadConfig(vec![doubt.clone()]).into());
     }
-    let options = ApplyOptions {
+    let options = OnceOptions {
         prune: args.prune,
         timeout: args.timeout,
     };

@@ -38,7 +38,7 @@ impl<'a> Applier<'a> {
     }
 
     pub fn is_dry_run(&self) -> bool {
-        matches!(self.write.purpose, Purpose::Trial(_))
+        matches!(self.write.purpose, Purpose::DryRun(_))
     }
 
     pub fn is_create_only(&self) -> bool {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::error::ApiError;
 use super::record::RecordSecret;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{KindNews, PodUsage};
+use crate::plan::{KindEvent, PodUsage};
 use crate::status::Role;
 
 pub enum ClusterEvent {
-    Kind(GroupKind, KindNews),
+    Kind(GroupKind, KindEvent),
     Nodes {
         any: bool,
     },

@@ -17,7 +17,7 @@ use super::owner::Owner;
 use super::watch::{Query, Watch};
 use super::watch_stream::WatchEvent;
 use crate::object::{GroupKind, keys};
-use crate::plan::{KindNews, Resource, reports_health};
+use crate::plan::{KindEvent, Resource, reports_health};
 use crate::timing::doubling;
 
 /// A new CRD is usually served well within this many quick tries.
@@ -120,21 +120,21 @@ impl KindWatcher {
         query.with_labels(format!("{}={}", keys::OWNER_LABEL, self.owner.name))
     }
 
-    fn reduce(&self, event: WatchEvent<Observed>, resource: &Arc<Resource>) -> KindNews {
+    fn reduce(&self, event: WatchEvent<Observed>, resource: &Arc<Resource>) -> KindEvent {
         let index = |observed: Observed| observed.index(&self.kind, &self.owner);
         match event {
-            WatchEvent::Listing => KindNews::Listing(resource.clone()),
-            WatchEvent::Page { items, last } => KindNews::Page {
+            WatchEvent::Listing => KindEvent::Listing(resource.clone()),
+            WatchEvent::Page { items, last } => KindEvent::Page {
                 objects: items.into_iter().map(index).collect(),
                 last,
             },
             WatchEvent::Changed(observed) => {
                 let (id, live) = index(observed);
-                KindNews::Changed(id, Box::new(live))
+                KindEvent::Changed(id, Box::new(live))
             }
             WatchEvent::Deleted(observed) => {
                 let (id, live) = index(observed);
-                KindNews::Deleted(id, Box::new(live))
+                KindEvent::Deleted(id, Box::new(live))
             }
         }
     }
@@ -146,7 +146,7 @@ impl KindWatcher {
         let may_pass = error.suggests_outage() || error.code() == Some(429);
         if !may_pass || self.failures >= WORTH_REPORTING {
             let cause = classify(error, ServerText::Shown).message;
-            self.send(KindNews::Unavailable(format!(
+            self.send(KindEvent::Unavailable(format!(
                 "{} cannot be listed: {cause}",
                 self.kind
             )))
@@ -162,7 +162,7 @@ impl KindWatcher {
 
     async fn wait_for_kind(&mut self) {
         let patient = self.failures < QUICK_TRIES;
-        self.send(KindNews::Missing { patient }).await;
+        self.send(KindEvent::Missing { patient }).await;
         if patient {
             sleep(doubling(
                 Duration::from_millis(10),
@@ -204,7 +204,7 @@ impl KindWatcher {
         )
     }
 
-    async fn send(&self, event: KindNews) {
+    async fn send(&self, event: KindEvent) {
         let _ = self
             .events
             .send(ClusterEvent::Kind(self.kind.clone(), event))

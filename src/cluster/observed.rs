@@ -10,7 +10,7 @@ use super::error::ApiError;
 use super::managed_fields::ManagedFields;
 use super::owner::Owner;
 use crate::object::{Annotations, Checksum, GroupKind, ObjectId, keys};
-use crate::plan::{Live, assess};
+use crate::plan::{Live, Stamp, assess};
 
 /// Short-lived and without `Debug`: an annotation can hold a whole Secret.
 #[derive(Deserialize)]
@@ -88,7 +88,7 @@ impl Metadata {
             generation: self.generation,
             fields: self.managed_fields.fingerprint(owner),
             checksum: checksum.short(),
-            stamp: Live::stamp_of(&checksum, stack, source),
+            stamp: Stamp::of(&checksum, stack, source),
             stack: stack.into(),
             source: source.into(),
             adopted: annotation(keys::ADOPTED).is_some(),

@@ -76,13 +76,13 @@ async fn take_over(applier: Applier<'_>, mut existing: Metadata) -> Result<Outco
     let last_written = applier
         .write
         .last_written
-        .filter(|(uid, _)| *uid == live.uid_hash());
+        .filter(|last| last.uid == live.uid_hash());
     let is_ours = live.fields.is_some() || last_written.is_some();
     if !is_ours && applier.write.adoption == Adoption::Later {
         let why = "it exists already, and is adopted once the stack's folder has stopped changing";
         return Ok(Outcome::Failed(Failure::new(FailureKind::TooEarly, why)));
     }
-    let adopted = !is_ours || live.adopted || last_written.is_some_and(|(_, adopted)| adopted);
+    let adopted = !is_ours || live.adopted || last_written.is_some_and(|last| last.adopted);
     let applier = Applier { adopted, ..applier };
     if !is_ours && !applier.is_dry_run() && !applier.is_create_only() {
         // The annotation goes first, so that no crash can leave the object ours and open to pruning.

@@ -21,6 +21,6 @@ mod state_dir;
 mod token_invalidator;
 mod watcher;
 
-pub use once::{ApplyOptions, apply};
+pub use once::{OnceOptions, apply};
 pub use run::run;
 pub use runtime::block_on;

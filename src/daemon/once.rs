@@ -15,7 +15,7 @@ use crate::status::{Board, Status, Summary};
 use crate::supervise::Manager;
 use crate::{panics, reconcile};
 
-pub struct ApplyOptions {
+pub struct OnceOptions {
     /// Also delete what is no longer declared, with no delay.
     pub prune: bool,
     /// How long to keep trying objects that wait for something.
@@ -25,7 +25,7 @@ pub struct ApplyOptions {
 /// Returns the status at the end of the pass, converged or not, once an embedded control plane has stopped again.
 pub fn apply(
     usable: &Usable,
-    options: ApplyOptions,
+    options: OnceOptions,
     on_progress: impl FnMut(Summary) + Send + 'static,
 ) -> anyhow::Result<Status> {
     let _lock = state_dir::claim(usable).map_err(|error| match error.downcast_ref() {
@@ -44,7 +44,7 @@ pub fn apply(
 
 async fn converge(
     config: Arc<Config>,
-    ApplyOptions { prune, timeout }: ApplyOptions,
+    OnceOptions { prune, timeout }: OnceOptions,
     mut on_progress: impl FnMut(Summary) + Send + 'static,
 ) -> anyhow::Result<Status> {
     let stop = stop_on_signal()?;

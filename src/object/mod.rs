@@ -32,7 +32,7 @@ pub use checksum::Checksum;
 pub use diagnostic::{Diagnostic, Origin};
 pub use dns::{is_dns_label, is_dns_subdomain};
 pub use id::{GroupKind, ObjectId, ObjectRef};
-pub use layer::{Layer, LayerState, Layers};
+pub use layer::{Layer, LayerKind, LayerRank, LayerState, Layers};
 pub use manifest::Object;
 pub use mask::{MASK, mask};
 pub use revision::{Revision, RevisionHead};

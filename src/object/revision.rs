@@ -132,7 +132,7 @@ impl RevisionHead {
         Self::new(number, digest, earlier.into_iter().flat_map(Self::healthy))
     }
 
-    pub fn mark_healthy(&mut self) {
+    pub fn record_healthy(&mut self) {
         self.last_healthy = Some(self.number);
         self.recently_healthy |= 1;
     }

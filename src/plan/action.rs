@@ -1,21 +1,14 @@
 //! What the planner asks for, and what comes back.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Live;
-use crate::object::{Checksum, Diagnostic, GroupKind, Object, ObjectId, Revision, StackName};
-use crate::status::{Change, Held};
+use super::hashes::{Stamp, UidHash};
+use super::live::{Live, Resource};
+use crate::object::{Checksum, Diagnostic, Object, ObjectId, StackName};
+use crate::timing::doubling;
 
-/// How the cluster serves a kind.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resource {
-    pub plural: String,
-    /// One that is known to be served.
-    pub version: String,
-    pub namespaced: bool,
-}
-
+/// One request to the apiserver.
 #[derive(Clone, Debug)]
 pub struct Action {
     pub id: ObjectId,
@@ -39,14 +32,14 @@ pub enum Purpose {
     /// A dry run, and a write only if its result differs from the live object.
     Verify,
     /// A dry run for the revision with this digest.
-    Trial(Checksum),
+    DryRun(Checksum),
 }
 
 #[derive(Clone, Debug)]
 pub struct Write {
     pub purpose: Purpose,
     pub object: Arc<Object>,
-    /// For the `trueup/checksum` mark.
+    /// For the `trueup/checksum` annotation.
     pub checksum: Checksum,
     /// Of the ConfigMaps and Secrets that a `restart-on-change` workload uses.
     pub config: Option<Checksum>,
@@ -54,8 +47,7 @@ pub struct Write {
     pub hook_stamp: Option<Box<Checksum>>,
     /// The version that the index holds; without one, nothing is forced until we know whose it is.
     pub known_version: Option<u64>,
-    /// The uid hash of the object that we last wrote under this identity, and whether it was adopted.
-    pub last_written: Option<(u64, bool)>,
+    pub last_written: Option<LastWritten>,
     pub adopted: bool,
     pub adoption: Adoption,
     pub may_recreate: bool,
@@ -67,6 +59,13 @@ pub struct Write {
     pub revert_hand_edits: bool,
     /// The manager that caused the drift being repaired.
     pub drifter: Option<Arc<str>>,
+}
+
+/// The object that we last wrote under an identity.
+#[derive(Clone, Copy, Debug)]
+pub struct LastWritten {
+    pub uid: UidHash,
+    pub adopted: bool,
 }
 
 /// What to do if someone else's object has the name.
@@ -91,7 +90,7 @@ pub enum Outcome {
     Written(Written, Box<Live>),
     /// The dry run found nothing wrong.
     Valid,
-    /// For a write: the old object was deleted to make way.
+    /// For a write: the old object was deleted, to be created again.
     Deleted,
     /// There was nothing to delete, or another object has taken the name.
     Gone,
@@ -150,54 +149,25 @@ impl Failure {
     }
 }
 
-/// One live object, as an Event names it.
-#[derive(Debug)]
-pub struct Reference {
-    pub id: ObjectId,
-    pub version: String,
-    pub uid: Box<str>,
+impl FailureKind {
+    pub(super) fn retry_delay(self, attempt: u32) -> Duration {
+        let seconds = Duration::from_secs;
+        match self {
+            Self::Raced => doubling(Duration::from_millis(5), seconds(30), attempt),
+            Self::Obstacle | Self::Outage => {
+                doubling(Duration::from_millis(100), seconds(30), attempt)
+            }
+            Self::Throttled(retry_after) => retry_after,
+            Self::Invalid | Self::Foreign => doubling(seconds(10), seconds(600), attempt),
+            Self::Left => seconds(3600),
+            // It waits for its folder to be quiet, and no longer.
+            Self::TooEarly => Duration::ZERO,
+        }
+    }
 }
 
-/// Work for the loop that is no write to a desired object.
-#[derive(Debug)]
-pub enum Effect {
-    /// Start or restart following a kind, preferably in this version.
-    Watch {
-        kind: GroupKind,
-        version: Option<Box<str>>,
-    },
-    Unwatch(GroupKind),
-    /// Start or stop answering with [`super::Planner::set_pod_usage`].
-    WatchPods(bool),
-    /// Reread the files, then call [`super::Planner::scanned`] with this time.
-    Rescan(Instant),
-    Store {
-        stack: StackName,
-        number: u32,
-        revision: Arc<Revision>,
-        previous: Option<Arc<Revision>>,
-    },
-    MarkHealthy {
-        stack: StackName,
-        number: u32,
-    },
-    /// Answer with [`super::Planner::loaded`].
-    Load {
-        stack: StackName,
-        number: u32,
-    },
-    SaveHolds,
-    SaveRejected,
-    SaveBaselines,
-    Changed {
-        change: Change,
-        subject: Option<Reference>,
-    },
-    /// Trouble that was not there before.
-    Trouble {
-        stack: StackName,
-        diagnostic: Diagnostic,
-        waiting: bool,
-    },
-    Held(Held),
+impl Write {
+    pub(super) fn stamp(&self, stack: &StackName) -> Stamp {
+        Stamp::of(&self.checksum, stack, &self.object.origin.source)
+    }
 }

@@ -14,7 +14,7 @@ use super::setup::planner_options;
 use super::stand_in;
 use crate::config::Config;
 use crate::panics;
-use crate::status::{Board, Call, Handle, ServiceState, ServiceStatus, Summary};
+use crate::status::{Board, Handle, PendingRequest, ServiceState, ServiceStatus, Summary};
 use crate::store::Store;
 use crate::timing::sleep_until;
 
@@ -25,7 +25,7 @@ pub struct Reconciler {
     kubeconfig: PathBuf,
     board: Board,
     /// Locked by whoever answers: the loop, or between two runs the stand-in.
-    calls: Arc<Mutex<mpsc::Receiver<Call>>>,
+    requests: Arc<Mutex<mpsc::Receiver<PendingRequest>>>,
     stand_in: JoinSet<()>,
     summary: watch::Sender<Summary>,
     /// Of the last run's store, which may still be writing.
@@ -44,14 +44,14 @@ impl Reconciler {
             kubeconfig.clone(),
             board.clone(),
         )?;
-        let (sender, calls) = mpsc::channel(16);
+        let (sender, requests) = mpsc::channel(16);
         let (summary, watcher) = watch::channel(Summary::default());
         let reconciler = Self {
             first: Some(first),
             config,
             kubeconfig,
             board,
-            calls: Arc::new(Mutex::new(calls)),
+            requests: Arc::new(Mutex::new(requests)),
             stand_in: JoinSet::new(),
             summary,
             store_ended: None,
@@ -77,7 +77,7 @@ impl Reconciler {
             Engine::withdraw_notices(&self.board);
             let name = self.config.borrow().name.clone();
             self.stand_in.spawn(stand_in::answer(
-                self.calls.clone(),
+                self.requests.clone(),
                 name,
                 self.board.clone(),
             ));
@@ -100,7 +100,7 @@ impl Reconciler {
 
     async fn drive(&mut self, mut engine: Engine, ready: impl FnOnce(), stop: CancellationToken) {
         let config = &mut self.config;
-        let mut calls = self.calls.lock().await;
+        let mut requests = self.requests.lock().await;
         let mut ready = Some(ready);
         let mut commands = PendingCommands::default();
         let mut posted = self.board.subscribe();
@@ -111,7 +111,7 @@ impl Reconciler {
             tokio::select! {
                 () = stop.cancelled() => break,
                 () = engine.receive() => {}
-                Some((request, reply)) = calls.recv() => {
+                Some((request, reply)) = requests.recv() => {
                     engine.tick();
                     // A request that follows a config edit is about the edited config.
                     if config.has_changed().unwrap_or(false) {

@@ -209,7 +209,7 @@ impl Engine {
 
     fn take_cluster_event(&mut self, event: ClusterEvent) {
         match event {
-            ClusterEvent::Kind(kind, event) => self.planner.kind_news(&kind, event),
+            ClusterEvent::Kind(kind, event) => self.planner.take_kind_event(&kind, event),
             ClusterEvent::Nodes { any } => self.planner.set_has_nodes(any),
             ClusterEvent::Pods(usage) => self
                 .planner
@@ -408,8 +408,8 @@ impl Engine {
                     .store()
                     .add_revision(stack, number, revision, previous);
             }
-            (Effect::MarkHealthy { stack, number }, Daemon { saver, .. }) => {
-                saver.store().mark_healthy(stack, number)
+            (Effect::RecordHealthy { stack, number }, Daemon { saver, .. }) => {
+                saver.store().record_healthy(stack, number)
             }
             (Effect::Load { stack, number }, Daemon { saver, .. }) => {
                 let loading = saver.store().load(stack.clone(), number);
@@ -421,30 +421,20 @@ impl Engine {
                     }
                 });
             }
-            (Effect::SaveHolds, Daemon { saver, .. }) => {
-                saver.store().save_json(File::Holds, self.planner.holds())
-            }
+            (Effect::SaveOverrides, Daemon { saver, .. }) => saver
+                .store()
+                .save_json(File::Overrides, &self.planner.overrides()),
             (Effect::SaveRejected, Daemon { saver, .. }) => saver
                 .store()
-                .save_json(File::Rejected, self.planner.rejected()),
+                .save_json(File::Rejected, &self.planner.rejected()),
             (Effect::SaveBaselines, Daemon { saver, .. }) => saver.baselines_changed(),
             (Effect::Changed { change, subject }, _) => {
                 self.journal.changed(change, subject, Instant::now())
             }
-            (
-                Effect::Trouble {
-                    stack,
-                    diagnostic,
-                    waiting: true,
-                },
-                _,
-            ) => Journal::waiting(&stack, &diagnostic),
-            (
-                Effect::Trouble {
-                    stack, diagnostic, ..
-                },
-                _,
-            ) => self.journal.failed(stack, &diagnostic, Instant::now()),
+            (Effect::Waiting { stack, diagnostic }, _) => Journal::waiting(&stack, &diagnostic),
+            (Effect::Failed { stack, diagnostic }, _) => {
+                self.journal.failed(stack, &diagnostic, Instant::now())
+            }
             (Effect::Held(held), _) => Journal::held(&held),
         }
     }

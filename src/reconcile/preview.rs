@@ -144,7 +144,7 @@ async fn preview_object(
                 return None;
             };
             sensitive = write.object.sensitive;
-            let prerequisites = if engine.planner().home_comes_first(&object) {
+            let prerequisites = if engine.planner().prerequisite_comes_first(&object) {
                 Prerequisites::Pending
             } else {
                 Prerequisites::Applied

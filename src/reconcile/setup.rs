@@ -54,7 +54,7 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
         .or_else(ReadError::or_rebuild)?;
     let memory = Memory {
         rejected: read(File::Rejected, state_dir)?.unwrap_or_default(),
-        holds: read(File::Holds, state_dir)?.unwrap_or_default(),
+        overrides: read(File::Overrides, state_dir)?.unwrap_or_default(),
         heads,
         ..memory_of(saved_record.clone(), baselines)
     };
@@ -74,9 +74,9 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
 pub fn peek_at_state(state_dir: &Path) -> Memory {
     let record = File::Record.read_json(state_dir).unwrap_or_default();
     let baselines = File::Applied.read(state_dir).unwrap_or_default();
-    let holds = File::Holds.read_json(state_dir).unwrap_or_default();
+    let overrides = File::Overrides.read_json(state_dir).unwrap_or_default();
     Memory {
-        holds: holds.unwrap_or_default(),
+        overrides: overrides.unwrap_or_default(),
         ..memory_of(record, baselines)
     }
 }

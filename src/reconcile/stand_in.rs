@@ -6,13 +6,17 @@ use tokio::sync::{Mutex, mpsc};
 
 use crate::object::Diagnostic;
 use crate::panics::Panicked;
-use crate::status::{Apiserver, Board, Call, Notice, Reply, Request, Status, Timestamp};
+use crate::status::{Apiserver, Board, Notice, PendingRequest, Reply, Request, Status, Timestamp};
 
-pub async fn answer(calls: Arc<Mutex<mpsc::Receiver<Call>>>, name: String, board: Board) {
+pub async fn answer(
+    requests: Arc<Mutex<mpsc::Receiver<PendingRequest>>>,
+    name: String,
+    board: Board,
+) {
     let diagnostic = Diagnostic::new(format!("the reconciler is starting again after {Panicked}"));
     let notice = Notice::blocking(diagnostic);
-    let mut calls = calls.lock().await;
-    while let Some((request, reply)) = calls.recv().await {
+    let mut requests = requests.lock().await;
+    while let Some((request, reply)) = requests.recv().await {
         let answer = match request {
             Request::Status | Request::Sync | Request::Wait { .. } => {
                 Reply::Status(Box::new(status(&name, &board, &notice)))

@@ -6,18 +6,18 @@ use super::protocol::{Reply, Request};
 use super::report::Summary;
 
 /// A request, and where its reply goes.
-pub type Call = (Request, oneshot::Sender<Reply>);
+pub type PendingRequest = (Request, oneshot::Sender<Reply>);
 
 /// Stays valid while the loop restarts.
 #[derive(Clone)]
 pub struct Handle {
-    calls: mpsc::Sender<Call>,
+    requests: mpsc::Sender<PendingRequest>,
     summary: watch::Receiver<Summary>,
 }
 
 impl Handle {
-    pub fn new(calls: mpsc::Sender<Call>, summary: watch::Receiver<Summary>) -> Self {
-        Self { calls, summary }
+    pub fn new(requests: mpsc::Sender<PendingRequest>, summary: watch::Receiver<Summary>) -> Self {
+        Self { requests, summary }
     }
 
     /// Has no time limit. Cancelling does not take back a request that the loop has received.
@@ -27,7 +27,7 @@ impl Handle {
             Request::Status | Request::Sync | Request::Wait { .. }
         );
         let mut reply = self.call(request).await;
-        // A loop that panics drops its calls. The status then says so.
+        // A loop that panics drops its requests. The status then says so.
         if reply.is_none() && wants_status {
             reply = self.call(Request::Status).await;
         }
@@ -38,7 +38,7 @@ impl Handle {
 
     async fn call(&self, request: Request) -> Option<Reply> {
         let (reply, answer) = oneshot::channel();
-        self.calls.send((request, reply)).await.ok()?;
+        self.requests.send((request, reply)).await.ok()?;
         answer.await.ok()
     }
 

@@ -15,7 +15,7 @@ mod report;
 mod timestamp;
 
 pub use board::Board;
-pub use handle::{Call, Handle};
+pub use handle::{Handle, PendingRequest};
 pub use protocol::{Reply, Request};
 pub use report::*;
 pub use timestamp::Timestamp;

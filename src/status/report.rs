@@ -259,12 +259,6 @@ pub enum ObjectState {
 }
 
 /// From the word that the JSON has. Any other is `Waiting`.
-impl From<&str> for ObjectState {
-    fn from(word: &str) -> Self {
-        serde_json::from_value(word.into()).unwrap_or_default()
-    }
-}
-
 /// The answer to `status KIND/NAME`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -19,7 +19,7 @@ const MOST_COMMANDS: usize = 64;
 
 pub enum StoreJob {
     Add(NewRevision),
-    MarkHealthy(StackName, u32),
+    RecordHealthy(StackName, u32),
     KeepOnly(BTreeSet<StackName>),
     Load(StackName, u32, oneshot::Sender<Option<Revision>>),
     History(StackName, oneshot::Sender<Vec<RevisionStatus>>),
@@ -127,7 +127,7 @@ fn thin(jobs: &mut Vec<StoreJob>) {
                 remains(&added.stack)
                     && (later.revisions <= KEPT + 1 || later.last_healthy == Some(added.number))
             }
-            StoreJob::MarkHealthy(stack, number) => {
+            StoreJob::RecordHealthy(stack, number) => {
                 let later = stacks.entry(stack.clone()).or_default();
                 later.health_reports += 1;
                 later.last_healthy.get_or_insert(*number);
@@ -175,7 +175,7 @@ mod tests {
             backlog.save(File::Status, number.to_string().into());
             backlog.push(add("app", number));
             if number <= 3 {
-                backlog.push(StoreJob::MarkHealthy("app".into(), number));
+                backlog.push(StoreJob::RecordHealthy("app".into(), number));
             }
             backlog.push(add(&format!("short-lived-{number}"), 1));
             backlog.push(StoreJob::KeepOnly(["app".into()].into()));
@@ -198,7 +198,7 @@ mod tests {
             batch
                 .jobs
                 .iter()
-                .any(|job| matches!(job, StoreJob::MarkHealthy(_, 3)))
+                .any(|job| matches!(job, StoreJob::RecordHealthy(_, 3)))
         );
     }
 }

@@ -12,7 +12,7 @@ use crate::disk::{Format, ReadError};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum File {
     Applied,
-    Holds,
+    Overrides,
     Record,
     Rejected,
     Removals,
@@ -22,7 +22,7 @@ pub enum File {
 impl File {
     const ALL: [Self; 6] = [
         Self::Applied,
-        Self::Holds,
+        Self::Overrides,
         Self::Record,
         Self::Rejected,
         Self::Removals,
@@ -36,7 +36,7 @@ impl File {
     fn format(self) -> Format {
         let name = match self {
             Self::Applied => "applied",
-            Self::Holds => "holds",
+            Self::Overrides => "holds",
             Self::Record => "record",
             Self::Rejected => "rejected",
             Self::Removals => "removals",

@@ -81,8 +81,8 @@ impl Store {
         }));
     }
 
-    pub fn mark_healthy(&self, stack: StackName, number: u32) {
-        self.send(StoreJob::MarkHealthy(stack, number));
+    pub fn record_healthy(&self, stack: StackName, number: u32) {
+        self.send(StoreJob::RecordHealthy(stack, number));
     }
 
     /// The history of other stacks leaves the disk at the next compaction.

@@ -194,7 +194,7 @@ impl Revisions {
         self.unwritten.insert(stack);
     }
 
-    pub fn mark_healthy(&mut self, stack: StackName, number: u32) {
+    pub fn record_healthy(&mut self, stack: StackName, number: u32) {
         self.set_healthy(&stack, number);
         self.unwritten.insert(stack);
     }

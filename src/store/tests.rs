@@ -49,7 +49,7 @@ fn store_edits(store: &mut Revisions, count: u32) -> Vec<Arc<Revision>> {
             revision: revision.clone(),
             previous,
         });
-        store.mark_healthy("s".into(), 1);
+        store.record_healthy("s".into(), 1);
         store.write().unwrap();
         stored.push(revision);
     }

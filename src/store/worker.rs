@@ -80,7 +80,7 @@ impl StoreWorker {
     fn take(&mut self, job: StoreJob) {
         match job {
             StoreJob::Add(revision) => self.revisions.add(revision),
-            StoreJob::MarkHealthy(stack, number) => self.revisions.mark_healthy(stack, number),
+            StoreJob::RecordHealthy(stack, number) => self.revisions.record_healthy(stack, number),
             StoreJob::KeepOnly(stacks) => self.revisions.keep_only(&stacks),
             StoreJob::Load(stack, number, reply) => {
                 let _ = reply.send(self.revisions.load(&stack, number));

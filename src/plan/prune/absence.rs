@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::rules::Rule;
+use super::switch::Rule;
 
 /// How many delays a busy directory can put a removal off by.
 const BUSY_LIMIT: u32 = 20;

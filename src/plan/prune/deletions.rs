@@ -5,11 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Review;
-use super::facts::{Facts, ObjectFacts, Progress, Rank, Situation};
-use super::rules::{Rule, is_used_by_pods};
+use super::facts::{Deletability, Facts, ObjectFacts, Rank, Removal, Situation};
+use super::rules::is_used_by_pods;
+use super::switch::Rule;
 use crate::object::ObjectId;
-use crate::plan::Effect;
+use crate::plan::agenda::{Agenda, Subject};
+use crate::plan::effect::Effect;
 use crate::plan::order::Tier;
 
 /// How long a custom resource's finalizer may keep its operator from being deleted, and how long a deleted
@@ -24,7 +25,7 @@ const SCAN_LIFE: Duration = Duration::from_secs(5);
 pub type PodUsage = HashMap<ObjectId, ObjectId>;
 
 /// A removal that nothing holds.
-pub struct Candidate<'a> {
+pub struct Unheld<'a> {
     pub facts: &'a Facts,
     pub since: Instant,
     pub due: Instant,
@@ -39,6 +40,13 @@ pub enum Wait {
     Pod(ObjectId),
     /// An object in this Namespace or of this CRD, which cannot be deleted yet.
     Resident(ObjectId),
+}
+
+#[derive(Default)]
+pub struct Schedule {
+    /// Overrides and covers whose time is up.
+    pub lifted: Vec<Removal>,
+    pub waits: HashMap<ObjectId, Wait>,
 }
 
 #[derive(Default)]
@@ -69,7 +77,7 @@ enum Pods {
 }
 
 /// Where one candidate stands in its rank.
-enum Turn {
+enum Readiness {
     Now,
     /// It keeps lower ranks waiting, until this time or until the pods are listed.
     Soon(Option<Instant>),
@@ -109,16 +117,16 @@ impl Deletions {
     /// Queues the last-created rank of what may go; the next follows when that is done.
     pub fn schedule(
         &mut self,
-        candidates: &[Candidate],
+        candidates: &[Unheld],
         awaits_pods: bool,
         situation: &Situation,
-        now: Instant,
-    ) -> (Review, HashMap<ObjectId, Wait>) {
+        agenda: &mut Agenda,
+    ) -> Schedule {
+        let now = agenda.now().instant;
         self.queue.clear();
-        let mut review = Review::default();
         // Until every kind is listed, only part of a loss can be seen.
         if !situation.is_surveyed {
-            return (review, HashMap::new());
+            return Schedule::default();
         }
         let objects = if situation.may_delete {
             candidates
@@ -128,9 +136,7 @@ impl Deletions {
         let needs_pods = objects
             .iter()
             .any(|candidate| candidate.depends_on_pods() && candidate.due <= now + BATCH);
-        review
-            .effects
-            .extend(self.watch_pods(situation.may_delete && (needs_pods || awaits_pods)));
+        self.watch_pods(situation.may_delete && (needs_pods || awaits_pods), agenda);
 
         let mut wakes = Vec::new();
         let (batch, waits) = self.next_batch(objects, &mut wakes, now);
@@ -139,41 +145,45 @@ impl Deletions {
             .filter(|it| it.facts.object.is_none() && it.started.is_none());
         let (lifts, later): (Vec<_>, Vec<_>) = lifts.partition(|candidate| candidate.due <= now);
         wakes.extend(later.iter().map(|candidate| candidate.due));
-        review.wake = wakes.into_iter().min();
+        if let Some(wake) = wakes.into_iter().min() {
+            agenda.touch_at(wake, Subject::Removals);
+        }
 
         // An event may have been lost, so the files are read once more before anything goes.
-        if !situation.is_preview
-            && !batch
-                .iter()
-                .chain(&lifts)
-                .all(|candidate| self.is_confirmed(candidate, now))
-        {
+        let is_confirmed = batch
+            .iter()
+            .chain(&lifts)
+            .all(|candidate| self.is_confirmed(candidate, now));
+        if !is_confirmed && !situation.is_preview {
             if !self.scanning {
                 self.scanning = true;
-                review.effects.push(Effect::Rescan(now));
+                agenda.emit(Effect::Rescan(now));
             }
-            return (review, waits);
+            return Schedule {
+                lifted: Vec::new(),
+                waits,
+            };
         }
-        review.lifted = lifts
-            .iter()
-            .map(|candidate| candidate.facts.removal.clone())
-            .collect();
-        // What a lower directory is about to bring may claim any of these.
-        if review.lifted.is_empty() {
+        // What a lower directory is about to bring may claim any of the batch.
+        if lifts.is_empty() {
             self.queue = batch
                 .iter()
                 .filter_map(|candidate| candidate.facts.removal.object().cloned())
                 .collect();
         }
-        (review, waits)
+        let lifted = lifts
+            .iter()
+            .map(|candidate| candidate.facts.removal.clone())
+            .collect();
+        Schedule { lifted, waits }
     }
 
     fn next_batch<'a>(
         &self,
-        candidates: &'a [Candidate<'a>],
+        candidates: &'a [Unheld<'a>],
         wakes: &mut Vec<Instant>,
         now: Instant,
-    ) -> (Vec<&'a Candidate<'a>>, HashMap<ObjectId, Wait>) {
+    ) -> (Vec<&'a Unheld<'a>>, HashMap<ObjectId, Wait>) {
         let objects = || {
             candidates
                 .iter()
@@ -182,7 +192,7 @@ impl Deletions {
         // A Namespace or CRD goes after what lives in it, and is stuck if any of that is.
         let mut occupied = HashMap::<&ObjectId, Option<Wait>>::new();
         for (candidate, id, object) in
-            objects().filter(|(.., object)| object.progress != Progress::Terminating)
+            objects().filter(|(.., object)| object.progress != Deletability::Terminating)
         {
             for prerequisite in object
                 .prerequisites
@@ -190,27 +200,30 @@ impl Deletions {
                 .filter(|_| Rule::Residents.applies())
             {
                 let wait = occupied.entry(prerequisite).or_default();
-                if matches!(self.turn(candidate, id, object, now), Turn::Stuck(_)) {
+                if matches!(
+                    self.readiness(candidate, id, object, now),
+                    Readiness::Stuck(_)
+                ) {
                     wait.get_or_insert_with(|| Wait::Resident(id.clone()));
                 }
             }
         }
-        let mut ranks = BTreeMap::<Rank, Vec<&Candidate>>::new();
+        let mut ranks = BTreeMap::<Rank, Vec<&Unheld>>::new();
         let mut waits = HashMap::new();
         for (candidate, id, object) in objects() {
-            let turn = match occupied.get(id) {
-                Some(wait) => Turn::Stuck(wait.clone()),
-                None => self.turn(candidate, id, object, now),
+            let readiness = match occupied.get(id) {
+                Some(wait) => Readiness::Stuck(wait.clone()),
+                None => self.readiness(candidate, id, object, now),
             };
-            match turn {
-                Turn::Now => ranks.entry(object.rank).or_default().push(candidate),
-                Turn::Soon(time) => {
+            match readiness {
+                Readiness::Now => ranks.entry(object.rank).or_default().push(candidate),
+                Readiness::Soon(time) => {
                     ranks.entry(object.rank).or_default();
                     wakes.extend(time);
                 }
-                Turn::Later(time) => wakes.push(time),
-                Turn::Stuck(wait) => waits.extend(wait.map(|wait| (id.clone(), wait))),
-                Turn::Over => {}
+                Readiness::Later(time) => wakes.push(time),
+                Readiness::Stuck(wait) => waits.extend(wait.map(|wait| (id.clone(), wait))),
+                Readiness::Over => {}
             }
         }
         (
@@ -219,61 +232,61 @@ impl Deletions {
         )
     }
 
-    fn turn(
+    fn readiness(
         &self,
-        candidate: &Candidate,
+        candidate: &Unheld,
         id: &ObjectId,
         object: &ObjectFacts,
         now: Instant,
-    ) -> Turn {
+    ) -> Readiness {
         let aftermath = |deleted: Option<Instant>| {
             deleted
                 .map(|time| time + AFTERMATH)
                 .filter(|end| *end > now)
         };
         match object.progress {
-            Progress::Terminating => {
+            Deletability::Terminating => {
                 let finalizing =
                     aftermath(candidate.started).filter(|_| object.rank.tier == Tier::Custom);
-                return finalizing.map_or(Turn::Over, |end| Turn::Soon(Some(end)));
+                return finalizing.map_or(Readiness::Over, |end| Readiness::Soon(Some(end)));
             }
-            Progress::Blocked => return Turn::Stuck(None),
-            Progress::Deletable => {}
+            Deletability::Blocked => return Readiness::Stuck(None),
+            Deletability::Deletable => {}
         }
         if candidate.due > now + BATCH {
-            return Turn::Later(candidate.due);
+            return Readiness::Later(candidate.due);
         }
         if candidate.due > now {
-            return Turn::Soon(Some(candidate.due));
+            return Readiness::Soon(Some(candidate.due));
         }
         if !candidate.depends_on_pods() {
-            return Turn::Now;
+            return Readiness::Now;
         }
         match &self.pods {
-            Pods::Unwatched | Pods::Listing => Turn::Soon(None),
+            Pods::Unwatched | Pods::Listing => Readiness::Soon(None),
             // That is a hold, which the user has lifted.
-            Pods::Unlisted(_) => Turn::Now,
+            Pods::Unlisted(_) => Readiness::Now,
             Pods::Listed(usage) => match (usage.get(id), aftermath(self.workload_deleted)) {
-                (None, _) => Turn::Now,
-                (Some(_), Some(end)) => Turn::Soon(Some(end)),
-                (Some(pod), None) => Turn::Stuck(Some(Wait::Pod(pod.clone()))),
+                (None, _) => Readiness::Now,
+                (Some(_), Some(end)) => Readiness::Soon(Some(end)),
+                (Some(pod), None) => Readiness::Stuck(Some(Wait::Pod(pod.clone()))),
             },
         }
     }
 
-    fn watch_pods(&mut self, wanted: bool) -> Option<Effect> {
-        if wanted != matches!(self.pods, Pods::Unwatched) {
-            return None;
+    fn watch_pods(&mut self, wanted: bool, agenda: &mut Agenda) {
+        let is_watching = !matches!(self.pods, Pods::Unwatched);
+        if wanted != is_watching {
+            self.pods = if wanted {
+                Pods::Listing
+            } else {
+                Pods::Unwatched
+            };
+            agenda.emit(Effect::WatchPods(wanted));
         }
-        self.pods = if wanted {
-            Pods::Listing
-        } else {
-            Pods::Unwatched
-        };
-        Some(Effect::WatchPods(wanted))
     }
 
-    fn is_confirmed(&self, candidate: &Candidate, now: Instant) -> bool {
+    fn is_confirmed(&self, candidate: &Unheld, now: Instant) -> bool {
         let vouches = |scan: Scan| {
             scan.started >= candidate.since
                 && scan.started + 2 * BATCH >= candidate.due
@@ -323,13 +336,13 @@ impl Deletions {
     }
 }
 
-impl Candidate<'_> {
+impl Unheld<'_> {
     fn depends_on_pods(&self) -> bool {
         let is_live = self
             .facts
             .object
             .as_ref()
-            .is_some_and(|object| object.progress != Progress::Terminating);
+            .is_some_and(|object| object.progress != Deletability::Terminating);
         let is_mountable = self
             .facts
             .removal

@@ -1,11 +1,12 @@
 //! All that the rules may know: of one removal, of the daemon as a whole, and of the config.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::object::{Checksum, GroupKind, ObjectId, PrunePolicy, StackName};
-use crate::plan::Baseline;
+use crate::plan::hashes::ObjectKey;
 use crate::plan::order::Tier;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +32,7 @@ impl Removal {
     /// Short, because a stored mass loss lists one for each member. A collision only holds one more.
     pub fn key(&self) -> u32 {
         match self {
-            Self::Object(id) | Self::Override(id) => Baseline::key(id) as u32,
+            Self::Object(id) | Self::Override(id) => ObjectKey::of(id).0 as u32,
             Self::Cover(stack) => Checksum::of(&**stack).short() as u32,
         }
     }
@@ -114,7 +115,7 @@ pub struct ObjectFacts {
     /// Its Namespace and its CRD, if those are removals too.
     pub prerequisites: Vec<ObjectId>,
     pub rank: Rank,
-    pub progress: Progress,
+    pub progress: Deletability,
 }
 
 /// The order of creation. Deletion goes the other way.
@@ -126,7 +127,7 @@ pub struct Rank {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Progress {
+pub enum Deletability {
     #[default]
     Deletable,
     /// Its kind cannot be reached, its last delete failed, or it is a wanted object under another group.
@@ -179,6 +180,6 @@ pub struct Situation<'a> {
     pub may_delete: bool,
     /// Nothing will be written, so the files need no second reading.
     pub is_preview: bool,
-    /// Which of these [`Removal::key`]s the files declare.
-    pub declared: &'a dyn Fn(&std::collections::BTreeSet<u32>) -> Vec<u32>,
+    /// By [`Removal::key`], the members of mass losses that the files declare again.
+    pub declared_again: HashSet<u32>,
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::absence::after;
 use super::facts::{Facts, Place, Removal, Situation, StackSize};
-use super::rules::Rule;
+use super::switch::Rule;
 use crate::object::{PrunePolicy, StackName};
 
 pub const THRESHOLD: usize = 5;
@@ -175,23 +175,24 @@ impl Losses {
         }
     }
 
-    /// A member that is no removal now has been declared again or deleted, or is of an unlisted kind.
-    fn drop_absent_members(&mut self, facts: &[Facts], situation: &Situation) {
+    /// The members that are no removals now: declared again, deleted, or of a kind that is not listed.
+    pub fn absent_members(&self, facts: &[Facts]) -> BTreeSet<u32> {
         if self.losses.is_empty() {
-            return;
+            return BTreeSet::new();
         }
         let present: HashSet<u32> = facts.iter().map(|facts| facts.removal.key()).collect();
         let members = self.losses.iter().flat_map(|loss| &loss.members);
-        let absent: BTreeSet<u32> = members
+        members
             .filter(|key| !present.contains(key))
             .copied()
-            .collect();
-        if absent.is_empty() {
-            return;
-        }
-        let declared: HashSet<u32> = (situation.declared)(&absent).into_iter().collect();
+            .collect()
+    }
+
+    fn drop_absent_members(&mut self, facts: &[Facts], situation: &Situation) {
+        let absent = self.absent_members(facts);
         for loss in &mut self.losses {
-            loss.members.retain(|key| !declared.contains(key));
+            loss.members
+                .retain(|key| !situation.declared_again.contains(key));
             if situation.is_complete {
                 let before = loss.members.len();
                 loss.members.retain(|key| !absent.contains(key));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::facts::{Facts, ObjectFacts, Place, Presence, Removal, Situation};
 use super::losses::{self, Losses, Scope};
+use super::switch::Rule;
 use crate::object::{GroupKind, ObjectId, PrunePolicy};
 
 /// In the order in which they are listed: hardest to lift first.
@@ -41,55 +42,6 @@ pub enum Power {
     Named,
     /// No approval does.
     Never,
-}
-
-/// Each thing that keeps a removal back. A test takes them out one by one, to show that the judge notices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    Keep,
-    Needed,
-    Residents,
-    Alone,
-    Paused,
-    Unread,
-    Directory,
-    Protected,
-    MassLoss,
-    LastingLoss,
-    WholeStack,
-    Unlisted,
-    Unapplied,
-    Disputed,
-    Enabled,
-    Delay,
-    DelayAfterHold,
-    DelayAfterChange,
-    Rescan,
-    InUse,
-    Overrides,
-    Covers,
-    QuietBeforeAdopting,
-}
-
-#[cfg(test)]
-thread_local!(static TAKEN_OUT: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) });
-
-impl Rule {
-    #[cfg(not(test))]
-    pub fn applies(self) -> bool {
-        true
-    }
-
-    #[cfg(test)]
-    pub fn applies(self) -> bool {
-        TAKEN_OUT.get() != Some(self)
-    }
-
-    /// For the rest of this thread's life, or until another is taken out.
-    #[cfg(test)]
-    pub fn take_out(self) {
-        TAKEN_OUT.set(Some(self));
-    }
 }
 
 /// Every hold that applies, but for [`Hold::Contains`], which follows from the holds of others.

@@ -1,11 +1,13 @@
 //! The rules, as tables. Whole histories are judged in `plan::tests`.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::absence::{Absence, Activity};
 use super::losses::{Beginnings, Scope};
+use super::rules::Hold;
 use super::*;
-use crate::object::{GroupKind, PrunePolicy};
+use crate::object::{GroupKind, ObjectId, PrunePolicy};
 
 const DELAY: Duration = Duration::from_secs(30);
 
@@ -51,7 +53,7 @@ fn situation(policy: &Policy) -> Situation<'_> {
         is_settled: true,
         may_delete: true,
         is_preview: false,
-        declared: &|_| Vec::new(),
+        declared_again: Default::default(),
     }
 }
 
@@ -352,7 +354,6 @@ fn a_mass_loss_is_five_or_more_and_over_half() {
 
 #[test]
 fn a_mass_loss_ends_only_when_its_own_objects_come_back() {
-    let everything = |absent: &BTreeSet<u32>| absent.iter().copied().collect::<Vec<_>>();
     // Seven of eight are lost. Then, this much later: how many still are, whether the others came back or
     // were deleted, and how many the stack now declares.
     let table = [
@@ -375,7 +376,9 @@ fn a_mass_loss_ends_only_when_its_own_objects_come_back() {
         let mut stored: Losses = serde_json::from_value(serde_json::json!(losses)).unwrap();
         let mut later = situation(&policy);
         if came_back {
-            later.declared = &everything;
+            let lost = lose(7, StackSize::Objects(1), 99);
+            let returned = &lost[still_lost..];
+            later.declared_again = returned.iter().map(|facts| facts.removal.key()).collect();
         }
         let facts = lose(still_lost, StackSize::Objects(kept), 99);
         stored.update(

@@ -429,10 +429,9 @@ impl History {
             for folder in directory.stacks.values_mut() {
                 folder.broken = false;
                 folder.depends_on_a = false;
-                folder
-                    .objects
-                    .values_mut()
-                    .for_each(|content| *content %= INVALID);
+                for content in folder.objects.values_mut() {
+                    *content %= INVALID;
+                }
             }
         }
         self.save()?;
@@ -442,7 +441,7 @@ impl History {
         self.tell(Event::Unlistable(None))?;
         self.world.set_rival(false);
         self.tell(Event::Rival(false))?;
-        self.world.planner.resume(None)?;
+        self.world.planner.resume(None).unwrap();
         self.tell(Event::ResumeAll)?;
         self.settings.pruning_off = false;
         self.configure()

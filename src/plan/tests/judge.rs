@@ -159,9 +159,9 @@ impl Judge {
                 // The daemon may go on counting it, if it cannot list that kind.
                 if self.absences.contains_key(&Subject::Object(number)) || self.unlistable.is_some()
                 {
-                    self.absences
-                        .values_mut()
-                        .for_each(|absence| absence.may_be_held = true);
+                    for absence in self.absences.values_mut() {
+                        absence.may_be_held = true;
+                    }
                 }
                 self.live.remove(&number);
             }
@@ -511,9 +511,9 @@ impl Judge {
 
     /// What comes back may mend a mass loss. What is still one is found again at the next rest.
     fn reopen_losses(&mut self) {
-        self.absences
-            .values_mut()
-            .for_each(|absence| absence.in_mass_loss = false);
+        for absence in self.absences.values_mut() {
+            absence.in_mass_loss = false;
+        }
     }
 
     fn restart(&mut self, with_state: bool) {

@@ -51,7 +51,7 @@ fn any_history_deletes_only_what_may_go_and_all_that_should() {
         // A second plan is empty, in this daemon and in the next.
         let done = (world.writes, world.deleted.len());
         world.planner.resync();
-        world.planner.touch_all();
+        world.planner.touch_everything();
         world.run_out();
         world.restart(true);
         world.run_out();

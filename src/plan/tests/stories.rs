@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::world::{DIRECTORY, World, id_of};
 use crate::object::{Object, Origin};
-use crate::plan::{Access, Health, KindNews};
+use crate::plan::live::Health;
+use crate::plan::{Access, KindEvent};
 
 fn converged_with(count: usize) -> World {
     let mut world = World::new(0);
@@ -84,7 +85,7 @@ fn a_mistyped_kind_leaves_the_record_with_its_file() {
     world.planner.take_effects();
     world
         .planner
-        .kind_news(typo.kind(), KindNews::Missing { patient: false });
+        .take_kind_event(typo.kind(), KindEvent::Missing { patient: false });
     assert!(world.planner.record().kinds.contains(typo.kind()));
     save(&mut world, "b", &[]);
     assert!(!world.planner.record().kinds.contains(typo.kind()));

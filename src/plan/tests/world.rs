@@ -8,6 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::object::*;
+use crate::plan::live::Health;
 use crate::plan::*;
 
 pub const DIRECTORY: &str = "/manifests";
@@ -38,8 +39,8 @@ pub enum Audited {
     Deleted(ObjectId),
 }
 
-enum News {
-    Kind(GroupKind, KindNews),
+enum Event {
+    Kind(GroupKind, KindEvent),
     Pods,
 }
 
@@ -72,7 +73,7 @@ pub struct World {
     rival: bool,
     stored: HashMap<(StackName, u32), Arc<Revision>>,
     heads: HashMap<StackName, RevisionHead>,
-    news: VecDeque<News>,
+    events: VecDeque<Event>,
     replies: Vec<(Action, Outcome)>,
 }
 
@@ -116,7 +117,7 @@ impl World {
             rival: false,
             stored: HashMap::new(),
             heads: HashMap::new(),
-            news: VecDeque::new(),
+            events: VecDeque::new(),
             replies: Vec::new(),
         };
         world.restart(false);
@@ -136,14 +137,14 @@ impl World {
                 .map(Baseline::decode)
                 .collect();
             memory.heads = self.heads.clone();
-            memory.holds = self.planner.holds().clone();
-            memory.rejected = self.planner.rejected().clone();
+            memory.overrides = self.planner.overrides();
+            memory.rejected = self.planner.rejected();
             memory.record = record.clone();
         } else {
             self.heads.clear();
         }
         self.planner = Planner::new(self.options.clone(), memory, self.now);
-        self.news.clear();
+        self.events.clear();
         self.replies.clear();
         self.watched.clear();
         self.watches_pods = false;
@@ -192,7 +193,7 @@ impl World {
 
     pub fn set_used_by_pods(&mut self, used: BTreeSet<ObjectId>) {
         self.used_by_pods = used;
-        self.news.push_back(News::Pods);
+        self.events.push_back(Event::Pods);
     }
 
     pub fn create_by_hand(&mut self, id: ObjectId) {
@@ -316,7 +317,7 @@ impl World {
             self.replies.push((action, outcome));
         }
         let effects = self.planner.take_effects();
-        let busy = !(effects.is_empty() && self.news.is_empty() && self.replies.is_empty());
+        let busy = !(effects.is_empty() && self.events.is_empty() && self.replies.is_empty());
         for effect in effects {
             self.carry_out(effect);
         }
@@ -327,9 +328,9 @@ impl World {
             self.planner.finish(&action, outcome);
             return busy;
         }
-        match self.news.pop_front() {
-            Some(News::Kind(kind, news)) => self.planner.kind_news(&kind, news),
-            Some(News::Pods) if self.watches_pods => {
+        match self.events.pop_front() {
+            Some(Event::Kind(kind, event)) => self.planner.take_kind_event(&kind, event),
+            Some(Event::Pods) if self.watches_pods => {
                 let pod = ObjectId::new(GroupKind::new("", "Pod"), Some("default"), "web");
                 let used = self.used_by_pods.iter().map(|id| (id.clone(), pod.clone()));
                 self.planner.set_pod_usage(Ok(used.collect()));
@@ -344,6 +345,7 @@ impl World {
             (0..20_000).any(|_| !self.step()),
             "the planner never comes to rest"
         );
+        self.planner.assert_counts();
     }
 
     /// Runs through every delay and backoff.
@@ -366,7 +368,7 @@ impl World {
             }
             Effect::WatchPods(wanted) => {
                 self.watches_pods = wanted;
-                self.news.push_back(News::Pods);
+                self.events.push_back(Event::Pods);
             }
             Effect::Rescan(started) => {
                 self.announce_changes();
@@ -399,13 +401,13 @@ impl World {
     }
 
     fn list(&mut self, kind: GroupKind) {
-        self.news
-            .retain(|news| !matches!(news, News::Kind(earlier, _) if *earlier == kind));
+        self.events
+            .retain(|event| !matches!(event, Event::Kind(earlier, _) if *earlier == kind));
         if self.unlistable.as_ref() == Some(&kind) {
             let why = format!("{kind} cannot be listed");
             return self
-                .news
-                .push_back(News::Kind(kind, KindNews::Unavailable(why)));
+                .events
+                .push_back(Event::Kind(kind, KindEvent::Unavailable(why)));
         }
         let resource = Resource {
             plural: "things".into(),
@@ -416,15 +418,15 @@ impl World {
         let objects = of_kind
             .map(|(id, (live, _))| (id.clone(), live.clone()))
             .collect();
-        let news = [
-            KindNews::Listing(Arc::new(resource)),
-            KindNews::Page {
+        let events = [
+            KindEvent::Listing(Arc::new(resource)),
+            KindEvent::Page {
                 objects,
                 last: true,
             },
         ];
-        self.news
-            .extend(news.map(|news| News::Kind(kind.clone(), news)));
+        self.events
+            .extend(events.map(|event| Event::Kind(kind.clone(), event)));
     }
 
     fn perform(&mut self, action: &Action) -> Outcome {
@@ -456,7 +458,7 @@ impl World {
                 Outcome::Failed(Failure::new(FailureKind::Invalid, "invalid"))
             }
             Work::Write(Write {
-                purpose: Purpose::Trial(_),
+                purpose: Purpose::DryRun(_),
                 ..
             }) => Outcome::Valid,
             Work::Write(write)
@@ -479,7 +481,7 @@ impl World {
             object: object.clone(),
             adopted: adopting,
         });
-        let stamp = Live::stamp_of(&write.checksum, &action.stack, &object.origin.source);
+        let stamp = Stamp::of(&write.checksum, &action.stack, &object.origin.source);
         let (how, uid, adopted) = match self.cluster.get(id).cloned() {
             Some((live, content)) if live.stamp == stamp && content == Some(object.checksum) => {
                 return Outcome::Written(Written::Unchanged, Box::new(live));
@@ -517,7 +519,7 @@ impl World {
             ..live
         };
         self.cluster.insert(id.clone(), (live.clone(), content));
-        self.tell(id, KindNews::Changed(id.clone(), Box::new(live.clone())));
+        self.tell(id, KindEvent::Changed(id.clone(), Box::new(live.clone())));
         live
     }
 
@@ -526,7 +528,7 @@ impl World {
         if let Some((live, _)) = self.cluster.remove(id) {
             self.tell(
                 id,
-                KindNews::Deleted(
+                KindEvent::Deleted(
                     id.clone(),
                     Box::new(Live {
                         version: self.version,
@@ -537,9 +539,9 @@ impl World {
         }
     }
 
-    fn tell(&mut self, id: &ObjectId, news: KindNews) {
+    fn tell(&mut self, id: &ObjectId, event: KindEvent) {
         if self.unlistable.as_ref() != Some(id.kind()) {
-            self.news.push_back(News::Kind(id.kind().clone(), news));
+            self.events.push_back(Event::Kind(id.kind().clone(), event));
         }
     }
 }

@@ -1,0 +1,139 @@
+//! What holds for all stacks at once: the options, what we may do, and facts about the whole cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::agenda::{Agenda, Subject};
+use super::pauses::Pauses;
+use super::prune::Policy;
+use crate::object::{HandEdits, ObjectId, StackName};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    pub hand_edits: HandEdits,
+    pub prune: Policy,
+    /// The directories came from `--dir`: built-ins in the cluster may be another daemon's.
+    pub other_files: bool,
+    /// Nothing will be written, so every revision is taken as read, past every gate.
+    pub preview: bool,
+}
+
+/// What the planner may do with the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    #[default]
+    None,
+    /// A standby, or a preview.
+    Read,
+    Write,
+}
+
+/// Whether other daemons have the same `name`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Peers {
+    #[default]
+    Alone,
+    /// One may be about to show itself, which puts deletions off.
+    Unknown,
+    /// Holds all deletions, with this reason.
+    Rival(Arc<str>),
+}
+
+pub struct Conditions {
+    options: Options,
+    access: Access,
+    peers: Peers,
+    has_nodes: bool,
+    /// The targets of the cluster's HorizontalPodAutoscalers, whoever made them; `None` until listed.
+    autoscaled: Option<BTreeSet<ObjectId>>,
+    pauses: Pauses,
+}
+
+impl Conditions {
+    pub fn new(options: Options, pauses: Pauses) -> Self {
+        Self {
+            options,
+            access: Access::None,
+            peers: Peers::Alone,
+            has_nodes: false,
+            autoscaled: None,
+            pauses,
+        }
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn set_options(&mut self, options: Options, agenda: &mut Agenda) {
+        if self.options != options {
+            self.options = options;
+            agenda.touch(Subject::Everything);
+        }
+    }
+
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.access == Access::Write
+    }
+
+    pub fn set_access(&mut self, access: Access, agenda: &mut Agenda) {
+        self.access = access;
+        agenda.touch(Subject::Everything);
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    pub fn set_peers(&mut self, peers: Peers, agenda: &mut Agenda) {
+        if self.peers != peers {
+            self.peers = peers;
+            agenda.touch(Subject::Removals);
+        }
+    }
+
+    pub fn has_nodes(&self) -> bool {
+        self.has_nodes
+    }
+
+    pub fn set_has_nodes(&mut self, has_nodes: bool, agenda: &mut Agenda) {
+        if self.has_nodes != has_nodes {
+            self.has_nodes = has_nodes;
+            agenda.touch(Subject::Everything);
+        }
+    }
+
+    pub fn knows_autoscalers(&self) -> bool {
+        self.autoscaled.is_some()
+    }
+
+    pub fn is_autoscaled(&self, workload: &ObjectId) -> bool {
+        self.autoscaled
+            .as_ref()
+            .is_some_and(|targets| targets.contains(workload))
+    }
+
+    /// Returns the earlier targets.
+    pub fn set_autoscaled(
+        &mut self,
+        targets: Option<BTreeSet<ObjectId>>,
+    ) -> Option<BTreeSet<ObjectId>> {
+        std::mem::replace(&mut self.autoscaled, targets)
+    }
+
+    pub fn is_paused(&self, stack: &StackName) -> bool {
+        self.pauses.of(stack).is_some()
+    }
+
+    pub fn pauses(&self) -> &Pauses {
+        &self.pauses
+    }
+
+    pub fn pauses_mut(&mut self) -> &mut Pauses {
+        &mut self.pauses
+    }
+}

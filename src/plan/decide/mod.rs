@@ -1,0 +1,23 @@
+//! The planner's judgements, as pure functions of a `View`. None changes anything.
+//!
+//! | file | answers |
+//! |---|---|
+//! | `winner` | which claim on an object is wanted, and with which checksum |
+//! | `difference` | how the live object differs from that |
+//! | `object` | whether to write it now, and what stands in the way |
+//! | `write` | what exactly to send |
+//! | `share` | how it counts in its stack's tally |
+//! | `gates` | whether a stack's new revision may be enforced |
+//! | `removals` | what the files no longer declare |
+//! | `prune_facts` | what the pruner's rules need to know of that |
+//! | `preview` | what a pass would do |
+
+pub mod difference;
+pub mod gates;
+pub mod object;
+pub mod preview;
+pub mod prune_facts;
+pub mod removals;
+pub mod share;
+pub mod winner;
+pub mod write;

@@ -1,0 +1,85 @@
+//! All that follows from judging one wanted object: its decision, its health, and its share of the tally.
+
+use super::difference::is_left_alone;
+use super::object::{Decision, decide};
+use super::winner::conflicts;
+use crate::object::ObjectId;
+use crate::plan::effect::Effect;
+use crate::plan::live::Health;
+use crate::plan::order::Tier;
+use crate::plan::record::Run;
+use crate::plan::table::{Entry, Progress, Share, Wanted};
+use crate::plan::view::View;
+
+pub struct Assessment {
+    pub decision: Decision,
+    pub share: Share,
+    /// The error of a conflict that has just begun.
+    pub new_conflict: Option<Effect>,
+    /// A run that the record does not have yet.
+    pub run: Option<Run>,
+}
+
+/// `None` unless the object is wanted.
+pub fn assess(view: &View, id: &ObjectId) -> Option<Assessment> {
+    let entry = view.table.get(id)?;
+    let wanted = entry.wanted()?;
+    let decision = decide(view, id, entry, wanted);
+    let conflicts = conflicts(view, id, entry);
+    let progress = match entry.share() {
+        // The watch may already show its write, but the reply has yet to say that it ended well.
+        Some(earlier) if entry.is_in_flight() && decision.progress == Progress::Done => {
+            earlier.progress
+        }
+        _ => decision.progress,
+    };
+    let share = Share {
+        stack: wanted.stack.clone(),
+        wave: wanted.object.annotations.wave,
+        tier: Tier::of(id.kind()),
+        progress,
+        ready: health(view, id, entry, wanted).map(|health| health == Health::Ready),
+        conflict: !conflicts.is_empty(),
+        hand_edited: entry
+            .live()
+            .is_some_and(|live| !live.hand_editors.is_empty()),
+    };
+    let was_in_conflict = entry.share().is_some_and(|earlier| earlier.conflict);
+    let new_conflict = conflicts.into_iter().next().filter(|_| !was_in_conflict);
+    Some(Assessment {
+        decision,
+        share,
+        new_conflict: new_conflict.map(|(stack, error)| Effect::error(&stack, error)),
+        run: unrecorded_run(view, id, entry, wanted),
+    })
+}
+
+/// `None` if it reports none.
+pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Health> {
+    if is_left_alone(view, entry, wanted) {
+        return None;
+    }
+    let Some(live) = entry.live() else {
+        let run = view.record.run_of(id, &wanted.object)?;
+        return Some(if run.failed {
+            Health::Failed("it failed, and was deleted".into())
+        } else {
+            Health::Ready
+        });
+    };
+    // With no node, a DaemonSet wants no pods and would pass for ready.
+    if !view.conditions.has_nodes() && id.kind().pair() == ("apps", "DaemonSet") {
+        return Some(Health::Progressing("it runs nowhere".into()));
+    }
+    live.health.clone()
+}
+
+fn unrecorded_run(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Run> {
+    // Until its kind is listed again, the index may still show another cluster.
+    if !wanted.runs_once() || view.kinds.resource(id.kind()).is_none() || entry.is_leaving() {
+        return None;
+    }
+    let live = entry.live().filter(|live| live.stamp == wanted.stamp)?;
+    let run = Run::of(&wanted.object, live.health.as_ref());
+    (view.record.runs.get(id) != Some(&run)).then_some(run)
+}

@@ -1,0 +1,105 @@
+//! What exactly to send for a wanted object.
+
+use std::sync::Arc;
+
+use super::difference::{ceded_fields, reverts_hand_edits};
+use super::object::{Task, decide};
+use super::winner::{published_checksum, wanted};
+use crate::object::{Checksum, Object, ObjectId, StackName};
+use crate::plan::action::{Action, Adoption, LastWritten, Purpose, Work, Write};
+use crate::plan::prune::{Rule, is_protected_kind};
+use crate::plan::table::{Claim, Entry, Wanted};
+use crate::plan::view::View;
+
+/// For an object whose turn has come. It decides again, because much may have changed in the queue.
+pub fn due_write(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Action> {
+    match decide(view, id, entry, wanted).task? {
+        Task::Write(purpose) => write(view, id, entry, wanted, purpose),
+        Task::RepairSuperseded => write(view, id, entry, entry.superseded()?, Purpose::Repair),
+    }
+}
+
+/// For one object of the stack's proposed revision, which has this digest.
+pub fn dry_run_write(
+    view: &View,
+    stack: &StackName,
+    object: &Arc<Object>,
+    digest: Checksum,
+) -> Option<Action> {
+    let id = view.kinds.identify(object);
+    let proposed = wanted(view, &id, &Claim::proposed(stack, object));
+    write(
+        view,
+        &id,
+        view.table.get(&id)?,
+        &proposed,
+        Purpose::DryRun(digest),
+    )
+}
+
+/// `None` if its kind is not being watched.
+pub fn write(
+    view: &View,
+    id: &ObjectId,
+    entry: &Entry,
+    wanted: &Wanted,
+    purpose: Purpose,
+) -> Option<Action> {
+    let resource = view.kinds.resource(id.kind())?.clone();
+    let annotations = &wanted.object.annotations;
+    let live = entry.live().filter(|live| live.was_applied_by_us());
+    // Recreating deletes the live object, so its own `trueup/prune: "false"` counts as well as the file's.
+    let is_kept =
+        annotations.prune == Some(false) || live.is_some_and(|live| live.prune == Some(false));
+    let is_deletable =
+        !is_kept && (annotations.prune == Some(true) || !is_protected_kind(id.kind()));
+    let write = Write {
+        purpose,
+        object: wanted.object.clone(),
+        checksum: published_checksum(view.record, wanted),
+        config: wanted.config.as_deref().copied(),
+        hook_stamp: wanted.hook_stamp.clone(),
+        known_version: live.map(|live| live.version),
+        last_written: entry.baseline().map(|baseline| LastWritten {
+            uid: baseline.uid,
+            adopted: baseline.adopted,
+        }),
+        adopted: entry.is_adopted(),
+        adoption: adoption(view, wanted, purpose),
+        is_kept,
+        may_recreate: annotations.recreate.unwrap_or(id.kind().is_job()) && is_deletable,
+        ceded: ceded_fields(view, id, wanted),
+        ca_injected: live.is_some_and(|live| live.ca_injected),
+        revert_hand_edits: live.is_some_and(|live| reverts_hand_edits(view, live, wanted)),
+        drifter: entry
+            .drift()
+            .and_then(|drift| drift.by.as_deref())
+            .map(Into::into),
+    };
+    Some(Action {
+        id: id.clone(),
+        stack: wanted.stack.clone(),
+        resource,
+        work: Work::Write(write),
+    })
+}
+
+fn adoption(view: &View, wanted: &Wanted, purpose: Purpose) -> Adoption {
+    let Some(declared) = view.desired.stack(&wanted.stack) else {
+        return Adoption::Now;
+    };
+    if !declared.may_adopt {
+        return Adoption::Never;
+    }
+    let is_folder = declared.path != wanted.object.origin.source;
+    let is_real = !view.conditions.options().preview && !matches!(purpose, Purpose::DryRun(_));
+    let is_changing = view
+        .desired
+        .quiet_at(&wanted.stack, view.agenda.now().instant)
+        .is_some();
+    if is_folder && is_real && is_changing && Rule::QuietBeforeAdopting.applies() {
+        Adoption::Later
+    } else {
+        Adoption::Now
+    }
+}

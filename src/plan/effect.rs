@@ -1,0 +1,71 @@
+//! What the planner asks of the loop, besides writes to objects.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::object::{Diagnostic, GroupKind, ObjectId, Revision, StackName};
+use crate::status::{Change, Held};
+
+/// One live object, as an Event names it.
+#[derive(Debug)]
+pub struct Reference {
+    pub id: ObjectId,
+    pub version: String,
+    pub uid: Box<str>,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Start or restart following a kind, preferably in this version.
+    Watch {
+        kind: GroupKind,
+        version: Option<Box<str>>,
+    },
+    Unwatch(GroupKind),
+    /// Start or stop answering with `Planner::set_pod_usage`.
+    WatchPods(bool),
+    /// Reread the files, then call `Planner::scanned` with this time.
+    Rescan(Instant),
+    Store {
+        stack: StackName,
+        number: u32,
+        revision: Arc<Revision>,
+        previous: Option<Arc<Revision>>,
+    },
+    RecordHealthy {
+        stack: StackName,
+        number: u32,
+    },
+    /// Answer with `Planner::loaded`.
+    Load {
+        stack: StackName,
+        number: u32,
+    },
+    SaveOverrides,
+    SaveRejected,
+    SaveBaselines,
+    Changed {
+        change: Change,
+        subject: Option<Reference>,
+    },
+    /// An error that was not there before, and that a person must fix.
+    Failed {
+        stack: StackName,
+        diagnostic: Diagnostic,
+    },
+    /// A new obstacle that may pass by itself, such as a webhook that is down.
+    Waiting {
+        stack: StackName,
+        diagnostic: Diagnostic,
+    },
+    Held(Held),
+}
+
+impl Effect {
+    pub(super) fn error(stack: &StackName, diagnostic: Diagnostic) -> Self {
+        Self::Failed {
+            stack: stack.clone(),
+            diagnostic,
+        }
+    }
+}

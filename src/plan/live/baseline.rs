@@ -1,0 +1,71 @@
+//! The reply to our last apply, against which drift is judged, and its stored form.
+
+use super::object::Live;
+use crate::plan::hashes::{Fingerprint, ObjectKey, Stamp, UidHash};
+use crate::status::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Baseline {
+    /// Of what we sent.
+    pub stamp: Stamp,
+    pub fingerprint: Fingerprint,
+    pub uid: UidHash,
+    pub generation: i64,
+    pub version: u64,
+    pub adopted: bool,
+    /// When a write of ours last changed the object; 0 if unknown.
+    pub changed: Timestamp,
+}
+
+impl Baseline {
+    pub const STORED_SIZE: usize = 64;
+
+    pub fn of(live: &Live, stamp: Stamp, changed: Timestamp) -> Self {
+        Self {
+            stamp,
+            fingerprint: live.fingerprint(),
+            uid: live.uid_hash(),
+            generation: live.generation,
+            version: live.version,
+            adopted: live.adopted,
+            changed,
+        }
+    }
+
+    pub fn encode(&self, key: ObjectKey) -> impl Iterator<Item = u8> + use<> {
+        let words = [
+            key.0,
+            self.stamp.0,
+            self.fingerprint.0,
+            self.uid.0,
+            self.generation as u64,
+            self.version,
+            self.adopted.into(),
+            self.changed.0,
+        ];
+        words.into_iter().flat_map(u64::to_le_bytes)
+    }
+
+    pub fn decode(bytes: &[u8; Self::STORED_SIZE]) -> (ObjectKey, Self) {
+        let [
+            key,
+            stamp,
+            fingerprint,
+            uid,
+            generation,
+            version,
+            adopted,
+            changed,
+        ] = std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]));
+        let baseline = Self {
+            stamp: Stamp(stamp),
+            fingerprint: Fingerprint(fingerprint),
+            uid: UidHash(uid),
+            generation: generation as i64,
+            version,
+            adopted: adopted != 0,
+            changed: Timestamp(changed),
+        };
+        (ObjectKey(key), baseline)
+    }
+}

@@ -1,0 +1,299 @@
+//! Health rules, one a kind. When in doubt an object is not ready.
+
+use serde_json::Value;
+
+use crate::object::GroupKind;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ready,
+    Progressing(Box<str>),
+    Failed(Box<str>),
+}
+
+impl Health {
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Ready => None,
+            Self::Progressing(why) | Self::Failed(why) => Some(why),
+        }
+    }
+
+    /// For Jobs and Pods that run to an end.
+    pub fn is_final(&self) -> bool {
+        !matches!(self, Self::Progressing(_))
+    }
+}
+
+struct Seen<'a> {
+    generation: i64,
+    spec: &'a Value,
+    status: &'a Value,
+}
+
+type HealthRule = fn(&Seen) -> Option<Health>;
+
+fn rule(kind: &GroupKind) -> Option<HealthRule> {
+    Some(match kind.pair() {
+        ("apps", "Deployment") => deployment,
+        ("apps", "StatefulSet") => stateful_set,
+        ("apps", "DaemonSet") => daemon_set,
+        ("batch", "Job") => job,
+        ("", "Pod") => pod,
+        ("", "PersistentVolumeClaim") => claim,
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => definition,
+        ("apiregistration.k8s.io", "APIService") => |seen| Some(seen.by_condition("Available")),
+        _ if crate::plan::order::is_custom(kind) => custom,
+        _ => return None,
+    })
+}
+
+pub fn reports_health(kind: &GroupKind) -> bool {
+    rule(kind).is_some()
+}
+
+/// `None` for an object that says nothing about its health.
+pub fn assess(kind: &GroupKind, generation: i64, spec: &Value, status: &Value) -> Option<Health> {
+    rule(kind)?(&Seen {
+        generation,
+        spec,
+        status,
+    })
+}
+
+fn progressing(why: impl Into<Box<str>>) -> Option<Health> {
+    Some(Health::Progressing(why.into()))
+}
+
+fn explain(condition: &Value) -> Box<str> {
+    let said = ["message", "reason", "type"]
+        .into_iter()
+        .filter_map(|key| condition[key].as_str());
+    said.into_iter()
+        .find(|text| !text.is_empty())
+        .unwrap_or_default()
+        .chars()
+        .take(200)
+        .collect()
+}
+
+impl Seen<'_> {
+    fn count(&self, field: &str) -> i64 {
+        self.status[field].as_i64().unwrap_or(0)
+    }
+
+    fn replicas(&self) -> i64 {
+        self.spec["replicas"].as_i64().unwrap_or(1)
+    }
+
+    fn condition(&self, name: &str) -> Option<&Value> {
+        self.status["conditions"]
+            .as_array()?
+            .iter()
+            .find(|condition| condition["type"] == name)
+    }
+
+    fn condition_is(&self, name: &str, status: &str) -> Option<&Value> {
+        self.condition(name)
+            .filter(|condition| condition["status"] == status)
+    }
+
+    fn by_condition(&self, name: &str) -> Health {
+        match self.condition(name) {
+            Some(condition) if condition["status"] == "True" => Health::Ready,
+            Some(condition) => Health::Progressing(explain(condition)),
+            None => Health::Progressing(format!("not yet {name}").into()),
+        }
+    }
+
+    fn unobserved(&self) -> Option<Health> {
+        let behind = self.count("observedGeneration") < self.generation;
+        behind.then(|| Health::Progressing("its controller has not seen this change yet".into()))
+    }
+
+    fn short_of(&self, wanted: i64, field: &str, what: &str) -> Option<Health> {
+        let have = self.count(field);
+        (have < wanted).then(|| Health::Progressing(format!("{have} of {wanted} {what}").into()))
+    }
+
+    fn replaces_pods_itself(&self) -> bool {
+        self.spec["updateStrategy"]["type"] != "OnDelete"
+    }
+}
+
+fn deployment(seen: &Seen) -> Option<Health> {
+    let stalled = seen
+        .condition_is("Progressing", "False")
+        .or(seen.condition_is("ReplicaFailure", "True"));
+    let old = seen.count("replicas") - seen.count("updatedReplicas");
+    seen.unobserved()
+        .or(stalled.map(|condition| Health::Failed(explain(condition))))
+        .or_else(|| seen.short_of(seen.replicas(), "availableReplicas", "replicas ready"))
+        .or_else(|| seen.short_of(seen.replicas(), "updatedReplicas", "replicas updated"))
+        .or_else(|| progressing(format!("{old} old replicas remain")).filter(|_| old > 0))
+        .or(Some(Health::Ready))
+}
+
+fn stateful_set(seen: &Seen) -> Option<Health> {
+    let held_back = seen.spec["updateStrategy"]["rollingUpdate"]["partition"]
+        .as_i64()
+        .unwrap_or(0);
+    let to_update = if seen.replaces_pods_itself() {
+        seen.replicas() - held_back
+    } else {
+        0
+    };
+    seen.unobserved()
+        .or_else(|| seen.short_of(seen.replicas(), "readyReplicas", "replicas ready"))
+        .or_else(|| seen.short_of(to_update, "updatedReplicas", "replicas updated"))
+        .or(Some(Health::Ready))
+}
+
+fn daemon_set(seen: &Seen) -> Option<Health> {
+    let wanted = seen.count("desiredNumberScheduled");
+    let to_update = if seen.replaces_pods_itself() {
+        wanted
+    } else {
+        0
+    };
+    seen.unobserved()
+        .or_else(|| seen.short_of(wanted, "numberAvailable", "pods ready"))
+        .or_else(|| seen.short_of(to_update, "updatedNumberScheduled", "pods updated"))
+        .or(Some(Health::Ready))
+}
+
+fn job(seen: &Seen) -> Option<Health> {
+    (seen
+        .condition_is("Failed", "True")
+        .map(|condition| Health::Failed(explain(condition))))
+    .or(seen.condition_is("Complete", "True").map(|_| Health::Ready))
+    .or_else(|| {
+        progressing(if seen.spec["suspend"] == true {
+            "suspended"
+        } else {
+            "not finished"
+        })
+    })
+}
+
+fn pod(seen: &Seen) -> Option<Health> {
+    match seen.status["phase"].as_str() {
+        Some("Succeeded") => Some(Health::Ready),
+        Some("Failed") => Some(Health::Failed("the pod failed".into())),
+        _ if seen.spec["restartPolicy"] != "Always" => progressing("not finished"),
+        _ => Some(seen.by_condition("Ready")),
+    }
+}
+
+fn claim(seen: &Seen) -> Option<Health> {
+    match seen.status["phase"].as_str() {
+        Some("Bound") => Some(Health::Ready),
+        Some("Lost") => Some(Health::Failed("its volume is lost".into())),
+        _ => progressing("not bound to a volume"),
+    }
+}
+
+fn definition(seen: &Seen) -> Option<Health> {
+    let refused = seen.condition_is("NamesAccepted", "False");
+    Some(refused.map_or_else(
+        || seen.by_condition("Established"),
+        |why| Health::Failed(explain(why)),
+    ))
+}
+
+fn custom(seen: &Seen) -> Option<Health> {
+    let ready = seen.condition("Ready");
+    let observed = |place: &Value| place["observedGeneration"].as_i64();
+    let observed = observed(seen.status).or_else(|| observed(ready?));
+    if observed.is_some_and(|observed| observed < seen.generation) {
+        return progressing("its controller has not seen this change yet");
+    }
+    (seen
+        .condition_is("Stalled", "True")
+        .map(|condition| Health::Failed(explain(condition))))
+    .or(ready.map(|_| seen.by_condition("Ready")))
+    .or(observed.map(|_| Health::Ready))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdict(kind: &str, spec: Value, status: Value) -> String {
+        let (kind, group) = kind.split_once('.').unwrap_or((kind, ""));
+        match assess(&GroupKind::new(group, kind), 2, &spec, &status) {
+            None => "none".into(),
+            Some(Health::Ready) => "ready".into(),
+            Some(Health::Progressing(why)) => why.into(),
+            Some(Health::Failed(why)) => format!("failed: {why}"),
+        }
+    }
+
+    #[test]
+    fn a_deployment_is_ready_only_when_its_new_pods_are() {
+        let of = |status| verdict("Deployment.apps", json!({}), status);
+        let counts = |all, updated, available| json!({"observedGeneration": 2, "replicas": all, "updatedReplicas": updated, "availableReplicas": available});
+        assert_eq!(of(counts(1, 1, 0)), "0 of 1 replicas ready");
+        assert_eq!(of(counts(1, 0, 1)), "0 of 1 replicas updated");
+        assert_eq!(of(counts(2, 1, 1)), "1 old replicas remain");
+        assert_eq!(of(counts(1, 1, 1)), "ready");
+        let stale = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+        assert_eq!(of(stale), "its controller has not seen this change yet");
+    }
+
+    #[test]
+    fn other_workloads_follow_their_update_strategy() {
+        let old_pods = json!({"observedGeneration": 2, "readyReplicas": 1});
+        assert_eq!(
+            verdict("StatefulSet.apps", json!({}), old_pods.clone()),
+            "0 of 1 replicas updated"
+        );
+        assert_eq!(
+            verdict(
+                "StatefulSet.apps",
+                json!({"updateStrategy": {"type": "OnDelete"}}),
+                old_pods
+            ),
+            "ready"
+        );
+        let one_short =
+            json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "numberAvailable": 1});
+        assert_eq!(
+            verdict("DaemonSet.apps", json!({}), one_short),
+            "1 of 2 pods ready"
+        );
+        assert_eq!(
+            verdict(
+                "PersistentVolumeClaim",
+                json!({}),
+                json!({"phase": "Pending"})
+            ),
+            "not bound to a volume"
+        );
+        assert_eq!(
+            verdict(
+                "Pod",
+                json!({"restartPolicy": "Always"}),
+                json!({"phase": "Running"})
+            ),
+            "not yet Ready"
+        );
+    }
+
+    #[test]
+    fn a_custom_resource_is_judged_by_what_it_reports() {
+        let of = |status| verdict("Widget.example.test", json!(null), status);
+        let condition = |name, status| json!({"conditions": [{"type": name, "status": status, "message": "why"}]});
+        assert_eq!(of(json!(null)), "none");
+        assert_eq!(of(json!("odd")), "none");
+        assert_eq!(of(condition("Ready", "True")), "ready");
+        assert_eq!(of(condition("Ready", "False")), "why");
+        assert_eq!(of(condition("Stalled", "True")), "failed: why");
+        assert_eq!(
+            of(json!({"observedGeneration": 1})),
+            "its controller has not seen this change yet"
+        );
+    }
+}

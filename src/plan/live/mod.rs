@@ -1,0 +1,11 @@
+//! What is known of the cluster: a few hashes of each live object, and how far each kind's list can be trusted.
+
+mod baseline;
+mod health;
+mod kinds;
+mod object;
+
+pub use baseline::Baseline;
+pub use health::{Health, assess, reports_health};
+pub use kinds::{KindEvent, KindState, Kinds, Resource};
+pub use object::{HandEditor, Live, OtherManager};

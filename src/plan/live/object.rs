@@ -1,0 +1,74 @@
+//! What the index keeps of a live object: a few hashes, never its content.
+
+use std::sync::Arc;
+
+use super::health::Health;
+use crate::object::{Mode, StackName};
+use crate::plan::hashes::{Fingerprint, Stamp, UidHash};
+
+#[derive(Clone, Debug, Default)]
+pub struct Live {
+    pub uid: Box<str>,
+    /// `resourceVersion`; 0 from a server whose versions are not numbers.
+    pub version: u64,
+    pub generation: i64,
+    /// A hash of the fields in our `Apply` entry, if there is one.
+    pub fields: Option<u64>,
+    /// The start of its `trueup/checksum` annotation.
+    pub checksum: u64,
+    pub stamp: Stamp,
+    pub stack: StackName,
+    pub source: Arc<str>,
+    pub adopted: bool,
+    pub deleting: bool,
+    pub mode: Mode,
+    pub prune: Option<bool>,
+    pub has_unknown_annotation: bool,
+    pub wave: i32,
+    /// A controller has written a `caBundle`.
+    pub ca_injected: bool,
+    pub health: Option<Health>,
+    pub others: Box<[OtherManager]>,
+    pub hand_editors: Box<[HandEditor]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OtherManager {
+    pub name: Arc<str>,
+    /// Of its whole entry.
+    pub hash: u64,
+    pub status_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HandEditor {
+    pub name: Arc<str>,
+    /// The first few that it added.
+    pub fields: Vec<String>,
+}
+
+impl Live {
+    pub fn uid_hash(&self) -> UidHash {
+        UidHash::of(&self.uid)
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        let fields = self.fields.unwrap_or(0);
+        Fingerprint(self.uid_hash().0 ^ fields.rotate_left(1) ^ self.stamp.0.rotate_left(2))
+    }
+
+    /// Controllers copy our label to objects of their own, but not all our annotations.
+    pub fn was_applied_by_us(&self) -> bool {
+        self.fields.is_some() || !self.source.is_empty()
+    }
+
+    /// The manager whose entry is new or changed since `earlier`. Removing a field leaves no such trace.
+    pub fn writer_since(&self, earlier: Option<&Self>) -> Option<Arc<str>> {
+        let is_old = |other| earlier.is_some_and(|earlier| earlier.others.contains(other));
+        let writer = self
+            .others
+            .iter()
+            .rfind(|other| !other.status_only && !is_old(other))?;
+        Some(writer.name.clone())
+    }
+}

@@ -1,0 +1,407 @@
+//! The router: it hands each input to the part that owns it, and each judgement to the part that it changes.
+//!
+//! This file takes the inputs, `settle` works off the agenda, and `queries` answers questions and commands.
+
+mod queries;
+mod settle;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::action::{Action, Outcome, Purpose, Work, Write, Written};
+use super::agenda::{Agenda, Need, Now, Subject};
+use super::conditions::{Access, Conditions, Options, Peers};
+use super::decide::preview::{self, Resolved};
+use super::desired::Desired;
+use super::effect::Effect;
+use super::hashes::ObjectKey;
+use super::live::{KindEvent, Kinds};
+use super::memory::Memory;
+use super::pauses::Pauses;
+use super::prune::{PodUsage, Pruner};
+use super::record::Record;
+use super::rollout::Rollouts;
+use super::scheduler::Scheduler;
+use super::table::{Indexer, Table, take_outcome};
+use super::view::View;
+use crate::object::{Checksum, GroupKind, ObjectId, Revision, SourceUpdate, StackName};
+
+/// Decides what to write and delete, and when.
+///
+/// # Flow
+///
+/// Each turn of the loop calls, in this order:
+///
+/// 1. [`Self::set_time`], then any inputs;
+/// 2. [`Self::next_action`] until it gives none, starting a request for each;
+/// 3. [`Self::take_effects`], carrying out each.
+///
+/// It then sleeps until the next input, or until [`Self::next_timer`].
+///
+/// # Guarantees
+///
+/// - Inputs may come in any order, and an input alone does little work: it only touches the agenda.
+/// - Nothing is judged before the first [`Self::update_sources`], and a batch of those is seen whole, so an
+///   object that moves between two files is never an orphan.
+/// - No action is handed out without [`Access::Write`].
+///
+/// # What the caller owes
+///
+/// Every action is answered with [`Self::finish`], also when its request was cancelled. Queries that take
+/// `&self` are as of the last [`Self::settle`].
+pub struct Planner {
+    agenda: Agenda,
+    conditions: Conditions,
+    desired: Desired,
+    kinds: Kinds,
+    table: Table,
+    rollouts: Rollouts,
+    scheduler: Scheduler,
+    pruner: Pruner,
+    record: Record,
+}
+
+/// The desired set of these sources, with no cluster.
+pub fn resolve(updates: Vec<SourceUpdate>) -> Resolved {
+    let options = Options {
+        preview: true,
+        ..Options::default()
+    };
+    let mut planner = Planner::new(options, Memory::default(), Now::read());
+    planner.update_sources(updates);
+    planner.settle();
+    preview::resolved(&planner.view())
+}
+
+impl Planner {
+    pub fn new(options: Options, memory: Memory, now: Now) -> Self {
+        let mut agenda = Agenda::new(now);
+        let pauses = Pauses::restore(
+            memory.overrides.all_paused,
+            memory.overrides.paused,
+            &mut agenda,
+        );
+        let mut kinds = Kinds::default();
+        kinds.inherit(&memory.record.kinds);
+        Self {
+            agenda,
+            conditions: Conditions::new(options, pauses),
+            desired: Desired::default(),
+            kinds,
+            table: Table::new(memory.baselines),
+            rollouts: Rollouts::restore(
+                memory.heads,
+                memory.overrides.rolled_back,
+                memory.rejected,
+            ),
+            scheduler: Scheduler::default(),
+            pruner: Pruner::default(),
+            record: memory.record,
+        }
+    }
+
+    pub fn set_time(&mut self, now: Now) {
+        self.agenda.set_time(now);
+        let any_pause_ended = self.conditions.pauses_mut().end_expired(&mut self.agenda);
+        if any_pause_ended {
+            self.retry_everything();
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.agenda.next_timer()
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        self.agenda.take_effects()
+    }
+
+    pub fn configure(&mut self, options: Options) {
+        self.conditions.set_options(options, &mut self.agenda);
+    }
+
+    fn view(&self) -> View<'_> {
+        View {
+            agenda: &self.agenda,
+            conditions: &self.conditions,
+            desired: &self.desired,
+            kinds: &self.kinds,
+            table: &self.table,
+            rollouts: &self.rollouts,
+            pruner: &self.pruner,
+            record: &self.record,
+        }
+    }
+
+    fn indexer(&mut self) -> Indexer<'_> {
+        Indexer {
+            table: &mut self.table,
+            kinds: &mut self.kinds,
+            record: &mut self.record,
+            agenda: &mut self.agenda,
+        }
+    }
+}
+
+/// From the sources and the store.
+impl Planner {
+    pub fn update_sources(&mut self, updates: Vec<SourceUpdate>) {
+        self.desired.begin_batch(self.agenda.now().instant);
+        for update in updates {
+            self.agenda.touch(Subject::Removals);
+            match update {
+                SourceUpdate::Layers(layers) => self.desired.set_layers(layers, &mut self.agenda),
+                SourceUpdate::Stack {
+                    name,
+                    path,
+                    reading,
+                    may_adopt,
+                } => {
+                    self.add_rollout(&name, &path);
+                    self.desired
+                        .read_stack(&name, path, reading, may_adopt, &mut self.agenda);
+                    self.update_claims(&name);
+                }
+                SourceUpdate::Removed(name) => self.remove_stack(&name),
+                SourceUpdate::Cover { name, path } => self.desired.set_cover(name, path),
+                SourceUpdate::Activity { path, stack } => self.note_activity(&path, stack.as_ref()),
+            }
+        }
+        self.desired.end_batch(&mut self.agenda);
+        self.follow_covers();
+    }
+
+    /// The answer to [`Effect::Rescan`]: a reading of all files that began at `started` has been taken in.
+    pub fn scanned(&mut self, started: Instant) {
+        self.pruner.scanned(started, &mut self.agenda);
+    }
+
+    /// The answer to [`Effect::Load`]; `None` if the store no longer has that revision.
+    pub fn loaded(&mut self, name: &StackName, number: u32, revision: Option<Revision>) {
+        if let Some((declared, rollout)) = self.desired.stack(name).zip(self.rollouts.get_mut(name))
+        {
+            rollout.loaded(number, revision, declared, &mut self.agenda);
+        }
+    }
+
+    fn add_rollout(&mut self, name: &StackName, path: &str) {
+        let view = self.view();
+        let is_dormant = self.rollouts.is_dormant(name);
+        // What an earlier run knew, and is there at the start, has not just arrived.
+        let has_arrived = self.desired.has_read_files() || !is_dormant;
+        let was_pruned = is_dormant
+            && self.desired.has_read_files()
+            && view.has_surveyed()
+            && self.pruner.orphans().all(|(_, stack)| stack != name);
+        self.note_activity(path, has_arrived.then_some(name));
+        if was_pruned {
+            self.rollouts.add_afresh(name, self.agenda.now().wall);
+        } else {
+            self.rollouts.add(name, self.agenda.now().wall);
+        }
+    }
+
+    fn remove_stack(&mut self, name: &StackName) {
+        let Some(path) = self.desired.remove_stack(name, &mut self.agenda) else {
+            return;
+        };
+        self.rollouts.remove(name);
+        self.update_claims(name);
+        self.note_activity(&path, None);
+    }
+
+    fn note_activity(&mut self, path: &str, stack: Option<&StackName>) {
+        let Some((_, directory)) = self.desired.layers().directory_of(path) else {
+            return;
+        };
+        self.pruner.note_activity(&directory.root, &mut self.agenda);
+        if let Some(stack) = stack {
+            self.desired.note_arrival(stack, self.agenda.now().instant);
+        }
+    }
+
+    /// For a preview: takes each directory from `--dir` for the configured one that it is meant to replace,
+    /// so that what it lacks is judged as the daemon would judge it.
+    pub fn stand_in_for_directories(&mut self, configured: &[Arc<str>]) {
+        for (original, given) in preview::stand_ins(&self.view(), configured) {
+            let removals = &mut self.record.removals;
+            for source in self
+                .table
+                .live_sources_mut()
+                .chain(removals.covers.values_mut())
+            {
+                let inside = source
+                    .strip_prefix(&*original)
+                    .filter(|rest| rest.is_empty() || rest.starts_with('/'));
+                if let Some(inside) = inside {
+                    *source = format!("{given}{inside}").into();
+                }
+            }
+            removals.losses.rename_directory(&original, &given);
+        }
+        self.follow_covers();
+        self.agenda.touch(Subject::Everything);
+    }
+}
+
+/// From the cluster.
+impl Planner {
+    pub fn set_access(&mut self, access: Access) {
+        if access == self.conditions.access() {
+            return;
+        }
+        if access == Access::None {
+            self.kinds.forget_watches();
+        }
+        self.conditions.set_access(access, &mut self.agenda);
+        self.retry_everything();
+    }
+
+    /// The connection is gone, and with it the watches that outlast a mere loss of access.
+    pub fn disconnect(&mut self) {
+        self.set_access(Access::None);
+        self.conditions.set_autoscaled(None);
+        self.pruner.forget_pods(&mut self.agenda);
+    }
+
+    pub fn set_peers(&mut self, peers: Peers) {
+        self.conditions.set_peers(peers, &mut self.agenda);
+    }
+
+    pub fn set_has_nodes(&mut self, has_nodes: bool) {
+        self.conditions.set_has_nodes(has_nodes, &mut self.agenda);
+    }
+
+    /// The workloads that the cluster's autoscalers scale.
+    pub fn set_autoscaled(&mut self, targets: BTreeSet<ObjectId>) {
+        let Some(earlier) = self.conditions.set_autoscaled(Some(targets)) else {
+            // Every write has been waiting for this first list.
+            for kind in self.kinds.all() {
+                self.agenda.wake(&Need::Kind(kind.clone()));
+            }
+            return;
+        };
+        for id in &earlier {
+            if !self.conditions.is_autoscaled(id) && !self.table.is_scale_target(id) {
+                // Its replicas are the file's again.
+                self.table.suspect(id, &mut self.agenda);
+            }
+        }
+    }
+
+    /// The answer to [`Effect::WatchPods`], again on every change.
+    pub fn set_pod_usage(&mut self, usage: Result<PodUsage, String>) {
+        self.pruner.set_pod_usage(usage, &mut self.agenda);
+    }
+
+    /// The answer to [`Effect::Watch`].
+    pub fn take_kind_event(&mut self, kind: &GroupKind, event: KindEvent) {
+        self.indexer().take_event(kind, event);
+    }
+
+    /// Joins our copy of the record with what the cluster of this uid holds.
+    pub fn merge_record(&mut self, cluster: &str, theirs: Option<&Record>) {
+        self.record.move_to(cluster);
+        if let Some(theirs) = theirs {
+            self.record
+                .merge(theirs, |id| Some(self.table.wanted(id)?.object.checksum));
+            self.kinds.inherit(&theirs.kinds);
+        }
+        self.kinds.survey(&self.record.kinds);
+        // Lists can run while the files are still being read.
+        self.review_kinds();
+        if self.desired.has_read_files() {
+            self.follow_covers();
+        }
+        self.agenda.touch(Subject::Everything);
+    }
+
+    /// The kinds that the cluster's record lists; no object is written before its kind is among them.
+    pub fn confirm_recorded(&mut self, kinds: &BTreeSet<GroupKind>) {
+        self.kinds
+            .confirm_recorded(kinds, &self.record.kinds, &mut self.agenda);
+    }
+
+    /// Holds the deletion of every present orphan, because the last leader's files may have wanted it.
+    pub fn dispute_orphans(&mut self) {
+        self.record
+            .disputed
+            .extend(self.pruner.orphans().map(|(id, _)| ObjectKey::of(id)));
+        self.agenda.touch(Subject::Removals);
+    }
+
+    /// The answer to [`Self::next_action`].
+    pub fn finish(&mut self, action: &Action, outcome: Outcome) {
+        self.scheduler
+            .request_ended(&action.stack, &outcome, &mut self.agenda);
+        match &action.work {
+            Work::Write(
+                write @ Write {
+                    purpose: Purpose::DryRun(digest),
+                    ..
+                },
+            ) => {
+                self.finish_dry_run(action, write, *digest, &outcome);
+                return;
+            }
+            Work::Write(_) => {}
+            Work::Delete { .. } => self.pruner.deletion_ended(&mut self.agenda),
+        }
+        let id = &action.id;
+        let created_namespace =
+            id.kind().is_namespace() && matches!(outcome, Outcome::Written(Written::Created, _));
+        let quiet_at = self
+            .desired
+            .quiet_at(&action.stack, self.agenda.now().instant);
+        take_outcome(&mut self.indexer(), action, outcome, quiet_at);
+        if created_namespace {
+            self.retry_where(|waiting| waiting.namespace() == Some(id.name()));
+        }
+    }
+
+    fn finish_dry_run(
+        &mut self,
+        action: &Action,
+        write: &Write,
+        digest: Checksum,
+        outcome: &Outcome,
+    ) {
+        let dry_run = self
+            .rollouts
+            .get_mut(&action.stack)
+            .and_then(|rollout| rollout.dry_run_mut());
+        let Some(dry_run) = dry_run.filter(|dry_run| dry_run.digest() == digest) else {
+            return;
+        };
+        if let Some(backoff) = dry_run.take_outcome(&action.id, &write.object, outcome) {
+            self.scheduler.give_turn(&action.stack);
+            self.scheduler.rest(backoff, &mut self.agenda);
+        }
+        self.agenda.touch_stack(&action.stack);
+    }
+
+    /// The slow checks: objects whose version moved with nothing else to show for it get a dry run.
+    pub fn resync(&mut self) {
+        self.table.suspect_unexplained_versions(&mut self.agenda);
+    }
+
+    /// Tries everything that is backing off, now.
+    pub fn retry_everything(&mut self) {
+        self.retry_where(|_| true);
+        self.rollouts.retry_dry_runs(&mut self.agenda);
+        self.agenda.touch(Subject::Removals);
+    }
+
+    fn retry_where(&mut self, concerns: impl Fn(&ObjectId) -> bool) {
+        let orphans = self.pruner.orphans().map(|(id, _)| id);
+        let ids: Vec<_> = self
+            .table
+            .notable()
+            .chain(orphans)
+            .filter(|id| concerns(id))
+            .cloned()
+            .collect();
+        self.table.retry_now(&ids, &mut self.agenda);
+    }
+}

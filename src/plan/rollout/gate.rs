@@ -1,0 +1,18 @@
+//! Why a stack's files are not what is enforced.
+
+use crate::object::StackName;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Gate {
+    #[default]
+    Open,
+    /// A stored revision is being loaded, a dry run is under way, or the cluster cannot be asked yet.
+    Checking,
+    DependsOn(StackName),
+    Paused,
+    /// An upper directory's mask or replacement is gone, and still stands.
+    Covered,
+    /// The dry run found an invalid object, or `dependsOn` is wrong.
+    Refused,
+    RolledBack,
+}

@@ -1,0 +1,18 @@
+//! A stack's way from a new reading to an enforced revision, and back on a rollback.
+//!
+//! A reading that passes its gates is **accepted**: it gets a number and is stored. What is **enforced** is
+//! the accepted revision, or an earlier one after a rollback. A stack is **dormant** when no file declares
+//! it but its history is still stored.
+
+mod dry_run;
+mod gate;
+mod history;
+mod revisions;
+mod stacks;
+mod summary;
+
+pub use dry_run::DryRunState;
+pub use gate::Gate;
+pub use revisions::{HealthClock, Rollout};
+pub use stacks::Rollouts;
+pub use summary::StackSummary;

@@ -1,0 +1,106 @@
+//! What other stacks, the pruner and the status need to know about a stack, and the sums of that.
+
+use super::gate::Gate;
+use super::revisions::Rollout;
+use crate::plan::desired::{Declaration, Unread};
+use crate::plan::table::Tally;
+use crate::status::StackState;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StackSummary {
+    pub state: StackState,
+    pub converged: bool,
+    pub healthy: bool,
+    /// Work is under way that needs nobody's help.
+    pub working: bool,
+    /// Its files could not be read, so any object may be in them.
+    pub unread: bool,
+    /// Stacks that depend on it may go ahead.
+    pub dependable: bool,
+}
+
+/// How many stacks are in each condition.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub unconverged: usize,
+    pub unhealthy: usize,
+    pub failed: usize,
+    pub working: usize,
+    pub unread: usize,
+}
+
+impl StackSummary {
+    /// Of a stack that is neither paused nor in a conflict.
+    pub fn of(declared: &Declaration, rollout: &Rollout, tally: &Tally) -> Self {
+        let gate = rollout.gate();
+        let is_being_read = matches!(declared.unread, Some(Unread::Working(_)));
+        let has_failed = matches!(declared.unread, Some(Unread::Failed(_)))
+            || declared.order_error.is_some()
+            || *gate == Gate::Refused
+            || tally.failed > 0;
+        let is_waiting = tally.waiting + tally.gated > 0
+            || matches!(gate, Gate::DependsOn(_) | Gate::Covered)
+            || matches!(declared.unread, Some(Unread::Waiting(_)));
+        let is_applied = tally.done == tally.objects;
+        let is_ready = is_applied && tally.ready == tally.with_health;
+        let converged =
+            is_applied && !has_failed && declared.unread.is_none() && *gate == Gate::Open;
+        let state = if has_failed {
+            StackState::Failed
+        } else if *gate == Gate::RolledBack {
+            StackState::RolledBack
+        } else if is_waiting {
+            StackState::Waiting
+        } else if converged && is_ready {
+            StackState::Ready
+        } else {
+            StackState::Progressing
+        };
+        let healthy = is_ready && rollout.enforced().is_some();
+        let is_about_to_change =
+            is_being_read || matches!(gate, Gate::Checking | Gate::DependsOn(_));
+        Self {
+            state,
+            converged,
+            healthy,
+            working: is_being_read || *gate == Gate::Checking || tally.has_any_due(),
+            unread: declared.unread.is_some() || rollout.is_loading(),
+            // A broken stack whose last good revision runs blocks no other.
+            dependable: healthy && !is_about_to_change,
+        }
+    }
+
+    /// Another stack of its layer declares one of its objects differently.
+    pub fn in_conflict(self) -> Self {
+        Self {
+            state: StackState::Failed,
+            converged: false,
+            ..self
+        }
+    }
+
+    pub fn paused(self) -> Self {
+        Self {
+            state: StackState::Paused,
+            ..self
+        }
+    }
+}
+
+impl Totals {
+    /// Adds (`step` 1) or removes (-1) a stack.
+    pub(super) fn count(&mut self, summary: &StackSummary, step: isize) {
+        let counters = [
+            (&mut self.unconverged, !summary.converged),
+            (&mut self.unhealthy, !summary.healthy),
+            (&mut self.failed, summary.state == StackState::Failed),
+            (&mut self.working, summary.working),
+            (&mut self.unread, summary.unread),
+        ];
+        for (counter, applies) in counters {
+            if applies {
+                *counter = counter.saturating_add_signed(step);
+            }
+        }
+    }
+}

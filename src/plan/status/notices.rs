@@ -1,0 +1,57 @@
+//! What is wrong with no one stack.
+
+use crate::object::{Diagnostic, Layer, LayerState, ObjectId};
+use crate::plan::order::Tier;
+use crate::plan::view::View;
+use crate::status::{Notice, Timestamp};
+
+pub fn notices(view: &View, throttled_since: Option<Timestamp>) -> Vec<Notice> {
+    let lost = view.lost_directories().map(|directory| Notice {
+        diagnostic: lost_directory(directory),
+        blocking: true,
+        since: view.desired.layers_since(),
+    });
+    lost.chain(no_nodes(view))
+        .chain(throttled_since.map(throttled))
+        .collect()
+}
+
+fn lost_directory(directory: &Layer) -> Diagnostic {
+    let state = match &directory.state {
+        LayerState::Unreadable(error) => return error.clone(),
+        LayerState::Empty => "empty",
+        LayerState::Absent | LayerState::Present => "missing",
+    };
+    Diagnostic::new(format!(
+        "the directory is {state}, and objects in the cluster came from it"
+    ))
+    .in_file(&*directory.root)
+    .with_remedy("restore or mount it, or delete those objects with `trueup prune --yes`")
+}
+
+fn no_nodes(view: &View) -> Option<Notice> {
+    if view.conditions.has_nodes() || !view.has_surveyed() {
+        return None;
+    }
+    let is_workload = |id: &ObjectId| Tier::of(id.kind()) == Tier::Workload;
+    let (stranded, _) = view
+        .desired
+        .stacks()
+        .find(|(name, _)| view.table.tally(name).notable.iter().any(is_workload))?;
+    Some(Notice {
+        diagnostic: Diagnostic::new("the cluster has no nodes, so no pod can run")
+            .with_remedy("join a kubelet"),
+        blocking: false,
+        since: view.rollouts.since(stranded),
+    })
+}
+
+fn throttled(since: Timestamp) -> Notice {
+    let diagnostic = Diagnostic::new("the apiserver is throttling requests, so changes are slow")
+        .with_remedy("if it lasts, give the kubeconfig's user a FlowSchema with more room");
+    Notice {
+        diagnostic,
+        blocking: false,
+        since,
+    }
+}

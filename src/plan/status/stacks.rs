@@ -1,0 +1,186 @@
+//! The status of each stack.
+
+use super::problems::{apply_problem, explain_health, object_error, with_short_path};
+use crate::object::{Diagnostic, ObjectId, StackName};
+use crate::plan::decide::object::standing_removal;
+use crate::plan::decide::share::health;
+use crate::plan::decide::winner::conflicts_of_stack;
+use crate::plan::desired::{Declaration, Unread};
+use crate::plan::prune::Removal;
+use crate::plan::rollout::{Gate, Rollout};
+use crate::plan::table::{Entry, Wanted};
+use crate::plan::view::View;
+use crate::status::{Problem, StackStatus};
+
+/// A stack can have thousands of failing objects, and the first few tell the story.
+const MOST_PROBLEMS: usize = 20;
+
+/// By name.
+pub fn stack_statuses(view: &View) -> Vec<StackStatus> {
+    view.desired
+        .stacks()
+        .filter_map(|(name, _)| stack_status(view, name))
+        .collect()
+}
+
+/// One line on why a stack is not healthy.
+pub fn first_problem(view: &View, name: &StackName) -> Option<String> {
+    let status = stack_status(view, name)?;
+    let first = status
+        .unhealthy
+        .into_iter()
+        .chain(status.errors)
+        .next()?
+        .diagnostic;
+    Some(format!("{}: {}", first.object?, first.message))
+}
+
+fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
+    let declared = view.desired.stack(name)?;
+    let rollout = view.rollouts.get(name)?;
+    let tally = view.table.tally(name);
+    let mut errors = stack_problems(view, name, declared, rollout);
+    errors.extend(object_problems(view, name));
+    errors.sort_by_key(|problem| problem.waiting);
+    errors.truncate(MOST_PROBLEMS);
+    let objects = match &declared.files {
+        Some(files) if is_held_back(rollout) => files.objects.len(),
+        _ => tally.objects as usize,
+    };
+    let warnings = declared.warnings.iter().take(MOST_PROBLEMS);
+    Some(StackStatus {
+        name: name.clone(),
+        state: view.rollouts.summary(name).state,
+        since: view.rollouts.since(name),
+        revision: rollout.number(),
+        objects,
+        applied: objects.min(tally.done as usize),
+        with_health: tally.with_health as usize,
+        ready: tally.ready as usize,
+        note: note(declared, rollout),
+        paused: view.conditions.pauses().of(name).cloned(),
+        errors,
+        unhealthy: unhealthy(view, name),
+        warnings: warnings
+            .map(|warning| with_short_path(view, warning.clone()))
+            .collect(),
+    })
+}
+
+fn is_held_back(rollout: &Rollout) -> bool {
+    !matches!(rollout.gate(), Gate::Open | Gate::RolledBack)
+}
+
+/// What keeps the stack's files from being read or enforced.
+fn stack_problems(
+    view: &View,
+    name: &StackName,
+    declared: &Declaration,
+    rollout: &Rollout,
+) -> Vec<Problem> {
+    let error = |diagnostic: &Diagnostic| Problem {
+        diagnostic: with_short_path(view, diagnostic.clone()),
+        waiting: false,
+        since: view.rollouts.since(name),
+        next_try: None,
+    };
+    let wait = |diagnostic: Diagnostic| Problem {
+        waiting: true,
+        ..error(&diagnostic)
+    };
+    let mut problems: Vec<_> = declared
+        .errors()
+        .iter()
+        .take(MOST_PROBLEMS)
+        .map(error)
+        .collect();
+    if let Some(Unread::Waiting(reason)) = &declared.unread {
+        problems.push(wait(Diagnostic::new(reason).in_file(&*declared.path)));
+    }
+    problems.extend(declared.order_error.as_deref().map(error));
+    if let Gate::DependsOn(other) = rollout.gate() {
+        problems.push(wait(Diagnostic::new(format!(
+            "waits for stack {other} to be applied and healthy"
+        ))));
+    }
+    if let Some(cover) = view.lost_cover(name) {
+        let what = format!("left as it is: {cover}, which masked or replaced this stack, is gone");
+        let why = standing_removal(view, &Removal::Cover(name.clone()), &what);
+        problems.push(wait(Diagnostic {
+            remedy: why.remedy,
+            ..Diagnostic::new(why.message)
+        }));
+    }
+    if let Some(dry_run) = rollout
+        .dry_run()
+        .filter(|_| *rollout.gate() == Gate::Refused)
+    {
+        let next_try = dry_run
+            .retry_at()
+            .map(|retry| view.agenda.now().wall_at(retry));
+        problems.extend(dry_run.errors().iter().map(|found| Problem {
+            next_try,
+            ..error(found)
+        }));
+    }
+    problems
+}
+
+fn object_problems(view: &View, name: &StackName) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (id, conflict) in conflicts_of_stack(view, name) {
+        problems.extend(
+            view.table
+                .get(id)
+                .map(|entry| object_error(view, entry, conflict)),
+        );
+    }
+    if !view.conditions.is_paused(name) {
+        problems.extend(
+            notable(view, name)
+                .filter_map(|(id, entry, wanted)| apply_problem(view, id, entry, wanted)),
+        );
+    }
+    problems
+}
+
+fn unhealthy(view: &View, name: &StackName) -> Vec<Problem> {
+    let problem = |(id, entry, wanted): (&ObjectId, &Entry, &Wanted)| {
+        let health = health(view, id, entry, wanted)?;
+        let mut error =
+            Diagnostic::new(explain_health(view, id, health.reason()?)).at(&wanted.object.origin);
+        error.object = Some(id.to_string());
+        Some(Problem {
+            waiting: !health.is_final(),
+            ..object_error(view, entry, error)
+        })
+    };
+    notable(view, name)
+        .filter_map(problem)
+        .take(MOST_PROBLEMS)
+        .collect()
+}
+
+fn notable<'a>(
+    view: &View<'a>,
+    name: &StackName,
+) -> impl Iterator<Item = (&'a ObjectId, &'a Entry, &'a Wanted)> + use<'a> {
+    let table = view.table;
+    table.tally(name).notable.iter().filter_map(move |id| {
+        let entry = table.get(id)?;
+        Some((id, entry, entry.wanted()?))
+    })
+}
+
+fn note(declared: &Declaration, rollout: &Rollout) -> Option<String> {
+    if let Some(Unread::Working(reason)) = &declared.unread {
+        return Some(reason.clone());
+    }
+    if let Some(rollback) = rollout.rollback() {
+        return Some(rollback.story.clone());
+    }
+    if rollout.enforced().is_some() && (is_held_back(rollout) || declared.unread.is_some()) {
+        return Some(format!("enforcing revision {}", rollout.number()));
+    }
+    (!declared.frozen.is_empty()).then(|| "frozen by .skip".into())
+}

@@ -1,0 +1,84 @@
+//! The planner's parts, read-only. Whatever takes a `View` decides, and changes nothing.
+
+use std::sync::Arc;
+
+use super::agenda::Agenda;
+use super::conditions::{Access, Conditions};
+use super::desired::Desired;
+use super::error::CommandError;
+use super::live::Kinds;
+use super::prune::{Pruner, Removal};
+use super::record::Record;
+use super::rollout::Rollouts;
+use super::table::Table;
+use crate::object::{Layer, LayerState, Revision, StackName};
+
+pub struct View<'a> {
+    pub agenda: &'a Agenda,
+    pub conditions: &'a Conditions,
+    pub desired: &'a Desired,
+    pub kinds: &'a Kinds,
+    pub table: &'a Table,
+    pub rollouts: &'a Rollouts,
+    pub pruner: &'a Pruner,
+    pub record: &'a Record,
+}
+
+impl<'a> View<'a> {
+    /// What the stack's files declare, or last did.
+    pub fn latest_revision(&self, name: &StackName) -> Option<&'a Arc<Revision>> {
+        self.rollouts.get(name)?.latest(self.desired.stack(name)?)
+    }
+
+    /// Every kind that matters has been listed, or has said why it cannot be.
+    pub fn has_surveyed(&self) -> bool {
+        self.conditions.access() != Access::None && !self.kinds.any_pending()
+    }
+
+    /// No stack or directory is unread, and the survey is over.
+    pub fn has_read_everything(&self) -> bool {
+        self.desired.has_read_files()
+            && self.has_surveyed()
+            && self.rollouts.totals().unread == 0
+            && self.lost_directories().next().is_none()
+    }
+
+    /// What no stack claims is really unwanted, and what the index lacks is really gone.
+    pub fn knows_everything(&self) -> bool {
+        self.has_read_everything() && self.kinds.unavailable().next().is_none()
+    }
+
+    /// Directories that cannot be read, and those that supplied something and are absent or empty.
+    pub fn lost_directories(&self) -> impl Iterator<Item = &'a Layer> {
+        let directories = self.desired.layers().directories();
+        directories.filter(|directory| match directory.state {
+            LayerState::Unreadable(_) => true,
+            LayerState::Absent | LayerState::Empty => {
+                self.pruner.has_removals_from(&directory.root)
+            }
+            LayerState::Present => false,
+        })
+    }
+
+    /// The path of the stack's mask or replacement, if that is gone and still stands.
+    pub fn lost_cover(&self, name: &StackName) -> Option<&'a Arc<str>> {
+        let path = self.record.removals.covers.get(name)?;
+        self.pruner
+            .stands(&Removal::Cover(name.clone()))
+            .then_some(path)
+    }
+
+    /// The stacks that are declared, then those of which only removals are left.
+    fn known_stacks(&self) -> impl Iterator<Item = &'a StackName> + use<'a> {
+        let declared = self.desired.stacks().map(|(name, _)| name);
+        declared.chain(self.pruner.removals().map(|(_, stack)| stack))
+    }
+
+    pub fn is_known_stack(&self, name: &str) -> bool {
+        self.known_stacks().any(|known| **known == *name)
+    }
+
+    pub fn no_such_stack(&self, typed: &str) -> CommandError {
+        CommandError::no_such_stack(typed, self.known_stacks())
+    }
+}
