@@ -18,6 +18,8 @@ mod plan;
 mod programs;
 mod reconcile;
 mod render;
+#[cfg(test)]
+mod rooms;
 mod sources;
 mod status;
 mod store;

@@ -33,7 +33,9 @@ pub fn run(report: &Report, duration: Duration, seed: u64) {
         stacks: VecDeque::new(),
         steps: 0,
     };
-    (0..STACKS).for_each(|_| churn.add());
+    for _ in 0..STACKS {
+        churn.add();
+    }
     let (running, _) = Running::converged(&sandbox);
     let process = running.process();
     for stage in 1..=STAGES {

@@ -209,7 +209,9 @@ fn burst(case: &Case, ours: &mut Workload) {
         ours.sandbox.converge()["checksum"].take(),
     );
     let pace = Duration::from_micros(100) * ours.objects.len() as u32;
-    (0..ours.objects.len()).for_each(|index| ours.edit(index));
+    for index in 0..ours.objects.len() {
+        ours.edit(index);
+    }
 
     let (start, mut bystanders) = (Instant::now(), bystanders.iter());
     ours.save_all();

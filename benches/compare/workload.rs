@@ -95,9 +95,9 @@ impl Workload {
         } else {
             self.objects.len()
         };
-        (0..files)
-            .map(|index| self.file(index))
-            .for_each(|(path, text)| fs::write(path, text).unwrap());
+        for (path, text) in (0..files).map(|index| self.file(index)) {
+            fs::write(path, text).unwrap();
+        }
     }
 
     /// Asserts that every field of every object is live.

@@ -16,7 +16,7 @@ use component::Component;
 
 use crate::config::Config;
 
-static ALL: [Component; 5] = [
+static ALL: &[Component] = &[
     sccs::CRD,
     sccs::DEFAULTS,
     apiserver_config::COMPONENT,

@@ -38,9 +38,9 @@ fn objects_of_other_tools_are_adopted_with_no_pod_restarted_and_a_removed_key_re
             }
         };
         let apply_as = |manager| {
-            objects(tool)
-                .iter()
-                .for_each(|object| drop(api.apply_as(manager, object)))
+            for object in objects(tool).iter() {
+                api.apply_as(manager, object);
+            }
         };
         match tool {
             "client-side" => drop(sandbox.kubectl(&["apply", "-f", file.to_str().unwrap()])),
@@ -64,9 +64,9 @@ fn objects_of_other_tools_are_adopted_with_no_pod_restarted_and_a_removed_key_re
         })
     };
     let before = identities();
-    tools
-        .iter()
-        .for_each(|tool| sandbox.declare(format!("{tool}.yaml"), objects(tool)));
+    for tool in tools.iter() {
+        sandbox.declare(format!("{tool}.yaml"), objects(tool));
+    }
     let _daemon = sandbox.launch();
     assert_eq!(identities(), before);
     assert_eq!(sandbox.status()["handEdits"], json!([]));

@@ -33,13 +33,13 @@ fn a_daemon_converges_again_on_a_cluster_that_was_restored_to_an_earlier_time() 
     // These put the daemon's watches well ahead of the backup.
     let api = sandbox.api();
     api.create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "by-hand"}}));
-    (0..200).for_each(|count| {
+    for count in 0..200 {
         drop(api.patch(
             "ConfigMap/by-hand",
             "tests",
             &json!({"data": {"n": count.to_string()}}),
         ))
-    });
+    }
     sandbox.write(
         "app.yaml",
         sandbox.config_map("edited", "2") + &sandbox.config_map("added", "1"),

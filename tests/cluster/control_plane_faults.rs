@@ -83,7 +83,9 @@ fn etcd_loses_nothing_when_its_log_or_its_database_is_damaged() {
                 scope.spawn(move || {
                     let sandbox = etcd_alone(&[]);
                     let daemon = start_etcd(&sandbox);
-                    (0..8).for_each(|key| drop(put(&sandbox, &key.to_string(), value).succeeds()));
+                    for key in 0..8 {
+                        put(&sandbox, &key.to_string(), value).succeeds();
+                    }
                     daemon.stop();
                     let files = files_in(sandbox.state_dir.join("etcd/member").join(folder));
                     damage.strike(
@@ -115,9 +117,9 @@ fn etcd_with_nothing_left_goes_back_to_its_daily_snapshot_and_keeps_the_wreck() 
     });
     daemon.stop();
     for folder in ["wal", "snap"] {
-        files_in(sandbox.state_dir.join("etcd/member").join(folder))
-            .iter()
-            .for_each(|file| Damage::Zeroed.strike(file));
+        for file in files_in(sandbox.state_dir.join("etcd/member").join(folder)).iter() {
+            Damage::Zeroed.strike(file);
+        }
     }
 
     let _daemon = start_etcd(&sandbox);
@@ -194,10 +196,9 @@ fn the_cluster_keeps_its_identity_when_all_but_one_copy_of_the_keys_is_damaged_a
     ]
     .map(state);
     let files = [files_in(state("pki")), files_in(state("run")), named.into()].concat();
-    files
-        .iter()
-        .zip(Damage::ALL.iter().cycle())
-        .for_each(|(file, damage)| damage.strike(file));
+    for (file, damage) in files.iter().zip(Damage::ALL.iter().cycle()) {
+        damage.strike(file);
+    }
     fs::write(state("pki/kubelet-client.crt"), &certificate).unwrap();
     fs::write(state("pki/kubelet-client.key"), key).unwrap();
     let _daemon = Daemon::spawn(sandbox.command(["run"]), &sandbox.log_file);

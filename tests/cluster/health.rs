@@ -54,9 +54,9 @@ fn health_follows_what_each_kind_reports_without_polling() {
     ];
     let stack_of = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
     api.create(&object("v1", "ServiceAccount", "default"));
-    kinds
-        .iter()
-        .for_each(|(object, _)| sandbox.declare(stack_of(object) + ".yaml", [object.clone()]));
+    for (object, _) in kinds.iter() {
+        sandbox.declare(stack_of(object) + ".yaml", [object.clone()]);
+    }
     sandbox.declare(
         "custom.yaml",
         [widgets.definition(&["v1"]), widgets.widget("v1", "w", 1)],

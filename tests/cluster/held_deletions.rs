@@ -154,7 +154,9 @@ fn a_large_loss_is_held_until_its_token_is_approved() {
     sandbox.deletes_nothing();
     sandbox.configure(json!({"prune": {"approve": [token]}}));
     daemon.signal(Signal::HUP);
-    (4..12).for_each(|index| api.await_gone(&format!("ConfigMap/a{index}")));
+    for index in 4..12 {
+        api.await_gone(&format!("ConfigMap/a{index}"));
+    }
     sandbox.audit().await_deletes(8);
 }
 
@@ -167,7 +169,9 @@ fn a_whole_stack_may_go_unless_it_is_most_of_its_directory() {
     let api = sandbox.api();
 
     sandbox.remove("small.yaml");
-    (0..6).for_each(|index| api.await_gone(&format!("ConfigMap/small{index}")));
+    for index in 0..6 {
+        api.await_gone(&format!("ConfigMap/small{index}"));
+    }
     sandbox.remove("large.yaml");
     sandbox.held("large0", "half");
     // Releasing a few must not take the rest below the threshold.

@@ -131,7 +131,9 @@ impl<'a> Node<'a> {
             unlabelled,
             victims,
         };
-        (0..20).for_each(|_| node.add());
+        for _ in 0..20 {
+            node.add();
+        }
         node.start();
         // While keys are made, while etcd makes its log, and while the apiserver fills it.
         for (victim, longest) in [(Some("trueup"), 150), (None, 1000), (None, 3000)] {

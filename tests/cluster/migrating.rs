@@ -51,9 +51,9 @@ fn microshifts_four_paths_are_taken_over_and_its_delete_folders_never_applied() 
         .says("4 objects in 4 stacks");
     node.run(&["diff"]).exits(1);
     node.run(&["apply"]).succeeds();
-    ["usr", "usr-app", "etc", "etc-app"]
-        .into_iter()
-        .for_each(|name| becomes(&node, name, "new"));
+    for name in ["usr", "usr-app", "etc", "etc-app"] {
+        becomes(&node, name, "new");
+    }
     assert_eq!(node.api().object("ConfigMap/etc")["metadata"]["uid"], uid);
     assert!(!node.api().exists("ConfigMap/removed"));
 }

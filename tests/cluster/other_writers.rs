@@ -48,9 +48,9 @@ fn replicas_are_left_to_an_autoscaler_and_never_reset() {
     let daemon = sandbox.launch();
     assert_eq!(replicas(), [3, 3]);
 
-    ["declared", "foreign", "unscaled"]
-        .into_iter()
-        .for_each(scale);
+    for item in ["declared", "foreign", "unscaled"] {
+        scale(item);
+    }
     api.await_field("Deployment/unscaled", "/spec/replicas", 3);
     throughout(MOMENT, "the autoscalers' counts stand", || {
         replicas() == [7, 7]
@@ -160,7 +160,9 @@ fn a_writer_that_keeps_taking_a_field_back_is_named_and_not_raced() {
         )
     };
     eventually("the rival is named", || {
-        (0..10).for_each(|_| drop(take()));
+        for _ in 0..10 {
+            take();
+        }
         mentions(&sandbox.stack("app")["errors"], "rival-operator")
     });
     let fought = Instant::now();

@@ -55,7 +55,9 @@ fn a_renamed_stack_loses_nothing_even_with_no_delay() {
     sandbox.declare("name0.yaml", config_maps("a", 3, "1"));
     let _daemon = sandbox.launch();
     let file = |index: usize| sandbox.manifests.join(format!("name{index}.yaml"));
-    (0..20).for_each(|index| fs::rename(file(index), file(index + 1)).unwrap());
+    for index in 0..20 {
+        fs::rename(file(index), file(index + 1)).unwrap();
+    }
     sandbox.api().await_field(
         "ConfigMap/a0",
         "/metadata/annotations/trueup~1stack",

@@ -100,9 +100,9 @@ fn a_static_token_is_suspended_while_its_account_turns_automount_off() {
     wait_for_the_worker(&sandbox, "first");
     assert_eq!(answer(&plain), 200);
 
-    ["mounted", "skipped", "plain"]
-        .iter()
-        .for_each(|name| automount(&api, name, false));
+    for name in ["mounted", "skipped", "plain"].iter() {
+        automount(&api, name, false);
+    }
     eventually("the token is refused", || answer(&plain) == 401);
     // Neither was used before, so no cached verdict stands in.
     assert_eq!((answer(&mounted), answer(&skipped)), (200, 200));

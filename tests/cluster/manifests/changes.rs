@@ -116,8 +116,9 @@ fn an_overflow_of_events_loses_no_change() {
     daemon.signal(Signal::STOP);
     let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     let names = [node.write(".0", ""), node.manifests.join(".1")];
-    (0..limit.trim().parse().unwrap())
-        .for_each(|turn: usize| fs::rename(&names[turn % 2], &names[1 - turn % 2]).unwrap());
+    for turn in 0..limit.trim().parse::<usize>().unwrap() {
+        fs::rename(&names[turn % 2], &names[1 - turn % 2]).unwrap();
+    }
     node.write("x/y/b.yaml", node.config_map("b", "1"));
     daemon.signal(Signal::CONT);
     becomes(&node, "b", "1");

@@ -111,9 +111,9 @@ fn spawn_tied(mut command: Command) -> io::Result<Child> {
     static SPAWNER: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
         let (sender, orders) = mpsc::channel::<Order>();
         thread::spawn(|| {
-            orders
-                .into_iter()
-                .for_each(|(mut command, reply)| drop(reply.send(command.spawn())))
+            for (mut command, reply) in orders {
+                reply.send(command.spawn()).ok();
+            }
         });
         sender
     });

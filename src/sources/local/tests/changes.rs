@@ -86,9 +86,9 @@ fn a_file_that_is_open_for_writing_is_never_taken() {
     node.write("m/c.yaml", manifest("w", "1"));
     follower.reaches("a[pending] b[pending] c[w=1]");
     assert_eq!(follower.rescan(), 0);
-    [early, late]
-        .into_iter()
-        .for_each(|mut file| file.write_all(tail.as_bytes()).unwrap());
+    for mut file in [early, late] {
+        file.write_all(tail.as_bytes()).unwrap();
+    }
     follower.reaches("a[x=whole] b[x=whole] c[w=1]");
     assert!(
         !follower
