@@ -1,5 +1,6 @@
 //! The table of upstream programs, and of the pinned releases that supply them.
 
+use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -35,7 +36,11 @@ struct ToolSpec {
     name: &'static str,
     package: Package,
     release: UpstreamRelease,
-    /// Why trueup cannot work with a version, if it cannot.
+    /// The versions that trueup works with.
+    versions: Range<Version>,
+    /// What makes it print its version.
+    version_args: &'static [&'static str],
+    /// Why trueup cannot work with one of those versions all the same.
     defect: fn(Version) -> Option<&'static str>,
     set_environment: fn(&mut Command),
 }
@@ -92,6 +97,7 @@ impl Tool {
     const fn spec(self) -> ToolSpec {
         match self {
             Self::Etcd => ToolSpec {
+                versions: Version(3, 4, 0)..Version(4, 0, 0),
                 defect: etcd_defect,
                 set_environment: set_etcd_environment,
                 ..ToolSpec::new("etcd", ETCD_PACKAGE, ETCD_RELEASE)
@@ -104,60 +110,78 @@ impl Tool {
                 KUBERNETES_RELEASE,
             ),
             Self::Scheduler => ToolSpec::new("kube-scheduler", SERVERS_PACKAGE, KUBERNETES_RELEASE),
-            Self::Kubectl => ToolSpec::new(
-                "kubectl",
-                Package {
-                    name: "kubernetes-client",
-                    version: KUBERNETES,
-                    programs: &["kubectl"],
-                },
-                KUBERNETES_RELEASE,
-            ),
-            Self::Kustomize => ToolSpec::new(
-                "kustomize",
-                Package {
-                    name: "kustomize",
-                    version: KUSTOMIZE,
-                    programs: &["kustomize"],
-                },
-                UpstreamRelease {
-                    version: KUSTOMIZE,
-                    folder: "github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{version}",
-                    file: "kustomize_v{version}_linux_{arch}.tar.gz",
-                    checksums: "checksums.txt",
-                    companions: &[],
-                },
-            ),
-            Self::Helm => ToolSpec::new(
-                "helm",
-                Package {
-                    name: "kubernetes-helm",
-                    version: HELM,
-                    programs: &["helm"],
-                },
-                UpstreamRelease {
-                    version: HELM,
-                    folder: "get.helm.sh",
-                    file: "helm-v{version}-linux-{arch}.tar.gz",
-                    checksums: "helm-v{version}-linux-{arch}.tar.gz.sha256sum",
-                    companions: &[],
-                },
-            ),
-            Self::Sops => ToolSpec::new(
-                "sops",
-                Package {
-                    name: "go-sops",
-                    version: SOPS,
-                    programs: &["sops"],
-                },
-                UpstreamRelease {
-                    version: SOPS,
-                    folder: "github.com/getsops/sops/releases/download/v{version}",
-                    file: "sops-v{version}.linux.{arch}",
-                    checksums: "sops-v{version}.checksums.txt",
-                    companions: &[],
-                },
-            ),
+            Self::Kubectl => ToolSpec {
+                version_args: &["version", "--client"],
+                ..ToolSpec::new(
+                    "kubectl",
+                    Package {
+                        name: "kubernetes-client",
+                        version: KUBERNETES,
+                        programs: &["kubectl"],
+                    },
+                    KUBERNETES_RELEASE,
+                )
+            },
+            Self::Kustomize => ToolSpec {
+                versions: Version(5, 0, 0)..Version(6, 0, 0),
+                version_args: &["version"],
+                ..ToolSpec::new(
+                    "kustomize",
+                    Package {
+                        name: "kustomize",
+                        version: KUSTOMIZE,
+                        programs: &["kustomize"],
+                    },
+                    UpstreamRelease {
+                        version: KUSTOMIZE,
+                        folder: "github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{version}",
+                        file: "kustomize_v{version}_linux_{arch}.tar.gz",
+                        checksums: "checksums.txt",
+                        companions: &[],
+                    },
+                )
+            },
+            Self::Helm => ToolSpec {
+                // Helm 3 makes up `.Capabilities` even when it renders against a cluster.
+                versions: Version(4, 0, 0)..Version(5, 0, 0),
+                version_args: &["version", "--short"],
+                ..ToolSpec::new(
+                    "helm",
+                    Package {
+                        name: "kubernetes-helm",
+                        version: HELM,
+                        programs: &["helm"],
+                    },
+                    UpstreamRelease {
+                        version: HELM,
+                        folder: "get.helm.sh",
+                        file: "helm-v{version}-linux-{arch}.tar.gz",
+                        checksums: "helm-v{version}-linux-{arch}.tar.gz.sha256sum",
+                        companions: &[],
+                    },
+                )
+            },
+            Self::Sops => ToolSpec {
+                // The first with age.
+                versions: Version(3, 7, 0)..Version(4, 0, 0),
+                // It would otherwise ask the internet for the latest release.
+                version_args: &["--version", "--disable-version-check"],
+                ..ToolSpec::new(
+                    "sops",
+                    Package {
+                        name: "go-sops",
+                        version: SOPS,
+                        programs: &["sops"],
+                    },
+                    UpstreamRelease {
+                        version: SOPS,
+                        folder: "github.com/getsops/sops/releases/download/v{version}",
+                        file: "sops-v{version}.linux.{arch}",
+                        checksums: "sops-v{version}.checksums.txt",
+                        companions: &[],
+                    },
+                )
+            },
         }
     }
 
@@ -173,15 +197,24 @@ impl Tool {
         command
     }
 
-    /// For tools that know `--version`, as the servers do.
     pub fn ask_version(self, program: &Path) -> anyhow::Result<Version> {
-        let mut command = self.command(program, &["--version".into()]);
+        let mut command = self.command(program, &[]);
+        command.args(self.spec().version_args);
         let printed = supervise::output(&mut command, VERSION_LIMIT)?;
         Version::first_in(&printed).context("it prints no version")
     }
 
-    pub(super) fn defect(self, version: Version) -> Option<&'static str> {
-        (self.spec().defect)(version)
+    /// Why trueup cannot work with this version, if it cannot. It goes on from "PATH is VERSION, ".
+    pub(super) fn defect(self, version: Version) -> Option<String> {
+        let spec = self.spec();
+        let Range { start, end } = spec.versions;
+        if version < start {
+            Some(format!("which is older than {}.{}", start.0, start.1))
+        } else if version >= end {
+            Some(format!("which is not older than {}.{}", end.0, end.1))
+        } else {
+            (spec.defect)(version).map(Into::into)
+        }
     }
 
     pub(super) fn package(self) -> Package {
@@ -213,6 +246,8 @@ impl ToolSpec {
             name,
             package,
             release,
+            versions: Version(0, 0, 0)..Version(u32::MAX, 0, 0),
+            version_args: &["--version"],
             defect: |_| None,
             set_environment: |_| {},
         }
@@ -221,7 +256,6 @@ impl ToolSpec {
 
 fn etcd_defect(version: Version) -> Option<&'static str> {
     match version {
-        Version(..3, _, _) | Version(3, ..4, _) => Some("which is older than 3.4"),
         // Their gateway dials `unix://NAME`, and their gRPC takes NAME for a host and refuses it.
         Version(3, 4, 28..) | Version(3, 5, ..10) => {
             Some("whose JSON gateway does not work on a Unix socket; 3.5.10 and later do")

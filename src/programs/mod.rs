@@ -2,11 +2,13 @@
 //!
 //! - A [`Tool`] is one such program. All that is known of it stands in one row of the table in `catalog`.
 //! - The *search order* is `programs.binDir`, then `PATH`, then the state directory's `bin`.
+//! - A copy outside the tool's range of versions is *passed over*, and the log says so once.
 //! - A [`VersionNeed`] is what a server's version has to fit, such as the version that wrote its data.
 //! - An *installer* is a conda manager or an upstream download. A program appears whole or not at all.
 //!
 //! Everything here blocks, for as long as an install takes on first need.
 
+mod answers;
 mod catalog;
 mod download;
 mod install;

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::answers::{self, PassedOver};
 use super::catalog::Tool;
 use super::install::{Installer, is_intact};
 use super::version::Version;
 use crate::config::Config;
 use crate::disk::Layout;
 
-/// The first copy of `tool` in the search order, installed if there is none.
+/// The first copy of `tool` in the search order whose version fits, installed if there is none.
 pub fn find(config: &Config, tool: Tool) -> anyhow::Result<PathBuf> {
     Search::of(config).any(tool)
 }
@@ -81,14 +82,30 @@ impl Search {
         }
     }
 
-    /// The first in the search order, whatever its version.
+    /// The first in the search order that is not known to be unfit.
     pub fn any(&self, tool: Tool) -> anyhow::Result<PathBuf> {
-        let first = || self.candidates(tool.name()).next();
-        if first().is_none() {
-            self.install(tool, VersionNeed::Any, || first().is_some())
-                .with_context(|| VersionNeed::Any.describe(tool))?;
+        let none_fits = match self.first_fit(tool) {
+            Ok(path) => return Ok(path),
+            Err(error) => error,
+        };
+        self.install(tool, VersionNeed::Any, || self.first_fit(tool).is_ok())
+            .context(none_fits)?;
+        self.first_fit(tool)
+    }
+
+    /// One that tells no version is taken on trust, as a distribution's kustomize says only `(devel)`.
+    fn first_fit(&self, tool: Tool) -> anyhow::Result<PathBuf> {
+        let mut passed_over = PassedOver::default();
+        for path in self.candidates(tool.name()) {
+            let version = answers::version_of(tool, &path);
+            match version.and_then(|version| Some((version, tool.defect(version)?))) {
+                Some((version, defect)) => {
+                    passed_over.add(format!("{} is {version}, {defect}", path.display()))
+                }
+                None => return Ok(path),
+            }
         }
-        first().with_context(|| VersionNeed::Any.describe(tool))
+        Err(passed_over.into_error(VersionNeed::Any.describe(tool)))
     }
 
     /// A server that meets `need`. Only one in `binDir` is taken as a wish to upgrade; elsewhere the
@@ -117,13 +134,13 @@ impl Search {
         version_of: impl Fn(&Path) -> anyhow::Result<Version>,
     ) -> anyhow::Result<FoundProgram> {
         let mut second_best = None;
-        let mut passed_over = Vec::new();
+        let mut passed_over = PassedOver::default();
         for path in self.candidates(tool.name()) {
             let chosen_by_hand = path.parent() == self.bin_dir.as_deref();
             let version = match version_of(&path) {
                 Ok(version) => version,
                 Err(error) => {
-                    passed_over.push(format!("{}: {error:#}", path.display()));
+                    passed_over.add(format!("{}: {error:#}", path.display()));
                     if chosen_by_hand {
                         break;
                     }
@@ -131,19 +148,16 @@ impl Search {
                 }
             };
             if let Some(defect) = tool.defect(version) {
-                passed_over.push(format!("{} is {version}, {defect}", path.display()));
+                passed_over.add(format!("{} is {version}, {defect}", path.display()));
             } else if !need.allows(version) {
-                passed_over.push(format!("{} is {version}", path.display()));
+                passed_over.add(format!("{} is {version}", path.display()));
             } else if need.prefers(version) || chosen_by_hand {
                 return Ok(FoundProgram { path, version });
             } else if second_best.is_none() {
                 second_best = Some(FoundProgram { path, version });
             }
         }
-        if passed_over.is_empty() {
-            return second_best.context(need.describe(tool));
-        }
-        second_best.with_context(|| format!("{} ({})", need.describe(tool), passed_over.join("; ")))
+        second_best.ok_or_else(|| passed_over.into_error(need.describe(tool)))
     }
 
     pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
@@ -277,6 +291,55 @@ mod tests {
                 refusal.contains(&format!("path/etcd is {unfit}, whose JSON gateway")),
                 "{refusal}"
             );
+        }
+    }
+
+    /// Written by another process: a file that this one has had open for writing may still be busy.
+    fn program_that_prints(path: PathBuf, text: &str) {
+        let draft = path.with_extension("draft");
+        script(draft.clone(), &format!("#!/bin/sh\necho '{text}'\n"));
+        let copied = crate::supervise::command("cp")
+            .arg(draft)
+            .arg(path)
+            .status();
+        assert!(copied.unwrap().success());
+    }
+
+    #[test]
+    fn a_tool_outside_its_range_is_passed_over_and_one_with_no_version_is_trusted() {
+        for (tool, printed, refusal) in [
+            (
+                Tool::Helm,
+                "v3.19.0+g3d8990f",
+                Some("is 3.19.0, which is older than 4.0"),
+            ),
+            (Tool::Helm, "v4.0.1+g12500dd", None),
+            (
+                Tool::Helm,
+                "v5.0.0",
+                Some("is 5.0.0, which is not older than 5.0"),
+            ),
+            (
+                Tool::Kustomize,
+                "{Version:kustomize/v4.5.7 GoOs:linux}",
+                Some("is 4.5.7"),
+            ),
+            (Tool::Kustomize, "(devel)", None),
+            (Tool::Sops, "sops 3.6.1", Some("is 3.6.1")),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let [on_path, installed] =
+                ["path", "bin"].map(|folder| root.path().join(folder).join(tool.name()));
+            program_that_prints(on_path.clone(), printed);
+            let find = || search(root.path(), false).any(tool);
+            let Some(refusal) = refusal else {
+                assert_eq!(find().unwrap(), on_path);
+                continue;
+            };
+            let said = format!("{:#}", find().unwrap_err());
+            assert!(said.contains(refusal), "{said}");
+            program_that_prints(installed.clone(), &tool.package().version.to_string());
+            assert_eq!(find().unwrap(), installed);
         }
     }
 
