@@ -67,6 +67,29 @@
 #  ## Each as --flag=value.
 #  extraArgs: {etcd: [], apiserver: [], controllerManager: [], scheduler: []}
 
+## Runs pods on this machine, together with trueup-node.service.
+#node:
+#  ## This and the next four: (restart) of both units.
+#  enabled: false
+#  ## null: the host name.
+#  name: null
+#  ## null: the first of podCidr, which works with no network.
+#  address: null
+#  podCidr: 10.42.0.0/24
+#  dataDir: /var/lib/trueup-node
+#  ## Image archives in these are imported.
+#  imageDirs: [/usr/lib/trueup/images, /etc/trueup/images]
+#  registries:
+#    ## For example {docker.io: ["https://mirror.plant.example"]}.
+#    mirrors: {}
+#    ## Docker's config.json.
+#    authFile: null
+#    caFile: null
+#  ## Gives LoadBalancer Services this machine's addresses.
+#  loadBalancer: {enabled: true}
+#  ## Each as --flag=value.
+#  extraArgs: {kubelet: []}
+
 #components:
 #  ## OpenShift's default security context constraints. Off by default when kubeconfig is set.
 #  defaultSccs:

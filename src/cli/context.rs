@@ -55,6 +55,7 @@ impl Context {
                 directories: args.directories,
                 state_dir: args.state_dir,
                 kubeconfig: args.kubeconfig,
+                node: false,
             },
             command_line,
         }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::audit_policy;
 use super::component::{Component, metadata};
-use crate::config::{ApiserverConfig, Components, Config};
+use crate::config::{ApiserverConfig, Config};
 use crate::object::{Checksum, Diagnostic};
 
 pub const COMPONENT: Component = Component {
@@ -19,7 +19,7 @@ pub const COMPONENT: Component = Component {
     depends_on: &[],
     os: None,
     may_adopt: true,
-    enabled: |components| components.apiserver_config.enabled,
+    enabled: |config| config.components.apiserver_config.enabled,
     objects,
 };
 
@@ -148,8 +148,8 @@ fn config_maps(settings: &ApiserverConfig, policy: &str) -> Vec<(String, ConfigM
     maps
 }
 
-fn objects(components: &Components) -> Result<Vec<Value>, Diagnostic> {
-    let settings = &components.apiserver_config;
+fn objects(config: &Config) -> Result<Vec<Value>, Diagnostic> {
+    let settings = &config.components.apiserver_config;
     let policy = audit_policy::read(settings.audit_policy_file.as_deref())?;
     Ok(config_maps(settings, &policy)
         .iter()

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::component::{Component, metadata, role_ref, service_account};
 use super::image::operator_image;
-use crate::config::{AwsSecurityGroups, Components};
+use crate::config::{AwsSecurityGroups, Config};
 use crate::object::Diagnostic;
 
 const ACCOUNT: &str = "tigera-aws-security-group-setup";
@@ -22,12 +22,12 @@ pub const COMPONENT: Component = Component {
     depends_on: &[],
     os: Some("linux"),
     may_adopt: true,
-    enabled: |components| components.aws_security_groups.enabled,
+    enabled: |config| config.components.aws_security_groups.enabled,
     objects,
 };
 
-fn objects(components: &Components) -> Result<Vec<Value>, Diagnostic> {
-    let settings = &components.aws_security_groups;
+fn objects(config: &Config) -> Result<Vec<Value>, Diagnostic> {
+    let settings = &config.components.aws_security_groups;
     let namespace = settings.namespace.as_str();
     let read_credentials = PolicyRule {
         api_groups: Some(vec![String::new()]),

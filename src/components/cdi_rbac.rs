@@ -4,7 +4,7 @@ use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::{Value, json};
 
 use super::component::{Component, embedded_objects, metadata, role_ref, service_account};
-use crate::config::Components;
+use crate::config::Config;
 use crate::object::Diagnostic;
 
 pub const COMPONENT: Component = Component {
@@ -12,17 +12,17 @@ pub const COMPONENT: Component = Component {
     depends_on: &[],
     os: None,
     may_adopt: true,
-    enabled: |components| components.cdi_rbac.enabled,
+    enabled: |config| config.components.cdi_rbac.enabled,
     objects,
 };
 
-fn objects(components: &Components) -> Result<Vec<Value>, Diagnostic> {
+fn objects(config: &Config) -> Result<Vec<Value>, Diagnostic> {
     let mut objects = embedded_objects("cdi-rbac")?;
     let mut binding = json!(ClusterRoleBinding {
         metadata: metadata(None, "cdi-sa"),
         role_ref: role_ref("ClusterRole", "cdi"),
         subjects: Some(vec![service_account(
-            &components.cdi_rbac.namespace,
+            &config.components.cdi_rbac.namespace,
             "cdi-sa"
         )]),
     });

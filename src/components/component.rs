@@ -7,7 +7,7 @@ use k8s_openapi::api::rbac::v1::{RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use crate::config::{Components, Config};
+use crate::config::Config;
 use crate::object::text::{Reader, decode};
 use crate::object::{Content, Diagnostic, Object, Origin, Reading, StackSettings};
 
@@ -22,13 +22,13 @@ pub struct Component {
     pub os: Option<&'static str>,
     /// Whether it may take over objects that someone else made.
     pub may_adopt: bool,
-    pub enabled: fn(&Components) -> bool,
-    pub objects: fn(&Components) -> Result<Vec<Value>, Diagnostic>,
+    pub enabled: fn(&Config) -> bool,
+    pub objects: fn(&Config) -> Result<Vec<Value>, Diagnostic>,
 }
 
 impl Component {
     pub fn read(&self, config: &Config) -> Reading {
-        let objects = (self.objects)(&config.components)
+        let objects = (self.objects)(config)
             .and_then(|values| values.into_iter().map(|value| self.object(value)).collect());
         let depends_on = self.depends_on.iter().map(|name| (*name).into()).collect();
         let settings = StackSettings {

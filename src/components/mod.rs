@@ -9,6 +9,7 @@ mod aws_security_groups;
 mod cdi_rbac;
 mod component;
 mod image;
+mod node;
 mod sccs;
 
 pub use apiserver_config::ApiserverDocuments;
@@ -22,11 +23,11 @@ static ALL: &[Component] = &[
     apiserver_config::COMPONENT,
     aws_security_groups::COMPONENT,
     cdi_rbac::COMPONENT,
+    node::COMPONENT,
 ];
 
 pub fn enabled(config: &Config) -> impl Iterator<Item = &'static Component> {
-    ALL.iter()
-        .filter(|component| (component.enabled)(&config.components))
+    ALL.iter().filter(|component| (component.enabled)(config))
 }
 
 /// The component whose stack has this name, enabled or not.

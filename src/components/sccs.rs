@@ -8,7 +8,7 @@ pub const CRD: Component = Component {
     os: None,
     // On OpenShift this CRD is the distribution's own.
     may_adopt: false,
-    enabled: |components| components.default_sccs.enabled,
+    enabled: |config| config.components.default_sccs.enabled,
     objects: |_| embedded_objects("scc-crd"),
 };
 

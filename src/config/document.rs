@@ -11,7 +11,7 @@ use super::{rules, yaml};
 use crate::object::Diagnostic;
 use crate::object::suggest::unknown_key;
 
-const PATH_KEYS: [&str; 11] = [
+const PATH_KEYS: &[&str] = &[
     "directories",
     "stateDir",
     "kubeconfig",
@@ -20,6 +20,10 @@ const PATH_KEYS: [&str; 11] = [
     "controlPlane.etcd.caFile",
     "controlPlane.etcd.certFile",
     "controlPlane.etcd.keyFile",
+    "node.dataDir",
+    "node.imageDirs",
+    "node.registries.authFile",
+    "node.registries.caFile",
     "components.apiserverConfig.auditPolicyFile",
     "components.apiserverConfig.validatingWebhookKubeconfig",
     "components.apiserverConfig.mutatingWebhookKubeconfig",
@@ -116,7 +120,7 @@ impl ConfigFile {
                 Map::new()
             }
         };
-        // Only `vars` takes keys of the user's choosing.
+        // A map such as `vars` takes keys of the user's choosing.
         let any_key = Some(&schema["additionalProperties"]).filter(|schema| schema.is_object());
         let mut kept = Map::new();
         for (key, value) in entries {

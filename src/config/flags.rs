@@ -9,4 +9,6 @@ pub struct ConfigFlags {
     pub directories: Vec<PathBuf>,
     pub state_dir: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
+    /// Turns `node.enabled` on.
+    pub node: bool,
 }

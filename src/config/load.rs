@@ -92,6 +92,7 @@ fn apply_flags(
     if let Some(kubeconfig) = &flags.kubeconfig {
         config.kubeconfig = Some(absolute(kubeconfig)?);
     }
+    config.node.enabled |= flags.node;
     if !flags.directories.is_empty() {
         config.configured_directories = std::mem::take(&mut config.directories);
         for directory in &flags.directories {

@@ -9,12 +9,14 @@
 //! A [`Config`] that was read from files has passed every rule, and its paths are absolute.
 
 mod accepted;
+mod cidr;
 mod document;
 mod files;
 mod flags;
 mod load;
 mod locations;
 mod loss;
+mod node;
 mod past;
 mod reload;
 mod rules;
@@ -24,6 +26,7 @@ mod tests;
 mod verdict;
 mod yaml;
 
+pub use cidr::Cidr;
 pub use flags::ConfigFlags;
 pub use settings::*;
 pub use verdict::{Usable, likely_state_dir};

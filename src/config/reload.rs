@@ -26,6 +26,7 @@ impl Config {
     pub fn needs_restart(&self, edited: &Self) -> Vec<Diagnostic> {
         let external_etcd = |config: &Self| !config.control_plane.etcd.servers.is_empty();
         let (plane, edited_plane) = (&self.control_plane, &edited.control_plane);
+        let (node, edited_node) = (&self.node, &edited.node);
         let keys = [
             ("name", self.name != edited.name),
             ("stateDir", self.state_dir != edited.state_dir),
@@ -42,6 +43,21 @@ impl Config {
             (
                 "controlPlane.bindAddress",
                 self.embedded() && plane.bind_address != edited_plane.bind_address,
+            ),
+            // The node's part runs with these, and the apiserver's certificates hold them.
+            ("node.enabled", node.enabled != edited_node.enabled),
+            ("node.name", node.enabled && node.name != edited_node.name),
+            (
+                "node.address",
+                node.enabled && node.address != edited_node.address,
+            ),
+            (
+                "node.podCidr",
+                node.enabled && node.pod_cidr != edited_node.pod_cidr,
+            ),
+            (
+                "node.dataDir",
+                node.enabled && node.data_dir != edited_node.data_dir,
             ),
             // Another etcd is another cluster.
             (

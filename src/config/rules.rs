@@ -1,10 +1,11 @@
 //! What values must be beyond their type.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use serde_json::Value;
 
+use super::cidr::Cidr;
 use super::settings::Config;
 use crate::object::{Diagnostic, is_dns_label, is_dns_subdomain};
 
@@ -47,7 +48,25 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
                 .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
             "a list of URLs, such as https://10.0.0.1:2379",
         ),
-        ["controlPlane", "extraArgs", _] => (
+        ["node", "name"] => (
+            text.len() <= 63 && is_dns_subdomain(text),
+            "a host name in lower case, such as press-07",
+        ),
+        ["node", "address"] => (
+            text.parse::<Ipv4Addr>()
+                .is_ok_and(|it| !it.is_loopback() && !it.is_unspecified() && !it.is_multicast()),
+            "an address of this machine that pods can reach, so neither 127.0.0.1 nor 0.0.0.0",
+        ),
+        ["node", "podCidr"] => (
+            text.parse::<Cidr>()
+                .is_ok_and(|range| (8..=28).contains(&range.prefix())),
+            "a range from /8 to /28, such as 10.42.0.0/24",
+        ),
+        ["node", "registries", "mirrors", registry] => (
+            is_registry(registry) && is_mirror(text),
+            "named after a registry, such as docker.io, and list URLs with no login, such as https://10.0.0.1:5000",
+        ),
+        ["controlPlane" | "node", "extraArgs", _] => (
             text.starts_with('-'),
             "a list of flags, each as --flag=value",
         ),
@@ -62,6 +81,19 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
 
 fn is_host_name(text: &str) -> bool {
     is_dns_subdomain(text) && text.split('.').all(is_dns_label)
+}
+
+/// A host, with or without a port.
+fn is_registry(text: &str) -> bool {
+    match text.split_once(':') {
+        Some((host, port)) => is_host_name(host) && port.parse::<u16>().is_ok(),
+        None => is_host_name(text),
+    }
+}
+
+fn is_mirror(text: &str) -> bool {
+    let has_web_scheme = |url: http::Uri| matches!(url.scheme_str(), Some("http" | "https"));
+    text.parse().is_ok_and(has_web_scheme) && !text.contains('@')
 }
 
 pub fn check_path(key: &str, path: &str) -> Result<(), Diagnostic> {
@@ -79,7 +111,7 @@ pub fn check_path(key: &str, path: &str) -> Result<(), Diagnostic> {
 
 /// Checks what spans keys. Each error comes with the key to blame.
 pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)> {
-    let mut errors: Vec<(&[&str], Diagnostic)> = Vec::new();
+    let mut errors = super::node::check(config);
     let etcd = &config.control_plane.etcd;
     if etcd.cert_file.is_some() != etcd.key_file.is_some() {
         let error = Diagnostic::new("`controlPlane.etcd` has only one of `certFile` and `keyFile`");

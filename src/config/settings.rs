@@ -8,6 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Cidr;
 use crate::object::{HandEdits, PrunePolicy};
 
 /// Declares sections of the config: each key with its type and its default.
@@ -51,6 +52,7 @@ sections! {
         leader_election: OptIn = OptIn::default(),
         programs: Programs = Programs::default(),
         control_plane: ControlPlane = ControlPlane::default(),
+        node: Node = Node::default(),
         components: Components = Components::default(),
         /// `--dir` was given, so the directories are not known to be the whole desired set.
         #[serde(skip)]
@@ -134,6 +136,41 @@ sections! {
         apiserver: Vec<String> = Vec::new(),
         controller_manager: Vec<String> = Vec::new(),
         scheduler: Vec<String> = Vec::new(),
+    }
+
+    /// Runs pods on this machine. `trueup node run` does that, as root, beside the daemon.
+    Node {
+        enabled: bool = false,
+        /// The Node's name, in place of the host name.
+        name: Option<String> = None,
+        /// The Node's address, in place of the first of `podCidr`, which works with no network.
+        address: Option<Ipv4Addr> = None,
+        /// The pods' addresses.
+        #[schemars(with = "String")]
+        pod_cidr: Cidr = Cidr::around(Ipv4Addr::new(10, 42, 0, 0), 24),
+        /// Where images, containers, volumes and the node's programs are kept.
+        data_dir: PathBuf = "/var/lib/trueup-node".into(),
+        /// Image archives in these folders are imported.
+        image_dirs: Vec<PathBuf> = vec!["/usr/lib/trueup/images".into(), "/etc/trueup/images".into()],
+        registries: Registries = Registries::default(),
+        /// Gives LoadBalancer Services this machine's addresses.
+        load_balancer: OptOut = OptOut::default(),
+        extra_args: NodeArgs = NodeArgs::default(),
+    }
+
+    /// How the node pulls images.
+    Registries {
+        /// By a registry's host, the URLs to try before it.
+        mirrors: BTreeMap<String, Vec<String>> = BTreeMap::new(),
+        /// Logins for registries and mirrors, as in Docker's config.json.
+        auth_file: Option<PathBuf> = None,
+        /// More certificate authorities to trust.
+        ca_file: Option<PathBuf> = None,
+    }
+
+    /// More flags for the node's programs, as `--flag=value`.
+    NodeArgs {
+        kubelet: Vec<String> = Vec::new(),
     }
 
     /// The built-in components.

@@ -216,6 +216,23 @@ fn values_that_could_not_work_are_refused() {
             "components: {awsSecurityGroups: {imageSet: [{image: a}]}}",
             "missing field `digest`",
         ),
+        ("node: {name: Press_07}", "`node.name` must be"),
+        ("node: {address: 127.0.0.1}", "that pods can reach"),
+        ("node: {podCidr: 10.42.0.0}", "an IPv4 range"),
+        ("node: {podCidr: 10.42.0.0/30}", "from /8 to /28"),
+        ("node: {registries: {mirrors: {a.test: [b.test]}}}", "URLs"),
+        (
+            "node: {registries: {mirrors: {'../a': ['https://b']}}}",
+            "named after a registry",
+        ),
+        (
+            "node: {enabled: true}\nkubeconfig: /k",
+            "needs the embedded control plane",
+        ),
+        (
+            "node: {enabled: true, dataDir: /var/lib/trueup/node}",
+            "keep the two apart",
+        ),
         ("name: a\nname: b", "duplicate"),
         ("name: a\n---\nname: b", "more than one document"),
         ("prune:\n\tdelay: 1s", "config.yaml:2:1: not valid YAML"),

@@ -34,6 +34,12 @@ impl Layout {
         self.root.join("bin")
     }
 
+    /// The image archives of bundles, which the node imports.
+    #[allow(dead_code, reason = "for the node and for bundles")]
+    pub fn images(&self) -> PathBuf {
+        self.root.join("images")
+    }
+
     pub fn pki(&self, file: &str) -> PathBuf {
         self.root.join("pki").join(file)
     }

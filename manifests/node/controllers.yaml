@@ -1,0 +1,36 @@
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: local
+  annotations:
+    storageclass.kubernetes.io/is-default-class: "true"
+provisioner: trueup/local
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+---
+# For the volumes and the load balancer.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup:node
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, services]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trueup:node
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "trueup:node"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "trueup:node"}
