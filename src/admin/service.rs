@@ -19,8 +19,10 @@ pub fn service(
     reload: Reload,
 ) -> Service {
     Service::new("admin", move |ready, stop| {
-        let (config, board) = (config.clone(), board.clone());
-        let (reconciler, reload) = (reconciler.clone(), reload.clone());
+        let config = config.clone();
+        let board = board.clone();
+        let reconciler = reconciler.clone();
+        let reload = reload.clone();
         async move {
             let state_dir = config.borrow().state_dir.clone();
             let socket = panics::blocking(move || ControlSocket::bind(&state_dir)).await?;

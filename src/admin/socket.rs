@@ -45,7 +45,8 @@ impl ControlSocket {
     /// Never returns.
     pub async fn serve(&self, reconciler: &Handle, reload: &Reload) {
         let converse = |(stream, _)| {
-            let (reconciler, reload) = (reconciler.clone(), reload.clone());
+            let reconciler = reconciler.clone();
+            let reload = reload.clone();
             async move {
                 // A caller that has gone cannot be told.
                 let _ = answer(stream, reconciler, reload).await;

@@ -18,7 +18,8 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 /// Reports the start once `started` is cancelled, feeds the watchdog, and keeps the status line current.
 pub fn service(reconciler: Handle, started: CancellationToken) -> Service {
     Service::new("systemd", move |ready, stop| {
-        let (reconciler, started) = (reconciler.clone(), started.clone());
+        let reconciler = reconciler.clone();
+        let started = started.clone();
         async move {
             ready.signal();
             if std::env::var_os("NOTIFY_SOCKET").is_some() {

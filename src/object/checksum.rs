@@ -103,7 +103,8 @@ mod tests {
     #[test]
     fn a_set_forgets_order_and_removed_members() {
         let [a, b, c] = ["a", "b", "c"].map(Checksum::of);
-        let (mut one, mut other) = (Checksum::default(), Checksum::default());
+        let mut one = Checksum::default();
+        let mut other = Checksum::default();
         for member in [a, b, c] {
             one.include(&member);
         }

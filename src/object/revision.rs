@@ -82,7 +82,8 @@ impl Revision {
     ) -> (&'a [Arc<Object>], &'a [Arc<Object>]) {
         let shared = |(a, b): &(&Arc<Object>, &Arc<Object>)| Arc::ptr_eq(a, b);
         let start = old.iter().zip(new).take_while(shared).count();
-        let (old, new) = (&old[start..], &new[start..]);
+        let old = &old[start..];
+        let new = &new[start..];
         let end = old
             .iter()
             .rev()

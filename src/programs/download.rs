@@ -37,7 +37,7 @@ pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
     let found = checksum_of(File::open(&file)?)?;
     ensure!(
         found == published,
-        "{} has checksum {found}, but its makers publish {published}",
+        "{} has checksum {found}, but upstream publishes {published}",
         download.url
     );
     if name.ends_with(".tar.gz") {
@@ -173,7 +173,7 @@ mod tests {
                 .unwrap_err()
                 .to_string()
         };
-        assert!(refusal(Checksum::of("code").hex()).contains("but its makers publish"));
+        assert!(refusal(Checksum::of("code").hex()).contains("but upstream publishes"));
         assert!(
             refusal("<html>Please log in</html>".into()).contains("gives no checksum for tool")
         );

@@ -75,7 +75,8 @@ impl<'a> Supervisor<'a> {
     async fn keep_running(&mut self) -> anyhow::Result<()> {
         let mut delay = Duration::ZERO;
         loop {
-            let (table, index) = (self.table, self.index);
+            let table = self.table;
+            let index = self.index;
             let turn = async {
                 if !delay.is_zero() {
                     sleep(delay).await;

@@ -59,7 +59,8 @@ impl Timeline {
 
 /// The statuses as they stood before the stop.
 async fn run_for(seconds: u64, services: Vec<Service>) -> Vec<ServiceStatus> {
-    let (board, stop) = (Board::default(), CancellationToken::new());
+    let board = Board::default();
+    let stop = CancellationToken::new();
     let running = tokio::spawn(
         Manager::new(services, board.clone())
             .unwrap()
@@ -208,7 +209,8 @@ async fn only_required_services_hold_up_readiness() {
         timeline.failing("optional", || anyhow!("no cgroups")),
     ];
     let manager = Manager::new(services, Board::default()).unwrap();
-    let (start, ready) = (Instant::now(), manager.ready());
+    let start = Instant::now();
+    let ready = manager.ready();
     tokio::spawn(manager.run(CancellationToken::new()));
     let in_time = tokio::time::timeout(Duration::from_secs(60), ready).await;
     assert_eq!((in_time, start.elapsed().as_secs()), (Ok(()), 2));

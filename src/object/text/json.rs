@@ -25,7 +25,8 @@ pub fn split(text: &str) -> Result<Vec<(Position, &str)>, TextError> {
 
 pub fn document(at: Position, text: &str) -> Result<Document<'_>, TextError> {
     let invalid = |error| syntax_error(&error, at);
-    let (mut root, mut list) = (Value::Null, text.starts_with('[').then_some(text));
+    let mut root = Value::Null;
+    let mut list = text.starts_with('[').then_some(text);
     if text.starts_with('{') {
         let mut entries: BTreeMap<String, &RawValue> =
             serde_json::from_str(text).map_err(invalid)?;
@@ -127,7 +128,8 @@ fn place<'a>(
     let mut passed = 0;
     let placed = parts.into_iter().map(|part| {
         let offset = part.get().as_ptr().addr() - text.as_ptr().addr();
-        (at, passed) = (at.after(&text[passed..offset]), offset);
+        at = at.after(&text[passed..offset]);
+        passed = offset;
         (at, part.get())
     });
     placed.collect()
@@ -140,7 +142,9 @@ fn measure(
     at: Position,
     budget: &mut Budget,
 ) -> Result<(), TextError> {
-    let (mut quoted, mut escaped, mut memory) = (false, false, text.len());
+    let mut quoted = false;
+    let mut escaped = false;
+    let mut memory = text.len();
     for byte in text.bytes() {
         match byte {
             _ if escaped => escaped = false,
@@ -148,10 +152,8 @@ fn measure(
             b'"' => quoted = !quoted,
             _ if quoted => {}
             b'{' | b'[' => {
-                (depth, memory) = (
-                    depth + 1,
-                    memory + if byte == b'{' { MAP } else { 2 * NODE },
-                );
+                depth += 1;
+                memory += if byte == b'{' { MAP } else { 2 * NODE };
                 check_depth(depth, at)?;
             }
             b'}' | b']' => depth -= 1,

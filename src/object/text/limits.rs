@@ -30,7 +30,8 @@ impl Budget {
     }
 
     pub fn next_document(&mut self) {
-        (self.memory, self.anchored) = (0, 0);
+        self.memory = 0;
+        self.anchored = 0;
     }
 
     /// For an anchor's copy, which lasts as long as its document.
@@ -98,13 +99,9 @@ impl Weight {
     pub fn of(value: &Value) -> Self {
         let add = |sum: Self, (key, child): (usize, &Value)| {
             let child = Self::of(child);
-            let (bytes, memory) = (
-                sum.bytes + key + child.bytes,
-                sum.memory + key + child.memory,
-            );
             Self {
-                bytes,
-                memory,
+                bytes: sum.bytes + key + child.bytes,
+                memory: sum.memory + key + child.memory,
                 depth: sum.depth.max(child.depth + 1),
             }
         };

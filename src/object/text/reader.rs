@@ -75,7 +75,8 @@ impl<'a> Reader<'a> {
     /// The documents of a file that holds no manifests, such as settings. Empty ones are left out.
     /// No error shows a line.
     pub fn values(&self, text: &str) -> Result<Vec<Value>, Vec<Diagnostic>> {
-        let (mut parsed, mut values) = (Parsed::default(), Vec::new());
+        let mut parsed = Parsed::default();
+        let mut values = Vec::new();
         let secrecy = if self.secret {
             Secrecy::Decrypted
         } else {
@@ -110,7 +111,8 @@ impl<'a> Reader<'a> {
                 }
                 let mut builder = Builder::new(section.text, &mut budget, expand)?;
                 loop {
-                    let (document, sound) = (builder.next_document(), builder.errors.is_empty());
+                    let document = builder.next_document();
+                    let sound = builder.errors.is_empty();
                     parsed.errors.extend(
                         builder
                             .errors
@@ -145,7 +147,7 @@ impl<'a> Reader<'a> {
             parsed.warnings.truncate(MAX_ERRORS);
             if parsed.errors.len() >= MAX_ERRORS {
                 parsed.errors.truncate(MAX_ERRORS);
-                let message = format!("reading stopped after {MAX_ERRORS} faults");
+                let message = format!("reading stopped after {MAX_ERRORS} errors");
                 parsed
                     .errors
                     .push(Diagnostic::new(message).in_file(&*self.source));

@@ -7,17 +7,21 @@ pub struct Section<'a> {
 }
 
 pub fn sections(text: &str) -> impl Iterator<Item = Section<'_>> {
-    let (mut rest, mut lines) = (text, 0);
+    let mut rest = text;
+    let mut lines = 0;
     std::iter::from_fn(move || {
         if rest.is_empty() {
             return None;
         }
-        let (whole, lines_above) = (rest, lines);
+        let whole = rest;
+        let lines_above = lines;
         // A directive belongs to the document after the separator.
-        let (mut directive, mut content) = (false, false);
+        let mut directive = false;
+        let mut content = false;
         for line in whole.split_inclusive('\n') {
             let length = whole.len() - rest.len();
-            (rest, lines) = (&rest[line.len()..], lines + 1);
+            rest = &rest[line.len()..];
+            lines += 1;
             if is_separator(line) && (content || !directive) {
                 return Some(Section {
                     text: &whole[..length],
@@ -37,7 +41,7 @@ pub fn sections(text: &str) -> impl Iterator<Item = Section<'_>> {
 }
 
 fn is_separator(line: &str) -> bool {
-    // Joining files with `cat` leaves their byte-order annotations in.
+    // Joining files with `cat` leaves their byte-order marks in.
     let line = line.strip_prefix('\u{feff}').unwrap_or(line);
     line.starts_with("---") && is_blank(line.trim_start_matches('-'))
 }

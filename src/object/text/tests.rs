@@ -344,7 +344,8 @@ fn generated_objects_survive_print_and_read() {
 
 #[test]
 fn mutated_text_never_panics_and_every_fault_has_a_place() {
-    let (mut rng, mut refused) = (Rng::with_seed(19), 0);
+    let mut rng = Rng::with_seed(19);
+    let mut refused = 0;
     for round in 0..6000 {
         let object = json!({"kind": "List", "items": [random_object(&mut rng)]});
         let object = if round % 3 == 0 {

@@ -61,20 +61,17 @@ impl<'a, 'b> Builder<'a, 'b> {
         expand: Option<Expand<'b>>,
     ) -> Result<Self, TextError> {
         refuse_controls(text)?;
-        let (events, anchors, has_aliases) =
-            (Events::new(text), HashMap::new(), text.contains('*'));
-        let (errors, warnings) = (Vec::new(), Vec::new());
         Ok(Self {
             text,
-            events,
+            events: Events::new(text),
             budget,
             expand,
-            anchors,
-            has_aliases,
+            anchors: HashMap::new(),
+            has_aliases: text.contains('*'),
             documents: 0,
             items: None,
-            errors,
-            warnings,
+            errors: Vec::new(),
+            warnings: Vec::new(),
         })
     }
 
@@ -316,10 +313,8 @@ impl<'a, 'b> Builder<'a, 'b> {
     ) -> Result<Value, TextError> {
         let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
         let lone_variable = text.starts_with("${") && text.find('}') == Some(text.len() - 1);
-        let (variable, text) = (
-            self.expand.is_some() && text.contains("${"),
-            self.expanded(text, at)?,
-        );
+        let variable = self.expand.is_some() && text.contains("${");
+        let text = self.expanded(text, at)?;
         let tag = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
         let mismatch = || {
             TextError::new(

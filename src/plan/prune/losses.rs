@@ -163,7 +163,8 @@ impl Losses {
         self.doubtful.clear();
         let unseen = situation.unseen.as_ref().map_or(0, |(_, count)| *count);
         for (scope, count) in counts {
-            let (lost, kept) = (count.lost.len(), count.kept + count.unread);
+            let lost = count.lost.len();
+            let kept = count.kept + count.unread;
             if is_mass(lost, lost + kept) {
                 self.add(scope, count.lost, kept, began, now);
             } else if is_mass(

@@ -313,11 +313,9 @@ fn lose(lost: usize, stack_size: StackSize, directory_size: usize) -> Vec<Facts>
 fn a_mass_loss_is_five_or_more_and_over_half() {
     use PrunePolicy::{Hold, Prune};
     use StackSize::{Gone, Objects, Unread};
-    let (stack, whole, directory) = (
-        Scope::Stack("shop".into()),
-        Scope::WholeStack("shop".into()),
-        Scope::Directory("/m".into()),
-    );
+    let stack = Scope::Stack("shop".into());
+    let whole = Scope::WholeStack("shop".into());
+    let directory = Scope::Directory("/m".into());
     let table = [
         (4, Objects(0), 0, Prune, vec![]),
         (5, Objects(5), 5, Prune, vec![]),
@@ -330,13 +328,11 @@ fn a_mass_loss_is_five_or_more_and_over_half() {
         (9, Unread, 0, Hold, vec![]),
     ];
     for (lost, stack_size, directory_size, whole_stacks, expected) in table {
-        let (facts, policy) = (
-            lose(lost, stack_size, directory_size),
-            Policy {
-                whole_stacks,
-                ..policy()
-            },
-        );
+        let facts = lose(lost, stack_size, directory_size);
+        let policy = Policy {
+            whole_stacks,
+            ..policy()
+        };
         let mut losses = Losses::default();
         losses.update(
             &facts,
@@ -365,8 +361,10 @@ fn a_mass_loss_ends_only_when_its_own_objects_come_back() {
         (60, 4, true, 4, false),
     ];
     for (seconds, still_lost, came_back, kept, is_held) in table {
-        let (policy, start) = (policy(), Instant::now());
-        let (mut losses, mut began) = (Losses::default(), Beginnings::new());
+        let policy = policy();
+        let start = Instant::now();
+        let mut losses = Losses::default();
+        let mut began = Beginnings::new();
         losses.update(
             &lose(7, StackSize::Objects(1), 99),
             &situation(&policy),
@@ -403,7 +401,8 @@ fn an_unlisted_kind_holds_only_where_it_could_hide_a_mass_loss() {
         (1, vec![]),
         (2, vec![Hold::Unlisted(widgets.clone())]),
     ] {
-        let (facts, policy) = (lose(3, StackSize::Objects(2), 99), policy());
+        let facts = lose(3, StackSize::Objects(2), 99);
+        let policy = policy();
         let situation = Situation {
             unseen: Some((widgets.clone(), unseen)),
             ..situation(&policy)
