@@ -7,7 +7,7 @@ use super::connection::Connection;
 use super::object_client::{ApplyOptions, ObjectClient};
 use super::observed::Metadata;
 use super::owner::Owner;
-use super::payload;
+use super::{filled, payload};
 use crate::object::{Mode, keys};
 use crate::plan::{Action, Adoption, Failure, FailureKind, Purpose, Write};
 
@@ -18,6 +18,8 @@ pub struct Applier<'a> {
     pub write: &'a Write,
     /// Whether the body says that someone else created the object.
     pub adopted: bool,
+    /// Our fields in the live object include the ServiceAccount of its pods.
+    pub owns_account: bool,
 }
 
 impl<'a> Applier<'a> {
@@ -34,6 +36,7 @@ impl<'a> Applier<'a> {
             action,
             write,
             adopted: write.adopted,
+            owns_account: write.owns_account,
         }
     }
 
@@ -47,7 +50,9 @@ impl<'a> Applier<'a> {
 
     /// Some fields are left to others, so the body needs their live values.
     pub fn shares_fields(&self) -> bool {
-        !self.write.ceded.is_empty() || self.write.ca_injected
+        !self.write.ceded.is_empty()
+            || self.write.ca_injected
+            || filled::has_permanent_fields(self.action.id.kind())
     }
 
     pub fn api_version(&self) -> String {
@@ -66,9 +71,13 @@ impl<'a> Applier<'a> {
             adopted: self.adopted,
         };
         let mut body = payload::body(id, self.write, &ownership);
+        filled::drop_unset(id.kind(), &mut body);
+        filled::settle_account(id.kind(), &mut body, self.owns_account);
         if let Some(live) = live
             && self.shares_fields()
         {
+            let managed = Metadata::of(live).unwrap_or_default().managed_fields;
+            filled::keep_permanent(id.kind(), &mut body, live, managed.our_fields(self.owner));
             payload::keep_live_values(id, self.write, &mut body, live);
         }
         body

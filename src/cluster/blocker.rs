@@ -5,6 +5,7 @@ use serde_json::json;
 use super::applier::Applier;
 use super::error::{ApiError, ApiStatus};
 use super::failure::{dead_webhook, immutable_field, speaks_of_immutability};
+use super::leftover::{self, Leftover};
 use super::managed_fields::ManagedFields;
 use super::observed::Metadata;
 use crate::plan::{Failure, FailureKind, Outcome, Purpose, is_protected_kind};
@@ -19,6 +20,12 @@ pub enum UpdateBlocker {
     HandEdit {
         seen: Metadata,
         fixed: ManagedFields,
+    },
+    /// Fields that the manifest lacks, such as a probe's other handler, make the object invalid.
+    Leftovers {
+        seen: Metadata,
+        fixed: ManagedFields,
+        leftovers: Vec<Leftover>,
     },
     /// The server's defaults for a rolling update remain, and forbid this other strategy.
     RollingUpdate {
@@ -46,7 +53,10 @@ impl UpdateBlocker {
         };
         let blocker = match stale_version {
             Some(stale) => Self::stale_versions(applier, stale, seen),
-            None => Self::among_fields(applier, status, seen),
+            None => match Self::among_fields(applier, status, seen) {
+                None => Self::leftovers(applier, status).await?,
+                found => found,
+            },
         };
         let Some(blocker) = blocker else {
             return Ok(None);
@@ -98,6 +108,32 @@ impl UpdateBlocker {
         Some(Self::HandEdit { seen, fixed })
     }
 
+    async fn leftovers(
+        applier: &Applier<'_>,
+        status: &ApiStatus,
+    ) -> Result<Option<Self>, ApiError> {
+        let Some(live) = applier.client.get().await? else {
+            return Ok(None);
+        };
+        let body = applier.body(Some(&live));
+        let causes = status.details.causes.iter();
+        let leftovers: Vec<_> = causes
+            .flat_map(|cause| leftover::find(&body, &live, &cause.field))
+            .collect();
+        if leftovers.is_empty() {
+            return Ok(None);
+        }
+        let seen = Metadata::of(&live)?;
+        let fixed =
+            seen.managed_fields
+                .take_over(applier.owner, &applier.api_version(), &leftovers);
+        Ok(Some(Self::Leftovers {
+            seen,
+            fixed,
+            leftovers,
+        }))
+    }
+
     fn rolling_update(applier: &Applier<'_>, status: &ApiStatus) -> Option<Self> {
         let is_blamed = |field: &&str| {
             let path = format!("spec.{field}.rollingUpdate");
@@ -122,7 +158,9 @@ impl UpdateBlocker {
                 client.delete(&uid).await?;
                 Ok(Some(Outcome::Deleted))
             }
-            Self::StaleVersions { seen, fixed } | Self::HandEdit { seen, fixed } => {
+            Self::StaleVersions { seen, fixed }
+            | Self::HandEdit { seen, fixed }
+            | Self::Leftovers { seen, fixed, .. } => {
                 client
                     .patch_metadata(&seen, json!({"managedFields": fixed}))
                     .await?;

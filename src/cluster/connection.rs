@@ -1,28 +1,27 @@
-//! One client, built in one place: no hidden retries, no proxy, a deadline on every call.
+//! One client: no hidden retries, and a deadline on every call.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, Response};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use http::header::{AUTHORIZATION, RETRY_AFTER};
+use http::{Method, Response};
+use kube::client::Body;
 use serde::de::DeserializeOwned;
-use tower::{BoxError, ServiceBuilder};
 
 use super::call::Call;
 use super::error::ApiError;
 use super::fence::Fence;
+use super::kubeconfig;
+use super::token_file::TokenFile;
 use crate::panics;
 
 /// Cheap to clone; clones share their sockets.
 #[derive(Clone)]
 pub struct Connection {
     client: kube::Client,
+    token_file: Option<Arc<TokenFile>>,
     fence: Option<Fence>,
 }
 
@@ -35,32 +34,14 @@ impl Connection {
     }
 
     /// kube reads certificates and runs exec plugins with blocking calls, also in its `async` functions.
-    fn open_blocking(kubeconfig: &Path, name: &str) -> Result<Self, ApiError> {
-        let unusable = |why: &dyn std::fmt::Display| {
-            ApiError::Unreachable(format!(
-                "cannot use the kubeconfig {}: {why}",
-                kubeconfig.display()
-            ))
-        };
-        let file = Kubeconfig::read_from(kubeconfig).map_err(|error| match error {
-            KubeconfigError::ReadConfig(cause, _) => unusable(&cause),
-            // The parser's text can quote a key or a token.
-            _ => unusable(&"it is not a valid kubeconfig"),
+    fn open_blocking(path: &Path, name: &str) -> Result<Self, ApiError> {
+        let credentials = kubeconfig::load(path, name).map_err(|why| {
+            let path = path.display();
+            ApiError::Unreachable(format!("cannot use the kubeconfig {path}: {why:#}"))
         })?;
-        let mut config = tokio::runtime::Handle::current()
-            .block_on(kube::Config::from_custom_kubeconfig(
-                file,
-                &KubeConfigOptions::default(),
-            ))
-            .map_err(|error| unusable(&error))?;
-
-        let agent = format!("trueup/{} ({name})", env!("CARGO_PKG_VERSION"));
-        config.headers.push((
-            USER_AGENT,
-            HeaderValue::try_from(agent).map_err(|error| unusable(&error))?,
-        ));
         Ok(Self {
-            client: client(&config).map_err(|error| unusable(&error))?,
+            client: credentials.client,
+            token_file: credentials.token_file.map(Arc::new),
             fence: None,
         })
     }
@@ -68,8 +49,8 @@ impl Connection {
     /// The same client, refusing to start a write while the fence is closed.
     pub fn fenced(&self, fence: Fence) -> Self {
         Self {
-            client: self.client.clone(),
             fence: Some(fence),
+            ..self.clone()
         }
     }
 
@@ -105,9 +86,13 @@ impl Connection {
     }
 
     async fn begin(&self, call: Call) -> Result<Response<Body>, ApiError> {
-        let request = call
+        let mut request = call
             .into_request()
             .map_err(|error| ApiError::unreachable(&error))?;
+        if let Some(file) = &self.token_file {
+            let token = file.header().await;
+            request.headers_mut().insert(AUTHORIZATION, token);
+        }
         if request.method() == Method::PATCH {
             panics::fail_point("write");
         }
@@ -136,26 +121,6 @@ impl Connection {
             &body,
         ))
     }
-}
-
-/// kube's own stack adds a proxy and retries, and leaves Nagle's algorithm on, which holds up the first
-/// request on each connection for 40 ms.
-fn client(config: &kube::Config) -> Result<kube::Client, kube::Error> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(Duration::from_secs(5)));
-    let tls = config.rustls_https_connector_with_connector(tcp)?;
-    let http = Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build::<_, Body>(tls);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(kube::Client::new(service, &config.default_namespace))
 }
 
 async fn by_deadline<T>(

@@ -5,12 +5,13 @@ use serde_json::Value;
 use super::applier::Applier;
 use super::blocker::UpdateBlocker;
 use super::connection::Connection;
+use super::denial::investigate;
 use super::error::ApiError;
-use super::failure::{ServerText, classify};
 use super::observed::Metadata;
 use super::owner::Owner;
 use super::payload::for_comparison;
-use crate::plan::{Action, Failure, FailureKind, Write};
+use super::pointer::remove;
+use crate::plan::{Action, Denial, Failure, FailureKind, Write};
 
 /// What a pass would do to one object. Values are unmasked, and hold neither the fields that the server
 /// sets nor our own label and annotations.
@@ -37,18 +38,26 @@ pub enum Prerequisites {
     Pending,
 }
 
-/// `None` if nothing would change.
+/// `None` if nothing would change. A denial is no error if the same pass `may_lift` it.
 pub async fn diff_write(
     connection: &Connection,
     owner: &Owner,
     action: &Action,
     write: &Write,
     prerequisites: Prerequisites,
+    may_lift: impl Fn(&Denial) -> bool,
 ) -> Option<PlannedChange> {
     let applier = Applier::new(connection, owner, action, write);
-    dry_run(&applier, prerequisites)
-        .await
-        .unwrap_or_else(|error| failed(classify(&error, ServerText::about(action))))
+    let failure = match dry_run(&applier, prerequisites).await {
+        Ok(change) => return change,
+        Err(error) => investigate(connection, action, &error).await,
+    };
+    if failure.denial.as_deref().is_some_and(may_lift)
+        && let Ok(change) = dry_run(&applier, Prerequisites::Pending).await
+    {
+        return change;
+    }
+    failed(failure)
 }
 
 async fn dry_run(
@@ -79,8 +88,15 @@ async fn dry_run(
     let after = match result {
         Ok(patched) => for_comparison(patched.object),
         Err(error) => {
-            let after = overlay(before.clone(), for_comparison(applier.body(Some(&live))));
-            match UpdateBlocker::find(applier, &error).await? {
+            let blocker = UpdateBlocker::find(applier, &error).await?;
+            let mut kept = before.clone();
+            if let Some(UpdateBlocker::Leftovers { leftovers, .. }) = &blocker {
+                for leftover in leftovers {
+                    remove(&mut kept, &leftover.pointer);
+                }
+            }
+            let after = overlay(kept, for_comparison(applier.body(Some(&live))));
+            match blocker {
                 Some(UpdateBlocker::Immutable(failure)) => return Ok(failed(failure)),
                 Some(UpdateBlocker::Recreate { field, .. }) => {
                     return Ok(Some(PlannedChange::Replace {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::kubeconfig::SUPPORTED_KEYS;
+
 /// A proxy or a webhook can ask for hours, during which nothing would be repaired.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -77,7 +79,16 @@ impl ApiError {
     /// Names the innermost cause, which is the one that a person can act on.
     pub(super) fn unreachable(error: &dyn std::error::Error) -> Self {
         let innermost = std::iter::successors(Some(error), |error| error.source()).last();
-        Self::Unreachable(innermost.unwrap_or(error).to_string())
+        let cause = innermost.unwrap_or(error).to_string();
+        // How rustls reports a server, or a CA, whose key it cannot check.
+        let may_be_its_key = ["HandshakeFailure", "UnsupportedSignatureAlgorithm"]
+            .iter()
+            .any(|sign| cause.contains(sign));
+        Self::Unreachable(if may_be_its_key {
+            format!("{cause}; check the keys of the server and its CA: {SUPPORTED_KEYS}")
+        } else {
+            cause
+        })
     }
 
     /// Leaves out the parser's text, which can quote the answer.

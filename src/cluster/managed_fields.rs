@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::leftover::Leftover;
 use super::owner::{MANAGER_PREFIX, Owner};
 use crate::object::{Checksum, keys};
 use crate::plan::{HandEditor, OtherManager};
@@ -67,6 +68,23 @@ impl ManagedFields {
             .find(|entry| entry.is_apply_of(&owner.manager))
     }
 
+    /// Null if we have no `Apply` entry.
+    pub fn our_fields(&self, owner: &Owner) -> &Value {
+        self.ours(owner)
+            .map_or(&Value::Null, |entry| &entry.fields_v1)
+    }
+
+    /// k3s and MicroShift run their controllers under their own names.
+    pub fn was_autoscaled(&self) -> bool {
+        self.0.iter().any(|entry| {
+            entry.subresource == "scale"
+                && matches!(
+                    &*entry.manager,
+                    "kube-controller-manager" | "k3s" | "microshift"
+                )
+        })
+    }
+
     pub fn has_apply_of(&self, owner: &Owner) -> bool {
         self.ours(owner).is_some()
     }
@@ -109,9 +127,7 @@ impl ManagedFields {
 
     /// Who added fields that we do not set.
     pub fn hand_editors(&self, owner: &Owner) -> Box<[HandEditor]> {
-        let ours = self
-            .ours(owner)
-            .map_or(&Value::Null, |entry| &entry.fields_v1);
+        let ours = self.our_fields(owner);
         let editor = |entry: &ManagedFieldsEntry| {
             let mut fields = Vec::new();
             list_beyond(&entry.fields_v1, ours, "", &mut fields);
@@ -156,6 +172,24 @@ impl ManagedFields {
             ManagedFieldsEntry::is_installer,
             |entry| entry.manager == CLIENT_SIDE_APPLY,
         )
+    }
+
+    /// Makes these fields ours alone, so that the next apply removes them.
+    pub fn take_over(&self, owner: &Owner, api_version: &str, leftovers: &[Leftover]) -> Self {
+        let mut taken = self.absorb(owner, api_version, |_| false, |_| false);
+        for entry in &mut taken.0 {
+            let is_ours = entry.is_apply_of(&owner.manager);
+            for Leftover { field_path, .. } in leftovers {
+                if is_ours {
+                    let steps = field_path.iter().rev();
+                    let set = steps.fold(json!({}), |inner, step| json!({step: inner}));
+                    unite(&mut entry.fields_v1, &set);
+                } else {
+                    disown(&mut entry.fields_v1, field_path);
+                }
+            }
+        }
+        taken
     }
 
     /// Gives `api_version` to the entries whose own is stale. `None` if that changes nothing.
@@ -218,6 +252,17 @@ fn unite(into: &mut Value, from: &Value) {
     };
     for (key, inner) in from {
         unite(into.entry(key).or_insert_with(|| json!({})), inner);
+    }
+}
+
+fn disown(set: &mut Value, path: &[String]) {
+    let (Some(set), Some((step, rest))) = (set.as_object_mut(), path.split_first()) else {
+        return;
+    };
+    if rest.is_empty() {
+        set.remove(step);
+    } else if let Some(inner) = set.get_mut(step) {
+        disown(inner, rest);
     }
 }
 

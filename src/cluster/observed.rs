@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::error::ApiError;
+use super::filled;
 use super::managed_fields::ManagedFields;
 use super::owner::Owner;
 use crate::object::{Annotations, Checksum, GroupKind, ObjectId, keys};
@@ -98,6 +99,8 @@ impl Metadata {
             has_unknown_annotation: annotations.unknown_key.is_some(),
             wave: annotations.wave,
             ca_injected: self.managed_fields.injected_ca(owner),
+            owns_account: filled::has_account(self.managed_fields.our_fields(owner)),
+            was_autoscaled: self.managed_fields.was_autoscaled(),
             health: None,
             others: self.managed_fields.others(owner),
             hand_editors: self.managed_fields.hand_editors(owner),

@@ -95,8 +95,8 @@ pub async fn watch_autoscalers(connection: Connection, events: Sender<ClusterEve
         |autoscalers| {
             ClusterEvent::Autoscaled(match autoscalers {
                 Ok(all) => Ok(all.values().filter_map(Autoscaler::target).collect()),
-                // Credentials that may not see them must not stop every write.
-                Err(error) if error.is_forbidden_or_not_found() => Ok(BTreeSet::new()),
+                // A cluster that does not serve them has none.
+                Err(error) if error.code() == Some(404) => Ok(BTreeSet::new()),
                 Err(error) => Err(error.clone()),
             })
         },

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::applier::Applier;
 use super::blocker::UpdateBlocker;
 use super::connection::Connection;
+use super::denial::investigate;
 use super::error::ApiError;
-use super::failure::{ServerText, classify};
 use super::object_client::{ApplyOptions, ObjectClient, Patched};
 use super::observed::Metadata;
 use super::owner::Owner;
@@ -31,7 +31,11 @@ pub async fn perform(connection: &Connection, owner: &Owner, action: &Action) ->
                 .await
         }
     };
-    result.unwrap_or_else(|error| Outcome::Failed(classify(&error, ServerText::about(action))))
+    match result {
+        Ok(outcome) => outcome,
+        // Boxed, so that the rare inquiry takes no room in every request's task.
+        Err(error) => Outcome::Failed(Box::pin(investigate(connection, action, &error)).await),
+    }
 }
 
 /// For an object that is not in our index.
@@ -52,19 +56,32 @@ async fn create(applier: Applier<'_>) -> Result<Outcome, ApiError> {
         }) => return Ok(written(&applier, Written::Created, &object)),
         Ok(_) => None,
         // A 500 can come from the stale `managedFields` of an object that exists.
-        Err(error) if matches!(error.code(), Some(409 | 500)) => Some(error),
+        Err(error) if matches!(error.code(), Some(409 | 500)) || refuses_version(&error) => {
+            Some(error)
+        }
         Err(error) => return Err(error),
     };
     if let Some(existing) = applier.client.metadata().await? {
         return take_over(applier, existing).await;
     }
     match error {
+        Some(error) if refuses_version(&error) => {
+            let call = applier.client.apply_call(applier.body(None), options);
+            let reply = applier.client.send_for_metadata(call).await?;
+            Ok(written(&applier, Written::Created, &reply.object))
+        }
         Some(error) => Err(error),
         None => Ok(Outcome::Failed(Failure::new(
             FailureKind::Raced,
             "it was deleted meanwhile",
         ))),
     }
+}
+
+/// An aggregated API with storage of its own, such as Calico's, creates nothing that carries a version.
+fn refuses_version(error: &ApiError) -> bool {
+    let said = error.to_string().to_lowercase().replace(' ', "");
+    matches!(error.code(), Some(400 | 422 | 500)) && said.contains("resourceversion")
 }
 
 /// For an object that exists without our label: someone else's, or ours with the label removed.
@@ -83,7 +100,7 @@ async fn take_over(applier: Applier<'_>, mut existing: Metadata) -> Result<Outco
         return Ok(Outcome::Failed(Failure::new(FailureKind::TooEarly, why)));
     }
     let adopted = !is_ours || live.adopted || last_written.is_some_and(|last| last.adopted);
-    let applier = Applier { adopted, ..applier };
+    let mut applier = Applier { adopted, ..applier };
     if !is_ours && !applier.is_dry_run() && !applier.is_create_only() {
         // The annotation goes first, so that no crash can leave the object ours and open to pruning.
         let managed_fields = existing
@@ -93,6 +110,7 @@ async fn take_over(applier: Applier<'_>, mut existing: Metadata) -> Result<Outco
             json!({"managedFields": managed_fields, "annotations": {keys::ADOPTED: "true"}});
         existing = applier.client.patch_metadata(&existing, changes).await?;
     }
+    applier.owns_account = existing.live(applier.owner).owns_account;
     let how = if adopted && last_written.is_none() {
         Written::Adopted
     } else {

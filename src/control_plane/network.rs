@@ -73,13 +73,19 @@ impl Network {
         }
     }
 
-    /// Where the Service `kubernetes` leads.
+    /// Where the Service `kubernetes` leads. The apiserver refuses to start with an address that cannot be
+    /// an endpoint of it: one of the other IP family, or a link-local one.
     pub fn advertised_address(&self) -> IpAddr {
         let candidates = match self.bound_address() {
             Some(bound) => vec![bound],
             None => self.alt_addresses(),
         };
-        let reachable = candidates.into_iter().find(|it| !it.is_loopback());
+        let is_ipv6 = self
+            .kubernetes_service_address()
+            .is_some_and(|it| it.is_ipv6());
+        let reachable = candidates
+            .into_iter()
+            .find(|it| it.is_ipv6() == is_ipv6 && can_be_endpoint(*it));
         reachable.unwrap_or(LOOPBACK)
     }
 
@@ -130,6 +136,14 @@ impl Network {
     }
 }
 
+fn can_be_endpoint(address: IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(is_link_local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -155,7 +169,8 @@ mod tests {
             ("0.0.0.0",   "",                   "(none)", "127.0.0.1",     "127.0.0.1",     "127.0.0.1"),
             ("0.0.0.0",   "*.a.test b.test",    "edge",   "127.0.0.1",     "b.test",        "127.0.0.1"),
             ("0.0.0.0",   "a.test ::1 192.0.2.7", "edge", "127.0.0.1",     "a.test",        "192.0.2.7"),
-            ("::",        "2001:db8::7",        "edge",   "127.0.0.1",     "[2001:db8::7]", "2001:db8::7"),
+            ("::",        "2001:db8::7",        "edge",   "127.0.0.1",     "[2001:db8::7]", "127.0.0.1"),
+            ("0.0.0.0",   "2001:db8::7 169.254.0.7 192.0.2.7", "edge", "127.0.0.1", "[2001:db8::7]", "192.0.2.7"),
         ];
         for (bind, alt_names, host, local, outside, advertised) in cases {
             let network = Network::on_host(&settings(bind, alt_names), host);

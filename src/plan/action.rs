@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::denial::Denial;
 use super::hashes::{Stamp, UidHash};
 use super::live::{Live, Resource};
 use crate::object::{Checksum, Diagnostic, Object, ObjectId, StackName};
@@ -56,6 +57,8 @@ pub struct Write {
     /// JSON pointers that keep their live value.
     pub ceded: Vec<String>,
     pub ca_injected: bool,
+    /// Our last apply set the ServiceAccount of its pods.
+    pub owns_account: bool,
     pub revert_hand_edits: bool,
     /// The manager that caused the drift being repaired.
     pub drifter: Option<Arc<str>>,
@@ -103,6 +106,8 @@ pub struct Failure {
     /// Free of secret values.
     pub message: String,
     pub remedy: Option<String>,
+    /// Set if it is invalid only because of other objects.
+    pub denial: Option<Box<Denial>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +134,7 @@ impl Failure {
             kind,
             message: message.into(),
             remedy: None,
+            denial: None,
         }
     }
 
@@ -137,6 +143,18 @@ impl Failure {
             remedy: Some(remedy.into()),
             ..self
         }
+    }
+
+    pub(super) fn retry_delay(&self, attempt: u32) -> Duration {
+        if self.denial.is_none() {
+            return self.kind.retry_delay(attempt);
+        }
+        // Its permission may have just been written, and admission reads from a cache.
+        doubling(
+            Duration::from_millis(250),
+            Duration::from_secs(600),
+            attempt,
+        )
     }
 
     pub fn diagnostic(&self, id: &ObjectId, object: &Object) -> Diagnostic {

@@ -46,6 +46,8 @@ pub struct Conditions {
     has_nodes: bool,
     /// The targets of the cluster's HorizontalPodAutoscalers, whoever made them; `None` until listed.
     autoscaled: Option<BTreeSet<ObjectId>>,
+    /// We may not list them.
+    autoscalers_hidden: bool,
     pauses: Pauses,
 }
 
@@ -57,6 +59,7 @@ impl Conditions {
             peers: Peers::Alone,
             has_nodes: false,
             autoscaled: None,
+            autoscalers_hidden: false,
             pauses,
         }
     }
@@ -115,6 +118,17 @@ impl Conditions {
         self.autoscaled
             .as_ref()
             .is_some_and(|targets| targets.contains(workload))
+    }
+
+    pub fn are_autoscalers_hidden(&self) -> bool {
+        self.autoscalers_hidden
+    }
+
+    pub fn set_autoscalers_hidden(&mut self, hidden: bool, agenda: &mut Agenda) {
+        if self.autoscalers_hidden != hidden {
+            self.autoscalers_hidden = hidden;
+            agenda.touch(Subject::Everything);
+        }
     }
 
     /// Returns the earlier targets.

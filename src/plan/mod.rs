@@ -39,6 +39,7 @@ mod action;
 mod agenda;
 mod conditions;
 mod decide;
+mod denial;
 mod desired;
 mod effect;
 mod error;
@@ -62,7 +63,8 @@ pub use action::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work,
 pub use agenda::Now;
 pub use conditions::{Access, Options, Peers};
 pub use decide::preview::{Intent, Resolved};
-pub use desired::references::{pod_template_pointer, scale_target, used_by_pod};
+pub use denial::{Denial, DenialInputs, PolicyParams};
+pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_target, used_by_pod};
 pub use effect::{Effect, Reference};
 pub use hashes::Stamp;
 pub use live::{

@@ -218,6 +218,10 @@ impl Engine {
                 self.planner.set_autoscaled(targets);
                 self.link.set_autoscaler_error(None);
             }
+            ClusterEvent::Autoscaled(Err(error)) if error.code() == Some(403) => {
+                self.planner.hide_autoscalers();
+                self.link.warn_of_hidden_autoscalers();
+            }
             ClusterEvent::Autoscaled(Err(error)) => {
                 // After one good list, writes go on with that.
                 if !self.planner.knows_autoscalers() {

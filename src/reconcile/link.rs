@@ -245,6 +245,21 @@ impl Link {
         self.current.as_ref()?.autoscaler_error.as_ref()
     }
 
+    /// It stands until the next [`Self::set_autoscaler_error`].
+    pub fn warn_of_hidden_autoscalers(&mut self) {
+        let diagnostic = Diagnostic::new(
+            "HorizontalPodAutoscalers may not be listed, so replicas that one has set may be reset",
+        )
+        .with_remedy(
+            "allow the kubeconfig's user to list and watch horizontalpodautoscalers in all namespaces",
+        );
+        self.board
+            .notice(AUTOSCALERS_NOTICE, Some(Notice::warning(diagnostic)));
+        if let Some(current) = &mut self.current {
+            current.autoscaler_error = None;
+        }
+    }
+
     pub fn set_autoscaler_error(&mut self, error: Option<&ApiError>) {
         let diagnostic = error.map(|error| {
             Diagnostic::new(format!(

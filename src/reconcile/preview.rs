@@ -156,6 +156,7 @@ async fn preview_object(
                 &action,
                 write,
                 prerequisites,
+                |denial| engine.planner().pass_may_lift(&object, denial),
             )
             .await?
         }

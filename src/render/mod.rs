@@ -20,6 +20,7 @@ mod files;
 mod formats;
 mod input;
 mod job;
+mod kubeconfig;
 pub mod names;
 mod options;
 mod plain;

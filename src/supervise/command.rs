@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 /// With these a child would speak to systemd in the daemon's name.
-const SYSTEMD_VARIABLES: [&str; 4] = [
+pub const SYSTEMD_VARIABLES: [&str; 4] = [
     "NOTIFY_SOCKET",
     "WATCHDOG_USEC",
     "WATCHDOG_PID",

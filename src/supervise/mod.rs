@@ -23,7 +23,7 @@ mod tests;
 mod transcript;
 
 pub use child::{Child, StartError};
-pub use command::command;
+pub use command::{SYSTEMD_VARIABLES, command};
 pub use flags::{Flags, flag_value};
 pub use manager::Manager;
 pub use run::{Ended, RunError, RunLimits, output, run_to_end};

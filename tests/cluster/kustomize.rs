@@ -58,6 +58,42 @@ fn every_kind_of_input_takes_part_as_in_kustomize_build() {
 }
 
 #[test]
+fn plugins_from_a_folder_find_their_files_as_in_kustomize_build() {
+    let node = Sandbox::offline();
+    let plugin = |kind: &str, settings: &str| {
+        format!("apiVersion: builtin\nkind: {kind}\nmetadata: {{name: made}}\n{settings}\n")
+    };
+    let overlay =
+        "resources: [a.yaml]\ntransformers: [../../_patching]\ngenerators: [../../_making]\n";
+    node.write("s/kustomization.yaml", "resources: [one, two]");
+    node.write("_patching/kustomization.yaml", "resources: [inner]");
+    node.write("_patching/inner/kustomization.yaml", "resources: [t.yaml]");
+    node.write(
+        "_patching/inner/t.yaml",
+        plugin("PatchTransformer", "path: patch.yaml"),
+    );
+    node.write("_making/kustomization.yaml", "resources: [g.yaml]");
+    node.write(
+        "_making/g.yaml",
+        plugin("ConfigMapGenerator", "files: [text]"),
+    );
+    for name in ["one", "two"] {
+        node.write(
+            format!("s/{name}/kustomization.yaml"),
+            format!("{overlay}namePrefix: {name}-\n"),
+        );
+        node.write(format!("s/{name}/a.yaml"), node.config_map("a", "1"));
+        node.write(format!("s/{name}/patch.yaml"), node.config_map("a", name));
+        node.write(format!("s/{name}/text"), name);
+    }
+    let mut build = Command::new(programs::path("kustomize"));
+    let built = Output::of(build.arg("build").arg(node.manifests.join("s"))).succeeds();
+    let expected = without_namespace(read_by_kubectl(&built.stdout), "default");
+    assert_eq!(expected.len(), 4);
+    assert_eq!(without_namespace(rendered(&node, &[]), "default"), expected);
+}
+
+#[test]
 fn faults_name_the_file_and_line_at_fault() {
     let node = Sandbox::offline();
     node.write("missing/kustomization.yaml", "resources:\n- a.yaml\n");

@@ -3,6 +3,7 @@
 
 mod adoption;
 mod apiserver_documents;
+mod attaching;
 mod backup;
 mod commands;
 mod components;
@@ -24,12 +25,14 @@ mod lost_config;
 mod lost_layers;
 mod manifests;
 mod marks;
+mod merging;
 mod migrating;
 mod monitoring;
 mod one_shot;
 mod other_writers;
 mod outages;
 mod panics;
+mod permits;
 mod pruning;
 mod real_workloads;
 mod refusals;

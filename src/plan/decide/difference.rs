@@ -93,7 +93,9 @@ pub fn reverts_hand_edits(view: &View, live: &Live, wanted: &Wanted) -> bool {
 /// JSON pointers that keep their live value.
 pub fn ceded_fields(view: &View, id: &ObjectId, wanted: &Wanted) -> Vec<String> {
     let mut ceded = wanted.object.annotations.ignore_fields.to_vec();
-    if view.conditions.is_autoscaled(id) || view.table.is_scale_target(id) {
+    let seems_autoscaled = view.conditions.are_autoscalers_hidden()
+        && (view.table.get(id).and_then(Entry::live)).is_some_and(|live| live.was_autoscaled);
+    if view.conditions.is_autoscaled(id) || view.table.is_scale_target(id) || seems_autoscaled {
         ceded.push("/spec/replicas".into());
     }
     ceded

@@ -10,7 +10,7 @@ use crate::plan::agenda::Need;
 use crate::plan::conditions::Access;
 use crate::plan::desired::Declaration;
 use crate::plan::rollout::{Gate, HealthClock, Rollout};
-use crate::plan::table::{Claim, Progress};
+use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
 
 pub enum Passage {
@@ -118,16 +118,7 @@ pub fn health_clock(view: &View, name: &StackName) -> HealthClock {
 
 /// An edit can be half applied only if it writes several objects, and does harm only if one of them is live.
 pub fn plan_dry_run(view: &View, name: &StackName) -> DryRunPlan {
-    let is_enforced = |object: &Object| {
-        let wanted = view.table.wanted(&view.kinds.identify(object));
-        wanted.is_some_and(|wanted| wanted.object.checksum == object.checksum)
-    };
-    let edited: Vec<_> = view
-        .table
-        .proposed(name)
-        .iter()
-        .filter(|object| !is_enforced(object))
-        .collect();
+    let edited: Vec<_> = edited_objects(view, name).collect();
     if edited.len() < 2 {
         return DryRunPlan::Unneeded;
     }
@@ -153,13 +144,13 @@ pub fn plan_dry_run(view: &View, name: &StackName) -> DryRunPlan {
                 .collect(),
         );
     }
-    // An object cannot be judged by a Namespace or CRD that is about to change.
-    let can_be_judged = |write: &ProposedWrite| {
-        !view
-            .kinds
-            .prerequisites(&write.id)
-            .any(|id| is_changing(view, &id))
+    // An object cannot be judged by a CRD that is about to change, or in a Namespace that is still to come.
+    let is_in_doubt = |id: ObjectId| {
+        let is_live = view.table.get(&id).and_then(Entry::live).is_some();
+        is_changing(view, &id) && !(id.kind().is_namespace() && is_live)
     };
+    let can_be_judged =
+        |write: &ProposedWrite| !view.kinds.prerequisites(&write.id).any(is_in_doubt);
     let objects: Vec<_> = writes
         .into_iter()
         .filter(can_be_judged)
@@ -172,14 +163,29 @@ pub fn plan_dry_run(view: &View, name: &StackName) -> DryRunPlan {
     }
 }
 
-struct ProposedWrite {
-    id: ObjectId,
-    object: Arc<Object>,
+/// What the stack's files declare differently from what is enforced.
+pub(super) fn edited_objects<'a>(
+    view: &'a View,
+    name: &StackName,
+) -> impl Iterator<Item = &'a Arc<Object>> {
+    view.table.proposed(name).iter().filter(|object| {
+        let wanted = view.table.wanted(&view.kinds.identify(object));
+        wanted.is_none_or(|wanted| wanted.object.checksum != object.checksum)
+    })
+}
+
+pub(super) struct ProposedWrite {
+    pub id: ObjectId,
+    pub object: Arc<Object>,
     is_live: bool,
 }
 
 /// The write that enforcing this object would cause, if any.
-fn proposed_write(view: &View, name: &StackName, object: &Arc<Object>) -> Option<ProposedWrite> {
+pub(super) fn proposed_write(
+    view: &View,
+    name: &StackName,
+    object: &Arc<Object>,
+) -> Option<ProposedWrite> {
     let id = view.kinds.identify(object);
     let entry = view.table.get(&id)?;
     let claim = Claim::proposed(name, object);

@@ -8,6 +8,7 @@
 //! | `write` | what exactly to send |
 //! | `share` | how it counts in its stack's tally |
 //! | `gates` | whether a stack's new revision may be enforced |
+//! | `permits` | whether an edit that a policy denies brings its own permission |
 //! | `removals` | what the files no longer declare |
 //! | `prune_facts` | what the pruner's rules need to know of that |
 //! | `preview` | what a pass would do |
@@ -15,6 +16,7 @@
 pub mod difference;
 pub mod gates;
 pub mod object;
+pub mod permits;
 pub mod preview;
 pub mod prune_facts;
 pub mod removals;

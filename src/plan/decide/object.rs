@@ -333,6 +333,7 @@ fn blocked_by_order(
         .filter(|wave| *wave < wanted.object.annotations.wave)
         && purpose == Purpose::Apply
         && *view.rollouts.get(&wanted.stack)?.gate() != Gate::RolledBack
+        && !view.rollouts.get(&wanted.stack)?.is_trying_permits()
     {
         let waiting = Decision::waiting(format!("waits for wave {wave} to be applied and healthy"));
         return Some(Decision {

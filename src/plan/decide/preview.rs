@@ -26,7 +26,7 @@ pub struct Resolved {
 
 /// What a pass would do about one object.
 pub enum Intent {
-    Write(Action),
+    Write(Box<Action>),
     /// Its kind is not served yet, and the same pass would add its CRD.
     CreateLater,
     Delete,
@@ -115,7 +115,7 @@ fn intent<'a>(view: &View, id: &ObjectId, entry: &'a Entry) -> Option<(&'a Stack
     }
     let purpose = difference(view, id, entry, wanted)?;
     let intent = match write(view, id, entry, wanted, purpose) {
-        Some(action) => Intent::Write(action),
+        Some(action) => Intent::Write(Box::new(action)),
         None if view.kinds.definition(id.kind()).is_some() => Intent::CreateLater,
         None => {
             let why = decide(view, id, entry, wanted).why;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::permits::stands_in_the_way;
 use super::removals::is_ignored;
 use crate::object::{GroupKind, LayerKind, LayerRank, LayerState, Mode, ObjectId, StackName};
 use crate::plan::conditions::Peers;
@@ -160,7 +161,7 @@ impl<'a> Survey<'a> {
             create_only: live.mode == Mode::CreateOnly,
             adopted: entry.is_adopted(),
             paused: view.conditions.is_paused(stack),
-            unapplied: self.unapplied.contains(stack),
+            unapplied: self.unapplied.contains(stack) && !stands_in_the_way(view, stack, id),
             disputed: !disputed.is_empty() && disputed.contains(&ObjectKey::of(id)),
             needed_by: self.needed.get(id).map(|resident| (*resident).clone()),
             unlisted_residents: unlisted_residents(view, id),

@@ -70,6 +70,7 @@ pub fn write(
         may_recreate: annotations.recreate.unwrap_or(id.kind().is_job()) && is_deletable,
         ceded: ceded_fields(view, id, wanted),
         ca_injected: live.is_some_and(|live| live.ca_injected),
+        owns_account: live.is_some_and(|live| live.owns_account),
         revert_hand_edits: live.is_some_and(|live| reverts_hand_edits(view, live, wanted)),
         drifter: entry
             .drift()

@@ -71,6 +71,20 @@ pub fn pod_template_pointer(kind: &GroupKind) -> &'static str {
     }
 }
 
+/// `None` for a kind that is no pod and no built-in maker of pods.
+pub fn pod_spec_pointer(kind: &GroupKind) -> Option<&'static str> {
+    match kind.pair() {
+        ("", "Pod") => Some("/spec"),
+        ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template/spec"),
+        ("", "ReplicationController")
+        | ("batch", "Job")
+        | ("apps", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") => {
+            Some("/spec/template/spec")
+        }
+        _ => None,
+    }
+}
+
 pub fn scale_target(namespace: Option<&str>, reference: &Value) -> Option<ObjectId> {
     let api_version = reference["apiVersion"].as_str().unwrap_or("apps/v1");
     let group = api_version.split_once('/').map_or("", |(group, _)| group);

@@ -27,6 +27,10 @@ pub struct Live {
     pub wave: i32,
     /// A controller has written a `caBundle`.
     pub ca_injected: bool,
+    /// Our `Apply` entry has the ServiceAccount of its pods.
+    pub owns_account: bool,
+    /// The autoscaler's controller has set its replicas.
+    pub was_autoscaled: bool,
     pub health: Option<Health>,
     pub others: Box<[OtherManager]>,
     pub hand_editors: Box<[HandEditor]>,

@@ -12,6 +12,7 @@ use std::time::Instant;
 use super::action::{Action, Outcome, Purpose, Work, Write, Written};
 use super::agenda::{Agenda, Need, Now, Subject};
 use super::conditions::{Access, Conditions, Options, Peers};
+use super::decide::permits;
 use super::decide::preview::{self, Resolved};
 use super::desired::Desired;
 use super::effect::Effect;
@@ -275,6 +276,19 @@ impl Planner {
 
     /// The workloads that the cluster's autoscalers scale.
     pub fn set_autoscaled(&mut self, targets: BTreeSet<ObjectId>) {
+        self.conditions
+            .set_autoscalers_hidden(false, &mut self.agenda);
+        self.replace_autoscaled(targets);
+    }
+
+    /// We may not list autoscalers. That must not stop every write, so their traces on workloads have to do.
+    pub fn hide_autoscalers(&mut self) {
+        self.conditions
+            .set_autoscalers_hidden(true, &mut self.agenda);
+        self.replace_autoscaled(BTreeSet::new());
+    }
+
+    fn replace_autoscaled(&mut self, targets: BTreeSet<ObjectId>) {
         let Some(earlier) = self.conditions.set_autoscaled(Some(targets)) else {
             // Every write has been waiting for this first list.
             for kind in self.kinds.all() {
@@ -346,7 +360,10 @@ impl Planner {
                 return;
             }
             Work::Write(_) => {}
-            Work::Delete { .. } => self.pruner.deletion_ended(&mut self.agenda),
+            Work::Delete { .. } => {
+                self.pruner.deletion_ended(&mut self.agenda);
+                self.retry_denied_by(action);
+            }
         }
         let id = &action.id;
         let created_namespace =
@@ -357,6 +374,18 @@ impl Planner {
         take_outcome(&mut self.indexer(), action, outcome, quiet_at);
         if created_namespace {
             self.retry_where(|waiting| waiting.namespace() == Some(id.name()));
+        }
+    }
+
+    fn retry_denied_by(&mut self, deletion: &Action) {
+        let denied: Vec<_> = permits::denied_by(&self.view(), &deletion.stack, &deletion.id)
+            .cloned()
+            .collect();
+        for id in &denied {
+            if let Some(entry) = self.table.get_mut(id) {
+                entry.retry_afresh(self.agenda.now().instant);
+            }
+            self.agenda.touch_object(id);
         }
     }
 

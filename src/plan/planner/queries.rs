@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Planner;
 use crate::object::{Checksum, Diagnostic, ObjectId, StackName};
 use crate::plan::decide::preview::{self, Intent};
-use crate::plan::decide::removals;
+use crate::plan::decide::{permits, removals};
+use crate::plan::denial::Denial;
 use crate::plan::desired::Unread;
 use crate::plan::error::CommandError;
 use crate::plan::memory::{Overrides, Rejected};
@@ -318,6 +319,11 @@ impl Planner {
             intents.retain(|(_, stack, _)| **stack == *only);
         }
         Ok(intents)
+    }
+
+    /// For a preview: whether the same pass may lift this denial of the object.
+    pub fn pass_may_lift(&self, id: &ObjectId, denial: &Denial) -> bool {
+        permits::pass_may_lift(&self.view(), id, denial)
     }
 
     /// Whether the same pass would first create or change the Namespace or CRD of this object.

@@ -8,6 +8,7 @@ use crate::plan::action::{Action, Work};
 use crate::plan::agenda::{Due, Need, Subject};
 use crate::plan::conditions::Access;
 use crate::plan::decide::gates::{self, DryRunPlan, Passage};
+use crate::plan::decide::permits::{self, Relief};
 use crate::plan::decide::{prune_facts, removals, share, winner, write};
 use crate::plan::hashes::ObjectKey;
 use crate::plan::prune::{End, Removal, Sighting};
@@ -207,6 +208,7 @@ impl Planner {
         {
             DryRunState::Passed => return Some(Gate::Open),
             DryRunState::Refused => return Some(Gate::Refused),
+            DryRunState::Denied => return self.answer_denials(name),
             DryRunState::Running(gate) => gate,
             DryRunState::Due => match gates::plan_dry_run(&self.view(), name) {
                 DryRunPlan::Unneeded => return Some(Gate::Open),
@@ -223,6 +225,19 @@ impl Planner {
         };
         self.scheduler.give_turn(name);
         Some(gate)
+    }
+
+    /// For a stack whose dry run has met denials and nothing else.
+    fn answer_denials(&mut self, name: &StackName) -> Option<Gate> {
+        let denied = self.rollouts.get(name)?.dry_run()?.denied();
+        let permits = match permits::relief(&self.view(), name, denied) {
+            Relief::Removal => return Some(Gate::Open),
+            Relief::Permits(revision) => Some(revision),
+            Relief::None => None,
+        };
+        let is_writing = self.table.tally(name).has_any_due();
+        let dry_run = self.rollouts.get_mut(name)?.dry_run_mut()?;
+        Some(dry_run.try_permits(permits, is_writing, name, &mut self.agenda))
     }
 
     /// Call it whenever a stack's files or its enforced revision may have changed.

@@ -4,14 +4,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::gate::Gate;
-use crate::object::{Checksum, Diagnostic, Object, ObjectId, StackName};
+use crate::object::{Checksum, Diagnostic, Object, ObjectId, Revision, StackName};
 use crate::plan::action::{FailureKind, Outcome};
 use crate::plan::agenda::{Agenda, Subject};
+use crate::plan::denial::Denial;
 use crate::plan::effect::Effect;
+use crate::timing::doubling;
 
 /// After this many requests for one object without an answer, it is passed over. Its webhook may hang, and
 /// the edit may be what fixes that.
 const MOST_UNANSWERED: usize = 3;
+/// How long admission gets to notice the permits of an edit.
+const PERMIT_PATIENCE: Duration = Duration::from_secs(10);
+/// Permits that did not help are not put in and taken out at every round.
+const PERMIT_REST: Duration = Duration::from_secs(3600);
 
 /// Of one revision. While that is refused, a new round starts after each backoff.
 pub struct DryRun {
@@ -21,11 +27,35 @@ pub struct DryRun {
     /// What the last round found; it stands until the next one ends.
     errors: Vec<Diagnostic>,
     phase: Phase,
+    trial: Option<Trial>,
+    /// When permits were last tried in vain.
+    trial_failed: Option<Instant>,
+}
+
+/// The permits of the edit are enforced ahead of the rest, to see whether they lift its denials.
+struct Trial {
+    revision: Arc<Revision>,
+    ends: Instant,
+    rounds: u32,
+}
+
+/// An object that may be valid, and that others keep out.
+pub struct Denied {
+    pub id: ObjectId,
+    pub object: Arc<Object>,
+    pub denial: Denial,
 }
 
 enum Phase {
     Running(Round),
-    Resting { until: Instant },
+    Resting {
+        until: Instant,
+    },
+    /// Between two rounds of a trial.
+    Pausing {
+        until: Instant,
+        denied: Vec<Arc<Object>>,
+    },
 }
 
 #[derive(Default)]
@@ -36,6 +66,8 @@ struct Round {
     /// One entry for each request that got no answer.
     unanswered: Vec<ObjectId>,
     errors: Vec<Diagnostic>,
+    /// Each has one of the errors.
+    denied: Vec<Denied>,
 }
 
 pub enum DryRunState {
@@ -43,6 +75,8 @@ pub enum DryRunState {
     Due,
     Running(Gate),
     Passed,
+    /// The round found denials and nothing else. Answer with [`DryRun::try_permits`].
+    Denied,
     Refused,
 }
 
@@ -53,6 +87,8 @@ impl DryRun {
             refusals: 0,
             errors: Vec::new(),
             phase: Phase::Running(Round::default()),
+            trial: None,
+            trial_failed: None,
         }
     }
 
@@ -66,8 +102,20 @@ impl DryRun {
 
     pub fn retry_at(&self) -> Option<Instant> {
         match self.phase {
-            Phase::Running(_) => None,
+            Phase::Running(_) | Phase::Pausing { .. } => None,
             Phase::Resting { until } => Some(until),
+        }
+    }
+
+    /// What is enforced while permits are tried.
+    pub fn trial_revision(&self) -> Option<&Arc<Revision>> {
+        Some(&self.trial.as_ref()?.revision)
+    }
+
+    pub fn denied(&self) -> &[Denied] {
+        match &self.phase {
+            Phase::Running(round) => &round.denied,
+            Phase::Resting { .. } | Phase::Pausing { .. } => &[],
         }
     }
 
@@ -86,6 +134,13 @@ impl DryRun {
         let round = match &mut self.phase {
             Phase::Resting { until } if *until > now => return DryRunState::Refused,
             Phase::Resting { .. } => return DryRunState::Due,
+            Phase::Pausing { until, .. } if *until > now => {
+                return DryRunState::Running(Gate::Checking);
+            }
+            Phase::Pausing { denied, .. } => {
+                let denied = std::mem::take(denied);
+                return DryRunState::Running(self.start_round(denied));
+            }
             Phase::Running(round) => round,
         };
         if round.in_flight > 0 || !round.untried.is_empty() {
@@ -94,8 +149,67 @@ impl DryRun {
         if round.errors.is_empty() {
             return DryRunState::Passed;
         }
-        let mut errors = std::mem::take(&mut round.errors);
-        errors.sort_by_key(|error| (error.file.clone(), error.line));
+        round
+            .errors
+            .sort_by_key(|error| (error.file.clone(), error.line));
+        if round.denied.len() == round.errors.len() {
+            return DryRunState::Denied;
+        }
+        self.refuse(stack, agenda);
+        DryRunState::Refused
+    }
+
+    /// Starts, widens or goes on with a trial, or refuses the revision. `permits` is the revision to enforce
+    /// if there are new ones. A trial does not end while `is_writing`.
+    pub fn try_permits(
+        &mut self,
+        permits: Option<Arc<Revision>>,
+        is_writing: bool,
+        stack: &StackName,
+        agenda: &mut Agenda,
+    ) -> Gate {
+        let now = agenda.now().instant;
+        let Phase::Running(round) = &self.phase else {
+            return self.gate();
+        };
+        let has_just_failed = self.trial.is_none()
+            && round.errors == self.errors
+            && self.trial_failed.is_some_and(|at| now < at + PERMIT_REST);
+        if let Some(revision) = permits.filter(|_| !has_just_failed) {
+            self.trial = Some(Trial {
+                revision,
+                ends: now + PERMIT_PATIENCE,
+                rounds: 0,
+            });
+        }
+        let trial = self.trial.as_mut();
+        let Some(trial) = trial.filter(|trial| now < trial.ends || is_writing) else {
+            self.refuse(stack, agenda);
+            return Gate::Refused;
+        };
+        let until = now
+            + doubling(
+                Duration::from_millis(50),
+                Duration::from_secs(1),
+                trial.rounds,
+            );
+        trial.rounds += 1;
+        let denied = round.denied.iter().map(|it| it.object.clone()).collect();
+        self.phase = Phase::Pausing { until, denied };
+        agenda.touch_at(until, Subject::Stack(stack.clone()));
+        Gate::Checking
+    }
+
+    fn refuse(&mut self, stack: &StackName, agenda: &mut Agenda) {
+        let now = agenda.now().instant;
+        let Phase::Running(round) = &mut self.phase else {
+            return;
+        };
+        let errors = std::mem::take(&mut round.errors);
+        if self.trial.is_some() {
+            self.trial = None;
+            self.trial_failed = Some(now);
+        }
         for error in errors.iter().filter(|error| !self.errors.contains(error)) {
             agenda.emit(Effect::error(stack, error.clone()));
         }
@@ -104,13 +218,12 @@ impl DryRun {
         self.refusals += 1;
         self.errors = errors;
         self.phase = Phase::Resting { until };
-        DryRunState::Refused
     }
 
     pub fn peek(&self) -> Option<&Arc<Object>> {
         match &self.phase {
             Phase::Running(round) => round.untried.last(),
-            Phase::Resting { .. } => None,
+            Phase::Resting { .. } | Phase::Pausing { .. } => None,
         }
     }
 
@@ -146,6 +259,13 @@ impl DryRun {
         let is_throttled = match failure.kind {
             FailureKind::Invalid => {
                 round.errors.push(failure.diagnostic(id, object));
+                if let Some(denial) = &failure.denial {
+                    round.denied.push(Denied {
+                        id: id.clone(),
+                        object: object.clone(),
+                        denial: (**denial).clone(),
+                    });
+                }
                 return None;
             }
             FailureKind::Obstacle
@@ -174,7 +294,7 @@ impl DryRun {
     }
 
     fn gate(&self) -> Gate {
-        if self.errors.is_empty() {
+        if self.errors.is_empty() || self.trial.is_some() {
             Gate::Checking
         } else {
             Gate::Refused

@@ -11,7 +11,7 @@ mod revisions;
 mod stacks;
 mod summary;
 
-pub use dry_run::DryRunState;
+pub use dry_run::{Denied, DryRunState};
 pub use gate::Gate;
 pub use revisions::{HealthClock, Rollout};
 pub use stacks::Rollouts;

@@ -102,7 +102,13 @@ impl Rollout {
     }
 
     pub fn enforced(&self) -> Option<&Arc<Revision>> {
-        self.enforced.as_ref()
+        let on_trial = self.dry_run().and_then(DryRun::trial_revision);
+        on_trial.or(self.enforced.as_ref())
+    }
+
+    /// The permits of an edit are enforced, while the rest of it waits for its dry run.
+    pub fn is_trying_permits(&self) -> bool {
+        self.dry_run().and_then(DryRun::trial_revision).is_some()
     }
 
     /// The files' last good reading, which after a restart may be the stored one.
@@ -143,7 +149,7 @@ impl Rollout {
 
     /// The cluster may be ahead of what is enforced, so that only repairs what it is known to have applied.
     pub fn may_be_stale(&self) -> bool {
-        self.provenance != Provenance::Files
+        self.provenance != Provenance::Files && !self.is_trying_permits()
     }
 }
 
@@ -278,6 +284,9 @@ impl Rollout {
     }
 
     pub fn set_gate(&mut self, gate: Gate, agenda: &mut Agenda) {
+        if gate != Gate::Checking && self.is_trying_permits() {
+            self.dry_run = None;
+        }
         if self.provenance == Provenance::Fallback && gate != Gate::Checking {
             self.fall_back();
         }

@@ -434,7 +434,7 @@ impl Entry {
             // say through a webhook that hangs, and it must not hold up its stack.
             failure.kind = FailureKind::Obstacle;
         }
-        let at = not_before.unwrap_or(now + failure.kind.retry_delay(attempts));
+        let at = not_before.unwrap_or(now + failure.retry_delay(attempts));
         self.retries_mut().retry.insert(Retry {
             failure,
             attempts,
@@ -451,12 +451,20 @@ impl Entry {
             .superseded_retry
             .as_ref()
             .map_or(0, |earlier| earlier.attempts + 1);
-        let at = now + failure.kind.retry_delay(attempts);
+        let at = now + failure.retry_delay(attempts);
         retries.superseded_retry = Some(Retry {
             failure,
             attempts,
             at,
         });
+    }
+
+    /// Ends its backoff, and starts the next one short again.
+    pub fn retry_afresh(&mut self, now: Instant) {
+        if let Some(retry) = self.retries.as_mut().and_then(|it| it.retry.as_mut()) {
+            retry.attempts = 0;
+            retry.at = now;
+        }
     }
 
     /// Ends its backoff. Returns whether it had one.

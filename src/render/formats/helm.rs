@@ -212,14 +212,12 @@ impl HelmRecipe {
         command.args(["--values", INLINE_VALUES]);
         if stage.context.cluster == ClusterAccess::Up {
             // Helm need not validate: our own dry run tells an invalid object from a transient error.
-            command
-                .args([
-                    "--dry-run=server",
-                    "--take-ownership",
-                    "--disable-openapi-validation",
-                ])
-                .arg("--kubeconfig")
-                .arg(stage.context.config.cluster_kubeconfig());
+            command.args([
+                "--dry-run=server",
+                "--take-ownership",
+                "--disable-openapi-validation",
+            ]);
+            crate::render::kubeconfig::pass_to(&mut command, stage);
         }
         command
             .arg(format!("--name-template={}", self.release))

@@ -70,7 +70,7 @@ pub fn gather(
         errors: Vec::new(),
         warnings: Vec::new(),
     };
-    gatherer.add_folder(folder.path, &root)?;
+    gatherer.add_folder(folder.path, &root, None)?;
     gatherer.finish(folder).map(Some)
 }
 
@@ -81,6 +81,9 @@ struct Kustomization<'a> {
     real_folder: &'a str,
     file: &'a str,
     text: &'a str,
+    /// Set if its resources are the settings of plugins: the kustomization that runs them, from whose folder
+    /// kustomize looks for the files that they name.
+    plugin_user: Option<&'a Kustomization<'a>>,
 }
 
 impl Kustomization<'_> {
@@ -144,8 +147,14 @@ impl Gatherer<'_> {
         ))))
     }
 
-    fn add_folder(&mut self, folder: &str, real_folder: &str) -> Result<(), ReadFailure> {
-        let is_new = self.seen.insert(real_folder.to_owned());
+    fn add_folder(
+        &mut self,
+        folder: &str,
+        real_folder: &str,
+        plugin_user: Option<&Kustomization>,
+    ) -> Result<(), ReadFailure> {
+        let user_folder = plugin_user.map_or("", |user| user.real_folder);
+        let is_new = self.seen.insert(format!("{real_folder}\0{user_folder}"));
         if !is_new {
             return Ok(());
         }
@@ -165,6 +174,7 @@ impl Gatherer<'_> {
                 real_folder,
                 file: &file,
                 text: &text,
+                plugin_user,
             };
             for document in Reader::new(&*file, "").values(&text)? {
                 self.follow_all(&parent, &document)?;
@@ -191,7 +201,11 @@ impl Gatherer<'_> {
             PathKind::File | PathKind::Special => self.add_file(parent, field, &path)?,
             PathKind::Folder { .. } => {
                 let real = self.files.real_path(&path)?;
-                self.add_folder(&path, &real)?;
+                let plugin_user = match field.role {
+                    PathRole::Plugin => Some(parent),
+                    _ => parent.plugin_user,
+                };
+                self.add_folder(&path, &real, plugin_user)?;
                 self.recipe.links.push((parent.staged(field), real));
             }
             PathKind::Absent => self.note_absent(parent, field, &path),
@@ -264,7 +278,12 @@ impl Gatherer<'_> {
         match field.role {
             PathRole::Resource if input.is_blank => self.errors.push(empty_file(path)),
             PathRole::Patch if input.is_blank => {}
-            PathRole::Resource | PathRole::Patch => self.recipe.manifests.push(index),
+            PathRole::Resource | PathRole::Patch => {
+                self.recipe.manifests.push(index);
+                if let Some(user) = parent.plugin_user {
+                    self.follow_plugin(user, &decode(bytes).unwrap_or_default())?;
+                }
+            }
             // If it is no text, kustomize says so.
             PathRole::Plugin => self.follow_plugin(parent, &decode(bytes).unwrap_or_default())?,
             PathRole::Schema | PathRole::Env | PathRole::Data => {}
