@@ -2,12 +2,14 @@
 //! `docs/architecture.md` maps the modules.
 
 mod admin;
+mod check;
 mod cli;
 mod cluster;
 mod components;
 mod config;
 mod control_plane;
 mod daemon;
+mod diff;
 mod disk;
 mod heap;
 mod host;
@@ -24,6 +26,7 @@ mod sources;
 mod status;
 mod store;
 mod supervise;
+mod support;
 mod timing;
 mod token_invalidator;
 

@@ -32,8 +32,33 @@ const ROOMS: &[(&str, &[&str])] = &[
         "control_plane",
         &["components", "config", "pki", "programs", "supervise"],
     ),
+    ("diff", &["config", "reconcile", "sources", "store"]),
     ("token_invalidator", &["cluster", "config"]),
     ("admin", &["config", "supervise"]),
+    (
+        "check",
+        &[
+            "cluster",
+            "config",
+            "control_plane",
+            "plan",
+            "render",
+            "sources",
+            "supervise",
+        ],
+    ),
+    (
+        "support",
+        &[
+            "admin",
+            "check",
+            "cluster",
+            "config",
+            "sources",
+            "store",
+            "supervise",
+        ],
+    ),
     (
         "daemon",
         &[
@@ -52,14 +77,17 @@ const ROOMS: &[(&str, &[&str])] = &[
         "cli",
         &[
             "admin",
+            "check",
             "config",
             "control_plane",
             "daemon",
+            "diff",
             "plan",
             "programs",
             "reconcile",
             "sources",
             "store",
+            "support",
         ],
     ),
 ];

@@ -14,12 +14,13 @@ use crate::daemon::block_on;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  trueup backup /mnt/usb/press-07.tar.gz")]
 pub struct Args {
-    /// Where to write it. Whoever can read it can read every Secret
+    /// Where to write it, in place of any file of that name. Whoever can read it can read every Secret
     file: PathBuf,
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let config = context.config()?;
+    let config = context.running_config()?;
+    let replaced = args.file.exists();
     let saved = block_on(backup::save(&config, &args.file))?;
     let file = args.file.to_string_lossy();
     let what = if saved.has_data {
@@ -28,11 +29,17 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
         "the keys, but not your own etcd cluster,"
     };
     match context.output {
-        OutputFormat::Json => {
-            output::print_json(&json!({"file": file, "time": saved.time, "data": saved.has_data}))?
-        }
+        OutputFormat::Json => output::print_json(
+            &json!({"file": file, "time": saved.time, "data": saved.has_data, "replaced": replaced}),
+        )?,
         OutputFormat::Text => {
-            output::print(format!("Saved {what} in {}\n", output::escape(&file)))?
+            let file = output::escape(&file);
+            let note = if replaced {
+                ", and replaced the file that was there"
+            } else {
+                ""
+            };
+            output::print(format!("Saved {what} in {file}{note}\n"))?
         }
     }
     Ok(CommandExit::Success)

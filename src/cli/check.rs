@@ -1,44 +1,78 @@
 //! `trueup check`
 
-use serde_json::json;
-
 use super::context::Context;
-use super::desired;
+use super::diagnostics::{Level, describe};
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat, Screen};
+use super::vars::VarArgs;
 use super::view::count;
+use crate::check::{self, CheckReport, Missing};
 
 /// Report every error in the config and the files, with no cluster
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   trueup check                        This node's config and manifests
-  trueup check --dir ./manifests      Other files, in CI or before a copy")]
-pub struct Args {}
+  trueup check --dir ./manifests      Other files, before a copy
+  trueup check --dir . --server --strict --skip-encrypted --var SITE=test
 
-pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let resolved = desired::read(&context.config()?);
-    let errors = desired::errors(&resolved, |_| true);
-    let warnings = &resolved.warnings;
-    let objects = resolved.objects.len();
-    let stacks = resolved.stacks.len();
+Exits 0 with no error, 1 with errors, and 2 on a bad config.")]
+pub struct Args {
+    /// Also have a throwaway apiserver judge every object; needs no root
+    #[arg(long)]
+    server: bool,
+    /// With --server, allow Namespaces and CRDs that no file declares
+    #[arg(long, requires = "server")]
+    allow_missing: bool,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Pass over encrypted values for which there is no key here
+    #[arg(long)]
+    skip_encrypted: bool,
+    #[command(flatten)]
+    vars: VarArgs,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let mut config = args.vars.added_to(context.config()?);
+    config.sops.skip_without_key = args.skip_encrypted;
+    let report = match (args.server, args.allow_missing) {
+        (true, true) => check::with_server(&config, Missing::IsAllowed)?,
+        (true, false) => check::with_server(&config, Missing::IsError)?,
+        (false, _) => CheckReport::of(&config, &check::read_offline(&config)),
+    };
+    let passes = report.errors.is_empty() && (report.warnings.is_empty() || !args.strict);
     match context.output {
-        OutputFormat::Json => output::print_json(
-            &json!({"objects": objects, "stacks": stacks, "errors": errors, "warnings": warnings}),
-        )?,
+        OutputFormat::Json => output::print_json(&report)?,
         OutputFormat::Text => {
-            let report = desired::describe(&errors, warnings, Screen::stdout());
-            let verdict = if errors.is_empty() {
-                format!(
-                    "No faults: {} in {}",
-                    count(objects, "object"),
-                    count(stacks, "stack")
-                )
-            } else {
-                count(errors.len(), "fault")
-            };
-            output::print(format!("{report}{verdict}\n"))?;
+            let screen = Screen::stdout();
+            output::print(describe(Level::Skipped, &report.skipped, screen))?;
+            output::print(describe(Level::Warning, &report.warnings, screen))?;
+            output::print(describe(Level::Error, &report.errors, screen))?;
+            output::print(verdict(&report, passes) + "\n")?;
         }
     }
-    Ok(CommandExit::success_if(errors.is_empty()))
+    Ok(CommandExit::success_if(passes))
+}
+
+fn verdict(report: &CheckReport, passes: bool) -> String {
+    if !report.errors.is_empty() {
+        return count(report.errors.len(), "fault");
+    }
+    if !passes {
+        return format!(
+            "{}, and --strict allows none",
+            count(report.warnings.len(), "warning")
+        );
+    }
+    let mut text = format!(
+        "No faults: {} in {}",
+        count(report.objects, "object"),
+        count(report.stacks, "stack")
+    );
+    if let Some(version) = &report.server {
+        text += &format!(", judged by kube-apiserver {}", output::escape(version));
+    }
+    text
 }

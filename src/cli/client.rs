@@ -8,7 +8,8 @@ use super::output::{self, OutputFormat};
 use crate::admin::{self, AskError};
 use crate::config;
 use crate::object::Diagnostic;
-use crate::status::{Reply, Request, Status};
+use crate::status::{Reply, Request, RevisionStatus, Status};
+use crate::store;
 
 pub struct DaemonClient {
     pub state_dir: PathBuf,
@@ -65,6 +66,19 @@ impl DaemonClient {
         match self.ask(request)? {
             Reply::Status(status) => Ok(*status),
             _ => Err(unexpected_reply()),
+        }
+    }
+
+    /// From the state directory, if no daemon runs.
+    pub fn history(&self, stack: &str) -> anyhow::Result<Vec<RevisionStatus>> {
+        let request = Request::History {
+            stack: stack.into(),
+        };
+        match self.ask(&request) {
+            Ok(Reply::History(revisions)) => Ok(revisions),
+            Ok(_) => Err(unexpected_reply()),
+            Err(error) if is_absent(&error) => store::history(&self.state_dir, stack),
+            Err(error) => Err(error),
         }
     }
 

@@ -40,13 +40,15 @@ commands! {
     Setup => setup,
     Backup => backup,
     Restore => restore,
+    Support => support,
     Completions => completions,
     Man => man,
+    CompleteStack => complete_stack,
 }
 
 /// Keeps a Kubernetes cluster equal to a directory of manifests
 #[derive(Parser)]
-#[command(name = "trueup", version, after_help = EXAMPLES)]
+#[command(name = "trueup", version, max_term_width = 80, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -61,6 +63,10 @@ Examples:
   trueup diff --dir ./next             See what other files would change
   trueup status --wait 5m --healthy    Wait for a rollout, in a script";
 
+pub fn command_line() -> clap::Command {
+    Cli::command()
+}
+
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let style = match command {
@@ -68,34 +74,8 @@ pub fn main() -> ExitCode {
         _ => LogStyle::Command,
     };
     logging::start(&global.log, style);
-    let outcome = command.run(&Context::new(global, Cli::command));
+    let outcome = command.run(&Context::new(global, command_line));
     let exit = outcome.unwrap_or_else(|error| CommandExit::report(&error));
     logging::flush();
     ExitCode::from(exit as u8)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_command_has_a_summary_and_examples_that_fit_80_columns() {
-        Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands() {
-            let name = command.get_name();
-            assert!(command.get_about().is_some(), "{name} has no summary");
-            let examples = command
-                .get_after_help()
-                .map(ToString::to_string)
-                .unwrap_or_default();
-            assert!(
-                examples.contains(&format!("trueup {name}")),
-                "{name} has no example"
-            );
-            assert!(
-                examples.lines().all(|line| line.len() <= 80),
-                "{name}:\n{examples}"
-            );
-        }
-    }
 }

@@ -65,7 +65,23 @@ impl Context {
         Ok(self.usable_config()?.config().clone())
     }
 
-    /// Only the daemon goes on with the last good config after a loss; a command would hide it by doing so.
+    /// For commands that only look at this node, and are needed most when something is wrong with it. After a
+    /// bad edit they say so, and go on with the config that the daemon still runs on.
+    pub fn running_config(&self) -> Result<Config, BadConfig> {
+        let rejected = match self.config() {
+            Ok(config) => return Ok(config),
+            Err(rejected) => rejected,
+        };
+        let Some(accepted) = Usable::last_accepted(&self.flags) else {
+            return Err(rejected);
+        };
+        for error in &rejected.0 {
+            tracing::warn!("{error}");
+        }
+        tracing::warn!("the config is not valid, so the last one that trueup ran on is used");
+        Ok(accepted.config().clone())
+    }
+
     pub fn usable_config(&self) -> Result<Usable, BadConfig> {
         let usable =
             Usable::read(&self.flags).map_err(|rejected| BadConfig(rejected.diagnostics))?;

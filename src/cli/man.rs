@@ -1,6 +1,6 @@
-//! `trueup man`: one page for all commands.
+//! `trueup man`: one page for all commands, made from the same descriptions as `--help`.
 
-use clap_mangen::Man;
+use clap::{Arg, Command};
 
 use super::context::Context;
 use super::exit::CommandExit;
@@ -11,51 +11,130 @@ use super::output;
 #[command(after_help = "Examples:\n  trueup man | man -l -")]
 pub struct Args {}
 
-const CLOSING: &str = r".SH EXIT STATUS
-0 for success or yes, 1 for failure or no, 2 for a wrong call or a bad config, 3 when no daemon runs.
-\fBdiff\fR exits 0 with nothing to change, 1 with changes and 2 on an error.
-.SH FILES
-.TP
-/etc/trueup/config.yaml, /etc/trueup/config.d/*.yaml
-Settings.
-.TP
-/usr/lib/trueup/manifests.d, /etc/trueup/manifests.d
-Manifests: each file or folder is a stack.
-.TP
-/var/lib/trueup
-State, and the embedded control plane's data and keys.
-.PP
-Users other than root get XDG paths; \fBtrueup config\fR shows them.
-";
+const OPENING: &str = include_str!("man/opening.roff");
+const CLOSING: &str = include_str!("man/closing.roff");
 
 pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let mut page = Vec::new();
-    let command_line = (context.command_line)();
-    let top = Man::new(command_line.clone());
-    top.render_title(&mut page)?;
-    top.render_name_section(&mut page)?;
-    top.render_synopsis_section(&mut page)?;
-    top.render_options_section(&mut page)?;
-    page.extend(b".SH COMMANDS\n");
-    for command in command_line.get_subcommands() {
-        let name = format!("trueup {}", command.get_name());
-        let help = command
-            .clone()
-            .bin_name(&name)
-            .disable_help_flag(true)
-            .render_help()
-            .to_string();
-        let literal: String = help
-            .lines()
-            .map(|line| format!("\\&{}\n", roff(line)))
-            .collect();
-        page.extend(format!(".SS {name}\n.nf\n{literal}.fi\n").bytes());
-    }
-    page.extend(CLOSING.bytes());
-    output::print(page)?;
+    output::print(page(&(context.command_line)()))?;
     Ok(CommandExit::Success)
 }
 
-fn roff(text: &str) -> String {
-    text.replace('\\', r"\e").replace('-', r"\-")
+pub fn page(top: &Command) -> String {
+    let version = top.get_version().unwrap_or_default();
+    let mut page =
+        format!(".nr HY 0\n.TH TRUEUP 1 \"\" \"trueup {version}\" \"User Commands\"\n{OPENING}");
+    page += ".SH OPTIONS\nEvery command takes these.\n";
+    page.extend(top.get_arguments().map(argument));
+    page += ".SH COMMANDS\n";
+    for command in top.get_subcommands() {
+        page += &section("trueup", command);
+    }
+    page + CLOSING
+}
+
+/// A command that only groups others, such as `node`, gives their sections in place of its own.
+fn section(parent: &str, command: &Command) -> String {
+    let name = format!("{parent} {}", command.get_name());
+    if command.is_hide_set() {
+        return String::new();
+    }
+    if command.has_subcommands() {
+        let inner = command.get_subcommands();
+        return inner.map(|inner| section(&name, inner)).collect();
+    }
+    let mut text = format!(".SS {}\n", escape(&name));
+    text += &synopsis(&name, command);
+    let about = command.get_long_about().or(command.get_about());
+    text += &paragraphs(&about.map(ToString::to_string).unwrap_or_default());
+    text.extend(shown_arguments(command).map(argument));
+    let after = command.get_after_help().map(ToString::to_string);
+    for block in after.iter().flat_map(|after| after.split("\n\n")) {
+        text += &match block.strip_prefix("Examples:\n") {
+            Some(examples) => format!(
+                ".PP\nExamples:\n.EX\n{}\n.EE\n",
+                escape(&comments_above(examples))
+            ),
+            None => paragraphs(block),
+        };
+    }
+    text
+}
+
+/// Beside its command, a comment would not fit the page's margin.
+fn comments_above(examples: &str) -> String {
+    let example = |line: &str| match line.trim_start().split_once("  ") {
+        Some((command, comment)) => format!("  # {}\n  {command}\n", comment.trim_start()),
+        None => format!("{line}\n"),
+    };
+    examples.lines().map(example).collect()
+}
+
+fn shown_arguments(command: &Command) -> impl Iterator<Item = &Arg> {
+    command.get_arguments().filter(|arg| !arg.is_hide_set())
+}
+
+fn synopsis(name: &str, command: &Command) -> String {
+    let mut text = format!(".SY \"{}\"\n", escape(name));
+    for arg in shown_arguments(command) {
+        text += &if arg.is_required_set() {
+            format!("{}\n", usage(arg))
+        } else {
+            format!("[{}]\n", usage(arg))
+        };
+    }
+    text + ".YS\n"
+}
+
+/// Such as `--wait DURATION`, with the flag in bold and the value in italics.
+fn usage(arg: &Arg) -> String {
+    let mut words = Vec::new();
+    if let Some(long) = arg.get_long() {
+        words.push(format!("\\fB{}\\fR", escape(&format!("--{long}"))));
+    }
+    if arg.get_action().takes_values() {
+        let names = arg.get_value_names().unwrap_or_default();
+        words.extend(names.iter().map(|name| format!("\\fI{}\\fR", escape(name))));
+    }
+    words.join("\\~")
+}
+
+fn argument(arg: &Arg) -> String {
+    let short = arg.get_short().map(|short| format!("\\fB\\-{short}\\fR, "));
+    let help = arg.get_long_help().or(arg.get_help());
+    let mut text = full_stop(&help.map(ToString::to_string).unwrap_or_default());
+    if arg.get_action().takes_values() {
+        let values = arg.get_possible_values();
+        let values: Vec<_> = values.iter().map(|value| value.get_name()).collect();
+        if !values.is_empty() {
+            text += &format!(" One of: {}.", values.join(", "));
+        }
+        if let Some(default) = arg.get_default_values().first() {
+            text += &format!(" The default is {}.", default.display());
+        }
+    }
+    let short = short.unwrap_or_default();
+    format!(".TP\n{short}{}\n{}\n", usage(arg), escape(&text))
+}
+
+fn paragraphs(text: &str) -> String {
+    let paragraph = |text| format!(".PP\n{}\n", escape(&full_stop(text)));
+    text.split("\n\n").map(paragraph).collect()
+}
+
+/// clap drops the one at the end of a description.
+fn full_stop(text: &str) -> String {
+    format!("{}.", text.trim_end().trim_end_matches('.'))
+}
+
+/// A line that starts with `.` or `'` would be a request.
+fn escape(text: &str) -> String {
+    let line = |line: &str| {
+        let guard = if line.starts_with('.') { "\\&" } else { "" };
+        let line = line.replace('\\', r"\e").replace('-', r"\-");
+        format!(
+            "{guard}{}",
+            line.replace('\'', r"\(aq").replace('`', r"\(ga")
+        )
+    };
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
 }

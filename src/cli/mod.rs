@@ -13,13 +13,15 @@ mod backup;
 mod check;
 mod client;
 mod commands;
+mod complete_stack;
 mod completions;
 mod config;
 mod context;
-mod desired;
+mod diagnostics;
 mod diff;
-mod diff_report;
 mod exit;
+#[cfg(test)]
+mod help_tests;
 mod hint;
 mod history;
 mod kubeconfig;
@@ -35,7 +37,9 @@ mod rollback;
 mod run;
 mod setup;
 mod status;
+mod support;
 mod sync;
+mod vars;
 mod view;
 
 pub use commands::main;

@@ -15,11 +15,13 @@ Examples:
   trueup pause shop --for 2h --reason 'debugging the web pod'
   trueup pause                        All stacks, until `trueup resume`")]
 pub struct Args {
+    /// The stack to pause; without it, all of them
+    #[arg(value_name = "STACK")]
     stack: Option<String>,
-    /// Resume after this long
+    /// Resume after this long, such as 30m or 8h
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     duration: Option<Duration>,
-    /// Shown in the status
+    /// Why, for whoever reads the status
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }

@@ -15,6 +15,7 @@ Examples:
   trueup prune shop --yes             Delete what is held in one stack
   trueup prune Namespace/old --yes    Delete one object")]
 pub struct Args {
+    /// Only what is held in this stack, or only this object
     #[arg(value_name = "STACK|KIND/NAME")]
     target: Option<String>,
     /// Delete them

@@ -1,9 +1,11 @@
 //! `trueup render`
 
 use super::context::Context;
-use super::desired;
+use super::diagnostics::{Level, describe};
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat, Screen};
+use super::vars::VarArgs;
+use crate::check::{self, CheckReport};
 use crate::object::suggest::nearest;
 use crate::object::text::to_yaml;
 use crate::object::{MASK, hook_stamp, mask};
@@ -20,21 +22,28 @@ Examples:
   trueup render --dir ./next --show-secrets")]
 pub struct Args {
     /// Only this stack
+    #[arg(value_name = "STACK")]
     stack: Option<String>,
     /// Print the values of Secrets and of decrypted files
     #[arg(long)]
     show_secrets: bool,
+    #[command(flatten)]
+    vars: VarArgs,
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let resolved = desired::read(&context.config()?);
+    let config = args.vars.added_to(context.config()?);
+    let desired = check::read_offline(&config);
+    let resolved = &desired.resolved;
     let is_chosen = |stack: &str| args.stack.as_ref().is_none_or(|chosen| chosen == stack);
-    let errors = desired::errors(&resolved, is_chosen);
-    output::eprint(&desired::describe(
-        &errors,
-        &resolved.warnings,
-        Screen::stderr(),
-    ));
+    let errors = desired.errors(is_chosen);
+    let warnings = [
+        resolved.warnings.clone(),
+        CheckReport::missing_directories(&config),
+    ]
+    .concat();
+    output::eprint(&describe(Level::Warning, &warnings, Screen::stderr()));
+    output::eprint(&describe(Level::Error, &errors, Screen::stderr()));
     if let Some(stack) = &args.stack
         && !resolved.stacks.iter().any(|stack| is_chosen(stack))
     {

@@ -9,6 +9,8 @@ use crate::status::Request;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  trueup resume shop\n  trueup resume")]
 pub struct Args {
+    /// The stack to resume; without it, every pause ends
+    #[arg(value_name = "STACK")]
     stack: Option<String>,
 }
 

@@ -6,7 +6,7 @@ use super::hint;
 use crate::config::Usable;
 use crate::daemon;
 
-/// Run the daemon; SIGHUP reloads the config and the files, SIGTERM stops it
+/// Run the daemon; SIGHUP reloads it, and SIGTERM stops it
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -26,6 +26,7 @@ Examples:
 
 Exits 0 if converged, 1 if not, and 3 if no daemon runs.")]
 pub struct Args {
+    /// One stack, or one object such as deploy/web or Deployment/shop/web
     #[arg(value_name = "STACK|KIND/NAME")]
     target: Option<String>,
     /// Reread the files, then wait this long for convergence (and for a daemon that is starting)

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::error::{ApiError, ApiStatus};
+use super::go_syntax::without_go_syntax;
 use crate::plan::{Action, Failure, FailureKind, Work};
 
 /// The server sends these errors of the manifest as HTTP 500.
@@ -91,7 +92,7 @@ fn message_of(status: &ApiStatus, text: ServerText) -> String {
     if text == ServerText::Withheld && may_quote_values {
         return withheld(status);
     }
-    shorten(without_preamble(&status.message))
+    shorten(&without_go_syntax(without_preamble(&status.message)))
 }
 
 pub fn immutable_field(status: &ApiStatus) -> &str {

@@ -46,7 +46,7 @@ pub fn body(id: &ObjectId, write: &Write, ownership: &Ownership<'_>) -> Value {
 }
 
 /// Rewrites what the server or a controller would otherwise change after each apply.
-fn avoid_conflicts(id: &ObjectId, body: &mut Value) {
+pub fn avoid_conflicts(id: &ObjectId, body: &mut Value) {
     if id.kind().is_secret() {
         encode_string_data(body);
     }

@@ -47,6 +47,16 @@ impl Environment {
     }
 }
 
+/// For what a user's commands keep outside any state directory. `None` with no home.
+pub fn cache_dir() -> Option<PathBuf> {
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let home = named.filter(|path| path.is_absolute());
+    Some(
+        home.or_else(|| Some(env::home_dir()?.join(".cache")))?
+            .join("trueup"),
+    )
+}
+
 /// `path` from the working directory.
 pub fn absolute(path: &Path) -> Result<PathBuf, Diagnostic> {
     let diagnostic =

@@ -32,9 +32,7 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
             "1s or longer",
         ),
         ["vars", name] => (
-            !name.starts_with(|c: char| c.is_ascii_digit())
-                && !name.is_empty()
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+            is_variable_name(name),
             "named with letters, digits and `_`, and no digit first",
         ),
         ["controlPlane", "port"] => (value != 0, "a port from 1 to 65535"),
@@ -141,4 +139,10 @@ pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)
         ));
     }
     errors
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    !name.starts_with(|c: char| c.is_ascii_digit())
+        && !name.is_empty()
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

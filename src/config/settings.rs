@@ -60,6 +60,12 @@ sections! {
         /// The `directories` that `--dir` took the place of.
         #[serde(skip)]
         configured_directories: Vec<PathBuf> = Vec::new(),
+        /// With no cluster to ask, charts take these as served: `group/version` and `group/version/Kind`.
+        #[serde(skip)]
+        assumed_apis: Vec<String> = Vec::new(),
+        /// For `check --server`: the throwaway apiserver, which takes the cluster's place.
+        #[serde(skip)]
+        stand_in_kubeconfig: Option<PathBuf> = None,
         /// The main config file, which need not exist.
         #[serde(skip)]
         file: PathBuf = super::locations::SYSTEM_CONFIG.into(),
@@ -91,6 +97,9 @@ sections! {
     Sops {
         /// The age key that decrypts SOPS files.
         age_key_file: Option<PathBuf> = None,
+        /// For `check --skip-encrypted`.
+        #[serde(skip)]
+        skip_without_key: bool = false,
     }
 
     Metrics {
@@ -104,6 +113,8 @@ sections! {
         bin_dir: Option<PathBuf> = None,
         /// Install programs that are missing.
         install: bool = true,
+        #[serde(skip)]
+        borrowed: Option<BorrowedPrograms> = None,
     }
 
     /// The embedded control plane. Unused when `kubeconfig` is set.
@@ -235,6 +246,13 @@ pub struct PinnedImage {
     pub digest: String,
 }
 
+/// For `check --server`, which may use a node's installed programs, and adds none to them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BorrowedPrograms {
+    pub from: PathBuf,
+    pub install_into: PathBuf,
+}
+
 impl Config {
     /// Whether trueup runs its own control plane.
     pub fn embedded(&self) -> bool {
@@ -243,8 +261,9 @@ impl Config {
 
     /// The kubeconfig with which the daemon reaches its cluster.
     pub fn cluster_kubeconfig(&self) -> PathBuf {
-        self.kubeconfig
+        self.stand_in_kubeconfig
             .clone()
+            .or_else(|| self.kubeconfig.clone())
             .unwrap_or_else(|| crate::disk::Layout::new(&self.state_dir).reconciler_kubeconfig())
     }
 

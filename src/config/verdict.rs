@@ -59,6 +59,14 @@ impl Usable {
         .read(Some(self.accepted.clone()))
     }
 
+    /// The config that a daemon keeps running on after a bad edit. `None` if the state directory has no copy.
+    pub fn last_accepted(flags: &ConfigFlags) -> Option<Self> {
+        let environment = &Environment::of_process();
+        let (files, _) = ConfigFiles::read(flags, environment).ok()?;
+        let accepted = Accepted::read(&likely_state_dir(flags)?, &files.main)?;
+        ConfigLoader { flags, environment }.usable(accepted).ok()
+    }
+
     pub fn config(&self) -> &Config {
         &self.config
     }

@@ -17,6 +17,8 @@ pub const KUBERNETES: LogRules = LogRules {
         text.contains("watchlist request ended")
             || text.starts_with("transport: loopyWriter.run returning")
     },
+    // It repeats its refusal of a value of the wrong type, which the client has been sent anyway.
+    is_private: |text| text.contains("received an error that is not an metav1.Status"),
     // A stored Secret starts with the name of its encryption key.
     explain: |text| {
         text.contains("no matching prefix found")

@@ -8,6 +8,8 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::kind_names::is_name_of;
+
 /// An API group and a kind. Interned, because thousands of objects share a few.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct GroupKind(Arc<(Box<str>, Box<str>)>);
@@ -197,7 +199,7 @@ impl ObjectRef {
             .split_once('.')
             .map_or((&*self.kind, None), |(k, g)| (k, Some(g)));
         self.name == id.name()
-            && kind.eq_ignore_ascii_case(id.kind().kind())
+            && is_name_of(kind, id.kind().kind())
             && group.is_none_or(|group| group == id.kind().group())
             && self
                 .namespace

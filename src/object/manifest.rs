@@ -95,6 +95,19 @@ impl Object {
         })
     }
 
+    /// Of a CustomResourceDefinition.
+    pub fn served_versions(&self) -> Vec<String> {
+        let definition = parse_own(&self.json);
+        let versions = definition["spec"]["versions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let served = versions.filter(|version| version["served"] == true);
+        served
+            .filter_map(|it| Some(it["name"].as_str()?.to_owned()))
+            .collect()
+    }
+
     /// Canonical JSON, without `metadata.namespace`.
     pub fn json(&self) -> &str {
         &self.json

@@ -72,12 +72,17 @@ impl VersionNeed {
 impl Search {
     pub fn of(config: &Config) -> Self {
         let path = std::env::var_os("PATH").unwrap_or_default();
+        let borrowed = config.programs.borrowed.as_ref();
         Self {
             bin_dir: config.programs.bin_dir.clone(),
             path: std::env::split_paths(&path)
                 .filter(|folder| folder.is_absolute())
+                .chain(borrowed.map(|borrowed| borrowed.from.clone()))
                 .collect(),
-            installed: Layout::new(&config.state_dir).installed_programs(),
+            installed: match borrowed {
+                Some(borrowed) => borrowed.install_into.clone(),
+                None => Layout::new(&config.state_dir).installed_programs(),
+            },
             may_install: config.programs.install,
         }
     }

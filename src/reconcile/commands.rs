@@ -278,8 +278,11 @@ fn reply_with_history(engine: &mut Engine, stack: StackName, reply: Sender<Reply
         .get(&stack)
         .cloned()
         .unwrap_or_default();
+    // `history --diff` goes on to read the revisions from the disk.
+    let flushed = store.flush();
     let history = store.history(stack);
     engine.spawn(async move {
+        flushed.await;
         let mut history = history.await;
         for revision in &mut history {
             revision.enforced = enforced.as_ref().ok() == Some(&revision.revision);

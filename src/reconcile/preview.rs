@@ -66,6 +66,10 @@ pub async fn preview(
         if stack.is_none_or(|stack| of.is_empty() || *of == *stack) {
             diagnostics.push(error);
         }
+        // What it declares is unknown. The daemon goes on with its last good revision, and nothing is missing.
+        if !engine.planner().has_read_stack(&of) {
+            held.retain(|held| held.stack != of);
+        }
     }
     Ok(Preview {
         changes,

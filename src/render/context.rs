@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::cache::RenderCache;
+use super::stand_in::StandIns;
 use crate::config::Config;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,4 +22,18 @@ pub struct RenderContext {
     pub cluster: ClusterAccess,
     /// Set once the job's result is no longer wanted.
     pub cancelled: Arc<AtomicBool>,
+    pub stand_ins: StandIns,
+}
+
+impl RenderContext {
+    /// For a run outside the queue.
+    pub fn without_cluster(config: Arc<Config>) -> Self {
+        Self {
+            config,
+            cache: None,
+            cluster: ClusterAccess::Unused,
+            cancelled: Arc::default(),
+            stand_ins: StandIns::default(),
+        }
+    }
 }

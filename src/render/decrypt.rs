@@ -27,19 +27,25 @@ pub fn plaintext(stage: &Stage, input: &Input) -> Result<Vec<u8>, RenderError> {
         return Err(RenderError::Outdated);
     }
     match input.encrypted {
-        Some(format) => decrypt(stage, &input.path, format, file.bytes),
+        Some(format) => decrypt(stage, input, format, file.bytes),
         None => Ok(file.bytes),
     }
 }
 
 fn decrypt(
     stage: &Stage,
-    path: &str,
+    input: &Input,
     format: SopsFormat,
     bytes: Vec<u8>,
 ) -> Result<Vec<u8>, RenderError> {
-    let key = readable_key(stage, path)?;
+    let path = &input.path;
     let text = decode(bytes).map_err(|error| RenderError::permanent(error.in_file(path)))?;
+    let may_skip = stage.context.config.sops.skip_without_key;
+    let stand_in = || stage.context.stand_ins.add(input, format, &text);
+    let key = match readable_key(stage, path) {
+        Err(_) if may_skip => return Ok(stand_in()),
+        key => key?,
+    };
     stage.write(STAGED, text.as_bytes())?;
     let mut command = stage.command(Tool::Sops)?;
     command
@@ -50,8 +56,13 @@ fn decrypt(
         .args(["--output-type", format.name()])
         .arg(STAGED);
     let ended = stage.run(&mut command)?;
+    if may_skip && has_no_key(&ended) {
+        return Ok(stand_in());
+    }
     if !ended.status.success() {
-        return Err(RenderError::permanent(explain(&ended, key).in_file(path)));
+        return Err(RenderError::permanent(
+            explain(&ended, &text, key).in_file(path),
+        ));
     }
     Ok(ended.stdout)
 }
@@ -76,10 +87,20 @@ fn readable_key<'a>(stage: &Stage<'a>, path: &str) -> Result<&'a Path, RenderErr
 }
 
 /// The stderr of sops can quote the file or the key, so none of it is passed on.
-fn explain(ended: &Ended, key: &Path) -> Diagnostic {
+fn explain(ended: &Ended, text: &str, key: &Path) -> Diagnostic {
     const TAMPERED: [&str; 3] = ["MAC mismatch", "decrypting tree", "Cannot decrypt MAC"];
     let stderr = ended.said();
-    if stderr.contains("Failed to get the data key") {
+    if has_no_key(ended) && !text.contains("BEGIN AGE ENCRYPTED FILE") {
+        let method = if text.contains("BEGIN PGP MESSAGE") {
+            "PGP"
+        } else {
+            "a key service"
+        };
+        Diagnostic::new(format!(
+            "it is encrypted with {method}, and trueup decrypts only with age"
+        ))
+        .with_remedy("add this node's age key with `sops rotate -i --add-age RECIPIENT`")
+    } else if has_no_key(ended) {
         Diagnostic::new(format!("no age key in {} can decrypt it", key.display()))
             .with_remedy("encrypt it for this node's key")
     } else if TAMPERED.iter().any(|sign| stderr.contains(sign)) {
@@ -89,4 +110,8 @@ fn explain(ended: &Ended, key: &Path) -> Diagnostic {
         Diagnostic::new(format!("sops cannot read it ({})", ended.status))
             .with_remedy("run `sops decrypt` on it to see why")
     }
+}
+
+fn has_no_key(ended: &Ended) -> bool {
+    ended.said().contains("Failed to get the data key")
 }

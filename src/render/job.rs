@@ -1,15 +1,19 @@
 //! One run of an upstream program: from the cache or the stage, to objects.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::cache::ProgramOutput;
 use super::ciphertext;
 use super::context::{ClusterAccess, RenderContext};
+use super::decrypted_values::of_inputs;
 use super::error::RenderError;
 use super::recipe::Recipe;
 use super::rendered::Rendered;
 use super::spec::RenderSpec;
 use super::stage::Stage;
+use crate::config::Config;
+use crate::object::PrivateValues;
 
 pub struct RenderJob {
     pub spec: RenderSpec,
@@ -40,6 +44,15 @@ impl RenderJob {
             }
         }
         Ok(self.objects(&self.run_program(context)?))
+    }
+
+    /// Blocks. `None` if an input cannot be decrypted.
+    pub fn decrypted_values(&self, config: &Arc<Config>) -> Option<PrivateValues> {
+        if !self.spec.decrypts() {
+            return Some(PrivateValues::default());
+        }
+        let context = RenderContext::without_cluster(config.clone());
+        of_inputs(&Stage::create(&self.spec, &context).ok()?)
     }
 
     fn objects(&self, output: &ProgramOutput) -> Rendered {

@@ -14,6 +14,7 @@ mod cache;
 mod ciphertext;
 mod context;
 mod decrypt;
+mod decrypted_values;
 mod encryption;
 mod error;
 mod files;
@@ -31,6 +32,7 @@ mod rendered;
 mod settings;
 mod spec;
 mod stage;
+mod stand_in;
 mod thread;
 mod variables;
 
@@ -38,7 +40,7 @@ pub use cache::RenderCache;
 pub use context::ClusterAccess;
 pub use files::{
     FileContent, Listing, OpenFile, PathKind, ReadFailure, StackFiles, WalkEntry, is_blank, lists,
-    not_a_file, unreadable,
+    not_a_file, read_file, unreadable,
 };
 pub use formats::{FolderRender, StackFolder, file_job, folder_job};
 pub use input::{Input, InputKind, VALUES_FOLDER};
@@ -49,4 +51,5 @@ pub use queue::{JobStatus, RenderEvent, RenderQueue};
 pub use rendered::Rendered;
 pub use settings::parse_settings;
 pub use stage::clear_abandoned_stages;
+pub use stand_in::{STAND_IN, is_about_missing_key, is_about_whole_render};
 pub use thread::parser_thread;

@@ -296,6 +296,7 @@ impl RenderQueue {
             cache: self.cache.clone(),
             cluster: self.cluster,
             cancelled: task.cancelled.clone(),
+            stand_ins: Default::default(),
         };
         let sender = self.sender.clone();
         let cancelled = task.cancelled.clone();
@@ -357,7 +358,7 @@ impl RenderQueue {
 fn run_catching_panics(job: &RenderJob, context: &RenderContext) -> Result<Rendered, RenderError> {
     let caught = panics::catch(|| {
         panics::fail_point("render");
-        job.run(context)
+        context.stand_ins.conclude(job.run(context))
     });
     caught.unwrap_or_else(|panic| Err(RenderError::Transient(job.spec.error(panic.to_string()))))
 }

@@ -1,5 +1,6 @@
 //! All layers as one stream of batches for the daemon, or as one reading for a command.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
@@ -10,7 +11,7 @@ use super::builtin::{self, BuiltinLayer, Readings};
 use super::local::{self, LocalLayers};
 use crate::config::Config;
 use crate::disk::Cipher;
-use crate::object::SourceUpdate;
+use crate::object::{SourceUpdate, StackName};
 use crate::panics;
 use crate::render::{self, ClusterAccess};
 use crate::status::Board;
@@ -34,6 +35,12 @@ pub fn read_once(config: &Config, cluster: ClusterUse) -> Vec<SourceUpdate> {
     let mut updates = local::read_once(config, access);
     builtins.complete(&mut updates);
     updates
+}
+
+/// The stacks of every layer. It runs no program.
+pub fn stack_names(config: &Config) -> BTreeSet<StackName> {
+    let builtins = builtin::read(config).into_keys();
+    builtins.chain(local::stack_names(config)).collect()
 }
 
 /// Follows every layer, and reports what changes.

@@ -18,5 +18,5 @@ mod local;
 mod merge;
 
 pub use batch::SourceBatch;
-pub use local::refuse_newer_formats;
-pub use merge::{ClusterUse, Sources, read_once};
+pub use local::{objects_beside_errors, private_inputs, refuse_newer_formats, variable_names};
+pub use merge::{ClusterUse, Sources, read_once, stack_names};

@@ -107,6 +107,10 @@ pub struct StackStatus {
     /// A few words, such as "enforcing revision 4", or why it was rolled back.
     pub note: Option<String>,
     pub paused: Option<Pause>,
+    /// What its pause holds back.
+    pub pending_changes: Option<PendingChanges>,
+    /// Set during a rollback: the revision of the files, to which a second rollback ends the first.
+    pub rolled_back_from: Option<u32>,
     /// What keeps the stack from converging. The first 20 of each list are given.
     pub errors: Vec<Problem>,
     pub unhealthy: Vec<Problem>,
@@ -122,6 +126,16 @@ pub struct Problem {
     pub waiting: bool,
     pub since: Timestamp,
     pub next_try: Option<Timestamp>,
+    /// Set if nothing is wrong here, and it only waits its turn: behind another stack, or an earlier part of its own.
+    pub waits_for: Option<StackName>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PendingChanges {
+    pub count: usize,
+    /// The first 20.
+    pub objects: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,9 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use anyhow::Context;
+
 use super::file::File;
 use super::revisions::{OnDamage, Revisions};
 use crate::disk::{Cipher, ReadError};
+use crate::object::Revision;
 use crate::status::{RevisionStatus, Status};
 
 /// A damaged file counts as none.
@@ -30,4 +33,14 @@ pub fn history(state_dir: &Path, stack: &str) -> anyhow::Result<Vec<RevisionStat
         revision.rejected = rejected.contains(&revision.revision);
     }
     Ok(history)
+}
+
+pub fn revision(state_dir: &Path, stack: &str, number: u32) -> anyhow::Result<Revision> {
+    let stored = match Cipher::load(state_dir)? {
+        Some(cipher) => Revisions::open(state_dir, cipher, OnDamage::Skip)?.load(stack, number),
+        None => None,
+    };
+    stored.with_context(|| {
+        format!("stack {stack} has no revision {number}; `trueup history {stack}` lists them")
+    })
 }

@@ -25,6 +25,8 @@ const LAST_WORDS: [&str; 7] = [
 pub struct LogRules {
     /// Whether a line at the error level is no cause for concern.
     pub is_harmless: fn(&str) -> bool,
+    /// Whether a line may quote a request, and so a secret. It is logged at no level.
+    pub is_private: fn(&str) -> bool,
     /// A better explanation, which is logged as a warning and taken as the cause of a failure.
     pub explain: fn(&str) -> Option<&'static str>,
 }
@@ -32,6 +34,7 @@ pub struct LogRules {
 impl LogRules {
     pub const NONE: Self = Self {
         is_harmless: |_| false,
+        is_private: |_| false,
         explain: |_| None,
     };
 }
@@ -82,6 +85,9 @@ impl Transcript {
 
     pub fn add(&mut self, line: &str) {
         let mut line = OutputLine::parse(line.trim_end());
+        if (self.rules.is_private)(&line.text) {
+            return;
+        }
         if line.level == LogLevel::Error && (self.rules.is_harmless)(&line.text) {
             line.level = LogLevel::Info;
         }
@@ -196,6 +202,7 @@ mod tests {
     const RULES: LogRules = LogRules {
         is_harmless: |text| text == "hung up",
         explain: |text| (text == "code 7").then_some("the key is wrong"),
+        ..LogRules::NONE
     };
 
     fn cause(output: &str) -> String {

@@ -106,6 +106,7 @@ fn the_manual_names_every_command_and_flag() {
     let help = sandbox.run(&["--help"]).stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let commands: Vec<_> = listed
+        .filter(|line| !line.starts_with("   "))
         .map_while(|line| line.split_whitespace().next())
         .collect();
     assert!(commands.contains(&"status"));

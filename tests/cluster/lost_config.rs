@@ -37,7 +37,6 @@ fn a_lost_drop_in_releases_no_deletion_and_drops_no_variable_even_after_a_restar
         daemon.kill();
         for command in [
             &["apply", "--prune"][..],
-            &["diff"],
             &["check"],
             &["render"],
             &["config"],

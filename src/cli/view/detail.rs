@@ -1,7 +1,7 @@
 //! One object, one stack's history, and the outcome of `prune`.
 
 use super::page::{Page, plain, some_of};
-use super::problems::{self, Concerns};
+use super::problems::{self, Concerns, Entry};
 use crate::cli::output::Tone;
 use crate::status::{Held, ObjectStatus, RevisionStatus, word};
 
@@ -58,9 +58,11 @@ pub fn object(mut page: Page, object: &ObjectStatus) -> String {
         } else {
             Concerns::Convergence
         };
-        problems::problem(&mut page, problem, concerns);
+        Entry::of_problems(&page, &[problem], concerns).write(&mut page);
     }
-    problems::held(&mut page, object.held.as_slice());
+    for entry in problems::held(&page, object.held.as_slice()) {
+        entry.write(&mut page);
+    }
     for edit in &object.hand_edits {
         page.paragraph(
             Tone::Caution,
@@ -118,7 +120,9 @@ pub fn pruned(mut page: Page, deleted: &[String], held: &[Held]) -> String {
         page.paragraph(Tone::Bad, "deleted", object);
     }
     page.gap();
-    problems::held(&mut page, held);
+    for entry in problems::held(&page, held) {
+        entry.write(&mut page);
+    }
     if deleted.is_empty() && held.is_empty() {
         page.line(Tone::Plain, "No deletion is held.");
     }

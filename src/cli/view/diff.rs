@@ -1,46 +1,136 @@
 //! The plan, object by object and field by field.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use super::page::{Page, plain};
-use super::problems;
-use crate::cli::diff_report::{DiffAction, DiffReport, FieldDiff, ObjectDiff};
+use super::page::{Page, count, plain};
+use super::problems::{self, Entry};
 use crate::cli::output::{Tone, width};
+use crate::diff::{DiffAction, DiffReport, FieldDiff, ObjectDiff};
 use crate::object::MASK;
 use crate::status::word;
 
 /// A longer change gives each value a line of its own.
 const ONE_LINE: usize = 80;
 
-pub fn diff(mut page: Page, report: &DiffReport) -> String {
-    let mut changes: Vec<_> = report.changes.iter().collect();
-    changes.sort_by_key(|change| &change.stack);
-    for stack in changes.chunk_by(|a, b| a.stack == b.stack) {
+/// From this many objects on, a label or annotation that changes alike in all of them is told once.
+const MANY: usize = 3;
+
+/// Whether a report is of a pass to come, or of two stored revisions.
+#[derive(Clone, Copy)]
+pub enum Tense {
+    Planned,
+    Past,
+}
+
+pub fn diff(mut page: Page, report: &DiffReport, tense: Tense) -> String {
+    for stack in by_stack(report) {
         page.gap();
         page.line(Tone::Strong, &format!("== {}", stack[0].stack));
-        for change in stack {
-            object(&mut page, change);
+        let shared = shared_fields(&stack);
+        for change in &stack {
+            heading(&mut page, change);
+            if let Some(message) = &change.message {
+                page.more(message);
+            }
+            for own in &change.fields {
+                if !shared.iter().any(|shared| shared.field == own) {
+                    field(&mut page, own);
+                }
+            }
+        }
+        for alike in shared.chunk_by(|a, b| a.objects == b.objects) {
+            page.line(
+                Tone::Faint,
+                &format!("in {} of these objects", alike[0].objects),
+            );
+            for shared in alike {
+                field(&mut page, shared.field);
+            }
         }
     }
     page.gap();
-    for diagnostic in &report.diagnostics {
-        problems::diagnostic(&mut page, Tone::Bad, "failed", diagnostic, "");
+    errors(&mut page, report);
+    for entry in problems::held(&page, &report.held) {
+        entry.write(&mut page);
     }
-    problems::held(&mut page, &report.held);
     page.gap();
-    page.line(Tone::Plain, &totals(report));
+    page.line(Tone::Plain, &totals(report, tense));
     page.finish()
 }
 
-fn object(page: &mut Page, change: &ObjectDiff) {
-    let tone = match change.action {
+/// One line for each object, however long, so that it suits `grep`.
+pub fn diff_summary(mut page: Page, report: &DiffReport) -> String {
+    for change in by_stack(report).into_iter().flatten() {
+        let mut notes = Vec::new();
+        notes.extend(change.message.clone());
+        if !change.fields.is_empty() {
+            notes.push(count(change.fields.len(), "field"));
+        }
+        if change.restarts_pods {
+            notes.push("restarts pods".into());
+        }
+        let mut line = format!("{:9} {}", word(change.action), change.object);
+        if !notes.is_empty() {
+            line += &format!("  ({})", notes.join(", "));
+        }
+        page.line(tone(change.action), &line);
+    }
+    for held in &report.held {
+        page.line(Tone::Caution, &format!("{:9} {}", "held", held.object));
+    }
+    errors(&mut page, report);
+    page.gap();
+    page.line(Tone::Plain, &totals(report, Tense::Planned));
+    page.finish()
+}
+
+fn by_stack(report: &DiffReport) -> Vec<Vec<&ObjectDiff>> {
+    let mut changes: Vec<_> = report.changes.iter().collect();
+    changes.sort_by_key(|change| &change.stack);
+    let stacks = changes.chunk_by(|a, b| a.stack == b.stack);
+    stacks.map(<[_]>::to_vec).collect()
+}
+
+struct SharedField<'a> {
+    field: &'a FieldDiff,
+    objects: usize,
+}
+
+/// A chart's upgrade changes its version in the labels of every object.
+fn shared_fields<'a>(stack: &[&'a ObjectDiff]) -> Vec<SharedField<'a>> {
+    let mut shared = BTreeMap::new();
+    let fields = stack.iter().flat_map(|change| &change.fields);
+    for field in fields.filter(|field| field.path.starts_with("metadata.")) {
+        let key = serde_json::to_string(field).unwrap_or_default();
+        let first = SharedField { field, objects: 0 };
+        shared.entry(key).or_insert(first).objects += 1;
+    }
+    shared
+        .into_values()
+        .filter(|it| it.objects >= MANY)
+        .collect()
+}
+
+fn errors(page: &mut Page, report: &DiffReport) {
+    for diagnostic in &report.diagnostics {
+        Entry::of_diagnostic(Tone::Bad, "failed", diagnostic).write(page);
+    }
+}
+
+fn tone(action: DiffAction) -> Tone {
+    match action {
         DiffAction::Create => Tone::Good,
         DiffAction::Change => Tone::Caution,
         DiffAction::Replace | DiffAction::Delete | DiffAction::Error => Tone::Bad,
-    };
+    }
+}
+
+fn heading(page: &mut Page, change: &ObjectDiff) {
+    let tone = tone(change.action);
     let restarts = if change.restarts_pods {
         "(restarts pods)"
     } else {
@@ -51,12 +141,6 @@ fn object(page: &mut Page, change: &ObjectDiff) {
         plain(&change.object),
         (tone, restarts.into()),
     ]);
-    if let Some(message) = &change.message {
-        page.more(message);
-    }
-    for it in &change.fields {
-        field(page, it);
-    }
 }
 
 fn field(
@@ -129,7 +213,11 @@ fn block(value: &Value) -> String {
     }
 }
 
-fn totals(report: &DiffReport) -> String {
+fn totals(report: &DiffReport, tense: Tense) -> String {
+    let [create, change, delete, nothing] = match tense {
+        Tense::Planned => ["to create", "to change", "to delete", "Nothing to change."],
+        Tense::Past => ["added", "changed", "removed", "The objects are the same."],
+    };
     let number = |action| {
         report
             .changes
@@ -138,10 +226,10 @@ fn totals(report: &DiffReport) -> String {
             .count()
     };
     let totals = [
-        (number(DiffAction::Create), "to create"),
-        (number(DiffAction::Change), "to change"),
+        (number(DiffAction::Create), create),
+        (number(DiffAction::Change), change),
         (number(DiffAction::Replace), "to replace"),
-        (number(DiffAction::Delete), "to delete"),
+        (number(DiffAction::Delete), delete),
         (report.held.len(), "held"),
         (
             number(DiffAction::Error) + report.diagnostics.len(),
@@ -154,7 +242,7 @@ fn totals(report: &DiffReport) -> String {
         .map(|(n, what)| format!("{n} {what}"))
         .collect();
     if parts.is_empty() {
-        "Nothing to change.".into()
+        nothing.into()
     } else {
         parts.join(", ")
     }

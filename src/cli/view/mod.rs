@@ -1,5 +1,6 @@
 //! Results as people read them. Each view is a pure function from data to text.
 
+mod causes;
 mod detail;
 mod diff;
 mod page;
@@ -7,8 +8,10 @@ mod problems;
 mod status;
 #[cfg(test)]
 mod tests;
+mod trouble;
 
 pub use detail::{history, object, pruned};
-pub use diff::diff;
+pub use diff::{Tense, diff, diff_summary};
 pub use page::{Extent, Page, count};
-pub use status::{Freshness, node, stack};
+pub use status::{node, stack};
+pub use trouble::Freshness;

@@ -21,6 +21,8 @@ pub struct Page {
 
 /// The room for a paragraph's label.
 const MARGIN: usize = 10;
+/// Of the smallest common terminal, less the line of the prompt.
+const SCREEN_LINES: usize = 23;
 
 impl Page {
     pub fn new(screen: Screen, now: Timestamp, extent: Extent) -> Self {
@@ -38,6 +40,25 @@ impl Page {
 
     pub fn shows_everything(&self) -> bool {
         self.extent == Extent::Everything
+    }
+
+    /// How many more lines fit before the first scrolls off a small screen.
+    pub fn lines_left(&self) -> usize {
+        match self.extent {
+            Extent::OneScreen => SCREEN_LINES.saturating_sub(self.text.lines().count()),
+            Extent::Everything => usize::MAX,
+        }
+    }
+
+    /// Keeps what `write` adds only if `spare` lines are left after it, and says whether it did.
+    pub fn if_it_fits(&mut self, spare: usize, write: impl FnOnce(&mut Self)) -> bool {
+        let length = self.text.len();
+        write(self);
+        let fits = self.shows_everything() || self.text.lines().count() + spare <= SCREEN_LINES;
+        if !fits {
+            self.text.truncate(length);
+        }
+        fits
     }
 
     pub fn is_future(&self, time: Timestamp) -> bool {
@@ -147,17 +168,25 @@ impl Page {
         span(self.now.0.saturating_sub(then.0))
     }
 
+    /// To the nearest unit, so that a pause of 8h does not at once read 7h.
     pub fn until(&self, then: Timestamp) -> String {
-        span(then.0.saturating_sub(self.now.0))
+        let seconds = then.0.saturating_sub(self.now.0);
+        span(seconds.saturating_add(unit(seconds).0 / 2))
     }
 }
 
 fn span(seconds: u64) -> String {
+    let (length, symbol) = unit(seconds);
+    format!("{}{symbol}", seconds / length)
+}
+
+/// The length in seconds and the symbol of the unit that suits this span.
+fn unit(seconds: u64) -> (u64, char) {
     match seconds {
-        0..120 => format!("{seconds}s"),
-        120..7_200 => format!("{}m", seconds / 60),
-        7_200..172_800 => format!("{}h", seconds / 3_600),
-        _ => format!("{}d", seconds / 86_400),
+        0..120 => (1, 's'),
+        120..7_200 => (60, 'm'),
+        7_200..172_800 => (3_600, 'h'),
+        _ => (86_400, 'd'),
     }
 }
 

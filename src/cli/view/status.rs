@@ -1,21 +1,18 @@
-//! The status screen: the verdict, the stacks, what is wrong, and what happened last.
+//! The status screen: the verdict, what is wrong, the stacks, and what happened last. Each part gets the lines
+//! that those before it leave.
 
 use std::collections::BTreeMap;
 
 use super::page::{Cell, Page, count, plain, some_of};
-use super::problems;
+use super::problems::Entry;
+use super::trouble::{self, Freshness};
 use crate::cli::output::Tone;
 use crate::status::{Change, ChangeKind, ObjectStatus, StackState, StackStatus, Status, word};
 
-const STACK_ROWS: usize = 8;
-
-/// Where a status comes from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Freshness {
-    Live,
-    /// No daemon runs, and this is what the last one saved.
-    Saved,
-}
+/// Kept free of problems: the count of those left out, a gap, and the shortest table of stacks.
+const SPARE_LINES: usize = 5;
+/// Kept free of stacks that are ready, for the latest changes.
+const CHANGE_LINES: usize = 5;
 
 pub fn node(mut page: Page, status: &Status, freshness: Freshness) -> String {
     overview(&mut page, status, freshness);
@@ -56,15 +53,30 @@ pub fn stack(
 fn overview(page: &mut Page, status: &Status, freshness: Freshness) {
     heading(page, status, freshness);
     page.gap();
-    stacks(page, &status.stacks);
+    problems(page, &trouble::entries(page, status, freshness));
     page.gap();
-    if freshness == Freshness::Live {
-        problems::outages(page, status);
-    }
-    problems::all(page, status);
+    stacks(page, &status.stacks);
     page.gap();
     hand_edits(page, status);
     changes(page, &status.recent);
+}
+
+/// The first is always shown.
+fn problems(page: &mut Page, entries: &[Entry]) {
+    let Some((first, rest)) = entries.split_first() else {
+        return;
+    };
+    first.write(page);
+    let hidden = rest
+        .iter()
+        .skip_while(|entry| page.if_it_fits(SPARE_LINES, |page| entry.write(page)));
+    let hidden: usize = hidden.map(|entry| entry.count).sum();
+    if hidden > 0 {
+        page.more(&format!(
+            "and {} (trueup status --all)",
+            count(hidden, "more problem")
+        ));
+    }
 }
 
 fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
@@ -109,30 +121,45 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
 
 fn stacks(page: &mut Page, stacks: &[StackStatus]) {
     let mut ordered: Vec<_> = stacks.iter().collect();
-    ordered.sort_by_key(|stack| (problems::rank(stack.state), stack.name.is_builtin()));
-    let not_ready = ordered
+    ordered.sort_by_key(|stack| (rank(stack.state), stack.name.is_builtin()));
+    let not_ready = stacks
         .iter()
-        .filter(|stack| stack.state != StackState::Ready)
+        .filter(|it| it.state != StackState::Ready)
         .count();
-    // Ready stacks give way when there are errors to show.
-    let has_errors = stacks.iter().any(|stack| !stack.errors.is_empty());
-    let (shown, hidden) = page.cut(
-        &ordered,
-        if has_errors {
-            not_ready.min(STACK_ROWS)
+    for shown in (0..=ordered.len().min(page.lines_left())).rev() {
+        let spare = if shown > not_ready.max(3) {
+            CHANGE_LINES
         } else {
-            STACK_ROWS
-        },
-    );
-    if !shown.is_empty() {
-        let rows = shown.iter().map(|stack| row(page, stack)).collect();
+            0
+        };
+        let write = |page: &mut Page| stack_table(page, &ordered, shown, not_ready);
+        if page.if_it_fits(spare, write) {
+            return;
+        }
+    }
+}
+
+/// Lower is worse.
+fn rank(state: StackState) -> u8 {
+    match state {
+        StackState::Failed => 0,
+        StackState::RolledBack => 1,
+        StackState::Waiting => 2,
+        StackState::Paused => 3,
+        StackState::Progressing => 4,
+        StackState::Ready => 5,
+    }
+}
+
+fn stack_table(page: &mut Page, ordered: &[&StackStatus], shown: usize, not_ready: usize) {
+    if shown > 0 {
+        let rows = ordered[..shown].iter().map(|it| row(page, it)).collect();
         page.table(["STACK", "STATE", "APPLIED", "HEALTH", "SINCE", ""], rows);
     }
-    if hidden == 0 {
-        return;
-    }
+    let hidden = ordered.len() - shown;
     let rest = count(hidden, "more stack");
-    match not_ready.saturating_sub(shown.len()) {
+    match not_ready.saturating_sub(shown) {
+        _ if hidden == 0 => {}
         0 if hidden == 1 => page.line(Tone::Faint, &format!("{rest} is ready (--all)")),
         0 => page.line(Tone::Faint, &format!("{rest} are ready (--all)")),
         unready => page.line(
@@ -148,6 +175,11 @@ fn row(page: &Page, stack: &StackStatus) -> [Cell; 6] {
         StackState::Failed | StackState::RolledBack => Tone::Bad,
         _ => Tone::Caution,
     };
+    // The story of a rollback is told above.
+    let note = match stack.rolled_back_from {
+        Some(_) => format!("enforcing revision {}", stack.revision),
+        None => stack.note.clone().unwrap_or_default(),
+    };
     let health = format!("{}/{} ready", stack.ready, stack.with_health);
     [
         plain(&stack.name),
@@ -155,28 +187,25 @@ fn row(page: &Page, stack: &StackStatus) -> [Cell; 6] {
         plain(format!("{}/{}", stack.applied, stack.objects)),
         plain(if stack.with_health == 0 { "-" } else { &health }),
         plain(page.age(stack.since)),
-        plain(stack.note.as_deref().unwrap_or_default()),
+        plain(note),
     ]
 }
 
 fn hand_edits(page: &mut Page, status: &Status) {
-    let (shown, hidden) = page.cut(&status.hand_edits, 2);
+    let (shown, hidden) = page.cut(&status.hand_edits, 1);
+    let most_fields = if page.shows_everything() {
+        usize::MAX
+    } else {
+        2
+    };
     for edit in shown {
-        let fields = some_of(
-            &edit.fields,
-            if page.shows_everything() {
-                usize::MAX
-            } else {
-                2
-            },
-        );
-        page.paragraph(
-            Tone::Caution,
-            "edited",
-            &format!("{} by {}: {fields}", edit.object, edit.manager),
-        );
+        let fields = some_of(&edit.fields, most_fields);
+        let mut text = format!("{} by {}: {fields}", edit.object, edit.manager);
+        if hidden > 0 {
+            text += &format!("; and {} (--all)", count(hidden, "more object"));
+        }
+        page.if_it_fits(0, |page| page.paragraph(Tone::Caution, "edited", &text));
     }
-    problems::left_out(page, hidden, "more hand edit");
 }
 
 /// Newest first. On one screen: the last change of the files, the last repair and the last deletions.
@@ -207,10 +236,7 @@ fn changes(page: &mut Page, recent: &[Change]) {
         } else {
             word(change.action)
         };
-        page.paragraph(
-            tone,
-            &label,
-            &format!("{subject}, {} ago{cause}", page.age(change.time)),
-        );
+        let text = format!("{subject}, {} ago{cause}", page.age(change.time));
+        page.if_it_fits(0, |page| page.paragraph(tone, &label, &text));
     }
 }

@@ -5,9 +5,9 @@ use serde_json::{Value, from_value, json};
 use super::Extent::{Everything, OneScreen};
 use super::Freshness::{Live, Saved};
 use super::*;
-use crate::cli::diff_report::DiffReport;
 use crate::cli::output::Screen;
-use crate::object::{Diagnostic, ObjectId};
+use crate::diff::DiffReport;
+use crate::object::{Diagnostic, ObjectId, PrivateValues};
 use crate::reconcile::{PlannedChange, Preview, Previewed};
 use crate::status::{Held, Status, Timestamp};
 
@@ -135,7 +135,7 @@ fn any_amount_of_trouble_is_cut_short_unless_all_is_asked_for() {
             ..held_crd()
         })
         .collect();
-    assert!(node(page(OneScreen), &status, Live).lines().count() < 40);
+    assert!(node(page(OneScreen), &status, Live).lines().count() <= 23);
     assert_eq!(
         node(page(Everything), &status, Live)
             .matches("metallb/native.yaml")
@@ -260,12 +260,15 @@ fn a_plan_with_every_kind_of_change() {
         ),
     ];
     let diagnostics = vec![Diagnostic::new("the file is empty").in_file("site/hmi.yaml")];
-    let report = DiffReport::from(Preview {
-        changes,
-        held: vec![held_crd()],
-        diagnostics,
-    });
-    insta::assert_snapshot!(fitting(diff(page(Everything), &report)));
+    let report = DiffReport::new(
+        Preview {
+            changes,
+            held: vec![held_crd()],
+            diagnostics,
+        },
+        None,
+    );
+    insta::assert_snapshot!(fitting(diff(page(Everything), &report, Tense::Planned)));
 }
 
 #[test]
@@ -283,14 +286,86 @@ fn a_decrypted_object_shows_no_value_in_text_or_json() {
             PlannedChange::Change { before, after },
         )
     };
-    let report = DiffReport::from(Preview {
-        changes: vec![change],
-        held: Vec::new(),
-        diagnostics: Vec::new(),
-    });
-    let shown = diff(page(Everything), &report) + &serde_json::to_string(&report).unwrap();
+    let report = DiffReport::new(
+        Preview {
+            changes: vec![change],
+            held: Vec::new(),
+            diagnostics: Vec::new(),
+        },
+        None,
+    );
+    let shown =
+        diff(page(Everything), &report, Tense::Planned) + &serde_json::to_string(&report).unwrap();
     assert!(
         shown.contains("containers[0].image: *** -> ***") && !shown.contains("MARKER"),
         "{shown}"
     );
+}
+
+fn report(changes: Vec<Previewed>, decrypted: Option<&PrivateValues>) -> DiffReport {
+    let preview = Preview {
+        changes,
+        held: Vec::new(),
+        diagnostics: Vec::new(),
+    };
+    DiffReport::new(preview, decrypted)
+}
+
+#[test]
+fn beside_encrypted_values_a_chart_still_shows_its_replicas_and_images() {
+    let mut decrypted = PrivateValues::default();
+    decrypted.insert("MARKER-new");
+    let env = |value| json!([{"name": "PASSWORD", "value": value}]);
+    let change = |name, before, after| Previewed {
+        sensitive: true,
+        ..previewed(name, PlannedChange::Change { before, after })
+    };
+    let changes = vec![
+        change(
+            "Deployment.apps/a/web",
+            deployment(1, "web:1", env("MARKER-old")),
+            deployment(2, "web:2", env("wen-REKRAM")),
+        ),
+        change(
+            "Deployment.apps/a/private",
+            deployment(1, "MARKER-old/web:1", json!([])),
+            deployment(1, "MARKER-new/web:1", json!([])),
+        ),
+    ];
+    let report = report(changes, Some(&decrypted));
+    let shown = diff(page(Everything), &report, Tense::Planned);
+    assert!(
+        !shown.contains("MARKER") && !shown.contains("REKRAM"),
+        "{shown}"
+    );
+    assert!(shown.contains("spec.replicas: 1 -> 2"), "{shown}");
+    assert!(
+        shown.contains(r#"containers[web].image: "web:1" -> "web:2""#),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_chart_upgrade_tells_its_labels_once_and_its_summary_has_one_line_an_object() {
+    let labelled = |version, mut object: Value| {
+        object["metadata"] = json!({"labels": {"helm.sh/chart": version}});
+        object
+    };
+    let upgrade = |name, before, after| {
+        let before = labelled("shop-1.0.0", before);
+        let after = labelled("shop-1.1.0", after);
+        previewed(name, PlannedChange::Change { before, after })
+    };
+    let web = |image| deployment(1, image, json!([]));
+    let changes = vec![
+        upgrade("ConfigMap/shop/web", json!({}), json!({})),
+        upgrade("Service/shop/web", json!({}), json!({})),
+        upgrade("Deployment.apps/shop/web", web("web:1"), web("web:2")),
+        previewed("ConfigMap/shop/old", PlannedChange::Delete),
+    ];
+    let report = report(changes, None);
+    let full = diff(page(Everything), &report, Tense::Planned);
+    insta::assert_snapshot!(fitting(
+        full + "\n" + &diff_summary(page(Everything), &report)
+    ));
 }

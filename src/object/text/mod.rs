@@ -1,5 +1,6 @@
 //! YAML and JSON text to objects, read as kubectl reads it, and back.
 
+mod declarations;
 mod document;
 mod encoding;
 mod events;
@@ -16,6 +17,7 @@ mod tests;
 mod unpack;
 mod yaml;
 
+pub use declarations::{Declaration, declarations};
 pub use document::{Expand, Unexpanded};
 pub use encoding::{decode, decode_lossy, peek};
 pub use limits::{MAX_FILE_BYTES, MAX_OBJECTS};

@@ -6,6 +6,19 @@ pub struct Section<'a> {
     pub lines_above: usize,
 }
 
+impl Section<'_> {
+    /// `line` counts from the top of the file.
+    pub fn contains_line(&self, line: u32) -> bool {
+        let first = self.lines_above + 1;
+        (first..first + self.text.lines().count()).contains(&(line as usize))
+    }
+
+    /// From 1, within the section.
+    pub fn first_content_line(&self) -> usize {
+        self.text.lines().take_while(|line| is_blank(line)).count() + 1
+    }
+}
+
 pub fn sections(text: &str) -> impl Iterator<Item = Section<'_>> {
     let mut rest = text;
     let mut lines = 0;

@@ -43,6 +43,8 @@ fn rule(kind: &GroupKind) -> Option<HealthRule> {
         ("", "PersistentVolumeClaim") => claim,
         ("apiextensions.k8s.io", "CustomResourceDefinition") => definition,
         ("apiregistration.k8s.io", "APIService") => |seen| Some(seen.by_condition("Available")),
+        // It has no status, so there is no report to wait for.
+        ("security.openshift.io", "SecurityContextConstraints") => return None,
         _ if crate::plan::order::is_custom(kind) => custom,
         _ => return None,
     })

@@ -278,10 +278,19 @@ impl Planner {
                 number,
             });
         }
-        Ok(match rollout.rollback() {
-            Some(_) => {
-                format!("stack {name} is rolled back to revision {number}, until its files change")
-            }
+        if self.conditions.is_paused(name) {
+            let stack = match self.conditions.pauses().of_all() {
+                Some(_) => String::new(),
+                None => format!(" {name}"),
+            };
+            return Ok(format!(
+                "stack {name} is paused, so nothing has changed yet; it goes to revision {number} after `trueup resume{stack}`"
+            ));
+        }
+        Ok(match rollout.rolled_back_from() {
+            Some(newest) => format!(
+                "stack {name} is rolled back to revision {number}, until its files change or you run `trueup rollback {name} {newest}`"
+            ),
             None => format!("stack {name} is at revision {number}, which its files declare"),
         })
     }
@@ -302,6 +311,12 @@ impl Planner {
     /// Every error that can be found with no cluster.
     pub fn source_errors(&self) -> Vec<(StackName, Diagnostic)> {
         preview::source_errors(&self.view())
+    }
+
+    /// False if its files have an error, or are not all there yet.
+    pub fn has_read_stack(&self, name: &StackName) -> bool {
+        let declared = self.desired.stack(name);
+        declared.is_none_or(|declared| declared.unread.is_none())
     }
 
     /// What a pass would do, to one stack or to all.

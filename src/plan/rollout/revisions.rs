@@ -129,6 +129,12 @@ impl Rollout {
         self.history.rollback()
     }
 
+    /// The newest revision, while an earlier one is enforced in its place.
+    pub fn rolled_back_from(&self) -> Option<u32> {
+        self.rollback()?;
+        Some(self.history.head()?.number)
+    }
+
     pub fn dry_run(&self) -> Option<&DryRun> {
         self.dry_run.as_deref()
     }

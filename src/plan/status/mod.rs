@@ -2,6 +2,7 @@
 
 mod notices;
 mod objects;
+mod paused;
 mod problems;
 mod stacks;
 

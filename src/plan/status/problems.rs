@@ -21,6 +21,7 @@ pub fn apply_problem(
     Some(Problem {
         waiting: decision.progress != Progress::Failed,
         next_try: decision.wake.map(|wake| view.agenda.now().wall_at(wake)),
+        waits_for: (decision.progress == Progress::Gated).then(|| wanted.stack.clone()),
         ..object_error(view, entry, decision.why?.diagnostic(id, &wanted.object))
     })
 }
@@ -31,6 +32,7 @@ pub fn object_error(view: &View, entry: &Entry, error: Diagnostic) -> Problem {
         waiting: false,
         since: entry.notable_since().unwrap_or(view.agenda.now().wall),
         next_try: None,
+        waits_for: None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The status of each stack.
 
+use super::paused::pending_changes;
 use super::problems::{apply_problem, explain_health, object_error, with_short_path};
 use crate::object::{Diagnostic, ObjectId, StackName};
 use crate::plan::decide::object::standing_removal;
@@ -41,7 +42,7 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
     let tally = view.table.tally(name);
     let mut errors = stack_problems(view, name, declared, rollout);
     errors.extend(object_problems(view, name));
-    errors.sort_by_key(|problem| problem.waiting);
+    errors.sort_by_key(|problem| (problem.waiting, problem.waits_for.is_some()));
     errors.truncate(MOST_PROBLEMS);
     let objects = match &declared.files {
         Some(files) if is_held_back(rollout) => files.objects.len(),
@@ -59,6 +60,8 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
         ready: tally.ready as usize,
         note: note(declared, rollout),
         paused: view.conditions.pauses().of(name).cloned(),
+        pending_changes: pending_changes(view, name),
+        rolled_back_from: rollout.rolled_back_from(),
         errors,
         unhealthy: unhealthy(view, name),
         warnings: warnings
@@ -83,6 +86,7 @@ fn stack_problems(
         waiting: false,
         since: view.rollouts.since(name),
         next_try: None,
+        waits_for: None,
     };
     let wait = |diagnostic: Diagnostic| Problem {
         waiting: true,
@@ -99,9 +103,11 @@ fn stack_problems(
     }
     problems.extend(declared.order_error.as_deref().map(error));
     if let Gate::DependsOn(other) = rollout.gate() {
-        problems.push(wait(Diagnostic::new(format!(
-            "waits for stack {other} to be applied and healthy"
-        ))));
+        let why = format!("waits for stack {other} to be applied and healthy");
+        problems.push(Problem {
+            waits_for: Some(other.clone()),
+            ..wait(Diagnostic::new(why))
+        });
     }
     if let Some(cover) = view.lost_cover(name) {
         let what = format!("left as it is: {cover}, which masked or replaced this stack, is gone");

@@ -219,6 +219,9 @@ impl HelmRecipe {
             ]);
             crate::render::kubeconfig::pass_to(&mut command, stage);
         }
+        for api in &stage.context.config.assumed_apis {
+            command.args(["--api-versions", api]);
+        }
         command
             .arg(format!("--name-template={}", self.release))
             .arg(stage.path(self.chart));

@@ -46,6 +46,12 @@ impl Catalog {
         }
     }
 
+    pub fn stacks(&self) -> impl Iterator<Item = &LocalStack> {
+        self.stacks
+            .values()
+            .filter_map(|entry| entry.stack.as_ref())
+    }
+
     /// Takes effect as stacks are read again.
     pub fn set_config(&mut self, config: Arc<Config>) {
         self.config = config;

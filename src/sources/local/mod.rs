@@ -25,6 +25,8 @@ mod lease;
 mod mounts;
 mod observer;
 mod once;
+mod private;
+mod salvage;
 mod stack;
 mod sums;
 #[cfg(test)]
@@ -35,4 +37,6 @@ mod watcher;
 
 pub use filled::refuse_newer_formats;
 pub use follower::LocalLayers;
-pub use once::read_once;
+pub use once::{read_once, stack_names};
+pub use private::{private_inputs, variable_names};
+pub use salvage::objects_beside_errors;

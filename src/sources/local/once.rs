@@ -5,11 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
+use super::directories::Directories;
 use super::filled::Filled;
 use super::follower::{runtime, unstarted, wait_until};
 use super::observer::FileAccess;
 use crate::config::Config;
 use crate::object::{SourceUpdate, StackName};
+use crate::panics;
 use crate::render::{ClusterAccess, RenderCache, RenderQueue, parser_thread};
 
 /// Blocks until every render has ended.
@@ -22,6 +24,30 @@ pub fn read_once(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     updates.unwrap_or_else(|error| unstarted(config, &error))
+}
+
+/// Lets `look` see every stack as read, with no program run.
+pub(super) fn with_catalog<T: Send>(config: &Config, look: impl Fn(&Catalog) -> T + Sync) -> T {
+    let read = || {
+        let mut catalog = Catalog::new(Arc::new(config.clone()));
+        catalog.scan(&mut FileAccess::new(Filled::read_only(config)));
+        look(&catalog)
+    };
+    std::thread::scope(
+        |scope| match parser_thread("sources").spawn_scoped(scope, read) {
+            Ok(reader) => reader.join().unwrap_or_else(|_| panics::pass_on()),
+            Err(_) => read(),
+        },
+    )
+}
+
+/// Lists the directories, and reads no stack.
+pub fn stack_names(config: &Config) -> Vec<StackName> {
+    let mut files = FileAccess::new(Filled::read_only(config));
+    let mut directories = Directories::default();
+    let mut names = directories.scan(&config.directories, &mut files);
+    names.retain(|name| directories.place(name).is_some());
+    names
 }
 
 async fn read_to_the_end(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {

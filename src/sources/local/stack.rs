@@ -207,6 +207,11 @@ impl LocalStack {
         self.body.tree().map_or(0, Tree::edition)
     }
 
+    /// What its plain manifests gave, with or without errors.
+    pub fn parsed(&self) -> Option<Rendered> {
+        self.body.tree().map(Tree::rendered)
+    }
+
     /// The programs that it needs run.
     pub fn jobs(&self) -> Vec<&Arc<RenderJob>> {
         match &self.body {

@@ -1,6 +1,7 @@
 //! The programs that tests run: found on `PATH`, or installed once under the build directory.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -32,6 +33,13 @@ pub fn trueup() -> &'static Path {
             .unwrap_or(env!("CARGO_BIN_EXE_trueup").into())
             .into()
     })
+}
+
+/// A `PATH` on which scripts find the build under test as `trueup`, and the programs of [`bin_dir`].
+pub fn path_with_trueup() -> OsString {
+    let own = [trueup().parent().unwrap(), bin_dir()].map(PathBuf::from);
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    env::join_paths(own.into_iter().chain(env::split_paths(&inherited))).unwrap()
 }
 
 /// Puts another build under test. Call it first.

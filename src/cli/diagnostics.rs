@@ -1,50 +1,23 @@
-//! The desired set with no cluster, and its errors as a compiler would show them.
+//! Errors and warnings as a compiler would show them.
 
 use super::output::{Screen, Tone, escape, width};
-use crate::config::Config;
 use crate::object::Diagnostic;
-use crate::plan::{self, Resolved};
-use crate::sources::{self, ClusterUse};
 
-pub fn read(config: &Config) -> Resolved {
-    let mut resolved = plan::resolve(sources::read_once(config, ClusterUse::Offline));
-    // A default directory is often absent, but one named by hand is more likely a typo.
-    let any_exists = config
-        .directories
-        .iter()
-        .any(|directory| directory.exists());
-    if config.directories_overridden || !any_exists {
-        for directory in &config.directories {
-            if directory.symlink_metadata().is_err() {
-                let warning = Diagnostic::new("this directory does not exist").in_file(directory);
-                resolved.warnings.push(warning);
-            }
-        }
-    }
-    resolved
+#[derive(Clone, Copy)]
+pub enum Level {
+    Skipped,
+    Warning,
+    Error,
 }
 
-/// Those of the chosen stacks, and those of whole directories, where any stack might lie.
-pub fn errors(resolved: &Resolved, is_chosen: impl Fn(&str) -> bool) -> Vec<&Diagnostic> {
-    let mut errors = Vec::new();
-    for (stack, error) in &resolved.diagnostics {
-        if stack.is_empty() || is_chosen(stack) {
-            errors.push(error);
-        }
-    }
-    errors.dedup();
-    errors
-}
-
-pub fn describe(errors: &[&Diagnostic], warnings: &[Diagnostic], screen: Screen) -> String {
-    let mut text = String::new();
-    for warning in warnings {
-        text += &entry(Tone::Caution, "warning", warning, screen);
-    }
-    for error in errors {
-        text += &entry(Tone::Bad, "error", error, screen);
-    }
-    text
+pub fn describe(level: Level, diagnostics: &[Diagnostic], screen: Screen) -> String {
+    let (tone, label) = match level {
+        Level::Skipped => (Tone::Faint, "skipped"),
+        Level::Warning => (Tone::Caution, "warning"),
+        Level::Error => (Tone::Bad, "error"),
+    };
+    let entries = diagnostics.iter().map(|it| entry(tone, label, it, screen));
+    entries.collect()
 }
 
 fn entry(tone: Tone, label: &str, diagnostic: &Diagnostic, screen: Screen) -> String {
