@@ -6,7 +6,7 @@ umask 022
 usage() {
     cat >&2 <<END
 usage: $0 [options]
-  --bundle          include etcd, Kubernetes and the renderers, for nodes with no network
+  --bundle          include etcd, Kubernetes, CoreDNS and the renderers, for nodes with no network
   --bundle-from DIR the same, with the programs in DIR
   --binary FILE     package this trueup and do not build one
   --release N       the packages' release number (default 1)
@@ -53,10 +53,10 @@ generate() {
 
 lay_out() {
     put "$binary" usr/bin/trueup 755
-    put "$root/systemd/trueup.service" usr/lib/systemd/system/trueup.service
+    for unit in trueup trueup-node; do put "$root/systemd/$unit.service" usr/lib/systemd/system/$unit.service; done
     put "$root/systemd/trueup.sysusers" usr/lib/sysusers.d/trueup.conf
     put "$root/config/config.yaml" etc/trueup/config.yaml
-    mkdir -p "$tree/etc/trueup/config.d" "$tree/usr/lib/trueup/manifests.d"
+    mkdir -p "$tree/etc/trueup/config.d" "$tree/etc/trueup/images" "$tree/usr/lib/trueup/manifests.d" "$tree/usr/lib/trueup/images"
     generate usr/share/man/man1/trueup.1 man
     gzip -9n "$tree/usr/share/man/man1/trueup.1"
     generate usr/share/bash-completion/completions/trueup completions bash
@@ -71,11 +71,16 @@ lay_out() {
 
 add_programs() {
     if [ -z "$programs" ]; then
-        "$tree/usr/bin/trueup" setup --config /dev/null --state-dir "$work/setup"
-        programs=$work/setup/bin:$PATH
+        echo 'node: {dataDir: node}' >"$work/setup.yaml"
+        "$tree/usr/bin/trueup" setup --node --config "$work/setup.yaml" --state-dir "$work/setup"
+        programs=$work/setup/bin:$work/node/bin:$PATH
     fi
     for name in etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl kustomize helm sops; do
         found=$(PATH=$programs command -v $name) || { echo "$0: there is no $name to bundle" >&2 && exit 1; }
+        put "$found" usr/lib/trueup/bin/$name 755
+    done
+    for name in kubelet kube-proxy coredns; do
+        found=$(PATH=$programs command -v $name) || { echo "$0: no $name is bundled, so the node needs one" >&2 && continue; }
         put "$found" usr/lib/trueup/bin/$name 755
     done
     put "$root/packaging/bundled.yaml" etc/trueup/config.d/00-bundled.yaml
@@ -112,7 +117,8 @@ Architecture: $(dpkg --print-architecture)
 Maintainer: ${DEBFULLNAME:-trueup} <${DEBEMAIL:-root@localhost}>
 Installed-Size: $(du -sk "$tree" | cut -f 1)
 Depends: systemd${glibc:+, libc6 (>= $glibc), libgcc-s1}
-Recommends: curl, ca-certificates
+Recommends: curl, ca-certificates, containerd (>= 1.6) | containerd.io, runc, containernetworking-plugins, catatonit, iptables, iproute2, kmod
+Suggests: busybox | busybox-static
 Section: admin
 Priority: optional
 Description: Keeps a Kubernetes edge node equal to a directory of manifests

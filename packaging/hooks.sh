@@ -1,5 +1,5 @@
 #!/bin/sh
-# What both packages do around an install or a removal. Nothing here deletes config, manifests or state.
+# What both packages do around an install or a removal. Nothing here deletes config, manifests, state or volumes.
 set -e
 
 systemd_runs() { [ -d /run/systemd/system ]; }
@@ -15,11 +15,13 @@ installed() {
     [ -e /etc/trueup/manifests.d ] || install -d -m 2750 -g trueup /etc/trueup/manifests.d
     [ -e /var/lib/trueup ] || install -d -m 700 -o trueup -g trueup /var/lib/trueup
     reload_units
-    if systemd_runs; then systemctl try-restart trueup.service || true; fi
+    if systemd_runs; then systemctl try-restart trueup.service trueup-node.service || true; fi
 }
 
 removing() {
-    if systemd_runs; then systemctl stop trueup.service || true; fi
-    systemctl --no-reload --quiet disable trueup.service || true
+    if systemd_runs; then systemctl stop trueup-node.service trueup.service || true; fi
+    systemctl --no-reload --quiet disable trueup-node.service trueup.service || true
+    # Pods outlive the units, and afterwards there would be no command to end them.
+    [ ! -d /run/trueup-node ] || trueup node reset --config /etc/trueup/config.yaml || true
 }
 

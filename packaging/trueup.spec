@@ -13,6 +13,9 @@ License: Apache-2.0
 Requires: systemd
 Requires(post): systemd, coreutils
 Recommends: curl
+# For the node. Beside k3s or MicroShift, none of them is needed.
+Recommends: (containerd >= 1.6 or containerd.io), runc, containernetworking-plugins, catatonit, iptables-nft, iproute, util-linux, kmod
+Suggests: busybox
 
 %description
 A daemon that applies, repairs and prunes the objects that the files declare,
@@ -32,9 +35,11 @@ mv "%{buildroot}/usr/share/zsh/vendor-completions" "%{buildroot}/usr/share/zsh/s
 %dir /etc/trueup
 %config(noreplace) /etc/trueup/config.yaml
 /etc/trueup/config.d
+%dir /etc/trueup/images
 /usr/bin/trueup
 /usr/lib/trueup
 /usr/lib/systemd/system/trueup.service
+/usr/lib/systemd/system/trueup-node.service
 /usr/lib/sysusers.d/trueup.conf
 /usr/share/bash-completion/completions/trueup
 /usr/share/fish/vendor_completions.d/trueup.fish

@@ -13,6 +13,7 @@ mod diff;
 mod disk;
 mod heap;
 mod host;
+mod node;
 mod object;
 mod panics;
 mod pki;

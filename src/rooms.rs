@@ -34,6 +34,17 @@ const ROOMS: &[(&str, &[&str])] = &[
     ),
     ("diff", &["config", "reconcile", "sources", "store"]),
     ("token_invalidator", &["cluster", "config"]),
+    (
+        "node",
+        &[
+            "cluster",
+            "config",
+            "control_plane",
+            "pki",
+            "programs",
+            "supervise",
+        ],
+    ),
     ("admin", &["config", "supervise"]),
     (
         "check",
@@ -66,6 +77,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "components",
             "config",
             "control_plane",
+            "node",
             "reconcile",
             "sources",
             "store",
@@ -82,6 +94,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "control_plane",
             "daemon",
             "diff",
+            "node",
             "plan",
             "programs",
             "reconcile",

@@ -5,6 +5,7 @@ mod churn;
 mod config_maps;
 mod contenders;
 mod node;
+mod pods;
 mod process;
 mod report;
 mod sets;
@@ -42,6 +43,8 @@ enum Scenario {
     Start,
     /// Memory of the whole embedded node, and its disk writes while idle for --duration
     Node,
+    /// As root: a node with two pods, from its start until one answers and then idle, beside a scripted node
+    Pods,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
     /// The size of the binary
@@ -66,7 +69,7 @@ struct Options {
     layouts: Vec<Layout>,
     #[arg(long, default_value_t = 1)]
     rounds: usize,
-    /// Of each idle, node and churn run
+    /// Of each idle, node, pods and churn run
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     duration: Duration,
     /// The binary to measure, in place of the one that cargo built
@@ -102,6 +105,7 @@ fn main() {
                 Scenario::Corpus => sets::corpus(&report, round),
                 Scenario::Start => node::start(&report),
                 Scenario::Node => node::footprint(&report, options.duration),
+                Scenario::Pods => pods::run(&report, options.duration),
                 Scenario::Churn => churn::run(&report, options.duration, round as u64),
                 _ => {}
             }

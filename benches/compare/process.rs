@@ -14,6 +14,11 @@ impl Process {
         self.figure("status", "VmRSS:").expect("the process runs") * 1024.0
     }
 
+    /// What the kernel cannot drop and read again, as it can a program's text.
+    pub fn anonymous_bytes(self) -> f64 {
+        self.figure("status", "RssAnon:").expect("the process runs") * 1024.0
+    }
+
     /// `None` once it has ended.
     pub fn peak_bytes(self) -> Option<f64> {
         Some(self.figure("status", "VmHWM:")? * 1024.0)

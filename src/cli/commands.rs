@@ -38,6 +38,7 @@ commands! {
     Kubeconfig => kubeconfig,
     Config => config,
     Setup => setup,
+    Node => node,
     Backup => backup,
     Restore => restore,
     Support => support,
@@ -69,8 +70,9 @@ pub fn command_line() -> clap::Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
-    let style = match command {
+    let style = match &command {
         Command::Run(_) => LogStyle::Daemon,
+        Command::Node(args) if args.keeps_running() => LogStyle::Daemon,
         _ => LogStyle::Command,
     };
     logging::start(&global.log, style);

@@ -2,6 +2,7 @@
 
 use super::client;
 use super::context::BadConfig;
+use crate::node::Unfit;
 
 /// The exit codes that scripts rely on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,11 @@ impl CommandExit {
                 tracing::error!("{error}");
             }
             return Self::Usage;
+        }
+        if let Some(Unfit(problems)) = error.downcast_ref() {
+            for problem in problems {
+                tracing::error!("{problem}");
+            }
         }
         if client::is_absent(error) {
             tracing::error!("{error}; {}", client::how_to_find());

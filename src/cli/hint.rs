@@ -32,9 +32,16 @@ pub fn show(flags: &ConfigFlags, config: &Config) {
         quoted(&kubeconfig)
     );
     let kubectl = screen.paint(Tone::Strong, &kubectl);
+    let pods = if config.node.enabled {
+        "Pods keep running after that, until `trueup node reset`."
+    } else if config.embedded() {
+        "No pod runs here yet. As root, `--node` adds a kubelet, a network, DNS and volumes."
+    } else {
+        "Pods run on the cluster's own nodes."
+    };
     eprint(&format!(
         "\nLook at the result from another terminal:\n  {status}\n  {kubectl}\n\
-         Saved files are applied at once. Ctrl-C stops trueup and deletes nothing.\n\n"
+         Saved files are applied at once. Ctrl-C stops trueup and deletes nothing.\n{pods}\n\n"
     ));
 }
 

@@ -27,6 +27,7 @@ mod history;
 mod kubeconfig;
 mod logging;
 mod man;
+mod node;
 mod output;
 mod pause;
 mod prune;

@@ -3,19 +3,48 @@
 use super::context::{BadConfig, Context};
 use super::exit::CommandExit;
 use super::hint;
-use crate::config::Usable;
+use crate::config::{ConfigFlags, Usable};
 use crate::daemon;
+use crate::node::{self, Trust};
 
 /// Run the daemon; SIGHUP reloads it, and SIGTERM stops it
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   trueup run --dir ./manifests        With an embedded control plane
+  trueup run --node                   Run pods too; as root
   trueup run --kubeconfig /etc/rancher/k3s/k3s.yaml")]
-pub struct Args {}
+pub struct Args {
+    /// Also run pods on this machine, which needs root
+    #[arg(long)]
+    node: bool,
+    /// This is the daemon that `--node` has started
+    #[arg(long, hide = true)]
+    beside_node: bool,
+}
 
-pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let flags = &context.flags;
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let flags = ConfigFlags {
+        node: args.node,
+        ..context.flags.clone()
+    };
+    if args.node && !args.beside_node {
+        run_with_node(flags)?;
+    } else {
+        run_daemon(&flags)?;
+    }
+    Ok(CommandExit::Success)
+}
+
+fn run_with_node(flags: ConfigFlags) -> anyhow::Result<()> {
+    node::require_root()?;
+    // Whom to trust follows from the state directory, which this names.
+    let config = daemon::node::read_config(&flags, Trust::Anything).map_err(BadConfig)?;
+    let args = std::env::args_os().skip(1).chain(["--beside-node".into()]);
+    daemon::node::run_with_daemon(flags, config, args.collect())
+}
+
+fn run_daemon(flags: &ConfigFlags) -> anyhow::Result<()> {
     let (usable, config_errors) = match Usable::read(flags) {
         Ok(usable) => (usable, Vec::new()),
         Err(rejected) => match rejected.last_good {
@@ -25,6 +54,5 @@ pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
     };
     daemon::run(flags.clone(), usable, &config_errors, |config| {
         hint::show(flags, config)
-    })?;
-    Ok(CommandExit::Success)
+    })
 }

@@ -5,18 +5,23 @@ use std::collections::BTreeMap;
 use super::context::Context;
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat};
-use crate::control_plane;
 use crate::programs::{self, Tool};
+use crate::{control_plane, node};
 
 /// Install missing programs now, for image builds and offline nodes
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   trueup setup                                    Install, and list what is used
+  trueup setup --node                             With the kubelet; as root
   trueup setup --state-dir rootfs/var/lib/trueup  Prepare an image")]
-pub struct Args {}
+pub struct Args {
+    /// Also install the node's programs, as node.enabled does
+    #[arg(long)]
+    node: bool,
+}
 
-pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let mut config = context.config()?;
     // The setting keeps the daemon from installing by itself; this is a request.
     config.programs.install = true;
@@ -31,10 +36,15 @@ pub fn run(_: Args, context: &Context) -> anyhow::Result<CommandExit> {
     for tool in tools {
         found.push((tool, programs::find(&config, tool)?));
     }
-    let paths: BTreeMap<_, _> = found
+    let mut paths: BTreeMap<_, _> = found
         .iter()
-        .map(|(tool, path)| (tool.name(), path.to_string_lossy()))
+        .map(|(tool, path)| (tool.name(), path.display().to_string()))
         .collect();
+    if args.node || config.node.enabled {
+        for (name, path) in node::install(&config)? {
+            paths.insert(name, path.display().to_string());
+        }
+    }
     match context.output {
         OutputFormat::Json => output::print_json(&paths)?,
         OutputFormat::Text => {

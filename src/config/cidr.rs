@@ -18,7 +18,6 @@ pub struct Cidr {
 #[error("expected an IPv4 range, such as 10.42.0.0/24")]
 pub struct BadCidr;
 
-#[allow(dead_code, reason = "for the node and for bundles")]
 impl Cidr {
     /// The range of this size that holds `address`.
     pub const fn around(address: Ipv4Addr, prefix: u8) -> Self {

@@ -1,12 +1,12 @@
 //! Lays the config files, the environment and the flags over the defaults.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::files::ConfigFiles;
+use super::files::{ConfigFiles, drop_in_folder};
 use super::flags::ConfigFlags;
 use super::locations::{Environment, absolute};
 use super::rules;
@@ -32,6 +32,25 @@ pub fn config(
     } else {
         Err(errors)
     }
+}
+
+/// With no look at the state directory. `vet` can refuse each file, and each place where one might appear.
+pub fn read_files(
+    flags: &ConfigFlags,
+    vet: impl Fn(&Path) -> Result<(), Diagnostic>,
+) -> Result<Config, Vec<Diagnostic>> {
+    let environment = &Environment::of_process();
+    let (files, errors) = ConfigFiles::read(flags, environment).map_err(|error| vec![error])?;
+    let mut paths = vec![files.main.clone(), drop_in_folder(&files.main)];
+    paths.extend(files.documents.iter().map(|file| file.path.clone()));
+    paths
+        .iter()
+        .try_for_each(|path| vet(path))
+        .map_err(|error| vec![error])?;
+    if !errors.is_empty() {
+        return Err(errors);
+    }
+    config(&files, flags, environment)
 }
 
 /// Fails only if there is no config to be had at all, as when a flag's path cannot be used.

@@ -28,6 +28,7 @@ mod yaml;
 
 pub use cidr::Cidr;
 pub use flags::ConfigFlags;
+pub use load::read_files;
 pub use locations::cache_dir;
 pub use rules::is_variable_name;
 pub use settings::*;

@@ -7,7 +7,6 @@ use super::settings::{Config, Node};
 use crate::host;
 use crate::object::Diagnostic;
 
-#[allow(dead_code, reason = "for the node and for bundles")]
 impl Node {
     /// The name of this machine's Node.
     pub fn node_name(&self) -> String {

@@ -5,36 +5,94 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 
 use super::network::Network;
-use crate::config::Config;
+use crate::config::{Config, Node};
 use crate::disk::Layout;
+use crate::object::is_dns_subdomain;
 use crate::pki::{Authority, CertSpec, CertSubject, Keys, issue_kubeconfig};
 use crate::programs::Tool;
 
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 const MASTERS: &str = "system:masters";
 
-/// With the kubeconfigs of the daemon and the admin, which are of no use without the apiserver.
+/// With the credentials of the daemon, the admin and the node, which are of no use without the apiserver.
 pub fn for_apiserver(config: &Config) -> Vec<CertSpec> {
     let layout = Layout::new(&config.state_dir);
-    let network = Network::of(&config.control_plane);
+    let network = Network::of(config);
     let serving = CertSubject::server(Tool::Apiserver.name(), network.certificate_names());
     let kubelet_client = CertSubject::client("kube-apiserver-kubelet-client").in_group(MASTERS);
     let front_proxy = CertSubject::client(FRONT_PROXY_USER);
     let daemon = CertSubject::client("trueup").in_group(MASTERS);
-    vec![
+    let mut specs = vec![
         CertSpec::pair("apiserver", serving),
         CertSpec::pair("kubelet-client", kubelet_client),
         CertSpec::pair("front-proxy-client", front_proxy).signed_by(Authority::FrontProxy),
         CertSpec::kubeconfig(layout.reconciler_kubeconfig(), network.local_url(), daemon),
         CertSpec::kubeconfig(layout.admin_kubeconfig(), network.local_url(), admin()),
-    ]
+    ];
+    if config.node.enabled {
+        let for_node =
+            |role: NodeRole| CertSpec::pair(role.file_name(), role.subject(&config.node));
+        specs.extend(NodeRole::ALL.map(for_node));
+    }
+    specs
+}
+
+/// Who on our own node gets a credential. The stack `builtin:node` has the rights of the last two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NodeRole {
+    Kubelet,
+    KubeletServer,
+    KubeProxy,
+    Dns,
+    /// For volumes and LoadBalancer Services.
+    Controllers,
+}
+
+impl NodeRole {
+    pub const ALL: [Self; 5] = [
+        Self::Kubelet,
+        Self::KubeletServer,
+        Self::KubeProxy,
+        Self::Dns,
+        Self::Controllers,
+    ];
+
+    /// Of its certificate and key in `pki`, without the extension.
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Kubelet => "node-kubelet",
+            Self::KubeletServer => "node-kubelet-server",
+            Self::KubeProxy => "node-kube-proxy",
+            Self::Dns => "node-dns",
+            Self::Controllers => "node-controllers",
+        }
+    }
+
+    fn subject(self, node: &Node) -> CertSubject {
+        let name = node.node_name();
+        match self {
+            Self::Kubelet => kubelet(&name),
+            Self::KubeletServer => {
+                let mut names = vec![node.internal_address().to_string()];
+                names.extend(is_dns_subdomain(&name).then_some(name));
+                CertSubject::server("kubelet", names)
+            }
+            Self::KubeProxy => CertSubject::client("system:kube-proxy"),
+            Self::Dns => CertSubject::client("trueup:dns"),
+            Self::Controllers => CertSubject::client("trueup:node"),
+        }
+    }
+}
+
+fn kubelet(node: &str) -> CertSubject {
+    CertSubject::client(format!("system:node:{node}")).in_group("system:nodes")
 }
 
 /// Kubernetes' default roles are bound to the user `system:PROGRAM`.
 pub fn for_controller(config: &Config, tool: Tool) -> Vec<CertSpec> {
     vec![CertSpec::kubeconfig(
         controller_kubeconfig(&Layout::new(&config.state_dir), tool),
-        Network::of(&config.control_plane).local_url(),
+        Network::of(config).local_url(),
         CertSubject::client(format!("system:{}", tool.name())),
     )]
 }
@@ -70,13 +128,10 @@ pub fn kubeconfig(
             config.state_dir.display()
         )
     })?;
-    let network = Network::of(&config.control_plane);
+    let network = Network::of(config);
     let (subject, url) = match holder {
         Holder::Admin => (admin(), network.local_url()),
-        Holder::Node(name) => (
-            CertSubject::client(format!("system:node:{name}")).in_group("system:nodes"),
-            network.outside_url(),
-        ),
+        Holder::Node(name) => (kubelet(name), network.outside_url()),
     };
     issue_kubeconfig(&keys, server.unwrap_or(&url), &subject)
 }

@@ -18,6 +18,7 @@ mod plane;
 mod server_programs;
 mod services;
 
-pub use credentials::{Holder, kubeconfig};
+pub use credentials::{Holder, NodeRole, kubeconfig};
+pub use network::{CLUSTER_DOMAIN, Network};
 pub use server_programs::install;
 pub use services::{APISERVER, services};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-use crate::config::ControlPlane;
+use crate::config::{Cidr, Config, ControlPlane};
 use crate::host;
 use crate::supervise::flag_value;
 
@@ -25,11 +25,16 @@ pub struct Network {
     service_range: String,
     /// `None` if it cannot stand in a certificate.
     host_name: Option<String>,
+    /// The address at which the pods of our own node reach this machine.
+    gateway: Option<IpAddr>,
 }
 
 impl Network {
-    pub fn of(settings: &ControlPlane) -> Self {
-        Self::on_host(settings, &host::node_name())
+    pub fn of(config: &Config) -> Self {
+        Self {
+            gateway: config.node.enabled.then(|| config.node.gateway().into()),
+            ..Self::on_host(&config.control_plane, &host::node_name())
+        }
     }
 
     fn on_host(settings: &ControlPlane, host_name: &str) -> Self {
@@ -41,6 +46,7 @@ impl Network {
             alt_names: settings.subject_alt_names.clone(),
             service_range: service_range.unwrap_or(DEFAULT_SERVICE_RANGE).into(),
             host_name: is_dns_name.then(|| host_name.into()),
+            gateway: None,
         }
     }
 
@@ -86,7 +92,19 @@ impl Network {
         let reachable = candidates
             .into_iter()
             .find(|it| it.is_ipv6() == is_ipv6 && can_be_endpoint(*it));
-        reachable.unwrap_or(LOOPBACK)
+        reachable.or(self.gateway).unwrap_or(LOOPBACK)
+    }
+
+    /// Where the node has to pass on what pods send to the gateway, since the apiserver does not listen there itself.
+    pub fn relayed_apiserver(&self) -> Option<SocketAddr> {
+        let gateway = self.gateway?;
+        let is_elsewhere = self.bound_address()? != gateway;
+        (is_elsewhere && self.advertised_address() == gateway).then_some(self.listen)
+    }
+
+    /// The first range of the Services' addresses, if it is one of IPv4.
+    pub fn service_range(&self) -> Option<Cidr> {
+        self.service_range.split(',').next()?.parse().ok()
     }
 
     /// What the apiserver's serving certificate has to cover.
@@ -94,6 +112,7 @@ impl Network {
         let mut addresses = vec![LOOPBACK, Ipv6Addr::LOCALHOST.into()];
         addresses.extend(self.kubernetes_service_address());
         addresses.extend(self.bound_address());
+        addresses.extend(self.gateway);
         let mut names = BTreeSet::from([
             "localhost".into(),
             "kubernetes".into(),

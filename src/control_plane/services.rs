@@ -90,7 +90,7 @@ impl LazyPlane {
 /// Blocks, for as long as an install takes.
 fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Plane> {
     let config = edits.borrow().clone();
-    Network::of(&config.control_plane).require_free_port()?;
+    Network::of(&config).require_free_port()?;
     let layout = Layout::new(&config.state_dir);
     etcd::refuse_newer(&layout)?;
     let programs = ServerPrograms::open(&layout)?;

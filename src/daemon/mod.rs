@@ -11,6 +11,7 @@
 //! To add a service, write a function that returns a [`crate::supervise::Service`], and list it in `services.rs`.
 
 mod attached;
+pub mod node;
 mod once;
 mod reconciler;
 mod reload;

@@ -60,6 +60,10 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
         ));
     }
 
+    if config.borrow().node.enabled && matches!(mode, RunMode::Daemon { .. }) {
+        services.push(crate::node::report::receiver(board.clone()).unlisted());
+    }
+
     match mode {
         // These wait for nothing, so `status` names a broken manifest even while the apiserver cannot start.
         RunMode::Daemon {

@@ -35,7 +35,6 @@ impl Layout {
     }
 
     /// The image archives of bundles, which the node imports.
-    #[allow(dead_code, reason = "for the node and for bundles")]
     pub fn images(&self) -> PathBuf {
         self.root.join("images")
     }

@@ -51,7 +51,10 @@ impl Pki {
                 let text = fs::read_to_string(path).unwrap_or_default();
                 let found = kubeconfig::credential_in(&text);
                 let (credential, renewal) = self.keep_or_issue(spec, path, found, now)?;
-                write_if_changed(path, &kubeconfig::text(server, &self.keys.ca, &credential))?;
+                write_if_changed(
+                    path,
+                    &kubeconfig::text(server, &self.keys.ca.certificate, &credential),
+                )?;
                 Ok(renewal)
             }
         }

@@ -15,12 +15,13 @@ pub fn issue_kubeconfig(
     subject: &CertSubject,
 ) -> anyhow::Result<String> {
     let user = keys.ca.issue(subject, Timestamp::now())?;
-    Ok(text(server, &keys.ca, &user))
+    Ok(text(server, &keys.ca.certificate, &user))
 }
 
-pub fn text(server: &str, authority: &Credential, user: &Credential) -> String {
-    let [authority, certificate, key] = [&authority.certificate, &user.certificate, &user.key]
-        .map(|pem| BASE64_STANDARD.encode(pem));
+/// `authority` is the certificate that the server is checked against.
+pub fn text(server: &str, authority: &str, user: &Credential) -> String {
+    let [authority, certificate, key] =
+        [authority, &user.certificate, &user.key].map(|pem| BASE64_STANDARD.encode(pem));
     crate::object::text::to_yaml(&json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -17,9 +17,9 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
-pub use certificate::CertSubject;
+pub use certificate::{CertSubject, Credential};
 pub use issuer::Pki;
 pub use keys::Keys;
-pub use kubeconfig::issue_kubeconfig;
+pub use kubeconfig::{issue_kubeconfig, text as kubeconfig_text};
 pub use renewal::Renewal;
 pub use spec::{Authority, CertSpec};

@@ -26,6 +26,9 @@ pub enum Tool {
     Apiserver,
     ControllerManager,
     Scheduler,
+    Kubelet,
+    KubeProxy,
+    CoreDns,
     Kubectl,
     Kustomize,
     Helm,
@@ -84,6 +87,11 @@ const SERVERS_PACKAGE: Package = Package {
         "kube-scheduler",
     ],
 };
+const NODE_PACKAGE: Package = Package {
+    name: "kubernetes-node",
+    version: KUBERNETES,
+    programs: &["kubelet", "kube-proxy"],
+};
 const KUBERNETES_RELEASE: UpstreamRelease = UpstreamRelease {
     version: KUBERNETES,
     folder: "dl.k8s.io/release/v{version}/bin/linux/{arch}",
@@ -110,6 +118,24 @@ impl Tool {
                 KUBERNETES_RELEASE,
             ),
             Self::Scheduler => ToolSpec::new("kube-scheduler", SERVERS_PACKAGE, KUBERNETES_RELEASE),
+            Self::Kubelet => ToolSpec::new("kubelet", NODE_PACKAGE, KUBERNETES_RELEASE),
+            Self::KubeProxy => ToolSpec::new("kube-proxy", NODE_PACKAGE, KUBERNETES_RELEASE),
+            Self::CoreDns => ToolSpec::new(
+                "coredns",
+                Package {
+                    name: "coredns",
+                    // The newest that conda-forge has.
+                    version: Version(1, 8, 4),
+                    programs: &["coredns"],
+                },
+                UpstreamRelease {
+                    version: Version(1, 12, 1),
+                    folder: "github.com/coredns/coredns/releases/download/v{version}",
+                    file: "coredns_{version}_linux_{arch}.tgz",
+                    checksums: "coredns_{version}_linux_{arch}.tgz.sha256",
+                    companions: &[],
+                },
+            ),
             Self::Kubectl => ToolSpec {
                 version_args: &["version", "--client"],
                 ..ToolSpec::new(

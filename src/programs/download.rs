@@ -40,7 +40,7 @@ pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
         "{} has checksum {found}, but upstream publishes {published}",
         download.url
     );
-    if name.ends_with(".tar.gz") {
+    if name.ends_with(".tar.gz") || name.ends_with(".tgz") {
         extract(&file, &download.programs, folder)
     } else {
         Ok(fs::rename(file, folder.join(download.programs[0]))?)

@@ -16,5 +16,6 @@ mod search;
 mod version;
 
 pub use catalog::Tool;
+pub use install::is_intact;
 pub use search::{FoundProgram, Search, VersionNeed, find};
 pub use version::Version;

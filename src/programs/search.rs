@@ -87,6 +87,26 @@ impl Search {
         }
     }
 
+    /// With this folder in place of the state directory's.
+    pub fn installing_into(self, installed: PathBuf) -> Self {
+        Self { installed, ..self }
+    }
+
+    /// Leaves out `binDir` and the folders on `PATH`, unless they are allowed.
+    pub fn only_in(mut self, is_allowed: impl Fn(&Path) -> bool) -> Self {
+        self.bin_dir = self.bin_dir.filter(|folder| is_allowed(folder));
+        self.path.retain(|folder| is_allowed(folder));
+        self
+    }
+
+    /// In the search order.
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.bin_dir
+            .iter()
+            .chain(&self.path)
+            .chain([&self.installed])
+    }
+
     /// The first in the search order that is not known to be unfit.
     pub fn any(&self, tool: Tool) -> anyhow::Result<PathBuf> {
         let none_fits = match self.first_fit(tool) {
@@ -166,12 +186,7 @@ impl Search {
     }
 
     pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
-        let folders = self
-            .bin_dir
-            .iter()
-            .chain(&self.path)
-            .chain([&self.installed]);
-        folders
+        self.folders()
             .map(move |folder| folder.join(name))
             .filter(|file| is_intact(file))
     }

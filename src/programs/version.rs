@@ -9,7 +9,7 @@ pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
     /// The first `1.2.3` in what a program prints.
-    pub(super) fn first_in(text: &str) -> Option<Self> {
+    pub fn first_in(text: &str) -> Option<Self> {
         text.split(|c: char| !c.is_ascii_digit() && c != '.')
             .find_map(|word| {
                 let mut numbers = word.split('.').map(|number| number.parse().ok());

@@ -569,6 +569,7 @@ impl Engine {
         let apiserver = self.link.reach().status();
         let posted = self.board.subscribe().borrow().clone();
         planned.notices.extend(posted.notices.into_values());
+        planned.notices.extend(posted.node.notices);
         if let Some(diagnostic) = self.differing_files() {
             planned.notices.push(Notice {
                 diagnostic,
@@ -587,7 +588,7 @@ impl Engine {
             role: self.link.role(),
             recent: self.journal.recent().to_vec(),
             totals: self.journal.totals().clone(),
-            services: posted.services,
+            services: [posted.services, posted.node.services].concat(),
             checksums: posted.checksums,
             ..planned
         }

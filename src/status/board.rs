@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::report::{Notice, ServiceStatus};
@@ -14,6 +15,15 @@ pub struct Posted {
     pub notices: BTreeMap<&'static str, Notice>,
     /// Of the documents that the embedded apiserver runs with.
     pub checksums: BTreeMap<String, Checksum>,
+    pub node: NodeReport,
+}
+
+/// The board of the node's process, as the daemon last heard of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeReport {
+    pub services: Vec<ServiceStatus>,
+    pub notices: Vec<Notice>,
 }
 
 #[derive(Clone, Debug, Default)]

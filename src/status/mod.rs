@@ -14,7 +14,7 @@ mod protocol;
 mod report;
 mod timestamp;
 
-pub use board::Board;
+pub use board::{Board, NodeReport};
 pub use handle::{Handle, PendingRequest};
 pub use protocol::{Reply, Request};
 pub use report::*;

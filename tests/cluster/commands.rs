@@ -294,7 +294,8 @@ fn apply_takes_the_examples_to_an_embedded_control_plane_and_stops_it() {
         .run(&["apply", "--dir", examples, "-o", "json"])
         .succeeds()
         .json();
-    assert_eq!(status["objects"], 7);
+    assert_eq!(status["objects"], 6);
+    assert_eq!(status["healthy"], true);
     let port = sandbox.config()["controlPlane"]["port"].as_u64().unwrap() as u16;
     assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
 }

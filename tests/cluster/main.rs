@@ -29,6 +29,7 @@ mod marks;
 mod merging;
 mod migrating;
 mod monitoring;
+mod node;
 mod one_shot;
 mod other_writers;
 mod outages;

@@ -202,6 +202,7 @@ fn the_deb_runs_its_main_job_and_keeps_config_and_data_over_an_upgrade_and_a_rem
     Output::of(&mut rpm)
         .succeeds()
         .says("/usr/bin/trueup")
+        .says("trueup-node.service")
         .says("trueup.1.gz")
         .says("systemd-sysusers");
 

@@ -1,25 +1,27 @@
 #!/bin/sh
-# Boots a Debian guest with no network in QEMU, and has it run guest.sh on a .deb: the one check
-# of the unit's sandbox under a real systemd. It takes minutes, so CI leaves it out.
+# Boots a Debian guest with no network in QEMU, and has it run guest.sh or guest-node.sh on a .deb: the one check
+# of the units under a real systemd. It takes minutes, so CI leaves it out.
 # Needs root on amd64, debootstrap, e2fsprogs, qemu-system-x86, and on PATH the programs that it copies.
 set -eu
 
-[ $# = 2 ] || { echo "usage: $0 PACKAGE.deb WORK-DIR   (the guest's files are kept there for reuse)" >&2 && exit 2; }
+[ $# -ge 2 ] || { echo "usage: $0 PACKAGE.deb WORK-DIR [guest-node.sh]   (the guest's files are kept there)" >&2 && exit 2; }
 here=$(cd "$(dirname "$0")" && pwd)
-deb=$1 work=$2
+deb=$1 work=$2 script=${3:-guest.sh}
 guest=$work/root
 
 if [ ! -e "$guest/vmlinuz" ]; then
-    debootstrap --variant=minbase --include=systemd,systemd-sysv,udev,linux-image-cloud-amd64 bookworm "$guest"
+    for_node=containerd,runc,containernetworking-plugins,catatonit,iptables,iproute2,busybox
+    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,udev,linux-image-cloud-amd64,$for_node bookworm "$guest"
 fi
 
 rm -rf "${guest:?}/check"
 mkdir "$guest/check"
 cp "$deb" "$guest/check/trueup.deb"
-cp "$here/guest.sh" "$guest/check"
-cp -r "$here/../../examples/manifests" "$guest/check"
+cp "$here/$script" "$guest/check/guest.sh"
+cp -r "$here/../../examples" "$guest/check"
 # Unpacking them from a bundled package would take the emulator longer than all the rest.
-for name in etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl kustomize helm sops; do
+for name in etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl kustomize helm sops \
+    kubelet kube-proxy coredns; do
     install "$(command -v $name)" "$guest/usr/local/bin"
 done
 age-keygen -o "$guest/check/age.key" 2>/dev/null

@@ -18,7 +18,7 @@ dpkg -i /check/trueup.deb
 systemd-analyze verify --man=no trueup.service
 
 claim 'the control plane and every renderer work inside the sandbox'
-cp -r /check/manifests/. $manifests
+cp -r /check/examples/manifests/. /check/examples/node/. $manifests
 mkdir -p $manifests/built $manifests/chart/templates
 config_map built kustomize >$manifests/built/map.yaml
 config_map sealed sops >$manifests/built/sealed.yaml

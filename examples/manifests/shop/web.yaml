@@ -1,27 +1,4 @@
-# Its pod runs once a kubelet has joined. Until then the stack is applied but not healthy.
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: web
-  annotations:
-    trueup/restart-on-change: "true"
-spec:
-  replicas: 1
-  selector:
-    matchLabels: {app: web}
-  template:
-    metadata:
-      labels: {app: web}
-    spec:
-      containers:
-        - name: web
-          image: nginx:1.27
-          volumeMounts:
-            - {name: pages, mountPath: /usr/share/nginx/html}
-      volumes:
-        - name: pages
-          configMap: {name: pages}
----
+# The pod behind this Service is in examples/node, since it needs a node.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -34,6 +11,7 @@ kind: Service
 metadata:
   name: web
 spec:
+  type: NodePort
   selector: {app: web}
   ports:
-    - port: 80
+    - {port: 80, targetPort: 8080, nodePort: 30080}

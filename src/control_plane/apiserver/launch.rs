@@ -102,7 +102,7 @@ fn anonymous_health_checks() -> String {
 
 fn add_serving_flags(flags: &mut Flags, config: &Config) {
     let settings = &config.control_plane;
-    let advertised = Network::of(settings).advertised_address();
+    let advertised = Network::of(config).advertised_address();
     let endpoints = if advertised.is_loopback() {
         "none"
     } else if settings.etcd.servers.is_empty() {

@@ -20,6 +20,7 @@
 mod api;
 mod audit;
 mod daemon;
+mod host;
 pub mod objects;
 mod output;
 pub mod programs;
@@ -31,6 +32,7 @@ mod wait;
 pub use api::{Answer, Api};
 pub use audit::{Audit, Request};
 pub use daemon::{Daemon, Signal};
+pub use host::{BUSYBOX, DAEMON_USER, TestHost};
 pub use output::Output;
 pub use sandbox::{Sandbox, shared_cluster};
 pub use scratch::{free_port, shared_data};

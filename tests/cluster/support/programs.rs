@@ -60,18 +60,7 @@ pub fn bin_dir() -> &'static Path {
                 .into_iter()
                 .all(|name| on_path(name).is_some())
         {
-            let installers = tempfile::tempdir().unwrap();
-            for program in CONDA_MANAGERS
-                .into_iter()
-                .chain(["curl"])
-                .filter_map(on_path)
-            {
-                symlink(
-                    &program,
-                    installers.path().join(program.file_name().unwrap()),
-                )
-                .unwrap();
-            }
+            let installers = installers();
             let mut setup = Command::new(trueup());
             setup
                 .args(["setup", "--config", "/dev/null", "--state-dir"])
@@ -81,6 +70,42 @@ pub fn bin_dir() -> &'static Path {
         cache().join("bin")
     });
     &BIN
+}
+
+/// A `PATH` on which `trueup setup` finds the means to install, and nothing else.
+fn installers() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for program in CONDA_MANAGERS
+        .into_iter()
+        .chain(["curl"])
+        .filter_map(on_path)
+    {
+        symlink(&program, folder.path().join(program.file_name().unwrap())).unwrap();
+    }
+    folder
+}
+
+/// All that `trueup setup --node` installs.
+pub fn for_a_node() -> Vec<PathBuf> {
+    let mut programs = Vec::from(INSTALLED_BY_SETUP.map(path));
+    let _lock = lock_cache();
+    let data_dir = cache().join("node");
+    let own = ["kubelet", "kube-proxy", "coredns"].map(|name| data_dir.join("bin").join(name));
+    if !own.iter().all(|file| file.exists()) {
+        let installers = installers();
+        let config = installers.path().join("config.yaml");
+        fs::write(
+            &config,
+            serde_json::json!({"node": {"dataDir": data_dir}}).to_string(),
+        )
+        .unwrap();
+        let mut setup = Command::new(trueup());
+        setup.args(["setup", "--node", "--config"]).arg(config);
+        setup.arg("--state-dir").arg(cache());
+        Output::of(setup.env("PATH", installers.path())).succeeds();
+    }
+    programs.extend(own);
+    programs
 }
 
 /// One of the programs that `trueup setup` installs, or `age-keygen`.

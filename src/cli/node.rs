@@ -1,0 +1,91 @@
+//! `trueup node`
+
+use serde_json::json;
+
+use super::context::{BadConfig, Context};
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat};
+use crate::daemon;
+use crate::node::{self, Trust, Volumes};
+use crate::object::Diagnostic;
+
+/// Run pods on this machine, as root
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  trueup node run      Beside `trueup run`, with the same config
+  trueup node reset    End the pods")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Run containerd, the kubelet, kube-proxy and DNS for the daemon
+    #[command(after_help = "\
+Examples:
+  trueup node run    It waits for the daemon; pods outlive both")]
+    Run,
+    /// End the pods, and clear their mounts, links and rules
+    #[command(after_help = "\
+Examples:
+  trueup node reset              Images and volumes stay
+  trueup node reset --volumes    Delete the volumes' data too")]
+    Reset {
+        /// Also delete the data of every local volume
+        #[arg(long)]
+        volumes: bool,
+    },
+}
+
+impl Args {
+    pub fn keeps_running(&self) -> bool {
+        matches!(self.action, Action::Run)
+    }
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    node::require_root()?;
+    match args.action {
+        Action::Run => run_node(context)?,
+        Action::Reset { volumes: true } => reset(context, Volumes::Delete)?,
+        Action::Reset { volumes: false } => reset(context, Volumes::Keep)?,
+    }
+    Ok(CommandExit::Success)
+}
+
+fn run_node(context: &Context) -> anyhow::Result<()> {
+    let config = daemon::node::read_config(&context.flags, Trust::RootOnly).map_err(BadConfig)?;
+    if !config.node.enabled {
+        let error = Diagnostic::new("the node is turned off")
+            .in_file(&config.file)
+            .with_remedy(
+                "set `node: {enabled: true}` and restart the daemon, or try `trueup run --node`",
+            );
+        return Err(BadConfig(vec![error]).into());
+    }
+    daemon::node::run(context.flags.clone(), config)
+}
+
+fn reset(context: &Context, volumes: Volumes) -> anyhow::Result<()> {
+    // It must be able to undo a trial with anybody's config, but deletes no data on that config's word.
+    let trust = match volumes {
+        Volumes::Keep => Trust::Anything,
+        Volumes::Delete => Trust::RootOnly,
+    };
+    let config = daemon::node::read_config(&context.flags, trust).map_err(BadConfig)?;
+    let ended = node::reset(&config, volumes)?;
+    let deleted = volumes == Volumes::Delete;
+    let fate = if deleted { "were deleted" } else { "stay" };
+    match context.output {
+        OutputFormat::Json => {
+            output::print_json(&json!({"containersEnded": ended, "volumesDeleted": deleted}))
+        }
+        OutputFormat::Text => output::print(format!(
+            "The node is reset. Containers ended: {ended}. The volumes in {} {fate}.\n",
+            output::escape(&config.node.data_dir.to_string_lossy())
+        )),
+    }?;
+    Ok(())
+}

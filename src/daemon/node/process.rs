@@ -1,0 +1,173 @@
+//! The root part, from its start to its stop.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::child::DaemonChild;
+use crate::config::{self, Config, ConfigFlags};
+use crate::daemon::runtime::{block_on, stop_on_signal};
+use crate::daemon::watcher::ConfigWatcher;
+use crate::node::{self, Credentials, Inputs, Machine, Owner, Trust};
+use crate::object::Diagnostic;
+use crate::panics::blocking;
+use crate::status::{Board, Notice};
+use crate::supervise::Manager;
+
+const CONFIG_NOTICE: &str = "node-config";
+const QUIET_WAIT: Duration = Duration::from_secs(5);
+
+/// From the files alone, since the copy in the state directory is the daemon's to write.
+pub fn read_config(flags: &ConfigFlags, trust: Trust) -> Result<Config, Vec<Diagnostic>> {
+    config::read_files(flags, |path| trust.check(path))
+}
+
+/// Returns once a signal has stopped every service. The pods go on.
+pub fn run(flags: ConfigFlags, config: Config) -> anyhow::Result<()> {
+    let machine = Arc::new(Machine::prepare(&config, Trust::RootOnly)?);
+    block_on(async { serve(machine, &flags, config, &stop_on_signal()?).await })?;
+    log_stop();
+    Ok(())
+}
+
+/// As [`run`], with a daemon that gets `args`. That runs as the owner of the state directory, if there is one yet.
+pub fn run_with_daemon(
+    flags: ConfigFlags,
+    config: Config,
+    args: Vec<OsString>,
+) -> anyhow::Result<()> {
+    let user = Owner::of(&config.state_dir).filter(|owner| owner.uid != 0);
+    let trust = match user {
+        Some(_) => Trust::RootOnly,
+        None => Trust::Anything,
+    };
+    read_config(&flags, trust).map_err(node::Unfit)?;
+    let machine = Arc::new(Machine::prepare(&config, trust)?);
+    let daemon = DaemonChild::new(machine.clone(), &config, user, args)?;
+    block_on(async {
+        let stop = stop_on_signal()?;
+        let node_stopped = CancellationToken::new();
+        let node = async {
+            let _tell = node_stopped.drop_guard_ref();
+            serve(machine, &flags, config, &stop).await
+        };
+        let daemon = async {
+            let _tell = stop.drop_guard_ref();
+            daemon.keep_running(&stop, &node_stopped).await
+        };
+        let (node, daemon) = tokio::join!(node, daemon);
+        daemon.and(node)
+    })?;
+    log_stop();
+    Ok(())
+}
+
+fn log_stop() {
+    tracing::info!(
+        "the node has stopped, and its pods keep running; `trueup node reset` ends them"
+    );
+}
+
+async fn serve(
+    machine: Arc<Machine>,
+    flags: &ConfigFlags,
+    config: Config,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let Some(credentials) = stop.run_until_cancelled(first_credentials(&config)).await else {
+        return Ok(());
+    };
+    tracing::info!("starting the node {}", config.node.node_name());
+    let trust = machine.trust();
+    let mut inputs = blocking(move || Inputs::read(config, credentials, trust)).await;
+    let board = Board::default();
+    loop {
+        let mut services = node::services(machine.clone(), inputs.clone(), board.clone());
+        services.push(node::report::sender(board.clone(), &inputs.config().state_dir).unlisted());
+        let manager = Manager::new(services, board.clone())?;
+        let end_of_round = stop.child_token();
+        let follow = async {
+            let _end = end_of_round.drop_guard_ref();
+            let outdated = until_outdated(&inputs, flags, trust, &board);
+            end_of_round.run_until_cancelled(outdated).await
+        };
+        let (outcome, fresh) = tokio::join!(manager.run(end_of_round.clone()), follow);
+        outcome?;
+        match fresh {
+            Some(fresh) if !stop.is_cancelled() => inputs = fresh,
+            _ => return Ok(()),
+        }
+    }
+}
+
+async fn first_credentials(config: &Config) -> Credentials {
+    let began = Instant::now();
+    let mut has_explained = false;
+    loop {
+        let state_dir = config.state_dir.clone();
+        let error = match blocking(move || Credentials::read(&state_dir)).await {
+            Ok(credentials) => return credentials,
+            Err(error) => error,
+        };
+        if began.elapsed() > QUIET_WAIT && !has_explained {
+            has_explained = true;
+            tracing::info!(
+                "waiting for `trueup run`, with the same config, to issue certificates ({error:#})"
+            );
+        }
+        sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1)))
+            .await;
+    }
+}
+
+async fn until_outdated(
+    running: &Inputs,
+    flags: &ConfigFlags,
+    trust: Trust,
+    board: &Board,
+) -> Inputs {
+    let mut watcher = ConfigWatcher::new();
+    loop {
+        watcher.follow(running.watched_paths());
+        let (config, flags, board) = (running.config().clone(), flags.clone(), board.clone());
+        let fresh = blocking(move || reread(config, &flags, trust, &board)).await;
+        if let Some(fresh) = fresh
+            && let Some(reason) = running.outdated_by(&fresh)
+        {
+            tracing::info!("restarting the node's programs: {reason}");
+            return fresh;
+        }
+        watcher.changed(running.config().resync_interval).await;
+    }
+}
+
+/// A config that cannot be taken leaves the running one in force. `None` while a certificate is missing.
+fn reread(running: Config, flags: &ConfigFlags, trust: Trust, board: &Board) -> Option<Inputs> {
+    let edited = read_config(flags, trust).and_then(|edited| {
+        let errors = running.needs_restart(&edited);
+        let for_node = |error: Diagnostic| {
+            error.with_remedy("restart trueup and trueup-node, or undo the edit")
+        };
+        let errors: Vec<_> = errors.into_iter().map(for_node).collect();
+        if errors.is_empty() {
+            Ok(edited)
+        } else {
+            Err(errors)
+        }
+    });
+    let refusal = edited
+        .as_ref()
+        .err()
+        .and_then(|errors| errors.first())
+        .map(|error| Diagnostic {
+            message: format!("the node runs with its earlier config: {}", error.message),
+            ..error.clone()
+        });
+    board.notice(CONFIG_NOTICE, refusal.map(Notice::warning));
+    let config = edited.unwrap_or(running);
+    let credentials = Credentials::read(&config.state_dir).ok()?;
+    Some(Inputs::read(config, credentials, trust))
+}

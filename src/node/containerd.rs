@@ -1,0 +1,109 @@
+//! containerd, with a socket and folders of its own, so that it can run beside the system's or Docker's.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::machine::{Capability, runs_systemd};
+use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
+use super::round::Round;
+use super::{images, network};
+use crate::panics::blocking;
+use crate::supervise::{Probe, ServerSpec, Serving};
+
+pub const NAME: &str = "containerd";
+/// The only one of containerd's namespaces that the kubelet sees.
+pub const NAMESPACE: &str = "k8s.io";
+
+/// Where runc keeps its state, in a folder for each namespace.
+pub fn runc_root() -> PathBuf {
+    in_run_dir("runc")
+}
+
+pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
+    let spec = blocking(move || prepare(&round)).await?;
+    Ok(Serving::until(spec.start().await?, std::future::pending()))
+}
+
+fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
+    round.report("node-registries", round.registries().problems());
+    round.registries().write_hosts(&in_run_dir("registries"))?;
+    let cni = network::cni_config(round.config().node.pod_cidr);
+    round.write("cni/trueup.conflist", &cni.to_string())?;
+    let config = round.write("containerd.toml", &config(round)?)?;
+    let mut command = round.programs().command(NAME)?;
+    command.arg("--config").arg(config);
+    let probe = Probe::new(|| async {
+        tokio::net::UnixStream::connect(CONTAINERD_SOCKET).await?;
+        Ok(())
+    });
+    Ok(ServerSpec::new(NAME, command, RUN_DIR.into(), probe))
+}
+
+/// In version 2 of the format, which containerd 1.6 to 2.x read.
+fn config(round: &Round) -> anyhow::Result<String> {
+    const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
+    let programs = round.programs();
+    let plugins = programs.cni_folder().context("the CNI plugins are gone")?;
+    let top = json!({
+        "version": 2,
+        "imports": [],
+        "root": round.data_dir().containerd(),
+        "state": in_run_dir("containerd"),
+        // The first adds /opt/containerd/bin to PATH. The others are slow to find that they have nothing to work on.
+        "disabled_plugins": [
+            "io.containerd.internal.v1.opt",
+            "io.containerd.snapshotter.v1.aufs",
+            "io.containerd.snapshotter.v1.btrfs",
+            "io.containerd.snapshotter.v1.devmapper",
+            "io.containerd.snapshotter.v1.zfs",
+        ],
+    });
+    let mut text = keys(&top);
+    let mut table = |name: &str, content: Value| text += &format!("[{name}]\n{}", keys(&content));
+    table("grpc", json!({"address": CONTAINERD_SOCKET}));
+    // At the level `info` it prints its config, logins included.
+    table("debug", json!({"level": "warn", "format": "json"}));
+    table(
+        CRI,
+        json!({
+            "sandbox_image": images::PAUSE,
+            "restrict_oom_score_adj": !Capability::SysResource.is_held(),
+            "disable_apparmor": !Path::new("/sbin/apparmor_parser").exists(),
+            "netns_mounts_under_state_dir": true,
+        }),
+    );
+    table(
+        &format!("{CRI}.cni"),
+        json!({"bin_dir": plugins, "conf_dir": in_run_dir("cni")}),
+    );
+    table(
+        &format!("{CRI}.containerd.runtimes.runc"),
+        json!({"runtime_type": "io.containerd.runc.v2"}),
+    );
+    table(
+        &format!("{CRI}.containerd.runtimes.runc.options"),
+        json!({"BinaryName": programs.require("runc")?, "Root": runc_root(), "SystemdCgroup": runs_systemd()}),
+    );
+    table(
+        &format!("{CRI}.registry"),
+        json!({"config_path": in_run_dir("registries")}),
+    );
+    for (host, login) in round.registries().logins() {
+        table(
+            &format!("{CRI}.registry.configs.{}.auth", json!(host)),
+            json!(login),
+        );
+    }
+    Ok(text)
+}
+
+/// TOML spells strings, numbers, booleans and lists of them as JSON does.
+fn keys(table: &Value) -> String {
+    let entries = table.as_object().into_iter().flatten();
+    entries
+        .map(|(key, value)| format!("{key} = {value}\n"))
+        .collect()
+}

@@ -1,0 +1,62 @@
+//! kube-proxy, which makes Services answer.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::machine::Capability;
+use super::network::accepts_connections;
+use super::paths::RUN_DIR;
+use super::round::Round;
+use crate::control_plane::NodeRole;
+use crate::panics::blocking;
+use crate::programs::Tool;
+use crate::supervise::{LogRules, ServerSpec, Serving};
+
+pub const NAME: &str = Tool::KubeProxy.name();
+pub const HEALTH_PORT: u16 = 10256;
+pub const METRICS_PORT: u16 = 10249;
+
+const LOG_RULES: LogRules = LogRules {
+    // It doubts that NodePorts are meant to answer on every address.
+    is_harmless: |text| text.contains("configuration may be incomplete or incorrect"),
+    ..LogRules::NONE
+};
+
+pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
+    let spec = blocking(move || prepare(&round)).await?;
+    Ok(Serving::until(spec.start().await?, std::future::pending()))
+}
+
+fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
+    let node = &round.config().node;
+    let kubeconfig = round.write(
+        "kube-proxy.kubeconfig",
+        &round.kubeconfig(NodeRole::KubeProxy),
+    )?;
+    let config = json!({
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+        "clientConnection": {"kubeconfig": kubeconfig},
+        "hostnameOverride": node.node_name(),
+        "bindAddress": node.internal_address(),
+        // The CNI plugins need iptables anyway, and only this mode serves NodePorts on 127.0.0.1.
+        "mode": "iptables",
+        "clusterCIDR": node.pod_cidr,
+        // The kernel sizes the table by the machine's memory, and in a container it cannot be set.
+        "conntrack": {"maxPerCore": 0},
+        "healthzBindAddress": format!("127.0.0.1:{HEALTH_PORT}"),
+        "metricsBindAddress": format!("127.0.0.1:{METRICS_PORT}"),
+        "oomScoreAdj": if Capability::SysResource.is_held() { -999 } else { 0 },
+    });
+    let mut command = round.programs().command(NAME)?;
+    command
+        .arg("--config")
+        .arg(round.write("kube-proxy.json", &config.to_string())?);
+    let probe = accepts_connections(Ipv4Addr::LOCALHOST, HEALTH_PORT);
+    Ok(ServerSpec {
+        log_rules: LOG_RULES,
+        ..ServerSpec::new(NAME, command, RUN_DIR.into(), probe)
+    })
+}

@@ -1,0 +1,43 @@
+//! The part of trueup that runs as root, so that pods run on this machine: upstream containerd, kubelet, kube-proxy and
+//! CoreDNS as services, with the network, images and volumes that they need.
+//!
+//! - The *machine* is a host that has passed the *preflight*, which changes nothing.
+//! - A *round* is one run of the services with one set of [`Inputs`]. An edit or a renewed certificate starts another.
+//! - The *gateway* is the machine's address on the pods' bridge. DNS and the apiserver answer there.
+//! - A path is *trusted* if only root can change where it leads. The daemon's state directory is not: certificates and
+//!   image archives are read from it as bytes, and nothing else.
+//! - The *report* is what this part tells the daemon, for the status.
+//!
+//! Containers belong to their shims, and outlive every service here. Only [`reset`] ends them.
+
+mod containerd;
+mod controller;
+mod credentials;
+mod dns;
+mod images;
+mod kube_proxy;
+mod kubelet;
+mod load_balancer;
+mod machine;
+mod network;
+mod paths;
+mod preflight;
+mod programs;
+mod registries;
+pub mod report;
+mod reset;
+mod round;
+mod services;
+mod state_dir;
+mod trust;
+mod volumes;
+
+pub use credentials::Credentials;
+pub use machine::{Machine, require_root};
+pub use preflight::Unfit;
+pub use programs::install;
+pub use reset::{Volumes, reset};
+pub use round::Inputs;
+pub use services::services;
+pub use state_dir::Owner;
+pub use trust::Trust;

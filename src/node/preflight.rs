@@ -1,0 +1,320 @@
+//! Finds all that would keep a node from working, and changes nothing.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
+
+use super::machine::Capability;
+use super::network::{self, BRIDGE, Protocol};
+use super::programs::Programs;
+use super::trust::Trust;
+use super::{dns, kube_proxy, kubelet};
+use crate::config::{Cidr, Config};
+use crate::control_plane::Network;
+use crate::disk::Format;
+use crate::object::{Diagnostic, is_dns_subdomain};
+
+/// The ranges with which the node has run before.
+const RANGES: Format = Format {
+    name: "ranges",
+    version: 1,
+};
+/// The children of a node that was just killed take a moment to go.
+const PORT_RELEASE_LIMIT: Duration = Duration::from_secs(2);
+const OVERLAYFS_MAGIC: FsWord = 0x794c_7630;
+const OTHER_KERNEL: &str = "install the kernel's modules, or reboot if the kernel was upgraded";
+
+#[derive(Debug, thiserror::Error)]
+#[error("this machine cannot run the node yet, and nothing was changed")]
+pub struct Unfit(pub Vec<Diagnostic>);
+
+pub fn run(config: &Config, programs: &Programs, trust: Trust) -> Result<(), Unfit> {
+    let mut problems = missing_rights();
+    let has_rights = problems.is_empty();
+    problems.extend(programs.problems());
+    problems.extend(trust.check(&config.node.data_dir).err());
+    problems.extend(unfit_data_dir(&config.node.data_dir));
+    problems.extend(unfit_name(config));
+    problems.extend(missing_cgroups());
+    problems.extend(missing_modules(programs));
+    if has_rights {
+        problems.extend(missing_network_features(programs));
+    }
+    problems.extend(address_problems(config, programs));
+    problems.extend(taken_ports(config));
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(Unfit(problems))
+    }
+}
+
+fn problem(message: impl Into<String>, remedy: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(message).with_remedy(remedy)
+}
+
+fn missing_rights() -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for (capability, name) in [
+        (Capability::SysAdmin, "CAP_SYS_ADMIN"),
+        (Capability::NetAdmin, "CAP_NET_ADMIN"),
+    ] {
+        if !capability.is_held() {
+            problems.push(problem(
+                format!("this process is root, but lacks {name}"),
+                "run it outside any sandbox, or in a privileged container",
+            ));
+        }
+    }
+    if let Err(error) = fs::File::open("/dev/kmsg") {
+        problems.push(problem(
+            format!("the kubelet cannot read /dev/kmsg: {error}"),
+            "give the container that device, or link it to /dev/console",
+        ));
+    }
+    problems
+}
+
+fn unfit_data_dir(data_dir: &Path) -> Option<Diagnostic> {
+    let nearest = data_dir.ancestors().find(|folder| folder.exists())?;
+    let cause = if statfs(nearest).ok()?.f_type == OVERLAYFS_MAGIC {
+        "lies on overlayfs, which cannot hold containers' own overlays"
+    } else if statvfs(nearest)
+        .ok()?
+        .f_flag
+        .contains(StatVfsMountFlags::RDONLY)
+    {
+        "lies on a read-only file system"
+    } else {
+        return None;
+    };
+    Some(problem(
+        format!("{} {cause}", data_dir.display()),
+        "set node.dataDir to a folder on a writable disk",
+    ))
+}
+
+fn unfit_name(config: &Config) -> Option<Diagnostic> {
+    let name = config.node.node_name();
+    let is_fit = name.len() <= 63 && is_dns_subdomain(&name);
+    (!is_fit).then(|| {
+        problem(
+            format!("the host name `{name}` cannot name a Node"),
+            "set node.name",
+        )
+    })
+}
+
+fn missing_cgroups() -> Option<Diagnostic> {
+    let root = Path::new("/sys/fs/cgroup");
+    let unified = fs::read_to_string(root.join("cgroup.controllers")).ok();
+    let is_there = |name: &str| match &unified {
+        Some(controllers) => controllers.split_whitespace().any(|it| it == name),
+        None => root.join(name).join("tasks").exists(),
+    };
+    let mut missing = vec!["cpu", "cpuset", "memory", "pids"];
+    missing.retain(|name| !is_there(name));
+    (!missing.is_empty()).then(|| {
+        problem(
+            format!(
+                "/sys/fs/cgroup lacks these controllers: {}",
+                missing.join(", ")
+            ),
+            "turn them on; on a Raspberry Pi, add `cgroup_enable=memory` to cmdline.txt and reboot",
+        )
+    })
+}
+
+fn missing_modules(programs: &Programs) -> Vec<Diagnostic> {
+    let can_load = |module| programs.output("modprobe", &["--dry-run", module]).is_ok();
+    let missing = network::missing_modules().filter(|module| !can_load(module));
+    missing
+        .map(|module| {
+            problem(
+                format!("the kernel lacks the module {module}"),
+                OTHER_KERNEL,
+            )
+        })
+        .collect()
+}
+
+/// Each is tried in a network namespace of its own, which ends with the command.
+fn missing_network_features(programs: &Programs) -> Vec<Diagnostic> {
+    let nat = "-t nat -A OUTPUT -m comment --comment test -m addrtype --dst-type LOCAL -m conntrack --ctstate NEW \
+               -m mark --mark 1 -m statistic --mode random --probability 0.5 -j DNAT --to-destination 192.0.2.1";
+    let trials = [
+        ("bridges", "ip", "link add type bridge"),
+        ("veth links", "ip", "link add type veth"),
+        ("NAT with iptables", "iptables", nat),
+    ];
+    let mut problems = Vec::new();
+    for (feature, program, args) in trials {
+        if programs.find(program).is_none() || programs.find("unshare").is_none() {
+            continue;
+        }
+        let mut line = vec!["--net", program];
+        line.extend(args.split_whitespace());
+        if let Err(error) = programs.output("unshare", &line) {
+            problems.push(problem(
+                format!("the kernel does not offer {feature} ({error})"),
+                OTHER_KERNEL,
+            ));
+        }
+    }
+    problems
+}
+
+fn address_problems(config: &Config, programs: &Programs) -> Vec<Diagnostic> {
+    let node = &config.node;
+    let Some(services) = Network::of(config).service_range() else {
+        return vec![problem(
+            "the node needs an IPv4 range for Services",
+            "put one first in the apiserver's --service-cluster-ip-range",
+        )];
+    };
+    let mut problems = Vec::new();
+    if services.overlaps(node.pod_cidr) {
+        let message = format!(
+            "node.podCidr {} overlaps the Services' range {services}",
+            node.pod_cidr
+        );
+        problems.push(problem(message, "set node.podCidr to another range"));
+    }
+    // Without `ip`, that is the problem to name.
+    let (Ok(addresses), Ok(routes)) = (network::addresses(programs), network::routes(programs))
+    else {
+        return problems;
+    };
+    let on_bridge = addresses.iter().find(|found| found.link == BRIDGE);
+    if let Some(found) = on_bridge.filter(|found| found.range != node.pod_cidr) {
+        let message = format!(
+            "pods still use {}, and node.podCidr is {}",
+            found.range, node.pod_cidr
+        );
+        problems.push(problem(message, "run `trueup node reset`, or reboot"));
+    }
+    if let Some(address) = node.address
+        && address != node.gateway()
+        && !addresses.iter().any(|found| found.address == address)
+    {
+        problems.push(problem(
+            format!("node.address {address} is not an address of this machine"),
+            "bring that interface up, or remove the key to get an address that needs none",
+        ));
+    }
+
+    let used_before = RANGES.read_json::<Vec<Cidr>>(&ranges_file(config));
+    let used_before = used_before.ok().flatten().unwrap_or_default();
+    let service_remedy = "set --service-cluster-ip-range in controlPlane.extraArgs.apiserver, before the cluster's first start";
+    for (what, range, remedy) in [
+        ("pods'", node.pod_cidr, "set node.podCidr to a free range"),
+        ("Services'", services, service_remedy),
+    ] {
+        let Some(route) = routes
+            .iter()
+            .find(|route| route.is_foreign() && route.range.overlaps(range))
+        else {
+            continue;
+        };
+        let message = format!(
+            "the {what} range {range} overlaps {} on {}",
+            route.range, route.link
+        );
+        // A box that was moved to such a network is better off with its pods running.
+        if used_before.contains(&range) {
+            tracing::warn!("{message}, so some addresses there cannot be reached");
+        } else {
+            problems.push(problem(message, remedy));
+        }
+    }
+    problems
+}
+
+fn ranges_file(config: &Config) -> PathBuf {
+    config.node.data_dir.join(RANGES.name)
+}
+
+/// Notes that the ranges have passed once.
+pub fn remember_ranges(config: &Config) -> anyhow::Result<()> {
+    let file = ranges_file(config);
+    let mut ranges = vec![config.node.pod_cidr];
+    ranges.extend(Network::of(config).service_range());
+    RANGES.refuse_newer(&file)?;
+    if RANGES.read_json(&file).ok().flatten().as_ref() == Some(&ranges) {
+        return Ok(());
+    }
+    let written = RANGES.write_json(&file, &ranges);
+    written.with_context(|| format!("cannot write {}", file.display()))
+}
+
+fn taken_ports(config: &Config) -> Vec<Diagnostic> {
+    let (gateway, loopback) = (config.node.gateway(), Ipv4Addr::LOCALHOST);
+    let other_kubelet =
+        "stop the other kubelet, such as that of k3s, or attach to its cluster with --kubeconfig";
+    let other_dns =
+        "have the other DNS server listen on single addresses; for dnsmasq, set bind-dynamic";
+    let mut needs = vec![
+        (
+            config.node.internal_address(),
+            kubelet::PORT,
+            Protocol::Tcp,
+            "the kubelet",
+            other_kubelet,
+        ),
+        (
+            loopback,
+            kubelet::HEALTH_PORT,
+            Protocol::Tcp,
+            "the kubelet",
+            other_kubelet,
+        ),
+        (
+            loopback,
+            kube_proxy::HEALTH_PORT,
+            Protocol::Tcp,
+            "kube-proxy",
+            "stop what listens there",
+        ),
+        (
+            loopback,
+            kube_proxy::METRICS_PORT,
+            Protocol::Tcp,
+            "kube-proxy",
+            "stop what listens there",
+        ),
+        (gateway, dns::PORT, Protocol::Udp, "CoreDNS", other_dns),
+        (gateway, dns::PORT, Protocol::Tcp, "CoreDNS", other_dns),
+    ];
+    if Network::of(config).relayed_apiserver().is_some() {
+        let remedy = "stop what listens there, or set controlPlane.port";
+        needs.push((
+            gateway,
+            config.control_plane.port,
+            Protocol::Tcp,
+            "the apiserver",
+            remedy,
+        ));
+    }
+    let deadline = Instant::now() + PORT_RELEASE_LIMIT;
+    loop {
+        needs.retain(|&(address, port, protocol, ..)| {
+            protocol.is_taken(SocketAddrV4::new(address, port))
+        });
+        if needs.is_empty() || Instant::now() >= deadline {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    let describe =
+        |(address, port, protocol, user, remedy): (Ipv4Addr, u16, Protocol, &str, &str)| {
+            problem(
+                format!("{protocol} port {port} on {address} is in use, and {user} needs it"),
+                remedy,
+            )
+        };
+    needs.into_iter().map(describe).collect()
+}

@@ -1,0 +1,124 @@
+//! What the services of one round share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::credentials::Credentials;
+use super::machine::Machine;
+use super::paths::{DataDir, in_run_dir};
+use super::programs::Programs;
+use super::registries::RegistryAccess;
+use super::trust::Trust;
+use crate::config::Config;
+use crate::control_plane::{Network, NodeRole};
+use crate::disk::write_if_changed;
+use crate::object::Diagnostic;
+use crate::status::{Board, Notice};
+
+/// All that the services are started with. It holds secrets.
+#[derive(Clone)]
+pub struct Inputs {
+    config: Config,
+    credentials: Credentials,
+    registries: RegistryAccess,
+}
+
+impl Inputs {
+    /// Reads the files that the config names. Blocks.
+    pub fn read(config: Config, credentials: Credentials, trust: Trust) -> Self {
+        Self {
+            registries: RegistryAccess::read(&config.node.registries, trust),
+            config,
+            credentials,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Files whose change calls for another read.
+    pub fn watched_paths(&self) -> Vec<PathBuf> {
+        let registries = &self.config.node.registries;
+        let mut paths = self.config.watched_paths();
+        paths.push(Credentials::folder(&self.config.state_dir));
+        paths.extend(registries.auth_file.clone());
+        paths.extend(registries.ca_file.clone());
+        paths
+    }
+
+    /// Why the services have to start again for `fresh`, if they do.
+    pub fn outdated_by(&self, fresh: &Self) -> Option<&'static str> {
+        if self.config.node != fresh.config.node || self.registries != fresh.registries {
+            Some("its settings changed")
+        } else if self.credentials != fresh.credentials {
+            Some("its certificates changed")
+        } else {
+            None
+        }
+    }
+}
+
+pub struct Round {
+    machine: Arc<Machine>,
+    inputs: Inputs,
+    board: Board,
+}
+
+impl Round {
+    pub fn new(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Self {
+        Self {
+            machine,
+            inputs,
+            board,
+        }
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    pub fn programs(&self) -> &Programs {
+        self.machine.programs()
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.inputs.config
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.inputs.credentials
+    }
+
+    pub fn registries(&self) -> &RegistryAccess {
+        &self.inputs.registries
+    }
+
+    pub fn data_dir(&self) -> DataDir {
+        DataDir::new(&self.config().node.data_dir)
+    }
+
+    pub fn kubeconfig(&self, role: NodeRole) -> String {
+        let server = Network::of(self.config()).local_url();
+        self.credentials().kubeconfig(role, &server)
+    }
+
+    /// Writes a file for root alone into the run directory, and gives its path. Blocks.
+    pub fn write(&self, name: &str, text: &str) -> anyhow::Result<PathBuf> {
+        let path = in_run_dir(name);
+        write_if_changed(&path, text)?;
+        Ok(path)
+    }
+
+    /// Shows the first of one service's problems in the status, until it reports none.
+    pub fn report(&self, service: &'static str, problems: &[Diagnostic]) {
+        let notice = problems.split_first().map(|(first, others)| {
+            let mut first = first.clone();
+            if !others.is_empty() {
+                first.message += &format!(" (and {} more of this kind)", others.len());
+            }
+            Notice::warning(first)
+        });
+        self.board.notice(service, notice);
+    }
+}

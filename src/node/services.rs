@@ -1,0 +1,81 @@
+//! The node's services, and their order.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::machine::Machine;
+use super::round::{Inputs, Round};
+use super::{
+    containerd, controller, dns, images, kube_proxy, kubelet, load_balancer, network, volumes,
+};
+use crate::control_plane::Network;
+use crate::status::Board;
+use crate::supervise::{Ready, Service, Serving, run_server};
+
+const NETWORK: &str = "node-network";
+const APISERVER: &str = "node-apiserver";
+
+/// Does no I/O.
+pub fn services(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Vec<Service> {
+    let round = &Arc::new(Round::new(machine, inputs, board));
+    let mut services = vec![
+        task(NETWORK, round, network::keep_up),
+        // A program that finds no apiserver backs off for seconds, so it is quicker to start it later.
+        task(APISERVER, round, controller::await_apiserver).unlisted(),
+        server(containerd::NAME, round, containerd::start).after(NETWORK),
+        task(images::NAME, round, images::keep_imported).after(containerd::NAME),
+        server(kubelet::NAME, round, kubelet::start)
+            .after(containerd::NAME)
+            .after(images::NAME)
+            .after(APISERVER),
+        server(kube_proxy::NAME, round, kube_proxy::start).after(kubelet::NAME),
+        server(dns::NAME, round, dns::start)
+            .after(NETWORK)
+            .after(APISERVER),
+        task(volumes::NAME, round, volumes::run).after(APISERVER),
+    ];
+    let config = round.config();
+    if config.node.load_balancer.enabled {
+        let service = task(load_balancer::NAME, round, load_balancer::run);
+        services.push(service.after(NETWORK).after(APISERVER));
+    } else {
+        round.report(load_balancer::NAME, &[]);
+    }
+    if let Some(apiserver) = Network::of(config).relayed_apiserver() {
+        let gateway = SocketAddr::from((config.node.gateway(), apiserver.port()));
+        let relay = move |_, ready| network::relay(gateway, apiserver, ready);
+        services.push(task("node-relay", round, relay).after(NETWORK));
+    }
+    services
+}
+
+/// A service that has nothing to clean up.
+fn task<F>(
+    name: &'static str,
+    round: &Arc<Round>,
+    run: impl Fn(Arc<Round>, Ready) -> F + Send + 'static,
+) -> Service
+where
+    F: Future<Output = anyhow::Result<Infallible>> + Send + 'static,
+{
+    let round = round.clone();
+    Service::new(name, move |ready, stop| {
+        let work = run(round.clone(), ready);
+        async move {
+            stop.run_until_cancelled(work).await.transpose()?;
+            Ok(())
+        }
+    })
+}
+
+fn server<F>(name: &'static str, round: &Arc<Round>, start: fn(Arc<Round>) -> F) -> Service
+where
+    F: Future<Output = anyhow::Result<Serving<'static>>> + Send + 'static,
+{
+    let round = round.clone();
+    Service::new(name, move |ready, stop| {
+        let starting = start(round.clone());
+        async move { run_server(&ready, &stop, starting).await }
+    })
+}

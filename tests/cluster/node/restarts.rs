@@ -1,0 +1,141 @@
+//! What pods and their data outlive: the end of any process, a reboot and a reset.
+
+use std::collections::BTreeSet;
+
+use super::{await_notice, await_page, database, declare, in_pod, service, web_server, workload};
+use crate::support::{Signal, TestHost, each, eventually};
+
+const PROCESSES: [&str; 10] = [
+    "trueup run",
+    "trueup node",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "containerd",
+    "kubelet",
+    "kube-proxy",
+    "coredns",
+];
+const DATABASE: &str = "http://10.42.0.1:5432";
+/// All that a node may change on its host, less its own folders.
+const TRACES: &str = "ip -brief link | cut -d ' ' -f 1; ip route; cut -d ' ' -f 2 /proc/self/mounts
+                      (iptables-save; ip6tables-save) | grep -e '^-A' -e '^:[^ ]* -' || true
+                      find /sys/fs/cgroup -name 'kubepods*'; cat /proc/sys/net/ipv4/conf/all/route_localnet";
+
+#[test]
+#[ignore = "needs root, and containerd and the other packages of .ci/run"]
+fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
+    let mut host = TestHost::boot();
+    let mut web = web_server("hello");
+    web["containers"][0]["ports"] = serde_json::json!([{"containerPort": 8080, "hostPort": 8081}]);
+    declare(
+        &host,
+        "web",
+        &[
+            workload("Deployment", "web", web),
+            service("web", "web", "ClusterIP", 80),
+        ],
+    );
+    declare(
+        &host,
+        "db",
+        &[database(), service("db", "db", "LoadBalancer", 5432)],
+    );
+    host.start();
+    host.await_health();
+    await_page(&host, DATABASE, "started");
+
+    each_process_comes_back_and_no_container_restarts(&host);
+
+    host.reboot();
+    host.sh("iptables --new-chain THEIRS; iptables --append INPUT --jump THEIRS")
+        .succeeds();
+    let untouched = host.sh(TRACES).succeeds().stdout;
+    host.start();
+    await_page(&host, DATABASE, "started\nstarted");
+    await_page(&host, "http://10.42.0.1:8081", "hello");
+
+    a_reset_leaves_nothing_but_the_volumes(&host, &untouched);
+}
+
+/// Their processes, by the kernel's account and not the kubelet's.
+fn containers(host: &TestHost) -> BTreeSet<String> {
+    let listed = host
+        .sh("runc --root /run/trueup-node/runc/k8s.io list --format json")
+        .succeeds()
+        .json();
+    let running = each(&listed).filter(|container| container["status"] == "running");
+    running
+        .map(|container| format!("{} {}", container["id"], container["pid"]))
+        .collect()
+}
+
+fn each_process_comes_back_and_no_container_restarts(host: &TestHost) {
+    let before = containers(host);
+    assert_eq!(before.len(), 4, "two pods, each with its pause container");
+    let seed = std::env::var("TRUEUP_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut order = PROCESSES;
+    fastrand::Rng::with_seed(seed).shuffle(&mut order);
+    for process in order {
+        let step = format!("{process} was killed, with the seed {seed}");
+        host.kill(process);
+        // As systemd would.
+        match process {
+            "trueup run" => host.start_daemon(),
+            "trueup node" => host.start_node(),
+            _ => {}
+        }
+        eventually(&format!("all is back after {step}"), || {
+            let missing = PROCESSES
+                .into_iter()
+                .find(|process| host.pid_of(process).is_none());
+            missing.map_or(Ok(()), Err)?;
+            let status = host.sandbox.run(&["status", "-o", "json"]);
+            let status = serde_json::from_str::<serde_json::Value>(&status.stdout)
+                .map_err(|_| "no status")?;
+            let is_ready = |service: &serde_json::Value| service["state"] == "ready";
+            let has_node = each(&status["services"]).any(|service| service["name"] == "kubelet");
+            (has_node && each(&status["services"]).all(is_ready))
+                .then_some(())
+                .ok_or("a service is not ready")
+        });
+        // This takes the apiserver, the kubelet, containerd, DNS and the Service's rules.
+        assert_eq!(in_pod(host, "db-0", "wget -qO- web"), "hello", "{step}");
+        assert_eq!(containers(host), before, "{step}");
+    }
+    // A new pod takes the controllers and the scheduler as well.
+    declare(
+        host,
+        "late",
+        &[workload("Deployment", "late", web_server("late"))],
+    );
+    host.await_health();
+    assert!(containers(host).is_superset(&before));
+    await_page(host, DATABASE, "started");
+}
+
+fn a_reset_leaves_nothing_but_the_volumes(host: &TestHost, untouched: &str) {
+    host.sh("trueup node reset")
+        .exits(1)
+        .says("the node is running");
+    host.sh("trueup node run")
+        .exits(1)
+        .says("the node is running");
+    host.end("trueup node", Signal::TERM);
+    await_page(host, DATABASE, "started\nstarted");
+    await_notice(host, "systemctl enable --now trueup-node");
+
+    host.sh("trueup node reset").succeeds();
+    assert_eq!(host.sh(TRACES).stdout, untouched);
+    host.sh("grep -l -e '^httpd' -e '^pause' -e '^containerd' /proc/[0-9]*/comm")
+        .exits(1);
+    host.start_node();
+    await_page(host, DATABASE, "started\nstarted\nstarted");
+
+    host.end("trueup node", Signal::TERM);
+    host.sh("trueup node reset --volumes; ! grep -r started /var/lib/trueup-node/volumes")
+        .succeeds();
+    host.start_node();
+    await_page(host, DATABASE, "started");
+}
