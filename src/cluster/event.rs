@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use super::error::ApiError;
 use super::record::RecordSecret;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{KindEvent, PodUsage};
+use crate::plan::{KindEvent, NodeReport, PodEvent, PodUsage, Unlisted};
 use crate::status::Role;
 
 pub enum ClusterEvent {
     Kind(GroupKind, KindEvent),
-    Nodes {
-        any: bool,
-    },
+    Nodes(Result<Vec<NodeReport>, Unlisted>),
+    Pod(PodEvent),
+    /// The StorageClasses that bind a claim only for its first consumer.
+    LateBindingClasses(BTreeSet<String>),
+    /// What pods use, for pruning.
     Pods(Result<PodUsage, ApiError>),
     /// The workloads that a HorizontalPodAutoscaler scales.
     Autoscaled(Result<BTreeSet<ObjectId>, ApiError>),

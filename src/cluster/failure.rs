@@ -174,7 +174,7 @@ fn without_preamble(said: &str) -> &str {
         .map_or(said, |(_, cause)| cause)
 }
 
-fn shorten(message: &str) -> String {
+pub fn shorten(message: &str) -> String {
     const MOST: usize = 400;
     let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
     if line.chars().count() > MOST {

@@ -7,11 +7,13 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::error::ApiError;
+use super::failure::shorten;
 use super::filled;
 use super::managed_fields::ManagedFields;
 use super::owner::Owner;
 use crate::object::{Annotations, Checksum, GroupKind, ObjectId, keys};
-use crate::plan::{Live, Stamp, assess};
+use crate::plan::{Detail, Live, Stamp, assess};
+use crate::status::Timestamp;
 
 /// Short-lived and without `Debug`: an annotation can hold a whole Secret.
 #[derive(Deserialize)]
@@ -35,6 +37,38 @@ pub struct Metadata {
     pub managed_fields: ManagedFields,
 }
 
+/// Of a Node or a Pod.
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Condition {
+    pub r#type: String,
+    status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_heartbeat_time: Option<String>,
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+
+    pub fn explanation(&self) -> String {
+        let said = [&self.message, &self.reason]
+            .into_iter()
+            .find(|text| !text.is_empty());
+        said.map_or_else(
+            || format!("{} is {}", self.r#type, self.status),
+            |text| shorten(text),
+        )
+    }
+}
+
+/// One odd time must not make a whole list unreadable.
+pub fn parse_time(text: &Option<String>) -> Option<Timestamp> {
+    Timestamp::deserialize(Value::from(text.as_deref()?)).ok()
+}
+
 impl Observed {
     pub fn index(&self, kind: &GroupKind, owner: &Owner) -> (ObjectId, Live) {
         let Metadata {
@@ -49,11 +83,16 @@ impl Observed {
         };
         // A CRD's spec is large, and says nothing about its health.
         let spec = parse(self.spec.as_deref().filter(|_| !kind.is_crd()));
-        let health = assess(kind, *generation, &spec, &parse(self.status.as_deref()));
+        let status = parse(self.status.as_deref());
+        let health = assess(kind, *generation, &spec, &status);
+        let annotations = &self.metadata.annotations;
+        let has_node = annotations.contains_key("volume.kubernetes.io/selected-node");
+        let detail = Detail::of(kind, *generation, &spec, &status, has_node).map(Box::new);
         (
             ObjectId::new(kind.clone(), namespace.as_deref(), name),
             Live {
                 health,
+                detail,
                 ..self.metadata.live(owner)
             },
         )
@@ -102,6 +141,7 @@ impl Metadata {
             owns_account: filled::has_account(self.managed_fields.our_fields(owner)),
             was_autoscaled: self.managed_fields.was_autoscaled(),
             health: None,
+            detail: None,
             others: self.managed_fields.others(owner),
             hand_editors: self.managed_fields.hand_editors(owner),
         }

@@ -1,4 +1,4 @@
-//! Watches of what no stack declares, but decisions depend on: nodes, autoscalers, pods and the record.
+//! Watches of what no stack declares, but decisions depend on: autoscalers, what pods use, and the record.
 //! Each runs until its task is aborted.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,18 +17,18 @@ use super::record::RecordSecret;
 use super::watch::{Query, Watch};
 use super::watch_stream::WatchEvent;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{PodUsage, scale_target, used_by_pod};
+use crate::plan::{PodUsage, Unlisted, scale_target, used_by_pod};
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase")]
-struct BriefMetadata {
+pub(super) struct BriefMetadata {
     namespace: Option<String>,
     name: String,
     deletion_timestamp: Option<String>,
 }
 
 impl BriefMetadata {
-    fn id(&self, group: &str, kind: &str) -> ObjectId {
+    pub fn id(&self, group: &str, kind: &str) -> ObjectId {
         ObjectId::new(
             GroupKind::new(group, kind),
             self.namespace.as_deref(),
@@ -37,27 +37,12 @@ impl BriefMetadata {
     }
 }
 
-#[derive(Deserialize, PartialEq)]
-struct ClusterNode {
-    metadata: BriefMetadata,
-}
-
-impl Mirrored for ClusterNode {
-    fn id(&self) -> ObjectId {
-        self.metadata.id("", "Node")
+pub(super) fn unlisted(error: &ApiError) -> Unlisted {
+    if error.is_forbidden_or_not_found() {
+        Unlisted::Forbidden
+    } else {
+        Unlisted::Failed(error.to_string())
     }
-}
-
-pub async fn watch_nodes(connection: Connection, events: Sender<ClusterEvent>) {
-    let nodes = Mirror::<ClusterNode>::new(connection, Query::metadata("/api/v1/nodes"));
-    report_changes(nodes, events, |nodes| match nodes {
-        Ok(nodes) => ClusterEvent::Nodes {
-            any: !nodes.is_empty(),
-        },
-        // Credentials that may not list nodes are no sign that there are none.
-        Err(_) => ClusterEvent::Nodes { any: true },
-    })
-    .await;
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -185,7 +170,7 @@ pub async fn watch_record(connection: Connection, owner: Owner, events: Sender<C
 }
 
 /// Sends what `report` makes of the whole collection after each change, or of an error that lasts.
-async fn report_changes<T: Mirrored>(
+pub(super) async fn report_changes<T: Mirrored>(
     mut mirror: Mirror<T>,
     events: Sender<ClusterEvent>,
     report: impl Fn(Result<&BTreeMap<ObjectId, T>, &ApiError>) -> ClusterEvent,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::agenda::{Agenda, Subject};
+use super::effect::{Collection, Effect};
 use super::pauses::Pauses;
 use super::prune::Policy;
 use crate::object::{HandEdits, ObjectId, StackName};
@@ -43,7 +44,10 @@ pub struct Conditions {
     options: Options,
     access: Access,
     peers: Peers,
-    has_nodes: bool,
+    /// On the present connection.
+    followed: BTreeSet<Collection>,
+    /// The StorageClasses that bind a claim only for its first consumer.
+    late_binding_classes: BTreeSet<String>,
     /// The targets of the cluster's HorizontalPodAutoscalers, whoever made them; `None` until listed.
     autoscaled: Option<BTreeSet<ObjectId>>,
     /// We may not list them.
@@ -57,7 +61,8 @@ impl Conditions {
             options,
             access: Access::None,
             peers: Peers::Alone,
-            has_nodes: false,
+            followed: BTreeSet::new(),
+            late_binding_classes: BTreeSet::new(),
             autoscaled: None,
             autoscalers_hidden: false,
             pauses,
@@ -99,13 +104,29 @@ impl Conditions {
         }
     }
 
-    pub fn has_nodes(&self) -> bool {
-        self.has_nodes
+    pub fn is_followed(&self, collection: Collection) -> bool {
+        self.followed.contains(&collection)
     }
 
-    pub fn set_has_nodes(&mut self, has_nodes: bool, agenda: &mut Agenda) {
-        if self.has_nodes != has_nodes {
-            self.has_nodes = has_nodes;
+    pub fn follow(&mut self, collection: Collection, agenda: &mut Agenda) {
+        let is_new = self.followed.insert(collection);
+        if is_new {
+            agenda.emit(Effect::Follow(collection));
+        }
+    }
+
+    /// Their watches ended with the connection.
+    pub fn forget_followed(&mut self) {
+        self.followed.clear();
+    }
+
+    pub fn binds_late(&self, class: &str) -> bool {
+        self.late_binding_classes.contains(class)
+    }
+
+    pub fn set_late_binding_classes(&mut self, classes: BTreeSet<String>, agenda: &mut Agenda) {
+        if self.late_binding_classes != classes {
+            self.late_binding_classes = classes;
             agenda.touch(Subject::Everything);
         }
     }

@@ -14,6 +14,13 @@ pub struct Reference {
     pub uid: Box<str>,
 }
 
+/// What health depends on besides our own objects and the nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Collection {
+    Pods,
+    StorageClasses,
+}
+
 #[derive(Debug)]
 pub enum Effect {
     /// Start or restart following a kind, preferably in this version.
@@ -24,6 +31,14 @@ pub enum Effect {
     Unwatch(GroupKind),
     /// Start or stop answering with `Planner::set_pod_usage`.
     WatchPods(bool),
+    /// Watch it for as long as the connection lasts.
+    Follow(Collection),
+    /// For its StatefulSet to create it again. `change` is for the journal, once it is done.
+    DeletePod {
+        pod: ObjectId,
+        uid: Box<str>,
+        change: Change,
+    },
     /// Reread the files, then call `Planner::scanned` with this time.
     Rescan(Instant),
     Store {
@@ -43,6 +58,7 @@ pub enum Effect {
     },
     SaveOverrides,
     SaveRejected,
+    SaveProbation,
     SaveBaselines,
     Changed {
         change: Change,

@@ -15,12 +15,16 @@ pub struct Memory {
     pub record: Record,
     pub overrides: Overrides,
     pub rejected: Rejected,
+    pub on_probation: OnProbation,
     pub heads: HashMap<StackName, RevisionHead>,
     pub baselines: HashMap<ObjectKey, Baseline>,
 }
 
 /// The revisions that each stack was rolled back from.
 pub type Rejected = BTreeMap<StackName, BTreeSet<u32>>;
+
+/// Each stack's newest revision, if that has turned healthy and is not proven yet.
+pub type OnProbation = BTreeMap<StackName, u32>;
 
 /// What overrides the files for a while: pauses and rollbacks, as they are stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -18,6 +18,7 @@
 //! | `conditions` | options, access, pauses and facts about the cluster as a whole |
 //! | `desired` | the layers, and what each stack's files declare |
 //! | `live` | which kinds are watched |
+//! | `running` | the nodes, and the pods of each workload |
 //! | `table` | the entries and their tallies |
 //! | `rollout` | each stack's way from a reading to an enforced revision |
 //! | `scheduler` | the queues of requests |
@@ -52,6 +53,7 @@ mod planner;
 mod prune;
 mod record;
 mod rollout;
+mod running;
 mod scheduler;
 mod status;
 mod table;
@@ -65,12 +67,16 @@ pub use conditions::{Access, Options, Peers};
 pub use decide::preview::{Intent, Resolved};
 pub use denial::{Denial, DenialInputs, PolicyParams};
 pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_target, used_by_pod};
-pub use effect::{Effect, Reference};
+pub use effect::{Collection, Effect, Reference};
 pub use hashes::Stamp;
 pub use live::{
-    Baseline, HandEditor, KindEvent, Live, OtherManager, Resource, assess, reports_health,
+    Baseline, Detail, HandEditor, KindEvent, Live, OtherManager, Resource, assess, reports_health,
 };
 pub use memory::Memory;
 pub use planner::{Planner, resolve};
 pub use prune::{PodUsage, Policy as PruneOptions, is_protected_kind};
 pub use record::{Record, Removals};
+pub use running::{
+    ContainerTrouble, Exit, Locality, NodeReport, PodEvent, PodPhase, PodReport, PodWarning,
+    Trouble, Unlisted,
+};

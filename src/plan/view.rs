@@ -10,6 +10,7 @@ use super::live::Kinds;
 use super::prune::{Pruner, Removal};
 use super::record::Record;
 use super::rollout::Rollouts;
+use super::running::{Nodes, Pods};
 use super::table::Table;
 use crate::object::{Layer, LayerState, Revision, StackName};
 
@@ -18,6 +19,8 @@ pub struct View<'a> {
     pub conditions: &'a Conditions,
     pub desired: &'a Desired,
     pub kinds: &'a Kinds,
+    pub nodes: &'a Nodes,
+    pub pods: &'a Pods,
     pub table: &'a Table,
     pub rollouts: &'a Rollouts,
     pub pruner: &'a Pruner,

@@ -210,7 +210,9 @@ impl Engine {
     fn take_cluster_event(&mut self, event: ClusterEvent) {
         match event {
             ClusterEvent::Kind(kind, event) => self.planner.take_kind_event(&kind, event),
-            ClusterEvent::Nodes { any } => self.planner.set_has_nodes(any),
+            ClusterEvent::Nodes(nodes) => self.planner.set_nodes(nodes),
+            ClusterEvent::Pod(event) => self.planner.take_pod_event(event),
+            ClusterEvent::LateBindingClasses(names) => self.planner.set_late_binding_classes(names),
             ClusterEvent::Pods(usage) => self
                 .planner
                 .set_pod_usage(usage.map_err(|error| error.to_string())),
@@ -253,6 +255,10 @@ impl Engine {
                 number,
                 revision,
             } => self.planner.loaded(&stack, number, revision),
+            TaskResult::Changed(change) => {
+                self.journal.changed(*change, None, Instant::now());
+                self.schedule_save();
+            }
             TaskResult::Nothing => {}
         }
     }
@@ -396,6 +402,16 @@ impl Engine {
             (Effect::WatchPods(true), _) => self.link.watch_pods(),
             (Effect::WatchPods(false), _) => self.link.unwatch_pods(),
             (_, Preview) => {}
+            (Effect::Follow(collection), _) => {
+                if let Some(session) = self.link.session_mut() {
+                    session.follow(collection);
+                }
+            }
+            (Effect::DeletePod { pod, uid, change }, _) => {
+                if let Some(session) = self.link.session() {
+                    self.tasks.spawn(session.delete_pod(pod, uid, change));
+                }
+            }
             (Effect::Rescan(started), Daemon { sources, .. }) => {
                 sources.rescan_for_pruning(started)
             }
@@ -431,6 +447,9 @@ impl Engine {
             (Effect::SaveRejected, Daemon { saver, .. }) => saver
                 .store()
                 .save_json(File::Rejected, &self.planner.rejected()),
+            (Effect::SaveProbation, Daemon { saver, .. }) => saver
+                .store()
+                .save_json(File::Probation, &self.planner.on_probation()),
             (Effect::SaveBaselines, Daemon { saver, .. }) => saver.baselines_changed(),
             (Effect::Changed { change, subject }, _) => {
                 self.journal.changed(change, subject, Instant::now())

@@ -6,13 +6,15 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::connector::Contact;
-use super::task::SingleTask;
+use super::task::{SingleTask, TaskResult};
 use crate::cluster::{
     self, ApiError, Candidate, ClusterEvent, Connection, Fence, KindWatcher, KubeEvent, Owner,
     RecordSecret, SignedRecord,
 };
-use crate::object::{Checksum, GroupKind};
+use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::panics;
+use crate::plan::Collection;
+use crate::status::Change;
 
 /// This process in a leader election. It outlives sessions, so a leader that connects again is still the holder.
 #[derive(Clone)]
@@ -201,6 +203,31 @@ impl Session {
     pub fn unwatch(&mut self, kind: &GroupKind) {
         if let Some(task) = self.kind_watches.remove(kind) {
             task.abort();
+        }
+    }
+
+    pub fn follow(&mut self, collection: Collection) {
+        let watch = cluster::follow(collection, self.connection().clone(), self.sender.clone());
+        self.watches.spawn(watch);
+    }
+
+    pub fn delete_pod(
+        &self,
+        pod: ObjectId,
+        uid: Box<str>,
+        change: Change,
+    ) -> impl Future<Output = TaskResult> + use<> {
+        let connection = self.connection().clone();
+        async move {
+            match cluster::delete_pod(&connection, &pod, &uid).await {
+                Ok(true) => return TaskResult::Changed(Box::new(change)),
+                Ok(false) => {}
+                Err(error) => {
+                    let why = cluster::explain(&error);
+                    tracing::warn!(stack = %change.stack, "{pod} blocks its StatefulSet, and cannot be deleted: {why}");
+                }
+            }
+            TaskResult::Nothing
         }
     }
 

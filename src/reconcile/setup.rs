@@ -55,6 +55,7 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
     let memory = Memory {
         rejected: read(File::Rejected, state_dir)?.unwrap_or_default(),
         overrides: read(File::Overrides, state_dir)?.unwrap_or_default(),
+        on_probation: read(File::Probation, state_dir)?.unwrap_or_default(),
         heads,
         ..memory_of(saved_record.clone(), baselines)
     };

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::object::{Revision, StackName};
 use crate::panics;
 use crate::plan::{Action, Outcome};
+use crate::status::Change;
 
 /// With actions under way and no answer for this long, the apiserver is asked whether it is still there.
 const STALL: Duration = Duration::from_secs(5);
@@ -46,6 +47,7 @@ pub enum TaskResult {
         revision: Option<Revision>,
     },
     /// Such as a reply to a command, which the planner need not hear of.
+    Changed(Box<Change>),
     Nothing,
 }
 

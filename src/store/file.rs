@@ -13,6 +13,7 @@ use crate::disk::{Format, ReadError};
 pub enum File {
     Applied,
     Overrides,
+    Probation,
     Record,
     Rejected,
     Removals,
@@ -20,9 +21,10 @@ pub enum File {
 }
 
 impl File {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Applied,
         Self::Overrides,
+        Self::Probation,
         Self::Record,
         Self::Rejected,
         Self::Removals,
@@ -37,6 +39,7 @@ impl File {
         let name = match self {
             Self::Applied => "applied",
             Self::Overrides => "holds",
+            Self::Probation => "probation",
             Self::Record => "record",
             Self::Rejected => "rejected",
             Self::Removals => "removals",

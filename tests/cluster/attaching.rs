@@ -68,7 +68,8 @@ fn proxy_to(apiserver: u16) -> u16 {
         }
         let mut server = TcpStream::connect(("127.0.0.1", apiserver))?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-        let (mut from, mut to) = (server.try_clone()?, client.try_clone()?);
+        let mut from = server.try_clone()?;
+        let mut to = client.try_clone()?;
         thread::spawn(move || copy(&mut from, &mut to));
         copy(&mut client, &mut server)?;
         server.shutdown(Shutdown::Both)

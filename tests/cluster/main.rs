@@ -35,6 +35,7 @@ mod other_writers;
 mod outages;
 mod panics;
 mod permits;
+mod pod_health;
 mod pruning;
 mod real_workloads;
 mod refusals;

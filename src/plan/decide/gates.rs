@@ -7,9 +7,8 @@ use super::difference::is_left_alone;
 use super::winner::{layer_of, wanted};
 use crate::object::{Mode, Object, ObjectId, Revision, StackName};
 use crate::plan::agenda::Need;
-use crate::plan::conditions::Access;
 use crate::plan::desired::Declaration;
-use crate::plan::rollout::{Gate, HealthClock, Rollout};
+use crate::plan::rollout::{Gate, Rollout};
 use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
 
@@ -103,17 +102,6 @@ pub fn enforces_what_is_covered(view: &View, name: &StackName) -> bool {
         .get(name)
         .and_then(|rollout| rollout.enforced()?.objects.first());
     first.is_some_and(|object| layers.rank_of(&object.origin.source) < layers.rank_of(cover))
-}
-
-pub fn health_clock(view: &View, name: &StackName) -> HealthClock {
-    let conditions = view.conditions;
-    if conditions.access() == Access::None || conditions.options().preview {
-        HealthClock::Blind
-    } else if conditions.may_write() && conditions.has_nodes() && !conditions.is_paused(name) {
-        HealthClock::Running
-    } else {
-        HealthClock::Stopped
-    }
 }
 
 /// An edit can be half applied only if it writes several objects, and does harm only if one of them is live.

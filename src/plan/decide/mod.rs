@@ -6,6 +6,7 @@
 //! | `difference` | how the live object differs from that |
 //! | `object` | whether to write it now, and what stands in the way |
 //! | `write` | what exactly to send |
+//! | `health` | whether it really runs, and if not, whose fault that is |
 //! | `share` | how it counts in its stack's tally |
 //! | `gates` | whether a stack's new revision may be enforced |
 //! | `permits` | whether an edit that a policy denies brings its own permission |
@@ -15,6 +16,7 @@
 
 pub mod difference;
 pub mod gates;
+pub mod health;
 pub mod object;
 pub mod permits;
 pub mod preview;

@@ -1,6 +1,6 @@
 //! All that follows from judging one wanted object: its decision, its health, and its share of the tally.
 
-use super::difference::is_left_alone;
+use super::health::health;
 use super::object::{Decision, decide};
 use super::winner::conflicts;
 use crate::object::ObjectId;
@@ -52,26 +52,6 @@ pub fn assess(view: &View, id: &ObjectId) -> Option<Assessment> {
         new_conflict: new_conflict.map(|(stack, error)| Effect::error(&stack, error)),
         run: unrecorded_run(view, id, entry, wanted),
     })
-}
-
-/// `None` if it reports none.
-pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Health> {
-    if is_left_alone(view, entry, wanted) {
-        return None;
-    }
-    let Some(live) = entry.live() else {
-        let run = view.record.run_of(id, &wanted.object)?;
-        return Some(if run.failed {
-            Health::Failed("it failed, and was deleted".into())
-        } else {
-            Health::Ready
-        });
-    };
-    // With no node, a DaemonSet wants no pods and would pass for ready.
-    if !view.conditions.has_nodes() && id.kind().pair() == ("apps", "DaemonSet") {
-        return Some(Health::Progressing("it runs nowhere".into()));
-    }
-    live.health.clone()
 }
 
 fn unrecorded_run(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Run> {

@@ -38,6 +38,7 @@ fn rule(kind: &GroupKind) -> Option<HealthRule> {
         ("apps", "Deployment") => deployment,
         ("apps", "StatefulSet") => stateful_set,
         ("apps", "DaemonSet") => daemon_set,
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => replica_set,
         ("batch", "Job") => job,
         ("", "Pod") => pod,
         ("", "PersistentVolumeClaim") => claim,
@@ -45,6 +46,8 @@ fn rule(kind: &GroupKind) -> Option<HealthRule> {
         ("apiregistration.k8s.io", "APIService") => |seen| Some(seen.by_condition("Available")),
         // It has no status, so there is no report to wait for.
         ("security.openshift.io", "SecurityContextConstraints") => return None,
+        ("route.openshift.io", "Route") => route,
+        ("gateway.networking.k8s.io", _) => gateway_api,
         _ if crate::plan::order::is_custom(kind) => custom,
         _ => return None,
     })
@@ -118,6 +121,17 @@ impl Seen<'_> {
         (have < wanted).then(|| Health::Progressing(format!("{have} of {wanted} {what}").into()))
     }
 
+    fn surplus(&self) -> Option<Health> {
+        let extra = self.count("replicas") - self.replicas();
+        progressing(format!("{extra} replicas are still to go")).filter(|_| extra > 0)
+    }
+
+    /// The conditions of each entry of a list in the status, such as one for each router.
+    fn conditions_in(&self, list: &str) -> impl Iterator<Item = &Value> {
+        let entries = self.status[list].as_array().into_iter().flatten();
+        entries.flat_map(|entry| entry["conditions"].as_array().into_iter().flatten())
+    }
+
     fn replaces_pods_itself(&self) -> bool {
         self.spec["updateStrategy"]["type"] != "OnDelete"
     }
@@ -148,6 +162,16 @@ fn stateful_set(seen: &Seen) -> Option<Health> {
     seen.unobserved()
         .or_else(|| seen.short_of(seen.replicas(), "readyReplicas", "replicas ready"))
         .or_else(|| seen.short_of(to_update, "updatedReplicas", "replicas updated"))
+        .or_else(|| seen.surplus())
+        .or(Some(Health::Ready))
+}
+
+fn replica_set(seen: &Seen) -> Option<Health> {
+    let refused = seen.condition_is("ReplicaFailure", "True");
+    seen.unobserved()
+        .or(refused.map(|condition| Health::Failed(explain(condition))))
+        .or_else(|| seen.short_of(seen.replicas(), "availableReplicas", "replicas ready"))
+        .or_else(|| seen.surplus())
         .or(Some(Health::Ready))
 }
 
@@ -169,13 +193,8 @@ fn job(seen: &Seen) -> Option<Health> {
         .condition_is("Failed", "True")
         .map(|condition| Health::Failed(explain(condition))))
     .or(seen.condition_is("Complete", "True").map(|_| Health::Ready))
-    .or_else(|| {
-        progressing(if seen.spec["suspend"] == true {
-            "suspended"
-        } else {
-            "not finished"
-        })
-    })
+    // A suspended one waits for a person, and must not hold up what follows.
+    .or_else(|| progressing("not finished").filter(|_| seen.spec["suspend"] != true))
 }
 
 fn pod(seen: &Seen) -> Option<Health> {
@@ -213,8 +232,40 @@ fn custom(seen: &Seen) -> Option<Health> {
     (seen
         .condition_is("Stalled", "True")
         .map(|condition| Health::Failed(explain(condition))))
+    .or(seen
+        .condition_is("Reconciling", "True")
+        .map(|condition| Health::Progressing(explain(condition))))
     .or(ready.map(|_| seen.by_condition("Ready")))
     .or(observed.map(|_| Health::Ready))
+}
+
+fn route(seen: &Seen) -> Option<Health> {
+    by_verdicts(seen.conditions_in("ingress"), &["Admitted"])
+}
+
+/// A class or a Gateway has conditions of its own, a route has them for each parent, and a policy for each ancestor.
+fn gateway_api(seen: &Seen) -> Option<Health> {
+    let own = seen.status["conditions"].as_array().into_iter().flatten();
+    let conditions = own
+        .chain(seen.conditions_in("parents"))
+        .chain(seen.conditions_in("ancestors"));
+    by_verdicts(conditions, &["Accepted", "Programmed", "ResolvedRefs"])
+}
+
+/// `Unknown` is what the CRD fills in before any controller has looked, and says nothing.
+fn by_verdicts<'a>(conditions: impl Iterator<Item = &'a Value>, names: &[&str]) -> Option<Health> {
+    let mut health = None;
+    for condition in conditions {
+        let Some(name) = names.iter().find(|name| condition["type"] == **name) else {
+            continue;
+        };
+        match condition["status"].as_str() {
+            Some("False") => return progressing(format!("not {name}: {}", explain(condition))),
+            Some("True") => health = Some(Health::Ready),
+            _ => {}
+        }
+    }
+    health
 }
 
 #[cfg(test)]
@@ -285,6 +336,33 @@ mod tests {
     }
 
     #[test]
+    fn a_route_is_judged_by_its_routers() {
+        let by = |name, status| json!({"conditions": [{"type": name, "status": status, "reason": "why"}]});
+        let (route, gateway) = (
+            "Route.route.openshift.io",
+            "Gateway.gateway.networking.k8s.io",
+        );
+        for (kind, status, expected) in [
+            (route, json!({}), "none"),
+            (route, json!({"ingress": [by("Admitted", "True")]}), "ready"),
+            (
+                route,
+                json!({"ingress": [by("Admitted", "True"), by("Admitted", "False")]}),
+                "not Admitted: why",
+            ),
+            (gateway, by("Programmed", "Unknown"), "none"),
+            (gateway, by("Programmed", "False"), "not Programmed: why"),
+            (
+                "HTTPRoute.gateway.networking.k8s.io",
+                json!({"parents": [by("Accepted", "False")]}),
+                "not Accepted: why",
+            ),
+        ] {
+            assert_eq!(verdict(kind, json!({}), status), expected);
+        }
+    }
+
+    #[test]
     fn a_custom_resource_is_judged_by_what_it_reports() {
         let of = |status| verdict("Widget.example.test", json!(null), status);
         let condition = |name, status| json!({"conditions": [{"type": name, "status": status, "message": "why"}]});
@@ -293,6 +371,8 @@ mod tests {
         assert_eq!(of(condition("Ready", "True")), "ready");
         assert_eq!(of(condition("Ready", "False")), "why");
         assert_eq!(of(condition("Stalled", "True")), "failed: why");
+        assert_eq!(of(condition("Reconciling", "True")), "why");
+        assert_eq!(of(condition("Reconciling", "False")), "none");
         assert_eq!(
             of(json!({"observedGeneration": 1})),
             "its controller has not seen this change yet"

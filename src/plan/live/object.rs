@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::detail::Detail;
 use super::health::Health;
 use crate::object::{Mode, StackName};
 use crate::plan::hashes::{Fingerprint, Stamp, UidHash};
@@ -32,6 +33,7 @@ pub struct Live {
     /// The autoscaler's controller has set its replicas.
     pub was_autoscaled: bool,
     pub health: Option<Health>,
+    pub detail: Option<Box<Detail>>,
     pub others: Box<[OtherManager]>,
     pub hand_editors: Box<[HandEditor]>,
 }

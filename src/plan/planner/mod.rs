@@ -23,8 +23,9 @@ use super::pauses::Pauses;
 use super::prune::{PodUsage, Pruner};
 use super::record::Record;
 use super::rollout::Rollouts;
+use super::running::{NodeReport, Nodes, PodEvent, Pods, Unlisted};
 use super::scheduler::Scheduler;
-use super::table::{Indexer, Table, take_outcome};
+use super::table::{Entry, Indexer, Table, take_outcome};
 use super::view::View;
 use crate::object::{Checksum, GroupKind, ObjectId, Revision, SourceUpdate, StackName};
 
@@ -56,6 +57,8 @@ pub struct Planner {
     conditions: Conditions,
     desired: Desired,
     kinds: Kinds,
+    nodes: Nodes,
+    pods: Pods,
     table: Table,
     rollouts: Rollouts,
     scheduler: Scheduler,
@@ -90,11 +93,14 @@ impl Planner {
             conditions: Conditions::new(options, pauses),
             desired: Desired::default(),
             kinds,
+            nodes: Nodes::default(),
+            pods: Pods::default(),
             table: Table::new(memory.baselines),
             rollouts: Rollouts::restore(
                 memory.heads,
                 memory.overrides.rolled_back,
                 memory.rejected,
+                &memory.on_probation,
             ),
             scheduler: Scheduler::default(),
             pruner: Pruner::default(),
@@ -128,6 +134,8 @@ impl Planner {
             conditions: &self.conditions,
             desired: &self.desired,
             kinds: &self.kinds,
+            nodes: &self.nodes,
+            pods: &self.pods,
             table: &self.table,
             rollouts: &self.rollouts,
             pruner: &self.pruner,
@@ -263,6 +271,7 @@ impl Planner {
     pub fn disconnect(&mut self) {
         self.set_access(Access::None);
         self.conditions.set_autoscaled(None);
+        self.conditions.forget_followed();
         self.pruner.forget_pods(&mut self.agenda);
     }
 
@@ -270,8 +279,33 @@ impl Planner {
         self.conditions.set_peers(peers, &mut self.agenda);
     }
 
-    pub fn set_has_nodes(&mut self, has_nodes: bool) {
-        self.conditions.set_has_nodes(has_nodes, &mut self.agenda);
+    pub fn set_nodes(&mut self, reports: Result<Vec<NodeReport>, Unlisted>) {
+        self.nodes.set(reports, &mut self.agenda);
+    }
+
+    /// The answer to following [`super::Collection::StorageClasses`]: those that bind a claim for its first consumer.
+    pub fn set_late_binding_classes(&mut self, classes: BTreeSet<String>) {
+        self.conditions
+            .set_late_binding_classes(classes, &mut self.agenda);
+    }
+
+    /// The answer to following [`super::Collection::Pods`].
+    pub fn take_pod_event(&mut self, event: PodEvent) {
+        if matches!(event, PodEvent::Listed(_) | PodEvent::Unlisted(_)) {
+            self.agenda.touch(Subject::Everything);
+        }
+        let is_ours = |id: &ObjectId| self.table.get(id).and_then(Entry::live).is_some();
+        let changes = self.pods.take_event(event, is_ours);
+        for workload in &changes.workloads {
+            if let Some(wanted) = self.table.wanted(workload) {
+                self.agenda.touch_object(workload);
+                // Its clock can start or stop with no change of any object's readiness.
+                self.agenda.touch_stack(&wanted.stack);
+            }
+        }
+        if let Some(pod) = &changes.crashed {
+            self.note_crash(pod);
+        }
     }
 
     /// The workloads that the cluster's autoscalers scale.

@@ -9,11 +9,13 @@ use crate::plan::decide::preview::{self, Intent};
 use crate::plan::decide::{permits, removals};
 use crate::plan::denial::Denial;
 use crate::plan::desired::Unread;
+use crate::plan::effect::Collection;
 use crate::plan::error::CommandError;
-use crate::plan::memory::{Overrides, Rejected};
+use crate::plan::memory::{OnProbation, Overrides, Rejected};
 use crate::plan::prune::Removal;
 use crate::plan::record::Record;
 use crate::plan::rollout::{Gate, Rollout};
+use crate::plan::running::Listing;
 use crate::plan::status;
 use crate::status::{Held, ObjectStatus, Status, Summary};
 
@@ -37,7 +39,16 @@ impl Planner {
     /// Everything that can be done without waiting has been tried.
     pub fn is_quiet(&self) -> bool {
         let is_working = self.rollouts.totals().working > 0 || !self.scheduler.is_idle();
-        self.has_read_files() && self.has_surveyed() && !(self.may_write_now() && is_working)
+        self.has_read_files()
+            && self.has_surveyed()
+            && !self.awaits_pods()
+            && !(self.may_write_now() && is_working)
+    }
+
+    /// Workloads cannot be judged until the first lists of pods and nodes are in.
+    fn awaits_pods(&self) -> bool {
+        let listings = [self.pods.listing(), self.nodes.listing()];
+        self.conditions.is_followed(Collection::Pods) && listings.contains(&&Listing::Pending)
     }
 
     pub fn has_read_files(&self) -> bool {
@@ -141,6 +152,10 @@ impl Planner {
             paused: pauses.by_stack(),
             rolled_back: self.rollouts.rollbacks(),
         }
+    }
+
+    pub fn on_probation(&self) -> OnProbation {
+        self.rollouts.on_probation()
     }
 
     pub fn rejected(&self) -> Rejected {

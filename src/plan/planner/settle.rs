@@ -8,13 +8,17 @@ use crate::plan::action::{Action, Work};
 use crate::plan::agenda::{Due, Need, Subject};
 use crate::plan::conditions::Access;
 use crate::plan::decide::gates::{self, DryRunPlan, Passage};
+use crate::plan::decide::health::{health_clock, stuck_pods};
 use crate::plan::decide::permits::{self, Relief};
 use crate::plan::decide::{prune_facts, removals, share, winner, write};
+use crate::plan::effect::{Collection, Effect};
 use crate::plan::hashes::ObjectKey;
+use crate::plan::live::{Detail, runs_pods};
 use crate::plan::prune::{End, Removal, Sighting};
-use crate::plan::rollout::{DryRunState, Gate, StackSummary};
+use crate::plan::rollout::{DryRunState, Gate, StackHealth, StackSummary};
 use crate::plan::status::first_problem;
 use crate::plan::table::{Entry, Queue, Share};
+use crate::status::{Change, ChangeKind};
 
 impl Planner {
     /// Judges everything that the inputs since the last call touched.
@@ -87,6 +91,7 @@ impl Planner {
         self.follow_removal(id);
         let Some(assessment) = share::assess(&self.view(), id) else {
             self.set_share(id, None);
+            self.tend_health(id);
             self.table.drop_if_unused(id, &self.kinds, &mut self.agenda);
             return;
         };
@@ -105,6 +110,7 @@ impl Planner {
         }
         let stack = assessment.share.stack.clone();
         self.set_share(id, Some(assessment.share));
+        self.tend_health(id);
         if decision.task.is_some() {
             self.enqueue(id, &stack);
         }
@@ -276,19 +282,93 @@ impl Planner {
         self.table.set_contested(name, contested);
         self.rollouts.set_summary(name, summary, &mut self.agenda);
     }
+}
+
+/// Health.
+impl Planner {
+    /// Asks for what the object's health depends on, and clears what keeps it from turning healthy.
+    fn tend_health(&mut self, id: &ObjectId) {
+        let Some(entry) = self.table.get(id) else {
+            return;
+        };
+        let detail = entry.live().and_then(|live| live.detail.as_deref());
+        let needed = match detail {
+            Some(Detail::UnusedClaim { .. }) => Collection::StorageClasses,
+            _ if runs_pods(id.kind()) => Collection::Pods,
+            _ => return,
+        };
+        if entry.live().is_none() {
+            self.pods.forget(id);
+        }
+        let is_judged = entry.wanted().is_some()
+            && self.conditions.access() != Access::None
+            && !self.conditions.options().preview;
+        if is_judged {
+            self.conditions.follow(needed, &mut self.agenda);
+            self.replace_stuck_pods(id);
+        }
+    }
+
+    fn replace_stuck_pods(&mut self, id: &ObjectId) -> Option<()> {
+        let entry = self.table.get(id)?;
+        let wanted = entry.wanted()?;
+        let stuck = stuck_pods(&self.view(), id, entry, wanted)?;
+        let now = self.agenda.now();
+        for pod in stuck.pods {
+            let Some(again_at) = self
+                .pods
+                .begin_replacement(&pod, &stuck.revision, now.instant)
+            else {
+                continue;
+            };
+            let change = Change {
+                time: now.wall,
+                action: ChangeKind::Recreated,
+                stack: wanted.stack.clone(),
+                object: Some(pod.to_string()),
+                by: None,
+                detail: Some("it was stuck on another revision of its StatefulSet".into()),
+            };
+            let uid = self.pods.get(&pod)?.report().uid.clone();
+            self.agenda.emit(Effect::DeletePod { pod, uid, change });
+            self.agenda.touch_at(again_at, Subject::Object(id.clone()));
+        }
+        Some(())
+    }
+
+    pub(super) fn note_crash(&mut self, id: &ObjectId) -> Option<()> {
+        let pod = self.pods.get(id)?;
+        // A Job may retry, and is healthy only once it has succeeded.
+        let workload = Some(&pod.report().workload).filter(|it| !it.kind().is_job())?;
+        let wanted = self.table.wanted(workload)?;
+        let story = format!(
+            "{workload}: {}",
+            pod.describe_trouble(wanted.object.sensitive)?
+        );
+        let clock = health_clock(&self.view(), &wanted.stack);
+        let rollout = self.rollouts.get_mut(&wanted.stack)?;
+        rollout.note_crash(story, clock, &mut self.agenda);
+        Some(())
+    }
 
     fn review_health(&mut self, name: &StackName) {
-        let clock = gates::health_clock(&self.view(), name);
-        let is_healthy = self.rollouts.summary(name).healthy;
+        let clock = health_clock(&self.view(), name);
+        let tally = self.table.tally(name);
+        let health = match self.rollouts.summary(name).healthy {
+            true if tally.with_health == 0 => StackHealth::Inert,
+            true => StackHealth::Healthy,
+            false if tally.ready < tally.with_health => StackHealth::Unready,
+            false => StackHealth::Unapplied,
+        };
         let Some(rollout) = self.rollouts.get_mut(name) else {
             return;
         };
-        let Some(missed) = rollout.review_health(is_healthy, clock, &mut self.agenda) else {
+        let Some(failed) = rollout.review_health(health, clock, &mut self.agenda) else {
             return;
         };
         let cause = first_problem(&self.view(), name);
         if let Some(rollout) = self.rollouts.get_mut(name) {
-            rollout.roll_back_unhealthy(missed, cause, &mut self.agenda);
+            rollout.roll_back_unhealthy(failed, cause, &mut self.agenda);
         }
     }
 }

@@ -16,6 +16,8 @@ pub struct History {
     rollback: Option<Box<Rollback>>,
     /// The revisions that were rolled back from.
     rejected: BTreeSet<u32>,
+    /// A revision that has turned healthy, and has not lapsed since.
+    promising: Option<u32>,
 }
 
 impl History {
@@ -28,6 +30,7 @@ impl History {
             head,
             rollback: rollback.map(Box::new),
             rejected,
+            promising: None,
         }
     }
 
@@ -41,6 +44,19 @@ impl History {
 
     pub fn rejected(&self) -> &BTreeSet<u32> {
         &self.rejected
+    }
+
+    /// The head's number, if it is on probation and has been healthy so far.
+    pub fn promising_head(&self) -> Option<u32> {
+        let head = self.head?;
+        let is_open =
+            head.last_healthy != Some(head.number) && !self.rejected.contains(&head.number);
+        self.promising
+            .filter(|number| *number == head.number && is_open)
+    }
+
+    pub fn set_promising(&mut self, number: Option<u32>) {
+        self.promising = number;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,6 +74,7 @@ impl History {
     pub fn add(&mut self, digest: Checksum, agenda: &mut Agenda) -> u32 {
         let head = RevisionHead::after(self.head, digest);
         self.head = Some(head);
+        self.promising = None;
         // Numbers start again when the stored revisions are lost.
         let outdated = self.rejected.split_off(&head.number);
         if !outdated.is_empty() {

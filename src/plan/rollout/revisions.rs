@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::dry_run::{DryRun, DryRunState};
 use super::gate::Gate;
 use super::history::History;
+use super::probation::{HealthClock, Probation, StackHealth, Verdict};
 use crate::object::{Checksum, Diagnostic, Object, Revision, StackName};
 use crate::plan::agenda::{Agenda, Need, Subject};
 use crate::plan::desired::Declaration;
@@ -28,7 +28,10 @@ pub struct Rollout {
     number: Option<u32>,
     gate: Gate,
     dry_run: Option<Box<DryRun>>,
-    unhealthy_for: Stopwatch,
+    /// Of the enforced revision, unless that is proven.
+    probation: Option<Box<Probation>>,
+    /// The last revision that counts as healthy only because an edit ended its probation early.
+    unproven: Option<u32>,
 }
 
 /// What the store is being asked for.
@@ -52,28 +55,18 @@ enum Provenance {
     Fallback,
 }
 
-/// Whether the time that a revision has had to turn healthy runs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum HealthClock {
-    /// There is no cluster to judge by.
-    Blind,
-    /// The revision has no fair chance: the stack is paused, we are a standby, or there is no node.
-    Stopped,
-    Running,
-}
-
-/// A revision has not turned healthy within `healthTimeout`.
-pub struct MissedDeadline {
-    limit: Duration,
+/// A revision has failed its probation.
+pub struct FailedProbation {
+    fault: Fault,
     last_good: u32,
     /// Of that revision. Newer files may be waiting at a gate, and they have not failed.
     digest: Checksum,
 }
 
-#[derive(Default)]
-struct Stopwatch {
-    elapsed: Duration,
-    running_since: Option<Instant>,
+enum Fault {
+    Crashed(String),
+    NeverHealthy,
+    Lapsed,
 }
 
 /// What is known.
@@ -89,7 +82,8 @@ impl Rollout {
             number: None,
             gate: Gate::Open,
             dry_run: None,
-            unhealthy_for: Stopwatch::default(),
+            probation: None,
+            unproven: None,
         }
     }
 
@@ -265,8 +259,13 @@ impl Rollout {
             return;
         }
         if !self.has_accepted(files.digest()) {
+            // Otherwise a bad edit soon after a good one would undo both.
+            if let Some(number) = self.history.promising_head() {
+                self.record_head_healthy(number, agenda);
+                self.unproven = Some(number);
+            }
             let number = self.history.add(files.digest(), agenda);
-            self.unhealthy_for = Stopwatch::default();
+            self.probation = None;
             agenda.emit(Effect::Store {
                 stack: self.name.clone(),
                 number,
@@ -346,65 +345,133 @@ impl Rollout {
         Ok(number)
     }
 
-    /// Notes that the newest revision is healthy, or counts the time that it has had.
+    /// What crashed while the enforced revision was on probation.
+    pub fn crash(&self) -> Option<&str> {
+        self.probation.as_ref()?.crash()
+    }
+
+    /// A container of the stack has crashed.
+    pub fn note_crash(&mut self, story: String, clock: HealthClock, agenda: &mut Agenda) {
+        let Some(probation) = &mut self.probation else {
+            return;
+        };
+        probation.note_crash(story, clock);
+        if probation.has_lapsed() {
+            self.set_promising(None, agenda);
+        }
+        agenda.touch_stack(&self.name);
+    }
+
+    /// Carries on the probation of the enforced revision. If that has failed and there is a way back, says so.
     pub fn review_health(
         &mut self,
-        is_healthy: bool,
+        health: StackHealth,
         clock: HealthClock,
         agenda: &mut Agenda,
-    ) -> Option<MissedDeadline> {
+    ) -> Option<FailedProbation> {
         let now = agenda.now().instant;
-        self.unhealthy_for.stop(now);
-        let head = self.history.head()?;
-        let is_unproven =
-            self.number == Some(head.number) && head.last_healthy != Some(head.number);
-        if !is_unproven
-            || self.rollback().is_some()
-            || self.gate == Gate::Checking
-            || clock == HealthClock::Blind
-        {
-            return None;
+        if let Some(probation) = &mut self.probation {
+            probation.stop_clocks(now);
         }
-        if is_healthy {
-            self.history.note_head_healthy();
-            agenda.emit(Effect::RecordHealthy {
-                stack: self.name.clone(),
-                number: head.number,
-            });
+        let (head, number) = self.history.head().zip(self.number)?;
+        let rolled_back_files = self.rollback().map(|rollback| rollback.files);
+        let is_newest = rolled_back_files.is_none();
+        let is_on_probation = if is_newest {
+            number == head.number && head.last_healthy != Some(number)
+        } else {
+            self.unproven == Some(number)
+        };
+        if !is_on_probation || self.gate == Gate::Checking {
             return None;
         }
         let settings = &self.enforced.as_ref()?.settings;
-        if !settings.rollback || clock == HealthClock::Stopped {
-            return None;
-        }
-        let last_good = self.history.last_good_before(head.number)?;
         let limit = settings.health_timeout;
-        let left = limit.saturating_sub(self.unhealthy_for.elapsed);
-        if left.is_zero() {
-            return Some(MissedDeadline {
-                limit,
-                last_good,
-                digest: head.digest,
-            });
-        }
-        self.unhealthy_for.running_since = Some(now);
-        if let Some(deadline) = now.checked_add(left) {
+        let may_go_back = settings.rollback;
+        let probation = self.probation.get_or_insert_default();
+        let verdict = probation.judge(health, clock, limit, now);
+        let has_lapsed = probation.has_lapsed();
+        let fault = match verdict {
+            Verdict::Proven => {
+                self.end_probation(is_newest.then_some(number), agenda);
+                return None;
+            }
+            _ if probation.crash().is_some() => {
+                probation.crash().map(|it| Fault::Crashed(it.into()))
+            }
+            // An earlier revision that does not come up again says more about the node than about itself.
+            Verdict::TimedOut if !is_newest => None,
+            Verdict::TimedOut if has_lapsed => Some(Fault::Lapsed),
+            Verdict::TimedOut => Some(Fault::NeverHealthy),
+            Verdict::Open(_) => None,
+        };
+        if let Verdict::Open(Some(left)) = verdict
+            && let Some(deadline) = now.checked_add(left)
+        {
             agenda.touch_at(deadline, Subject::Stack(self.name.clone()));
         }
-        None
+        if has_lapsed {
+            self.set_promising(None, agenda);
+        } else if is_newest && health == StackHealth::Healthy && clock != HealthClock::Blind {
+            self.set_promising(Some(number), agenda);
+        }
+        if !may_go_back || clock != HealthClock::Running {
+            return None;
+        }
+        Some(FailedProbation {
+            fault: fault?,
+            last_good: self.history.last_good_before(number)?,
+            digest: rolled_back_files.unwrap_or(head.digest),
+        })
     }
 
-    /// `cause` says what was not healthy.
+    /// `head` is the revision's number if it is the newest.
+    fn end_probation(&mut self, head: Option<u32>, agenda: &mut Agenda) {
+        self.probation = None;
+        self.unproven = None;
+        if let Some(number) = head {
+            self.record_head_healthy(number, agenda);
+        }
+    }
+
+    fn record_head_healthy(&mut self, number: u32, agenda: &mut Agenda) {
+        self.history.note_head_healthy();
+        agenda.emit(Effect::RecordHealthy {
+            stack: self.name.clone(),
+            number,
+        });
+    }
+
+    fn set_promising(&mut self, number: Option<u32>, agenda: &mut Agenda) {
+        let earlier = self.history.promising_head();
+        self.history.set_promising(number);
+        // Only an automatic rollback needs it after a restart.
+        let may_go_back = self
+            .enforced
+            .as_ref()
+            .is_some_and(|it| it.settings.rollback);
+        if may_go_back && self.history.promising_head() != earlier {
+            agenda.emit(Effect::SaveProbation);
+        }
+    }
+
+    /// `cause` says what is not healthy now.
     pub fn roll_back_unhealthy(
         &mut self,
-        missed: MissedDeadline,
+        failed: FailedProbation,
         cause: Option<String>,
         agenda: &mut Agenda,
     ) {
-        let limit = humantime::format_duration(missed.limit);
+        let limit = self.enforced.as_ref().map(|it| it.settings.health_timeout);
+        let limit = humantime::format_duration(limit.unwrap_or_default());
         let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
-        let why = format!("because it was not healthy within {limit}{cause}");
-        self.begin_rollback(missed.last_good, missed.digest, &why, agenda);
+        let why = match failed.fault {
+            Fault::Crashed(crash) => {
+                format!("because it crashed within {limit} of turning healthy ({crash})")
+            }
+            Fault::NeverHealthy => format!("because it was not healthy within {limit}{cause}"),
+            Fault::Lapsed => format!("because it did not stay healthy for {limit}{cause}"),
+        };
+        self.begin_rollback(failed.last_good, failed.digest, &why, agenda);
     }
 
     /// Revision `to` is to be enforced for as long as the stack's files have the digest `files`.
@@ -420,7 +487,7 @@ impl Rollout {
             },
             agenda,
         );
-        self.unhealthy_for = Stopwatch::default();
+        self.probation = None;
         let change = Change {
             time: agenda.now().wall,
             action: ChangeKind::RolledBack,
@@ -462,14 +529,6 @@ impl Rollout {
                 .in_file(&*declared.path)
                 .with_remedy("change the stack's files");
             agenda.emit(Effect::error(&self.name, error));
-        }
-    }
-}
-
-impl Stopwatch {
-    fn stop(&mut self, now: Instant) {
-        if let Some(since) = self.running_since.take() {
-            self.elapsed += now - since;
         }
     }
 }

@@ -7,7 +7,7 @@ use super::revisions::Rollout;
 use super::summary::{StackSummary, Totals};
 use crate::object::{Checksum, RevisionHead, StackName};
 use crate::plan::agenda::{Agenda, Need, Subject};
-use crate::plan::memory::{Rejected, Rollback};
+use crate::plan::memory::{OnProbation, Rejected, Rollback};
 use crate::status::Timestamp;
 
 #[derive(Default)]
@@ -35,6 +35,7 @@ impl Rollouts {
         mut heads: HashMap<StackName, RevisionHead>,
         mut rollbacks: BTreeMap<StackName, Rollback>,
         mut rejected: Rejected,
+        on_probation: &OnProbation,
     ) -> Self {
         let names: BTreeSet<_> = heads
             .keys()
@@ -45,7 +46,8 @@ impl Rollouts {
         let mut dormant = HashMap::new();
         for name in names {
             let rejected = rejected.remove(&name).unwrap_or_default();
-            let history = History::new(heads.remove(&name), rollbacks.remove(&name), rejected);
+            let mut history = History::new(heads.remove(&name), rollbacks.remove(&name), rejected);
+            history.set_promising(on_probation.get(&name).copied());
             dormant.insert(name, history);
         }
         Self {
@@ -109,6 +111,12 @@ impl Rollouts {
             .filter(|(_, history)| !history.rejected().is_empty());
         with_any
             .map(|(name, history)| (name.clone(), history.rejected().clone()))
+            .collect()
+    }
+
+    pub fn on_probation(&self) -> OnProbation {
+        self.histories()
+            .filter_map(|(name, history)| Some((name.clone(), history.promising_head()?)))
             .collect()
     }
 

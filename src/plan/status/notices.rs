@@ -2,6 +2,7 @@
 
 use crate::object::{Diagnostic, Layer, LayerState, ObjectId};
 use crate::plan::order::Tier;
+use crate::plan::running::Node;
 use crate::plan::view::View;
 use crate::status::{Notice, Timestamp};
 
@@ -12,6 +13,8 @@ pub fn notices(view: &View, throttled_since: Option<Timestamp>) -> Vec<Notice> {
         since: view.desired.layers_since(),
     });
     lost.chain(no_nodes(view))
+        .chain(unfit_nodes(view))
+        .chain(missing_rights(view))
         .chain(throttled_since.map(throttled))
         .collect()
 }
@@ -30,7 +33,7 @@ fn lost_directory(directory: &Layer) -> Diagnostic {
 }
 
 fn no_nodes(view: &View) -> Option<Notice> {
-    if view.conditions.has_nodes() || !view.has_surveyed() {
+    if view.nodes.exist() || !view.has_surveyed() {
         return None;
     }
     let is_workload = |id: &ObjectId| Tier::of(id.kind()) == Tier::Workload;
@@ -40,10 +43,50 @@ fn no_nodes(view: &View) -> Option<Notice> {
         .find(|(name, _)| view.table.tally(name).notable.iter().any(is_workload))?;
     Some(Notice {
         diagnostic: Diagnostic::new("the cluster has no nodes, so no pod can run")
-            .with_remedy("join a kubelet"),
+            .with_remedy("set node.enabled and start trueup-node, or join a kubelet"),
         blocking: false,
         since: view.rollouts.since(stranded),
     })
+}
+
+fn unfit_nodes<'a>(view: &View<'a>) -> impl Iterator<Item = Notice> + use<'a> {
+    const MOST: usize = 10;
+    let notice = |node: &Node| {
+        let name = node.name();
+        let diagnostic = Diagnostic::new(format!("node {name} {}", node.problem()?));
+        let remedy = if node.is_stale() {
+            "if it lasts, see why its kubelet does not run".to_owned()
+        } else {
+            format!("see `kubectl describe node {name}`")
+        };
+        Some(Notice {
+            diagnostic: diagnostic.with_remedy(remedy),
+            blocking: false,
+            since: node.since(),
+        })
+    };
+    view.nodes.iter().filter_map(notice).take(MOST)
+}
+
+fn missing_rights(view: &View) -> Vec<Notice> {
+    let listings = [
+        ("nodes", view.nodes.listing()),
+        ("pods", view.pods.listing()),
+    ];
+    let forbidden = listings
+        .into_iter()
+        .filter(|(_, listing)| listing.is_forbidden());
+    let notice = |(plural, _)| Notice {
+        diagnostic: Diagnostic::new(format!(
+            "{plural} may not be listed, so a workload can pass for healthy while it does not run"
+        ))
+        .with_remedy(format!(
+            "allow the kubeconfig's user to list and watch {plural}"
+        )),
+        blocking: false,
+        since: view.desired.layers_since(),
+    };
+    forbidden.map(notice).collect()
 }
 
 fn throttled(since: Timestamp) -> Notice {

@@ -3,7 +3,7 @@
 use super::problems::{apply_problem, explain_health, object_error, short_path};
 use crate::object::{ObjectId, ObjectRef, StackName};
 use crate::plan::decide::difference::{ceded_fields, is_left_alone};
-use crate::plan::decide::share::health;
+use crate::plan::decide::health::health;
 use crate::plan::decide::winner::{conflicts, winner};
 use crate::plan::error::CommandError;
 use crate::plan::live::Health;

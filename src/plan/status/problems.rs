@@ -37,7 +37,7 @@ pub fn object_error(view: &View, entry: &Entry, error: Diagnostic) -> Problem {
 }
 
 pub fn explain_health(view: &View, id: &ObjectId, reason: &str) -> String {
-    if !view.conditions.has_nodes() && Tier::of(id.kind()) == Tier::Workload {
+    if !view.nodes.exist() && Tier::of(id.kind()) == Tier::Workload {
         format!("{reason}; the cluster has no nodes")
     } else {
         reason.into()

@@ -3,8 +3,8 @@
 use super::paused::pending_changes;
 use super::problems::{apply_problem, explain_health, object_error, with_short_path};
 use crate::object::{Diagnostic, ObjectId, StackName};
+use crate::plan::decide::health::{health, remedy};
 use crate::plan::decide::object::standing_removal;
-use crate::plan::decide::share::health;
 use crate::plan::decide::winner::conflicts_of_stack;
 use crate::plan::desired::{Declaration, Unread};
 use crate::plan::prune::Removal;
@@ -156,6 +156,7 @@ fn unhealthy(view: &View, name: &StackName) -> Vec<Problem> {
         let mut error =
             Diagnostic::new(explain_health(view, id, health.reason()?)).at(&wanted.object.origin);
         error.object = Some(id.to_string());
+        error.remedy = remedy(view, id);
         Some(Problem {
             waiting: !health.is_final(),
             ..object_error(view, entry, error)
@@ -187,6 +188,12 @@ fn note(declared: &Declaration, rollout: &Rollout) -> Option<String> {
     }
     if rollout.enforced().is_some() && (is_held_back(rollout) || declared.unread.is_some()) {
         return Some(format!("enforcing revision {}", rollout.number()));
+    }
+    if let Some(crash) = rollout.crash() {
+        return Some(format!(
+            "revision {} crashed on probation ({crash})",
+            rollout.number()
+        ));
     }
     (!declared.frozen.is_empty()).then(|| "frozen by .skip".into())
 }

@@ -9,5 +9,6 @@ mod disk;
 mod history;
 mod judge;
 mod judged;
+mod probation;
 mod stories;
 mod world;

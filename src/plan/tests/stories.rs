@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::world::{DIRECTORY, World, id_of};
 use crate::object::{Object, Origin};
 use crate::plan::live::Health;
-use crate::plan::{Access, KindEvent};
+use crate::plan::{Access, KindEvent, NodeReport};
 
 fn converged_with(count: usize) -> World {
     let mut world = World::new(0);
@@ -125,7 +125,13 @@ fn a_broken_file_does_not_revive_the_pruned_stack_of_its_name() {
     }
 }
 
-fn manifest(stack: &str, kind: &str, name: &str, annotations: Value, spec: Value) -> Arc<Object> {
+pub fn manifest(
+    stack: &str,
+    kind: &str,
+    name: &str,
+    annotations: Value,
+    spec: Value,
+) -> Arc<Object> {
     let api_version = match kind {
         "Job" => "batch/v1",
         "DaemonSet" | "Deployment" => "apps/v1",
@@ -151,7 +157,7 @@ fn config(stack: &str, name: &str, content: &str) -> Arc<Object> {
     manifest(stack, "ConfigMap", name, json!({}), json!(content))
 }
 
-fn save(world: &mut World, stack: &str, objects: &[&Arc<Object>]) {
+pub fn save(world: &mut World, stack: &str, objects: &[&Arc<Object>]) {
     world.files.entry(stack.into()).or_default().objects =
         objects.iter().copied().cloned().collect();
     world.announce_changes();
@@ -302,14 +308,14 @@ fn a_daemon_set_is_judged_again_when_a_node_joins() {
     world.report(&id_of(&agents), Health::Ready);
     world.run();
     assert!(!world.planner.status().healthy);
-    world.planner.set_has_nodes(true);
+    world.planner.set_nodes(Ok(vec![NodeReport::default()]));
     assert!(world.planner.status().healthy);
 }
 
 #[test]
 fn a_rollback_does_not_block_the_fix_that_was_waiting() {
     let mut world = World::new(0);
-    world.planner.set_has_nodes(true);
+    world.planner.set_nodes(Ok(vec![NodeReport::default()]));
     let base = manifest("base", "Deployment", "db", json!({}), json!({}));
     save(&mut world, "base", &[&base]);
     world.files.entry("app".into()).or_default().rollback = true;

@@ -52,6 +52,8 @@ pub struct World {
     pub absent: [bool; 2],
     /// Each live object of ours, with the checksum of its content; a drifted one has none.
     pub cluster: BTreeMap<ObjectId, (Live, Option<Checksum>)>,
+    /// What a first list of pods shows.
+    pub pods: Vec<PodReport>,
     pub audit: Vec<Audited>,
     pub deleted: Vec<ObjectId>,
     pub writes: usize,
@@ -99,6 +101,7 @@ impl World {
             upper: BTreeMap::new(),
             absent: [false; 2],
             cluster: BTreeMap::new(),
+            pods: Vec::new(),
             audit: Vec::new(),
             deleted: Vec::new(),
             writes: 0,
@@ -139,6 +142,7 @@ impl World {
             memory.heads = self.heads.clone();
             memory.overrides = self.planner.overrides();
             memory.rejected = self.planner.rejected();
+            memory.on_probation = self.planner.on_probation();
             memory.record = record.clone();
         } else {
             self.heads.clear();
@@ -159,6 +163,7 @@ impl World {
         self.set_standby(self.standby);
         self.set_rival(self.rival);
         self.planner.set_autoscaled(Default::default());
+        self.planner.set_nodes(Ok(Vec::new()));
         self.announce_changes();
     }
 
@@ -370,6 +375,9 @@ impl World {
                 self.watches_pods = wanted;
                 self.events.push_back(Event::Pods);
             }
+            Effect::Follow(Collection::Pods) => self
+                .planner
+                .take_pod_event(PodEvent::Listed(self.pods.clone())),
             Effect::Rescan(started) => {
                 self.announce_changes();
                 self.planner.scanned(started);
@@ -380,9 +388,18 @@ impl World {
                 revision,
                 ..
             } => {
-                let head = RevisionHead::new(number, revision.digest(), []);
+                let earlier = self.heads.get(&stack).filter(|head| head.number < number);
+                let healthy = earlier.into_iter().flat_map(|head| head.healthy());
+                let head = RevisionHead::new(number, revision.digest(), healthy);
                 self.heads.insert(stack.clone(), head);
                 self.stored.insert((stack, number), revision);
+            }
+            Effect::RecordHealthy { stack, number } => {
+                let head = self
+                    .heads
+                    .get_mut(&stack)
+                    .filter(|head| head.number == number);
+                head.expect("only the newest is recorded").record_healthy();
             }
             Effect::Load { stack, number } => {
                 let stored = self.stored.get(&(stack.clone(), number));

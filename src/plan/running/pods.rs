@@ -1,0 +1,242 @@
+//! The cluster's pods, by workload. They are watched only once a workload is wanted.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use super::report::{PodPhase, PodReport, PodWarning, Trouble};
+use super::{Listing, Unlisted};
+use crate::object::ObjectId;
+
+/// How long until the deletion of a stuck pod is asked for again, if it is still there.
+const DELETE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+pub enum PodEvent {
+    Listed(Vec<PodReport>),
+    Changed(Box<PodReport>),
+    Deleted(Box<PodReport>),
+    Unlisted(Unlisted),
+    /// `are_old` if they come from a list, and may be an hour old.
+    Warned {
+        warnings: Vec<PodWarning>,
+        are_old: bool,
+    },
+}
+
+pub struct Pod {
+    report: PodReport,
+    /// It was ready in our first list, and nothing has shown since that a kubelet still says so.
+    is_unconfirmed: bool,
+    warning: Option<Box<PodWarning>>,
+}
+
+#[derive(Default)]
+pub struct Pods {
+    listing: Listing,
+    pods: HashMap<ObjectId, Box<Pod>>,
+    by_workload: HashMap<ObjectId, Vec<ObjectId>>,
+    /// By Job. One that restarts its containers in place deletes its pod when it gives up.
+    last_failures: HashMap<ObjectId, Box<Pod>>,
+    /// By pod.
+    replacements: HashMap<ObjectId, Replacement>,
+}
+
+/// We asked for a StatefulSet's pod to be deleted, so that it comes back at this revision.
+struct Replacement {
+    workload: ObjectId,
+    revision: Box<str>,
+    uid: Box<str>,
+    again_at: Instant,
+}
+
+/// What an event means for the rest of the planner.
+#[derive(Default)]
+pub struct PodChanges {
+    pub workloads: Vec<ObjectId>,
+    /// A pod in which a container has just crashed and been restarted.
+    pub crashed: Option<ObjectId>,
+}
+
+impl Pod {
+    pub fn report(&self) -> &PodReport {
+        &self.report
+    }
+
+    pub fn is_unconfirmed(&self) -> bool {
+        self.is_unconfirmed
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.report
+            .trouble
+            .as_deref()
+            .is_some_and(Trouble::is_failure)
+    }
+
+    pub fn describe_trouble(&self, is_sensitive: bool) -> Option<String> {
+        let trouble = self.report.trouble.as_ref()?;
+        let words = trouble.describe(self.warning.as_deref(), is_sensitive);
+        Some(format!("pod {}: {words}", self.report.id.name()))
+    }
+}
+
+impl Pods {
+    pub fn listing(&self) -> &Listing {
+        &self.listing
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Option<&Pod> {
+        self.pods.get(id).map(Box::as_ref)
+    }
+
+    pub fn of(&self, workload: &ObjectId) -> impl Iterator<Item = &Pod> + use<'_> {
+        let ids = self.by_workload.get(workload).into_iter().flatten();
+        ids.filter_map(|id| self.get(id))
+    }
+
+    pub fn last_failure(&self, job: &ObjectId) -> Option<&Pod> {
+        self.last_failures.get(job).map(Box::as_ref)
+    }
+
+    /// Nothing is remembered for a workload unless it `is_ours`.
+    pub fn take_event(
+        &mut self,
+        event: PodEvent,
+        is_ours: impl Fn(&ObjectId) -> bool,
+    ) -> PodChanges {
+        let mut changes = PodChanges::default();
+        match event {
+            PodEvent::Listed(reports) => self.replace_all(reports),
+            PodEvent::Changed(report) => {
+                let has_restarted = self.get(&report.id).is_some_and(|earlier| {
+                    earlier.report.uid == report.uid && earlier.report.restarts < report.restarts
+                });
+                let is_crash = has_restarted
+                    && report.trouble.as_deref().is_some_and(Trouble::is_failure)
+                    && report.phase != PodPhase::Leaving;
+                changes.crashed = is_crash.then(|| report.id.clone());
+                changes.workloads.push(report.workload.clone());
+                changes.workloads.extend(self.insert(*report, false));
+            }
+            PodEvent::Deleted(report) => {
+                changes.workloads.push(report.workload.clone());
+                if let Some(pod) = self.remove(&report.id)
+                    && report.workload.kind().is_job()
+                    && pod.is_failing()
+                    && is_ours(&report.workload)
+                {
+                    self.last_failures.insert(report.workload, pod);
+                }
+            }
+            PodEvent::Unlisted(error) if self.listing.gives_way_to(&error) => {
+                *self = Self {
+                    listing: Listing::Unlisted(error),
+                    ..Self::default()
+                };
+            }
+            PodEvent::Unlisted(_) => {}
+            PodEvent::Warned { warnings, are_old } => {
+                for warning in warnings {
+                    self.warn(warning, are_old);
+                }
+            }
+        }
+        changes
+    }
+
+    /// For a workload that is no longer live.
+    pub fn forget(&mut self, workload: &ObjectId) {
+        self.last_failures.remove(workload);
+        self.replacements.retain(|_, it| it.workload != *workload);
+    }
+
+    /// Notes that the pod is to be deleted now, and returns when to look again. `None` if that was asked for a
+    /// moment ago, or has been done once for this revision and did not help.
+    pub fn begin_replacement(
+        &mut self,
+        id: &ObjectId,
+        revision: &str,
+        now: Instant,
+    ) -> Option<Instant> {
+        let report = &self.pods.get(id)?.report;
+        if let Some(earlier) = self.replacements.get(id)
+            && *earlier.revision == *revision
+            && (earlier.uid != report.uid || now < earlier.again_at)
+        {
+            return None;
+        }
+        let again_at = now + DELETE_AGAIN_AFTER;
+        let replacement = Replacement {
+            workload: report.workload.clone(),
+            revision: revision.into(),
+            uid: report.uid.clone(),
+            again_at,
+        };
+        self.replacements.insert(id.clone(), replacement);
+        Some(again_at)
+    }
+
+    fn replace_all(&mut self, reports: Vec<PodReport>) {
+        let is_first = self.listing != Listing::Listed;
+        self.listing = Listing::Listed;
+        let mut gone: HashSet<_> = self.pods.keys().cloned().collect();
+        for report in reports {
+            gone.remove(&report.id);
+            self.insert(report, is_first);
+        }
+        for id in &gone {
+            self.remove(id);
+        }
+    }
+
+    /// Returns the workload that it has left, if any.
+    fn insert(&mut self, report: PodReport, is_first_list: bool) -> Option<ObjectId> {
+        let earlier = self.remove(&report.id);
+        let left = earlier.as_ref().map(|pod| pod.report.workload.clone());
+        let left = left.filter(|workload| *workload != report.workload);
+        let is_ready = report.phase == PodPhase::Ready;
+        let mut is_unconfirmed = is_first_list && is_ready;
+        let mut warning = None;
+        if let Some(earlier) = earlier.filter(|earlier| earlier.report.uid == report.uid) {
+            is_unconfirmed =
+                earlier.is_unconfirmed && is_ready && earlier.report.started == report.started;
+            let has_recovered = is_ready && earlier.report.phase != PodPhase::Ready;
+            warning = earlier.warning.filter(|_| !has_recovered);
+        }
+        let replacement = self.replacements.get(&report.id);
+        if replacement.is_some_and(|it| report.revision.as_ref() == Some(&it.revision)) {
+            self.replacements.remove(&report.id);
+        }
+        if report.phase == PodPhase::Unready {
+            self.last_failures.remove(&report.workload);
+        }
+        let members = self.by_workload.entry(report.workload.clone()).or_default();
+        members.reserve_exact(1);
+        members.push(report.id.clone());
+        let pod = Pod {
+            report,
+            is_unconfirmed,
+            warning,
+        };
+        self.pods.insert(pod.report.id.clone(), Box::new(pod));
+        left
+    }
+
+    fn remove(&mut self, id: &ObjectId) -> Option<Box<Pod>> {
+        let pod = self.pods.remove(id)?;
+        let members = self.by_workload.get_mut(&pod.report.workload)?;
+        members.retain(|member| member != id);
+        if members.is_empty() {
+            self.by_workload.remove(&pod.report.workload);
+        }
+        Some(pod)
+    }
+
+    fn warn(&mut self, warning: PodWarning, is_old: bool) {
+        if let Some(pod) = self.pods.get_mut(&warning.pod)
+            && pod.report.uid == warning.uid
+            && !(is_old && pod.report.phase == PodPhase::Ready)
+        {
+            pod.warning = Some(Box::new(warning));
+        }
+    }
+}
