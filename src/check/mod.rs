@@ -2,14 +2,15 @@
 //!
 //! - The *desired set* is what the files declare, read as the daemon reads them.
 //! - A *lint* is a warning about valid input that is unlikely to do what its author meant.
-//! - The *throwaway server* is an etcd and a kube-apiserver in a temporary folder, on a free loopback port. It
-//!   *judges* each object by a dry run.
+//! - The *throwaway server* is an etcd and a kube-apiserver in a temporary folder, on a free loopback port. Once
+//!   it holds the *foundation*, the Namespaces and CRDs, it *judges* each object by a dry run.
 //! - What could not be checked here, such as a file without its key, is *skipped*. That is no warning.
 //!
 //! With a throwaway server, nothing is sent to the configured cluster or written to the state directory.
 
 mod desired;
 mod foreign;
+mod foundation;
 mod judge;
 mod place;
 mod report;
@@ -17,6 +18,7 @@ mod server;
 mod stack_folder;
 mod throwaway;
 mod unexpanded;
+mod unserved;
 
 pub use desired::{DesiredSet, read_offline};
 pub use judge::Missing;

@@ -9,7 +9,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::desired::{DesiredSet, MOST_READINGS};
-use super::judge::{Judge, Missing};
+use super::foundation::Foundation;
+use super::judge::{Missing, Subject, judge};
 use super::report::CheckReport;
 use super::throwaway::Throwaway;
 use crate::config::Config;
@@ -85,31 +86,36 @@ async fn check(
         panics::blocking(move || DesiredSet::read(&config, cluster))
     };
     let (mut desired, ()) = tokio::join!(read(ClusterUse::Offline), server_ready);
-    let mut judge = Judge::connect(&config.cluster_kubeconfig(), missing).await?;
-    judge.install(desired.objects()).await?;
+    let mut server = Foundation::connect(&config.cluster_kubeconfig()).await?;
+    server.extend(desired.objects()).await?;
     if desired.has_charts() {
         // Charts choose their objects by what the server has, and those can include more CRDs.
         for _ in 1..MOST_READINGS {
             desired = read(ClusterUse::Online).await;
-            if !judge.install(desired.objects()).await? {
+            if !server.extend(desired.objects()).await? {
                 break;
             }
         }
     }
 
     let mut report = CheckReport::of(&config, &desired);
-    let all = desired.resolved.objects.iter();
-    let mut objects: Vec<_> = all
-        .map(|(_, stack, it)| (desired.paths[stack].clone(), it.clone()))
-        .collect();
+    let mut subjects = Vec::new();
+    for (_, stack, object) in desired.resolved.objects {
+        let stack = desired.paths[&stack].clone();
+        subjects.push(Subject { object, stack });
+    }
     if !report.errors.is_empty() {
         // One error spoils its stack, and the files beside it are still worth judging.
         let salvaged = panics::blocking(move || sources::objects_beside_errors(&config)).await;
-        judge
-            .install(salvaged.iter().map(|(_, object)| object))
+        server
+            .extend(salvaged.iter().map(|(_, object)| object))
             .await?;
-        objects.extend(salvaged);
+        subjects.extend(
+            salvaged
+                .into_iter()
+                .map(|(stack, object)| Subject { object, stack }),
+        );
     }
-    judge.judge_all(&objects, &mut report).await?;
+    judge(&server, &subjects, missing, &mut report).await?;
     Ok(report)
 }

@@ -73,7 +73,7 @@ pub use pod_watch::{delete_pod, follow};
 pub use probe::probe;
 pub use record::{LastWriter, RecordContent, RecordSecret, SignedRecord, write_record};
 pub use served_kinds::ServedKinds;
-pub use validator::{Validator, Verdict};
+pub use validator::Validator;
 pub use watch::Query;
 pub use watches::{watch_autoscalers, watch_pods, watch_record};
 pub use write::perform;

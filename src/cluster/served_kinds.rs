@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::call::Call;
 use super::connection::Connection;
 use super::error::ApiError;
-use crate::object::GroupKind;
+use crate::object::{GroupKind, Object, ObjectId};
 use crate::plan::Resource;
 
 /// A CRD whose names are taken is stored, and never served.
@@ -81,8 +81,14 @@ impl ServedKinds {
         self.0.keys().any(|(served, _)| served == kind)
     }
 
-    pub fn is_namespaced(&self, kind: &GroupKind, version: &str) -> bool {
-        self.get(kind, version).is_some_and(|it| it.namespaced)
+    /// With no namespace if its kind has none, or is not served.
+    pub fn identify(&self, object: &Object) -> ObjectId {
+        let resource = self.get(object.kind(), &object.version);
+        let namespace = object
+            .declared
+            .namespace()
+            .filter(|_| resource.is_some_and(|it| it.namespaced));
+        ObjectId::new(object.kind().clone(), namespace, object.declared.name())
     }
 
     /// For a kind that is not served: `apiVersion` or `kind`, and the value that was most likely meant. `None` for

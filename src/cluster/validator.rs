@@ -15,7 +15,7 @@ use super::failure::{ServerText, classify};
 use super::objection::{Objection, objections};
 use super::payload::avoid_conflicts;
 use super::served_kinds::ServedKinds;
-use crate::object::{GroupKind, Object, ObjectId};
+use crate::object::{GroupKind, Object};
 use crate::plan::FailureKind;
 
 const MOST_ROUNDS: usize = 20;
@@ -54,9 +54,7 @@ impl<'a> Validator<'a> {
 
     /// As the daemon would send it, but for its own label and annotations.
     pub fn body_of(&self, object: &Object) -> Value {
-        let is_namespaced = self.served.is_namespaced(object.kind(), &object.version);
-        let namespace = object.declared.namespace().filter(|_| is_namespaced);
-        let id = ObjectId::new(object.kind().clone(), namespace, object.declared.name());
+        let id = self.served.identify(object);
         let mut body = object.to_value(&id);
         // There it would move `stringData` to `data`, and an error's field with it.
         if !id.kind().is_secret() {
@@ -67,20 +65,21 @@ impl<'a> Validator<'a> {
 
     /// The server stops at fields that do not fit the schema. To hear the rest, those are left out and it is
     /// asked again.
-    pub async fn dry_run(&self, written: Value, is_sensitive: bool) -> Result<Verdict, ApiError> {
+    pub async fn dry_run(&self, object: &Object) -> Result<Verdict, ApiError> {
+        let written = self.body_of(object);
         let mut verdict = Verdict::default();
         let mut body = written.clone();
         let mut left_out: Vec<Vec<String>> = Vec::new();
         for _ in 0..MOST_ROUNDS {
             let status = match self.apply(&body, Effect::DryRun).await? {
-                Ok(_) if is_sensitive => break,
+                Ok(_) if object.sensitive => break,
                 Ok(answer) => {
                     verdict.warnings = warnings(&answer);
                     break;
                 }
                 Err(status) => status,
             };
-            let mut found = objections(&status, &written, is_sensitive);
+            let mut found = objections(&status, &written, object.sensitive);
             found.retain(|it| !left_out.iter().any(|field| it.field.starts_with(field)));
             let before = left_out.len();
             for misfit in found.iter().filter(|it| it.breaks_schema) {

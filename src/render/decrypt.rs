@@ -44,7 +44,12 @@ fn decrypt(
     let stand_in = || stage.context.stand_ins.add(input, format, &text);
     let key = match readable_key(stage, path) {
         Err(_) if may_skip => return Ok(stand_in()),
-        key => key?,
+        Err(error) => {
+            return Err(
+                without_age(&text).map_or(error, |why| RenderError::permanent(why.in_file(path)))
+            );
+        }
+        Ok(key) => key,
     };
     stage.write(STAGED, text.as_bytes())?;
     let mut command = stage.command(Tool::Sops)?;
@@ -90,16 +95,8 @@ fn readable_key<'a>(stage: &Stage<'a>, path: &str) -> Result<&'a Path, RenderErr
 fn explain(ended: &Ended, text: &str, key: &Path) -> Diagnostic {
     const TAMPERED: [&str; 3] = ["MAC mismatch", "decrypting tree", "Cannot decrypt MAC"];
     let stderr = ended.said();
-    if has_no_key(ended) && !text.contains("BEGIN AGE ENCRYPTED FILE") {
-        let method = if text.contains("BEGIN PGP MESSAGE") {
-            "PGP"
-        } else {
-            "a key service"
-        };
-        Diagnostic::new(format!(
-            "it is encrypted with {method}, and trueup decrypts only with age"
-        ))
-        .with_remedy("add this node's age key with `sops rotate -i --add-age RECIPIENT`")
+    if let Some(why) = without_age(text).filter(|_| has_no_key(ended)) {
+        why
     } else if has_no_key(ended) {
         Diagnostic::new(format!("no age key in {} can decrypt it", key.display()))
             .with_remedy("encrypt it for this node's key")
@@ -114,4 +111,20 @@ fn explain(ended: &Ended, text: &str, key: &Path) -> Diagnostic {
 
 fn has_no_key(ended: &Ended) -> bool {
     ended.said().contains("Failed to get the data key")
+}
+
+/// The error for a file that no age key could decrypt.
+fn without_age(text: &str) -> Option<Diagnostic> {
+    if text.contains("BEGIN AGE ENCRYPTED FILE") {
+        return None;
+    }
+    let method = if text.contains("BEGIN PGP MESSAGE") {
+        "PGP"
+    } else {
+        "a key service"
+    };
+    let error = Diagnostic::new(format!(
+        "it is encrypted with {method}, and trueup decrypts with age"
+    ));
+    Some(error.with_remedy("add this node's age key with `sops rotate -i --add-age RECIPIENT`"))
 }

@@ -177,7 +177,7 @@ fn sound_files_pass_without_root_and_what_is_missing_can_be_allowed() {
     Output::of(&mut check)
         .succeeds()
         .says("skipped: Route/web: the apiserver has no Route")
-        .says("skipped: ServiceAccount/web: no stack declares the Namespace elsewhere")
+        .says("skipped: ServiceAccount/elsewhere/web: no stack declares the Namespace elsewhere")
         .says("judged by kube-apiserver v1.");
 }
 

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
+use crate::sops::Key;
 use crate::support::objects::{Manifest, config_map, deployment};
 use crate::support::{Output, Sandbox, programs};
 
@@ -169,4 +170,60 @@ fn a_bad_config_edit_stops_neither_diff_nor_backup() {
         .run(&["backup", "saved.tar.gz"])
         .succeeds()
         .says("replaced the file");
+}
+
+#[test]
+fn the_diff_of_a_chart_with_encrypted_values_masks_only_what_may_be_secret() {
+    let sandbox = Sandbox::attached();
+    let key = Key::new(&sandbox, "age.key");
+    sandbox.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    sandbox.write(
+        "shop/Chart.yaml",
+        "{apiVersion: v2, name: shop, version: 1.0.0}",
+    );
+    sandbox.write(
+        "shop/trueup.yaml",
+        "{namespace: @NS@, helm: {valuesFiles: [secrets.yaml]}}",
+    );
+    let mut web = deployment("web", "{{ .Values.image }}");
+    let containers = &mut web["spec"]["template"]["spec"]["containers"];
+    containers[0]["env"] =
+        json!([{"name": "PIN", "value": "{{ .Values.pin | sha1sum | printf `MARKER%s` }}"}]);
+    let private = json!({"name": "private", "image": "{{ .Values.registry }}/web"});
+    containers.as_array_mut().unwrap().push(private);
+    sandbox.write("shop/templates/web.yaml", web);
+    let set = |version: u32| {
+        sandbox.write("shop/values.yaml", format!("image: web:{version}"));
+        let secrets = format!("pin: pin-{version}\nregistry: MARKER-{version}");
+        key.encrypt(&sandbox, "shop/secrets.yaml", &secrets);
+    };
+    set(1);
+    sandbox.run(&["apply"]).succeeds();
+    set(2);
+    let shown = sandbox.run(&["diff"]).exits(1);
+    assert!(!shown.text().contains("MARKER"), "{shown:?}");
+    shown
+        .says(r#".image: "web:1" -> "web:2""#)
+        .says("[private].image: *** -> ***")
+        .says(".value: *** -> ***");
+}
+
+#[test]
+fn a_file_that_is_encrypted_with_pgp_is_not_blamed_on_the_age_key() {
+    let sandbox = Sandbox::offline();
+    let key = Key::new(&sandbox, "age.key");
+    key.encrypt(&sandbox, "a.yaml", &sandbox.config_map("a", "1"));
+    let for_age = std::fs::read_to_string(sandbox.manifests.join("a.yaml")).unwrap();
+    let for_pgp = for_age
+        .replace("AGE ENCRYPTED FILE", "PGP MESSAGE")
+        .replace(" age:", " pgp:")
+        .replace(
+            "recipient:",
+            "created_at: \"2026-01-01T00:00:00Z\"\n          fp:",
+        );
+    sandbox.write("a.yaml", for_pgp);
+    for key_file in [json!(null), json!(key.file)] {
+        sandbox.configure(json!({"sops": {"ageKeyFile": key_file}}));
+        sandbox.run(&["check"]).exits(1).says("encrypted with PGP");
+    }
 }
