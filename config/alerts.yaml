@@ -26,6 +26,12 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} deletions on {{ $labels.instance }} wait for approval; run `trueup prune`"
+      - alert: TrueupSourceFailing
+        expr: trueup_source_failing == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot take source {{ $labels.source }}; `trueup status` says why"
       - alert: TrueupRepeatedDrift
         expr: increase(trueup_changes_total{action="repaired"}[1h]) > 10
         labels: {severity: warning}

@@ -34,6 +34,25 @@
 ## Values for ${NAME} in stacks that set `substitute: true`.
 #vars: {}
 
+## Where manifests are fetched from. They lie below `directories`. For example:
+##   [{name: fleet, git: {url: "https://git.example.com/fleet.git", branch: stable}, paths: [common]}]
+#sources: []
+
+## Credentials for `helm.repository`, each as {url, credentialsFile, authFile, caFile, plainHttp}.
+#helmRepositories: []
+
+## When a new revision may go out, in local time, each as {days: [Sat, Sun], from: "02:00", to: "04:00"}.
+#windows: []
+
+## Sends the status home, on every change and as a heartbeat.
+#report:
+#  url: null
+#  ## Or pushgateway.
+#  format: json
+#  interval: 15m
+#  tokenFile: null
+#  caFile: null
+
 #sops:
 #  ageKeyFile: null
 

@@ -22,3 +22,12 @@ pub fn go_arch() -> &'static str {
         same => same,
     }
 }
+
+/// The local time zone's seconds east of UTC, at a Unix time.
+#[expect(unsafe_code, reason = "the call has no safe wrapper")]
+pub fn utc_offset(time: u64) -> i64 {
+    let mut local = std::mem::MaybeUninit::<libc::tm>::uninit();
+    // SAFETY: both pointers are valid for the call, and its result is null or points to `local`, filled in.
+    let local = unsafe { libc::localtime_r(&(time as _), local.as_mut_ptr()).as_ref() };
+    local.map_or(0, |local| local.tm_gmtoff as _)
+}

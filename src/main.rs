@@ -30,6 +30,7 @@ mod supervise;
 mod support;
 mod timing;
 mod token_invalidator;
+mod transfer;
 
 fn main() -> std::process::ExitCode {
     heap::configure();

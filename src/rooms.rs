@@ -20,9 +20,20 @@ const ROOMS: &[(&str, &[&str])] = &[
     ("store", &[]),
     ("plan", &[]),
     ("programs", &["config", "supervise"]),
+    ("transfer", &["config", "supervise"]),
     ("components", &["config"]),
     ("render", &["config", "programs", "supervise"]),
-    ("sources", &["components", "config", "render", "store"]),
+    (
+        "sources",
+        &[
+            "components",
+            "config",
+            "render",
+            "store",
+            "supervise",
+            "transfer",
+        ],
+    ),
     ("cluster", &["plan"]),
     (
         "reconcile",
@@ -45,7 +56,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "supervise",
         ],
     ),
-    ("admin", &["config", "supervise"]),
+    ("admin", &["config", "supervise", "transfer"]),
     (
         "check",
         &[

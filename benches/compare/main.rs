@@ -9,6 +9,7 @@ mod pods;
 mod process;
 mod report;
 mod sets;
+mod sources;
 #[path = "../../tests/cluster/support/mod.rs"]
 mod support;
 mod workload;
@@ -47,6 +48,8 @@ enum Scenario {
     Pods,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
+    /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
+    Sources,
     /// The size of the binary
     Binary,
 }
@@ -103,6 +106,7 @@ fn main() {
             match scenario {
                 Scenario::Mixed => sets::mixed(&report, round),
                 Scenario::Corpus => sets::corpus(&report, round),
+                Scenario::Sources => sources::run(&report),
                 Scenario::Start => node::start(&report),
                 Scenario::Node => node::footprint(&report, options.duration),
                 Scenario::Pods => pods::run(&report, options.duration),

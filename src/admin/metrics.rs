@@ -1,5 +1,5 @@
-//! Prometheus metrics, derived from the status at each scrape. No label holds a name that a user chose,
-//! so the number of series is fixed.
+//! Prometheus metrics, derived from the status at each scrape. No label holds the name of a stack or an object,
+//! so the number of series does not grow with the manifests.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -7,7 +7,8 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::status::{
-    ChangeKind, Role, ServiceState, ServiceStatus, StackState, StackStatus, Status, word,
+    ChangeKind, Role, ServiceState, ServiceStatus, SourceStatus, StackState, StackStatus, Status,
+    word,
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -49,10 +50,40 @@ pub fn encode(status: &Status) -> String {
     let changes = counters("action", ChangeKind::ALL.map(total));
     registry.register("changes", "Changes made to the cluster", changes);
 
+    register_sources(&mut registry, status);
+
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
     text
+}
+
+fn register_sources(registry: &mut Registry, status: &Status) {
+    let inputs = gauges("inputs", [(status.inputs.to_string(), 1)]);
+    registry.register("inputs_info", "The checksum of the files", inputs);
+    if status.sources.is_empty() {
+        return;
+    }
+    let info = Family::<[(&str, String); 2], Gauge>::default();
+    for source in &status.sources {
+        if let Some(revision) = &source.revision {
+            let labels = [
+                ("source", source.name.clone()),
+                ("revision", revision.clone()),
+            ];
+            info.get_or_create(&labels).set(1);
+        }
+    }
+    registry.register("source_info", "The revision of each source", info);
+
+    let failing =
+        |source: &SourceStatus| (source.name.clone(), usize::from(source.error.is_some()));
+    let failing = gauges("source", status.sources.iter().map(failing));
+    registry.register(
+        "source_failing",
+        "Whether its last fetch failed or was refused",
+        failing,
+    );
 }
 
 fn gauges(

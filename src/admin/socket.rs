@@ -113,7 +113,10 @@ fn admit(line: &[u8], caller_uid: u32, own_uid: u32) -> Result<Request, BadReque
 
 async fn pass_on(request: Request, reconciler: &Handle, reload: &Reload) -> Reply {
     // Whoever edits the config and then waits for convergence means the edited config.
-    if matches!(request, Request::Sync | Request::Wait { .. }) {
+    if matches!(
+        request,
+        Request::Sync | Request::SyncNow | Request::Wait { .. }
+    ) {
         let reloaded = timeout(RELOAD_TIME, reload()).await;
         if reloaded.is_err() {
             return Reply::Refused(

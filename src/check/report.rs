@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::desired::DesiredSet;
 use super::{foreign, unexpanded};
 use crate::config::Config;
-use crate::object::Diagnostic;
 use crate::object::suggest::nearest;
+use crate::object::{Checksum, Diagnostic};
 use crate::render;
 
 #[derive(Serialize)]
@@ -14,6 +14,8 @@ use crate::render;
 pub struct CheckReport {
     pub objects: usize,
     pub stacks: usize,
+    /// As in the status.
+    pub inputs: Checksum,
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     pub skipped: Vec<Diagnostic>,
@@ -29,6 +31,7 @@ impl CheckReport {
         let mut report = Self {
             objects: desired.resolved.objects.len(),
             stacks: desired.resolved.stacks.len(),
+            inputs: desired.resolved.inputs,
             errors: desired.errors(|_| true),
             warnings,
             skipped,
@@ -52,7 +55,8 @@ impl CheckReport {
     pub fn missing_directories(config: &Config) -> Vec<Diagnostic> {
         let (present, missing): (Vec<_>, Vec<_>) =
             config.directories.iter().partition(|it| it.exists());
-        if !config.directories_overridden && !present.is_empty() {
+        let has_any = !present.is_empty() || !config.sources.is_empty();
+        if !config.directories_overridden && has_any {
             return Vec::new();
         }
         // A dangling link is reported as unreadable.

@@ -39,6 +39,7 @@ commands! {
     Config => config,
     Setup => setup,
     Node => node,
+    Bundle => bundle,
     Backup => backup,
     Restore => restore,
     Support => support,

@@ -10,6 +10,7 @@
 
 mod apply;
 mod backup;
+mod bundle;
 mod check;
 mod client;
 mod commands;

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::lists::ListKey;
 use super::locations::tidy;
 use super::settings::Config;
+use super::sources::placed_source;
 use super::{rules, yaml};
 use crate::object::Diagnostic;
 use crate::object::suggest::unknown_key;
@@ -15,6 +17,8 @@ const PATH_KEYS: &[&str] = &[
     "directories",
     "stateDir",
     "kubeconfig",
+    "report.tokenFile",
+    "report.caFile",
     "sops.ageKeyFile",
     "programs.binDir",
     "controlPlane.etcd.caFile",
@@ -136,6 +140,7 @@ impl ConfigFile {
                 Ok(value) => {
                     kept.insert(key, value);
                 }
+                Err(error) if error.line.is_some() => errors.push(error.in_file(&self.path)),
                 Err(error) => errors.push(self.at_key(error, &path)),
             }
         }
@@ -146,20 +151,30 @@ impl ConfigFile {
         if value.is_null() {
             return Ok(value);
         }
+        let key = path.join(".");
+        let folder = self.path.parent().unwrap_or(Path::new("/"));
+        let list = ListKey {
+            key: &key,
+            value: &value,
+            text: &self.text,
+            folder,
+        };
+        if let Some(entries) = list.read() {
+            return entries;
+        }
         let mut value = self.as_typed(path, &value, schema).unwrap_or(value);
         check_type(path, &value, schema)?;
         let items = match &mut value {
             Value::Array(items) => items.as_mut_slice(),
             single => std::slice::from_mut(single),
         };
-        let key = path.join(".");
         for item in items {
             rules::check_value(path, item)?;
             if PATH_KEYS.contains(&key.as_str())
                 && let Some(text) = item.as_str()
+                && (key != "directories" || placed_source(Path::new(text)).is_none())
             {
                 rules::check_path(&key, text)?;
-                let folder = self.path.parent().unwrap_or(Path::new("/"));
                 *item = tidy(&folder.join(text)).to_string_lossy().into();
             }
         }

@@ -102,7 +102,7 @@ fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
         .with_remedy("check the path and its permissions")
 }
 
-fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?

@@ -11,25 +11,38 @@
 mod accepted;
 mod cidr;
 mod document;
+mod duration;
 mod files;
 mod flags;
+mod lists;
 mod load;
 mod locations;
 mod loss;
 mod node;
+mod on_disk;
 mod past;
 mod reload;
 mod rules;
 mod settings;
+mod sources;
 #[cfg(test)]
 mod tests;
+mod urls;
+mod vars;
 mod verdict;
+mod versions;
 mod yaml;
 
 pub use cidr::Cidr;
 pub use flags::ConfigFlags;
 pub use load::read_files;
 pub use locations::cache_dir;
+pub use on_disk::{FilesStamp, vars_on_disk};
 pub use rules::is_variable_name;
 pub use settings::*;
+pub use sources::*;
+pub use urls::{HttpUrl, OciUrl, RefName};
+pub use vars::read_vars;
 pub use verdict::{Usable, likely_state_dir};
+pub use versions::{VersionRange, parse_version};
+pub use yaml::read_placed;

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::cidr::Cidr;
 use super::settings::Config;
+use super::sources::placed_source;
 use crate::object::{Diagnostic, is_dns_label, is_dns_subdomain};
 
 /// Checks a value of the right type, or one item of a list.
@@ -27,7 +28,7 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
             "at most 63 lower-case letters, digits and `-`",
         ),
         ["components", _, "pullSecrets"] => (is_dns_subdomain(text), "a list of Secrets' names"),
-        ["resyncInterval"] => (
+        ["resyncInterval"] | ["report", "interval"] => (
             humantime::parse_duration(text).is_ok_and(|every| every >= Duration::from_secs(1)),
             "1s or longer",
         ),
@@ -116,6 +117,17 @@ pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)
         errors.push((
             &["controlPlane", "etcd"],
             error.with_remedy("set both or neither"),
+        ));
+    }
+    let placed = config
+        .directories
+        .iter()
+        .filter_map(|path| placed_source(path));
+    for name in placed.filter(|name| config.sources.iter().all(|source| source.name != *name)) {
+        let error = Diagnostic::new(format!("`directories` places `{name}`, which is no source"));
+        errors.push((
+            &["directories"],
+            error.with_remedy("correct the name, or add it to `sources`"),
         ));
     }
     // Hidden folders are not read as stacks.

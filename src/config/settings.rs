@@ -9,7 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Cidr;
-use crate::object::{HandEdits, PrunePolicy};
+use super::duration;
+use super::sources::{HelmRepository, Source};
+use super::urls::HttpUrl;
+use crate::object::{HandEdits, PrunePolicy, Window};
 
 /// Declares sections of the config: each key with its type and its default.
 macro_rules! sections {
@@ -46,6 +49,13 @@ sections! {
         hand_edits: HandEdits = HandEdits::Report,
         /// Values for `${NAME}` in stacks that turn `substitute` on.
         vars: BTreeMap<String, String> = BTreeMap::new(),
+        /// Git repositories, OCI artifacts, archives and bundles from which manifests are fetched.
+        sources: Vec<Source> = Vec::new(),
+        /// Credentials for the repositories that stacks name as `helm.repository`.
+        helm_repositories: Vec<HelmRepository> = Vec::new(),
+        /// When a new revision may go out, in local time. Empty: at any time.
+        windows: Vec<Window> = Vec::new(),
+        report: Report = Report::default(),
         sops: Sops = Sops::default(),
         metrics: Metrics = Metrics::default(),
         /// Lets several daemons of one name share a cluster, with one writing at a time.
@@ -92,6 +102,20 @@ sections! {
         whole_stacks: PrunePolicy = PrunePolicy::Prune,
         /// With `prune`, objects that existed before trueup are pruned like the rest.
         adopted: PrunePolicy = PrunePolicy::Hold,
+    }
+
+    /// Sends the status home, on every change and as a heartbeat.
+    Report {
+        #[schemars(with = "Option<String>")]
+        url: Option<HttpUrl> = None,
+        format: ReportFormat = ReportFormat::Json,
+        /// The time between heartbeats.
+        #[serde(with = "duration")]
+        #[schemars(with = "String")]
+        interval: Duration = Duration::from_secs(900),
+        /// Holds a bearer token, or USER:PASSWORD.
+        token_file: Option<PathBuf> = None,
+        ca_file: Option<PathBuf> = None,
     }
 
     Sops {
@@ -253,7 +277,23 @@ pub struct BorrowedPrograms {
     pub install_into: PathBuf,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ReportFormat {
+    Json,
+    Pushgateway,
+}
+
 impl Config {
+    /// None with `--dir`, which takes the place of sources as it does of directories.
+    pub fn followed_sources(&self) -> &[Source] {
+        if self.directories_overridden {
+            &[]
+        } else {
+            &self.sources
+        }
+    }
+
     /// Whether trueup runs its own control plane.
     pub fn embedded(&self) -> bool {
         self.kubeconfig.is_none()
@@ -275,20 +315,5 @@ impl Config {
             .into_generator()
             .into_root_schema_for::<Self>()
             .to_value()
-    }
-}
-
-mod duration {
-    use std::time::Duration;
-
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&humantime::format_duration(*duration))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-        crate::timing::parse_duration(&String::deserialize(deserializer)?)
-            .map_err(de::Error::custom)
     }
 }

@@ -9,6 +9,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, 
 use serde_json::Value;
 
 use crate::object::Diagnostic;
+use crate::object::suggest::unknown_key;
 
 /// The error has a line and a column but no file, and quotes no value.
 pub fn parse(text: &str) -> Result<Value, Diagnostic> {
@@ -21,6 +22,36 @@ pub fn parse(text: &str) -> Result<Value, Diagnostic> {
 /// The value at `path`, read straight into `T`. As a `String`, `1.10` stays as it was typed.
 pub fn read_as<T: DeserializeOwned>(text: &str, path: &[&str]) -> Option<T> {
     seek(text, path, AtKey::Read).ok()?
+}
+
+/// As [`read_as`], but says what is wrong, and where. The error has no file, and quotes no value.
+pub fn read_placed<T: DeserializeOwned + Default>(
+    text: &str,
+    path: &[&str],
+) -> Result<T, Diagnostic> {
+    let found = seek(text, path, AtKey::Read).map_err(type_error)?;
+    Ok(found.unwrap_or_default())
+}
+
+fn type_error(error: serde_yaml::Error) -> Diagnostic {
+    let message = error.to_string();
+    let message = message.split(" at line ").next().unwrap_or_default();
+    let (key, cause) = message.split_once(": ").unwrap_or(("", message));
+    let diagnostic = if let Some(names) = cause.strip_prefix("unknown field ") {
+        let quoted: Vec<_> = names.split('`').skip(1).step_by(2).collect();
+        let (typed, known) = quoted.split_first().unwrap_or((&"", &[]));
+        unknown_key(&format!("{key}.{typed}"), known)
+    } else if cause.starts_with("invalid ") {
+        let expected = match cause.rsplit(", expected ").next().unwrap_or_default() {
+            "a sequence" => "a list",
+            map if map.starts_with("struct ") => "a map",
+            other => other,
+        };
+        Diagnostic::new(format!("`{key}` must be {expected}"))
+    } else {
+        Diagnostic::new(format!("`{key}`: {cause}"))
+    };
+    placed(diagnostic.or_remedy("correct it"), error.location())
 }
 
 /// Gives `diagnostic` the line and column of the key at `path`, or none if the text lacks that key.

@@ -36,8 +36,11 @@ pub fn run(
 }
 
 fn log_directories(config: &Config) {
-    let directories = config.directories.iter();
-    let names: Vec<_> = directories.map(|path| path.to_string_lossy()).collect();
+    let directories = crate::sources::directory_paths(config);
+    let names: Vec<_> = directories
+        .iter()
+        .map(|path| path.to_string_lossy())
+        .collect();
     tracing::info!(
         "trueup {} follows {}",
         env!("CARGO_PKG_VERSION"),

@@ -85,6 +85,7 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
                 reloader.on_request(),
             )
             .required_for_ready(),
+            admin::report::service(config.clone(), board.clone(), handle.clone()),
             reloader.service(handle.clone(), started.clone()).unlisted(),
             systemd::service(handle, started).unlisted(),
         ]),

@@ -2,6 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::object::Checksum;
+
+/// Eight hex digits that tell apart two daemons on one machine, and machines with one host name.
+pub fn instance_id(state_dir: &Path) -> String {
+    let machine = std::fs::read("/etc/machine-id").unwrap_or_default();
+    let place = Checksum::of_parts([&machine[..], state_dir.as_os_str().as_encoded_bytes()]);
+    place.hex()[..8].to_owned()
+}
+
 #[derive(Clone)]
 pub struct Layout {
     root: PathBuf,

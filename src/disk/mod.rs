@@ -25,7 +25,7 @@ pub use atomic::{
 };
 pub use cipher::{Cipher, random};
 pub use format::{Format, ReadError};
-pub use layout::Layout;
+pub use layout::{Layout, instance_id};
 pub use lock::{LockError, StateLock};
 pub use socket::SocketPath;
 pub use sums::{SumLine, checksum_of};

@@ -14,6 +14,8 @@ pub struct Layer {
     /// How every source in it starts. For a directory, its absolute path with links unresolved.
     pub root: Arc<str>,
     pub state: LayerState,
+    /// For a directory of a source, the link to the snapshot that it lies in.
+    pub snapshot: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +47,7 @@ impl Layer {
             kind: LayerKind::Directory,
             root,
             state,
+            snapshot: None,
         }
     }
 
@@ -63,6 +66,7 @@ impl Layers {
             kind: LayerKind::Builtin,
             root: BUILTIN_PREFIX.into(),
             state: LayerState::Present,
+            snapshot: None,
         };
         Self(std::iter::once(builtins).chain(layers).collect())
     }
@@ -86,6 +90,13 @@ impl Layers {
     pub fn directory_of(&self, source: &str) -> Option<(LayerRank, &Layer)> {
         self.locate(source)
             .filter(|(_, layer)| layer.kind == LayerKind::Directory)
+    }
+
+    pub fn ranks_in_snapshot(&self, link: &str) -> impl Iterator<Item = LayerRank> {
+        let ranked = (0..).map(LayerRank).zip(&self.0);
+        ranked
+            .filter(move |(_, layer)| layer.snapshot.as_deref() == Some(link))
+            .map(|(rank, _)| rank)
     }
 
     /// A source outside every layer ranks lowest.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::checksum::Checksum;
+use super::inputs::Inputs;
 use super::manifest::Object;
 use super::stack::StackSettings;
 
@@ -10,7 +11,9 @@ use super::stack::StackSettings;
 pub struct Revision {
     pub objects: Vec<Arc<Object>>,
     pub settings: StackSettings,
-    /// Of the objects alone, so it is equal on nodes with equal files.
+    /// What the node's files were when it was read. Unknown for one that release 0.1.0 stored.
+    pub inputs: Option<Arc<Inputs>>,
+    /// Of the objects alone, so it is equal on nodes that want the same objects.
     pub content: Checksum,
     members: Checksum,
 }
@@ -37,9 +40,14 @@ impl Revision {
         Self {
             objects,
             settings,
+            inputs: None,
             content,
             members,
         }
+    }
+
+    pub fn read_from(self, inputs: Option<Arc<Inputs>>) -> Self {
+        Self { inputs, ..self }
     }
 
     /// Covers the objects, their files and the settings, but no comment or line number.
@@ -49,6 +57,7 @@ impl Revision {
             hand_edits,
             health_timeout,
             rollback,
+            windows: _,
         } = &self.settings;
         let flags = [
             hand_edits.map_or(0, |choice| 1 + choice as u8),

@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::diagnostic::Diagnostic;
+use super::inputs::Inputs;
 use super::layer::Layers;
 use super::manifest::Object;
 use super::stack_name::StackName;
+use super::window::Window;
 
 /// What to do with fields that someone added with kubectl.
 #[derive(
@@ -37,6 +39,9 @@ pub struct StackSettings {
     pub hand_edits: Option<HandEdits>,
     pub health_timeout: Duration,
     pub rollback: bool,
+    /// In place of the config's. They say when a revision goes out, and are no part of it.
+    #[serde(skip)]
+    pub windows: Option<Box<[Window]>>,
 }
 
 impl Default for StackSettings {
@@ -47,6 +52,7 @@ impl Default for StackSettings {
             hand_edits: None,
             health_timeout,
             rollback: false,
+            windows: None,
         }
     }
 }
@@ -81,6 +87,8 @@ pub enum Reading {
 pub enum SourceUpdate {
     /// Sent first, and on every change.
     Layers(Layers),
+    /// Sent on every change, before the stacks that it describes.
+    Inputs(Arc<Inputs>),
     /// The stack that now goes by this name, after layering and masking.
     Stack {
         name: StackName,

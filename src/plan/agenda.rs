@@ -8,7 +8,7 @@ use super::effect::Effect;
 use crate::object::{GroupKind, ObjectId, StackName};
 use crate::status::Timestamp;
 
-/// Timers run on `instant`; `wall` is only ever shown.
+/// Timers run on `instant`; `wall` is shown, and opens windows.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub instant: Instant,
@@ -40,6 +40,8 @@ pub enum Subject {
     NotableObjects,
     Removals,
     Everything,
+    /// The minute for which windows were last judged has passed.
+    Windows,
     /// Nothing in particular: waking the loop is enough, as at the end of a pause.
     Clock,
 }
@@ -57,6 +59,8 @@ pub enum Need {
     Progress(StackName),
     /// This stack to be applied and healthy.
     Dependency(StackName),
+    /// The wall clock to show another minute.
+    Minute,
 }
 
 /// The next thing to judge.
@@ -76,6 +80,7 @@ pub struct Agenda {
     objects: Vec<ObjectId>,
     stacks: BTreeSet<StackName>,
     removals: bool,
+    windows: bool,
     waiters: HashMap<Need, HashSet<Subject>>,
     timers: BTreeSet<(Instant, Subject)>,
     effects: Vec<Effect>,
@@ -91,6 +96,7 @@ impl Agenda {
             objects: Vec::new(),
             stacks: BTreeSet::new(),
             removals: false,
+            windows: false,
             waiters: HashMap::new(),
             timers: BTreeSet::new(),
             effects: Vec::new(),
@@ -130,6 +136,7 @@ impl Agenda {
                 self.everything = true;
                 self.removals = true;
             }
+            Subject::Windows => self.windows = true,
             Subject::Clock => {}
         }
     }
@@ -183,6 +190,10 @@ impl Agenda {
 
     pub fn take_removals(&mut self) {
         self.removals = false;
+    }
+
+    pub fn take_windows(&mut self) -> bool {
+        take(&mut self.windows)
     }
 
     pub fn has_objects_due(&self) -> bool {

@@ -7,12 +7,15 @@ use super::agenda::{Agenda, Subject};
 use super::effect::{Collection, Effect};
 use super::pauses::Pauses;
 use super::prune::Policy;
-use crate::object::{HandEdits, ObjectId, StackName};
+use crate::object::{HandEdits, ObjectId, StackName, Window};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     pub hand_edits: HandEdits,
     pub prune: Policy,
+    pub windows: Vec<Window>,
+    /// The stacks' own too.
+    pub ignores_windows: bool,
     /// The directories came from `--dir`: built-ins in the cluster may be another daemon's.
     pub other_files: bool,
     /// Nothing will be written, so every revision is taken as read, past every gate.

@@ -21,6 +21,7 @@
 //! | `running` | the nodes, and the pods of each workload |
 //! | `table` | the entries and their tallies |
 //! | `rollout` | each stack's way from a reading to an enforced revision |
+//! | `windows` | what may pass outside a maintenance window |
 //! | `scheduler` | the queues of requests |
 //! | `prune` | the removals, their holds and their delays |
 //! | `record` | what is stored in the cluster |
@@ -60,6 +61,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod view;
+mod windows;
 
 pub use action::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work, Write, Written};
 pub use agenda::Now;

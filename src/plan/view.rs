@@ -12,7 +12,8 @@ use super::record::Record;
 use super::rollout::Rollouts;
 use super::running::{Nodes, Pods};
 use super::table::Table;
-use crate::object::{Layer, LayerState, Revision, StackName};
+use super::windows::{self, Admissions};
+use crate::object::{Checksum, Layer, LayerState, Revision, StackName, Window};
 
 pub struct View<'a> {
     pub agenda: &'a Agenda,
@@ -25,6 +26,7 @@ pub struct View<'a> {
     pub rollouts: &'a Rollouts,
     pub pruner: &'a Pruner,
     pub record: &'a Record,
+    pub admissions: &'a Admissions,
 }
 
 impl<'a> View<'a> {
@@ -69,6 +71,32 @@ impl<'a> View<'a> {
         self.pruner
             .stands(&Removal::Cover(name.clone()))
             .then_some(path)
+    }
+
+    /// The stack's own, else the config's. A built-in stack has none, since only a person on the node changes it.
+    pub fn windows_of(&self, name: &StackName) -> &'a [Window] {
+        let options = self.conditions.options();
+        if name.is_builtin() || options.preview || options.ignores_windows {
+            return &[];
+        }
+        let files = self
+            .desired
+            .stack(name)
+            .and_then(|stack| stack.files.as_ref());
+        let own = files.and_then(|files| files.settings.windows.as_deref());
+        own.unwrap_or(&options.windows)
+    }
+
+    pub fn revision_awaits_window(&self, name: &StackName, digest: Checksum) -> bool {
+        !self.admissions.admits_revision(name, digest)
+            && !windows::is_open(self.windows_of(name), self.agenda.now().wall)
+    }
+
+    /// For a stack that is gone. One that is still there has let go of its orphans with a revision.
+    pub fn removal_awaits_window(&self, name: &StackName) -> bool {
+        self.desired.stack(name).is_none()
+            && !self.admissions.admits_removal(name)
+            && !windows::is_open(self.windows_of(name), self.agenda.now().wall)
     }
 
     /// The stacks that are declared, then those of which only removals are left.

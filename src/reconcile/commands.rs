@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::Sender;
+use tokio_util::sync::CancellationToken;
 
 use super::engine::Engine;
 use super::inputs::ScanNumber;
@@ -25,6 +26,14 @@ struct PendingCommand {
 }
 
 enum Awaited {
+    /// The first step of `sync --now`.
+    Fetch {
+        tried: CancellationToken,
+    },
+    /// Its second: what was fetched must be read before it can be let in.
+    Reading {
+        scan: ScanNumber,
+    },
     Pass {
         scan: ScanNumber,
     },
@@ -110,6 +119,9 @@ fn execute(engine: &mut Engine, request: Request) -> Response {
             Err(error) => refuse(error),
         },
         Request::Sync => within_pass_limit(Awaited::Pass { scan: sync(engine) }),
+        Request::SyncNow => within_pass_limit(Awaited::Fetch {
+            tried: engine.fetch_now(),
+        }),
         Request::Wait { timeout, healthy } => {
             let awaited = Awaited::Convergence {
                 scan: sync(engine),
@@ -174,6 +186,8 @@ impl Awaited {
         // An apiserver that has gone ends every wait, except the one whose caller chose a time limit.
         let is_lost = engine.link().reach().is_lost();
         match self {
+            Self::Fetch { tried } => tried.is_cancelled(),
+            Self::Reading { scan } => engine.has_scanned(*scan),
             Self::Pass { scan } => {
                 engine.has_scanned(*scan) && (is_lost || engine.pass().is_past(PassStage::Delete))
             }
@@ -200,6 +214,13 @@ impl Awaited {
     fn conclude(self, engine: &mut Engine) -> Response {
         let planner = engine.planner_mut();
         match self {
+            Self::Fetch { .. } => within_pass_limit(Awaited::Reading {
+                scan: engine.resync(),
+            }),
+            Self::Reading { .. } => {
+                planner.admit_now();
+                within_pass_limit(Awaited::Pass { scan: sync(engine) })
+            }
             Self::Pass { .. } | Self::Convergence { .. } => status(engine),
             Self::Deletions { target, released } => {
                 let pruned = released.iter().filter(|id| planner.is_pruned(id));

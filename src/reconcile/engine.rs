@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::inputs::{LoopSources, ScanNumber};
 use super::journal::Journal;
@@ -279,6 +280,36 @@ impl Engine {
         match self.mode.sources_mut() {
             Some(sources) => sources.rescan(),
             None => ScanNumber::default(),
+        }
+    }
+
+    /// Has every source fetched. The token is cancelled once each has been tried, which wakes the loop.
+    pub fn fetch_now(&mut self) -> CancellationToken {
+        let tried = CancellationToken::new();
+        let signal = tried.clone().drop_guard();
+        if let Some(fetching) = self.mode.sources_mut().map(|sources| sources.fetch_now()) {
+            self.spawn(async move {
+                fetching.await;
+                drop(signal);
+            });
+        }
+        tried
+    }
+
+    /// For `apply`, which must not act on an old snapshot: fetches every source, and takes in what it then reads.
+    pub async fn catch_up_with_sources(&mut self) {
+        let Some(sources) = self.mode.sources_mut() else {
+            return;
+        };
+        if self.config.followed_sources().is_empty() {
+            return;
+        }
+        sources.fetch_now().await;
+        let scan = sources.rescan();
+        while !self.has_scanned(scan) {
+            let batch = self.mode.next_batch().await;
+            self.tick();
+            self.take_batch(batch);
         }
     }
 
@@ -589,6 +620,9 @@ impl Engine {
         let posted = self.board.subscribe().borrow().clone();
         planned.notices.extend(posted.notices.into_values());
         planned.notices.extend(posted.node.notices);
+        for source in &mut planned.sources {
+            source.error = posted.fetch_errors.get(&source.name).cloned();
+        }
         if let Some(diagnostic) = self.differing_files() {
             planned.notices.push(Notice {
                 diagnostic,

@@ -53,6 +53,10 @@ impl LoopSources {
         self.for_pruning = Some((scan, started));
     }
 
+    pub fn fetch_now(&self) -> impl Future<Output = ()> + use<> {
+        self.sources.fetch_now()
+    }
+
     pub fn has_scanned(&self, scan: ScanNumber) -> bool {
         self.scanned >= scan
     }

@@ -26,9 +26,15 @@ pub async fn apply_once(
     let mut options = planner_options(&config);
     options.prune.enabled = prune;
     options.prune.delay = Duration::ZERO;
+    // Whoever runs this wants it now.
+    options.ignores_windows = true;
     let mut engine =
         panics::blocking(|| Engine::open(config, kubeconfig, Board::default(), options)).await?;
     let end = Instant::now().checked_add(timeout);
+    tokio::select! {
+        () = engine.catch_up_with_sources() => {}
+        () = sleep_until(end) => {}
+    }
     let mut last = Summary::default();
     let mut retry_until = Some(Instant::now() + PATIENCE);
     loop {

@@ -41,8 +41,13 @@ pub async fn preview(
     let mut engine = list_cluster(&config, kubeconfig).await?;
     let planner = engine.planner_mut();
     if config.directories_overridden {
-        let configured = config.configured_directories.iter();
-        let configured: Vec<Arc<str>> = configured
+        let without_flag = Config {
+            directories: config.configured_directories.clone(),
+            directories_overridden: false,
+            ..(*config).clone()
+        };
+        let configured: Vec<Arc<str>> = sources::directory_paths(&without_flag)
+            .iter()
             .map(|path| path.to_string_lossy().into())
             .collect();
         planner.stand_in_for_directories(&configured);

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use crate::config::Config;
-use crate::disk::{ReadError, random};
+use crate::disk::{ReadError, instance_id, random};
 use crate::object::Checksum;
 use crate::plan::{Baseline, Memory, Options, PruneOptions, Record};
 use crate::status::{Board, Change, Status};
@@ -21,16 +21,16 @@ pub fn planner_options(config: &Config) -> Options {
             adopted: config.prune.adopted,
             approved: config.prune.approve.clone(),
         },
+        windows: config.windows.clone(),
+        ignores_windows: false,
         other_files: config.directories_overridden,
         preview: false,
     }
 }
 
-/// How this daemon signs the record. The hash tells apart two daemons on one node, and cloned host names.
+/// How this daemon signs the record.
 pub fn daemon_name(node: &str, state_dir: &Path) -> String {
-    let machine = std::fs::read("/etc/machine-id").unwrap_or_default();
-    let place = Checksum::of_parts([&machine[..], state_dir.as_os_str().as_encoded_bytes()]);
-    format!("{node} ({})", &place.hex()[..8])
+    format!("{node} ({})", instance_id(state_dir))
 }
 
 pub struct LastRun {

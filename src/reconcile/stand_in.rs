@@ -18,7 +18,7 @@ pub async fn answer(
     let mut requests = requests.lock().await;
     while let Some((request, reply)) = requests.recv().await {
         let answer = match request {
-            Request::Status | Request::Sync | Request::Wait { .. } => {
+            Request::Status | Request::Sync | Request::SyncNow | Request::Wait { .. } => {
                 Reply::Status(Box::new(status(&name, &board, &notice)))
             }
             _ => Reply::Refused(notice.diagnostic.to_string()),

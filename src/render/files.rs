@@ -21,6 +21,11 @@ pub trait StackFiles {
 
     /// Every file below the folder that is not ignored, in path order.
     fn walk(&mut self, folder: &str) -> Vec<(String, WalkEntry)>;
+
+    /// Whether these files are all that the stack may use, so that its program must fetch nothing.
+    fn is_confined(&self) -> bool {
+        false
+    }
 }
 
 /// What a path leads to, through any links.

@@ -35,6 +35,7 @@ mod stage;
 mod stand_in;
 mod thread;
 mod variables;
+mod variables_file;
 
 pub use cache::RenderCache;
 pub use context::ClusterAccess;
@@ -45,11 +46,13 @@ pub use files::{
 pub use formats::{FolderRender, StackFolder, file_job, folder_job};
 pub use input::{Input, InputKind, VALUES_FOLDER};
 pub use job::RenderJob;
-pub use options::StackOptions;
+pub use options::{HelmSettings, StackOptions};
 pub use plain::parse_manifests;
 pub use queue::{JobStatus, RenderEvent, RenderQueue};
 pub use rendered::Rendered;
-pub use settings::parse_settings;
+pub use settings::{parse_settings, uses_variables};
 pub use stage::clear_abandoned_stages;
 pub use stand_in::{STAND_IN, is_about_missing_key, is_about_whole_render};
 pub use thread::parser_thread;
+pub use variables::Variables;
+pub use variables_file::VariablesFile;

@@ -1,6 +1,8 @@
 //! What a file's name says about it. Paths are UTF-8 text throughout, since they end up in annotations.
 
 pub const SETTINGS: &str = "trueup.yaml";
+pub const VARS: &str = "_vars.yaml";
+pub const REVISION: &str = "_revision";
 pub const SUMS: &str = "SHA256SUMS";
 pub const IGNORE: &str = ".trueupignore";
 pub const CHART: &str = "Chart.yaml";

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::cache::ProgramOutput;
 use super::rendered::Rendered;
 use super::variables::Variables;
+use crate::config::VersionRange;
 use crate::object::text::{Expand, Reader};
 use crate::object::{GroupKind, ObjectId, ObjectRef, StackSettings};
 
@@ -18,6 +19,8 @@ pub struct StackOptions {
     pub namespace: String,
     /// Set if the stack opts in.
     pub variables: Option<Variables>,
+    /// A secret variable went into the settings, and so may be in any object.
+    pub holds_secret: bool,
     pub exclude: Vec<ObjectRef>,
     pub helm: Option<HelmSettings>,
 }
@@ -28,6 +31,7 @@ impl Default for StackOptions {
             settings: StackSettings::default(),
             namespace: "default".into(),
             variables: None,
+            holds_secret: false,
             exclude: Vec::new(),
             helm: None,
         }
@@ -37,6 +41,9 @@ impl Default for StackOptions {
 #[derive(Clone, Default, PartialEq)]
 pub struct HelmSettings {
     pub chart: Option<String>,
+    /// With this, `chart` is a name, until `sources` has put the path of the fetched chart in its place.
+    pub repository: Option<String>,
+    pub version: Option<VersionRange>,
     pub release: Option<String>,
     pub values_files: Vec<String>,
     pub values: Map<String, Value>,
@@ -68,8 +75,9 @@ impl StackOptions {
     ) -> Rendered {
         let variables = self.variables.as_ref();
         let expand = variables.map(|variables| |text: &str| variables.expand(text));
+        let names_secret = variables.is_some_and(|all| all.is_secret_in(manifests.text));
         let reader = Reader {
-            secret: manifests.secret,
+            secret: manifests.secret || names_secret || self.holds_secret,
             expand: expand.as_ref().map(|expand| expand as Expand),
             ..Reader::new(manifests.source.clone(), &self.namespace)
         };
@@ -84,6 +92,7 @@ impl StackOptions {
             errors: parsed.errors,
             warnings: parsed.warnings,
             excluded,
+            variables: None,
         }
     }
 

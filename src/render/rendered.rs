@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::variables::Variables;
 use crate::object::{Diagnostic, Object};
 
 #[derive(Clone, Default)]
@@ -12,6 +13,8 @@ pub struct Rendered {
     pub warnings: Vec<Diagnostic>,
     /// The indexes of the entries of `exclude` that matched.
     pub excluded: BTreeSet<usize>,
+    /// Of a decrypted `_vars.yaml`, which has no objects.
+    pub variables: Option<Box<Variables>>,
 }
 
 impl Rendered {

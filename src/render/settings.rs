@@ -4,35 +4,57 @@ use serde_json::{Map, Value};
 
 use super::options::{HelmSettings, StackOptions};
 use super::variables::Variables;
-use crate::config::Config;
+use crate::config::{HttpUrl, read_placed, read_vars};
 use crate::object::suggest::{nearest, unknown_key};
 use crate::object::text::{self, Reader};
 use crate::object::{Diagnostic, is_dns_label};
 
-const KEYS: [&str; 8] = [
+const KEYS: &[&str] = &[
     "namespace",
     "dependsOn",
     "substitute",
+    "vars",
     "exclude",
     "handEdits",
     "healthTimeout",
     "rollback",
+    "windows",
     "helm",
 ];
-const HELM_KEYS: [&str; 4] = ["chart", "release", "valuesFiles", "values"];
+const HELM_KEYS: &[&str] = &[
+    "chart",
+    "repository",
+    "version",
+    "release",
+    "valuesFiles",
+    "values",
+];
 
-/// Reports every error in the file, in the order of their lines.
+/// Whether these settings opt in to variables.
+pub fn uses_variables(bytes: &[u8]) -> bool {
+    let text = text::decode(bytes).unwrap_or_default();
+    substitutes(&Reader::new("", "").values(&text).unwrap_or_default())
+}
+
+fn substitutes(documents: &[Value]) -> bool {
+    documents
+        .first()
+        .is_some_and(|root| root["substitute"] == true)
+}
+
+/// Reports every error in the file, in the order of their lines. The stack's own `vars` are laid over `outer`.
 pub fn parse_settings(
     path: &str,
     bytes: Vec<u8>,
-    config: &Config,
+    outer: &Variables,
 ) -> Result<StackOptions, Vec<Diagnostic>> {
     let text = text::decode(bytes).map_err(|error| vec![error.in_file(path)])?;
     let mut documents = Reader::new(path, "").values(&text)?;
-    let variables = documents
-        .first()
-        .is_some_and(|root| root["substitute"] == true)
-        .then(|| Variables::of(config));
+    let own = match documents.first() {
+        Some(root) if !root["vars"].is_null() => own_variables(path, &text, outer)?,
+        _ => Variables::default(),
+    };
+    let variables = substitutes(&documents).then(|| outer.clone().below(own));
     if let Some(variables) = &variables {
         // Helm's output is expanded too, so what comes out of its values must pass that unchanged.
         let expand = |text: &str| Ok(variables.expand(text)?.replace("${", "$${"));
@@ -55,10 +77,11 @@ pub fn parse_settings(
         );
     }
     let mut options = StackOptions {
+        holds_secret: variables.is_some() && outer.is_secret_in(&text),
         variables,
         ..StackOptions::default()
     };
-    for (key, value) in reader.map(&[], documents.into_iter().next().unwrap_or_default(), &KEYS) {
+    for (key, value) in reader.map(&[], documents.into_iter().next().unwrap_or_default(), KEYS) {
         reader.set(&mut options, &key, value);
     }
     reader.errors.sort_by_key(|error| error.line);
@@ -67,6 +90,19 @@ pub fn parse_settings(
     } else {
         Err(reader.errors)
     }
+}
+
+/// Their values may use the outer variables, as the rest of the file may.
+fn own_variables(path: &str, text: &str, outer: &Variables) -> Result<Variables, Vec<Diagnostic>> {
+    let mut own = read_vars(text, &["vars"]).map_err(|error| vec![error.in_file(path)])?;
+    for (name, value) in &mut own {
+        *value = outer.expand(value).map_err(|unexpanded| {
+            let at = ["vars".to_owned(), name.clone()];
+            let error = text::error_at(text, path, &at, unexpanded.message);
+            vec![error.with_remedy("define it in a _vars.yaml or in the config")]
+        })?;
+    }
+    Ok(own.into())
 }
 
 struct SettingsReader<'a> {
@@ -96,6 +132,11 @@ impl SettingsReader<'_> {
             "substitute" => {
                 self.typed::<bool>(at, value, "true or false");
             }
+            "vars" => {}
+            "windows" => {
+                let expected = r#"a list such as [{days: [Sat, Sun], from: "02:00", to: "04:00"}]"#;
+                settings.windows = self.typed(at, value, expected)?;
+            }
             "exclude" => {
                 options.exclude =
                     self.typed(at, value, "a list of Kind/name or Kind/namespace/name")?
@@ -113,7 +154,7 @@ impl SettingsReader<'_> {
             "rollback" => settings.rollback = self.typed(at, value, "true or false")?,
             _ => {
                 let helm = options.helm.insert(HelmSettings::default());
-                for (key, value) in self.map(at, value, &HELM_KEYS) {
+                for (key, value) in self.map(at, value, HELM_KEYS) {
                     self.set_helm(helm, &key, value);
                 }
             }
@@ -126,6 +167,21 @@ impl SettingsReader<'_> {
         match key {
             "chart" => {
                 helm.chart = Some(self.typed(at, value, "the path of a folder or a .tgz")?)
+            }
+            "repository" => {
+                let expected = "an https:// or oci:// URL with no password in it";
+                helm.repository = Some(self.checked(at, value, expected, repository)?);
+            }
+            "version" => {
+                // As a number, 1.10 would be 1.1.
+                let as_typed = || read_placed::<String>(self.text, at).unwrap_or_default();
+                let value = if value.is_number() {
+                    as_typed().into()
+                } else {
+                    value
+                };
+                helm.version =
+                    self.typed(at, value, "a version or a range, such as 1.2.3 or 1.x")?;
             }
             "release" => helm.release = Some(self.typed(at, value, "a name")?),
             "valuesFiles" => helm.values_files = self.typed(at, value, "a list of paths")?,
@@ -202,4 +258,9 @@ impl SettingsReader<'_> {
 
 fn namespace(name: String) -> Option<String> {
     is_dns_label(&name).then_some(name)
+}
+
+fn repository(url: String) -> Option<String> {
+    let as_http = HttpUrl::try_from(url.replacen("oci://", "https://", 1));
+    as_http.is_ok().then_some(url)
 }

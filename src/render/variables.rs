@@ -1,33 +1,68 @@
 //! `${NAME}` and `${NAME:-fallback}`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::Config;
 use crate::host;
 use crate::object::suggest::nearest;
 use crate::object::text::Unexpanded;
 
-#[derive(PartialEq)]
-pub struct Variables(BTreeMap<String, String>);
+#[derive(Clone, Default, PartialEq)]
+pub struct Variables {
+    values: BTreeMap<String, String>,
+    /// The names of those that were decrypted.
+    secret: BTreeSet<String>,
+}
+
+impl From<BTreeMap<String, String>> for Variables {
+    fn from(values: BTreeMap<String, String>) -> Self {
+        Self {
+            values,
+            secret: BTreeSet::new(),
+        }
+    }
+}
 
 impl Variables {
-    /// The config's `vars` outrank what is known of the node.
-    pub fn of(config: &Config) -> Self {
+    /// From weakest to strongest: what is known of the node, the directories' files, and the config's `vars`.
+    pub fn of(config: &Config, files: impl IntoIterator<Item = Self>) -> Self {
         let machine_id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
         let facts = [
-            ("NODE_NAME", &*host::node_name()),
+            ("NODE_NAME", &*config.node.node_name()),
             ("NODE_ARCH", host::go_arch()),
             ("MACHINE_ID", machine_id.trim()),
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let mut variables = BTreeMap::from(facts);
-        variables.retain(|_, value| !value.is_empty());
-        variables.extend(config.vars.clone());
-        Self(variables)
+        let mut facts = BTreeMap::from(facts);
+        facts.retain(|_, value| !value.is_empty());
+        let of_files = files.into_iter().fold(facts.into(), Self::below);
+        of_files.below(config.vars.clone().into())
+    }
+
+    /// With `stronger` laid over them.
+    pub fn below(mut self, stronger: Self) -> Self {
+        self.secret
+            .retain(|name| !stronger.values.contains_key(name));
+        self.secret.extend(stronger.secret);
+        self.values.extend(stronger.values);
+        self
+    }
+
+    pub fn into_secret(self) -> Self {
+        Self {
+            secret: self.values.keys().cloned().collect(),
+            ..self
+        }
+    }
+
+    /// Whether expanding the text would put a decrypted value in it.
+    pub fn is_secret_in(&self, text: &str) -> bool {
+        let mut uses = text.split("${").skip(1);
+        !self.secret.is_empty() && uses.any(|inside| self.secret.contains(split_name(inside).0))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &str> {
-        self.0.values().map(String::as_str)
+        self.values.values().map(String::as_str)
     }
 
     /// A value is never expanded in its turn. The error quotes nothing but a variable's name.
@@ -50,8 +85,7 @@ impl Variables {
 
     /// `inside` is the text between the braces. As in a shell, an empty value takes the fallback too.
     fn evaluate<'a>(&'a self, inside: &'a str) -> Result<&'a str, Unexpanded> {
-        let name_end = inside.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let (name, tail) = inside.split_at(name_end.unwrap_or(inside.len()));
+        let (name, tail) = split_name(inside);
         // `:=` is how Flux's manual writes a fallback.
         let fallback = tail.strip_prefix(":-").or(tail.strip_prefix(":="));
         let has_valid_tail = tail.is_empty() || fallback.is_some_and(|text| !text.contains("${"));
@@ -60,7 +94,7 @@ impl Variables {
                 "only ${NAME} and ${NAME:-fallback} are expanded, and they do not nest".into(),
             );
         }
-        match (self.0.get(name).map(String::as_str), fallback) {
+        match (self.values.get(name).map(String::as_str), fallback) {
             (None | Some(""), Some(fallback)) => Ok(fallback),
             (Some(value), _) => Ok(value),
             (None, None) => Err(self.undefined(name)),
@@ -68,12 +102,15 @@ impl Variables {
     }
 
     fn undefined(&self, name: &str) -> Unexpanded {
-        let close = nearest(name, self.0.keys().map(String::as_str));
+        let close = nearest(name, self.values.keys().map(String::as_str));
         let hint = close
             .map(|close| format!(" ({close} is)"))
             .unwrap_or_default();
         // Any other name may be part of a password that happens to hold `${…}`.
-        let is_meant_as_variable = self.0.keys().any(|known| known.eq_ignore_ascii_case(name))
+        let is_meant_as_variable = self
+            .values
+            .keys()
+            .any(|known| known.eq_ignore_ascii_case(name))
             || name == name.to_ascii_uppercase();
         if is_meant_as_variable {
             Unexpanded {
@@ -87,4 +124,10 @@ impl Variables {
             }
         }
     }
+}
+
+/// The name with which the text starts, and the rest.
+fn split_name(text: &str) -> (&str, &str) {
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    text.split_at(end.unwrap_or(text.len()))
 }

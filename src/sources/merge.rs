@@ -1,6 +1,7 @@
 //! All layers as one stream of batches for the daemon, or as one reading for a command.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
@@ -9,8 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 use super::batch::SourceBatch;
 use super::builtin::{self, BuiltinLayer, Readings};
 use super::local::{self, LocalLayers};
+use super::remote::Fetchers;
+use super::snapshots;
 use crate::config::Config;
-use crate::disk::Cipher;
+use crate::disk::{Cipher, ReadError};
 use crate::object::{SourceUpdate, StackName};
 use crate::panics;
 use crate::render::{self, ClusterAccess};
@@ -23,8 +26,14 @@ pub enum ClusterUse {
     Online,
 }
 
-/// Every stack of every layer. Blocks until every render has ended, and writes nothing but programs that it has to
-/// install.
+/// Fails if a newer release has written a file that this room keeps.
+pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
+    local::refuse_newer_formats(state_dir)?;
+    snapshots::refuse_newer(state_dir)
+}
+
+/// Every stack of every layer, with each source as it was last fetched. Blocks until every render has ended, and
+/// writes nothing but programs that it has to install.
 pub fn read_once(config: &Config, cluster: ClusterUse) -> Vec<SourceUpdate> {
     let mut builtins = BuiltinLayer::default();
     builtins.set_readings(builtin::read(config));
@@ -47,9 +56,9 @@ pub fn stack_names(config: &Config) -> BTreeSet<StackName> {
 ///
 /// # Flow
 ///
-/// A thread of its own watches the directories and runs the renders. The components are read on another, at the
-/// start and after each [`Self::reconfigure`]. The owner calls [`Self::next`] in a loop, and hands each batch to the
-/// planner whole.
+/// Each source has a thread that fetches it, and swaps a link. A thread of its own watches the directories and runs
+/// the renders. The components are read on another, at the start and after each [`Self::reconfigure`]. The owner
+/// calls [`Self::next`] in a loop, and hands each batch to the planner whole.
 ///
 /// # Guarantees
 ///
@@ -65,6 +74,7 @@ pub fn stack_names(config: &Config) -> BTreeSet<StackName> {
 /// Cancelling [`Self::next`] loses nothing. Dropping the value ends the thread and any program that it runs. If a
 /// reading thread panics, `next` unwinds, so that the owner never goes on with stale stacks.
 pub struct Sources {
+    fetchers: Fetchers,
     local: LocalLayers,
     local_batches: mpsc::Receiver<SourceBatch>,
     builtins: BuiltinLayer,
@@ -84,6 +94,7 @@ impl Sources {
     pub fn start(config: Arc<Config>, cipher: Cipher, board: Board) -> Self {
         let (sender, local_batches) = mpsc::channel(4);
         Self {
+            fetchers: Fetchers::start(&config, board.clone()),
             local: LocalLayers::start(config.clone(), Some(cipher), board, sender),
             local_batches,
             builtins: BuiltinLayer::default(),
@@ -102,7 +113,14 @@ impl Sources {
         self.requested
     }
 
+    /// Has every source and chart fetched now. Once the future ends, a scan finds what came of that.
+    pub fn fetch_now(&self) -> impl Future<Output = ()> + use<> {
+        self.local.fetch_charts();
+        self.fetchers.fetch_now()
+    }
+
     pub fn reconfigure(&mut self, config: Arc<Config>) {
+        self.fetchers.reconfigure(&config);
         self.local.reconfigure(config.clone());
         self.rereading = Some(read_builtins(config));
     }

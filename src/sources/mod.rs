@@ -10,13 +10,21 @@
 //! Unknown is never absent: a file that cannot be read or is half written gives a failed or pending reading, and
 //! never one with fewer objects.
 //!
-//! `builtin` is the lowest layer, `local` reads and watches the directories, and `merge` joins the two.
+//! `builtin` is the lowest layer, `local` reads and watches the directories, and `merge` joins the two. A **source**
+//! in the config's sense is fetched by `remote` into `snapshots`, and `order` makes directories of those. `charts`
+//! keeps the charts that come from a repository.
 
 mod batch;
 mod builtin;
+mod charts;
 mod local;
 mod merge;
+mod order;
+mod remote;
+mod snapshots;
 
 pub use batch::SourceBatch;
-pub use local::{objects_beside_errors, private_inputs, refuse_newer_formats, variable_names};
-pub use merge::{ClusterUse, Sources, read_once, stack_names};
+pub use local::{objects_beside_errors, private_inputs, variable_names};
+pub use merge::{ClusterUse, Sources, read_once, refuse_newer_formats, stack_names};
+pub use order::directory_paths;
+pub use remote::bundle;

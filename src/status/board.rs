@@ -13,6 +13,8 @@ pub struct Posted {
     pub services: Vec<ServiceStatus>,
     /// By the poster's own key.
     pub notices: BTreeMap<&'static str, Notice>,
+    /// By source, why its last fetch failed.
+    pub fetch_errors: BTreeMap<String, String>,
     /// Of the documents that the embedded apiserver runs with.
     pub checksums: BTreeMap<String, Checksum>,
     pub node: NodeReport,

@@ -19,6 +19,8 @@ pub enum Request {
     },
     /// Rereads everything, retries what waits, and answers with `Status` once that pass was tried.
     Sync,
+    /// As `Sync`, after a fetch of every source, and with what waits for a window let in.
+    SyncNow,
     /// As `Sync`, but answers when converged (and healthy, if asked) or after `timeout`.
     Wait {
         timeout: Duration,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::timestamp::Timestamp;
-use crate::object::{Checksum, Diagnostic, StackName};
+use crate::object::{Checksum, Diagnostic, SourceRevision, StackName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,7 +17,11 @@ pub struct Status {
     pub time: Timestamp,
     pub converged: bool,
     pub healthy: bool,
+    /// Of the desired objects.
     pub checksum: Checksum,
+    /// Of the files, so it is equal on nodes with equal files whatever their variables and random values.
+    pub inputs: Checksum,
+    pub sources: Vec<SourceStatus>,
     pub objects: usize,
     pub apiserver: Apiserver,
     /// Only under leader election.
@@ -38,6 +42,34 @@ pub struct Status {
     pub services: Vec<ServiceStatus>,
     /// Of the embedded apiserver's audit and admission documents.
     pub checksums: BTreeMap<String, Checksum>,
+}
+
+/// A source, or a directory with a `_revision`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SourceStatus {
+    pub name: String,
+    /// The full commit or digest, or a bundle's serial. Absent until the first fetch.
+    pub revision: Option<String>,
+    /// When that revision arrived.
+    pub fetched_at: Option<Timestamp>,
+    /// Its signature was checked.
+    pub verified: bool,
+    /// Why the last fetch failed or was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl From<&SourceRevision> for SourceStatus {
+    fn from(source: &SourceRevision) -> Self {
+        Self {
+            name: source.name.clone(),
+            revision: source.revision.clone(),
+            fetched_at: source.fetched_at.map(Timestamp),
+            verified: source.verified,
+            error: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -316,6 +348,9 @@ pub struct RevisionStatus {
     pub added: Vec<String>,
     pub changed: Vec<String>,
     pub removed: Vec<String>,
+    /// As the status had them when it was read.
+    pub inputs: Option<Checksum>,
+    pub sources: Vec<SourceStatus>,
 }
 
 /// What changes often enough to be pushed, for systemd's status line and progress bars.
@@ -330,6 +365,8 @@ pub struct Summary {
     pub applied: usize,
     pub failed_stacks: usize,
     pub held: usize,
+    /// How often the files, or a source's revision, have changed.
+    pub edits: u64,
 }
 
 /// A state or an action as the JSON spells it, so that text and metrics use the same word.

@@ -10,7 +10,7 @@ use flate2::write::DeflateEncoder;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::object::{Checksum, Object, ObjectId, Origin, Revision, Scopes, StackSettings};
+use crate::object::{Checksum, Inputs, Object, ObjectId, Origin, Revision, Scopes, StackSettings};
 
 const PLAIN: u8 = b'j';
 const DEFLATED: u8 = b'z';
@@ -20,6 +20,9 @@ const WORTH_COMPRESSING: usize = 8 * 1024;
 #[derive(Serialize, Deserialize)]
 struct Delta<'a> {
     settings: StackSettings,
+    /// Release 0.1.0 neither writes nor reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    inputs: Option<Arc<Inputs>>,
     /// By [`Revision::member`].
     removed: Vec<Checksum>,
     #[serde(borrow)]
@@ -87,6 +90,7 @@ pub fn encode(previous: Option<&Revision>, revision: &Revision) -> io::Result<Ve
     let size: usize = added.iter().map(|stored| stored.object.get().len()).sum();
     let delta = Delta {
         settings: revision.settings.clone(),
+        inputs: revision.inputs.clone(),
         removed: removed.into_vec(),
         added,
     };
@@ -129,7 +133,7 @@ pub fn apply(previous: Option<&Revision>, bytes: &[u8]) -> Option<Revision> {
         object.sensitive = sensitive;
         objects.push(Arc::new(object));
     }
-    Some(Revision::after(previous, objects, delta.settings))
+    Some(Revision::after(previous, objects, delta.settings).read_from(delta.inputs))
 }
 
 /// The names of the objects that a revision added, changed and removed, each sorted.

@@ -237,6 +237,7 @@ impl Revisions {
                 && position + KEPT >= entries.len()
             {
                 let names = delta::changed_names(previous.as_ref(), revision);
+                let sources = revision.inputs.iter().flat_map(|inputs| &inputs.sources);
                 history.push(RevisionStatus {
                     revision: entry.row.number,
                     time: entry.row.time,
@@ -247,6 +248,8 @@ impl Revisions {
                     added: names.added,
                     changed: names.changed,
                     removed: names.removed,
+                    inputs: revision.inputs.as_ref().map(|inputs| inputs.checksum),
+                    sources: sources.map(Into::into).collect(),
                 });
             }
             previous = revision;
@@ -261,7 +264,8 @@ impl Revisions {
                 Some(revision),
                 revision.objects.clone(),
                 revision.settings.clone(),
-            ),
+            )
+            .read_from(revision.inputs.clone()),
             _ => {
                 let sealed = self.sealed(entry)?;
                 delta::apply(

@@ -26,7 +26,7 @@ pub use child::{Child, StartError};
 pub use command::{SYSTEMD_VARIABLES, command};
 pub use flags::{Flags, flag_value};
 pub use manager::Manager;
-pub use run::{Ended, RunError, RunLimits, output, run_to_end};
+pub use run::{Ended, RunError, RunLimits, Unfinished, output, run_to_end};
 pub use server::{Probe, ServerSpec, Serving, run_server};
 pub use service::{Exit, Ready, Service};
 pub use transcript::LogRules;

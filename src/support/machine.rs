@@ -43,10 +43,9 @@ pub fn describe(config: &Config) -> String {
 
 /// Mode, owner, size, time and path of what is in the manifest directories, and at the top of the state directory.
 pub fn list_files(config: &Config) -> String {
-    let manifests = config
-        .directories
-        .iter()
-        .map(|directory| list(directory, None));
+    let manifests = crate::sources::directory_paths(config)
+        .into_iter()
+        .map(|directory| list(&directory, None));
     manifests
         .chain([list(&config.state_dir, Some(2))])
         .collect()

@@ -13,6 +13,7 @@ mod control_plane_faults;
 mod convergence;
 mod emptied;
 mod etcd;
+mod fleet;
 mod harness;
 mod health;
 mod held_deletions;

@@ -72,6 +72,9 @@ pub fn passage(
     if declared.order_error.is_some() {
         return Passage::Stay(Gate::Refused, None);
     }
+    if view.revision_awaits_window(name, digest) {
+        return Passage::Stay(Gate::Window, None);
+    }
     if let Some(unmet) = declared
         .depends_on()
         .iter()

@@ -8,7 +8,7 @@ use super::difference::{difference, is_left_alone};
 use super::object::{decide, protected_by_layer};
 use super::winner::conflicts_of_stack;
 use super::write::write;
-use crate::object::{Diagnostic, LayerState, Object, ObjectId, StackName};
+use crate::object::{Checksum, Diagnostic, LayerState, Object, ObjectId, StackName};
 use crate::plan::action::{Action, Purpose};
 use crate::plan::desired::Unread;
 use crate::plan::table::Entry;
@@ -22,6 +22,8 @@ pub struct Resolved {
     /// An error of a whole directory has an empty stack name.
     pub diagnostics: Vec<(StackName, Diagnostic)>,
     pub warnings: Vec<Diagnostic>,
+    /// As in the status.
+    pub inputs: Checksum,
 }
 
 /// What a pass would do about one object.
@@ -39,6 +41,7 @@ pub fn resolved(view: &View) -> Resolved {
         stacks: Vec::new(),
         diagnostics: source_errors(view),
         warnings: Vec::new(),
+        inputs: view.desired.inputs().checksum,
     };
     for (name, declared) in view.desired.stacks() {
         resolved.stacks.push(name.clone());

@@ -171,7 +171,7 @@ impl<'a> Survey<'a> {
                 wave: live.wave,
                 tier: Tier::of(id.kind()),
             },
-            progress: self.deletability(id, entry, live),
+            progress: self.deletability(id, entry, live, stack),
         }
     }
 
@@ -189,6 +189,13 @@ impl<'a> Survey<'a> {
                 Place::Builtin
             };
         }
+        if let (Some(link), LayerState::Present) = (&layer.snapshot, &layer.state) {
+            let ranks = view.desired.layers().ranks_in_snapshot(link);
+            return Place::Snapshot {
+                link: link.clone(),
+                size: ranks.filter_map(|rank| self.layer_sizes.get(&rank)).sum(),
+            };
+        }
         let presence = match layer.state {
             LayerState::Present => Presence::Present,
             LayerState::Empty => Presence::Empty,
@@ -201,14 +208,25 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn deletability(&self, id: &ObjectId, entry: &Entry, live: &Live) -> Deletability {
+    fn deletability(
+        &self,
+        id: &ObjectId,
+        entry: &Entry,
+        live: &Live,
+        stack: &StackName,
+    ) -> Deletability {
         let is_backing_off = entry
             .retry()
             .is_some_and(|retry| retry.at > self.view.agenda.now().instant);
         let is_unreachable = self.view.kinds.resource(id.kind()).is_none();
+        let awaits_window = self.view.removal_awaits_window(stack);
         if entry.is_leaving() {
             Deletability::Terminating
-        } else if is_backing_off || is_unreachable || self.wanted_uids.contains(&*live.uid) {
+        } else if is_backing_off
+            || awaits_window
+            || is_unreachable
+            || self.wanted_uids.contains(&*live.uid)
+        {
             Deletability::Blocked
         } else {
             Deletability::Deletable

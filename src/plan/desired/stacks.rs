@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::arrivals::Arrivals;
 use super::covers::Covers;
 use super::dependencies::{self, Ranked};
-use crate::object::{Content, Diagnostic, LayerRank, Layers, Reading, Revision, StackName};
+use crate::object::{Content, Diagnostic, Inputs, LayerRank, Layers, Reading, Revision, StackName};
 use crate::plan::agenda::{Agenda, Subject};
 use crate::plan::effect::Effect;
 use crate::status::Timestamp;
@@ -45,6 +45,9 @@ pub struct Desired {
     has_read_files: bool,
     layers: Layers,
     layers_since: Timestamp,
+    inputs: Arc<Inputs>,
+    /// How often the inputs have changed.
+    edits: u64,
     stacks: BTreeMap<StackName, Box<Declaration>>,
     /// Stacks with a `dependsOn`.
     dependents: BTreeSet<StackName>,
@@ -81,6 +84,11 @@ impl Desired {
             stack.layer = self.layers.rank_of(&stack.path);
         }
         agenda.touch(Subject::Everything);
+    }
+
+    pub fn set_inputs(&mut self, inputs: Arc<Inputs>) {
+        self.inputs = inputs;
+        self.edits += 1;
     }
 
     pub fn read_stack(
@@ -170,6 +178,14 @@ impl Desired {
         &self.layers
     }
 
+    pub fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
+    pub fn edits(&self) -> u64 {
+        self.edits
+    }
+
     pub fn layers_since(&self) -> Timestamp {
         self.layers_since
     }
@@ -236,7 +252,7 @@ impl Desired {
             .filter_map(|object| object.unknown_key_warning());
         stack.warnings = content.warnings.into_iter().chain(unknown_keys).collect();
         let files = Revision::after(stack.files.as_deref(), content.objects, content.settings);
-        stack.files = Some(Arc::new(files));
+        stack.files = Some(Arc::new(files.read_from(Some(self.inputs.clone()))));
         if stack.frozen != content.frozen {
             stack.frozen = content.frozen;
             self.collect_frozen(agenda);

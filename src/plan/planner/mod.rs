@@ -27,6 +27,7 @@ use super::running::{NodeReport, Nodes, PodEvent, Pods, Unlisted};
 use super::scheduler::Scheduler;
 use super::table::{Entry, Indexer, Table, take_outcome};
 use super::view::View;
+use super::windows::Admissions;
 use crate::object::{Checksum, GroupKind, ObjectId, Revision, SourceUpdate, StackName};
 
 /// Decides what to write and delete, and when.
@@ -64,6 +65,7 @@ pub struct Planner {
     scheduler: Scheduler,
     pruner: Pruner,
     record: Record,
+    admissions: Admissions,
 }
 
 /// The desired set of these sources, with no cluster.
@@ -90,6 +92,7 @@ impl Planner {
         kinds.inherit(&memory.record.kinds);
         Self {
             agenda,
+            admissions: Admissions::new(memory.heads.keys()),
             conditions: Conditions::new(options, pauses),
             desired: Desired::default(),
             kinds,
@@ -110,6 +113,7 @@ impl Planner {
 
     pub fn set_time(&mut self, now: Now) {
         self.agenda.set_time(now);
+        self.admissions.follow_clock(&mut self.agenda);
         let any_pause_ended = self.conditions.pauses_mut().end_expired(&mut self.agenda);
         if any_pause_ended {
             self.retry_everything();
@@ -140,6 +144,7 @@ impl Planner {
             rollouts: &self.rollouts,
             pruner: &self.pruner,
             record: &self.record,
+            admissions: &self.admissions,
         }
     }
 
@@ -161,6 +166,7 @@ impl Planner {
             self.agenda.touch(Subject::Removals);
             match update {
                 SourceUpdate::Layers(layers) => self.desired.set_layers(layers, &mut self.agenda),
+                SourceUpdate::Inputs(inputs) => self.desired.set_inputs(inputs),
                 SourceUpdate::Stack {
                     name,
                     path,
@@ -170,6 +176,7 @@ impl Planner {
                     self.add_rollout(&name, &path);
                     self.desired
                         .read_stack(&name, path, reading, may_adopt, &mut self.agenda);
+                    self.note_reading(&name);
                     self.update_claims(&name);
                 }
                 SourceUpdate::Removed(name) => self.remove_stack(&name),
@@ -178,7 +185,25 @@ impl Planner {
             }
         }
         self.desired.end_batch(&mut self.agenda);
+        self.admissions.end_batch(&self.desired);
         self.follow_covers();
+    }
+
+    fn note_reading(&mut self, name: &StackName) {
+        let is_gated = !self.view().windows_of(name).is_empty();
+        if let Some(declared) = self.desired.stack(name) {
+            self.admissions.note_reading(name, declared, is_gated);
+        }
+    }
+
+    /// Lets the files as they are now go out, whatever the windows say.
+    pub fn admit_now(&mut self) {
+        for (name, declared) in self.desired.stacks() {
+            self.admissions.admit_revision(name, declared);
+        }
+        let removed = self.pruner.orphans().map(|(_, stack)| stack.clone());
+        self.admissions.admit_removals(removed.collect());
+        self.agenda.wake(&Need::Minute);
     }
 
     /// The answer to [`Effect::Rescan`]: a reading of all files that began at `started` has been taken in.
@@ -216,6 +241,7 @@ impl Planner {
             return;
         };
         self.rollouts.remove(name);
+        self.admissions.forget(name);
         self.update_claims(name);
         self.note_activity(&path, None);
     }

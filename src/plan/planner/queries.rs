@@ -32,6 +32,7 @@ impl Planner {
             applied: self.table.done_count(),
             failed_stacks: totals.failed,
             held: self.pruner.held_count(),
+            edits: self.desired.edits(),
             ..Summary::default()
         }
     }
@@ -162,7 +163,7 @@ impl Planner {
         self.rollouts.rejected()
     }
 
-    /// Equal on nodes with equal files.
+    /// Equal on nodes that want the same objects.
     pub fn files_checksum(&self) -> Checksum {
         self.rollouts.files_checksum()
     }
@@ -194,11 +195,14 @@ impl Planner {
         self.settle_fully();
         let summary = self.summary();
         let view = self.view();
+        let inputs = self.desired.inputs();
         Status {
             converged: summary.converged,
             healthy: summary.healthy,
             objects: summary.objects,
             checksum: self.files_checksum(),
+            inputs: inputs.checksum,
+            sources: inputs.sources.iter().map(Into::into).collect(),
             paused: self.conditions.pauses().of_all().cloned(),
             stacks: status::stack_statuses(&view),
             held: self

@@ -152,6 +152,10 @@ impl Planner {
         let Some(gate) = self.pass_gates(name) else {
             return;
         };
+        if gate == Gate::Window {
+            let stack = Subject::Stack(name.clone());
+            self.admissions.wait(stack, &mut self.agenda);
+        }
         if let Some(rollout) = self.rollouts.get_mut(name) {
             rollout.set_gate(gate, &mut self.agenda);
         }
@@ -411,6 +415,9 @@ impl Planner {
     fn review_removals(&mut self) {
         if self.view().knows_everything() && !self.conditions.options().preview {
             self.forget_unwanted();
+        }
+        if !self.conditions.options().windows.is_empty() && self.pruner.orphans().next().is_some() {
+            self.admissions.wait(Subject::Removals, &mut self.agenda);
         }
         let facts = prune_facts::facts(&self.view());
         let situation =

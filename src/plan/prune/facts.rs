@@ -87,6 +87,11 @@ pub enum Place {
         presence: Presence,
         size: usize,
     },
+    /// Any directory of a fetched source. No file in it is half copied, so only the whole can suffer a mass loss.
+    Snapshot {
+        link: Arc<str>,
+        size: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +135,8 @@ pub struct Rank {
 pub enum Deletability {
     #[default]
     Deletable,
-    /// Its kind cannot be reached, its last delete failed, or it is a wanted object under another group.
+    /// Its kind cannot be reached, its last delete failed, it waits for a window, or it is a wanted object under
+    /// another group.
     Blocked,
     Terminating,
 }

@@ -96,10 +96,11 @@ impl Losses {
 
     pub(super) fn holding<'a>(&'a self, facts: &Facts) -> impl Iterator<Item = Scope> + use<'a> {
         let key = (!self.losses.is_empty()).then(|| facts.removal.key());
-        let directory = if let Place::Directory { path, .. } = &facts.place {
-            Some(path.clone())
-        } else {
-            None
+        let directory = match &facts.place {
+            Place::Directory { path, .. } | Place::Snapshot { link: path, .. } => {
+                Some(path.clone())
+            }
+            _ => None,
         };
         let scopes = [
             Scope::Stack(facts.stack.clone()),
@@ -273,10 +274,12 @@ fn count(facts: &[Facts], whole_stacks: PrunePolicy) -> BTreeMap<Scope, Count> {
 
 /// The scopes that are losing it, each with how many objects it keeps. Built-ins have none.
 fn scopes(facts: &Facts, whole_stacks: PrunePolicy) -> Vec<(Scope, usize)> {
-    let Place::Directory { path, size, .. } = &facts.place else {
+    let (Place::Directory { path, size, .. } | Place::Snapshot { link: path, size }) = &facts.place
+    else {
         return Vec::new();
     };
     let stack = match facts.stack_size {
+        StackSize::Objects(_) if matches!(facts.place, Place::Snapshot { .. }) => None,
         StackSize::Objects(kept) => Some((Scope::Stack(facts.stack.clone()), kept)),
         StackSize::Gone if whole_stacks == PrunePolicy::Hold => {
             Some((Scope::WholeStack(facts.stack.clone()), 0))

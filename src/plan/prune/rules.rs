@@ -122,6 +122,7 @@ fn unread(facts: &Facts, situation: &Situation) -> Option<Hold> {
 fn directory(place: &Place) -> Option<Hold> {
     let trouble = match place {
         Place::Builtin
+        | Place::Snapshot { .. }
         | Place::Directory {
             presence: Presence::Present,
             ..

@@ -10,6 +10,8 @@ pub enum Gate {
     Checking,
     DependsOn(StackName),
     Paused,
+    /// No maintenance window is open.
+    Window,
     /// An upper directory's mask or replacement is gone, and still stands.
     Covered,
     /// The dry run found an invalid object, or `dependsOn` is wrong.

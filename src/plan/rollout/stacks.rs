@@ -83,7 +83,7 @@ impl Rollouts {
         &self.totals
     }
 
-    /// Equal on nodes with equal files.
+    /// Equal on nodes that want the same objects.
     pub fn files_checksum(&self) -> Checksum {
         Checksum::of(self.content)
     }

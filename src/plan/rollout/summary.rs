@@ -39,7 +39,7 @@ impl StackSummary {
             || *gate == Gate::Refused
             || tally.failed > 0;
         let is_waiting = tally.waiting + tally.gated > 0
-            || matches!(gate, Gate::DependsOn(_) | Gate::Covered)
+            || matches!(gate, Gate::DependsOn(_) | Gate::Covered | Gate::Window)
             || matches!(declared.unread, Some(Unread::Waiting(_)));
         let is_applied = tally.done == tally.objects;
         let is_ready = is_applied && tally.ready == tally.with_health;

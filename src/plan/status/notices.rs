@@ -12,11 +12,14 @@ pub fn notices(view: &View, throttled_since: Option<Timestamp>) -> Vec<Notice> {
         blocking: true,
         since: view.desired.layers_since(),
     });
-    lost.chain(no_nodes(view))
-        .chain(unfit_nodes(view))
-        .chain(missing_rights(view))
-        .chain(throttled_since.map(throttled))
-        .collect()
+    let mut notices: Vec<_> = lost.collect();
+    // The directories of a source that was never fetched all have the same error.
+    notices.dedup();
+    notices.extend(no_nodes(view));
+    notices.extend(unfit_nodes(view));
+    notices.extend(missing_rights(view));
+    notices.extend(throttled_since.map(throttled));
+    notices
 }
 
 fn lost_directory(directory: &Layer) -> Diagnostic {

@@ -10,6 +10,7 @@ use crate::plan::live::Health;
 use crate::plan::prune::Removal;
 use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
+use crate::plan::windows;
 use crate::status::{HandEdit, ObjectState, ObjectStatus, PendingDeletion};
 
 /// Of the objects of a stack, or of those that a reference such as `Deployment/web` matches.
@@ -63,6 +64,11 @@ pub fn pending_deletions(view: &View) -> Vec<PendingDeletion> {
             pending.message = Some("waits for its finalizers".into());
         } else if let Some(retry) = entry.retry() {
             pending.message = Some(retry.failure.message.clone());
+        } else if view.removal_awaits_window(&pending.stack) {
+            let (message, opening) =
+                windows::describe_wait(view.windows_of(&pending.stack), view.agenda.now().wall);
+            pending.message = Some(message);
+            pending.due = pending.due.max(opening.unwrap_or_default());
         }
         deletions.push(pending);
     }

@@ -11,6 +11,7 @@ use crate::plan::prune::Removal;
 use crate::plan::rollout::{Gate, Rollout};
 use crate::plan::table::{Entry, Wanted};
 use crate::plan::view::View;
+use crate::plan::windows;
 use crate::status::{Problem, StackStatus};
 
 /// A stack can have thousands of failing objects, and the first few tell the story.
@@ -107,6 +108,15 @@ fn stack_problems(
         problems.push(Problem {
             waits_for: Some(other.clone()),
             ..wait(Diagnostic::new(why))
+        });
+    }
+    if *rollout.gate() == Gate::Window {
+        let (message, next_try) =
+            windows::describe_wait(view.windows_of(name), view.agenda.now().wall);
+        let remedy = "to let it in now, run: trueup sync --now";
+        problems.push(Problem {
+            next_try,
+            ..wait(Diagnostic::new(format!("a new revision {message}")).with_remedy(remedy))
         });
     }
     if let Some(cover) = view.lost_cover(name) {

@@ -167,9 +167,7 @@ impl ChartGatherer<'_> {
             PathKind::Absent => {
                 let error = Diagnostic::new(format!("`helm` names {named}, which does not exist"))
                     .in_file(self.source)
-                    .with_remedy(
-                        "restore it; charts are not fetched, so use `helm pull` for a remote one",
-                    );
+                    .with_remedy("restore it, or set `helm.repository` for a remote chart");
                 Err(error.into())
             }
             kind => Ok((path, kind)),

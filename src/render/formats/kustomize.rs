@@ -33,6 +33,7 @@ struct KustomizeRecipe {
     /// The indexes of the inputs that hold objects.
     manifests: Vec<usize>,
     has_remote_base: bool,
+    is_confined: bool,
 }
 
 /// Takes a folder that has a kustomization.
@@ -54,6 +55,7 @@ pub fn gather(
         return Err(error.into());
     }
     let root = files.real_path(folder.path)?;
+    let is_confined = files.is_confined();
     let mut gatherer = Gatherer {
         stack_folder: folder.path,
         files,
@@ -62,6 +64,7 @@ pub fn gather(
             links: Vec::new(),
             manifests: Vec::new(),
             has_remote_base: false,
+            is_confined,
         },
         inputs: Vec::new(),
         key_parts: Vec::new(),
@@ -195,6 +198,12 @@ impl Gatherer<'_> {
     }
 
     fn follow(&mut self, parent: &Kustomization, field: &PathField) -> Result<(), ReadFailure> {
+        if self.recipe.is_confined && field.looks_remote() {
+            let message = "a remote base leads out of the source";
+            self.errors
+                .push(parent.diagnostic(field, message, "put a copy of it in the source"));
+            return Ok(());
+        }
         let path = parent.path(field);
         self.look_for_skip(parent, field, &path);
         match self.files.track(parent.folder, field.path, &path) {
@@ -328,6 +337,10 @@ impl Recipe for KustomizeRecipe {
         }
         decrypt::copy_inputs(stage)?;
         let mut command = stage.command(Tool::Kustomize)?;
+        if self.is_confined {
+            // kustomize clones whatever resembles a git address, even if a folder has that name. Now it finds no git.
+            command.env("PATH", "/dev/null");
+        }
         // As in Flux. The restriction would also refuse a file that is named by its absolute path.
         command
             .args(["build", "--load-restrictor", "LoadRestrictionsNone"])

@@ -7,21 +7,29 @@ use std::sync::Arc;
 use super::directories::Directories;
 use super::interests::{ChangedPaths, WatchOwner};
 use super::observer::FileAccess;
-use super::stack::LocalStack;
+use super::site::{self, SiteVariables};
+use super::stack::{LocalStack, Surroundings};
 use crate::config::Config;
-use crate::object::{Layers, Reading, SourceUpdate, StackName};
-use crate::render::{RenderEvent, RenderQueue};
+use crate::object::{Checksum, Diagnostic, Inputs, Layers, Reading, SourceUpdate, StackName};
+use crate::render::{RenderEvent, RenderQueue, Variables};
+use crate::sources::charts::Charts;
+use crate::sources::order;
 
 /// Files are read into it at any time. Nothing leaves it but through [`Self::take_updates`], which the owner calls
 /// once the files are at rest.
 pub struct Catalog {
     config: Arc<Config>,
     directories: Directories,
+    variables: SiteVariables,
+    charts: Charts,
     stacks: BTreeMap<StackName, Box<CatalogEntry>>,
     /// Stacks whose reading may have changed.
     touched: BTreeSet<StackName>,
     sent_covers: BTreeMap<StackName, Arc<str>>,
     sent_layers: Option<Layers>,
+    /// The sum of every entry's `checksum`.
+    checksum: Checksum,
+    sent_inputs: Arc<Inputs>,
 }
 
 #[derive(Default)]
@@ -32,17 +40,30 @@ struct CatalogEntry {
     sent: Option<u64>,
     /// How many of its renders have ended.
     renders: u64,
+    /// Of its name and files.
+    checksum: Checksum,
+}
+
+/// Whether an event had files read again.
+#[derive(PartialEq)]
+pub enum Handled {
+    WithoutFiles,
+    ByReading,
 }
 
 impl Catalog {
-    pub fn new(config: Arc<Config>) -> Self {
+    pub fn new(config: Arc<Config>, charts: Charts) -> Self {
         Self {
             config,
             directories: Directories::default(),
+            variables: SiteVariables::Known(Variables::default()),
+            charts,
             stacks: BTreeMap::new(),
             touched: BTreeSet::new(),
             sent_covers: BTreeMap::new(),
             sent_layers: None,
+            checksum: Checksum::default(),
+            sent_inputs: Arc::default(),
         }
     }
 
@@ -57,17 +78,32 @@ impl Catalog {
         self.config = config;
     }
 
+    pub fn charts(&mut self) -> &mut Charts {
+        &mut self.charts
+    }
+
+    pub fn absent_path(&self) -> Option<Diagnostic> {
+        self.directories.absent_path()
+    }
+
     /// Compares every file's content with what was read before.
-    pub fn scan(&mut self, files: &mut FileAccess) {
-        let names = self.directories.scan(&self.config.directories, files);
+    pub fn scan(&mut self, files: &mut FileAccess, renders: &mut RenderQueue) {
+        let mut names = self.directories.scan(order::positions(&self.config), files);
+        names.extend(self.update_variables(renders));
         for name in BTreeSet::from_iter(names) {
             self.read(name, files);
         }
     }
 
     /// Reads as little as these changes allow.
-    pub fn update(&mut self, changed: ChangedPaths, files: &mut FileAccess) {
+    pub fn update(
+        &mut self,
+        changed: ChangedPaths,
+        files: &mut FileAccess,
+        renders: &mut RenderQueue,
+    ) {
         let mut read_whole = BTreeSet::from_iter(self.directories.update(&changed, files));
+        read_whole.extend(self.update_variables(renders));
         let mut read_in_part = BTreeMap::<StackName, Vec<Arc<str>>>::new();
         for (owner, path) in changed {
             if let WatchOwner::Stack(name) = owner
@@ -97,33 +133,57 @@ impl Catalog {
         }
     }
 
-    pub fn notice_mounts(&mut self, files: &mut FileAccess) {
-        self.update(self.directories.remounted(), files);
+    pub fn notice_mounts(&mut self, files: &mut FileAccess, renders: &mut RenderQueue) {
+        self.update(self.directories.remounted(), files, renders);
     }
 
-    pub fn handle(&mut self, event: RenderEvent, files: &mut FileAccess) {
+    pub fn handle(
+        &mut self,
+        event: RenderEvent,
+        files: &mut FileAccess,
+        renders: &mut RenderQueue,
+    ) -> Handled {
         match event {
+            RenderEvent::Progressed(name) if name == *site::OWNER => {
+                self.update(ChangedPaths::new(), files, renders);
+            }
+            RenderEvent::Outdated(name) if name == *site::OWNER => self.scan(files, renders),
             RenderEvent::Progressed(name) => {
                 self.stacks.entry(name.clone()).or_default().renders += 1;
                 self.touched.insert(name);
+                return Handled::WithoutFiles;
             }
             RenderEvent::Outdated(name) => self.read(name, files),
         }
+        Handled::ByReading
+    }
+
+    /// Returns the stacks that must be read again. It comes before any is, so that none meets old variables.
+    fn update_variables(&mut self, renders: &mut RenderQueue) -> Vec<StackName> {
+        let variables = SiteVariables::of(&self.directories, &self.config, renders);
+        if variables == self.variables {
+            return Vec::new();
+        }
+        self.variables = variables;
+        let uses_them =
+            |entry: &CatalogEntry| entry.stack.as_ref().is_some_and(LocalStack::uses_variables);
+        let users = self.stacks.iter().filter(|(_, entry)| uses_them(entry));
+        users.map(|(name, _)| name.clone()).collect()
     }
 
     fn read(&mut self, name: StackName, files: &mut FileAccess) {
         let observer = &mut files.observer(WatchOwner::Stack(name.clone()));
         let entry = self.stacks.entry(name.clone()).or_default();
         let old = entry.stack.take();
+        self.charts.release(&name);
+        let around = &mut Surroundings {
+            config: &self.config,
+            variables: &self.variables,
+            charts: &mut self.charts,
+        };
         match self.directories.place(&name) {
             Some(placement) => {
-                entry.stack = Some(LocalStack::read(
-                    &name,
-                    placement,
-                    old,
-                    &self.config,
-                    observer,
-                ))
+                entry.stack = Some(LocalStack::read(&name, placement, old, around, observer))
             }
             None => observer.forget_all(),
         }
@@ -136,13 +196,14 @@ impl Catalog {
         files: &mut FileAccess,
         renders: &mut RenderQueue,
     ) -> Vec<SourceUpdate> {
-        files.filled.save(&self.config.directories);
+        files.filled.save(&self.directories.paths());
         let mut updates = Vec::with_capacity(self.touched.len() + 1);
         let layers = self.directories.layers();
         if self.sent_layers.as_ref() != Some(&layers) {
             self.sent_layers = Some(layers.clone());
             updates.push(SourceUpdate::Layers(layers));
         }
+        updates.extend(self.inputs_update());
         for owner in files.watcher.take_activity() {
             updates.extend(self.activity_update(owner));
         }
@@ -151,6 +212,30 @@ impl Catalog {
             updates.extend(self.stack_update(name, renders));
         }
         updates
+    }
+
+    fn inputs_update(&mut self) -> Option<SourceUpdate> {
+        for name in &self.touched {
+            let Some(entry) = self.stacks.get_mut(name) else {
+                continue;
+            };
+            // A directory that is one stack is named by its path, which differs from node to node.
+            let label = if name.starts_with('/') { "" } else { name };
+            let of_stack =
+                |stack: &LocalStack| Checksum::of_parts([label.as_bytes(), &stack.checksum().0]);
+            self.checksum.exclude(&entry.checksum);
+            entry.checksum = entry.stack.as_ref().map(of_stack).unwrap_or_default();
+            self.checksum.include(&entry.checksum);
+        }
+        let inputs = Inputs {
+            checksum: Checksum::of(self.checksum),
+            sources: self.directories.revisions(),
+        };
+        if inputs == *self.sent_inputs {
+            return None;
+        }
+        self.sent_inputs = Arc::new(inputs);
+        Some(SourceUpdate::Inputs(self.sent_inputs.clone()))
     }
 
     fn stack_update(&mut self, name: StackName, renders: &mut RenderQueue) -> Option<SourceUpdate> {

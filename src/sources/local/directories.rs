@@ -7,8 +7,9 @@ use super::directory::{Directory, DirectoryEntry};
 use super::ignores::Ignores;
 use super::interests::ChangedPaths;
 use super::observer::FileAccess;
-use crate::object::{Diagnostic, Layers, StackName};
-use crate::render::{PathKind, names};
+use crate::object::{Diagnostic, Layer, LayerState, Layers, SourceRevision, StackName};
+use crate::render::{PathKind, ReadFailure, VariablesFile, names};
+use crate::sources::order::Position;
 
 /// Beyond this many changed entries, one listing is cheaper than a look at each.
 const MANY: usize = 2000;
@@ -27,6 +28,8 @@ pub struct Placement {
     pub path: Arc<str>,
     pub shape: StackShape,
     pub ignores: Ignores,
+    /// The link to the snapshot that it lies in.
+    pub snapshot: Option<Arc<str>>,
 }
 
 /// Lowest first.
@@ -35,15 +38,16 @@ pub struct Directories(Vec<Directory>);
 
 impl Directories {
     /// Sets the directories and scans them all. Returns every stack that they had or have.
-    pub fn scan(&mut self, paths: &[PathBuf], files: &mut FileAccess) -> Vec<StackName> {
+    pub fn scan(&mut self, positions: Vec<Position>, files: &mut FileAccess) -> Vec<StackName> {
         let mut before = std::mem::take(&mut self.0);
-        for path in paths {
+        for Position { path, source } in positions {
             let normalized: PathBuf = path.components().collect();
             let path = normalized.to_string_lossy();
             // One that is named twice takes its later place.
             let known = take(&mut self.0, &path).or_else(|| take(&mut before, &path));
-            self.0
-                .push(known.unwrap_or_else(|| Directory::new(path.into())));
+            let mut directory = known.unwrap_or_else(|| Directory::new(path.into()));
+            directory.set_source(source);
+            self.0.push(directory);
         }
         let mut touched = Vec::new();
         for dropped in before {
@@ -83,7 +87,72 @@ impl Directories {
     }
 
     pub fn layers(&self) -> Layers {
-        Layers::above_builtins(self.0.iter().map(Directory::layer))
+        Layers::above_builtins(self.0.iter().map(|directory| self.layer(directory)))
+    }
+
+    /// A folder that a snapshot lacks is no absent mount: git keeps no empty ones. So a source is empty only as a whole.
+    fn layer(&self, directory: &Directory) -> Layer {
+        let mut layer = directory.layer();
+        if let Some(link) = &layer.snapshot
+            && !matches!(layer.state, LayerState::Unreadable(_))
+        {
+            let is_sibling =
+                |other: &&Directory| other.source().is_some_and(|its| its.link == *link);
+            let has_stacks = self
+                .0
+                .iter()
+                .filter(is_sibling)
+                .any(Directory::holds_a_stack);
+            layer.state = if has_stacks {
+                LayerState::Present
+            } else {
+                LayerState::Empty
+            };
+        }
+        layer
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let paths = self.0.iter().map(|directory| &**directory.path());
+        paths.map(PathBuf::from).collect()
+    }
+
+    /// One for each source, and for each directory with a `_revision`.
+    pub fn revisions(&self) -> Vec<SourceRevision> {
+        let revision_of = |directory: &Directory| {
+            let unfetched = || {
+                Some(SourceRevision {
+                    name: directory.source()?.name.clone(),
+                    ..SourceRevision::default()
+                })
+            };
+            directory.revision().cloned().or_else(unfetched)
+        };
+        let mut revisions: Vec<_> = self.0.iter().filter_map(revision_of).collect();
+        revisions.dedup_by(|a, b| a.name == b.name);
+        revisions
+    }
+
+    pub fn unfetched_source(&self) -> Option<&str> {
+        let without_revision = self.0.iter().filter(|one| one.revision().is_none());
+        let source = without_revision.filter_map(Directory::source).next()?;
+        Some(&source.name)
+    }
+
+    /// Names the first of a source's `paths` that its snapshot lacks, which may be a mistyped site.
+    pub fn absent_path(&self) -> Option<Diagnostic> {
+        let mut absent = self.0.iter().filter(|directory| directory.is_absent());
+        absent.find_map(|directory| {
+            let source = directory.source()?;
+            let path = names::below(directory.path(), &source.link)?;
+            let warning = Diagnostic::new(format!("source {} has no folder {path}", source.name));
+            Some(warning.with_remedy("add it, or correct `paths` or its variables"))
+        })
+    }
+
+    /// Weakest first.
+    pub fn variables_files(&self) -> impl Iterator<Item = &Result<VariablesFile, ReadFailure>> {
+        self.0.iter().filter_map(Directory::variables)
     }
 
     /// The path of what masks or replaces a lower directory's stack, or a built-in, of this name.
@@ -111,6 +180,7 @@ impl Directories {
             path: entry.path.clone(),
             shape: shape(stack, entries)?,
             ignores: directory.ignores().clone(),
+            snapshot: directory.source().map(|source| source.link.clone()),
         })
     }
 }

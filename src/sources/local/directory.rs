@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use super::ignores::Ignores;
 use super::interests::WatchOwner;
+use super::notes;
 use super::observer::{FileAccess, Observer};
 use super::walk::refuse_loop;
-use crate::object::{Diagnostic, Layer, LayerState, StackName};
+use crate::object::{Diagnostic, Layer, LayerState, SourceRevision, StackName};
 use crate::render::names::{self, SKIP, join, split};
-use crate::render::{PathKind, ReadFailure, not_a_file, unreadable};
+use crate::render::{Listing, PathKind, ReadFailure, VariablesFile, not_a_file, unreadable};
+use crate::sources::order::InSource;
 
 pub struct DirectoryEntry {
     pub path: Arc<str>,
@@ -35,6 +37,9 @@ enum DirectoryState {
 
 pub struct Directory {
     path: Arc<str>,
+    source: Option<Arc<InSource>>,
+    revision: Option<SourceRevision>,
+    variables: Option<Result<VariablesFile, ReadFailure>>,
     state: DirectoryState,
     ignores: Ignores,
     entries: Entries,
@@ -47,6 +52,9 @@ impl Directory {
     pub fn new(path: Arc<str>) -> Self {
         Self {
             path,
+            source: None,
+            revision: None,
+            variables: None,
             state: DirectoryState::Absent,
             ignores: Ignores::default(),
             entries: BTreeMap::new(),
@@ -56,6 +64,33 @@ impl Directory {
 
     pub fn path(&self) -> &Arc<str> {
         &self.path
+    }
+
+    /// Takes effect at the next scan.
+    pub fn set_source(&mut self, source: Option<Arc<InSource>>) {
+        self.source = source;
+    }
+
+    pub fn source(&self) -> Option<&InSource> {
+        self.source.as_deref()
+    }
+
+    /// `None` for a plain directory with no `_revision`, and for a source with no snapshot.
+    pub fn revision(&self) -> Option<&SourceRevision> {
+        self.revision.as_ref()
+    }
+
+    pub fn variables(&self) -> Option<&Result<VariablesFile, ReadFailure>> {
+        self.variables.as_ref()
+    }
+
+    pub fn holds_a_stack(&self) -> bool {
+        let mut entries = self.entries.values().flatten();
+        entries.any(|entry| !entry.is_skip())
+    }
+
+    pub fn is_absent(&self) -> bool {
+        matches!(self.state, DirectoryState::Absent)
     }
 
     pub fn owner(&self) -> WatchOwner {
@@ -75,18 +110,16 @@ impl Directory {
     }
 
     pub fn layer(&self) -> Layer {
-        let holds_a_stack = self
-            .entries
-            .values()
-            .flatten()
-            .any(|entry| !entry.is_skip());
         let state = match &self.state {
-            DirectoryState::Listed if holds_a_stack => LayerState::Present,
+            DirectoryState::Listed if self.holds_a_stack() => LayerState::Present,
             DirectoryState::Listed => LayerState::Empty,
             DirectoryState::Absent => LayerState::Absent,
             DirectoryState::Unreadable(error) => LayerState::Unreadable(error.clone()),
         };
-        Layer::directory(self.path.clone(), state)
+        Layer {
+            snapshot: self.source().map(|source| source.link.clone()),
+            ..Layer::directory(self.path.clone(), state)
+        }
     }
 
     pub fn was_replaced(&self) -> bool {
@@ -98,7 +131,7 @@ impl Directory {
         let (folder, name) = split(path);
         folder != &*self.path
             || !matches!(self.state, DirectoryState::Listed)
-            || name == names::IGNORE
+            || [names::IGNORE, names::VARS, names::REVISION].contains(&name)
             || names::KUSTOMIZATIONS.contains(&name)
     }
 
@@ -133,13 +166,22 @@ impl Directory {
         let kind = observer.track("/", &path, &path);
         self.inode = inode_of(&path);
         self.ignores = Ignores::default();
+        self.revision = None;
+        self.variables = None;
+        if let Some(source) = &self.source {
+            self.revision = Some(notes::snapshot_revision(source)?);
+        }
         if kind == PathKind::Absent {
+            self.read_notes(&Listing::new(), observer);
             return Ok(DirectoryState::Absent);
         }
-        refuse_unfit(&path, kind)?;
-        let listing = observer
-            .list(&path)
-            .map_err(|error| unreadable(&path, &error))?;
+        let listing = refuse_unfit(&path, kind).and_then(|()| {
+            observer
+                .list(&path)
+                .map_err(|error| unreadable(&path, &error))
+        });
+        self.read_notes(listing.as_ref().unwrap_or(&Listing::new()), observer);
+        let listing = listing?;
         // A directory that is itself a kustomization is one stack, named by its path.
         if listing
             .iter()
@@ -165,6 +207,14 @@ impl Directory {
             self.insert(old_name.clone(), entry);
         }
         Ok(DirectoryState::Listed)
+    }
+
+    fn read_notes(&mut self, listing: &Listing, observer: &mut Observer) {
+        let is_in_snapshot = self.source.is_some();
+        self.variables = notes::read_variables(&self.path, listing, is_in_snapshot, observer);
+        if !is_in_snapshot {
+            self.revision = notes::read_revision(&self.path, listing, observer);
+        }
     }
 
     /// Looks at one entry again.

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, Handled};
+use super::config_lag::ConfigLag;
 use super::filled::Filled;
 use super::interests::WatchOwner;
 use super::mounts::Mounts;
@@ -14,8 +15,10 @@ use super::observer::FileAccess;
 use crate::config::Config;
 use crate::disk::Cipher;
 use crate::object::{Diagnostic, Layer, LayerState, Layers, SourceUpdate};
-use crate::render::{self, ClusterAccess, RenderCache, RenderQueue};
+use crate::render::{self, ClusterAccess, RenderCache, RenderEvent, RenderQueue};
 use crate::sources::batch::SourceBatch;
+use crate::sources::charts::Charts;
+use crate::sources::order::directory_paths;
 use crate::status::{Board, Notice};
 use crate::{panics, timing};
 
@@ -30,6 +33,8 @@ struct Orders {
     scan: u64,
     /// Counted, so that the same number asked for twice is answered twice.
     rescans: u64,
+    /// How often the charts were to be fetched at once.
+    chart_fetches: u64,
     cluster: ClusterAccess,
 }
 
@@ -49,6 +54,7 @@ impl LocalLayers {
             config: config.clone(),
             scan: 0,
             rescans: 0,
+            chart_fetches: 0,
             cluster: ClusterAccess::Down,
         };
         let (sender, orders) = watch::channel(first.clone());
@@ -70,6 +76,11 @@ impl LocalLayers {
             orders.scan = orders.scan.max(scan);
             orders.rescans += 1;
         });
+    }
+
+    /// Has the charts that may have a newer version fetched now. Their stacks are pending until then.
+    pub fn fetch_charts(&self) {
+        self.0.send_modify(|orders| orders.chart_fetches += 1);
     }
 
     pub fn reconfigure(&self, config: Arc<Config>) {
@@ -104,6 +115,7 @@ struct DirectoryFollower {
     done: Orders,
     board: Board,
     settling: Settling,
+    config_lag: ConfigLag,
     /// A batch must be sent even if it is empty: the first, or the answer to a rescan.
     owes_batch: bool,
     /// Set while inotify does not work.
@@ -117,14 +129,19 @@ impl DirectoryFollower {
             Some(_) => Filled::open(config),
             None => Filled::default(),
         };
+        let charts = match cipher {
+            Some(_) => Charts::open(&config.state_dir),
+            None => Charts::read_only(&config.state_dir),
+        };
         let cache = cipher.map(|cipher| RenderCache::new(&config.state_dir, cipher));
         Self {
-            catalog: Catalog::new(config.clone()),
+            catalog: Catalog::new(config.clone(), charts),
             files: FileAccess::new(filled),
             renders: RenderQueue::new(cache, orders.cluster),
             done: orders,
             board,
             settling: Settling::Unsettled,
+            config_lag: ConfigLag::default(),
             owes_batch: true,
             poll_at: None,
         }
@@ -142,9 +159,12 @@ impl DirectoryFollower {
                 };
             }
             let renders_due = self.renders.advance(&self.done.config);
+            let charts_due = self.catalog.charts().advance(&self.done.config);
+            let lag_due = self.config_lag.due();
             let files_due = self.files.watcher.due();
             let activity_due = match self.settling {
                 Settling::Unsettled => None,
+                _ if lag_due.is_some() => None,
                 Settling::JustSettled | Settling::Settled => self.files.watcher.activity_due(),
             };
             // A scan in the middle of a save would find the file missing.
@@ -162,19 +182,40 @@ impl DirectoryFollower {
                 }
                 () = wait_until(files_due) => self.read_changes(),
                 () = wait_until(self.poll_at), if may_scan => self.scan(),
-                () = mounts.changed(), if may_scan => self.catalog.notice_mounts(&mut self.files),
+                () = mounts.changed(), if may_scan => self.catalog.notice_mounts(&mut self.files, &mut self.renders),
                 // The remaining branches end no burst.
                 event = self.renders.next() => {
                     if let Some(event) = event {
-                        self.catalog.handle(event, &mut self.files);
+                        self.handle(event);
                     }
                     continue;
                 }
+                stacks = self.catalog.charts().next() => {
+                    for stack in stacks {
+                        self.handle(RenderEvent::Outdated(stack));
+                    }
+                    continue;
+                }
+                () = wait_until(charts_due) => continue,
+                () = wait_until(lag_due) => continue,
                 () = wait_until(renders_due) => continue,
                 () = wait_until(activity_due) => continue,
                 () = self.files.watcher.listen() => continue,
             }
             self.conclude_reading();
+        }
+    }
+
+    /// A stack that is read between two bursts may already have the files of the next, without their variables.
+    fn handle(&mut self, event: RenderEvent) {
+        let handled = self
+            .catalog
+            .handle(event, &mut self.files, &mut self.renders);
+        if handled == Handled::ByReading {
+            self.files.watcher.drain();
+            if self.files.watcher.is_in_burst() {
+                self.settling = Settling::Unsettled;
+            }
         }
     }
 
@@ -188,13 +229,15 @@ impl DirectoryFollower {
     }
 
     fn take_batch(&mut self) -> Option<SourceBatch> {
-        if self.settling == Settling::Unsettled {
+        if self.settling == Settling::Unsettled || self.config_lag.is_behind(&self.done.config) {
             return None;
         }
         let updates = self
             .catalog
             .take_updates(&mut self.files, &mut self.renders);
         self.report_polling();
+        let absent = self.catalog.absent_path();
+        self.board.notice("paths", absent.map(Notice::warning));
         if updates.is_empty() && !self.owes_batch {
             return None;
         }
@@ -210,13 +253,22 @@ impl DirectoryFollower {
         let programs_changed = old.sops != new.sops
             || old.programs != new.programs
             || old.kubeconfig != new.kubeconfig;
-        let files_changed = old.directories != new.directories || old.vars != new.vars;
+        let files_changed = old.directories != new.directories
+            || old.vars != new.vars
+            || old.sources != new.sources;
+        let charts_asked = orders.chart_fetches != self.done.chart_fetches
+            || old.helm_repositories != new.helm_repositories;
         let rescan_asked = orders.rescans != self.done.rescans;
         self.done = orders;
         self.owes_batch |= rescan_asked;
         self.catalog.set_config(self.done.config.clone());
         for event in self.renders.set_cluster(self.done.cluster) {
-            self.catalog.handle(event, &mut self.files);
+            self.handle(event);
+        }
+        if charts_asked {
+            for stack in self.catalog.charts().fetch_now() {
+                self.handle(RenderEvent::Outdated(stack));
+            }
         }
         if programs_changed {
             self.renders.retry_all_failed();
@@ -239,7 +291,8 @@ impl DirectoryFollower {
             self.watch_age_key();
             self.renders.retry_all_failed();
         }
-        self.catalog.update(changed, &mut self.files);
+        self.catalog
+            .update(changed, &mut self.files, &mut self.renders);
     }
 
     fn scan(&mut self) {
@@ -247,7 +300,7 @@ impl DirectoryFollower {
         let start = Instant::now();
         self.files.watcher.engage();
         self.watch_age_key();
-        self.catalog.scan(&mut self.files);
+        self.catalog.scan(&mut self.files, &mut self.renders);
         let rest = POLL.max(start.elapsed() * POLL_REST);
         self.poll_at = self.files.watcher.warning().map(|_| Instant::now() + rest);
     }
@@ -288,8 +341,8 @@ fn report_unstarted(config: &Config, error: &io::Error, out: &mpsc::Sender<Sourc
 
 /// No directory counts as read, which holds all pruning.
 pub fn unstarted(config: &Config, error: &io::Error) -> Vec<SourceUpdate> {
-    let layers = config.directories.iter().map(|path| {
-        let error = Diagnostic::new(format!("cannot start reading: {error}")).in_file(path);
+    let layers = directory_paths(config).into_iter().map(|path| {
+        let error = Diagnostic::new(format!("cannot start reading: {error}")).in_file(&path);
         Layer::directory(path.to_string_lossy().into(), LayerState::Unreadable(error))
     });
     vec![SourceUpdate::Layers(Layers::above_builtins(layers))]

@@ -5,6 +5,7 @@
 //! - An **observer** looks at files on behalf of one owner, and puts a watch in place before each look.
 //! - **Directories** know their top-level entries, and which of them each stack name stands for.
 //! - A **tree** is the parsed files of a plain stack. Stacks of other formats have a job in `render`'s queue.
+//! - The **site's variables** are those that every stack starts from. A stack is read with them, or not at all.
 //! - The **catalog** holds every stack as last read, and what the planner has yet to hear.
 //! - The **follower** is the thread that drives all this for the daemon; `once` does it for a command.
 //!
@@ -14,6 +15,8 @@
 mod activity;
 mod burst;
 mod catalog;
+mod config_lag;
+mod confined;
 mod directories;
 mod directory;
 mod emptied;
@@ -21,12 +24,15 @@ mod filled;
 mod follower;
 mod ignores;
 mod interests;
+mod job_files;
 mod lease;
 mod mounts;
+mod notes;
 mod observer;
 mod once;
 mod private;
 mod salvage;
+mod site;
 mod stack;
 mod sums;
 #[cfg(test)]

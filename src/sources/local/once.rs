@@ -12,7 +12,9 @@ use super::observer::FileAccess;
 use crate::config::Config;
 use crate::object::{SourceUpdate, StackName};
 use crate::panics;
-use crate::render::{ClusterAccess, RenderCache, RenderQueue, parser_thread};
+use crate::render::{ClusterAccess, RenderCache, RenderEvent, RenderQueue, parser_thread};
+use crate::sources::charts::Charts;
+use crate::sources::order::positions;
 
 /// Blocks until every render has ended.
 pub fn read_once(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {
@@ -29,8 +31,13 @@ pub fn read_once(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {
 /// Lets `look` see every stack as read, with no program run.
 pub(super) fn with_catalog<T: Send>(config: &Config, look: impl Fn(&Catalog) -> T + Sync) -> T {
     let read = || {
-        let mut catalog = Catalog::new(Arc::new(config.clone()));
-        catalog.scan(&mut FileAccess::new(Filled::read_only(config)));
+        let charts = Charts::read_only(&config.state_dir);
+        let mut catalog = Catalog::new(Arc::new(config.clone()), charts);
+        let mut renders = RenderQueue::new(None, ClusterAccess::Unused);
+        catalog.scan(
+            &mut FileAccess::new(Filled::read_only(config)),
+            &mut renders,
+        );
         look(&catalog)
     };
     std::thread::scope(
@@ -45,7 +52,7 @@ pub(super) fn with_catalog<T: Send>(config: &Config, look: impl Fn(&Catalog) -> 
 pub fn stack_names(config: &Config) -> Vec<StackName> {
     let mut files = FileAccess::new(Filled::read_only(config));
     let mut directories = Directories::default();
-    let mut names = directories.scan(&config.directories, &mut files);
+    let mut names = directories.scan(positions(config), &mut files);
     names.retain(|name| directories.place(name).is_some());
     names
 }
@@ -54,22 +61,28 @@ async fn read_to_the_end(config: &Config, cluster: ClusterAccess) -> Vec<SourceU
     let config = Arc::new(config.clone());
     let mut files = FileAccess::new(Filled::read_only(&config));
     let mut renders = RenderQueue::new(RenderCache::read_only(&config.state_dir), cluster);
-    let mut catalog = Catalog::new(config.clone());
+    let mut catalog = Catalog::new(config.clone(), Charts::read_only(&config.state_dir));
     let mut latest = LatestUpdates::default();
-    catalog.scan(&mut files);
+    catalog.scan(&mut files, &mut renders);
     loop {
         for update in catalog.take_updates(&mut files, &mut renders) {
             latest.add(update);
         }
         renders.forgo_retries();
         let due = renders.advance(&config);
-        if renders.is_idle() {
+        catalog.charts().advance(&config);
+        if renders.is_idle() && catalog.charts().is_idle() {
             return latest.into_batch();
         }
         tokio::select! {
             event = renders.next() => {
                 if let Some(event) = event {
-                    catalog.handle(event, &mut files);
+                    catalog.handle(event, &mut files, &mut renders);
+                }
+            }
+            stacks = catalog.charts().next() => {
+                for stack in stacks {
+                    catalog.handle(RenderEvent::Outdated(stack), &mut files, &mut renders);
                 }
             }
             () = wait_until(due) => {}
@@ -81,6 +94,7 @@ async fn read_to_the_end(config: &Config, cluster: ClusterAccess) -> Vec<SourceU
 #[derive(Default)]
 struct LatestUpdates {
     layers: Option<SourceUpdate>,
+    inputs: Option<SourceUpdate>,
     stacks: BTreeMap<StackName, SourceUpdate>,
     covers: Vec<SourceUpdate>,
 }
@@ -89,6 +103,7 @@ impl LatestUpdates {
     fn add(&mut self, update: SourceUpdate) {
         match &update {
             SourceUpdate::Layers(_) => self.layers = Some(update),
+            SourceUpdate::Inputs(_) => self.inputs = Some(update),
             SourceUpdate::Stack { name, .. } => {
                 self.stacks.insert(name.clone(), update);
             }
@@ -104,6 +119,7 @@ impl LatestUpdates {
         let stacks = self.stacks.into_values();
         self.layers
             .into_iter()
+            .chain(self.inputs)
             .chain(stacks)
             .chain(self.covers)
             .collect()

@@ -2,10 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::confined::ConfinedFiles;
 use super::directories::{Placement, StackShape};
 use super::emptied::EmptiedCheck;
 use super::ignores::Ignores;
+use super::job_files;
 use super::observer::Observer;
+use super::site::SiteVariables;
 use super::sums::Sums;
 use super::tree::Tree;
 use super::walk::{self, WatchedFiles};
@@ -14,9 +17,10 @@ use crate::object::text::MAX_OBJECTS;
 use crate::object::{Checksum, Content, Diagnostic, Reading};
 use crate::render::names::{self, SETTINGS, SKIP, SUMS};
 use crate::render::{
-    self, FolderRender, JobStatus, Listing, ReadFailure, RenderJob, Rendered, StackFolder,
-    StackOptions, WalkEntry, lists,
+    self, FolderRender, JobStatus, Listing, ReadFailure, RenderJob, Rendered, StackFiles,
+    StackFolder, StackOptions, Variables, WalkEntry, lists,
 };
+use crate::sources::charts::{ChartState, Charts};
 
 /// Beyond this many changed paths, one walk is cheaper than an update for each.
 const MANY: usize = 500;
@@ -30,6 +34,23 @@ pub struct LocalStack {
     body: StackBody,
     /// Set if it has a `SHA256SUMS`.
     sums: Option<Box<SumsVerdict>>,
+    /// Of its files that are in no tree: its settings, and the inputs of its job.
+    checksum: Checksum,
+    uses_variables: bool,
+}
+
+/// What a stack is read with, besides its files.
+pub struct Surroundings<'a> {
+    pub config: &'a Config,
+    pub variables: &'a SiteVariables,
+    pub charts: &'a mut Charts,
+}
+
+/// Where a folder lies.
+struct FolderPlace<'a> {
+    name: &'a str,
+    ignores: Ignores,
+    snapshot: Option<Arc<str>>,
 }
 
 enum StackBody {
@@ -42,6 +63,20 @@ enum StackBody {
         skip: Option<String>,
     },
     Unreadable(ReadFailure),
+    /// Its variables or its chart are not to be had, and this says why.
+    Unsupplied(Box<Reading>),
+}
+
+impl From<ReadFailure> for StackBody {
+    fn from(failure: ReadFailure) -> Self {
+        Self::Unreadable(failure)
+    }
+}
+
+impl From<Reading> for StackBody {
+    fn from(reading: Reading) -> Self {
+        Self::Unsupplied(Box::new(reading))
+    }
 }
 
 struct SumsVerdict {
@@ -55,7 +90,7 @@ impl LocalStack {
         name: &str,
         placement: Placement,
         old: Option<Self>,
-        config: &Config,
+        around: &mut Surroundings,
         observer: &mut Observer,
     ) -> Self {
         observer.forget_all();
@@ -63,6 +98,7 @@ impl LocalStack {
             path,
             shape,
             ignores,
+            snapshot,
         } = placement;
         let old = old.filter(|old| old.path == path);
         let mut stack = Self {
@@ -70,6 +106,8 @@ impl LocalStack {
             options: DEFAULTS.clone(),
             body: StackBody::Frozen { skip: None },
             sums: None,
+            checksum: Checksum::default(),
+            uses_variables: false,
         };
         stack.body = match shape {
             StackShape::Frozen => StackBody::Frozen { skip: None },
@@ -81,9 +119,16 @@ impl LocalStack {
                 tree.replace(&stack.path, found, &stack.options, observer);
                 StackBody::File(tree)
             }
-            StackShape::Folder => stack
-                .read_folder(name, ignores, old, config, observer)
-                .unwrap_or_else(StackBody::Unreadable),
+            StackShape::Folder => {
+                let place = FolderPlace {
+                    name,
+                    ignores,
+                    snapshot,
+                };
+                stack
+                    .read_folder(place, old, around, observer)
+                    .unwrap_or_else(StackBody::Unreadable)
+            }
         };
         stack
     }
@@ -102,10 +147,9 @@ impl LocalStack {
 
     fn read_folder(
         &mut self,
-        name: &str,
-        mut ignores: Ignores,
+        mut place: FolderPlace,
         old: Option<Self>,
-        config: &Config,
+        around: &mut Surroundings,
         observer: &mut Observer,
     ) -> Result<StackBody, ReadFailure> {
         let folder = self.path.clone();
@@ -122,18 +166,18 @@ impl LocalStack {
         } else {
             None
         };
-        let body = match self.read_settings_and_inputs(name, &listing, &ignores, config, observer) {
+        let body = match self.read_settings_and_inputs(&place, &listing, around, observer) {
             Ok(Some(FolderRender::Job(job))) => StackBody::Job(job),
             Ok(Some(FolderRender::Frozen { skip })) => StackBody::Frozen { skip: Some(skip) },
             Ok(None) => {
                 listing.retain(|(name, _)| name != SETTINGS);
                 let mut tree = self.inherit_tree(old);
-                let found = walk::manifests_in(&folder, listing, &mut ignores, observer);
+                let found = walk::manifests_in(&folder, listing, &mut place.ignores, observer);
                 tree.replace(&folder, found, &self.options, observer);
-                StackBody::PlainFolder(tree, ignores)
+                StackBody::PlainFolder(tree, place.ignores)
             }
             // Not returned yet: in a half-done copy, the mismatch of the sums is the better explanation.
-            Err(failure) => StackBody::Unreadable(failure),
+            Err(stopped) => stopped,
         };
         if let Some(sums) = sums {
             self.sums = Some(Box::new(SumsVerdict::of(&sums, &folder, &body, observer)?));
@@ -141,37 +185,84 @@ impl LocalStack {
         Ok(body)
     }
 
-    /// `None` for a folder of plain manifests.
+    /// `None` for a folder of plain manifests. The error is the body of a stack that gets no further.
     fn read_settings_and_inputs(
         &mut self,
-        name: &str,
+        place: &FolderPlace,
         listing: &Listing,
-        ignores: &Ignores,
-        config: &Config,
+        around: &mut Surroundings,
         observer: &mut Observer,
-    ) -> Result<Option<FolderRender>, ReadFailure> {
+    ) -> Result<Option<FolderRender>, StackBody> {
+        let path = self.path.clone();
         let emptied = EmptiedCheck {
-            stack: name,
-            folder: &self.path,
-            config,
+            stack: place.name,
+            folder: &path,
+            config: around.config,
         };
-        let settings = names::join(&self.path, SETTINGS);
+        let settings = names::join(&path, SETTINGS);
+        let mut chart = None;
         if lists(listing, SETTINGS)? {
-            let bytes = observer.load(&settings)?.bytes;
-            emptied.settings(&settings, &bytes, observer.filled())?;
-            self.options = Arc::new(render::parse_settings(&settings, bytes, config)?);
+            let file = observer.load(&settings)?;
+            self.checksum = file.digest;
+            emptied
+                .settings(&settings, &file.bytes, observer.filled())
+                .map_err(ReadFailure::from)?;
+            let mut options = self.parse_settings(&settings, file.bytes, around.variables)?;
+            chart = supply_chart(place.name, &settings, &mut options, around.charts)?;
+            self.options = Arc::new(options);
         } else {
             observer.filled().forget(&settings);
         }
+        let render = self.gather(place, listing, chart.as_deref(), observer)?;
+        if let Some(FolderRender::Job(job)) = &render {
+            emptied
+                .inputs(&job.spec.inputs, observer.filled())
+                .map_err(ReadFailure::from)?;
+        }
+        Ok(render)
+    }
+
+    fn parse_settings(
+        &mut self,
+        path: &str,
+        bytes: Vec<u8>,
+        site: &SiteVariables,
+    ) -> Result<StackOptions, StackBody> {
+        self.uses_variables = render::uses_variables(&bytes);
+        let none = Variables::default();
+        let variables = if self.uses_variables {
+            site.known()?
+        } else {
+            &none
+        };
+        Ok(render::parse_settings(path, bytes, variables).map_err(ReadFailure::from)?)
+    }
+
+    fn gather(
+        &mut self,
+        place: &FolderPlace,
+        listing: &Listing,
+        chart: Option<&str>,
+        observer: &mut Observer,
+    ) -> Result<Option<FolderRender>, ReadFailure> {
         let folder = StackFolder {
-            name,
+            name: place.name,
             path: &self.path,
             listing,
             options: &self.options,
         };
-        let render = render::folder_job(&folder, &mut WatchedFiles { observer, ignores })?;
+        let mut watched = WatchedFiles {
+            observer,
+            ignores: &place.ignores,
+        };
+        let files: &mut dyn StackFiles = match &place.snapshot {
+            Some(link) => &mut ConfinedFiles::new(&mut watched, link, &self.path, chart),
+            None => &mut watched,
+        };
+        let render = render::folder_job(&folder, files)?;
         if let Some(FolderRender::Job(job)) = &render {
-            emptied.inputs(&job.spec.inputs, observer.filled())?;
+            self.checksum
+                .include(&job_files::checksum(job, &self.path, chart, files));
         }
         Ok(render)
     }
@@ -203,6 +294,17 @@ impl LocalStack {
         &self.path
     }
 
+    pub fn uses_variables(&self) -> bool {
+        self.uses_variables
+    }
+
+    /// Of its files as they lie on the disk.
+    pub fn checksum(&self) -> Checksum {
+        let mut sum = self.body.tree().map(Tree::checksum).unwrap_or_default();
+        sum.include(&self.checksum);
+        sum
+    }
+
     pub fn edition(&self) -> u64 {
         self.body.tree().map_or(0, Tree::edition)
     }
@@ -217,7 +319,9 @@ impl LocalStack {
         match &self.body {
             StackBody::Job(job) => vec![job],
             StackBody::File(tree) | StackBody::PlainFolder(tree, _) => tree.jobs(),
-            StackBody::Frozen { .. } | StackBody::Unreadable(_) => Vec::new(),
+            StackBody::Frozen { .. } | StackBody::Unreadable(_) | StackBody::Unsupplied(_) => {
+                Vec::new()
+            }
         }
     }
 
@@ -233,6 +337,7 @@ impl LocalStack {
             StackBody::Unreadable(ReadFailure::Failed(errors)) => {
                 return Reading::Failed(errors.clone());
             }
+            StackBody::Unsupplied(reading) => return (**reading).clone(),
             StackBody::Frozen { skip } => {
                 frozen.push(self.path.clone());
                 if let Some(skip) = skip {
@@ -338,6 +443,30 @@ impl SumsVerdict {
             }
         }
         Ok(Self { mismatch, warnings })
+    }
+}
+
+/// For a chart from a repository, puts the path of its copy in the place of its name, and returns that path.
+fn supply_chart(
+    stack: &str,
+    settings: &str,
+    options: &mut StackOptions,
+    charts: &mut Charts,
+) -> Result<Option<String>, Reading> {
+    let Some(helm) = &mut options.helm else {
+        return Ok(None);
+    };
+    match charts.locate(stack, helm) {
+        ChartState::Local => Ok(None),
+        ChartState::Kept(path) => {
+            helm.chart = Some(path.clone());
+            Ok(Some(path))
+        }
+        ChartState::Fetching => Err(Reading::Pending {
+            reason: "fetching the chart".into(),
+            working: true,
+        }),
+        ChartState::Failed(error) => Err(Reading::Failed(vec![error.in_file(settings)])),
     }
 }
 

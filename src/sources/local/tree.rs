@@ -48,6 +48,15 @@ impl Tree {
         first.digest.filter(|_| *first.path == *path)
     }
 
+    /// Of the files' contents, whatever their names.
+    pub fn checksum(&self) -> Checksum {
+        let mut sum = Checksum::default();
+        for digest in self.files.iter().filter_map(|file| file.digest.as_ref()) {
+            sum.include(digest);
+        }
+        sum
+    }
+
     pub fn paths_read(&self) -> impl Iterator<Item = &str> {
         let read = self.files.iter().filter(|file| file.digest.is_some());
         read.map(|file| &*file.path)

@@ -27,7 +27,9 @@ pub mod programs;
 mod sandbox;
 mod scratch;
 mod steps;
+pub mod upstream;
 mod wait;
+pub mod web;
 
 pub use api::{Answer, Api};
 pub use audit::{Audit, Request};

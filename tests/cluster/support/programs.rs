@@ -113,27 +113,19 @@ pub fn path(name: &str) -> PathBuf {
     bin_dir();
     let _lock = lock_cache();
     if name == "age-keygen" && find(name).is_none() {
-        let manager = CONDA_MANAGERS.into_iter().find_map(on_path);
-        let mut create =
-            Command::new(manager.expect("age-keygen, micromamba, mamba or conda on PATH"));
-        create.args([
-            "create",
-            "--yes",
-            "--no-deps",
-            "--override-channels",
-            "--channel",
-            "conda-forge",
-        ]);
-        Output::of(
-            create
-                .arg("--prefix")
-                .arg(cache().join("age"))
-                .arg("age=1.3.1"),
-        )
-        .succeeds();
+        install_from_conda_forge(&cache().join("age"), &["age=1.3.1"]);
     }
     find(name)
         .unwrap_or_else(|| panic!("{name} is neither on PATH nor installed by `trueup setup`"))
+}
+
+pub fn install_from_conda_forge(prefix: &Path, packages: &[&str]) {
+    let manager = CONDA_MANAGERS.into_iter().find_map(on_path);
+    let mut create = Command::new(manager.expect("micromamba, mamba or conda on PATH"));
+    create
+        .args(["create", "--yes", "--no-deps", "--override-channels"])
+        .args(["--channel", "conda-forge", "--prefix"]);
+    Output::of(create.arg(prefix).args(packages)).succeeds();
 }
 
 fn find(name: &str) -> Option<PathBuf> {

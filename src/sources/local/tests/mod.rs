@@ -114,7 +114,9 @@ impl View {
                 self.stacks.insert(name.to_string(), reading);
             }
             SourceUpdate::Removed(name) => assert!(self.stacks.remove(&*name).is_some()),
-            SourceUpdate::Cover { .. } | SourceUpdate::Activity { .. } => {}
+            SourceUpdate::Cover { .. }
+            | SourceUpdate::Activity { .. }
+            | SourceUpdate::Inputs(_) => {}
         }
     }
 
@@ -187,7 +189,12 @@ impl Follower {
         let Ok(Some(batch)) = batch else {
             panic!("{awaited} never came after {:?}", self.history.last())
         };
-        let is_activity = |update: &SourceUpdate| matches!(update, SourceUpdate::Activity { .. });
+        let is_activity = |update: &SourceUpdate| {
+            matches!(
+                update,
+                SourceUpdate::Activity { .. } | SourceUpdate::Inputs(_)
+            )
+        };
         let count = batch
             .updates
             .iter()

@@ -1,0 +1,39 @@
+//! The checksum of a rendered stack's files, for the status's `inputs`.
+
+use std::collections::BTreeMap;
+
+use crate::object::Checksum;
+use crate::render::names::split;
+use crate::render::{RenderJob, StackFiles, WalkEntry};
+
+/// It is the same wherever the files lie. `chart` is left out, since it is no file of the stack.
+pub fn checksum(
+    job: &RenderJob,
+    folder: &str,
+    chart: Option<&str>,
+    files: &mut dyn StackFiles,
+) -> Checksum {
+    let mut digests = BTreeMap::new();
+    for input in &job.spec.inputs {
+        if chart != Some(&input.path) {
+            digests.insert(input.path.clone(), input.digest);
+        }
+    }
+    // With `valuesFiles: ["${SITE}.yaml"]` each site reads another file, so all of them count.
+    let options = &job.spec.options;
+    if options.helm.is_some() && options.variables.is_some() {
+        for (path, entry) in files.walk(folder) {
+            if matches!(entry, WalkEntry::File)
+                && !digests.contains_key(&path)
+                && let Ok(file) = files.load(&path)
+            {
+                digests.insert(path, file.digest);
+            }
+        }
+    }
+    let mut sum = Checksum::default();
+    for (path, digest) in digests {
+        sum.include(&Checksum::of_parts([split(&path).1.as_bytes(), &digest.0]));
+    }
+    sum
+}

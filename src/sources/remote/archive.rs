@@ -1,0 +1,36 @@
+//! A `.tar.gz` on a web server. Its revision is its checksum.
+
+use super::fetch::{Accepted, Fetch};
+use super::tree::MAX_BYTES;
+use super::unpack::unpack_file;
+use crate::config::ArchiveSource;
+use crate::transfer::{Credentials, Download, Failure};
+
+pub fn fetch(fetch: &Fetch, source: &ArchiveSource) -> Result<(), Failure> {
+    let credentials = Credentials::read(source.credentials_file.as_deref())?;
+    let download = Download {
+        client: &fetch.client(source.ca_file.as_deref(), credentials),
+        url: &source.url,
+        folder: &fetch.workshop("download"),
+        limit: MAX_BYTES,
+    };
+    let archive = download
+        .latest()
+        .map_err(|failure| failure.of(&source.url))?;
+    let digest = archive.digest.to_string();
+    if fetch.has(&digest) {
+        return Ok(());
+    }
+    archive.check()?;
+    let accepted = Accepted {
+        offer: digest.clone(),
+        revision: digest,
+        ..Accepted::default()
+    };
+    let landed = fetch.land(accepted, &|tree| unpack_file(&archive.path, tree));
+    // A power cut may have zeroed the part that was resumed, and no checksum from the server would show it.
+    if landed.is_err() && archive.was_resumed {
+        archive.discard();
+    }
+    landed
+}

@@ -1,0 +1,235 @@
+//! Writes a bundle.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tar::{Builder, EntryType, Header};
+
+use super::format::{self, blob_path};
+use super::signature;
+use crate::disk::{checksum_of, commit_draft};
+use crate::sources::remote::oci::{Descriptor, Manifest};
+use crate::sources::remote::tree::Tree;
+use crate::sources::remote::unpack::unpack;
+
+pub struct Recipe<'a> {
+    pub directory: &'a Path,
+    pub images: &'a [PathBuf],
+    pub serial: u64,
+    /// The only source that may take it.
+    pub source: Option<&'a str>,
+    pub sign_key: &'a Path,
+}
+
+/// A blob, and where its bytes are.
+struct Blob {
+    descriptor: Descriptor,
+    content: File,
+}
+
+/// The file appears whole or not at all.
+pub fn create(recipe: &Recipe, path: &Path) -> anyhow::Result<()> {
+    let files = pack_files(recipe.directory, path)
+        .with_context(|| format!("cannot bundle {}", recipe.directory.display()))?;
+    let mut blobs = vec![Blob::new(format::FILES, files)?];
+    for image in recipe.images {
+        blobs
+            .push(image_blob(image).with_context(|| format!("cannot bundle {}", image.display()))?);
+    }
+    let config = Blob::of_bytes("application/vnd.oci.empty.v1+json", b"{}")?;
+    let manifest = Manifest {
+        schema_version: 2,
+        media_type: Manifest::IMAGE.into(),
+        config: Some(config.descriptor.clone()),
+        layers: blobs.iter().map(|blob| blob.descriptor.clone()).collect(),
+        ..Manifest::default()
+    };
+    let manifest = Blob::of_bytes(Manifest::IMAGE, &serde_json::to_vec(&manifest)?)?;
+    let index = serde_json::to_vec(&index(recipe, &manifest))?;
+    let signature = signature::sign(&index, recipe.sign_key)?;
+    blobs.splice(..0, [manifest, config]);
+
+    let draft = path.with_added_extension("draft");
+    let written =
+        write(&draft, &index, &signature, blobs).and_then(|()| commit_draft(&draft, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn index(recipe: &Recipe, manifest: &Blob) -> Manifest {
+    let mut annotations = BTreeMap::from([
+        (format::FORMAT.into(), format::VERSION.into()),
+        (format::SERIAL.into(), recipe.serial.to_string()),
+    ]);
+    if let Some(source) = recipe.source {
+        annotations.insert(format::SOURCE.into(), source.into());
+    }
+    Manifest {
+        schema_version: 2,
+        media_type: Manifest::INDEX.into(),
+        manifests: vec![manifest.descriptor.clone()],
+        annotations,
+        ..Manifest::default()
+    }
+}
+
+fn write(path: &Path, index: &[u8], signature: &[u8], blobs: Vec<Blob>) -> io::Result<()> {
+    let mut archive = Builder::new(File::create(path)?);
+    for (name, bytes) in [
+        ("oci-layout", &br#"{"imageLayoutVersion":"1.0.0"}"#[..]),
+        (format::INDEX, index),
+        (format::SIGNATURE, signature),
+    ] {
+        append_file(&mut archive, name, bytes.len() as u64, bytes)?;
+    }
+    for Blob {
+        descriptor,
+        mut content,
+    } in blobs
+    {
+        content.rewind()?;
+        append_file(
+            &mut archive,
+            blob_path(descriptor.digest),
+            descriptor.size,
+            content,
+        )?;
+    }
+    archive.finish()
+}
+
+impl Blob {
+    fn new(media_type: &str, mut content: File) -> io::Result<Self> {
+        content.rewind()?;
+        let descriptor = Descriptor {
+            media_type: media_type.into(),
+            digest: checksum_of(&content)?,
+            size: content.metadata()?.len(),
+            annotations: BTreeMap::new(),
+        };
+        Ok(Self {
+            descriptor,
+            content,
+        })
+    }
+
+    fn of_bytes(media_type: &str, bytes: &[u8]) -> io::Result<Self> {
+        let mut content = tempfile::tempfile()?;
+        content.write_all(bytes)?;
+        Self::new(media_type, content)
+    }
+}
+
+/// What a node could not import is better found here than in a shop.
+fn image_blob(path: &Path) -> anyhow::Result<Blob> {
+    let file = File::open(path)?;
+    let is_list_of_images = |entry: tar::Entry<_>| {
+        let name = entry.path().unwrap_or_default();
+        name.ends_with("index.json") || name.ends_with("manifest.json")
+    };
+    let is_image = tar::Archive::new(&file)
+        .entries_with_seek()?
+        .map_while(Result::ok)
+        .any(is_list_of_images);
+    ensure!(
+        is_image,
+        "it is no image archive; write one with `docker save` or `skopeo copy`, and do not compress it"
+    );
+    let mut blob = Blob::new(format::IMAGE, file)?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    blob.descriptor
+        .annotations
+        .insert(Descriptor::TITLE.into(), name.into());
+    Ok(blob)
+}
+
+/// With no times or owners, so that the same files give the same bundle. `output` is left out, in case it lies there.
+fn pack_files(directory: &Path, output: &Path) -> anyhow::Result<File> {
+    let packed = GzEncoder::new(tempfile::tempfile()?, Compression::default());
+    let mut packer = Packer {
+        archive: Builder::new(packed),
+        top: directory.canonicalize()?,
+        output: output.canonicalize().ok(),
+    };
+    packer.add_folder(Path::new(""))?;
+    let mut file = packer.archive.into_inner()?.finish()?;
+    file.rewind()?;
+    let mut tree = Tree::default();
+    unpack(BufReader::new(&file), &mut tree)?;
+    tree.finish()?;
+    Ok(file)
+}
+
+struct Packer {
+    archive: Builder<GzEncoder<File>>,
+    top: PathBuf,
+    output: Option<PathBuf>,
+}
+
+impl Packer {
+    fn add_folder(&mut self, folder: &Path) -> anyhow::Result<()> {
+        let entries = fs::read_dir(self.top.join(folder))?;
+        let mut names = entries
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<Vec<_>>>()?;
+        names.retain(|name| name != ".git");
+        names.sort();
+        for name in names {
+            self.add(&folder.join(name))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &Path) -> anyhow::Result<()> {
+        let path = self.top.join(name);
+        let metadata = path.symlink_metadata()?;
+        if Some(&path) == self.output.as_ref() {
+            return Ok(());
+        }
+        if metadata.is_dir() {
+            self.archive
+                .append_data(&mut header(EntryType::Directory, 0), name, io::empty())?;
+            self.add_folder(name)?;
+        } else if metadata.is_symlink() {
+            let target = fs::read_link(path)?;
+            self.archive
+                .append_link(&mut header(EntryType::Symlink, 0), name, target)?;
+        } else if metadata.is_file() {
+            let file = File::open(path).with_context(|| name.display().to_string())?;
+            append_file(&mut self.archive, name, metadata.len(), file)?;
+        } else {
+            bail!("{} is no file, folder or link", name.display());
+        }
+        Ok(())
+    }
+}
+
+fn append_file(
+    archive: &mut Builder<impl Write>,
+    name: impl AsRef<Path>,
+    size: u64,
+    content: impl Read,
+) -> io::Result<()> {
+    archive.append_data(
+        &mut header(EntryType::Regular, size),
+        name,
+        content.take(size),
+    )
+}
+
+fn header(kind: EntryType, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(if kind.is_dir() { 0o755 } else { 0o644 });
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}

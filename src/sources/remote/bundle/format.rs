@@ -1,0 +1,21 @@
+//! The names in a bundle. Released bundles have them, so they never change.
+
+use crate::object::Checksum;
+
+pub const VERSION: &str = "1";
+
+pub const INDEX: &str = "index.json";
+pub const SIGNATURE: &str = "index.json.sig";
+
+// The annotations of the index.
+pub const FORMAT: &str = "trueup.bundle.format";
+pub const SERIAL: &str = "trueup.bundle.serial";
+pub const SOURCE: &str = "trueup.bundle.source";
+
+// The types of the layers.
+pub const FILES: &str = "application/vnd.trueup.files.v1.tar+gzip";
+pub const IMAGE: &str = "application/vnd.trueup.image-archive.v1.tar";
+
+pub fn blob_path(digest: Checksum) -> String {
+    format!("blobs/sha256/{}", digest.hex())
+}

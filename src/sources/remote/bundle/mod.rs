@@ -1,0 +1,18 @@
+//! Offline bundles: manifests and images in one signed file. A bundle's revision is its serial.
+//!
+//! It is an OCI image layout in a tar archive. `index.json` has the serial and names one manifest, whose layers are
+//! the files and the image archives. `index.json.sig` is an SSH signature of the index, and so of all the rest.
+
+mod create;
+mod format;
+mod images;
+mod reader;
+mod signature;
+mod source;
+
+pub use create::{Recipe, create};
+pub use images::imported_images;
+#[cfg(test)]
+pub(super) use reader::Bundle;
+pub use reader::{Contents, verify};
+pub(super) use source::fetch;

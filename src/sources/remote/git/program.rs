@@ -1,0 +1,202 @@
+//! Runs git with no prompt, no hook and no config but ours.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::config::GitSource;
+use crate::disk::create_private_file;
+use crate::sources::remote::fetch::{Fetch, Scratch};
+use crate::sources::remote::tree::MAX_BYTES;
+use crate::supervise::Ended;
+use crate::transfer::{
+    Cancellation, Credentials, Failure, OrFail, STALL, Watch, network_command, read_text,
+    without_timing,
+};
+
+const CONFIG: &str = "\
+[core]
+hooksPath = /dev/null
+fsync = all
+[fetch]
+unpackLimit = 1
+recurseSubmodules = no
+[maintenance]
+auto = false
+[gc]
+autoDetach = false
+pruneExpire = now
+[gpg \"x509\"]
+program = false
+[safe]
+directory = *
+";
+const SSH: &str = "ssh -o BatchMode=yes -o StrictHostKeyChecking=yes -o UpdateHostKeys=no -o LogLevel=ERROR \
+                   -o ConnectTimeout=30 -o ServerAliveInterval=20";
+const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || cat credentials; }; f"#;
+
+/// git runs in a scratch folder, with copies of the keys under fixed names. So no path that a user chose meets a
+/// shell, and ssh finds line ends and permissions as it wants them.
+pub struct Git<'a> {
+    pub source: &'a GitSource,
+    /// Holds the repository and the scratch folder.
+    folder: PathBuf,
+    scratch: Scratch,
+    /// Each as `key=value`.
+    settings: Vec<String>,
+    ssh: String,
+    cancellation: &'a Cancellation,
+}
+
+impl<'a> Git<'a> {
+    pub fn prepare(fetch: &'a Fetch, source: &'a GitSource) -> Result<Self, Failure> {
+        let folder = fetch.workshop("git");
+        fs::create_dir_all(&folder).at(&folder)?;
+        let mut git = Self {
+            source,
+            scratch: Scratch::new(folder.join("scratch"))?,
+            folder,
+            settings: vec![
+                "http.lowSpeedLimit=1".into(),
+                format!("http.lowSpeedTime={}", STALL.as_secs()),
+            ],
+            ssh: SSH.into(),
+            cancellation: fetch.cancellation,
+        };
+        git.write("config", CONFIG.as_bytes())?;
+        git.prepare_ssh()?;
+        git.prepare_http()?;
+        Ok(git)
+    }
+
+    fn prepare_ssh(&mut self) -> Result<(), Failure> {
+        if let Some(key) = &self.source.ssh_key_file {
+            self.copy_text(key, "key")?;
+            self.ssh += " -o IdentitiesOnly=yes -i key";
+        }
+        if let Some(known_hosts) = &self.source.known_hosts_file {
+            self.copy_text(known_hosts, "known_hosts")?;
+            self.ssh += " -o UserKnownHostsFile=known_hosts -o GlobalKnownHostsFile=/dev/null";
+        }
+        Ok(())
+    }
+
+    fn prepare_http(&mut self) -> Result<(), Failure> {
+        let of_environment = || std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+        if let Some(ca_file) = self.source.ca_file.clone().or_else(of_environment) {
+            self.settings
+                .push(format!("http.sslCAInfo={}", ca_file.display()));
+        }
+        let credentials = Credentials::read(self.source.credentials_file.as_deref())?;
+        let Some((credentials, url)) = credentials.zip(self.source.url.as_http()) else {
+            return Ok(());
+        };
+        let (user, password) = match &credentials {
+            Credentials::Password { user, password } => (user.as_str(), password),
+            // GitHub asks for this name, and the others take any.
+            Credentials::Token(token) => ("x-access-token", token),
+        };
+        self.write(
+            "credentials",
+            format!("username={user}\npassword={password}\n").as_bytes(),
+        )?;
+        // For this server alone, wherever it redirects to.
+        let helper = format!("credential.{}.helper={CREDENTIAL_HELPER}", url.origin());
+        self.settings.push(helper);
+        Ok(())
+    }
+
+    pub fn copy_text(&self, file: &Path, name: &str) -> Result<(), Failure> {
+        self.write(name, format!("{}\n", read_text(file)?.trim()).as_bytes())
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Failure> {
+        let path = self.scratch(name);
+        let written = create_private_file(&path).and_then(|mut file| file.write_all(bytes));
+        written.at(&path)
+    }
+
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    pub fn repository(&self) -> PathBuf {
+        self.folder.join("repository")
+    }
+
+    /// git, or a program that it runs in its turn.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = network_command(program);
+        command
+            .current_dir(self.scratch.path())
+            .env("HOME", self.scratch.path())
+            .env("TMPDIR", self.scratch.path())
+            .env("GNUPGHOME", self.scratch("gnupg"))
+            .env("GIT_DIR", self.repository())
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_CONFIG_GLOBAL", self.scratch("config"))
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file")
+            .env("GIT_SSH_COMMAND", &self.ssh)
+            .env("GIT_SSH_VARIANT", "ssh");
+        command
+    }
+
+    pub fn run_command(&self, command: &mut Command) -> Result<Ended, Failure> {
+        let watch = Watch {
+            folder: &self.folder,
+            // With room for a tar archive's own headers.
+            limit: MAX_BYTES + MAX_BYTES / 4,
+            cancellation: self.cancellation,
+        };
+        watch.run(command)
+    }
+
+    /// However it ends.
+    pub fn run(&self, args: &[&str]) -> Result<Ended, Failure> {
+        let mut git = self.command("git");
+        for setting in &self.settings {
+            git.args(["-c", setting]);
+        }
+        self.run_command(git.args(args))
+    }
+
+    /// What it printed, if it succeeds.
+    pub fn output(&self, args: &[&str]) -> Result<String, Failure> {
+        let ended = self.run(args)?;
+        if !ended.status.success() {
+            return Err(Failure::transient(explain(&ended.said())));
+        }
+        Ok(String::from_utf8_lossy(&ended.stdout).trim_end().to_owned())
+    }
+}
+
+/// In git's or ssh's own words, less their general advice.
+fn explain(stderr: &str) -> String {
+    const REMEDIES: [(&str, &str); 5] = [
+        (
+            "Host key verification failed",
+            "put the server's key in `knownHostsFile`",
+        ),
+        (
+            "Permission denied (",
+            "check `sshKeyFile`, which must have no passphrase",
+        ),
+        ("terminal prompts disabled", "set `credentialsFile`"),
+        ("Authentication failed", "check `credentialsFile`"),
+        ("certificate", "check this node's clock, or set `caFile`"),
+    ];
+    let is_advice = |line: &&str| line.starts_with("fatal: Could not read from remote");
+    let mut lines: Vec<_> = stderr.lines().take_while(|line| !is_advice(line)).collect();
+    if lines.is_empty() {
+        lines.push("the server ended the connection");
+    }
+    // ssh warns of a changed host key in a dozen lines, and sums up in the last.
+    let last = lines[lines.len().saturating_sub(2)..].join(" ");
+    let cause = without_timing(&last.replace("fatal: ", ""));
+    match REMEDIES.iter().find(|(sign, _)| stderr.contains(sign)) {
+        Some((_, remedy)) => format!("{}; {remedy}", cause.trim_end_matches(['.', ' '])),
+        None => cause,
+    }
+}

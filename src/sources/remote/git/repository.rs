@@ -1,0 +1,166 @@
+//! The bare repository that is kept between fetches, so that each brings only what is new.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::program::Git;
+use crate::config::{RefName, is_commit_id};
+use crate::transfer::{Failure, OrFail};
+
+/// What the server offered last, accepted or not.
+const OFFER: &str = "refs/trueup/offer";
+/// Keeps the current snapshot's commit from being collected.
+const CURRENT: &str = "refs/trueup/current";
+/// `git archive` must give the files as they were committed, whatever the repository's own attributes say.
+const ATTRIBUTES: &str =
+    "* -export-ignore -export-subst -text -ident -filter !working-tree-encoding\n";
+
+pub struct Repository<'a>(&'a Git<'a>);
+
+impl<'a> Repository<'a> {
+    pub fn open(git: &'a Git<'a>) -> Result<Self, Failure> {
+        let repository = Self(git);
+        // It is written last.
+        let attributes = fs::read(git.repository().join("info/attributes"));
+        if attributes.is_ok_and(|found| found == ATTRIBUTES.as_bytes()) {
+            remove_leftovers(&git.repository());
+        } else {
+            repository.create("sha1")?;
+        }
+        Ok(repository)
+    }
+
+    fn create(&self, object_format: &str) -> Result<(), Failure> {
+        let folder = self.0.repository();
+        let _ = fs::remove_dir_all(&folder);
+        let format = format!("--object-format={object_format}");
+        self.0
+            .output(&["init", "--quiet", "--bare", "--template=", &format])?;
+        fs::create_dir_all(folder.join("info")).at(&folder)?;
+        fs::write(folder.join("info/attributes"), ATTRIBUTES).at(&folder)
+    }
+
+    pub fn git(&self) -> &Git<'a> {
+        self.0
+    }
+
+    pub fn remote_tags(&self) -> Result<Vec<RefName>, Failure> {
+        let listed = self.ask_server(&["ls-remote", "--tags", "--refs"], &[])?;
+        let tag_of = |line: &str| {
+            line.split_once("\trefs/tags/")?
+                .1
+                .to_owned()
+                .try_into()
+                .ok()
+        };
+        Ok(listed.lines().filter_map(tag_of).collect())
+    }
+
+    /// Returns the id of the object that `name` stands for. Unlike `ls-remote`, a fetch has the server list that one
+    /// ref alone, so it is also the cheapest poll.
+    pub fn fetch(&self, name: &str) -> Result<String, Failure> {
+        let is_first = self.id_of(OFFER).is_err();
+        let depth: &[&str] = if is_first { &["--depth=1"] } else { &[] };
+        if let Err(failure) = self.fetch_with(depth, name) {
+            self.fetch_otherwise(name, failure)?;
+        }
+        self.id_of(OFFER)
+    }
+
+    fn fetch_otherwise(&self, name: &str, failure: Failure) -> Result<(), Failure> {
+        let said = failure.to_string();
+        if said.contains("mismatched algorithms") {
+            self.create("sha256")?;
+            return self.fetch_with(&[], name);
+        }
+        // A plain web server.
+        if said.contains("does not support shallow") {
+            return self.fetch_with(&[], name);
+        }
+        // An older server gives only what a ref names.
+        if is_commit_id(name) && said.contains("unadvertised object") {
+            self.ask_server(&["fetch", "--quiet"], &["+refs/heads/*:refs/heads/*"])?;
+            return self.0.output(&["update-ref", OFFER, name]).map(drop);
+        }
+        Err(failure)
+    }
+
+    fn fetch_with(&self, flags: &[&str], name: &str) -> Result<(), Failure> {
+        let fetch = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"];
+        self.ask_server(&[&fetch, flags].concat(), &[&format!("+{name}:{OFFER}")])?;
+        Ok(())
+    }
+
+    fn ask_server(&self, before_url: &[&str], after_url: &[&str]) -> Result<String, Failure> {
+        let url = &self.0.source.url;
+        let args = [before_url, &["--", url.as_str()], after_url].concat();
+        self.0.output(&args).map_err(|failure| {
+            let is_named = failure.to_string().contains(&url.to_string());
+            if is_named { failure } else { failure.of(url) }
+        })
+    }
+
+    fn id_of(&self, name: &str) -> Result<String, Failure> {
+        self.0.output(&["rev-parse", "--verify", name])
+    }
+
+    pub fn commit_of(&self, object: &str) -> Result<String, Failure> {
+        self.id_of(&format!("{object}^{{commit}}"))
+    }
+
+    /// The first fetch was shallow, which can hide the way. So before the answer is no, all of `name` is fetched.
+    pub fn descends(&self, commit: &str, ancestor: &str, name: &str) -> Result<bool, Failure> {
+        let is_known_to = || {
+            let ended = self
+                .0
+                .run(&["merge-base", "--is-ancestor", ancestor, commit])?;
+            Ok(ended.status.success())
+        };
+        if is_known_to()? {
+            return Ok(true);
+        }
+        if self.0.repository().join("shallow").exists() {
+            self.fetch_with(&["--unshallow"], name)?;
+        }
+        is_known_to()
+    }
+
+    /// The path of a tar archive of the commit, in the scratch folder.
+    pub fn archive(&self, commit: &str) -> Result<PathBuf, Failure> {
+        self.0
+            .output(&["archive", "--format=tar", "--output=tree.tar", commit])
+            .map_err(|failure| failure.of(format_args!("revision {commit}")))?;
+        Ok(self.0.scratch("tree.tar"))
+    }
+
+    /// A failure costs only room, or a longer fetch later.
+    pub fn keep(&self, commit: &str) {
+        let _ = self.0.run(&["update-ref", CURRENT, commit]);
+        let _ = self.0.run(&["gc", "--auto", "--quiet"]);
+    }
+
+    /// As after a power cut. The next fetch then starts afresh.
+    pub fn remove_if_damaged(&self) {
+        let checked = self.0.run(&[
+            "fsck",
+            "--no-dangling",
+            "--no-progress",
+            "--connectivity-only",
+        ]);
+        if checked.is_ok_and(|ended| !ended.status.success()) {
+            let _ = fs::remove_dir_all(self.0.repository());
+        }
+    }
+}
+
+/// The locks and half-received packs of a git that was killed.
+fn remove_leftovers(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            remove_leftovers(&entry.path());
+        } else if name.starts_with("tmp_") || name.ends_with(".lock") || name.ends_with(".keep") {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Fetches sources. Every kind takes the same steps: resolve, download, verify, unpack, sync to disk, swap one link.
+//!
+//! - An **offer** is what a server names now: a commit or tag, a digest, or a bundle's index.
+//! - A **fetch** is one try to turn the offer into a snapshot. One that fails, or is cut, changes nothing.
+//! - A **fetcher** is the thread that fetches one source at its pace. Nothing waits for it but `sync --now`.
+//! - A **tree** is a snapshot's files. It is checked whole, against limits and for links that lead out, before any
+//!   is written.
+//! - A **mark** is how far a verified source has come. A signature does not prove freshness, so an offer that lies
+//!   behind the mark is refused.
+
+mod archive;
+pub mod bundle;
+mod fetch;
+mod fetchers;
+mod git;
+pub mod oci;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod unpack;
+
+pub use fetchers::Fetchers;
+pub use tree::MAX_BYTES;

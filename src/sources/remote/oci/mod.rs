@@ -1,0 +1,13 @@
+//! An artifact in a registry, as `flux push artifact` and `oras push` write it. Its revision is its manifest's digest.
+
+mod artifact;
+pub(super) mod auth;
+pub(super) mod cosign;
+mod freshness;
+mod manifest;
+mod registry;
+
+pub use artifact::fetch;
+pub use auth::docker_credentials;
+pub use manifest::{Descriptor, Manifest};
+pub use registry::Registry;

@@ -1,0 +1,167 @@
+//! One repository of a registry, for reading. Whatever is asked for by digest is checked against it.
+
+use std::path::{Path, PathBuf};
+
+use http::StatusCode;
+use serde_json::Value;
+
+use super::auth;
+use super::manifest::{Descriptor, Manifest};
+use crate::config::{HttpUrl, OciUrl, VersionRange, is_oci_tag};
+use crate::object::Checksum;
+use crate::sources::remote::tree::MAX_BYTES;
+use crate::transfer::{Client, Credentials, Download, Failure, Method, Request, Response};
+
+const DOCKER_TYPES: &str = "application/vnd.docker.distribution.manifest.v2+json, \
+                            application/vnd.docker.distribution.manifest.list.v2+json";
+const MAX_TAG_PAGES: usize = 200;
+
+pub struct Registry {
+    /// `https://HOST/v2/REPOSITORY`.
+    base: HttpUrl,
+    repository: String,
+    /// Has whatever the last challenge called for.
+    client: Client,
+    /// The user's own.
+    credentials: Option<Credentials>,
+}
+
+impl Registry {
+    pub fn new(url: &OciUrl, plain_http: bool, mut client: Client) -> Result<Self, Failure> {
+        let scheme = if plain_http { "http" } else { "https" };
+        let (host, repository) = (auth::canonical_host(url.host()), url.repository());
+        Ok(Self {
+            base: checked(format!("{scheme}://{host}/v2/{repository}"))?,
+            repository: repository.into(),
+            credentials: client.credentials.take(),
+            client,
+        })
+    }
+
+    /// The tag with the highest version in the range. A version's `+` is `_` in a tag.
+    pub fn highest_tag(&mut self, range: &VersionRange) -> Result<String, Failure> {
+        let versions = self.tags()?.into_iter().map(|tag| tag.replace('_', "+"));
+        let highest = range.highest(versions, String::as_str);
+        let version = highest
+            .ok_or_else(|| Failure::refused(format!("it has no tag in the range {range}")))?;
+        Ok(version.replace('+', "_"))
+    }
+
+    fn tags(&mut self) -> Result<Vec<String>, Failure> {
+        let mut tags = Vec::new();
+        let mut page = String::from("tags/list");
+        for _ in 0..MAX_TAG_PAGES {
+            let response = self.request(Method::Get, &page)?;
+            response.head.require_success()?;
+            let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+            let listed = body["tags"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str);
+            tags.extend(listed.filter(|tag| is_oci_tag(tag)).map(String::from));
+            // Only the query of the link is taken, so that the token goes to no other server.
+            let query = |link: &str| Some(link.split_once('?')?.1.split_once('>')?.0.to_owned());
+            match response.head.header("link").and_then(query) {
+                Some(query) => page = format!("tags/list?{query}"),
+                None => return Ok(tags),
+            }
+        }
+        Err(Failure::refused(format!(
+            "it has more than {MAX_TAG_PAGES} pages of tags"
+        )))
+    }
+
+    pub fn digest_of(&mut self, tag: &str) -> Result<Checksum, Failure> {
+        let path = format!("manifests/{tag}");
+        let head = self.request(Method::Head, &path)?.head;
+        if head.status == StatusCode::NOT_FOUND {
+            return Err(Failure::transient(format!(
+                "it has no tag {tag}; push it, or correct the config"
+            )));
+        }
+        head.require_success()?;
+        match head
+            .header("docker-content-digest")
+            .and_then(Checksum::parse)
+        {
+            Some(digest) => Ok(digest),
+            None => Ok(Checksum::of(self.get(&path)?)),
+        }
+    }
+
+    pub fn manifest(&mut self, digest: Checksum) -> Result<Manifest, Failure> {
+        Manifest::parse(&self.get_checked("manifests", digest)?)
+    }
+
+    /// `None` if the registry does not have it.
+    pub fn manifest_at(&mut self, path: &str) -> Result<Option<Manifest>, Failure> {
+        let response = self.request(Method::Get, path)?;
+        // Registries with no referrers API answer in all these ways.
+        if matches!(response.head.status.as_u16(), 400 | 404..=406 | 501) {
+            return Ok(None);
+        }
+        response.head.require_success()?;
+        Ok(Manifest::parse(&response.body).ok())
+    }
+
+    pub fn small_blob(&mut self, layer: &Descriptor) -> Result<Vec<u8>, Failure> {
+        self.get_checked("blobs", layer.digest)
+    }
+
+    /// Into `folder`, where a later call resumes it. Call it after a manifest was read, which logs in.
+    pub fn download(&self, layer: &Descriptor, folder: &Path) -> Result<PathBuf, Failure> {
+        let download = Download {
+            client: &self.client,
+            url: &self.url(&format!("blobs/{}", layer.digest))?,
+            folder,
+            limit: MAX_BYTES,
+        };
+        Ok(download.with_digest(layer.digest)?.path)
+    }
+
+    fn get_checked(&mut self, collection: &str, digest: Checksum) -> Result<Vec<u8>, Failure> {
+        let body = self.get(&format!("{collection}/{digest}"))?;
+        if Checksum::of(&body) != digest {
+            return Err(Failure::refused(format!(
+                "what the registry gave as {digest} has another checksum"
+            )));
+        }
+        Ok(body)
+    }
+
+    fn get(&mut self, path: &str) -> Result<Vec<u8>, Failure> {
+        let response = self.request(Method::Get, path)?;
+        response.head.require_success()?;
+        Ok(response.body)
+    }
+
+    fn url(&self, path: &str) -> Result<HttpUrl, Failure> {
+        self.base.below(path).map_err(Failure::refused)
+    }
+
+    fn request(&mut self, method: Method, path: &str) -> Result<Response, Failure> {
+        let request = Request {
+            method,
+            url: &self.url(path)?,
+            headers: &[format!(
+                "Accept: {}, {}, {DOCKER_TYPES}",
+                Manifest::IMAGE,
+                Manifest::INDEX
+            )],
+        };
+        let response = self.client.send(&request)?;
+        if response.head.status != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        let challenge = response.head.header("www-authenticate").unwrap_or_default();
+        self.client.credentials = self.credentials.clone();
+        self.client.credentials =
+            auth::answer(challenge, &self.client, &self.base, &self.repository)?;
+        self.client.send(&request)
+    }
+}
+
+fn checked(url: String) -> Result<HttpUrl, Failure> {
+    url.try_into().map_err(Failure::refused)
+}

@@ -1,0 +1,297 @@
+//! A file that is kept from one transfer to the next: resumed while it is partial, and not sent again once whole.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::curl::{BODY, Client, HEAD, Method, Request};
+use super::failure::{Failure, OrFail};
+use super::head::Head;
+use super::watch::too_large;
+use crate::config::HttpUrl;
+use crate::disk::{self, Format};
+use crate::object::Checksum;
+
+const STATE: Format = Format {
+    name: "download",
+    version: 1,
+};
+/// How many transfers follow each other at once, while each gets further than the last.
+const RESUMES: usize = 5;
+
+/// Its folder holds the `whole` file, or the `part` of one, and the `piece` that curl is adding to that.
+pub struct Download<'a> {
+    pub client: &'a Client,
+    pub url: &'a HttpUrl,
+    pub folder: &'a Path,
+    /// In bytes.
+    pub limit: u64,
+}
+
+pub struct Downloaded {
+    pub path: PathBuf,
+    pub digest: Checksum,
+    /// It came in several pieces.
+    pub was_resumed: bool,
+}
+
+/// Its field names are stored.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct DownloadState {
+    url: Checksum,
+    /// Of the part if there is one, else of the whole.
+    validator: Option<Validator>,
+    /// Set once it is whole.
+    digest: Option<Checksum>,
+    resumed: bool,
+}
+
+/// What tells one version of a file on a server from another.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Validator {
+    Etag(String),
+    LastModified(String),
+}
+
+impl Download<'_> {
+    /// For a file that never changes.
+    pub fn with_digest(&self, expected: Checksum) -> Result<Downloaded, Failure> {
+        let mut state = self.open()?;
+        if state.digest != Some(expected) {
+            state.digest = None;
+            self.transfer(&mut state, Some(expected))?;
+        }
+        let downloaded = self.whole(expected, &state);
+        downloaded.check()?;
+        Ok(downloaded)
+    }
+
+    /// What the server has now. It is sent only if it has changed. Call [`Downloaded::check`] before using it.
+    pub fn latest(&self) -> Result<Downloaded, Failure> {
+        let mut state = self.open()?;
+        // `If-Modified-Since` would miss an older file that was put back.
+        if let (Some(digest), Some(Validator::LastModified(_))) = (state.digest, &state.validator) {
+            let request = Request {
+                method: Method::Head,
+                url: self.url,
+                headers: &[],
+            };
+            let head = self.client.send(&request)?.head;
+            if matches!(head.status.as_u16(), 429 | 503) {
+                head.require_success()?;
+            }
+            if head.status.is_success() && Validator::of(&head) == state.validator {
+                return Ok(self.whole(digest, &state));
+            }
+        }
+        let digest = self.transfer(&mut state, None)?;
+        Ok(self.whole(digest, &state))
+    }
+
+    fn whole(&self, digest: Checksum, state: &DownloadState) -> Downloaded {
+        Downloaded {
+            path: self.folder.join("whole"),
+            digest,
+            was_resumed: state.resumed,
+        }
+    }
+
+    /// What is there for another URL, or cannot be read, is dropped.
+    fn open(&self) -> Result<DownloadState, Failure> {
+        let url = Checksum::of(self.url.as_str());
+        let stored = STATE.read_json::<DownloadState>(&self.folder.join("state"));
+        let mut state = match stored {
+            Ok(Some(state)) if state.url == url => state,
+            _ => {
+                let _ = fs::remove_dir_all(self.folder);
+                disk::create_private_dir(self.folder).at(self.folder)?;
+                let state = DownloadState {
+                    url,
+                    ..DownloadState::default()
+                };
+                self.save(&state).at(self.folder)?;
+                state
+            }
+        };
+        if !self.folder.join("whole").exists() {
+            state.digest = None;
+        }
+        // The daemon may have been killed during a transfer.
+        self.take_in_piece(&mut state).at(self.folder)?;
+        Ok(state)
+    }
+
+    fn save(&self, state: &DownloadState) -> io::Result<()> {
+        STATE.write_json(&self.folder.join("state"), state)
+    }
+
+    fn part_size(&self) -> u64 {
+        fs::metadata(self.folder.join("part")).map_or(0, |part| part.len())
+    }
+
+    fn transfer(
+        &self,
+        state: &mut DownloadState,
+        expected: Option<Checksum>,
+    ) -> Result<Checksum, Failure> {
+        let mut resumes_left = RESUMES;
+        loop {
+            let size_before = self.part_size();
+            let outcome = self.request(state, expected.is_some());
+            self.take_in_piece(state).at(self.folder)?;
+            if self.part_size() > self.limit {
+                self.drop_part();
+                return Err(too_large(self.limit));
+            }
+            let failure = match (outcome, state.digest) {
+                (Ok(head), Some(digest)) if head.status == StatusCode::NOT_MODIFIED => {
+                    return Ok(digest);
+                }
+                (Ok(head), _)
+                    if total_size(&head).is_none_or(|total| total == self.part_size()) =>
+                {
+                    if head.status != StatusCode::RANGE_NOT_SATISFIABLE {
+                        head.require_success()?;
+                    }
+                    return self.complete(state, expected);
+                }
+                (Ok(_), _) => {
+                    self.drop_part();
+                    Failure::transient("the server sent another part than was asked for")
+                }
+                (Err(failure), _) => failure,
+            };
+            if resumes_left == 0 || self.part_size() <= size_before {
+                return Err(failure);
+            }
+            resumes_left -= 1;
+        }
+    }
+
+    fn request(&self, state: &DownloadState, never_changes: bool) -> Result<Head, Failure> {
+        let range = format!("Range: bytes={}-", self.part_size());
+        let headers = match (&state.validator, state.digest) {
+            (Some(Validator::Etag(etag)), Some(_)) => vec![format!("If-None-Match: {etag}")],
+            (_, Some(_)) => Vec::new(),
+            _ if self.part_size() == 0 => Vec::new(),
+            _ if never_changes => vec![range],
+            (Some(Validator::Etag(value) | Validator::LastModified(value)), None) => {
+                vec![range, format!("If-Range: {value}")]
+            }
+            (None, None) => Vec::new(),
+        };
+        let request = Request {
+            method: Method::Get,
+            url: self.url,
+            headers: &headers,
+        };
+        let piece = self.folder.join("piece");
+        fs::create_dir(&piece).at(&piece)?;
+        self.client.send_into(&request, &piece, self.limit)
+    }
+
+    /// Adds to the part whatever the last transfer brought, however it ended.
+    fn take_in_piece(&self, state: &mut DownloadState) -> io::Result<()> {
+        let (piece, part) = (self.folder.join("piece"), self.folder.join("part"));
+        if !piece.exists() {
+            return Ok(());
+        }
+        let head = Head::parse(&fs::read(piece.join(HEAD)).unwrap_or_default());
+        match head.filter(|_| piece.join(BODY).exists()) {
+            Some(head) if head.status == StatusCode::OK => {
+                self.drop_part();
+                state.validator = Validator::of(&head);
+                state.digest = None;
+                state.resumed = false;
+                self.save(state)?;
+                fs::rename(piece.join(BODY), part)?;
+            }
+            Some(head) if first_byte(&head) == Some(self.part_size()) => {
+                state.resumed = true;
+                let mut part = File::options().append(true).create(true).open(part)?;
+                io::copy(&mut File::open(piece.join(BODY))?, &mut part)?;
+            }
+            _ => {}
+        }
+        fs::remove_dir_all(piece)
+    }
+
+    fn complete(
+        &self,
+        state: &mut DownloadState,
+        expected: Option<Checksum>,
+    ) -> Result<Checksum, Failure> {
+        let part = self.folder.join("part");
+        let digest = File::open(&part).and_then(disk::checksum_of).at(&part)?;
+        if let Some(expected) = expected.filter(|expected| *expected != digest) {
+            self.drop_part();
+            return Err(Failure::refused(format!(
+                "what arrived has the checksum {digest}, not {expected}"
+            )));
+        }
+        disk::commit_draft(&part, &self.folder.join("whole")).at(self.folder)?;
+        state.digest = Some(digest);
+        self.save(state).at(self.folder)?;
+        Ok(digest)
+    }
+
+    fn drop_part(&self) {
+        // It may not be there.
+        let _ = fs::remove_file(self.folder.join("part"));
+    }
+}
+
+impl Downloaded {
+    /// Fails, and has it downloaded again next time, if the disk has not kept it.
+    pub fn check(&self) -> Result<(), Failure> {
+        let found = File::open(&self.path).and_then(disk::checksum_of);
+        if found.at(&self.path)? == self.digest {
+            return Ok(());
+        }
+        self.discard();
+        Err(Failure::transient(format!(
+            "{} was damaged",
+            self.path.display()
+        )))
+    }
+
+    /// Has it downloaded again next time.
+    pub fn discard(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Validator {
+    fn of(head: &Head) -> Option<Self> {
+        // A file can change twice within the second that its time, or a tag made from that time, names.
+        let modified = head.date("last-modified");
+        if modified.is_some() && modified == head.date("date") {
+            return None;
+        }
+        let etag = head.header("etag").map(|etag| Self::Etag(etag.into()));
+        etag.or_else(|| Some(Self::LastModified(head.header("last-modified")?.into())))
+    }
+}
+
+/// From `Content-Range: bytes FIRST-LAST/TOTAL`.
+fn first_byte(head: &Head) -> Option<u64> {
+    let range = head.header("content-range")?.strip_prefix("bytes ")?;
+    range.split_once('-')?.0.parse().ok()
+}
+
+/// For an answer to a range. One that states no size gets a size that no part has.
+fn total_size(head: &Head) -> Option<u64> {
+    let stated = || {
+        head.header("content-range")?
+            .rsplit_once('/')?
+            .1
+            .parse()
+            .ok()
+    };
+    matches!(head.status.as_u16(), 206 | 416).then(|| stated().unwrap_or(u64::MAX))
+}

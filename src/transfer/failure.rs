@@ -1,0 +1,76 @@
+//! Why a transfer, or what follows from it, came to nothing.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+const LONGEST_MESSAGE: usize = 600;
+
+/// Its message is one line, and holds no credentials.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    message: String,
+    retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Retry {
+    /// With backoff.
+    Soon,
+    /// As the server has asked.
+    After(Duration),
+    /// No sooner than usual, since the same offer would be refused again.
+    AsUsual,
+}
+
+impl Failure {
+    /// It may pass by itself.
+    pub fn transient(message: impl AsRef<str>) -> Self {
+        Self::new(message.as_ref(), Retry::Soon)
+    }
+
+    /// What arrived is not acceptable.
+    pub fn refused(message: impl AsRef<str>) -> Self {
+        Self::new(message.as_ref(), Retry::AsUsual)
+    }
+
+    /// Part of a message may come from a server.
+    pub(super) fn new(message: &str, retry: Retry) -> Self {
+        let words: Vec<_> = message.split_whitespace().collect();
+        let line = words.join(" ");
+        let shown = line.chars().filter(|c| !c.is_control());
+        Self {
+            message: shown.take(LONGEST_MESSAGE).collect(),
+            retry,
+        }
+    }
+
+    pub(super) fn retry(&self) -> Retry {
+        self.retry
+    }
+
+    /// With `subject` and a colon before its message.
+    pub fn of(self, subject: impl std::fmt::Display) -> Self {
+        Self::new(&format!("{subject}: {}", self.message), self.retry)
+    }
+}
+
+pub trait OrFail<T> {
+    /// For an error of the disk, at or below `path`.
+    fn at(self, path: &Path) -> Result<T, Failure>;
+}
+
+impl<T> OrFail<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T, Failure> {
+        self.map_err(|error| Failure::transient(format!("cannot use {}: {error}", path.display())))
+    }
+}
+
+/// Takes out curl's `after 12 ms`, so that one cause is one message, and is logged once.
+pub fn without_timing(said: &str) -> String {
+    let timed = said.split_once(" after ");
+    let untimed =
+        timed.and_then(|(before, rest)| Some([before, rest.split_once(" ms")?.1].concat()));
+    untimed.unwrap_or_else(|| said.to_owned())
+}

@@ -1,0 +1,135 @@
+//! Runs a program for as long as it makes progress, which shows as growth of the folder that it writes to.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use super::failure::Failure;
+use crate::supervise::{self, Ended, RunLimits};
+
+/// How long nothing may arrive.
+pub const STALL: Duration = Duration::from_secs(60);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const MOST_PRINTED: u64 = 16 << 20;
+
+/// Stops the transfers that have a clone of it.
+#[derive(Clone, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        if self.is_cancelled() {
+            return Err(Failure::transient("it was stopped"));
+        }
+        Ok(())
+    }
+}
+
+/// With no environment but the search path, the proxies and the trusted certificates.
+pub fn network_command(program: &str) -> Command {
+    let is_passed = |name: &str| {
+        name == "PATH" || name.starts_with("SSL_CERT_") || name.to_uppercase().ends_with("_PROXY")
+    };
+    let passed = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed));
+    let mut command = supervise::command(program);
+    command.env_clear().env("LC_ALL", "C");
+    // curl, and so git, reads this one in lower case only.
+    if let Some(proxy) = std::env::var_os("HTTP_PROXY") {
+        command.env("http_proxy", proxy);
+    }
+    command.envs(passed);
+    command
+}
+
+pub struct Watch<'a> {
+    pub folder: &'a Path,
+    /// By how many bytes the folder may grow.
+    pub limit: u64,
+    pub cancellation: &'a Cancellation,
+}
+
+impl Watch<'_> {
+    /// A program that ends by itself, well or not, is no failure.
+    pub fn run(&self, command: &mut Command) -> Result<Ended, Failure> {
+        let stop = AtomicBool::new(false);
+        let limits = RunLimits {
+            time: Duration::MAX,
+            stdout_bytes: MOST_PRINTED,
+            cancelled: &stop,
+        };
+        let size_before = size_of(self.folder);
+        let (running, ended) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            let stop = &stop;
+            let guard = scope.spawn(move || {
+                let verdict = self.guard(size_before, &ended);
+                stop.store(true, Ordering::Relaxed);
+                verdict
+            });
+            let outcome = supervise::run_to_end(command, &limits);
+            drop(running);
+            guard.join().unwrap_or_else(|_| crate::panics::pass_on())?;
+            outcome.map_err(|cause| not_run(command.get_program(), cause))
+        })
+    }
+
+    /// Returns once the program has ended, or must be stopped.
+    fn guard(&self, size_before: u64, ended: &mpsc::Receiver<()>) -> Result<(), Failure> {
+        let mut last_size = size_before;
+        let mut last_progress = Instant::now();
+        while ended.recv_timeout(LOOK_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+            self.cancellation.check()?;
+            let size = size_of(self.folder);
+            if size.saturating_sub(size_before) > self.limit {
+                return Err(too_large(self.limit));
+            }
+            if size != last_size {
+                last_size = size;
+                last_progress = Instant::now();
+            } else if last_progress.elapsed() >= STALL {
+                let stall = humantime::format_duration(STALL);
+                return Err(Failure::transient(format!("nothing arrived for {stall}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn too_large(limit: u64) -> Failure {
+    Failure::refused(format!(
+        "it is larger than the limit of {} MiB",
+        limit >> 20
+    ))
+}
+
+fn not_run(program: &OsStr, cause: supervise::Unfinished) -> Failure {
+    let remedy = match &cause {
+        supervise::Unfinished::Spawn(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            "; install it"
+        }
+        _ => "",
+    };
+    Failure::transient(format!("{} {cause}{remedy}", program.display()))
+}
+
+fn size_of(folder: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => size_of(&entry.path()),
+        Ok(metadata) => metadata.len(),
+        Err(_) => 0,
+    };
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(size).sum()
+}

@@ -1,0 +1,94 @@
+//! Charts from repositories that the real helm has written.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{BASIC, PASSWORD, keeps_password_to_itself};
+use crate::support::Sandbox;
+use crate::support::upstream::Publisher;
+use crate::support::web::{Web, WebReply};
+
+/// Into `charts`. Its one ConfigMap is named after the release, and holds the version.
+fn package(publisher: &Publisher, version: &str) {
+    publisher.sh(&format!(
+        r#"mkdir -p web/templates; echo '{{apiVersion: v2, name: web, version: {version}}}' > web/Chart.yaml
+           map '"{{{{ .Release.Name }}}}"' '{{{{ .Chart.Version }}}}' > web/templates/a.yaml
+           helm package web -d charts; helm repo index charts"#
+    ));
+}
+
+fn use_chart(node: &Sandbox, stack: &str, repository: &str, version: &str) {
+    let settings =
+        format!("helm:\n  repository: {repository}\n  chart: web\n  version: {version}\n");
+    node.write(format!("{stack}/trueup.yaml"), settings);
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_chart_is_fetched_by_version_or_range_and_then_needs_no_network() {
+    let node = Sandbox::attached();
+    let (publisher, web) = (Publisher::new(&node), Web::https());
+    for version in ["1.1.0", "1.10.0", "2.0.0"] {
+        package(&publisher, version);
+    }
+    let home = publisher.home.clone();
+    web.answer(
+        move |request| match fs::read(home.join(&request.path[1..])) {
+            Ok(bytes) if request.header("authorization") == BASIC => {
+                WebReply::file(request, &bytes)
+            }
+            _ => WebReply::status(401),
+        },
+    );
+    node.write(node.root.join("credentials"), format!("Aladdin:{PASSWORD}"));
+    let access = json!({"url": web.url, "credentialsFile": "credentials", "caFile": publisher.ca_file(&web)});
+    node.configure(json!({"helmRepositories": [access]}));
+    let repository = format!("{}/charts", web.url);
+    use_chart(&node, "exact", &repository, "1.1.0");
+    use_chart(&node, "range", &repository, "1.10");
+    node.run(&["render", "range"]).succeeds().says("1.10.0");
+    assert!(!node.state_dir.join("charts").exists());
+
+    let daemon = node.launch();
+    let versions = || ["exact", "range"].map(|name| node.api().value(name));
+    assert_eq!(versions(), ["1.1.0", "1.10.0"]);
+    package(&publisher, "1.10.1");
+    node.run(&["sync", "--now"]).succeeds();
+    assert_eq!(versions(), ["1.1.0", "1.10.1"]);
+    use_chart(&node, "exact", &repository, "9.9.9");
+    node.problem("exact", "no such version; its newest is 2.0.0");
+    publisher.sh("cp charts/web-1.1.0.tgz charts/web-2.0.0.tgz");
+    use_chart(&node, "exact", &repository, "2.0.0");
+    node.problem("exact", "has the checksum");
+
+    daemon.stop();
+    web.answer(|_| WebReply::status(503));
+    fs::remove_dir_all(node.state_dir.join("renders")).unwrap();
+    use_chart(&node, "exact", &repository, "1.1.0");
+    node.api().delete("ConfigMap/range");
+    let _daemon = node.launch();
+    assert_eq!(versions(), ["1.1.0", "1.10.1"]);
+    keeps_password_to_itself(&node);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_stack_of_a_source_takes_a_chart_from_a_registry() {
+    let node = Sandbox::attached();
+    let publisher = Publisher::with_repository(&node);
+    let registry = publisher.start_registry(json!({}));
+    let repository = format!("oci://{}/charts", registry.address);
+    for version in ["1.2.0+shop.1", "2.0.0"] {
+        package(&publisher, version);
+        publisher.sh(&format!(
+            "helm push --plain-http charts/web-{version}.tgz {repository}"
+        ));
+    }
+    publisher.commit(&format!(
+        r#"mkdir till; echo 'helm: {{repository: "{repository}", chart: web, version: 1.x}}' > till/trueup.yaml"#
+    ));
+    node.follow(json!({"git": {"url": publisher.home.join("fleet.git")}}));
+    let _daemon = node.launch();
+    assert_eq!(node.api().value("till"), "1.2.0+shop.1");
+}

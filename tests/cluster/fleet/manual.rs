@@ -1,0 +1,110 @@
+//! Runs the commands and configs of `docs/fleet.md`, with three daemons, sshd and a Pushgateway.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::upstream::Publisher;
+use crate::support::{Sandbox, eventually};
+
+const URL: &str = "git@git.example.com:shops/fleet.git";
+const SITES: [&str; 3] = ["berlin", "oslo", "porto"];
+
+fn blocks(language: &str) -> Vec<&'static str> {
+    let fenced = include_str!("../../../docs/fleet.md")
+        .split("```")
+        .skip(1)
+        .step_by(2);
+    fenced
+        .filter_map(|block| block.strip_prefix(language))
+        .collect()
+}
+
+/// Lays the manual's config over the sandbox's, with the files that it names beside it.
+fn configure(node: &Sandbox, publisher: &Publisher, text: &str, site: &str) {
+    let mut config: Value = serde_yaml::from_str(text).unwrap();
+    config["sources"][0]["interval"] = "1s".into();
+    config["vars"] = json!({"SITE": site, "NODE_NAME": site});
+    for file in ["deploy_key", "known_hosts", "allowed_signers"] {
+        fs::copy(publisher.home.join(file), node.root.join(file)).unwrap();
+    }
+    node.configure(config);
+}
+
+#[test]
+#[ignore = "needs root, git, sshd and prometheus-pushgateway"]
+fn three_shops_follow_the_staged_rollout_and_the_pushgateway_shows_which_has_what() {
+    let [keys, repository, to_canary, to_stable, revert, bundle] = blocks("sh")[..] else {
+        panic!("the manual has other commands than this test");
+    };
+    let nodes = SITES.map(|_| Sandbox::attached());
+    let publisher = Publisher::new(&nodes[0]);
+    let (sshd, gateway) = (publisher.start_sshd(), publisher.start_pushgateway());
+    publisher.sh(&format!(
+        "git init -q --bare fleet.git; git config --global url.$HOME/fleet.git.insteadOf {URL}"
+    ));
+    let run = |script: &str| publisher.sh(&format!("({script}) >&2; git -C fleet rev-parse HEAD"));
+    publisher.sh(keys);
+    let first = run(repository);
+    for (node, site) in nodes.iter().zip(SITES) {
+        let text = blocks("yaml")[0]
+            .replace(URL, &publisher.ssh_url(sshd.port))
+            .replace(
+                "https://push.example.com",
+                &format!("http://{}", gateway.address),
+            )
+            .replace("canary", if site == "berlin" { "canary" } else { "stable" });
+        configure(node, &publisher, &text, site);
+    }
+    let _daemons = nodes.each_ref().map(Sandbox::start);
+
+    let api = nodes[0].api().in_namespace("default");
+    let till = |site: &str| api.field(&format!("ConfigMap/till-{site}"), "/data");
+    let shows = |commits: [&str; 3], releases: [&str; 3]| {
+        eventually(
+            "the Pushgateway shows each box converged on its commit",
+            || {
+                let metrics = publisher.sh(&format!("curl -sf http://{}/metrics", gateway.address));
+                let series = |name: &str, site: &str| -> Vec<&str> {
+                    let is_it = |line: &&str| {
+                        line.starts_with(name) && line.contains(&format!("instance=\"{site}\""))
+                    };
+                    metrics.lines().filter(is_it).collect()
+                };
+                let is_shown = SITES.iter().zip(commits).all(|(site, commit)| {
+                let has_commit = matches!(series("trueup_source_info", site)[..], [only] if only.contains(commit));
+                has_commit && series("trueup_converged", site)[0].ends_with(" 1")
+            });
+                if is_shown {
+                    Ok(())
+                } else {
+                    Err(series("trueup_", "berlin").join("\n"))
+                }
+            },
+        );
+        for ((site, release), currency) in SITES.iter().zip(releases).zip(["EUR", "NOK", "EUR"]) {
+            assert_eq!(
+                till(site),
+                json!({"release": release, "currency": currency})
+            );
+        }
+    };
+    shows([&first; 3].map(String::as_str), ["1"; 3]);
+    let [berlin, oslo] = [0, 1].map(|index| nodes[index].status());
+    assert_eq!(berlin["inputs"], oslo["inputs"]);
+    assert_ne!(berlin["checksum"], oslo["checksum"]);
+
+    let second = run(to_canary);
+    shows([&second, &first, &first], ["2", "1", "1"]);
+    run(to_stable);
+    shows([&second; 3].map(String::as_str), ["2"; 3]);
+    let third = run(revert);
+    shows([&third; 3].map(String::as_str), ["1"; 3]);
+
+    publisher.sh("echo 'CURRENCY: SEK' > fleet/sites/oslo/_vars.yaml");
+    run(bundle);
+    let text = blocks("yaml")[1].replace("/media/usb", &publisher.home.to_string_lossy());
+    configure(&nodes[1], &publisher, &text, "oslo");
+    nodes[1].takes("1");
+    assert_eq!(till("oslo")["currency"], "SEK");
+}
