@@ -2,6 +2,7 @@
 //! so one test tells a story in steps.
 
 mod first_run;
+mod health;
 mod images;
 mod joining;
 mod preflight;
