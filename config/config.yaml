@@ -113,6 +113,9 @@
 #  ## OpenShift's default security context constraints. Off by default when kubeconfig is set.
 #  defaultSccs:
 #    enabled: true
+#    ## none, warn (name the workloads that would be refused) or enforce.
+#    enforcement: none
+#    exemptNamespaces: [default, kube-public, kube-system, openshift, openshift-infra, openshift-node]
 #  ## The audit policy and admission configuration. Off by default when kubeconfig is set.
 #  apiserverConfig:
 #    enabled: true

@@ -56,6 +56,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "supervise",
         ],
     ),
+    ("admission", &["cluster", "config", "pki", "supervise"]),
     ("admin", &["config", "supervise", "transfer"]),
     (
         "check",
@@ -85,6 +86,7 @@ const ROOMS: &[(&str, &[&str])] = &[
         "daemon",
         &[
             "admin",
+            "admission",
             "components",
             "config",
             "control_plane",

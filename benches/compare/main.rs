@@ -1,6 +1,7 @@
 //! Measures trueup beside `kubectl apply --server-side` and the floor, on a real apiserver.
 //! Run `cargo bench -- --help`.
 
+mod admission;
 mod churn;
 mod config_maps;
 mod contenders;
@@ -50,6 +51,8 @@ enum Scenario {
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
     Sources,
+    /// What SCC enforcement adds to a pod's creation, idle and while the loop applies --sizes, and to memory
+    Admission,
     /// The size of the binary
     Binary,
 }
@@ -98,6 +101,9 @@ fn main() {
     let report = Report::default();
     for round in 0..options.rounds {
         for &size in &options.sizes {
+            if options.wants(Scenario::Admission) {
+                admission::run(&report, size as usize);
+            }
             for &layout in &options.layouts {
                 config_maps::run(&options, &report, size as usize, layout, round);
             }

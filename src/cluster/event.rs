@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::error::ApiError;
 use super::record::RecordSecret;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{KindEvent, NodeReport, PodEvent, PodUsage, Unlisted};
+use crate::plan::{FailedCreates, KindEvent, NodeReport, PodEvent, PodUsage, Unlisted};
 use crate::status::Role;
 
 pub enum ClusterEvent {
@@ -18,6 +18,7 @@ pub enum ClusterEvent {
     Pods(Result<PodUsage, ApiError>),
     /// The workloads that a HorizontalPodAutoscaler scales.
     Autoscaled(Result<BTreeSet<ObjectId>, ApiError>),
+    FailedCreates(GroupKind, FailedCreates),
     /// From a list, or a deletion. It stands whatever its `resourceVersion`, which an etcd restore turns back.
     RecordListed(RecordSecret),
     /// From a watch, which may lag behind the reply to our own write.

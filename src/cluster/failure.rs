@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::error::{ApiError, ApiStatus};
 use super::go_syntax::without_go_syntax;
+use crate::object::Refusal;
 use crate::plan::{Action, Failure, FailureKind, Work};
 
 /// The server sends these errors of the manifest as HTTP 500.
@@ -43,6 +44,13 @@ pub fn classify(error: &ApiError, text: ServerText) -> Failure {
     let Some(status) = error.status() else {
         return Failure::new(FailureKind::Outage, error.to_string());
     };
+    // An obstacle, because a grant clears it, and that may be in the very revision that a dry run is judging.
+    if let Some(refusal) = Refusal::find_in(&status.message).filter(|_| text == ServerText::Shown) {
+        return Failure {
+            remedy: refusal.remedy,
+            ..Failure::new(FailureKind::Obstacle, refusal.cause)
+        };
+    }
     let failure = Failure::new(kind_of(error, status), message_of(status, text));
     if failure.kind == FailureKind::Invalid {
         failure.with_remedy("correct the manifest")

@@ -41,7 +41,11 @@ impl<'a> Blank<'a> {
                 | ["prune", "enabled" | "delay" | "wholeStacks"]
                 | ["leaderElection", "enabled"]
                 | ["controlPlane", "etcd", "servers"]
-                | ["components", _, "enabled"]
+                | [
+                    "components",
+                    _,
+                    "enabled" | "enforcement" | "exemptNamespaces"
+                ]
         )
     }
 

@@ -23,6 +23,10 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
             is_dns_label(text),
             "a namespace's name, such as kube-system",
         ),
+        ["components", _, "exemptNamespaces"] => (
+            is_dns_label(text),
+            "a list of namespaces' names, with no wildcards",
+        ),
         ["components", _, "prefix"] => (
             is_dns_label(text),
             "at most 63 lower-case letters, digits and `-`",

@@ -211,12 +211,22 @@ sections! {
     /// The built-in components.
     Components {
         /// OpenShift's default security context constraints. On unless `kubeconfig` is set.
-        default_sccs: OptOut = OptOut::default(),
+        default_sccs: DefaultSccs = DefaultSccs::default(),
         apiserver_config: ApiserverConfig = ApiserverConfig::default(),
         /// Suspends the static tokens of service accounts that turn automount off.
         token_invalidator: OptIn = OptIn::default(),
         aws_security_groups: AwsSecurityGroups = AwsSecurityGroups::default(),
         cdi_rbac: CdiRbac = CdiRbac::default(),
+    }
+
+    /// OpenShift's security context constraints.
+    DefaultSccs {
+        /// Install the default ones. On unless `kubeconfig` is set.
+        enabled: bool = true,
+        /// With `warn`, the status names the workloads that `enforce` would refuse.
+        enforcement: Enforcement = Enforcement::None,
+        /// Pods in these namespaces are neither changed nor refused.
+        exempt_namespaces: Vec<String> = EXEMPT_ON_OPENSHIFT.map(String::from).into(),
     }
 
     /// The apiserver's audit policy and admission configuration.
@@ -282,6 +292,34 @@ pub struct BorrowedPrograms {
 pub enum ReportFormat {
     Json,
     Pushgateway,
+}
+
+const EXEMPT_ON_OPENSHIFT: [&str; 6] = [
+    "default",
+    "kube-public",
+    "kube-system",
+    "openshift",
+    "openshift-infra",
+    "openshift-node",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Enforcement {
+    None,
+    Warn,
+    Enforce,
+}
+
+impl DefaultSccs {
+    /// Turning the component off prunes the SCCs, and with none every pod would be refused.
+    pub fn in_effect(&self) -> Enforcement {
+        if self.enabled {
+            self.enforcement
+        } else {
+            Enforcement::None
+        }
+    }
 }
 
 impl Config {

@@ -58,19 +58,22 @@ async fn converge(
 
     let (finished, mut outcome) = oneshot::channel();
     let stop_services = stop.clone();
+    let board = Board::default();
+    let pass_board = board.clone();
     let pass = Box::pin(async move {
         let progress = move |now| {
             summary.send_replace(now);
             on_progress(now);
         };
         let kubeconfig = config.cluster_kubeconfig();
-        let applying = reconcile::apply_once(config, kubeconfig, prune, timeout, progress);
+        let applying =
+            reconcile::apply_once(config, kubeconfig, pass_board, prune, timeout, progress);
         // A panic is an outcome too: the pass is not started again.
         let _ = finished.send(panics::catch_async(applying).await);
         stop_services.cancel();
     });
 
-    let services = services::list(&shared, RunMode::Once { pass });
+    let services = services::list(&shared, RunMode::Once { pass, board });
     Manager::new(services, shared.board)?
         .fail_fast()
         .run(stop)

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::reload::Reloader;
 use super::{attached, reconciler, token_invalidator};
 use crate::admin::{self, systemd};
+use crate::admission::{self, Lifetime};
 use crate::config::Config;
 use crate::control_plane::{self, APISERVER};
 use crate::reconcile::Reconciler;
@@ -34,6 +35,8 @@ pub enum RunMode {
     },
     Once {
         pass: BoxFuture<'static, ()>,
+        /// The one that the pass reads. The services' own states are not on it.
+        board: Board,
     },
 }
 
@@ -64,6 +67,13 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
         services.push(crate::node::report::receiver(board.clone()).unlisted());
     }
 
+    let (its_board, lifetime) = match &mode {
+        RunMode::Daemon { .. } => (board.clone(), Lifetime::Daemon),
+        RunMode::Once { board, .. } => (board.clone(), Lifetime::OnePass),
+    };
+    let admission = admission::service(config.clone(), summary.clone(), its_board, lifetime);
+    services.push(admission.before(APISERVER));
+
     match mode {
         // These wait for nothing, so `status` names a broken manifest even while the apiserver cannot start.
         RunMode::Daemon {
@@ -89,11 +99,11 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
             reloader.service(handle.clone(), started.clone()).unlisted(),
             systemd::service(handle, started).unlisted(),
         ]),
-        RunMode::Once { pass } if embedded => {
+        RunMode::Once { pass, .. } if embedded => {
             services.push(reconciler::one_pass(pass).after(APISERVER))
         }
         // The pass itself finds out whether an attached apiserver answers, and gives up if it does not.
-        RunMode::Once { pass } => services.push(reconciler::one_pass(pass)),
+        RunMode::Once { pass, .. } => services.push(reconciler::one_pass(pass)),
     }
     services
 }

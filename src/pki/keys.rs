@@ -75,6 +75,10 @@ impl Keys {
         Ok(keys)
     }
 
+    pub fn cluster_authority(&self) -> &Credential {
+        &self.ca
+    }
+
     /// Makes `path` a copy. Other keys, or a damaged file, are set aside first.
     pub fn keep_at(&self, path: &Path) -> anyhow::Result<()> {
         self.write_copy(path)

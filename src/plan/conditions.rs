@@ -1,13 +1,14 @@
 //! What holds for all stacks at once: the options, what we may do, and facts about the whole cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::agenda::{Agenda, Subject};
 use super::effect::{Collection, Effect};
+use super::order::Tier;
 use super::pauses::Pauses;
 use super::prune::Policy;
-use crate::object::{HandEdits, ObjectId, StackName, Window};
+use crate::object::{GroupKind, HandEdits, ObjectId, Refusal, StackName, Window};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
@@ -43,6 +44,9 @@ pub enum Peers {
     Rival(Arc<str>),
 }
 
+/// Why the last pod of each workload could not be created, by the workload's uid.
+pub type FailedCreates = BTreeMap<Box<str>, Refusal>;
+
 pub struct Conditions {
     options: Options,
     access: Access,
@@ -55,6 +59,9 @@ pub struct Conditions {
     autoscaled: Option<BTreeSet<ObjectId>>,
     /// We may not list them.
     autoscalers_hidden: bool,
+    failed_creates: BTreeMap<GroupKind, FailedCreates>,
+    /// While SCC enforcement is about to begin: the namespaces that it will leave alone.
+    holds_pods_outside: Option<Arc<[String]>>,
     pauses: Pauses,
 }
 
@@ -68,6 +75,8 @@ impl Conditions {
             late_binding_classes: BTreeSet::new(),
             autoscaled: None,
             autoscalers_hidden: false,
+            failed_creates: BTreeMap::new(),
+            holds_pods_outside: None,
             pauses,
         }
     }
@@ -161,6 +170,30 @@ impl Conditions {
         targets: Option<BTreeSet<ObjectId>>,
     ) -> Option<BTreeSet<ObjectId>> {
         std::mem::replace(&mut self.autoscaled, targets)
+    }
+
+    /// These change only the words of an unhealthy workload, so nothing has to be judged again.
+    pub fn set_failed_creates(&mut self, kind: GroupKind, failed: FailedCreates) {
+        self.failed_creates.insert(kind, failed);
+    }
+
+    pub fn failed_create(&self, kind: &GroupKind, uid: &str) -> Option<&Refusal> {
+        self.failed_creates.get(kind)?.get(uid)
+    }
+
+    pub fn hold_pods_outside(&mut self, exempt: Option<Arc<[String]>>, agenda: &mut Agenda) {
+        if self.holds_pods_outside != exempt {
+            self.holds_pods_outside = exempt;
+            agenda.touch(Subject::Everything);
+        }
+    }
+
+    /// A pod that is created just before the SCCs are enforced would run without them for life.
+    pub fn awaits_admission(&self, id: &ObjectId) -> bool {
+        let (Some(exempt), Some(namespace)) = (&self.holds_pods_outside, id.namespace()) else {
+            return false;
+        };
+        Tier::of(id.kind()) == Tier::Workload && !exempt.iter().any(|name| name == namespace)
     }
 
     pub fn is_paused(&self, stack: &StackName) -> bool {

@@ -65,7 +65,7 @@ mod windows;
 
 pub use action::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work, Write, Written};
 pub use agenda::Now;
-pub use conditions::{Access, Options, Peers};
+pub use conditions::{Access, FailedCreates, Options, Peers};
 pub use decide::preview::{Intent, Resolved};
 pub use denial::{Denial, DenialInputs, PolicyParams};
 pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_target, used_by_pod};

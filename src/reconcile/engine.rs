@@ -231,6 +231,9 @@ impl Engine {
                     self.link.set_autoscaler_error(Some(&error));
                 }
             }
+            ClusterEvent::FailedCreates(kind, failed) => {
+                self.planner.set_failed_creates(kind, failed)
+            }
             ClusterEvent::RecordListed(secret) => self.tell_keeper(KeeperEvent::Listed(secret)),
             ClusterEvent::RecordChanged(secret) => self.tell_keeper(KeeperEvent::Changed(secret)),
             ClusterEvent::RecordUnreadable(error) => {
@@ -317,6 +320,8 @@ impl Engine {
 
     /// Starts whatever the inputs so far call for.
     pub fn act(&mut self) {
+        self.planner
+            .hold_pods_outside(self.board.holds_pods_outside());
         self.planner.settle();
         self.keep_record();
         self.start_actions();
@@ -607,6 +612,7 @@ impl Engine {
         Summary {
             tried: pass.is_past(PassStage::Apply),
             reachable: pass.reachable,
+            role: self.link.role(),
             converged: pass.converged,
             healthy: pass.converged && planned.healthy,
             ..planned
@@ -623,6 +629,7 @@ impl Engine {
         for source in &mut planned.sources {
             source.error = posted.fetch_errors.get(&source.name).cloned();
         }
+        posted.admission.add_warnings_to(&mut planned);
         if let Some(diagnostic) = self.differing_files() {
             planned.notices.push(Notice {
                 diagnostic,

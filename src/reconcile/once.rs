@@ -19,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub async fn apply_once(
     config: Arc<Config>,
     kubeconfig: PathBuf,
+    board: Board,
     prune: bool,
     timeout: Duration,
     mut progress: impl FnMut(Summary),
@@ -28,8 +29,8 @@ pub async fn apply_once(
     options.prune.delay = Duration::ZERO;
     // Whoever runs this wants it now.
     options.ignores_windows = true;
-    let mut engine =
-        panics::blocking(|| Engine::open(config, kubeconfig, Board::default(), options)).await?;
+    let mut posted = board.subscribe();
+    let mut engine = panics::blocking(|| Engine::open(config, kubeconfig, board, options)).await?;
     let end = Instant::now().checked_add(timeout);
     tokio::select! {
         () = engine.catch_up_with_sources() => {}
@@ -40,6 +41,7 @@ pub async fn apply_once(
     loop {
         tokio::select! {
             () = engine.receive() => {}
+            Ok(()) = posted.changed() => engine.tick(),
             () = sleep_until(retry_until) => {
                 retry_until = None;
                 engine.tick();
@@ -63,7 +65,8 @@ pub async fn apply_once(
         } else {
             PassStage::Health
         };
-        if engine.pass().is_past(last_stage) {
+        let awaits_admission = retry_until.is_some() && posted.borrow().admission.settling;
+        if engine.pass().is_past(last_stage) && !awaits_admission {
             break;
         }
     }

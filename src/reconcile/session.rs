@@ -196,7 +196,11 @@ impl Session {
             kind.clone(),
             self.sender.clone(),
         );
-        let task = self.watches.spawn(watcher.run(preferred_version));
+        let connection = self.connection().clone();
+        let failures = cluster::watch_failed_creates(connection, kind.clone(), self.sender.clone());
+        let task = self.watches.spawn(async {
+            tokio::join!(watcher.run(preferred_version), failures);
+        });
         self.kind_watches.insert(kind, task);
     }
 

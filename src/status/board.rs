@@ -1,10 +1,12 @@
 //! Where services post what the status should say about them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::admission::AdmissionPost;
 use super::report::{Notice, ServiceStatus};
 use crate::object::Checksum;
 
@@ -18,6 +20,7 @@ pub struct Posted {
     /// Of the documents that the embedded apiserver runs with.
     pub checksums: BTreeMap<String, Checksum>,
     pub node: NodeReport,
+    pub admission: AdmissionPost,
 }
 
 /// The board of the node's process, as the daemon last heard of it.
@@ -63,6 +66,10 @@ impl Board {
             .notices
             .values()
             .any(|notice| notice.blocking)
+    }
+
+    pub fn holds_pods_outside(&self) -> Option<Arc<[String]>> {
+        self.0.borrow().admission.holds_pods_outside.clone()
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Posted> {

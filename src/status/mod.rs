@@ -7,6 +7,7 @@
 //! - The *board* is where services post their part of the status. The loop adds the planner's part.
 //! - A *request* reaches the loop through a *handle*, and gets one *reply*.
 
+mod admission;
 mod board;
 mod handle;
 mod narrow;
@@ -14,6 +15,7 @@ mod protocol;
 mod report;
 mod timestamp;
 
+pub use admission::WorkloadWarning;
 pub use board::{Board, NodeReport};
 pub use handle::{Handle, PendingRequest};
 pub use protocol::{Reply, Request};

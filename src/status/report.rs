@@ -359,6 +359,8 @@ pub struct Summary {
     /// The first pass was tried, or the apiserver was found unreachable.
     pub tried: bool,
     pub reachable: bool,
+    /// Only under leader election, once that is decided.
+    pub role: Option<Role>,
     pub converged: bool,
     pub healthy: bool,
     pub objects: usize,

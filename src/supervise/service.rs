@@ -73,10 +73,6 @@ impl Service {
     }
 
     /// The reverse of [`after`](Self::after): `other` starts only while this is ready, and stops first.
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "no service precedes the apiserver yet")
-    )]
     pub fn before(mut self, other: &'static str) -> Self {
         self.relations.push((Relation::Before, other));
         self

@@ -43,6 +43,7 @@ mod refusals;
 mod releases;
 mod reload;
 mod revisions;
+mod scc;
 mod secrets;
 mod server_errors;
 mod several_nodes;

@@ -1,7 +1,7 @@
 //! An object's health: what it reports, held against its pods and their nodes.
 
 use super::difference::is_left_alone;
-use crate::object::{ObjectId, StackName};
+use crate::object::{ObjectId, Refusal, StackName};
 use crate::plan::conditions::Access;
 use crate::plan::live::{Detail, Health, Live, OrderedUpdate, runs_pods};
 use crate::plan::rollout::{Gate, HealthClock};
@@ -34,8 +34,9 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
     }
     let explained = |why: &str| {
         let pod = worst_pod(view, id).and_then(|pod| explain(view, pod, wanted.object.sensitive));
-        match pod {
-            Some(pod) => format!("{pod}; {why}").into(),
+        let refusal = view.conditions.failed_create(id.kind(), &live.uid);
+        match refusal.map(Refusal::as_reason).or(pod) {
+            Some(cause) => format!("{cause}; {why}").into(),
             None => Box::from(why),
         }
     };

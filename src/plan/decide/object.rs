@@ -275,6 +275,9 @@ fn permit(
     if let Some(behind) = blocked_by_order(view, id, entry, wanted, purpose) {
         return behind;
     }
+    if view.conditions.awaits_admission(id) {
+        return Decision::waiting("waits until the SCCs are enforced");
+    }
     match entry.retry() {
         // While it is tried again, it still stands as it last failed.
         Some(retry) => Decision {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::GroupKind;
+use crate::object::{GroupKind, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -111,6 +111,16 @@ impl Seen<'_> {
         }
     }
 
+    fn replica_failure(&self) -> Option<Health> {
+        let condition = self.condition_is("ReplicaFailure", "True")?;
+        Some(Health::Failed(match condition["message"].as_str() {
+            Some(said) if condition["reason"] == "FailedCreate" => {
+                Refusal::of_failed_create(said).as_reason().into()
+            }
+            _ => explain(condition),
+        }))
+    }
+
     fn unobserved(&self) -> Option<Health> {
         let behind = self.count("observedGeneration") < self.generation;
         behind.then(|| Health::Progressing("its controller has not seen this change yet".into()))
@@ -138,11 +148,10 @@ impl Seen<'_> {
 }
 
 fn deployment(seen: &Seen) -> Option<Health> {
-    let stalled = seen
-        .condition_is("Progressing", "False")
-        .or(seen.condition_is("ReplicaFailure", "True"));
+    let stalled = seen.condition_is("Progressing", "False");
     let old = seen.count("replicas") - seen.count("updatedReplicas");
     seen.unobserved()
+        .or_else(|| seen.replica_failure())
         .or(stalled.map(|condition| Health::Failed(explain(condition))))
         .or_else(|| seen.short_of(seen.replicas(), "availableReplicas", "replicas ready"))
         .or_else(|| seen.short_of(seen.replicas(), "updatedReplicas", "replicas updated"))

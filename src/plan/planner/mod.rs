@@ -334,6 +334,15 @@ impl Planner {
         }
     }
 
+    pub fn set_failed_creates(&mut self, kind: GroupKind, failed: super::FailedCreates) {
+        self.conditions.set_failed_creates(kind, failed);
+    }
+
+    /// No workload is written outside these namespaces, until this is called with `None`.
+    pub fn hold_pods_outside(&mut self, exempt: Option<Arc<[String]>>) {
+        self.conditions.hold_pods_outside(exempt, &mut self.agenda);
+    }
+
     /// The workloads that the cluster's autoscalers scale.
     pub fn set_autoscaled(&mut self, targets: BTreeSet<ObjectId>) {
         self.conditions

@@ -7,6 +7,7 @@ mod images;
 mod joining;
 mod preflight;
 mod restarts;
+mod sccs;
 mod workloads;
 
 use serde_json::{Value, json};
