@@ -7,8 +7,15 @@ use super::output::{Screen, Tone, eprint};
 use crate::config::{Config, ConfigFlags};
 use crate::disk::Layout;
 
+const WITHOUT_NODE: &str =
+    "To run pods here, add `--node`, as root: a kubelet, a network, DNS and volumes.";
+
 pub fn show(flags: &ConfigFlags, config: &Config) {
     if !std::io::stderr().is_terminal() {
+        // With `--dir` it is a trial, not a service.
+        if config.embedded() && !config.node.enabled && config.directories_overridden {
+            tracing::info!("{WITHOUT_NODE}");
+        }
         return;
     }
     let program = std::env::args_os()
@@ -35,7 +42,7 @@ pub fn show(flags: &ConfigFlags, config: &Config) {
     let pods = if config.node.enabled {
         "Pods keep running after that, until `trueup node reset`."
     } else if config.embedded() {
-        "No pod runs here yet. As root, `--node` adds a kubelet, a network, DNS and volumes."
+        WITHOUT_NODE
     } else {
         "Pods run on the cluster's own nodes."
     };

@@ -5,7 +5,9 @@ use serde_json::json;
 use super::context::{BadConfig, Context};
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat};
+use crate::config::Config;
 use crate::daemon;
+use crate::daemon::node::RootConfig;
 use crate::node::{self, Trust, Volumes};
 use crate::object::Diagnostic;
 
@@ -56,7 +58,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
 }
 
 fn run_node(context: &Context) -> anyhow::Result<()> {
-    let config = daemon::node::read_config(&context.flags, Trust::RootOnly).map_err(BadConfig)?;
+    let accepted = RootConfig::read(&context.flags, Trust::RootOnly).map_err(BadConfig)?;
+    let config = accepted.config();
     if !config.node.enabled {
         let error = Diagnostic::new("the node is turned off")
             .in_file(&config.file)
@@ -65,26 +68,33 @@ fn run_node(context: &Context) -> anyhow::Result<()> {
             );
         return Err(BadConfig(vec![error]).into());
     }
-    daemon::node::run(context.flags.clone(), config)
+    daemon::node::run(context.flags.clone(), accepted)
 }
 
 fn reset(context: &Context, volumes: Volumes) -> anyhow::Result<()> {
-    // It must be able to undo a trial with anybody's config, but deletes no data on that config's word.
-    let trust = match volumes {
-        Volumes::Keep => Trust::Anything,
-        Volumes::Delete => Trust::RootOnly,
+    let config = match (RootConfig::read(&context.flags, Trust::RootOnly), volumes) {
+        (Ok(accepted), _) => accepted.config().clone(),
+        // Pods can be ended with no config. Data is not deleted on a guess.
+        (Err(_), Volumes::Keep) => Config::default(),
+        (Err(errors), Volumes::Delete) => return Err(BadConfig(errors).into()),
     };
-    let config = daemon::node::read_config(&context.flags, trust).map_err(BadConfig)?;
     let ended = node::reset(&config, volumes)?;
+    RootConfig::forget();
     let deleted = volumes == Volumes::Delete;
-    let fate = if deleted { "were deleted" } else { "stay" };
+    let fate = match volumes {
+        Volumes::Keep => "Volumes stay".into(),
+        Volumes::Delete => format!(
+            "The volumes in {} were deleted",
+            config.node.data_dir.display()
+        ),
+    };
     match context.output {
         OutputFormat::Json => {
             output::print_json(&json!({"containersEnded": ended, "volumesDeleted": deleted}))
         }
         OutputFormat::Text => output::print(format!(
-            "The node is reset. Containers ended: {ended}. The volumes in {} {fate}.\n",
-            output::escape(&config.node.data_dir.to_string_lossy())
+            "The node is reset. Containers ended: {ended}. {}.\n",
+            output::escape(&fate)
         )),
     }?;
     Ok(())

@@ -5,6 +5,7 @@ use super::exit::CommandExit;
 use super::hint;
 use crate::config::{ConfigFlags, Usable};
 use crate::daemon;
+use crate::daemon::node::RootConfig;
 use crate::node::{self, Trust};
 
 /// Run the daemon; SIGHUP reloads it, and SIGTERM stops it
@@ -39,9 +40,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
 fn run_with_node(flags: ConfigFlags) -> anyhow::Result<()> {
     node::require_root()?;
     // Whom to trust follows from the state directory, which this names.
-    let config = daemon::node::read_config(&flags, Trust::Anything).map_err(BadConfig)?;
+    let config = RootConfig::read(&flags, Trust::Anything).map_err(BadConfig)?;
     let args = std::env::args_os().skip(1).chain(["--beside-node".into()]);
-    daemon::node::run_with_daemon(flags, config, args.collect())
+    daemon::node::run_with_daemon(flags, config.config().clone(), args.collect())
 }
 
 fn run_daemon(flags: &ConfigFlags) -> anyhow::Result<()> {

@@ -1,16 +1,16 @@
 //! Lays the config files, the environment and the flags over the defaults.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::files::{ConfigFiles, drop_in_folder};
+use super::files::ConfigFiles;
 use super::flags::ConfigFlags;
 use super::locations::{Environment, absolute};
-use super::rules;
 use super::settings::Config;
+use super::{node, rules};
 use crate::object::Diagnostic;
 
 /// What the files come to with their wrong keys left out.
@@ -32,25 +32,6 @@ pub fn config(
     } else {
         Err(errors)
     }
-}
-
-/// With no look at the state directory. `vet` can refuse each file, and each place where one might appear.
-pub fn read_files(
-    flags: &ConfigFlags,
-    vet: impl Fn(&Path) -> Result<(), Diagnostic>,
-) -> Result<Config, Vec<Diagnostic>> {
-    let environment = &Environment::of_process();
-    let (files, errors) = ConfigFiles::read(flags, environment).map_err(|error| vec![error])?;
-    let mut paths = vec![files.main.clone(), drop_in_folder(&files.main)];
-    paths.extend(files.documents.iter().map(|file| file.path.clone()));
-    paths
-        .iter()
-        .try_for_each(|path| vet(path))
-        .map_err(|error| vec![error])?;
-    if !errors.is_empty() {
-        return Err(errors);
-    }
-    config(&files, flags, environment)
 }
 
 /// Fails only if there is no config to be had at all, as when a flag's path cannot be used.
@@ -94,7 +75,10 @@ pub fn gather(
         config.components.apiserver_config.enabled = config.embedded();
     }
 
-    for (key, error) in rules::check_whole(&config) {
+    // A node's config can serve a command such as `diff` on another machine, which needs the flag to reach the node.
+    let is_remote = flags.kubeconfig.is_some() && !flags.node;
+    let node_errors = (!is_remote).then(|| node::check(&config));
+    for (key, error) in [rules::check_whole(&config), node_errors.unwrap_or_default()].concat() {
         errors.push(at_strongest_setting(error, key, files));
     }
     Ok(Gathered { config, errors })

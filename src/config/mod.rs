@@ -35,7 +35,6 @@ mod yaml;
 
 pub use cidr::Cidr;
 pub use flags::ConfigFlags;
-pub use load::read_files;
 pub use locations::cache_dir;
 pub use on_disk::{FilesStamp, vars_on_disk};
 pub use rules::is_variable_name;

@@ -42,6 +42,12 @@ pub(super) fn check(config: &Config) -> Vec<(&'static [&'static str], Diagnostic
                 .with_remedy("turn the node off, since an attached cluster has nodes of its own");
         errors.push((&["node", "enabled"], error));
     }
+    if config.leader_election.enabled {
+        let error =
+            Diagnostic::new("the node is for a cluster of one machine, but `leaderElection` is on")
+                .with_remedy("turn the node off, and join kubelets with a network plugin");
+        errors.push((&["node", "enabled"], error));
+    }
     if node.data_dir.starts_with(&config.state_dir) || config.state_dir.starts_with(&node.data_dir)
     {
         let error =

@@ -114,7 +114,7 @@ pub fn check_path(key: &str, path: &str) -> Result<(), Diagnostic> {
 
 /// Checks what spans keys. Each error comes with the key to blame.
 pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)> {
-    let mut errors = super::node::check(config);
+    let mut errors: Vec<(&[&str], Diagnostic)> = Vec::new();
     let etcd = &config.control_plane.etcd;
     if etcd.cert_file.is_some() != etcd.key_file.is_some() {
         let error = Diagnostic::new("`controlPlane.etcd` has only one of `certFile` and `keyFile`");

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::accepted::{self, Accepted};
-use super::files::ConfigFiles;
+use super::files::{ConfigFiles, drop_in_folder};
 use super::flags::ConfigFlags;
 use super::load::{self, Gathered};
 use super::locations::Environment;
@@ -65,6 +65,33 @@ impl Usable {
         let (files, _) = ConfigFiles::read(flags, environment).ok()?;
         let accepted = Accepted::read(&likely_state_dir(flags)?, &files.main)?;
         ConfigLoader { flags, environment }.usable(accepted).ok()
+    }
+
+    /// As `read`, for a process that must not rely on the state directory. It compares with the copy in
+    /// `copy_folder`, if any. `vet` can refuse each file, and each place where one might appear.
+    pub fn read_apart(
+        flags: &ConfigFlags,
+        copy_folder: Option<&Path>,
+        vet: impl Fn(&Path) -> Result<(), Diagnostic>,
+    ) -> Result<Self, RejectedConfig> {
+        let environment = &Environment::of_process();
+        let (files, _) = ConfigFiles::read(flags, environment).map_err(|error| vec![error])?;
+        let mut paths = vec![files.main.clone(), drop_in_folder(&files.main)];
+        paths.extend(files.documents.iter().map(|file| file.path.clone()));
+        for path in paths {
+            vet(&path).map_err(|error| vec![error])?;
+        }
+        let copy = copy_folder.and_then(|folder| Accepted::read(folder, &files.main));
+        let earlier = copy.unwrap_or(Accepted {
+            files,
+            unproven: false,
+        });
+        ConfigLoader { flags, environment }.read(Some(earlier))
+    }
+
+    /// Keeps the copy that [`Self::read_apart`] compares with.
+    pub fn remember_in(&self, copy_folder: &Path) -> io::Result<()> {
+        self.accepted.save(copy_folder)
     }
 
     pub fn config(&self) -> &Config {

@@ -15,6 +15,8 @@ pub const KUBERNETES: LogRules = LogRules {
     // On etcd 3.4 every informer says the first once, and then lists as usual. The second is a gRPC hang-up.
     is_harmless: |text| {
         text.contains("watchlist request ended")
+            // After each `kubectl exec`.
+            || text.starts_with("Error on socket receive")
             || text.starts_with("transport: loopyWriter.run returning")
     },
     // It repeats its refusal of a value of the wrong type, which the client has been sent anyway.

@@ -7,15 +7,17 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::machine::{Capability, runs_systemd};
+use super::network;
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
-use super::{images, network};
 use crate::panics::blocking;
 use crate::supervise::{Probe, ServerSpec, Serving};
 
 pub const NAME: &str = "containerd";
 /// The only one of containerd's namespaces that the kubelet sees.
 pub const NAMESPACE: &str = "k8s.io";
+/// The image that holds each pod's namespaces open.
+pub const PAUSE: &str = "localhost/trueup/pause:1";
 
 /// Where runc keeps its state, in a folder for each namespace.
 pub fn runc_root() -> PathBuf {
@@ -69,7 +71,7 @@ fn config(round: &Round) -> anyhow::Result<String> {
     table(
         CRI,
         json!({
-            "sandbox_image": images::PAUSE,
+            "sandbox_image": PAUSE,
             "restrict_oom_score_adj": !Capability::SysResource.is_held(),
             "disable_apparmor": !Path::new("/sbin/apparmor_parser").exists(),
             "netns_mounts_under_state_dir": true,

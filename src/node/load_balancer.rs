@@ -21,7 +21,7 @@ use crate::panics::blocking;
 use crate::supervise::Ready;
 
 pub const NAME: &str = "node-load-balancer";
-/// Nothing tells when a process lets go of a port.
+/// Nothing tells when a process lets go of a port, or takes one, as an sshd that starts after us does.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 /// How the links start that lead to containers and virtual machines, and not to the outside.
 const INNER_LINKS: [&str; 7] = ["trueup", "docker", "br-", "cni", "podman", "veth", "virbr"];
@@ -83,22 +83,29 @@ async fn follow(round: &Arc<Round>, connection: Connection) -> anyhow::Result<In
     let query = Query::all("/api/v1/services").with_fields("spec.type=LoadBalancer");
     let mut services = Mirror::<Service>::new(connection.clone(), query);
     services.changed().await?;
+    let mut offered = list_offered(round.clone()).await?;
     loop {
-        let lister = round.clone();
-        let found = blocking(move || network::addresses(lister.programs())).await?;
-        let offered = offered_addresses(round.config(), &found);
         let is_held = |address, port| is_held_by_machine(round.config(), address, port);
         let outcome = assign(services.objects().values().collect(), &offered, is_held);
         for (id, addresses) in &outcome.changes {
             publish(&connection, id, addresses).await?;
         }
         round.report(NAME, &outcome.problems);
+        let has_services = !services.objects().is_empty();
         tokio::select! {
             changed = services.changed() => drop(changed?),
-            () = changes.next() => {}
-            () = tokio::time::sleep(RETRY_INTERVAL), if !outcome.problems.is_empty() => {}
+            () = changes.next() => offered = list_offered(round.clone()).await?,
+            () = tokio::time::sleep(RETRY_INTERVAL), if has_services => {}
         }
     }
+}
+
+async fn list_offered(round: Arc<Round>) -> anyhow::Result<Vec<Ipv4Addr>> {
+    blocking(move || {
+        let found = network::addresses(round.programs())?;
+        Ok(offered_addresses(round.config(), &found))
+    })
+    .await
 }
 
 /// The gateway comes last, since only this machine can reach it. It is the one that is always there.

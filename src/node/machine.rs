@@ -1,17 +1,15 @@
 //! This machine, once it is known to be fit for a node.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
 
-use super::paths::{DataDir, RUN_DIR, create_public_dir};
-use super::preflight;
+use super::paths::RUN_DIR;
 use super::programs::Programs;
 use super::state_dir::Owner;
 use super::trust::Trust;
-use crate::config::Config;
 
 /// While one exists, no other `node run` or `node reset` can start.
 pub struct Machine {
@@ -21,26 +19,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Runs the preflight, and only then creates the node's folders and installs its programs. Blocks.
-    pub fn prepare(config: &Config, trust: Trust) -> anyhow::Result<Self> {
-        require_root()?;
-        // First, or the preflight would blame a running node for its own ports.
-        let earlier_lock = NodeLock::acquire_if_used()?;
-        let programs = Programs::new(config, trust);
-        preflight::run(config, &programs, trust)?;
-
-        create_public_dir(Path::new(RUN_DIR))?;
-        let lock = earlier_lock.map_or_else(NodeLock::acquire, Ok)?;
-        let data_dir = DataDir::new(&config.node.data_dir);
-        create_public_dir(data_dir.root())?;
-        trust.check(data_dir.root())?;
-        preflight::remember_ranges(config)?;
-        programs.install_missing()?;
-        Ok(Self {
+    pub(super) fn new(programs: Programs, trust: Trust, lock: NodeLock) -> Self {
+        Self {
             programs,
             trust,
             _lock: lock,
-        })
+        }
     }
 
     /// A command that becomes `user` for good, and then runs the arguments that the caller adds.
@@ -86,7 +70,7 @@ pub enum Capability {
 
 impl Capability {
     pub fn is_held(self) -> bool {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let bits = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
         let bits = bits.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
         bits.is_some_and(|bits| bits & (1 << self as u8) != 0)
@@ -104,7 +88,7 @@ impl NodeLock {
         Path::new(RUN_DIR).exists().then(Self::acquire).transpose()
     }
 
-    fn acquire() -> anyhow::Result<Self> {
+    pub fn acquire() -> anyhow::Result<Self> {
         let directory = File::open(RUN_DIR).with_context(|| format!("cannot open {RUN_DIR}"))?;
         match directory.try_lock() {
             Ok(()) => Ok(Self {

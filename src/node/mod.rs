@@ -22,6 +22,7 @@ mod machine;
 mod network;
 mod paths;
 mod preflight;
+mod prepare;
 mod programs;
 mod registries;
 pub mod report;
@@ -34,7 +35,9 @@ mod volumes;
 
 pub use credentials::Credentials;
 pub use machine::{Machine, require_root};
+pub use paths::create_public_dir;
 pub use preflight::Unfit;
+pub use prepare::prepare;
 pub use programs::install;
 pub use reset::{Volumes, reset};
 pub use round::Inputs;

@@ -14,6 +14,11 @@ pub fn in_run_dir(name: &str) -> PathBuf {
     Path::new(RUN_DIR).join(name)
 }
 
+/// A link to the data directory whose mounts a reset has to undo, whatever the config says by then.
+pub fn data_dir_in_use() -> PathBuf {
+    in_run_dir("data")
+}
+
 /// The layout of `node.dataDir`.
 #[derive(Clone)]
 pub struct DataDir(PathBuf);

@@ -10,6 +10,7 @@ use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
 
 use super::machine::Capability;
 use super::network::{self, BRIDGE, Protocol};
+use super::paths::data_dir_in_use;
 use super::programs::Programs;
 use super::trust::Trust;
 use super::{dns, kube_proxy, kubelet};
@@ -38,6 +39,8 @@ pub fn run(config: &Config, programs: &Programs, trust: Trust) -> Result<(), Unf
     problems.extend(programs.problems());
     problems.extend(trust.check(&config.node.data_dir).err());
     problems.extend(unfit_data_dir(&config.node.data_dir));
+    problems.extend(other_data_dir(&config.node.data_dir));
+    problems.extend(attached(config));
     problems.extend(unfit_name(config));
     problems.extend(missing_cgroups());
     problems.extend(missing_modules(programs));
@@ -96,6 +99,29 @@ fn unfit_data_dir(data_dir: &Path) -> Option<Diagnostic> {
         format!("{} {cause}", data_dir.display()),
         "set node.dataDir to a folder on a writable disk",
     ))
+}
+
+/// A containerd with other data would not know the containers that run, and the kubelet would start each again.
+fn other_data_dir(data_dir: &Path) -> Option<Diagnostic> {
+    let in_use = data_dir_in_use()
+        .read_link()
+        .ok()
+        .filter(|in_use| in_use != data_dir)?;
+    let message = format!(
+        "pods still use {}, and node.dataDir is {}",
+        in_use.display(),
+        data_dir.display()
+    );
+    Some(problem(message, "run `trueup node reset`, or reboot"))
+}
+
+fn attached(config: &Config) -> Option<Diagnostic> {
+    (!config.embedded()).then(|| {
+        problem(
+            "the node needs the embedded control plane",
+            "leave --kubeconfig out",
+        )
+    })
 }
 
 fn unfit_name(config: &Config) -> Option<Diagnostic> {
@@ -251,70 +277,66 @@ pub fn remember_ranges(config: &Config) -> anyhow::Result<()> {
     written.with_context(|| format!("cannot write {}", file.display()))
 }
 
-fn taken_ports(config: &Config) -> Vec<Diagnostic> {
+struct NeededPort {
+    at: SocketAddrV4,
+    protocol: Protocol,
+    user: &'static str,
+    remedy: &'static str,
+}
+
+fn needed_ports(config: &Config) -> Vec<NeededPort> {
     let (gateway, loopback) = (config.node.gateway(), Ipv4Addr::LOCALHOST);
     let other_kubelet =
         "stop the other kubelet, such as that of k3s, or attach to its cluster with --kubeconfig";
     let other_dns =
         "have the other DNS server listen on single addresses; for dnsmasq, set bind-dynamic";
-    let mut needs = vec![
-        (
+    let tcp = |address, port, user, remedy| NeededPort {
+        at: SocketAddrV4::new(address, port),
+        protocol: Protocol::Tcp,
+        user,
+        remedy,
+    };
+    let stop = "stop what listens there";
+    let mut ports = vec![
+        tcp(
             config.node.internal_address(),
             kubelet::PORT,
-            Protocol::Tcp,
-            "the kubelet",
+            kubelet::NAME,
             other_kubelet,
         ),
-        (
-            loopback,
-            kubelet::HEALTH_PORT,
-            Protocol::Tcp,
-            "the kubelet",
-            other_kubelet,
-        ),
-        (
-            loopback,
-            kube_proxy::HEALTH_PORT,
-            Protocol::Tcp,
-            "kube-proxy",
-            "stop what listens there",
-        ),
-        (
-            loopback,
-            kube_proxy::METRICS_PORT,
-            Protocol::Tcp,
-            "kube-proxy",
-            "stop what listens there",
-        ),
-        (gateway, dns::PORT, Protocol::Udp, "CoreDNS", other_dns),
-        (gateway, dns::PORT, Protocol::Tcp, "CoreDNS", other_dns),
+        tcp(loopback, kubelet::HEALTH_PORT, kubelet::NAME, other_kubelet),
+        tcp(loopback, kube_proxy::HEALTH_PORT, kube_proxy::NAME, stop),
+        tcp(loopback, kube_proxy::METRICS_PORT, kube_proxy::NAME, stop),
+        tcp(gateway, dns::PORT, dns::NAME, other_dns),
+        NeededPort {
+            protocol: Protocol::Udp,
+            ..tcp(gateway, dns::PORT, dns::NAME, other_dns)
+        },
     ];
-    if Network::of(config).relayed_apiserver().is_some() {
+    if let Some(apiserver) = Network::of(config).relayed_apiserver() {
         let remedy = "stop what listens there, or set controlPlane.port";
-        needs.push((
-            gateway,
-            config.control_plane.port,
-            Protocol::Tcp,
-            "the apiserver",
-            remedy,
-        ));
+        ports.push(tcp(gateway, apiserver.port(), "the apiserver", remedy));
     }
+    ports
+}
+
+fn taken_ports(config: &Config) -> Vec<Diagnostic> {
+    let mut ports = needed_ports(config);
     let deadline = Instant::now() + PORT_RELEASE_LIMIT;
     loop {
-        needs.retain(|&(address, port, protocol, ..)| {
-            protocol.is_taken(SocketAddrV4::new(address, port))
-        });
-        if needs.is_empty() || Instant::now() >= deadline {
+        ports.retain(|port| port.protocol.is_taken(port.at));
+        if ports.is_empty() || Instant::now() >= deadline {
             break;
         }
         std::thread::sleep(Duration::from_millis(50));
     }
-    let describe =
-        |(address, port, protocol, user, remedy): (Ipv4Addr, u16, Protocol, &str, &str)| {
-            problem(
-                format!("{protocol} port {port} on {address} is in use, and {user} needs it"),
-                remedy,
-            )
-        };
-    needs.into_iter().map(describe).collect()
+    let describe = |needed: NeededPort| {
+        let NeededPort { protocol, user, .. } = needed;
+        let (address, port) = (needed.at.ip(), needed.at.port());
+        problem(
+            format!("{protocol} port {port} on {address} is in use, and {user} needs it"),
+            needed.remedy,
+        )
+    };
+    ports.into_iter().map(describe).collect()
 }

@@ -101,7 +101,7 @@ async fn follow(board: Board) -> Infallible {
             last_seen = Instant::now();
         } else if last_seen.elapsed() > QUIET_ABSENCE {
             let absent = Diagnostic::new("node.enabled is set, but the node's part of trueup is not running")
-                .with_remedy("run `systemctl enable --now trueup-node`; `journalctl -u trueup-node` says why it ends");
+                .with_remedy("run `systemctl enable --now trueup-node`, or `trueup node run` as root; their log names any obstacle");
             board.notice(NAME, Some(Notice::warning(absent)));
         }
         sleep(RECONNECT_INTERVAL).await;

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
 
 use super::machine::{NodeLock, require_root, runs_systemd};
-use super::paths::{CONTAINERD_SOCKET, DataDir, RUN_DIR};
+use super::paths::{CONTAINERD_SOCKET, DataDir, RUN_DIR, data_dir_in_use};
 use super::programs::Programs;
 use super::trust::Trust;
 use super::{containerd, network};
@@ -30,12 +30,12 @@ pub enum Volumes {
 pub fn reset(config: &Config, volumes: Volumes) -> anyhow::Result<usize> {
     require_root()?;
     let lock = NodeLock::acquire_if_used()?;
-    let data_dir = DataDir::new(&config.node.data_dir);
     let programs = Programs::new(config, Trust::RootOnly);
     let mut ended = 0;
     if lock.is_some() {
         ended = end_containers(&programs)?;
         end_shims()?;
+        let data_dir = DataDir::new(&data_dir_in_use());
         for folder in [RUN_DIR.into(), data_dir.kubelet(), data_dir.containerd()] {
             unmount_below(&programs, &folder)?;
         }
@@ -44,7 +44,9 @@ pub fn reset(config: &Config, volumes: Volumes) -> anyhow::Result<usize> {
         remove(Path::new(RUN_DIR))?;
     }
     if volumes == Volumes::Delete {
-        remove(&data_dir.volumes())?;
+        let folder = DataDir::new(&config.node.data_dir).volumes();
+        Trust::RootOnly.check(&folder)?;
+        remove(&folder)?;
     }
     Ok(ended)
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::launch::Launch;
 use super::readiness;
-use crate::config::Config;
+use crate::config::{Config, Node};
 use crate::control_plane::plane::Plane;
 use crate::control_plane::{credentials, etcd, logs};
 use crate::disk::{Format, ReadError};
@@ -189,7 +189,10 @@ async fn server_spec(
     };
     let args = blocking(prepare).await?;
     let probe = readiness::probe(plane.layout.admin_kubeconfig()).await?;
-    let command = Tool::Apiserver.command(&program.path, &args);
+    let mut command = Tool::Apiserver.command(&program.path, &args);
+    if config.node.enabled {
+        command.env("NO_PROXY", bypassing_proxy(&config.node));
+    }
     let mut spec = ServerSpec {
         log_rules: logs::KUBERNETES,
         // Even 80 costs it a sixth of its speed.
@@ -205,6 +208,17 @@ async fn server_spec(
         }));
     }
     Ok(spec)
+}
+
+/// A proxy that the daemon has for its downloads cannot reach the kubelet, or a webhook's pod.
+fn bypassing_proxy(node: &Node) -> String {
+    let inherited = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy"));
+    let address = node.internal_address();
+    format!(
+        "{address},{},.svc,{}",
+        node.pod_cidr,
+        inherited.unwrap_or_default()
+    )
 }
 
 /// Names the file that the user has to fix.

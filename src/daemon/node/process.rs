@@ -8,7 +8,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::child::DaemonChild;
-use crate::config::{self, Config, ConfigFlags};
+use super::config::RootConfig;
+use crate::config::{Config, ConfigFlags};
 use crate::daemon::runtime::{block_on, stop_on_signal};
 use crate::daemon::watcher::ConfigWatcher;
 use crate::node::{self, Credentials, Inputs, Machine, Owner, Trust};
@@ -20,14 +21,11 @@ use crate::supervise::Manager;
 const CONFIG_NOTICE: &str = "node-config";
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 
-/// From the files alone, since the copy in the state directory is the daemon's to write.
-pub fn read_config(flags: &ConfigFlags, trust: Trust) -> Result<Config, Vec<Diagnostic>> {
-    config::read_files(flags, |path| trust.check(path))
-}
-
 /// Returns once a signal has stopped every service. The pods go on.
-pub fn run(flags: ConfigFlags, config: Config) -> anyhow::Result<()> {
-    let machine = Arc::new(Machine::prepare(&config, Trust::RootOnly)?);
+pub fn run(flags: ConfigFlags, accepted: RootConfig) -> anyhow::Result<()> {
+    let config = accepted.config().clone();
+    let machine = Arc::new(node::prepare(&config, Trust::RootOnly)?);
+    accepted.remember();
     block_on(async { serve(machine, &flags, config, &stop_on_signal()?).await })?;
     log_stop();
     Ok(())
@@ -44,8 +42,8 @@ pub fn run_with_daemon(
         Some(_) => Trust::RootOnly,
         None => Trust::Anything,
     };
-    read_config(&flags, trust).map_err(node::Unfit)?;
-    let machine = Arc::new(Machine::prepare(&config, trust)?);
+    RootConfig::read(&flags, trust).map_err(node::Unfit)?;
+    let machine = Arc::new(node::prepare(&config, trust)?);
     let daemon = DaemonChild::new(machine.clone(), &config, user, args)?;
     block_on(async {
         let stop = stop_on_signal()?;
@@ -146,28 +144,32 @@ async fn until_outdated(
 
 /// A config that cannot be taken leaves the running one in force. `None` while a certificate is missing.
 fn reread(running: Config, flags: &ConfigFlags, trust: Trust, board: &Board) -> Option<Inputs> {
-    let edited = read_config(flags, trust).and_then(|edited| {
-        let errors = running.needs_restart(&edited);
-        let for_node = |error: Diagnostic| {
-            error.with_remedy("restart trueup and trueup-node, or undo the edit")
-        };
-        let errors: Vec<_> = errors.into_iter().map(for_node).collect();
-        if errors.is_empty() {
-            Ok(edited)
-        } else {
-            Err(errors)
+    let config = match take_edit(&running, flags, trust) {
+        Ok(edited) => {
+            board.notice(CONFIG_NOTICE, None);
+            edited
         }
-    });
-    let refusal = edited
-        .as_ref()
-        .err()
-        .and_then(|errors| errors.first())
-        .map(|error| Diagnostic {
-            message: format!("the node runs with its earlier config: {}", error.message),
-            ..error.clone()
-        });
-    board.notice(CONFIG_NOTICE, refusal.map(Notice::warning));
-    let config = edited.unwrap_or(running);
+        Err(mut error) => {
+            error.message = format!("the node runs with its earlier config: {}", error.message);
+            board.notice(CONFIG_NOTICE, Some(Notice::warning(error)));
+            running
+        }
+    };
     let credentials = Credentials::read(&config.state_dir).ok()?;
     Some(Inputs::read(config, credentials, trust))
+}
+
+fn take_edit(running: &Config, flags: &ConfigFlags, trust: Trust) -> Result<Config, Diagnostic> {
+    let first = |errors: Vec<Diagnostic>| errors.into_iter().next().unwrap_or_default();
+    let edited = RootConfig::read(flags, trust).map_err(first)?;
+    if let Some(loss) = edited.loss() {
+        return Err(loss.clone());
+    }
+    if !flags.node {
+        edited.remember();
+    }
+    match running.needs_restart(edited.config()).pop() {
+        Some(error) => Err(error.with_remedy("restart trueup and trueup-node, or undo the edit")),
+        None => Ok(edited.config().clone()),
+    }
 }

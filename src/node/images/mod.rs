@@ -13,4 +13,3 @@ mod ledger;
 mod own;
 
 pub use importer::{NAME, keep_imported};
-pub use own::PAUSE;

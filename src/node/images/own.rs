@@ -10,11 +10,10 @@ use tar::{Builder, EntryType, Header};
 
 use crate::disk::{create_private_dir, write_atomic};
 use crate::host;
+use crate::node::containerd::PAUSE;
 use crate::node::programs::Programs;
 use crate::object::Checksum;
 
-/// Holds each pod's namespaces open.
-pub const PAUSE: &str = "localhost/trueup/pause:1";
 /// A shell and a web server, for the example and for looking into a node that has no registry.
 const BUSYBOX: &str = "localhost/trueup/busybox:1";
 

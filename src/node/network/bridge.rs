@@ -7,20 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use serde_json::{Value, json};
 
+use super::cni::BRIDGE;
 use super::{links, rules};
-use crate::config::Cidr;
 use crate::control_plane::Network;
-use crate::node::paths::in_run_dir;
 use crate::node::programs::Programs;
 use crate::node::round::Round;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 
-pub const BRIDGE: &str = "trueup0";
-/// The CNI plugins put it in the comments of their rules.
-pub const NETWORK_NAME: &str = "trueup";
 /// Without one of its own, a bridge takes the lowest of its ports', and pods lose their gateway when that pod ends.
 const BRIDGE_MAC: &str = "02:74:72:75:65:00";
 /// Marks our route, so that it is found again whatever the range was.
@@ -106,23 +101,4 @@ pub fn tear_down(programs: &Programs) -> anyhow::Result<()> {
     )?;
     programs.output("ip", &["link", "delete", BRIDGE])?;
     Ok(())
-}
-
-pub fn cni_config(pods: Cidr) -> Value {
-    // Under /run, so that a power cut leaks no address.
-    let leases = in_run_dir("addresses");
-    json!({
-        "cniVersion": "1.0.0",
-        "name": NETWORK_NAME,
-        "plugins": [
-            {
-                "type": "bridge",
-                "bridge": BRIDGE,
-                "isDefaultGateway": true,
-                "hairpinMode": true,
-                "ipam": {"type": "host-local", "dataDir": leases, "ranges": [[{"subnet": pods}]]},
-            },
-            {"type": "portmap", "capabilities": {"portMappings": true}},
-        ],
-    })
 }

@@ -8,7 +8,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::Deserialize;
 use tokio::net::UdpSocket;
 
-use super::bridge::BRIDGE;
+use super::cni::BRIDGE;
 use crate::config::Cidr;
 use crate::node::programs::Programs;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{Seek, Write};
 
-use super::bridge::{BRIDGE, NETWORK_NAME};
+use super::cni::{BRIDGE, NETWORK_NAME};
 use crate::config::Cidr;
 use crate::node::paths::RUN_DIR;
 use crate::node::programs::{HELPER_LIMIT, Programs};

@@ -12,7 +12,7 @@ mod workloads;
 
 use serde_json::{Value, json};
 
-use crate::support::{BUSYBOX, TestHost, each, eventually};
+use crate::support::{BUSYBOX, Output, TestHost, each, eventually};
 
 /// `ctr`, on the node's containerd.
 const CTR: &str = "ctr --address /run/trueup-node/containerd.sock";
@@ -95,9 +95,8 @@ fn await_page(host: &TestHost, url: &str, page: &str) {
 fn in_pod(host: &TestHost, pod: &str, script: &str) -> String {
     eventually(&format!("`{script}` works in {pod}"), || {
         let mut kubectl = host.sandbox.kubectl_command();
-        let output = crate::support::Output::of(
-            kubectl.args(["exec", pod, "--", "timeout", "10", "sh", "-ec", script]),
-        );
+        let output =
+            Output::of(kubectl.args(["exec", pod, "--", "timeout", "10", "sh", "-ec", script]));
         match output.code {
             0 => Ok(output.stdout.trim_end().to_owned()),
             _ => Err(output.text()),

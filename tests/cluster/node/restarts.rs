@@ -48,6 +48,8 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
 
     each_process_comes_back_and_no_container_restarts(&host);
 
+    // A power cut can empty a file that was just saved. Both processes then go on with their copy.
+    std::fs::write(&host.sandbox.config_file, "").unwrap();
     host.reboot();
     host.sh("iptables --new-chain THEIRS; iptables --append INPUT --jump THEIRS")
         .succeeds();
@@ -55,6 +57,13 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
     host.start();
     await_page(&host, DATABASE, "started\nstarted");
     await_page(&host, "http://10.42.0.1:8081", "hello");
+
+    assert!(
+        host.sandbox
+            .log()
+            .contains("the node runs with its earlier config")
+    );
+    host.sandbox.configure(serde_json::json!({}));
 
     a_reset_leaves_nothing_but_the_volumes(&host, &untouched);
 }

@@ -103,6 +103,8 @@ impl TestHost {
             "trueup",
             "run",
         ]);
+        // As on a machine that downloads through one. Nothing within the cluster may go there.
+        command.env("HTTPS_PROXY", "http://127.0.0.1:9");
         command
             .env("HOME", "/")
             .env("TRUEUP_STATE_DIR", &self.sandbox.state_dir);

@@ -1,0 +1,40 @@
+//! From a config to a machine that is ready for the node's services.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use super::machine::{Machine, NodeLock, require_root};
+use super::paths::{RUN_DIR, create_public_dir, data_dir_in_use};
+use super::preflight;
+use super::programs::Programs;
+use super::trust::Trust;
+use crate::config::Config;
+
+/// Runs the preflight, and only then creates the node's folders and installs its programs. Blocks.
+pub fn prepare(config: &Config, trust: Trust) -> anyhow::Result<Machine> {
+    require_root()?;
+    // First, or the preflight would blame a running node for its own ports.
+    let earlier_lock = NodeLock::acquire_if_used()?;
+    let programs = Programs::new(config, trust);
+    preflight::run(config, &programs, trust)?;
+
+    create_public_dir(Path::new(RUN_DIR))?;
+    let lock = earlier_lock.map_or_else(NodeLock::acquire, Ok)?;
+    let data_dir = &config.node.data_dir;
+    create_public_dir(data_dir)?;
+    trust.check(data_dir)?;
+    let_others_enter(data_dir)?;
+    if !data_dir_in_use().is_symlink() {
+        symlink(data_dir, data_dir_in_use())?;
+    }
+    preflight::remember_ranges(config)?;
+    programs.install_missing()?;
+    Ok(Machine::new(programs, trust, lock))
+}
+
+/// The daemon looks into one folder there. Each of the others is closed by itself.
+fn let_others_enter(folder: &Path) -> std::io::Result<()> {
+    let mode = folder.metadata()?.permissions().mode();
+    fs::set_permissions(folder, Permissions::from_mode(mode | 0o011))
+}
