@@ -4,6 +4,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
+use rustix::fs::Mode;
+
 use super::machine::{Machine, NodeLock, require_root};
 use super::paths::{RUN_DIR, create_public_dir, data_dir_in_use};
 use super::preflight;
@@ -19,6 +21,8 @@ pub fn prepare(config: &Config, trust: Trust) -> anyhow::Result<Machine> {
     let programs = Programs::new(config, trust);
     preflight::run(config, &programs, trust)?;
 
+    // containerd inherits it. Under a strict one, only root could enter a container's file system.
+    rustix::process::umask(Mode::from_raw_mode(0o022));
     create_public_dir(Path::new(RUN_DIR))?;
     let lock = earlier_lock.map_or_else(NodeLock::acquire, Ok)?;
     let data_dir = &config.node.data_dir;

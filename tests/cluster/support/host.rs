@@ -113,7 +113,8 @@ impl TestHost {
 
     /// `trueup node run`, without waiting for it.
     pub fn start_node(&self) {
-        self.spawn(self.command(["trueup", "node", "run"]));
+        // As on a hardened machine.
+        self.spawn(self.command(["sh", "-c", "umask 077; exec trueup node run"]));
     }
 
     /// Until the host ends. What it prints goes to the sandbox's log.
