@@ -28,8 +28,7 @@ enum Action {
     /// Pack the folder given with --dir, and images, into one signed file
     #[command(after_help = "\
 Examples:
-  trueup bundle create --dir fleet --image till.tar \\
-    --serial 7 --sign-key key site.tar")]
+  trueup bundle create --dir . --image app.tar --serial 7 --sign-key key a.tar")]
     Create(CreateArgs),
     /// Check a bundle's signature and contents, and list them
     #[command(after_help = "\

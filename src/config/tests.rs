@@ -248,6 +248,83 @@ fn values_that_could_not_work_are_refused() {
 }
 
 #[test]
+fn a_mistake_in_a_source_or_a_window_is_named_and_shows_no_password() {
+    let git = "git: {url: 'https://host/a.git'";
+    for (entry, expected) in [
+        (
+            format!("{git}, brunch: main}}"),
+            "config.yaml:3:36: unknown key `sources[0].git.brunch`; did you mean `branch`?",
+        ),
+        (
+            "git: https://me:hunter2@host/a".into(),
+            "config.yaml:3:8: `sources[0].git` must be a map",
+        ),
+        (
+            "git: {url: 'https://me:hunter2@host/a'}".into(),
+            "the URL holds a user or a password",
+        ),
+        (
+            format!("{git}, branch: --upload-pack=x}}"),
+            "git allows no branch or tag of this name",
+        ),
+        (format!("{git}, branch: a, tag: b}}"), "takes only one of"),
+        (format!("{git}, commit: 4f2a9c1}}"), "needs the full id"),
+        (
+            format!("{git}, semver: newest}}"),
+            "expected a version or a range",
+        ),
+        (format!("{git}}}\n  paths: [../up]"), "with no `..`"),
+        (
+            format!("{git}}}\n  verify: {{cosignKeys: [a]}}"),
+            "not `cosignKeys`",
+        ),
+        (
+            format!("{git}}}\n- name: a\n  {git}}}"),
+            "two sources are named `a`",
+        ),
+        (
+            format!("{git}}}\ndirectories: ['source:b']"),
+            "places `b`, which is no source",
+        ),
+        (
+            format!("{git}}}\nwindows: [{{from: 2am, to: 04:00}}]"),
+            "a time must be",
+        ),
+        (
+            "oci: {url: 'oci://host/a:stable'}".into(),
+            "with no tag or digest",
+        ),
+        (
+            "bundle: {path: /a.tar}".into(),
+            "needs `verify.allowedSigners`",
+        ),
+        ("interval: 1m".into(), "needs exactly one of"),
+    ] {
+        let errors = load(format!("sources:\n- name: a\n  {entry}\n")).expect_err(&entry);
+        assert!(
+            errors.len() == 1 && errors[0].contains(expected),
+            "{entry}: {errors:?}"
+        );
+        assert!(!errors[0].contains("hunter2"), "{errors:?}");
+    }
+}
+
+#[test]
+fn a_sources_text_is_taken_as_typed_and_its_printed_form_reads_back() {
+    let config =
+        load("sources: [{name: 7, git: {url: /a, tag: 1.10, caFile: /etc/../ca}}]").unwrap();
+    let git = &json!(config)["sources"][0]["git"];
+    assert_eq!(
+        (&git["tag"], &git["caFile"]),
+        (&json!("1.10"), &json!("/ca"))
+    );
+    assert_eq!(
+        load(crate::object::text::to_yaml(&json!(config))),
+        Ok(config)
+    );
+}
+
+#[test]
 fn text_is_taken_as_typed() {
     let config =
         load("name: 007\nvars: {A: 1.10, B: 0x1F, C: True, D: no}\nprune: {approve: [12e4]}")

@@ -91,7 +91,7 @@ pub fn expanded_paths(source: &Source, config: &Config) -> Result<Vec<PathBuf>, 
         if path.split('/').any(|part| matches!(part, "" | "..")) {
             return Err(refuse("a variable is empty, or leads out of the source"));
         }
-        Ok(PathBuf::from(path))
+        Ok(path.split('/').filter(|part| *part != ".").collect())
     };
     if source.paths.is_empty() {
         return Ok(vec![PathBuf::new()]);

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -85,8 +86,13 @@ impl Download<'_> {
             if matches!(head.status.as_u16(), 429 | 503) {
                 head.require_success()?;
             }
-            if head.status.is_success() && Validator::of(&head) == state.validator {
-                return Ok(self.whole(digest, &state));
+            let whole = self.whole(digest, &state);
+            let size = whole.path.metadata().at(&whole.path)?.len().to_string();
+            let has_size = head
+                .header("content-length")
+                .is_none_or(|stated| stated == size);
+            if head.status.is_success() && has_size && Validator::of(&head) == state.validator {
+                return Ok(whole);
             }
         }
         let digest = self.transfer(&mut state, None)?;
@@ -268,13 +274,18 @@ impl Downloaded {
 
 impl Validator {
     fn of(head: &Head) -> Option<Self> {
-        // A file can change twice within the second that its time, or a tag made from that time, names.
+        // A file can change twice within the second that its time names. nginx makes its tags from that time too.
         let modified = head.date("last-modified");
-        if modified.is_some() && modified == head.date("date") {
-            return None;
+        let open_second = modified.filter(|_| modified == head.date("date"));
+        let since_1970 = open_second.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let in_hex = since_1970.map(|since| format!("{:x}", since.as_secs()));
+        match head.header("etag") {
+            Some(etag) if in_hex.is_none_or(|time| !etag.contains(&time)) => {
+                Some(Self::Etag(etag.into()))
+            }
+            _ if open_second.is_some() => None,
+            _ => Some(Self::LastModified(head.header("last-modified")?.into())),
         }
-        let etag = head.header("etag").map(|etag| Self::Etag(etag.into()));
-        etag.or_else(|| Some(Self::LastModified(head.header("last-modified")?.into())))
     }
 }
 

@@ -33,6 +33,7 @@ fn metrics_follow_the_status_and_name_no_stack() {
     let sandbox = Sandbox::attached();
     let port = serve_metrics(&sandbox);
     sandbox.write("shop.yaml", sandbox.config_map("a", "1"));
+    sandbox.write("_revision", "4f2a9c1");
     let _daemon = sandbox.start();
     sandbox.converge();
     let metrics = http(port, "GET /metrics");

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::folder::{FolderRender, StackFolder};
 use super::kustomization::{PathField, PathRole, inline_patches, path_fields};
+use super::kustomize_fence::Fence;
 use crate::object::text::{Reader, decode, error_at};
 use crate::object::{Checksum, Diagnostic};
 use crate::programs::Tool;
@@ -33,7 +34,8 @@ struct KustomizeRecipe {
     /// The indexes of the inputs that hold objects.
     manifests: Vec<usize>,
     has_remote_base: bool,
-    is_confined: bool,
+    /// Set for a stack of a source.
+    fence: Option<Fence>,
 }
 
 /// Takes a folder that has a kustomization.
@@ -55,7 +57,7 @@ pub fn gather(
         return Err(error.into());
     }
     let root = files.real_path(folder.path)?;
-    let is_confined = files.is_confined();
+    let fence = files.is_confined().then(Fence::default);
     let mut gatherer = Gatherer {
         stack_folder: folder.path,
         files,
@@ -64,7 +66,7 @@ pub fn gather(
             links: Vec::new(),
             manifests: Vec::new(),
             has_remote_base: false,
-            is_confined,
+            fence,
         },
         inputs: Vec::new(),
         key_parts: Vec::new(),
@@ -128,10 +130,12 @@ struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
-    fn finish(self, folder: &StackFolder) -> Result<FolderRender, ReadFailure> {
+    fn finish(mut self, folder: &StackFolder) -> Result<FolderRender, ReadFailure> {
         if let Some(skip) = self.skip {
             return Ok(FolderRender::Frozen { skip });
         }
+        self.errors
+            .extend(self.recipe.fence.as_ref().and_then(Fence::error));
         if !self.errors.is_empty() {
             return Err(self.errors.into());
         }
@@ -188,7 +192,15 @@ impl Gatherer<'_> {
 
     fn follow_all(&mut self, parent: &Kustomization, document: &Value) -> Result<(), ReadFailure> {
         for field in path_fields(document) {
-            if !field.is_inline() {
+            let error = |message: &str, remedy: &str| parent.diagnostic(&field, message, remedy);
+            if let Some(Err(refusal)) = self
+                .recipe
+                .fence
+                .as_mut()
+                .map(|fence| fence.admit(&field, error))
+            {
+                self.errors.push(refusal);
+            } else if !field.is_inline() {
                 self.follow(parent, &field)?;
             } else if field.role == PathRole::Plugin {
                 self.follow_plugin(parent, field.path)?;
@@ -198,12 +210,6 @@ impl Gatherer<'_> {
     }
 
     fn follow(&mut self, parent: &Kustomization, field: &PathField) -> Result<(), ReadFailure> {
-        if self.recipe.is_confined && field.looks_remote() {
-            let message = "a remote base leads out of the source";
-            self.errors
-                .push(parent.diagnostic(field, message, "put a copy of it in the source"));
-            return Ok(());
-        }
         let path = parent.path(field);
         self.look_for_skip(parent, field, &path);
         match self.files.track(parent.folder, field.path, &path) {
@@ -269,6 +275,9 @@ impl Gatherer<'_> {
         field: &PathField,
         path: &str,
     ) -> Result<(), ReadFailure> {
+        if let Some(fence) = &mut self.recipe.fence {
+            fence.note_file(field);
+        }
         let index = self.inputs.len();
         let bytes = self.add_input(
             path,
@@ -337,13 +346,16 @@ impl Recipe for KustomizeRecipe {
         }
         decrypt::copy_inputs(stage)?;
         let mut command = stage.command(Tool::Kustomize)?;
-        if self.is_confined {
-            // kustomize clones whatever resembles a git address, even if a folder has that name. Now it finds no git.
-            command.env("PATH", "/dev/null");
+        if let Some(fence) = &self.fence {
+            fence.hide_git(&mut command);
         }
-        // As in Flux. The restriction would also refuse a file that is named by its absolute path.
+        // Otherwise as in Flux. The restriction would also refuse a file that is named by its absolute path.
+        let restrictor = match &self.fence {
+            Some(fence) if fence.restricts_files() => "LoadRestrictionsRootOnly",
+            _ => "LoadRestrictionsNone",
+        };
         command
-            .args(["build", "--load-restrictor", "LoadRestrictionsNone"])
+            .args(["build", "--load-restrictor", restrictor])
             .arg(stage.path(&self.root));
         let ended = stage.run(&mut command)?;
         if ended.status.success() {

@@ -6,6 +6,7 @@ mod helm;
 mod helm_hooks;
 mod kustomization;
 mod kustomize;
+mod kustomize_fence;
 mod sops;
 
 pub use folder::{FolderRender, StackFolder};

@@ -118,7 +118,7 @@ impl Pull<'_> {
     }
 
     fn pull_layer(&self, registry: &mut Registry, downloads: &Path) -> Result<PathBuf, Failure> {
-        let tag = registry.highest_tag(&self.chart.version)?;
+        let tag = registry.tag_for(&self.chart.version)?;
         let digest = registry.digest_of(&tag)?;
         let layers = registry.manifest(digest)?.layers;
         let layer = layers.iter().find(|layer| layer.media_type == CHART_LAYER);

@@ -86,6 +86,11 @@ impl<'a> Fetch<'a> {
         Some((&about.revision, mark))
     }
 
+    /// None if they cannot be expanded, which is the config's error and is shown as that.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        expanded_paths(self.source, self.config).unwrap_or_default()
+    }
+
     pub fn workshop(&self, name: &str) -> PathBuf {
         self.snapshots.workshop(name)
     }
@@ -127,8 +132,7 @@ impl<'a> Fetch<'a> {
         let mut tree = Tree::default();
         fill(&mut tree)?;
         tree.finish()?;
-        // Paths that cannot be expanded are the config's error, and are shown as that.
-        let paths = expanded_paths(self.source, self.config).unwrap_or_default();
+        let paths = self.paths();
         if paths.is_empty() || paths.iter().any(|path| tree.has_folder(path)) {
             return Ok(());
         }

@@ -19,15 +19,16 @@ pub fn unpack_file(path: &Path, tree: &mut Tree) -> Result<(), Failure> {
     unpack(BufReader::new(File::open(path).at(path)?), tree)
 }
 
-pub fn unpack(mut input: impl BufRead, tree: &mut Tree) -> Result<(), Failure> {
-    if input.fill_buf().map_err(damaged)?.starts_with(&GZIP) {
-        unpack_tar(&mut MultiGzDecoder::new(input), tree)
-    } else {
-        unpack_tar(&mut input, tree)
+/// Whether or not it was packed with gzip.
+pub fn decompressed<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    if input.fill_buf()?.starts_with(&GZIP) {
+        return Ok(Box::new(MultiGzDecoder::new(input)));
     }
+    Ok(Box::new(input))
 }
 
-fn unpack_tar(input: &mut dyn Read, tree: &mut Tree) -> Result<(), Failure> {
+pub fn unpack(input: impl BufRead, tree: &mut Tree) -> Result<(), Failure> {
+    let input = &mut decompressed(input).map_err(damaged)?;
     let allowance = Cell::new(BETWEEN_FILES);
     let mut archive = tar::Archive::new(Rationed {
         input,

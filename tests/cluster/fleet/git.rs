@@ -51,6 +51,9 @@ fn a_branch_a_tag_a_range_and_a_commit_are_fetched_over_https() {
             .all(|commit| history.contains(commit)),
         "{history}"
     );
+    publisher.commit("git clone -q ../fleet.git vendor");
+    follow("branch", "main");
+    node.refuses("vendor is a submodule");
     follow("branch", "absent");
     node.refuses("refs/heads/absent");
     follow("semver", "3.x");

@@ -77,9 +77,14 @@ fn no_link_base_or_helm_path_leads_out_of_a_snapshot() {
     let (outside, server) = (outside.display(), &web.url);
     let climb = "../../../../../../../outside.yaml";
     let files = format!(
-        "mkdir _base inside absolute climbing remote values values/templates chart
+        "mkdir _base inside absolute climbing remote values values/templates chart above listed both
          map a base > _base/a.yaml; echo 'resources: [a.yaml]' > _base/kustomization.yaml
          echo 'resources: [../_base]' > inside/kustomization.yaml
+         map b above > _b.yaml; echo 'resources: [../_b.yaml]' > above/kustomization.yaml
+         echo 'generators: [list.yaml]' > listed/kustomization.yaml
+         echo '{{apiVersion: v1, kind: List, items: [{{apiVersion: builtin, kind: ConfigMapGenerator,
+           metadata: {{name: outside, namespace: '$NS'}}, files: [{outside}]}}]}}' | tee both/list.yaml > listed/list.yaml
+         echo '{{resources: [../_b.yaml], generators: [list.yaml]}}' > both/kustomization.yaml
          echo 'resources: [{outside}]' > absolute/kustomization.yaml
          echo 'configMapGenerator: [{{name: x, files: [{climb}]}}]' > climbing/kustomization.yaml
          echo 'resources: [\"{server}/base.yaml\"]' > remote/kustomization.yaml
@@ -97,7 +102,12 @@ fn no_link_base_or_helm_path_leads_out_of_a_snapshot() {
             .join(climb)
             .exists()
     );
-    assert_eq!(node.api().value("a"), "base");
+    assert_eq!(
+        [node.api().value("a"), node.api().value("b")],
+        ["base", "above"]
+    );
+    node.problem("listed", "is not in or below");
+    node.problem("both", "may lead out of the source");
     for stack in ["absolute", "climbing", "remote", "values", "chart"] {
         node.problem(stack, "leads out of the source");
     }

@@ -15,7 +15,7 @@ use super::signature;
 use crate::disk::{checksum_of, commit_draft};
 use crate::sources::remote::oci::{Descriptor, Manifest};
 use crate::sources::remote::tree::Tree;
-use crate::sources::remote::unpack::unpack;
+use crate::sources::remote::unpack::{decompressed, unpack};
 
 pub struct Recipe<'a> {
     pub directory: &'a Path,
@@ -130,17 +130,9 @@ impl Blob {
 /// What a node could not import is better found here than in a shop.
 fn image_blob(path: &Path) -> anyhow::Result<Blob> {
     let file = File::open(path)?;
-    let is_list_of_images = |entry: tar::Entry<_>| {
-        let name = entry.path().unwrap_or_default();
-        name.ends_with("index.json") || name.ends_with("manifest.json")
-    };
-    let is_image = tar::Archive::new(&file)
-        .entries_with_seek()?
-        .map_while(Result::ok)
-        .any(is_list_of_images);
     ensure!(
-        is_image,
-        "it is no image archive; write one with `docker save` or `skopeo copy`, and do not compress it"
+        lists_images(&file)?,
+        "it is no image archive; write one with `docker save` or `skopeo copy`"
     );
     let mut blob = Blob::new(format::IMAGE, file)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -148,6 +140,15 @@ fn image_blob(path: &Path) -> anyhow::Result<Blob> {
         .annotations
         .insert(Descriptor::TITLE.into(), name.into());
     Ok(blob)
+}
+
+fn lists_images(archive: &File) -> io::Result<bool> {
+    let is_list = |entry: tar::Entry<_>| {
+        let name = entry.path().unwrap_or_default();
+        name.ends_with("index.json") || name.ends_with("manifest.json")
+    };
+    let mut archive = tar::Archive::new(decompressed(BufReader::new(archive))?);
+    Ok(archive.entries()?.map_while(Result::ok).any(is_list))
 }
 
 /// With no times or owners, so that the same files give the same bundle. `output` is left out, in case it lies there.

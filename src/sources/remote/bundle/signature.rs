@@ -55,12 +55,18 @@ pub fn check(message: &[u8], signature: &[u8], allowed: &[&Path]) -> Result<Sign
     fs::write(folder.join("signature"), signature).at(folder)?;
 
     let fits = ssh_keygen(folder, &["check-novalidate", "-n", NAMESPACE])?;
+    let printed = String::from_utf8_lossy(&fits.stdout);
+    if !fits.status.success() && !printed.contains("Could not verify") {
+        let said = fits.said();
+        return Err(Failure::transient(format!(
+            "ssh-keygen cannot check its signature: {said}"
+        )));
+    }
     if !fits.status.success() {
         return Err(Failure::refused(
             "its signature is not valid, so it was changed or damaged",
         ));
     }
-    let printed = String::from_utf8_lossy(&fits.stdout);
     let key = printed
         .split_whitespace()
         .last()

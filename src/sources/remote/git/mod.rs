@@ -4,12 +4,15 @@ mod program;
 mod repository;
 mod signature;
 
+use std::path::PathBuf;
+
 use self::program::Git;
 use self::repository::Repository;
 use super::fetch::{Accepted, Fetch};
 use super::unpack::unpack_file;
 use crate::config::{GitSource, RefName, parse_version};
 use crate::object::Checksum;
+use crate::render::names::is_ignored;
 use crate::sources::snapshots::Mark;
 use crate::transfer::Failure;
 
@@ -70,6 +73,7 @@ fn fetch_wanted(
     if fetch.source.verify.is_on() {
         mark = Some(verify(fetch, source, repository, wanted, &offer)?);
     }
+    refuse_submodules(fetch, repository, &commit)?;
     let archive = repository.archive(&commit)?;
     let accepted = Accepted {
         offer,
@@ -80,6 +84,26 @@ fn fetch_wanted(
     fetch.land(accepted, &|tree| unpack_file(&archive, tree))?;
     repository.keep(&commit);
     Ok(())
+}
+
+/// A submodule would be an empty folder, which reads as an order to delete what its files declared.
+fn refuse_submodules(fetch: &Fetch, repository: &Repository, commit: &str) -> Result<(), Failure> {
+    let paths = fetch.paths();
+    let is_read = |submodule: &&PathBuf| {
+        paths.iter().any(|path| match submodule.strip_prefix(path) {
+            Ok(inside) => !inside
+                .iter()
+                .any(|name| is_ignored(&name.to_string_lossy())),
+            Err(_) => path.starts_with(submodule),
+        })
+    };
+    match repository.submodules(commit)?.iter().find(is_read) {
+        Some(submodule) => Err(Failure::refused(format!(
+            "revision {commit}: {} is a submodule, and those are not fetched; commit its files, or leave it out of `paths`",
+            submodule.display()
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn verify(

@@ -125,6 +125,16 @@ impl<'a> Repository<'a> {
         is_known_to()
     }
 
+    pub fn submodules(&self, commit: &str) -> Result<Vec<PathBuf>, Failure> {
+        let folders = self.0.output(&["ls-tree", "-r", "-d", "-z", commit])?;
+        let links = folders
+            .split('\0')
+            .filter(|entry| entry.starts_with("160000 "));
+        Ok(links
+            .filter_map(|entry| Some(entry.split_once('\t')?.1.into()))
+            .collect())
+    }
+
     /// The path of a tar archive of the commit, in the scratch folder.
     pub fn archive(&self, commit: &str) -> Result<PathBuf, Failure> {
         self.0

@@ -73,8 +73,16 @@ fn check(git: &Git, command: &str, object: &str, subject: &str) -> Result<(), Fa
         return Ok(());
     }
     let said = ended.said();
-    if let Some(missing) = said.lines().find(|line| line.contains("cannot run")) {
-        return Err(Failure::transient(format!("{missing}; install it")));
+    // A program is missing or too old, or the daemon's user is not in /etc/passwd.
+    let is_about_us = |line: &&str| {
+        ["cannot run", "is needed for", "No user exists"]
+            .iter()
+            .any(|sign| line.contains(sign))
+    };
+    if let Some(cause) = said.lines().find(is_about_us) {
+        return Err(Failure::transient(format!(
+            "git cannot check signatures: {cause}"
+        )));
     }
     Err(Failure::refused(format!(
         "{subject} has no valid signature by a key from `verify`; sign it with one, or add its key"

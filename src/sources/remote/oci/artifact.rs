@@ -32,7 +32,7 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
     let digest = match (source.digest, &source.semver) {
         (Some(digest), _) => digest,
         (_, Some(range)) => {
-            let tag = registry.highest_tag(range)?;
+            let tag = registry.tag_for(range)?;
             registry.digest_of(&tag)?
         }
         _ => registry.digest_of(source.tag.as_deref().unwrap_or("latest"))?,

@@ -39,7 +39,17 @@ impl Registry {
     }
 
     /// The tag with the highest version in the range. A version's `+` is `_` in a tag.
-    pub fn highest_tag(&mut self, range: &VersionRange) -> Result<String, Failure> {
+    pub fn tag_for(&mut self, range: &VersionRange) -> Result<String, Failure> {
+        // Not every account may list tags, and the list can be long.
+        let exact = range.to_string().replace('+', "_");
+        if range.is_exact() && is_oci_tag(&exact) {
+            let head = self
+                .request(Method::Head, &format!("manifests/{exact}"))?
+                .head;
+            if head.status.is_success() {
+                return Ok(exact);
+            }
+        }
         let versions = self.tags()?.into_iter().map(|tag| tag.replace('_', "+"));
         let highest = range.highest(versions, String::as_str);
         let version = highest
