@@ -37,9 +37,10 @@ impl DaemonClient {
     pub fn ask(&self, request: &Request) -> anyhow::Result<Reply> {
         let patience = match request {
             Request::Wait { timeout, .. } => timeout.saturating_add(Duration::from_secs(30)),
-            Request::Sync | Request::SyncNow | Request::Prune { confirm: true, .. } => {
-                Duration::from_secs(900)
-            }
+            Request::Sync
+            | Request::SyncNow
+            | Request::Render { .. }
+            | Request::Prune { confirm: true, .. } => Duration::from_secs(900),
             _ => Duration::from_secs(30),
         };
         self.ask_within(request, patience)

@@ -137,6 +137,7 @@ impl Metadata {
             prune: annotations.prune,
             has_unknown_annotation: annotations.unknown_key.is_some(),
             wave: annotations.wave,
+            is_hook: annotations.is_hook,
             ca_injected: self.managed_fields.injected_ca(owner),
             owns_account: filled::has_account(self.managed_fields.our_fields(owner)),
             was_autoscaled: self.managed_fields.was_autoscaled(),

@@ -27,6 +27,13 @@ pub fn body(id: &ObjectId, write: &Write, ownership: &Ownership<'_>) -> Value {
     if ownership.adopted {
         annotations[keys::ADOPTED] = "true".into();
     }
+    // Charts `lookup` these to tell their own objects from others'. Kong's drops its IngressClass without them.
+    if let Some(chart) = &write.chart {
+        let metadata = &mut body["metadata"];
+        metadata["labels"]["app.kubernetes.io/managed-by"] = "Helm".into();
+        metadata["annotations"]["meta.helm.sh/release-name"] = (*chart.release).into();
+        metadata["annotations"]["meta.helm.sh/release-namespace"] = (*chart.namespace).into();
+    }
     if let Some(config) = write.config {
         let template = pod_template_pointer(id.kind());
         let key = keys::CONFIG_CHECKSUM.replace('/', "~1");

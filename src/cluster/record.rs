@@ -9,11 +9,12 @@ use super::connection::Connection;
 use super::error::ApiError;
 use super::owner::{HOME, Owner};
 use crate::object::Checksum;
-use crate::plan::{Record, Removals};
+use crate::plan::{Record, Releases, Removals};
 
-/// Of the Secret's keys `record` and `removals`. The second key is left out while it would be empty.
+/// Of the Secret's keys `record`, `removals` and `releases`. The last two are left out while they would be empty.
 const VERSION: u32 = 1;
 const REMOVALS_VERSION: u32 = 1;
+const RELEASES_VERSION: u32 = 1;
 
 /// The record, and who wrote it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -65,8 +66,10 @@ impl RecordContent {
     fn decode(secret: &Value) -> Self {
         let record = document(secret, "record");
         let removals = document(secret, "removals");
-        if let Some(format) =
-            newer_format(&record, VERSION).or(newer_format(&removals, REMOVALS_VERSION))
+        let releases = document(secret, "releases");
+        if let Some(format) = newer_format(&record, VERSION)
+            .or(newer_format(&removals, REMOVALS_VERSION))
+            .or(newer_format(&releases, RELEASES_VERSION))
         {
             return Self::Newer { format };
         }
@@ -74,6 +77,7 @@ impl RecordContent {
             return Self::Missing;
         };
         signed.record.removals = Removals::deserialize(&removals).unwrap_or_default();
+        signed.record.releases = Releases::deserialize(&releases).unwrap_or_default();
         Self::Valid(Box::new(signed))
     }
 }
@@ -109,6 +113,11 @@ pub async fn write_record(
         data["removals"] = encode(&content.record.removals, REMOVALS_VERSION);
     } else if resource_version.is_some() {
         data["removals"] = Value::Null;
+    }
+    if !content.record.releases.is_empty() {
+        data["releases"] = encode(&content.record.releases, RELEASES_VERSION);
+    } else if resource_version.is_some() {
+        data["releases"] = Value::Null;
     }
     let name = owner.object_name();
     let secret = json!({

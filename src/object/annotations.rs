@@ -22,6 +22,8 @@ pub struct Annotations {
     pub recreate: Option<bool>,
     pub restart_on_change: bool,
     pub wave: i32,
+    /// It has `helm.sh/hook`.
+    pub is_hook: bool,
     /// The first `trueup/` annotation or label that means nothing to us.
     pub unknown_key: Option<Box<str>>,
 }
@@ -44,6 +46,7 @@ impl Annotations {
             restart_on_change: reader.flag(keys::RESTART_ON_CHANGE).unwrap_or(false),
             mode: reader.mode(),
             wave: reader.wave(),
+            is_hook: annotations.contains_key(keys::HELM_HOOK),
             ignore_fields: reader.ignore_fields(),
             unknown_key: unknown_key(annotations, &ANNOTATIONS)
                 .or_else(|| unknown_key(labels, &[keys::OWNER_LABEL])),

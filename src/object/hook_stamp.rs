@@ -1,5 +1,5 @@
-//! The stamp in a Helm hook. It changes with the chart and its values, and sits in a part of the Job or Pod that
-//! cannot be edited, so a change runs the hook again.
+//! The stamp in a Helm hook. It changes with each run, and sits in a part of the Job or Pod that cannot be edited, so
+//! one that is left from another run, also of Helm's, has to be replaced.
 //!
 //! As rendered it is a plain hash, against which a guessed password could be tested. So the planner replaces it
 //! with a keyed one on the way to the cluster, and `render` masks it.

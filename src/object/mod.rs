@@ -4,6 +4,7 @@
 //!   key order and formatting change nothing.
 //! - Its **identity** is group, kind, namespace and name. Its **origin** is the file and line that declare it.
 //! - A **stack** is a named set of objects that are applied together. A **revision** is one version of that set.
+//! - A **release** is a chart's output as Helm numbers it. A **hook** is an object that is made before or after the rest.
 //! - A **layer** is a place from which stacks come.
 //! - A **diagnostic** is an error or a warning for a person, with its place and remedy. It never holds a secret.
 
@@ -13,6 +14,7 @@ mod diagnostic;
 mod dns;
 mod exported;
 mod field_error;
+mod hook;
 pub mod hook_stamp;
 mod id;
 mod inputs;
@@ -23,6 +25,7 @@ mod manifest;
 mod mask;
 mod private_values;
 mod refusal;
+mod release;
 mod revision;
 mod scope;
 mod stack;
@@ -37,6 +40,7 @@ pub use annotations::{Annotations, Mode};
 pub use checksum::Checksum;
 pub use diagnostic::{Diagnostic, Origin};
 pub use dns::{is_dns_label, is_dns_subdomain};
+pub use hook::{Hook, HookEvent, HookRole};
 pub use id::{GroupKind, ObjectId, ObjectRef};
 pub use inputs::{Inputs, SourceRevision};
 pub use layer::{Layer, LayerKind, LayerRank, LayerState, Layers};
@@ -44,6 +48,7 @@ pub use manifest::Object;
 pub use mask::{MASK, mask};
 pub use private_values::PrivateValues;
 pub use refusal::Refusal;
+pub use release::{Chart, NextRevision, OwnCrds, Release, ReleaseOrder, RenderOrder, Unrendered};
 pub use revision::{Revision, RevisionHead};
 pub use scope::Scopes;
 pub use stack::{Content, HandEdits, PrunePolicy, Reading, SourceUpdate, StackSettings};

@@ -9,6 +9,7 @@ use super::diagnostic::Diagnostic;
 use super::inputs::Inputs;
 use super::layer::Layers;
 use super::manifest::Object;
+use super::release::{Release, Unrendered};
 use super::stack_name::StackName;
 use super::window::Window;
 
@@ -67,6 +68,8 @@ pub struct Content {
     /// Files and folders with a `.skip`: live objects from there are neither written nor pruned.
     pub frozen: Vec<Arc<str>>,
     pub warnings: Vec<Diagnostic>,
+    /// Set for a chart.
+    pub release: Option<Arc<Release>>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +83,8 @@ pub enum Reading {
         /// A result follows with no one's help, so a pass waits for it.
         working: bool,
     },
+    /// Holds all pruning too.
+    Unrendered(Box<Unrendered>),
 }
 
 /// One change in the sources. The planner takes a batch of them whole, so a move is never seen half done.

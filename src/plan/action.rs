@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::denial::Denial;
 use super::hashes::{Stamp, UidHash};
 use super::live::{Live, Resource};
-use crate::object::{Checksum, Diagnostic, Object, ObjectId, StackName};
+use crate::object::{Chart, Checksum, Diagnostic, Object, ObjectId, StackName};
 use crate::timing::doubling;
 
 /// One request to the apiserver.
@@ -46,6 +46,8 @@ pub struct Write {
     pub config: Option<Checksum>,
     /// Replaces the stamp that a Helm hook was rendered with.
     pub hook_stamp: Option<Box<Checksum>>,
+    /// The release that it is an ordinary object of.
+    pub chart: Option<Box<Chart>>,
     /// The version that the index holds; without one, nothing is forced until we know whose it is.
     pub known_version: Option<u64>,
     pub last_written: Option<LastWritten>,

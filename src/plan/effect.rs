@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::object::{Diagnostic, GroupKind, ObjectId, Revision, StackName};
+use crate::object::{Diagnostic, GroupKind, ObjectId, RenderOrder, Revision, StackName};
 use crate::status::{Change, Held};
 
 /// One live object, as an Event names it.
@@ -41,6 +41,11 @@ pub enum Effect {
     },
     /// Reread the files, then call `Planner::scanned` with this time.
     Rescan(Instant),
+    /// Hand it to the sources, whose reading of the stack is the answer.
+    Render {
+        stack: StackName,
+        order: RenderOrder,
+    },
     Store {
         stack: StackName,
         number: u32,

@@ -22,6 +22,7 @@
 //! | `table` | the entries and their tallies |
 //! | `rollout` | each stack's way from a reading to an enforced revision |
 //! | `windows` | what may pass outside a maintenance window |
+//! | `release`, `charts` | each chart's way through Helm's life cycle: what is stored of it, and what is not |
 //! | `scheduler` | the queues of requests |
 //! | `prune` | the removals, their holds and their delays |
 //! | `record` | what is stored in the cluster |
@@ -39,6 +40,7 @@
 
 mod action;
 mod agenda;
+mod charts;
 mod conditions;
 mod decide;
 mod denial;
@@ -53,6 +55,7 @@ mod pauses;
 mod planner;
 mod prune;
 mod record;
+mod release;
 mod rollout;
 mod running;
 mod scheduler;
@@ -78,6 +81,7 @@ pub use memory::Memory;
 pub use planner::{Planner, resolve};
 pub use prune::{PodUsage, Policy as PruneOptions, is_protected_kind};
 pub use record::{Record, Removals};
+pub use release::Releases;
 pub use running::{
     ContainerTrouble, Exit, Locality, NodeReport, PodEvent, PodPhase, PodReport, PodWarning,
     Trouble, Unlisted,

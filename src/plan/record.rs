@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::hashes::ObjectKey;
 use super::live::Health;
 use super::prune::Losses;
+use super::release::Releases;
 use crate::object::{Checksum, GroupKind, Object, ObjectId, StackName};
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub struct Record {
     /// Stored beside the rest, in a format of its own.
     #[serde(skip)]
     pub removals: Removals,
+    /// Likewise.
+    #[serde(skip)]
+    pub releases: Releases,
 }
 
 /// What keeps removals held over a restart.
@@ -69,15 +73,18 @@ impl Record {
         if self.cluster != cluster {
             self.cluster = cluster.into();
             self.runs.clear();
+            self.releases = Releases::default();
             self.disputed.clear();
             self.removals.losses = Losses::default();
         }
     }
 
     /// Joins the cluster's copy. Its key wins, since the annotations there were made with it. So do its
-    /// runs, unless ours is of the content that is `wanted` now.
+    /// runs, unless ours is of the content that is `wanted` now. So do its releases, which were there before any
+    /// hook was touched, and go back with the objects when etcd is restored.
     pub(super) fn merge(&mut self, theirs: &Self, wanted: impl Fn(&ObjectId) -> Option<Checksum>) {
         self.key = theirs.key;
+        self.releases = theirs.releases.clone();
         self.kinds.extend(theirs.kinds.iter().cloned());
         self.disputed.extend(&theirs.disputed);
         self.removals.merge(&theirs.removals);

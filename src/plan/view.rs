@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::agenda::Agenda;
+use super::charts::Charts;
 use super::conditions::{Access, Conditions};
 use super::desired::Desired;
 use super::error::CommandError;
@@ -24,6 +25,7 @@ pub struct View<'a> {
     pub pods: &'a Pods,
     pub table: &'a Table,
     pub rollouts: &'a Rollouts,
+    pub charts: &'a Charts,
     pub pruner: &'a Pruner,
     pub record: &'a Record,
     pub admissions: &'a Admissions,

@@ -65,6 +65,13 @@ impl Admissions {
         self.revisions.insert(stack.clone(), admitted);
     }
 
+    /// A chart that was let in is being rendered again, and what comes of that takes its place.
+    pub fn pass_on_to_next_render(&mut self, stack: &StackName) {
+        if let Some(admitted @ Admitted::Revision(_)) = self.revisions.get_mut(stack) {
+            *admitted = Admitted::NextResult;
+        }
+    }
+
     pub fn admit_removals(&mut self, stacks: HashSet<StackName>) {
         self.removed_stacks = stacks;
     }

@@ -136,6 +136,7 @@ fn execute(engine: &mut Engine, request: Request) -> Response {
         _ if !planner.has_read_files() => {
             refuse("the daemon is still reading its files; try again")
         }
+        Request::Render { stack } => render_again(engine, &stack),
         Request::Pause {
             stack,
             duration,
@@ -256,6 +257,18 @@ fn sync(engine: &mut Engine) -> ScanNumber {
     engine.link().hurry();
     engine.planner_mut().retry_everything();
     engine.resync()
+}
+
+fn render_again(engine: &mut Engine, stack: &StackName) -> Response {
+    if !engine.planner().may_write_now() {
+        return refuse(why_no_writes(engine));
+    }
+    if let Err(error) = engine.planner_mut().render_again(stack) {
+        return refuse(error);
+    }
+    // The order goes ahead of the scan, whose end then shows the stack as being rendered.
+    engine.carry_out_effects();
+    within_pass_limit(Awaited::Pass { scan: sync(engine) })
 }
 
 fn release(engine: &mut Engine, target: Option<String>) -> Response {

@@ -334,6 +334,9 @@ impl Engine {
     }
 
     fn keep_record(&mut self) {
+        if let Some(stored) = self.keeper.stored_record() {
+            self.planner.confirm_releases(&stored.releases);
+        }
         self.tell_keeper(KeeperEvent::Tick);
         if !self.planner.has_read_files() {
             return;
@@ -463,6 +466,9 @@ impl Engine {
                 saver
                     .store()
                     .add_revision(stack, number, revision, previous);
+            }
+            (Effect::Render { stack, order }, Daemon { sources, .. }) => {
+                sources.render(stack, order)
             }
             (Effect::RecordHealthy { stack, number }, Daemon { saver, .. }) => {
                 saver.store().record_healthy(stack, number)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::config::Config;
+use crate::object::{RenderOrder, StackName};
 use crate::plan::Planner;
 use crate::sources::{SourceBatch, Sources};
 
@@ -59,6 +60,10 @@ impl LoopSources {
 
     pub fn has_scanned(&self, scan: ScanNumber) -> bool {
         self.scanned >= scan
+    }
+
+    pub fn render(&mut self, stack: StackName, order: RenderOrder) {
+        self.sources.render(stack, order);
     }
 
     pub fn reconfigure(&mut self, config: Arc<Config>) {

@@ -166,6 +166,11 @@ impl RecordKeeper {
         self.is_writing
     }
 
+    /// As the cluster is known to have it.
+    pub fn stored_record(&self) -> Option<&Record> {
+        Some(&self.signed()?.record)
+    }
+
     /// Why the record cannot be read or written.
     pub fn error(&self) -> Option<&Diagnostic> {
         self.error.as_ref()

@@ -87,10 +87,13 @@ pub async fn preview(
 async fn list_cluster(config: &Arc<Config>, kubeconfig: PathBuf) -> anyhow::Result<Engine> {
     let for_engine = config.clone();
     let mut engine = panics::blocking(|| Engine::preview(for_engine, kubeconfig)).await;
-    // The files come second, since a chart's `lookup` needs the cluster.
-    run_until(&mut engine, |engine| engine.link().session().is_some()).await?;
+    // The files come second, since a chart's `lookup` and its revision need the cluster.
+    run_until(&mut engine, |engine| engine.planner().may_read_now()).await?;
+    engine.planner_mut().begin_survey();
+    run_until(&mut engine, |engine| engine.planner().has_surveyed()).await?;
+    let order_of = engine.planner().render_orders();
     let config = config.clone();
-    let read = move || sources::read_once(&config, ClusterUse::Online);
+    let read = move || sources::read_once_as_ordered(&config, ClusterUse::Online, &order_of);
     let updates = tokio::task::spawn_blocking(read).await?;
     engine.planner_mut().update_sources(updates);
     run_until(&mut engine, |engine| {

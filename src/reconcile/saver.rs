@@ -57,6 +57,13 @@ impl Saver {
         if removals_changed {
             self.store.save_json(File::Removals, &record.removals);
         }
+        let releases_changed = match &self.saved_record {
+            Some(saved) => saved.releases != record.releases,
+            None => !record.releases.is_empty(),
+        };
+        if releases_changed {
+            self.store.save_json(File::Releases, &record.releases);
+        }
         self.saved_record = Some(record.clone());
     }
 

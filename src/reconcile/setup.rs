@@ -46,8 +46,10 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
     let (store, heads) = Store::open(state_dir, board)?;
     let mut saved_record: Option<Record> = read(File::Record, state_dir)?;
     let removals = read(File::Removals, state_dir)?.unwrap_or_default();
+    let releases = read(File::Releases, state_dir)?.unwrap_or_default();
     if let Some(record) = &mut saved_record {
         record.removals = removals;
+        record.releases = releases;
     }
     let baselines = File::Applied
         .read(state_dir)

@@ -10,7 +10,7 @@ use flate2::write::DeflateEncoder;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Cipher, Format, ReadError, create_private_dir};
-use crate::object::Checksum;
+use crate::object::{Checksum, OwnCrds};
 
 const FORMAT: Format = Format {
     name: "render",
@@ -25,6 +25,20 @@ pub struct ProgramOutput {
     pub text: String,
     /// Something decrypted went into it.
     pub secret: bool,
+    /// Set for a chart, unless release 0.1.0 rendered it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<RenderedAs>,
+    /// The serial of the order that it answers.
+    #[serde(skip)]
+    pub order: Option<u64>,
+}
+
+/// The release that a chart was rendered for. Its field names are stored.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RenderedAs {
+    pub revision: u32,
+    pub own_crds: OwnCrds,
 }
 
 #[derive(Clone)]
@@ -59,10 +73,21 @@ impl RenderCache {
         })
     }
 
-    pub fn load(&self, source: &str, key: Checksum) -> Option<ProgramOutput> {
-        self.read::<ProgramOutput>(&self.path(source))
-            .filter(|entry| entry.key == key)
-            .map(|entry| entry.output)
+    /// `inherited_key` is the key under which release 0.1.0 would have kept the same output.
+    pub fn load(
+        &self,
+        source: &str,
+        key: Checksum,
+        inherited_key: Option<Checksum>,
+    ) -> Option<ProgramOutput> {
+        let entry = self.read::<ProgramOutput>(&self.path(source))?;
+        let is_inherited = entry.output.release.is_none() && Some(entry.key) == inherited_key;
+        (entry.key == key || is_inherited).then_some(entry.output)
+    }
+
+    /// Whatever its inputs were.
+    pub fn last_of(&self, source: &str) -> Option<ProgramOutput> {
+        Some(self.read(&self.path(source))?.output)
     }
 
     /// A failure costs only another render after the next restart, so it is logged and no more.

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use super::cache::RenderCache;
 use super::stand_in::StandIns;
 use crate::config::Config;
+use crate::object::RenderOrder;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ClusterAccess {
@@ -20,6 +21,8 @@ pub struct RenderContext {
     pub config: Arc<Config>,
     pub cache: Option<RenderCache>,
     pub cluster: ClusterAccess,
+    /// With one, the cache is passed over.
+    pub order: Option<RenderOrder>,
     /// Set once the job's result is no longer wanted.
     pub cancelled: Arc<AtomicBool>,
     pub stand_ins: StandIns,
@@ -32,6 +35,7 @@ impl RenderContext {
             config,
             cache: None,
             cluster: ClusterAccess::Unused,
+            order: None,
             cancelled: Arc::default(),
             stand_ins: StandIns::default(),
         }

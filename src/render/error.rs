@@ -9,6 +9,8 @@ pub enum RenderError {
     Transient(Diagnostic),
     /// It runs once the apiserver is up.
     NeedsCluster,
+    /// It is a chart, and runs once the planner has said as which revision.
+    NeedsOrder,
     /// An input changed after it was hashed, so the stack is read again.
     Outdated,
 }

@@ -19,14 +19,17 @@ pub trait StackFiles {
     /// With every link resolved.
     fn real_path(&mut self, folder: &str) -> Result<String, ReadFailure>;
 
-    /// Every file below the folder that is not ignored, in path order.
-    fn walk(&mut self, folder: &str) -> Vec<(String, WalkEntry)>;
+    /// Every file below the folder that neither `is_left_out` nor a `.trueupignore` covers, in path order.
+    fn walk(&mut self, folder: &str, is_left_out: PathFilter) -> Vec<(String, WalkEntry)>;
 
     /// Whether these files are all that the stack may use, so that its program must fetch nothing.
     fn is_confined(&self) -> bool {
         false
     }
 }
+
+/// Takes a path, and whether that is a folder.
+pub type PathFilter<'a> = &'a dyn Fn(&str, bool) -> bool;
 
 /// What a path leads to, through any links.
 #[derive(Clone, Debug, PartialEq)]

@@ -13,7 +13,7 @@ use super::rendered::Rendered;
 use super::spec::RenderSpec;
 use super::stage::Stage;
 use crate::config::Config;
-use crate::object::PrivateValues;
+use crate::object::{Chart, OwnCrds, PrivateValues};
 
 pub struct RenderJob {
     pub spec: RenderSpec,
@@ -29,13 +29,24 @@ impl RenderJob {
     }
 
     pub(super) fn gives_same_objects(&self, other: &Self) -> bool {
-        self.spec.key == other.spec.key && self.spec.options == other.spec.options
+        let (ours, theirs) = (&self.spec, &other.spec);
+        ours.key == theirs.key && ours.options == theirs.options && ours.warnings == theirs.warnings
+    }
+
+    /// `None` unless it is a chart.
+    pub fn chart(&self) -> Option<Chart> {
+        self.recipe.chart(&self.spec)
     }
 
     /// Blocks.
     pub(super) fn run(&self, context: &RenderContext) -> Result<Rendered, RenderError> {
-        if let Some(cache) = &context.cache
-            && let Some(output) = cache.load(&self.spec.source, self.spec.key)
+        if context.order.is_none()
+            && let Some(cache) = &context.cache
+            && let Some(output) = cache.load(
+                &self.spec.source,
+                self.spec.key,
+                self.recipe.inherited_key(),
+            )
         {
             let rendered = self.objects(&output);
             // Release 0.1.0 left a UTF-16 file encrypted, and cached what came of it.
@@ -68,16 +79,21 @@ impl RenderJob {
     }
 
     fn run_program(&self, context: &RenderContext) -> Result<ProgramOutput, RenderError> {
-        if self.recipe.uses_cluster() && context.cluster == ClusterAccess::Down {
-            return Err(RenderError::NeedsCluster);
+        if self.chart().is_some() {
+            let is_ordered = context.order.is_some_and(|order| order.release.is_some());
+            match context.cluster {
+                ClusterAccess::Down => return Err(RenderError::NeedsCluster),
+                ClusterAccess::Up if !is_ordered => return Err(RenderError::NeedsOrder),
+                ClusterAccess::Up | ClusterAccess::Unused => {}
+            }
         }
-        let stage = Stage::create(&self.spec, context)?;
-        let output = ProgramOutput {
-            text: self.recipe.run(&stage)?,
-            secret: self.spec.decrypts(),
-        };
+        let output = self.recipe.run(&Stage::create(&self.spec, context)?)?;
+        let is_draft = output
+            .release
+            .is_some_and(|release| release.own_crds == OwnCrds::Assumed);
         // A job that was overtaken must not replace the entry of the one that is in force.
         if let Some(cache) = &context.cache
+            && !is_draft
             && !context.cancelled.load(Ordering::Relaxed)
         {
             cache.save(&self.spec.source, self.spec.key, &output);

@@ -6,6 +6,7 @@
 //!   is their checksum, so a job with a known key is never run again.
 //! - The **stage** is a private copy of the inputs, decrypted, in which the program runs.
 //! - The **queue** runs jobs on threads of their own, and retries those that failed for a transient reason.
+//! - An **order** from the planner has a job run again. A chart waits for one, which gives its revision.
 //! - The **cache** keeps each job's output across restarts, so that a chart's random values stay put.
 //!
 //! Decrypted text never reaches a disk, and a program's stderr passes `redact` before anyone sees it.
@@ -40,8 +41,8 @@ mod variables_file;
 pub use cache::RenderCache;
 pub use context::ClusterAccess;
 pub use files::{
-    FileContent, Listing, OpenFile, PathKind, ReadFailure, StackFiles, WalkEntry, is_blank, lists,
-    not_a_file, read_file, unreadable,
+    FileContent, Listing, OpenFile, PathFilter, PathKind, ReadFailure, StackFiles, WalkEntry,
+    is_blank, lists, not_a_file, read_file, unreadable,
 };
 pub use formats::{FolderRender, StackFolder, file_job, folder_job};
 pub use input::{Input, InputKind, VALUES_FOLDER};

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::cache::ProgramOutput;
 use super::rendered::Rendered;
 use super::variables::Variables;
 use crate::config::VersionRange;
-use crate::object::text::{Expand, Reader};
+use crate::object::text::{Expand, Reader, RepeatedKeys};
 use crate::object::{GroupKind, ObjectId, ObjectRef, StackSettings};
 
 /// A stack's `trueup.yaml`, checked.
@@ -21,6 +22,8 @@ pub struct StackOptions {
     pub variables: Option<Variables>,
     /// A secret variable went into the settings, and so may be in any object.
     pub holds_secret: bool,
+    /// `substitute: inputs`: the variables go into `trueup.yaml` and values files, and never into manifests.
+    pub substitutes_inputs_only: bool,
     pub exclude: Vec<ObjectRef>,
     pub helm: Option<HelmSettings>,
 }
@@ -32,13 +35,14 @@ impl Default for StackOptions {
             namespace: "default".into(),
             variables: None,
             holds_secret: false,
+            substitutes_inputs_only: false,
             exclude: Vec::new(),
             helm: None,
         }
     }
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct HelmSettings {
     pub chart: Option<String>,
     /// With this, `chart` is a name, until `sources` has put the path of the fetched chart in its place.
@@ -47,6 +51,42 @@ pub struct HelmSettings {
     pub release: Option<String>,
     pub values_files: Vec<String>,
     pub values: Map<String, Value>,
+    pub create_namespace: bool,
+    pub wait: bool,
+    pub patches: Vec<HelmPatch>,
+}
+
+impl Default for HelmSettings {
+    fn default() -> Self {
+        Self {
+            chart: None,
+            repository: None,
+            version: None,
+            release: None,
+            values_files: Vec::new(),
+            values: Map::new(),
+            create_namespace: false,
+            wait: true,
+            patches: Vec::new(),
+        }
+    }
+}
+
+/// An entry of a kustomization's `patches`. It has either `patch` or `path`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HelmPatch {
+    pub patch: Option<String>,
+    pub path: Option<String>,
+    pub target: Option<Map<String, Value>>,
+    pub options: Option<Map<String, Value>>,
+}
+
+/// Whether variables are expanded in a text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expansion {
+    AsSettingsSay,
+    Never,
 }
 
 /// Manifests as text.
@@ -58,6 +98,16 @@ pub struct ManifestText<'a> {
 }
 
 impl StackOptions {
+    pub(super) fn expands_output(&self) -> bool {
+        self.variables.is_some() && !self.substitutes_inputs_only
+    }
+
+    pub(super) fn variables_for_values(&self) -> Option<&Variables> {
+        self.variables
+            .as_ref()
+            .filter(|_| self.substitutes_inputs_only)
+    }
+
     pub(super) fn read_output(&self, output: &ProgramOutput, source: &Arc<str>) -> Rendered {
         let manifests = ManifestText {
             text: &output.text,
@@ -71,14 +121,31 @@ impl StackOptions {
     pub(super) fn read(
         &self,
         manifests: ManifestText,
+        prepare: impl FnMut(&mut Value) -> bool,
+    ) -> Rendered {
+        self.read_with(
+            manifests,
+            RepeatedKeys::Refused,
+            Expansion::AsSettingsSay,
+            prepare,
+        )
+    }
+
+    pub(super) fn read_with(
+        &self,
+        manifests: ManifestText,
+        repeated_keys: RepeatedKeys,
+        expansion: Expansion,
         mut prepare: impl FnMut(&mut Value) -> bool,
     ) -> Rendered {
-        let variables = self.variables.as_ref();
+        let expands = expansion == Expansion::AsSettingsSay && self.expands_output();
+        let variables = self.variables.as_ref().filter(|_| expands);
         let expand = variables.map(|variables| |text: &str| variables.expand(text));
         let names_secret = variables.is_some_and(|all| all.is_secret_in(manifests.text));
         let reader = Reader {
             secret: manifests.secret || names_secret || self.holds_secret,
             expand: expand.as_ref().map(|expand| expand as Expand),
+            repeated_keys,
             ..Reader::new(manifests.source.clone(), &self.namespace)
         };
         let mut excluded = BTreeSet::new();
@@ -93,6 +160,7 @@ impl StackOptions {
             warnings: parsed.warnings,
             excluded,
             variables: None,
+            release: None,
         }
     }
 

@@ -14,7 +14,7 @@ use super::job::RenderJob;
 use super::rendered::Rendered;
 use super::thread::parser_thread;
 use crate::config::Config;
-use crate::object::StackName;
+use crate::object::{RenderOrder, StackName};
 use crate::{panics, timing};
 
 /// Each program takes about 100 MB, so few start together. One that has run for `SLOW` stops counting.
@@ -28,6 +28,7 @@ const LAST_RETRY: Duration = Duration::from_secs(300);
 pub enum JobStatus {
     Working,
     NeedsCluster,
+    NeedsOrder,
     /// An error stays on show while its job is retried.
     Done(Arc<Rendered>),
 }
@@ -47,6 +48,7 @@ enum TaskPhase {
     Queued,
     Running,
     WaitingForCluster,
+    WaitingForOrder,
     BackingOff { until: Instant },
     Finished,
 }
@@ -55,6 +57,7 @@ enum TaskPhase {
 struct RenderTask {
     job: Arc<RenderJob>,
     phase: TaskPhase,
+    order: Option<RenderOrder>,
     /// Of the last run that ended.
     result: Option<Arc<Rendered>>,
     /// The last output for this source, whose unchanged objects the next one takes over.
@@ -70,6 +73,7 @@ impl RenderTask {
         Self {
             job,
             phase: TaskPhase::Queued,
+            order: None,
             result: None,
             last_output,
             failures: 0,
@@ -78,12 +82,14 @@ impl RenderTask {
     }
 
     fn status(&self) -> JobStatus {
-        if self.phase == TaskPhase::WaitingForCluster {
-            return JobStatus::NeedsCluster;
+        match self.phase {
+            TaskPhase::WaitingForCluster => JobStatus::NeedsCluster,
+            TaskPhase::WaitingForOrder => JobStatus::NeedsOrder,
+            _ => self
+                .result
+                .clone()
+                .map_or(JobStatus::Working, JobStatus::Done),
         }
-        self.result
-            .clone()
-            .map_or(JobStatus::Working, JobStatus::Done)
     }
 
     fn retry_at(&self) -> Option<Instant> {
@@ -122,10 +128,10 @@ impl RenderTask {
         self.phase = TaskPhase::BackingOff { until };
     }
 
-    fn wait_for_cluster(&mut self) {
+    fn wait(&mut self, phase: TaskPhase) {
         self.result = None;
         self.failures = 0;
-        self.phase = TaskPhase::WaitingForCluster;
+        self.phase = phase;
     }
 }
 
@@ -209,6 +215,22 @@ impl RenderQueue {
         for key in unwanted {
             self.tasks.remove(&key);
         }
+    }
+
+    /// Runs the stack's jobs again under this order, in place of any run that is under way.
+    pub fn order(&mut self, stack: &StackName, order: RenderOrder) -> RenderEvent {
+        let onwards = self.tasks.range_mut((stack.clone(), Arc::default())..);
+        for (key, task) in onwards.take_while(|((owner, _), _)| owner == stack) {
+            if order
+                .release
+                .is_none_or(|release| release.inputs == task.job.spec.key)
+            {
+                *task = RenderTask::new(task.job.clone(), task.last_output.clone());
+                task.order = Some(order);
+                self.waiting.push_back(key.clone());
+            }
+        }
+        RenderEvent::Progressed(stack.clone())
     }
 
     /// Returns an event for each job that stopped waiting.
@@ -295,6 +317,7 @@ impl RenderQueue {
             config: config.clone(),
             cache: self.cache.clone(),
             cluster: self.cluster,
+            order: task.order,
             cancelled: task.cancelled.clone(),
             stand_ins: Default::default(),
         };
@@ -338,8 +361,9 @@ impl RenderQueue {
             Err(RenderError::Permanent(errors)) => task.finish(Rendered::failed(errors)),
             Err(RenderError::Transient(error)) => task.back_off(Rendered::failed(vec![error])),
             Err(RenderError::NeedsCluster) if self.cluster == ClusterAccess::Down => {
-                task.wait_for_cluster()
+                task.wait(TaskPhase::WaitingForCluster)
             }
+            Err(RenderError::NeedsOrder) => task.wait(TaskPhase::WaitingForOrder),
             // The apiserver came up after the thread had started.
             Err(RenderError::NeedsCluster) => {
                 task.phase = TaskPhase::Queued;

@@ -6,15 +6,21 @@ use super::error::RenderError;
 use super::rendered::Rendered;
 use super::spec::RenderSpec;
 use super::stage::Stage;
+use crate::object::{Chart, Checksum};
 
 pub trait Recipe: Send + Sync {
-    /// Whether the program asks the apiserver, and so waits while that is down.
-    fn uses_cluster(&self) -> bool {
-        false
+    /// Set if the job is a chart, which asks the apiserver and so waits for that and for its order.
+    fn chart(&self, _: &RenderSpec) -> Option<Chart> {
+        None
+    }
+
+    /// The job's key as release 0.1.0 computed it, if that may differ.
+    fn inherited_key(&self) -> Option<Checksum> {
+        None
     }
 
     /// Fills the empty stage, runs the program and returns what it printed. Blocks.
-    fn run(&self, stage: &Stage) -> Result<String, RenderError>;
+    fn run(&self, stage: &Stage) -> Result<ProgramOutput, RenderError>;
 
     /// The objects in an output, which may come from the cache.
     fn objects(&self, spec: &RenderSpec, output: &ProgramOutput) -> Rendered;

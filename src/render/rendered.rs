@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::variables::Variables;
-use crate::object::{Diagnostic, Object};
+use crate::object::{Diagnostic, Object, Release};
 
 #[derive(Clone, Default)]
 pub struct Rendered {
@@ -15,6 +15,8 @@ pub struct Rendered {
     pub excluded: BTreeSet<usize>,
     /// Of a decrypted `_vars.yaml`, which has no objects.
     pub variables: Option<Box<Variables>>,
+    /// Set for a chart.
+    pub release: Option<Arc<Release>>,
 }
 
 impl Rendered {
@@ -34,6 +36,7 @@ impl Rendered {
         self.errors.extend_from_slice(&other.errors);
         self.warnings.extend_from_slice(&other.warnings);
         self.excluded.extend(&other.excluded);
+        self.release = other.release.clone().or(self.release.take());
     }
 
     /// Takes over the `Arc` of each old object that did not change, since the planner skips those by address.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::options::{HelmSettings, StackOptions};
+use super::options::{HelmPatch, HelmSettings, StackOptions};
 use super::variables::Variables;
 use crate::config::{HttpUrl, read_placed, read_vars};
 use crate::object::suggest::{nearest, unknown_key};
@@ -28,6 +28,9 @@ const HELM_KEYS: &[&str] = &[
     "release",
     "valuesFiles",
     "values",
+    "createNamespace",
+    "wait",
+    "patches",
 ];
 
 /// Whether these settings opt in to variables.
@@ -39,7 +42,7 @@ pub fn uses_variables(bytes: &[u8]) -> bool {
 fn substitutes(documents: &[Value]) -> bool {
     documents
         .first()
-        .is_some_and(|root| root["substitute"] == true)
+        .is_some_and(|root| root["substitute"] == true || root["substitute"] == "inputs")
 }
 
 /// Reports every error in the file, in the order of their lines. The stack's own `vars` are laid over `outer`.
@@ -54,10 +57,14 @@ pub fn parse_settings(
         Some(root) if !root["vars"].is_null() => own_variables(path, &text, outer)?,
         _ => Variables::default(),
     };
+    let inputs_only = documents
+        .first()
+        .is_some_and(|root| root["substitute"] == "inputs");
     let variables = substitutes(&documents).then(|| outer.clone().below(own));
     if let Some(variables) = &variables {
-        // Helm's output is expanded too, so what comes out of its values must pass that unchanged.
-        let expand = |text: &str| Ok(variables.expand(text)?.replace("${", "$${"));
+        // Where Helm's output is expanded too, what comes out of its values must pass that unchanged.
+        let literal = if inputs_only { "${" } else { "$${" };
+        let expand = |text: &str| Ok(variables.expand(text)?.replace("${", literal));
         documents = Reader {
             expand: Some(&expand),
             ..Reader::new(path, "")
@@ -79,6 +86,7 @@ pub fn parse_settings(
     let mut options = StackOptions {
         holds_secret: variables.is_some() && outer.is_secret_in(&text),
         variables,
+        substitutes_inputs_only: inputs_only,
         ..StackOptions::default()
     };
     for (key, value) in reader.map(&[], documents.into_iter().next().unwrap_or_default(), KEYS) {
@@ -130,7 +138,8 @@ impl SettingsReader<'_> {
             }
             // It has taken effect already, and is only checked.
             "substitute" => {
-                self.typed::<bool>(at, value, "true or false");
+                let known = |value: Value| (value.is_boolean() || value == "inputs").then_some(());
+                self.checked(at, value, "true, false or inputs", known);
             }
             "vars" => {}
             "windows" => {
@@ -185,6 +194,17 @@ impl SettingsReader<'_> {
             }
             "release" => helm.release = Some(self.typed(at, value, "a name")?),
             "valuesFiles" => helm.values_files = self.typed(at, value, "a list of paths")?,
+            "createNamespace" => helm.create_namespace = self.typed(at, value, "true or false")?,
+            "wait" => helm.wait = self.typed(at, value, "true or false")?,
+            "patches" => {
+                let expected = "a list of maps, each with `patch` (text) or `path`, and perhaps `target` and `options`";
+                let whole = |patches: Vec<HelmPatch>| {
+                    let has_one_source =
+                        |entry: &HelmPatch| entry.patch.is_some() != entry.path.is_some();
+                    patches.iter().all(has_one_source).then_some(patches)
+                };
+                helm.patches = self.checked(at, value, expected, whole)?
+            }
             _ => helm.values = self.typed(at, value, "a map")?,
         }
         Some(())

@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+use super::cache::ProgramOutput;
 use super::context::RenderContext;
 use super::error::RenderError;
+use super::input::InputKind;
 use super::redact::{self, Provenance};
 use super::spec::RenderSpec;
 use crate::object::text::{MAX_FILE_BYTES, decode};
@@ -115,12 +117,30 @@ impl<'a> Stage<'a> {
         })
     }
 
+    pub fn output(&self, text: String) -> ProgramOutput {
+        ProgramOutput {
+            text,
+            secret: self.spec.decrypts(),
+            release: None,
+            order: self.context.order.map(|order| order.serial),
+        }
+    }
+
     /// On one line, with the real paths and no secret value.
     pub fn redacted_stderr(&self, ended: &Ended) -> String {
+        self.redacted_stderr_about(ended, &[])
+    }
+
+    /// For a program that also read these `documents`, any of whose values may be secret.
+    pub fn redacted_stderr_about(&self, ended: &Ended, documents: &[&str]) -> String {
+        let mut provenance = self.provenance();
+        for text in documents {
+            provenance.add_input(InputKind::Patch, text.as_bytes().into(), false);
+        }
         let stderr = ended
             .said()
             .replace(&*self.folder.path().to_string_lossy(), "");
-        redact::redact(&stderr, &self.provenance())
+        redact::redact(&stderr, &provenance)
     }
 
     fn provenance(&self) -> Provenance {

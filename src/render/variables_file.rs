@@ -53,8 +53,9 @@ impl VariablesFile {
 struct VariablesRecipe;
 
 impl Recipe for VariablesRecipe {
-    fn run(&self, stage: &Stage) -> Result<String, RenderError> {
-        stage.text(decrypt::plaintext(stage, &stage.spec.inputs[0])?)
+    fn run(&self, stage: &Stage) -> Result<ProgramOutput, RenderError> {
+        let text = stage.text(decrypt::plaintext(stage, &stage.spec.inputs[0])?)?;
+        Ok(stage.output(text))
     }
 
     fn objects(&self, spec: &RenderSpec, output: &ProgramOutput) -> Rendered {

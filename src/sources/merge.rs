@@ -9,12 +9,12 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::batch::SourceBatch;
 use super::builtin::{self, BuiltinLayer, Readings};
-use super::local::{self, LocalLayers};
+use super::local::{self, LocalLayers, OrderOf};
 use super::remote::Fetchers;
 use super::snapshots;
 use crate::config::Config;
 use crate::disk::{Cipher, ReadError};
-use crate::object::{SourceUpdate, StackName};
+use crate::object::{Chart, NextRevision, ReleaseOrder, RenderOrder, SourceUpdate, StackName};
 use crate::panics;
 use crate::render::{self, ClusterAccess};
 use crate::status::Board;
@@ -35,13 +35,27 @@ pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
 /// Every stack of every layer, with each source as it was last fetched. Blocks until every render has ended, and
 /// writes nothing but programs that it has to install.
 pub fn read_once(config: &Config, cluster: ClusterUse) -> Vec<SourceUpdate> {
+    let as_install = |_: &StackName, chart: &Chart| ReleaseOrder {
+        inputs: chart.inputs,
+        revision: NextRevision::Known(1),
+        has_crds: false,
+    };
+    read_once_as_ordered(config, cluster, &as_install)
+}
+
+/// As [`read_once`], for a cluster in which charts may be installed already.
+pub fn read_once_as_ordered(
+    config: &Config,
+    cluster: ClusterUse,
+    order_of: OrderOf,
+) -> Vec<SourceUpdate> {
     let mut builtins = BuiltinLayer::default();
     builtins.set_readings(builtin::read(config));
     let access = match cluster {
         ClusterUse::Offline => ClusterAccess::Unused,
         ClusterUse::Online => ClusterAccess::Up,
     };
-    let mut updates = local::read_once(config, access);
+    let mut updates = local::read_once(config, access, order_of);
     builtins.complete(&mut updates);
     updates
 }
@@ -123,6 +137,11 @@ impl Sources {
         self.fetchers.reconfigure(&config);
         self.local.reconfigure(config.clone());
         self.rereading = Some(read_builtins(config));
+    }
+
+    /// Has the stack rendered again. A batch follows, unless the stack runs no program.
+    pub fn render(&self, stack: StackName, order: RenderOrder) {
+        self.local.render(stack, order);
     }
 
     /// A chart that needs rendering waits for the cluster, so that `lookup` finds what is there.

@@ -25,6 +25,8 @@ mod snapshots;
 
 pub use batch::SourceBatch;
 pub use local::{objects_beside_errors, private_inputs, variable_names};
-pub use merge::{ClusterUse, Sources, read_once, refuse_newer_formats, stack_names};
+pub use merge::{
+    ClusterUse, Sources, read_once, read_once_as_ordered, refuse_newer_formats, stack_names,
+};
 pub use order::directory_paths;
 pub use remote::bundle;

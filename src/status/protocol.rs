@@ -26,6 +26,10 @@ pub enum Request {
         timeout: Duration,
         healthy: bool,
     },
+    /// Has the stack rendered again, and then is as `Sync`.
+    Render {
+        stack: StackName,
+    },
     Pause {
         stack: Option<StackName>,
         duration: Option<Duration>,

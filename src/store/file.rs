@@ -16,17 +16,19 @@ pub enum File {
     Probation,
     Record,
     Rejected,
+    Releases,
     Removals,
     Status,
 }
 
 impl File {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Applied,
         Self::Overrides,
         Self::Probation,
         Self::Record,
         Self::Rejected,
+        Self::Releases,
         Self::Removals,
         Self::Status,
     ];
@@ -42,6 +44,7 @@ impl File {
             Self::Probation => "probation",
             Self::Record => "record",
             Self::Rejected => "rejected",
+            Self::Releases => "releases",
             Self::Removals => "removals",
             Self::Status => "status",
         };

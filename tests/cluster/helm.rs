@@ -94,48 +94,29 @@ fn a_fault_in_a_template_has_its_place() {
 }
 
 #[test]
-fn install_and_upgrade_hooks_become_waves_and_the_others_are_named() {
+fn check_names_the_hooks_that_never_run_but_for_tests() {
     let node = Sandbox::offline();
     write_chart(&node, "s");
-    node.write("s/crds/part.yaml", CRD);
     let hooks = [
-        ("after", "post-upgrade", -9),
-        ("second", "pre-install, pre-upgrade", 5),
-        ("first", "pre-install", -5),
+        ("migrate", "pre-upgrade"),
+        ("probe", "test"),
+        ("farewell", "pre-delete"),
     ];
-    let hooks = hooks
-        .into_iter()
-        .chain([("probe", "test", 0), ("farewell", "pre-delete", 0)]);
     node.write(
         "s/templates/hooks.yaml",
-        hooks
-            .map(|(name, events, weight)| hook(name, events, weight))
-            .collect::<String>(),
+        hooks.map(|(name, events)| hook(name, events, 0)).concat(),
     );
-    let mut objects = rendered(&node, &[]);
-    objects.sort_by_key(|object| {
-        object["metadata"]["annotations"]["trueup/wave"]
-            .as_str()
-            .map_or(0, |wave| wave.parse().unwrap())
-    });
-    let names: Vec<_> = objects
+    let names: Vec<_> = rendered(&node, &[])
         .iter()
-        .map(|object| object["metadata"]["name"].as_str().unwrap())
+        .map(|object| object["metadata"]["name"].clone())
         .collect();
-    assert_eq!(
-        names,
-        [
-            &format!("parts.{}.test", node.name),
-            "first",
-            "second",
-            "s",
-            "after"
-        ]
-    );
-    node.run(&["check"])
+    assert_eq!(names, ["s", "migrate"]);
+    let said = node
+        .run(&["check"])
         .succeeds()
-        .says("Job/probe: the test hook is skipped")
-        .says("Job/farewell: the pre-delete hook");
+        .says("the pre-delete hook is skipped")
+        .text();
+    assert!(!said.contains("probe"), "{said}");
 }
 
 #[test]
@@ -247,7 +228,7 @@ fn a_chart_waits_for_an_apiserver_that_is_down() {
 fn a_pod_hook_is_replaced_when_the_values_change() {
     let node = Sandbox::attached();
     write_chart(&node, "s");
-    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: seed, annotations: {helm.sh/hook: post-upgrade}}\n\
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: seed, annotations: {helm.sh/hook: 'post-install,post-upgrade'}}\n\
                spec: {restartPolicy: Never, containers: [{name: c, image: i}]}\n";
     node.write("s/templates/hook.yaml", pod);
     node.write(

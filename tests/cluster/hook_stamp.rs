@@ -4,8 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::charts::JobRunner;
 use crate::support::objects::Manifest;
-use crate::support::{Sandbox, bare_cluster, eventually};
+use crate::support::{Daemon, Sandbox, bare_cluster};
 
 /// What release 0.1.0 wrote for the chart below: its stamp, and `trueup/checksum` of each hook.
 const OLD_STAMP: &str = "f04d51f3";
@@ -75,13 +76,20 @@ fn hooks(node: &Sandbox) -> [(String, Value); 2] {
     })
 }
 
+fn launch_and_end_hooks(node: &Sandbox) -> Daemon {
+    let _runner = JobRunner::start(node);
+    let daemon = node.start();
+    node.stack_in_state("s", "ready");
+    daemon
+}
+
 #[test]
 fn the_stamp_is_keyed_and_outlasts_the_state_directory_and_a_change_of_leader() {
     let (node, stranger) = (with_chart(), with_chart());
     node.configure(json!({"leaderElection": {"enabled": true}}));
-    let daemon = node.launch();
+    let daemon = launch_and_end_hooks(&node);
     let first = hooks(&node);
-    stranger.launch().stop();
+    launch_and_end_hooks(&stranger).stop();
     for (ours, theirs) in first.iter().zip(hooks(&stranger)) {
         assert!(ours.1 != theirs.1 && ours.1 != OLD_STAMP, "{ours:?}");
     }
@@ -123,7 +131,7 @@ fn the_stamp_is_keyed_and_outlasts_the_state_directory_and_a_change_of_leader() 
 }
 
 #[test]
-fn a_hook_of_the_first_release_runs_again_only_when_its_values_change() {
+fn an_install_hook_of_the_first_release_does_not_run_again() {
     let node = with_chart();
     let old_job = job().with(JOB_STAMP, OLD_STAMP);
     let mut old_pod = pod().with("/metadata/annotations/trueup~1recreate", "true");
@@ -149,11 +157,9 @@ fn a_hook_of_the_first_release_runs_again_only_when_its_values_change() {
     node.converge();
     assert_eq!(hooks(&node), old);
 
+    let _runner = JobRunner::start(&node);
+    node.stack_in_state("s", "ready");
     node.write("s/values.yaml", "password: hunter3\n");
-    eventually("both run again", || {
-        hooks(&node)
-            .iter()
-            .zip(&old)
-            .all(|(new, old)| new.0 != old.0)
-    });
+    node.deletes_nothing();
+    assert_eq!(hooks(&node), old);
 }

@@ -5,6 +5,7 @@ mod adoption;
 mod apiserver_documents;
 mod attaching;
 mod backup;
+mod charts;
 mod check;
 mod commands;
 mod components;

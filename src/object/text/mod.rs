@@ -23,3 +23,4 @@ pub use encoding::{decode, decode_lossy, peek};
 pub use limits::{MAX_FILE_BYTES, MAX_OBJECTS};
 pub use print::to_yaml;
 pub use reader::{Reader, error_at, value_error_at};
+pub use yaml::RepeatedKeys;

@@ -11,8 +11,8 @@ use super::limits::{Budget, MAX_OBJECTS};
 use super::parsed::{MAX_ERRORS, Parsed};
 use super::report::{Reporter, Secrecy};
 use super::section::{Section, sections};
-use super::unpack::Unpacker;
-use super::yaml::Builder;
+use super::unpack::{Unpacker, expand_strings};
+use super::yaml::{Builder, RepeatedKeys};
 use crate::object::diagnostic::Diagnostic;
 
 pub struct Reader<'a> {
@@ -23,6 +23,7 @@ pub struct Reader<'a> {
     /// The text was decrypted: no error quotes it, and its objects are sensitive.
     pub secret: bool,
     pub expand: Option<Expand<'a>>,
+    pub repeated_keys: RepeatedKeys,
 }
 
 /// Sees each object before it is checked. It may edit it, and returns whether to keep it.
@@ -38,6 +39,7 @@ impl<'a> Reader<'a> {
             namespace,
             secret: false,
             expand: None,
+            repeated_keys: RepeatedKeys::Refused,
         }
     }
 
@@ -82,9 +84,21 @@ impl<'a> Reader<'a> {
         } else {
             Secrecy::Values
         };
-        self.documents(text, secrecy, &mut parsed, &mut |document, _, _, _| {
-            values.push(json::into_value(document))
-        });
+        let mut take = |document: Document,
+                        reporter: &Reporter,
+                        expand: Option<Expand>,
+                        parsed: &mut Parsed| {
+            let at = document.at;
+            let expand = expand.filter(|_| document.verbatim);
+            let mut value = json::into_value(document);
+            if let Some(Err(error)) = expand.map(|expand| expand_strings(&mut value, expand)) {
+                parsed
+                    .errors
+                    .push(reporter.diagnostic(TextError::unexpanded(at, error)));
+            }
+            values.push(value);
+        };
+        self.documents(text, secrecy, &mut parsed, &mut take);
         values.retain(|value| !value.is_null());
         if parsed.errors.is_empty() {
             Ok(values)
@@ -109,7 +123,8 @@ impl<'a> Reader<'a> {
                             .map(|document| take(document, &reporter, expand, parsed))
                     });
                 }
-                let mut builder = Builder::new(section.text, &mut budget, expand)?;
+                let mut builder =
+                    Builder::new(section.text, &mut budget, expand, self.repeated_keys)?;
                 loop {
                     let document = builder.next_document();
                     let sound = builder.errors.is_empty();

@@ -206,7 +206,7 @@ fn is_list(value: &Value) -> bool {
         || kind.ends_with("List") && value["metadata"]["name"].is_null() && value["spec"].is_null()
 }
 
-fn expand_strings(value: &mut Value, expand: Expand) -> Result<(), Unexpanded> {
+pub fn expand_strings(value: &mut Value, expand: Expand) -> Result<(), Unexpanded> {
     match value {
         Value::String(text) if text.contains("${") => *text = expand(text)?,
         Value::Array(items) => items

@@ -16,11 +16,20 @@ const QUOTE_IT: &str = "put it in quotes";
 
 type Items<'a> = Vec<(Position, Cow<'a, str>)>;
 
+/// What to do with a key that a map has twice.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RepeatedKeys {
+    Refused,
+    /// With a warning. Helm reads them so, and charts rely on it to override a helper's label.
+    LastWins,
+}
+
 pub struct Builder<'a, 'b> {
     text: &'a str,
     events: Events<'a>,
     budget: &'b mut Budget,
     expand: Option<Expand<'b>>,
+    repeated_keys: RepeatedKeys,
     anchors: HashMap<usize, Value>,
     has_aliases: bool,
     documents: usize,
@@ -59,6 +68,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         text: &'a str,
         budget: &'b mut Budget,
         expand: Option<Expand<'b>>,
+        repeated_keys: RepeatedKeys,
     ) -> Result<Self, TextError> {
         refuse_controls(text)?;
         Ok(Self {
@@ -68,6 +78,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             expand,
             anchors: HashMap::new(),
             has_aliases: text.contains('*'),
+            repeated_keys,
             documents: 0,
             items: None,
             errors: Vec::new(),
@@ -181,17 +192,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             let repeated = entries.contains_key(&key)
                 || slot.depth == 0 && key == "items" && self.items.is_some();
             if !is_merge && repeated && !merged.remove(&key) {
-                let remedy = if slot.depth == 0 {
-                    "put `---` between objects"
-                } else {
-                    "remove one"
-                };
-                let error =
-                    TextError::new(at, "a key is repeated, so a value would be lost", remedy);
-                if slot.depth == 0 {
-                    return Err(error.quoting_key(&key));
-                }
-                self.errors.push(error.quoting_key(&key));
+                self.repeated_key(&key, at, slot)?;
             }
             if slot.depth == 0
                 && key == "items"
@@ -234,6 +235,26 @@ impl<'a, 'b> Builder<'a, 'b> {
             }
         }
         Ok(entries)
+    }
+
+    fn repeated_key(&mut self, key: &str, at: Position, slot: Slot) -> Result<(), TextError> {
+        let remedy = if slot.depth == 0 {
+            "put `---` between objects"
+        } else {
+            "remove one"
+        };
+        if self.repeated_keys == RepeatedKeys::LastWins {
+            let warning =
+                TextError::new(at, "a key is repeated, and its last value counts", remedy);
+            self.warnings.push(warning.quoting_key(key));
+            return Ok(());
+        }
+        let error = TextError::new(at, "a key is repeated, so a value would be lost", remedy);
+        if slot.depth == 0 {
+            return Err(error.quoting_key(key));
+        }
+        self.errors.push(error.quoting_key(key));
+        Ok(())
     }
 
     fn key(&mut self, event: Event<'a>, at: Position) -> Result<String, TextError> {

@@ -1,5 +1,6 @@
 //! How a live object differs from the wanted one, from hashes alone.
 
+use super::phases::is_hook;
 use crate::object::{HandEdits, Mode, ObjectId};
 use crate::plan::action::Purpose;
 use crate::plan::conditions::Access;
@@ -61,10 +62,11 @@ fn difference_without_baseline(view: &View, live: &Live, wanted: &Wanted) -> Opt
     }
 }
 
-/// It is neither written nor judged: `trueup/mode: ignore`, a `.skip` file, or not this run's business.
+/// It is neither written nor judged: `trueup/mode: ignore`, a `.skip` file, a hook, or not this run's business.
 pub fn is_left_alone(view: &View, entry: &Entry, wanted: &Wanted) -> bool {
     if wanted.object.annotations.mode == Mode::Ignore
         || view.desired.is_frozen(&wanted.object.origin.source)
+        || is_hook(view, &wanted.stack, &wanted.object)
     {
         return true;
     }

@@ -89,7 +89,7 @@ pub fn passage(
 }
 
 /// A dependency that is itself still to be judged may be about to change.
-fn is_dependable(view: &View, name: &StackName) -> bool {
+pub fn is_dependable(view: &View, name: &StackName) -> bool {
     !view.agenda.is_stack_due(name) && view.rollouts.summary(name).dependable
 }
 

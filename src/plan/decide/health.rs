@@ -32,13 +32,9 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
     if !runs_pods(id.kind()) {
         return Some(reported);
     }
-    let explained = |why: &str| {
-        let pod = worst_pod(view, id).and_then(|pod| explain(view, pod, wanted.object.sensitive));
-        let refusal = view.conditions.failed_create(id.kind(), &live.uid);
-        match refusal.map(Refusal::as_reason).or(pod) {
-            Some(cause) => format!("{cause}; {why}").into(),
-            None => Box::from(why),
-        }
+    let explained = |why: &str| match pod_trouble(view, id, live, wanted.object.sensitive) {
+        Some(cause) => format!("{cause}; {why}").into(),
+        None => Box::from(why),
     };
     Some(match reported {
         Health::Ready => match contradiction(view, id, live) {
@@ -48,6 +44,13 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
         Health::Progressing(why) => Health::Progressing(explained(&why)),
         Health::Failed(why) => Health::Failed(explained(&why)),
     })
+}
+
+/// Why the pods of an unhealthy workload cannot be created, or what they say about it.
+pub fn pod_trouble(view: &View, id: &ObjectId, live: &Live, is_sensitive: bool) -> Option<String> {
+    let pod = worst_pod(view, id).and_then(|pod| explain(view, pod, is_sensitive));
+    let refusal = view.conditions.failed_create(id.kind(), &live.uid);
+    refusal.map(Refusal::as_reason).or(pod)
 }
 
 /// What to do about an unhealthy workload.

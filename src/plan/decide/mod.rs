@@ -10,6 +10,9 @@
 //! | `share` | how it counts in its stack's tally |
 //! | `gates` | whether a stack's new revision may be enforced |
 //! | `permits` | whether an edit that a policy denies brings its own permission |
+//! | `renders` | when a chart is rendered, and as which revision |
+//! | `phases` | which objects are hooks, and which wait for them |
+//! | `hooks` | the next step of a chart's release |
 //! | `removals` | what the files no longer declare |
 //! | `prune_facts` | what the pruner's rules need to know of that |
 //! | `preview` | what a pass would do |
@@ -17,11 +20,14 @@
 pub mod difference;
 pub mod gates;
 pub mod health;
+pub mod hooks;
 pub mod object;
 pub mod permits;
+pub mod phases;
 pub mod preview;
 pub mod prune_facts;
 pub mod removals;
+pub mod renders;
 pub mod share;
 pub mod winner;
 pub mod write;

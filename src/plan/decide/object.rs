@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::difference::{difference, is_left_alone};
+use super::phases;
 use super::winner::layer_of;
 use crate::object::ObjectId;
 use crate::plan::action::{Failure, FailureKind, Purpose};
@@ -51,6 +52,14 @@ impl Decision {
         Self::because(Failure::new(FailureKind::Obstacle, why))
     }
 
+    /// Behind an earlier wave or phase of its own stack.
+    fn gated(why: impl Into<String>, wanted: &Wanted) -> Self {
+        Self {
+            progress: Progress::Gated,
+            ..Self::waiting(why).behind(Need::Progress(wanted.stack.clone()))
+        }
+    }
+
     fn because(failure: Failure) -> Self {
         let progress = match failure.kind {
             FailureKind::Left => Progress::Done,
@@ -86,6 +95,9 @@ impl Decision {
 pub fn decide(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Decision {
     if is_left_alone(view, entry, wanted) {
         return Decision::DONE;
+    }
+    if phases::is_lent_to_a_hook(view, id, entry, wanted) {
+        return Decision::gated("waits for the hooks, one of which has its name", wanted);
     }
     if let Some(blocked) = blocked_by_kind(view, id, wanted) {
         return blocked;
@@ -331,6 +343,9 @@ fn blocked_by_order(
 ) -> Option<Decision> {
     let tally = view.table.tally(&wanted.stack);
     let stack_progress = || Need::Progress(wanted.stack.clone());
+    if let Some(why) = phases::holds_back(view, entry, wanted, purpose) {
+        return Some(Decision::gated(why, wanted));
+    }
     if let Some(wave) = tally
         .current_wave()
         .filter(|wave| *wave < wanted.object.annotations.wave)
@@ -338,11 +353,10 @@ fn blocked_by_order(
         && *view.rollouts.get(&wanted.stack)?.gate() != Gate::RolledBack
         && !view.rollouts.get(&wanted.stack)?.is_trying_permits()
     {
-        let waiting = Decision::waiting(format!("waits for wave {wave} to be applied and healthy"));
-        return Some(Decision {
-            progress: Progress::Gated,
-            ..waiting.behind(stack_progress())
-        });
+        return Some(Decision::gated(
+            format!("waits for wave {wave} to be applied and healthy"),
+            wanted,
+        ));
     }
     // Without the autoscalers, a write could reset the replicas that one of them chose.
     if !view.conditions.knows_autoscalers() || !view.kinds.is_recorded(id.kind()) {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::difference::{difference, is_left_alone};
+use super::hooks::still_to_create;
 use super::object::{decide, protected_by_layer};
 use super::winner::conflicts_of_stack;
 use super::write::write;
@@ -29,7 +30,7 @@ pub struct Resolved {
 /// What a pass would do about one object.
 pub enum Intent {
     Write(Box<Action>),
-    /// Its kind is not served yet, and the same pass would add its CRD.
+    /// Its kind is not served yet, and the same pass would add its CRD. Or it is a hook that would run.
     CreateLater,
     Delete,
     Blocked(String),
@@ -46,6 +47,13 @@ pub fn resolved(view: &View) -> Resolved {
     for (name, declared) in view.desired.stacks() {
         resolved.stacks.push(name.clone());
         resolved.warnings.extend(declared.warnings.iter().cloned());
+        // Only here: there is nothing to fix, so the status would show them for ever.
+        resolved.warnings.extend(
+            declared
+                .release
+                .iter()
+                .flat_map(|release| release.skipped.clone()),
+        );
         let Some(enforced) = view
             .rollouts
             .get(name)
@@ -96,6 +104,12 @@ pub fn intents(view: &View) -> Vec<(ObjectId, StackName, Intent)> {
     for (id, entry) in view.table.entries() {
         if let Some((stack, intent)) = intent(view, id, entry) {
             intents.push((id.clone(), stack.clone(), intent));
+        }
+    }
+    for (name, declared) in view.desired.stacks() {
+        if let Some(release) = &declared.release {
+            let hooks = still_to_create(view, name, release).into_iter();
+            intents.extend(hooks.map(|id| (id, name.clone(), Intent::CreateLater)));
         }
     }
     intents.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::permits::stands_in_the_way;
+use super::phases::is_before_objects;
 use super::removals::is_ignored;
 use crate::object::{GroupKind, LayerKind, LayerRank, LayerState, Mode, ObjectId, StackName};
 use crate::plan::conditions::Peers;
@@ -244,7 +245,7 @@ fn is_unapplied(view: &View, name: &StackName) -> bool {
     let Some(rollout) = view.rollouts.get(name) else {
         return false;
     };
-    if *rollout.gate() != Gate::Open {
+    if *rollout.gate() != Gate::Open || is_before_objects(view, name) {
         return true;
     }
     if view.conditions.options().preview {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::difference::is_left_alone;
+use super::phases::is_kept_by_its_release;
 use super::winner::{layer_of, published_checksum};
 use crate::object::{LayerState, Mode, ObjectId, ObjectRef, StackName};
 use crate::plan::error::CommandError;
@@ -35,7 +36,11 @@ pub fn sightings(view: &View, id: &ObjectId, entry: &Entry) -> [(Removal, Sighti
         .live()
         .filter(|live| live.fields.is_some() && !is_ignored(view, id, live));
     // Rule 2.
-    let orphan = ours.filter(|live| !entry.is_claimed() && !view.desired.is_frozen(&live.source));
+    let orphan = ours.filter(|live| {
+        !entry.is_claimed()
+            && !view.desired.is_frozen(&live.source)
+            && !is_kept_by_its_release(view, live)
+    });
     let lost_override = ours.filter(|live| has_lost_override(view, entry, live));
     [
         (Removal::Object(id.clone()), sighting(orphan)),

@@ -33,12 +33,17 @@ pub fn assess(view: &View, id: &ObjectId) -> Option<Assessment> {
         }
         _ => decision.progress,
     };
+    let health = health(view, id, entry, wanted);
     let share = Share {
         stack: wanted.stack.clone(),
         wave: wanted.object.annotations.wave,
         tier: Tier::of(id.kind()),
         progress,
-        ready: health(view, id, entry, wanted).map(|health| health == Health::Ready),
+        // One that is about to be replaced has not failed for good.
+        is_failed_job: id.kind().is_job()
+            && progress == Progress::Done
+            && matches!(health, Some(Health::Failed(_))),
+        ready: health.map(|health| health == Health::Ready),
         conflict: !conflicts.is_empty(),
         hand_edited: entry
             .live()

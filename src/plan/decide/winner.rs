@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::object::{Checksum, Diagnostic, LayerRank, Object, ObjectId, StackName};
+use super::phases::is_hook;
+use crate::object::{Checksum, Diagnostic, LayerRank, Mode, Object, ObjectId, StackName};
 use crate::plan::desired::references::References;
 use crate::plan::hashes::Stamp;
 use crate::plan::record::Record;
@@ -11,6 +12,13 @@ use crate::plan::view::View;
 
 pub fn layer_of(view: &View, claim: &Claim) -> LayerRank {
     view.desired.layer_of(&claim.stack)
+}
+
+/// A hook, or a Namespace that only has to exist, as that of `helm.createNamespace` does.
+fn gives_way(view: &View, claim: &Claim) -> bool {
+    let object = &claim.object;
+    is_hook(view, &claim.stack, object)
+        || (object.kind().is_namespace() && object.annotations.mode == Mode::CreateOnly)
 }
 
 /// The highest layer wins. Within it the present owner keeps the object, else the first by name.
@@ -25,7 +33,12 @@ pub fn winner<'a>(view: &View, entry: &'a Entry) -> Option<&'a Claim> {
             .live()
             .map(|live| (live.source == origin.source, live.stack == claim.stack));
         let name = Reverse((&claim.stack, &origin.source, origin.line));
-        (layer_of(view, claim), ownership, name)
+        (
+            !gives_way(view, claim),
+            layer_of(view, claim),
+            ownership,
+            name,
+        )
     })
 }
 
@@ -37,7 +50,7 @@ pub fn conflicts(view: &View, id: &ObjectId, entry: &Entry) -> Vec<(StackName, D
     };
     for loser in entry.claims() {
         let differs = loser.enforced && loser.object.checksum != winner.object.checksum;
-        if !differs || layer_of(view, loser) != layer_of(view, winner) {
+        if !differs || gives_way(view, loser) || layer_of(view, loser) != layer_of(view, winner) {
             continue;
         }
         conflicts.push(conflict(id, loser, winner, "that one is applied"));

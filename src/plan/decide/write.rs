@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::difference::{ceded_fields, reverts_hand_edits};
 use super::object::{Task, decide};
+use super::phases::chart_of;
 use super::winner::{published_checksum, wanted};
 use crate::object::{Checksum, Object, ObjectId, StackName};
 use crate::plan::action::{Action, Adoption, LastWritten, Purpose, Work, Write};
+use crate::plan::live::Live;
 use crate::plan::prune::{Rule, is_protected_kind};
 use crate::plan::table::{Claim, Entry, Wanted};
 use crate::plan::view::View;
@@ -48,17 +50,13 @@ pub fn write(
     let resource = view.kinds.resource(id.kind())?.clone();
     let annotations = &wanted.object.annotations;
     let live = entry.live().filter(|live| live.was_applied_by_us());
-    // Recreating deletes the live object, so its own `trueup/prune: "false"` counts as well as the file's.
-    let is_kept =
-        annotations.prune == Some(false) || live.is_some_and(|live| live.prune == Some(false));
-    let is_deletable =
-        !is_kept && (annotations.prune == Some(true) || !is_protected_kind(id.kind()));
     let write = Write {
         purpose,
         object: wanted.object.clone(),
         checksum: published_checksum(view.record, wanted),
         config: wanted.config.as_deref().copied(),
         hook_stamp: wanted.hook_stamp.clone(),
+        chart: chart_of(view, wanted).cloned().map(Box::new),
         known_version: live.map(|live| live.version),
         last_written: entry.baseline().map(|baseline| LastWritten {
             uid: baseline.uid,
@@ -66,8 +64,9 @@ pub fn write(
         }),
         adopted: entry.is_adopted(),
         adoption: adoption(view, wanted, purpose),
-        is_kept,
-        may_recreate: annotations.recreate.unwrap_or(id.kind().is_job()) && is_deletable,
+        is_kept: is_kept(&wanted.object, live),
+        may_recreate: annotations.recreate.unwrap_or(id.kind().is_job())
+            && is_deletable(id, &wanted.object, live),
         ceded: ceded_fields(view, id, wanted),
         ca_injected: live.is_some_and(|live| live.ca_injected),
         owns_account: live.is_some_and(|live| live.owns_account),
@@ -83,6 +82,17 @@ pub fn write(
         resource,
         work: Work::Write(write),
     })
+}
+
+/// The live object's own `trueup/prune: "false"` counts as well as the file's.
+fn is_kept(object: &Object, live: Option<&Live>) -> bool {
+    object.annotations.prune == Some(false) || live.is_some_and(|live| live.prune == Some(false))
+}
+
+/// Whether a declared object may be deleted, to be created again or as a hook that has ended.
+pub fn is_deletable(id: &ObjectId, object: &Object, live: Option<&Live>) -> bool {
+    !is_kept(object, live)
+        && (object.annotations.prune == Some(true) || !is_protected_kind(id.kind()))
 }
 
 fn adoption(view: &View, wanted: &Wanted, purpose: Purpose) -> Adoption {

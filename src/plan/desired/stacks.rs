@@ -8,7 +8,9 @@ use std::time::Instant;
 use super::arrivals::Arrivals;
 use super::covers::Covers;
 use super::dependencies::{self, Ranked};
-use crate::object::{Content, Diagnostic, Inputs, LayerRank, Layers, Reading, Revision, StackName};
+use crate::object::{
+    Chart, Content, Diagnostic, Inputs, LayerRank, Layers, Reading, Release, Revision, StackName,
+};
 use crate::plan::agenda::{Agenda, Subject};
 use crate::plan::effect::Effect;
 use crate::status::Timestamp;
@@ -21,6 +23,10 @@ pub struct Declaration {
     pub may_adopt: bool,
     /// The last reading that had no error.
     pub files: Option<Arc<Revision>>,
+    /// Set if `files` are a chart's output.
+    pub release: Option<Arc<Release>>,
+    /// Of `files`, or of a newer chart that waits to be rendered.
+    depends_on: Vec<StackName>,
     /// Why `files` is not what the files say now.
     pub unread: Option<Unread>,
     /// Its files and folders that have a `.skip`.
@@ -38,6 +44,8 @@ pub enum Unread {
     Working(String),
     /// It waits for something outside, such as files that match `SHA256SUMS`.
     Waiting(String),
+    /// It is a chart that waits for its order, and its gate says why.
+    Unrendered(Box<Chart>),
 }
 
 #[derive(Default)]
@@ -128,6 +136,10 @@ impl Desired {
                 reason,
                 working: false,
             } => stack.unread = Some(Unread::Waiting(reason)),
+            Reading::Unrendered(unrendered) => {
+                stack.unread = Some(Unread::Unrendered(Box::new(unrendered.chart)));
+                self.set_depends_on(name, unrendered.depends_on);
+            }
         }
         agenda.touch_stack(name);
     }
@@ -227,20 +239,29 @@ impl Desired {
         self.arrivals.quiet_at(stack, now)
     }
 
-    fn take_content(&mut self, name: &StackName, content: Content, agenda: &mut Agenda) {
+    fn set_depends_on(&mut self, name: &StackName, depends_on: Vec<StackName>) {
         let Some(stack) = self.stacks.get_mut(name) else {
             return;
         };
-        if stack.depends_on() != content.settings.depends_on {
+        if stack.depends_on != depends_on {
             self.must_reorder = true;
         }
-        if content.settings.depends_on.is_empty() {
+        if depends_on.is_empty() {
             stack.order_error = None;
             stack.depth = 0;
             self.dependents.remove(name);
         } else {
             self.dependents.insert(name.clone());
         }
+        stack.depends_on = depends_on;
+    }
+
+    fn take_content(&mut self, name: &StackName, content: Content, agenda: &mut Agenda) {
+        self.set_depends_on(name, content.settings.depends_on.clone());
+        let Some(stack) = self.stacks.get_mut(name) else {
+            return;
+        };
+        stack.release = content.release;
         if stack.unread.is_some() {
             stack.unread = None;
             // Other stacks left its live objects alone while it could not be read.
@@ -314,9 +335,16 @@ impl Declaration {
     }
 
     pub fn depends_on(&self) -> &[StackName] {
-        self.files
-            .as_ref()
-            .map_or(&[], |files| &files.settings.depends_on)
+        &self.depends_on
+    }
+
+    /// The chart that its files are now, unless they are being read or cannot be.
+    pub fn chart(&self) -> Option<&Chart> {
+        match &self.unread {
+            None => Some(&self.release.as_ref()?.chart),
+            Some(Unread::Unrendered(chart)) => Some(chart),
+            Some(_) => None,
+        }
     }
 
     /// Why its files cannot be read.

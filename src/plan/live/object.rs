@@ -26,6 +26,8 @@ pub struct Live {
     pub prune: Option<bool>,
     pub has_unknown_annotation: bool,
     pub wave: i32,
+    /// It has `helm.sh/hook`.
+    pub is_hook: bool,
     /// A controller has written a `caBundle`.
     pub ca_injected: bool,
     /// Our `Apply` entry has the ServiceAccount of its pods.

@@ -1,19 +1,23 @@
 //! The router: it hands each input to the part that owns it, and each judgement to the part that it changes.
 //!
-//! This file takes the inputs, `settle` works off the agenda, and `queries` answers questions and commands.
+//! This file takes the inputs, `settle` works off the agenda, `releases` does so for charts, and
+//! `queries` answers questions and commands.
 
 mod queries;
+mod releases;
 mod settle;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use self::releases::Releaser;
 use super::action::{Action, Outcome, Purpose, Work, Write, Written};
 use super::agenda::{Agenda, Need, Now, Subject};
+use super::charts::Charts;
 use super::conditions::{Access, Conditions, Options, Peers};
-use super::decide::permits;
 use super::decide::preview::{self, Resolved};
+use super::decide::{permits, phases};
 use super::desired::Desired;
 use super::effect::Effect;
 use super::hashes::ObjectKey;
@@ -22,6 +26,7 @@ use super::memory::Memory;
 use super::pauses::Pauses;
 use super::prune::{PodUsage, Pruner};
 use super::record::Record;
+use super::release::Releases;
 use super::rollout::Rollouts;
 use super::running::{NodeReport, Nodes, PodEvent, Pods, Unlisted};
 use super::scheduler::Scheduler;
@@ -62,6 +67,7 @@ pub struct Planner {
     pods: Pods,
     table: Table,
     rollouts: Rollouts,
+    charts: Charts,
     scheduler: Scheduler,
     pruner: Pruner,
     record: Record,
@@ -105,6 +111,7 @@ impl Planner {
                 memory.rejected,
                 &memory.on_probation,
             ),
+            charts: Charts::default(),
             scheduler: Scheduler::default(),
             pruner: Pruner::default(),
             record: memory.record,
@@ -142,9 +149,28 @@ impl Planner {
             pods: &self.pods,
             table: &self.table,
             rollouts: &self.rollouts,
+            charts: &self.charts,
             pruner: &self.pruner,
             record: &self.record,
             admissions: &self.admissions,
+        }
+    }
+
+    fn releaser(&mut self) -> Releaser<'_> {
+        Releaser {
+            agenda: &mut self.agenda,
+            charts: &mut self.charts,
+            record: &mut self.record,
+            kinds: &mut self.kinds,
+            table: &mut self.table,
+            scheduler: &mut self.scheduler,
+            conditions: &self.conditions,
+            desired: &self.desired,
+            rollouts: &self.rollouts,
+            pruner: &self.pruner,
+            nodes: &self.nodes,
+            pods: &self.pods,
+            admissions: &mut self.admissions,
         }
     }
 
@@ -174,9 +200,12 @@ impl Planner {
                     may_adopt,
                 } => {
                     self.add_rollout(&name, &path);
+                    let was_chart = phases::is_chart(&self.view(), &name);
+                    self.releaser().note_reading(&name, &reading);
                     self.desired
                         .read_stack(&name, path, reading, may_adopt, &mut self.agenda);
                     self.note_reading(&name);
+                    self.releaser().follow_format(&name, was_chart);
                     self.update_claims(&name);
                 }
                 SourceUpdate::Removed(name) => self.remove_stack(&name),
@@ -237,11 +266,14 @@ impl Planner {
     }
 
     fn remove_stack(&mut self, name: &StackName) {
+        let was_chart = phases::is_chart(&self.view(), name);
         let Some(path) = self.desired.remove_stack(name, &mut self.agenda) else {
             return;
         };
         self.rollouts.remove(name);
         self.admissions.forget(name);
+        self.charts.remove(name);
+        self.releaser().follow_format(name, was_chart);
         self.update_claims(name);
         self.note_activity(&path, None);
     }
@@ -380,6 +412,9 @@ impl Planner {
 
     /// The answer to [`Effect::Watch`].
     pub fn take_kind_event(&mut self, kind: &GroupKind, event: KindEvent) {
+        if let KindEvent::Deleted(id, last) = &event {
+            self.releaser().note_hook_deleted(id, last);
+        }
         self.indexer().take_event(kind, event);
     }
 
@@ -406,6 +441,11 @@ impl Planner {
             .confirm_recorded(kinds, &self.record.kinds, &mut self.agenda);
     }
 
+    /// The releases as the cluster's record has them.
+    pub fn confirm_releases(&mut self, stored: &Releases) {
+        self.charts.set_stored(stored, &mut self.agenda);
+    }
+
     /// Holds the deletion of every present orphan, because the last leader's files may have wanted it.
     pub fn dispute_orphans(&mut self) {
         self.record
@@ -426,6 +466,10 @@ impl Planner {
                 },
             ) => {
                 self.finish_dry_run(action, write, *digest, &outcome);
+                return;
+            }
+            _ if self.charts.request_ended(&action.id) => {
+                self.releaser().finish_hook_request(action, outcome);
                 return;
             }
             Work::Write(_) => {}
@@ -501,5 +545,6 @@ impl Planner {
             .cloned()
             .collect();
         self.table.retry_now(&ids, &mut self.agenda);
+        self.charts.retry_now(&mut self.agenda);
     }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Planner;
-use crate::object::{Checksum, Diagnostic, ObjectId, StackName};
+use crate::object::{Chart, Checksum, Diagnostic, ObjectId, ReleaseOrder, StackName};
+use crate::plan::conditions::Access;
+use crate::plan::decide::hooks::{self, Step};
 use crate::plan::decide::preview::{self, Intent};
-use crate::plan::decide::{permits, removals};
+use crate::plan::decide::{permits, phases, removals, renders};
 use crate::plan::denial::Denial;
 use crate::plan::desired::Unread;
 use crate::plan::effect::Collection;
@@ -14,6 +16,7 @@ use crate::plan::error::CommandError;
 use crate::plan::memory::{OnProbation, Overrides, Rejected};
 use crate::plan::prune::Removal;
 use crate::plan::record::Record;
+use crate::plan::release::Standing;
 use crate::plan::rollout::{Gate, Rollout};
 use crate::plan::running::Listing;
 use crate::plan::status;
@@ -65,6 +68,10 @@ impl Planner {
         self.desired.stacks().len()
     }
 
+    pub fn may_read_now(&self) -> bool {
+        self.conditions.access() != Access::None
+    }
+
     pub fn may_write_now(&self) -> bool {
         self.conditions.may_write()
     }
@@ -94,14 +101,25 @@ impl Planner {
                 return self.rollouts.summary(other).converged;
             }
             let tally = self.table.tally(name);
-            tally.gated > 0 && tally.failed == 0
+            match hooks::next_step(&self.view(), name).standing() {
+                Standing::Running | Standing::Finishing => true,
+                Standing::Failed => false,
+                Standing::Blocked if self.has_hook_obstacle(name) => false,
+                _ => tally.gated > 0 && tally.failed + tally.failed_jobs == 0,
+            }
         })
     }
 
     pub fn has_obstacles(&self) -> bool {
-        self.desired
-            .stacks()
-            .any(|(name, _)| self.table.tally(name).waiting > 0 && !self.conditions.is_paused(name))
+        self.desired.stacks().any(|(name, _)| {
+            let is_waiting = self.table.tally(name).waiting > 0 || self.has_hook_obstacle(name);
+            is_waiting && !self.conditions.is_paused(name)
+        })
+    }
+
+    fn has_hook_obstacle(&self, name: &StackName) -> bool {
+        let step = hooks::next_step(&self.view(), name);
+        matches!(step, Step::Wait(wait) if wait.standing == Standing::Blocked && wait.problem.is_some())
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -256,6 +274,17 @@ impl Planner {
         Ok(was_paused)
     }
 
+    /// Has the stack's program run again. For a chart that is an upgrade.
+    pub fn render_again(&mut self, name: &StackName) -> Result<(), CommandError> {
+        let view = self.view();
+        if self.desired.stack(name).is_none() {
+            return Err(view.no_such_stack(name));
+        }
+        let is_chart = phases::is_chart(&view, name);
+        self.charts.render_again(name, is_chart, &mut self.agenda);
+        Ok(())
+    }
+
     /// The held removals that `target` names, or all.
     pub fn held_now(&mut self, target: Option<&str>) -> Result<Vec<Held>, CommandError> {
         self.settle_fully();
@@ -327,6 +356,18 @@ impl Planner {
 
 /// Previews.
 impl Planner {
+    /// Has the recorded kinds listed before any file is read.
+    pub fn begin_survey(&mut self) {
+        self.review_kinds();
+    }
+
+    /// Once the cluster has been surveyed: the order that a stack's chart would get.
+    pub fn render_orders(
+        &self,
+    ) -> impl Fn(&StackName, &Chart) -> ReleaseOrder + Send + Sync + use<> {
+        renders::orders(&self.view())
+    }
+
     /// Every error that can be found with no cluster.
     pub fn source_errors(&self) -> Vec<(StackName, Diagnostic)> {
         preview::source_errors(&self.view())

@@ -10,7 +10,7 @@ use crate::plan::conditions::Access;
 use crate::plan::decide::gates::{self, DryRunPlan, Passage};
 use crate::plan::decide::health::{health_clock, stuck_pods};
 use crate::plan::decide::permits::{self, Relief};
-use crate::plan::decide::{prune_facts, removals, share, winner, write};
+use crate::plan::decide::{hooks, prune_facts, removals, share, winner, write};
 use crate::plan::effect::{Collection, Effect};
 use crate::plan::hashes::ObjectKey;
 use crate::plan::live::{Detail, runs_pods};
@@ -164,7 +164,9 @@ impl Planner {
         {
             rollout.enforce_nothing();
         }
+        self.releaser().follow_release(name);
         self.update_claims(name);
+        self.releaser().advance_release(name);
         if self.agenda.has_objects_due() {
             // They have yet to bring its tally up to date.
             self.agenda.touch_stack(name);
@@ -186,6 +188,9 @@ impl Planner {
         }
         rollout.load_what_is_missing(declared, &mut self.agenda);
         self.update_claims(name);
+        if let Some(gate) = self.releaser().follow_render(name) {
+            return Some(gate);
+        }
 
         let (gate, files) = match gates::passage(
             &self.view(),
@@ -276,7 +281,8 @@ impl Planner {
         };
         let conflicts = winner::conflicts_of_stack(&self.view(), name);
         let contested: BTreeSet<_> = conflicts.into_iter().map(|(id, _)| id.clone()).collect();
-        let mut summary = StackSummary::of(declared, rollout, self.table.tally(name));
+        let mut summary = StackSummary::of(declared, rollout, self.table.tally(name))
+            .in_release(hooks::next_step(&self.view(), name).standing());
         if !contested.is_empty() {
             summary = summary.in_conflict();
         }
@@ -450,6 +456,7 @@ impl Planner {
 
     /// Drops what is remembered of objects that are neither wanted nor live.
     fn forget_unwanted(&mut self) {
+        self.releaser().forget_uninstalled();
         let undeclared = removals::undeclared_runs(&self.view());
         let delay = self.conditions.options().prune.delay;
         for id in self
@@ -537,6 +544,7 @@ impl Planner {
             let stack = self.scheduler.next_stack()?;
             if let Some(action) = self
                 .next_dry_run(&stack)
+                .or_else(|| self.releaser().next_hook_request(&stack))
                 .or_else(|| self.next_write(&stack))
             {
                 self.scheduler.give_turn(&stack);

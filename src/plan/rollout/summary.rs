@@ -3,6 +3,7 @@
 use super::gate::Gate;
 use super::revisions::Rollout;
 use crate::plan::desired::{Declaration, Unread};
+use crate::plan::release::Standing;
 use crate::plan::table::Tally;
 use crate::status::StackState;
 
@@ -37,7 +38,7 @@ impl StackSummary {
         let has_failed = matches!(declared.unread, Some(Unread::Failed(_)))
             || declared.order_error.is_some()
             || *gate == Gate::Refused
-            || tally.failed > 0;
+            || tally.failed + tally.failed_jobs > 0;
         let is_waiting = tally.waiting + tally.gated > 0
             || matches!(gate, Gate::DependsOn(_) | Gate::Covered | Gate::Window)
             || matches!(declared.unread, Some(Unread::Waiting(_)));
@@ -67,6 +68,25 @@ impl StackSummary {
             unread: declared.unread.is_some() || rollout.is_loading(),
             // A broken stack whose last good revision runs blocks no other.
             dependable: healthy && !is_about_to_change,
+        }
+    }
+
+    /// A chart is neither ready nor of use to others until its hooks have run.
+    pub fn in_release(self, standing: Standing) -> Self {
+        let state = match (standing, self.state) {
+            (Standing::Done, _) => return self,
+            (Standing::Failed, _) => StackState::Failed,
+            (Standing::Blocked, StackState::Ready) => StackState::Waiting,
+            (_, StackState::Ready) => StackState::Progressing,
+            (_, state) => state,
+        };
+        Self {
+            state,
+            converged: self.converged && standing == Standing::Finishing,
+            healthy: false,
+            working: self.working || standing == Standing::Busy,
+            dependable: false,
+            ..self
         }
     }
 

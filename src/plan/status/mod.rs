@@ -1,5 +1,6 @@
 //! The planner's state as the status that commands print. Read-only.
 
+mod hooks;
 mod notices;
 mod objects;
 mod paused;

@@ -1,9 +1,11 @@
 //! The status of single objects.
 
+use super::hooks::{hook_problem, hook_state};
 use super::problems::{apply_problem, explain_health, object_error, short_path};
 use crate::object::{ObjectId, ObjectRef, StackName};
 use crate::plan::decide::difference::{ceded_fields, is_left_alone};
 use crate::plan::decide::health::health;
+use crate::plan::decide::phases::is_hook;
 use crate::plan::decide::winner::{conflicts, winner};
 use crate::plan::error::CommandError;
 use crate::plan::live::Health;
@@ -98,7 +100,8 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
     let problem = entry
         .wanted()
         .and_then(|wanted| apply_problem(view, id, entry, wanted));
-    let state = state(view, entry, stack);
+    let state = state(view, id, entry, stack);
+    let as_hook = hook_problem(view, stack).filter(|at| at.hook == *id);
     let converged = matches!(state, ObjectState::Applied | ObjectState::Ignored);
     ObjectStatus {
         object: id.to_string(),
@@ -109,6 +112,7 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
         line: origin.map(|origin| origin.line).filter(|line| *line > 0),
         converged,
         healthy: converged
+            && as_hook.is_none()
             && health
                 .as_ref()
                 .is_none_or(|health| *health == Health::Ready),
@@ -117,7 +121,10 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
             Some(reason) => explain_health(view, id, reason),
             None => "ready".into(),
         }),
-        problem: problem.or(conflict.map(|(_, error)| object_error(view, entry, error))),
+        problem: as_hook
+            .map(|at| at.problem)
+            .or(problem)
+            .or(conflict.map(|(_, error)| object_error(view, entry, error))),
         last_change: entry
             .baseline()
             .map(|baseline| baseline.changed)
@@ -128,9 +135,15 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
     }
 }
 
-fn state(view: &View, entry: &Entry, stack: &StackName) -> ObjectState {
+fn state(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -> ObjectState {
     if !entry.is_claimed() {
         return ObjectState::Unwanted;
+    }
+    if entry
+        .wanted()
+        .is_some_and(|wanted| is_hook(view, stack, &wanted.object))
+    {
+        return hook_state(view, stack, id);
     }
     if entry
         .wanted()

@@ -1,5 +1,6 @@
 //! The status of each stack.
 
+use super::hooks::hook_problem;
 use super::paused::pending_changes;
 use super::problems::{apply_problem, explain_health, object_error, with_short_path};
 use crate::object::{Diagnostic, ObjectId, StackName};
@@ -42,6 +43,12 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
     let rollout = view.rollouts.get(name)?;
     let tally = view.table.tally(name);
     let mut errors = stack_problems(view, name, declared, rollout);
+    let mut unhealthy = unhealthy(view, name);
+    match hook_problem(view, name) {
+        Some(at) if at.is_running => unhealthy.insert(0, at.problem),
+        Some(at) => errors.push(at.problem),
+        None => {}
+    }
     errors.extend(object_problems(view, name));
     errors.sort_by_key(|problem| (problem.waiting, problem.waits_for.is_some()));
     errors.truncate(MOST_PROBLEMS);
@@ -64,7 +71,7 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
         pending_changes: pending_changes(view, name),
         rolled_back_from: rollout.rolled_back_from(),
         errors,
-        unhealthy: unhealthy(view, name),
+        unhealthy,
         warnings: warnings
             .map(|warning| with_short_path(view, warning.clone()))
             .collect(),
@@ -151,6 +158,16 @@ fn object_problems(view: &View, name: &StackName) -> Vec<Problem> {
                 .map(|entry| object_error(view, entry, conflict)),
         );
     }
+    for (id, entry, wanted) in notable(view, name).filter(|(_, entry, _)| is_failed_job(entry)) {
+        problems.extend(health_problem(view, id, entry, wanted).map(|problem| {
+            Problem {
+                diagnostic: problem
+                    .diagnostic
+                    .or_remedy("edit the Job, which runs it again"),
+                ..problem
+            }
+        }));
+    }
     if !view.conditions.is_paused(name) {
         problems.extend(
             notable(view, name)
@@ -160,22 +177,27 @@ fn object_problems(view: &View, name: &StackName) -> Vec<Problem> {
     problems
 }
 
+fn is_failed_job(entry: &Entry) -> bool {
+    entry.share().is_some_and(|share| share.is_failed_job)
+}
+
 fn unhealthy(view: &View, name: &StackName) -> Vec<Problem> {
-    let problem = |(id, entry, wanted): (&ObjectId, &Entry, &Wanted)| {
-        let health = health(view, id, entry, wanted)?;
-        let mut error =
-            Diagnostic::new(explain_health(view, id, health.reason()?)).at(&wanted.object.origin);
-        error.object = Some(id.to_string());
-        error.remedy = remedy(view, id);
-        Some(Problem {
-            waiting: !health.is_final(),
-            ..object_error(view, entry, error)
-        })
-    };
     notable(view, name)
-        .filter_map(problem)
+        .filter_map(|(id, entry, wanted)| health_problem(view, id, entry, wanted))
         .take(MOST_PROBLEMS)
         .collect()
+}
+
+fn health_problem(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Problem> {
+    let health = health(view, id, entry, wanted)?;
+    let mut error =
+        Diagnostic::new(explain_health(view, id, health.reason()?)).at(&wanted.object.origin);
+    error.object = Some(id.to_string());
+    error.remedy = remedy(view, id);
+    Some(Problem {
+        waiting: !health.is_final(),
+        ..object_error(view, entry, error)
+    })
 }
 
 fn notable<'a>(

@@ -215,6 +215,12 @@ impl Table {
         self.entries.remove(id);
     }
 
+    /// For a request whose failure someone else takes in.
+    pub fn end_request(&mut self, id: &ObjectId, agenda: &mut Agenda) {
+        self.entry(id).end_request();
+        agenda.touch_object(id);
+    }
+
     /// Ends the backoff of each of these.
     pub fn retry_now(&mut self, ids: &[ObjectId], agenda: &mut Agenda) {
         let now = agenda.now().instant;

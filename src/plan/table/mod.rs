@@ -16,4 +16,5 @@ pub use entries::Table;
 pub use entry::{Entry, Queue};
 pub use observe::Indexer;
 pub use outcome::take_outcome;
+pub use retry::{Retry, Streak};
 pub use tally::{Progress, Share, Tally};

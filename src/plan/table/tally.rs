@@ -27,6 +27,8 @@ pub struct Share {
     pub progress: Progress,
     /// `None` if it reports no health.
     pub ready: Option<bool>,
+    /// It is a Job that has given up.
+    pub is_failed_job: bool,
     pub conflict: bool,
     pub hand_edited: bool,
 }
@@ -39,6 +41,7 @@ pub struct Tally {
     pub gated: u32,
     pub waiting: u32,
     pub failed: u32,
+    pub failed_jobs: u32,
     pub with_health: u32,
     pub ready: u32,
     /// The objects that the status has to mention.
@@ -77,6 +80,7 @@ impl Tally {
         gated: 0,
         waiting: 0,
         failed: 0,
+        failed_jobs: 0,
         with_health: 0,
         ready: 0,
         notable: BTreeSet::new(),
@@ -126,6 +130,7 @@ impl Tally {
                 &mut self.failed,
                 share.progress == Progress::Failed || share.conflict,
             ),
+            (&mut self.failed_jobs, share.is_failed_job),
             (&mut self.with_health, share.ready.is_some()),
             (&mut self.ready, share.ready == Some(true)),
             (

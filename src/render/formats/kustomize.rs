@@ -340,7 +340,7 @@ impl Gatherer<'_> {
 }
 
 impl Recipe for KustomizeRecipe {
-    fn run(&self, stage: &Stage) -> Result<String, RenderError> {
+    fn run(&self, stage: &Stage) -> Result<ProgramOutput, RenderError> {
         for (named, real) in &self.links {
             link(stage, named, real).map_err(|error| stage.io_error(error))?;
         }
@@ -359,7 +359,7 @@ impl Recipe for KustomizeRecipe {
             .arg(stage.path(&self.root));
         let ended = stage.run(&mut command)?;
         if ended.status.success() {
-            return stage.text(ended.stdout);
+            return Ok(stage.output(stage.text(ended.stdout)?));
         }
         let errors = self.syntax_errors(stage);
         if !errors.is_empty() {

@@ -1,9 +1,8 @@
-//! The formats. Each is one file, with a function that gathers a job and a `Recipe` that runs it. To add one for
+//! The formats. Each is one file or folder, with a function that gathers a job and a `Recipe` that runs it. To add one for
 //! folders, write that file and list its function in `FOLDER_FORMATS`.
 
 mod folder;
 mod helm;
-mod helm_hooks;
 mod kustomization;
 mod kustomize;
 mod kustomize_fence;

@@ -37,8 +37,9 @@ pub fn file_job(
 }
 
 impl Recipe for SopsRecipe {
-    fn run(&self, stage: &Stage) -> Result<String, RenderError> {
-        stage.text(decrypt::plaintext(stage, &stage.spec.inputs[0])?)
+    fn run(&self, stage: &Stage) -> Result<ProgramOutput, RenderError> {
+        let text = stage.text(decrypt::plaintext(stage, &stage.spec.inputs[0])?)?;
+        Ok(stage.output(text))
     }
 
     fn objects(&self, spec: &RenderSpec, output: &ProgramOutput) -> Rendered {

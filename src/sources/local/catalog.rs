@@ -302,6 +302,8 @@ fn hash_of(stack: &LocalStack, renders: u64, reading: &Reading) -> u64 {
         }
         Reading::Failed(errors) => errors.hash(&mut hasher),
         Reading::Pending { reason, working } => (reason, working).hash(&mut hasher),
+        // An order that came too late for its chart counts as a render, and so has the planner asked again.
+        Reading::Unrendered(chart) => (chart, renders).hash(&mut hasher),
     }
     hasher.finish()
 }

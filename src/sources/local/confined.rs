@@ -5,7 +5,7 @@ use std::fs;
 
 use crate::object::Diagnostic;
 use crate::render::names::below;
-use crate::render::{FileContent, PathKind, ReadFailure, StackFiles, WalkEntry};
+use crate::render::{FileContent, PathFilter, PathKind, ReadFailure, StackFiles, WalkEntry};
 
 pub struct ConfinedFiles<'a> {
     files: &'a mut dyn StackFiles,
@@ -67,9 +67,9 @@ impl StackFiles for ConfinedFiles<'_> {
         self.files.real_path(folder)
     }
 
-    fn walk(&mut self, folder: &str) -> Vec<(String, WalkEntry)> {
+    fn walk(&mut self, folder: &str, is_left_out: PathFilter) -> Vec<(String, WalkEntry)> {
         match self.check(folder) {
-            Ok(()) => self.files.walk(folder),
+            Ok(()) => self.files.walk(folder, is_left_out),
             Err(error) => vec![(folder.to_owned(), WalkEntry::Unreadable(error.into()))],
         }
     }

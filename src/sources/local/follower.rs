@@ -1,5 +1,6 @@
 //! The thread that follows the directories, and its handle.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use super::mounts::Mounts;
 use super::observer::FileAccess;
 use crate::config::Config;
 use crate::disk::Cipher;
-use crate::object::{Diagnostic, Layer, LayerState, Layers, SourceUpdate};
+use crate::object::{Diagnostic, Layer, LayerState, Layers, RenderOrder, SourceUpdate, StackName};
 use crate::render::{self, ClusterAccess, RenderCache, RenderEvent, RenderQueue};
 use crate::sources::batch::SourceBatch;
 use crate::sources::charts::Charts;
@@ -36,6 +37,8 @@ struct Orders {
     /// How often the charts were to be fetched at once.
     chart_fetches: u64,
     cluster: ClusterAccess,
+    /// The latest for each stack.
+    renders: BTreeMap<StackName, RenderOrder>,
 }
 
 /// The thread, and any program that it runs, ends when this is dropped.
@@ -56,6 +59,7 @@ impl LocalLayers {
             rescans: 0,
             chart_fetches: 0,
             cluster: ClusterAccess::Down,
+            renders: BTreeMap::new(),
         };
         let (sender, orders) = watch::channel(first.clone());
         let thread_out = out.clone();
@@ -85,6 +89,12 @@ impl LocalLayers {
 
     pub fn reconfigure(&self, config: Arc<Config>) {
         self.0.send_modify(|orders| orders.config = config);
+    }
+
+    pub fn render(&self, stack: StackName, order: RenderOrder) {
+        self.0.send_modify(|orders| {
+            orders.renders.insert(stack, order);
+        });
     }
 
     pub fn set_cluster(&self, cluster: ClusterAccess) {
@@ -259,6 +269,12 @@ impl DirectoryFollower {
         let charts_asked = orders.chart_fetches != self.done.chart_fetches
             || old.helm_repositories != new.helm_repositories;
         let rescan_asked = orders.rescans != self.done.rescans;
+        for (stack, order) in &orders.renders {
+            if self.done.renders.get(stack) != Some(order) {
+                let event = self.renders.order(stack, *order);
+                self.handle(event);
+            }
+        }
         self.done = orders;
         self.owes_batch |= rescan_asked;
         self.catalog.set_config(self.done.config.clone());

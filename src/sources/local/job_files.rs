@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::object::Checksum;
-use crate::render::names::split;
+use crate::render::names::{is_clutter, split};
 use crate::render::{RenderJob, StackFiles, WalkEntry};
 
 /// It is the same wherever the files lie. `chart` is left out, since it is no file of the stack.
@@ -22,7 +22,7 @@ pub fn checksum(
     // With `valuesFiles: ["${SITE}.yaml"]` each site reads another file, so all of them count.
     let options = &job.spec.options;
     if options.helm.is_some() && options.variables.is_some() {
-        for (path, entry) in files.walk(folder) {
+        for (path, entry) in files.walk(folder, &|path, _| is_clutter(split(path).1)) {
             if matches!(entry, WalkEntry::File)
                 && !digests.contains_key(&path)
                 && let Ok(file) = files.load(&path)

@@ -10,15 +10,19 @@ use super::filled::Filled;
 use super::follower::{runtime, unstarted, wait_until};
 use super::observer::FileAccess;
 use crate::config::Config;
-use crate::object::{SourceUpdate, StackName};
+use crate::object::{Chart, Reading, ReleaseOrder, RenderOrder, SourceUpdate, StackName};
 use crate::panics;
 use crate::render::{ClusterAccess, RenderCache, RenderEvent, RenderQueue, parser_thread};
 use crate::sources::charts::Charts;
 use crate::sources::order::positions;
 
+/// Stands in for the planner, which says as which revision a stack's chart is to be rendered.
+pub type OrderOf<'a> = &'a (dyn Fn(&StackName, &Chart) -> ReleaseOrder + Sync);
+
 /// Blocks until every render has ended.
-pub fn read_once(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {
-    let read = || -> io::Result<_> { Ok(runtime()?.block_on(read_to_the_end(config, cluster))) };
+pub fn read_once(config: &Config, cluster: ClusterAccess, order_of: OrderOf) -> Vec<SourceUpdate> {
+    let read =
+        || -> io::Result<_> { Ok(runtime()?.block_on(read_to_the_end(config, cluster, order_of))) };
     let updates = std::thread::scope(|scope| {
         let reader = parser_thread("sources").spawn_scoped(scope, read)?;
         reader
@@ -57,7 +61,11 @@ pub fn stack_names(config: &Config) -> Vec<StackName> {
     names
 }
 
-async fn read_to_the_end(config: &Config, cluster: ClusterAccess) -> Vec<SourceUpdate> {
+async fn read_to_the_end(
+    config: &Config,
+    cluster: ClusterAccess,
+    order_of: OrderOf<'_>,
+) -> Vec<SourceUpdate> {
     let config = Arc::new(config.clone());
     let mut files = FileAccess::new(Filled::read_only(&config));
     let mut renders = RenderQueue::new(RenderCache::read_only(&config.state_dir), cluster);
@@ -66,6 +74,15 @@ async fn read_to_the_end(config: &Config, cluster: ClusterAccess) -> Vec<SourceU
     catalog.scan(&mut files, &mut renders);
     loop {
         for update in catalog.take_updates(&mut files, &mut renders) {
+            if let SourceUpdate::Stack {
+                name,
+                reading: Reading::Unrendered(unrendered),
+                ..
+            } = &update
+            {
+                let release = Some(order_of(name, &unrendered.chart));
+                renders.order(name, RenderOrder { serial: 0, release });
+            }
             latest.add(update);
         }
         renders.forgo_retries();

@@ -14,7 +14,7 @@ use super::tree::Tree;
 use super::walk::{self, WatchedFiles};
 use crate::config::Config;
 use crate::object::text::MAX_OBJECTS;
-use crate::object::{Checksum, Content, Diagnostic, Reading};
+use crate::object::{Checksum, Content, Diagnostic, Reading, Unrendered};
 use crate::render::names::{self, SETTINGS, SKIP, SUMS};
 use crate::render::{
     self, FolderRender, JobStatus, Listing, ReadFailure, RenderJob, Rendered, StackFiles,
@@ -365,6 +365,12 @@ impl LocalStack {
                         working: true,
                     });
                 }
+                JobStatus::NeedsOrder => {
+                    let depends_on = self.options.settings.depends_on.clone();
+                    pending = job.chart().map(|chart| {
+                        Reading::Unrendered(Box::new(Unrendered { chart, depends_on }))
+                    });
+                }
                 JobStatus::NeedsCluster => {
                     pending = Some(waiting(format!("{program} is waiting for the apiserver")))
                 }
@@ -404,6 +410,7 @@ impl LocalStack {
             settings: self.options.settings.clone(),
             frozen,
             warnings: rendered.warnings,
+            release: rendered.release,
         })
     }
 }

@@ -9,17 +9,17 @@ use super::observer::{Observer, link_loop};
 use crate::object::Diagnostic;
 use crate::render::names::{self, SKIP, join, split};
 use crate::render::{
-    FileContent, Listing, PathKind, ReadFailure, StackFiles, WalkEntry, not_a_file,
+    FileContent, Listing, PathFilter, PathKind, ReadFailure, StackFiles, WalkEntry, not_a_file,
 };
 
 /// Links can make a small tree look endless.
 const MAX_ENTRIES: usize = 1_000_000;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Wanted {
+#[derive(Clone, Copy)]
+enum Wanted<'a> {
     Manifests,
     /// As a chart needs, with its `_helpers.tpl`.
-    AllFiles,
+    AllBut(PathFilter<'a>),
 }
 
 /// The manifests in a folder that the caller has listed.
@@ -73,16 +73,16 @@ impl StackFiles for WatchedFiles<'_, '_> {
         Ok(real.to_string_lossy().into_owned())
     }
 
-    fn walk(&mut self, folder: &str) -> Vec<(String, WalkEntry)> {
+    fn walk(&mut self, folder: &str, is_left_out: PathFilter) -> Vec<(String, WalkEntry)> {
         let mut ignores = self.ignores.clone();
-        let mut walk = FolderWalk::new(Wanted::AllFiles, &mut ignores, self.observer);
+        let mut walk = FolderWalk::new(Wanted::AllBut(is_left_out), &mut ignores, self.observer);
         walk.visit_folder(folder);
         walk.found
     }
 }
 
 struct FolderWalk<'a, 'o> {
-    wanted: Wanted,
+    wanted: Wanted<'a>,
     ignores: &'a mut Ignores,
     observer: &'a mut Observer<'o>,
     entries_seen: usize,
@@ -90,7 +90,7 @@ struct FolderWalk<'a, 'o> {
 }
 
 impl<'a, 'o> FolderWalk<'a, 'o> {
-    fn new(wanted: Wanted, ignores: &'a mut Ignores, observer: &'a mut Observer<'o>) -> Self {
+    fn new(wanted: Wanted<'a>, ignores: &'a mut Ignores, observer: &'a mut Observer<'o>) -> Self {
         Self {
             wanted,
             ignores,
@@ -143,7 +143,9 @@ impl<'a, 'o> FolderWalk<'a, 'o> {
         let name = split(&path).1;
         let is_ignored = match self.wanted {
             Wanted::Manifests => names::is_ignored(name),
-            Wanted::AllFiles => names::is_clutter(name) && name != ".helmignore",
+            Wanted::AllBut(is_left_out) => {
+                is_left_out(&path, matches!(kind, PathKind::Folder { .. }))
+            }
         };
         if is_ignored || self.ignores.cover(&path, &kind) {
             return;
@@ -152,7 +154,9 @@ impl<'a, 'o> FolderWalk<'a, 'o> {
             names::manifest_stem(name).is_some() || names::KUSTOMIZATIONS.contains(&name);
         let entry = match refuse_loop(&path, kind) {
             PathKind::Folder { .. } => return self.visit_folder(&path),
-            PathKind::File if is_manifest || self.wanted == Wanted::AllFiles => WalkEntry::File,
+            PathKind::File if is_manifest || matches!(self.wanted, Wanted::AllBut(_)) => {
+                WalkEntry::File
+            }
             PathKind::Special if is_manifest => WalkEntry::Unreadable(not_a_file(&path).into()),
             PathKind::Broken(error) if names::could_hold_manifests(name) => {
                 WalkEntry::Unreadable((*error).into())

@@ -28,8 +28,8 @@ rules:
 pub struct Audit {
     pub(super) log: PathBuf,
     pub(super) api: Api,
-    /// The daemon's config `name`.
-    pub(super) name: String,
+    /// A part of the user agent, with the quote that starts or ends it.
+    pub(super) agent: String,
     pub(super) offset: u64,
     /// A request that arrived before this time may still be logged after `offset`.
     pub(super) since: String,
@@ -79,14 +79,21 @@ impl Audit {
         }
     }
 
+    /// The requests of every `helm` instead.
+    pub fn of_helm(&self) -> Self {
+        Self {
+            agent: "\"Helm/".into(),
+            ..self.clone()
+        }
+    }
+
     /// Every request, a watch counting when it starts.
     pub fn requests(&self) -> Vec<Request> {
-        let ours = format!(" ({})\"", self.name);
         let text = self.text();
         // A killed apiserver may leave half a line.
         let events = text
             .lines()
-            .filter(|line| line.contains(&ours))
+            .filter(|line| line.contains(&self.agent))
             .flat_map(serde_json::from_str::<Value>);
         let counts = |event: &Value| {
             let refused = event["responseStatus"]["code"] != 200;

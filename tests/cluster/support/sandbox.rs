@@ -269,11 +269,14 @@ impl Sandbox {
 
     /// The requests of daemons and commands under this sandbox's `name`.
     pub fn audit(&self) -> Audit {
-        let name = self.config()["name"].as_str().unwrap_or("default").into();
+        let agent = format!(
+            " ({})\"",
+            self.config()["name"].as_str().unwrap_or("default")
+        );
         Audit {
             log: self.audit_log.clone(),
             api: self.api(),
-            name,
+            agent,
             offset: 0,
             since: String::new(),
         }

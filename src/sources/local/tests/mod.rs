@@ -67,7 +67,9 @@ impl Node {
 
     fn read(&self) -> View {
         let mut view = View::default();
-        for update in super::read_once(&self.config, ClusterAccess::Unused) {
+        for update in super::read_once(&self.config, ClusterAccess::Unused, &|_, _| {
+            unreachable!("offline")
+        }) {
             view.take(update);
         }
         view
@@ -162,7 +164,7 @@ impl View {
                 )
             }
             Reading::Failed(_) => format!("{name}[fault]"),
-            Reading::Pending { .. } => format!("{name}[pending]"),
+            Reading::Pending { .. } | Reading::Unrendered(_) => format!("{name}[pending]"),
         });
         stacks.collect::<Vec<_>>().join(" ")
     }

@@ -1,0 +1,25 @@
+//! Charts. `helm` only renders them: the planner applies the objects, and runs the hooks.
+//!
+//! | file | its job |
+//! |---|---|
+//! | `gather` | finds the inputs |
+//! | `chart_files` | which files of a folder are the chart |
+//! | `staged` | where they lie on the stage |
+//! | `recipe` | the job, from an order to an output |
+//! | `program` | the runs of `helm` |
+//! | `values` | variables in values files |
+//! | `patches` | `helm.patches`, through kustomize |
+//! | `output` | the text that Helm prints, as objects |
+//! | `hooks` | what is added to a hook |
+
+mod chart_files;
+mod gather;
+mod hooks;
+mod output;
+mod patches;
+mod program;
+mod recipe;
+mod staged;
+mod values;
+
+pub use gather::gather;

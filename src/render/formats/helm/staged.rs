@@ -1,0 +1,34 @@
+//! A chart and its values, as they lie on the stage.
+
+use crate::object::{Chart, Checksum};
+use crate::render::spec::RenderSpec;
+
+// Places on the stage.
+pub const FOLDER: &str = "chart";
+pub const ARCHIVE: &str = "chart.tgz";
+pub const INLINE_VALUES: &str = "values/inline.json";
+
+pub struct StagedChart {
+    pub release: String,
+    /// `FOLDER` or `ARCHIVE`.
+    pub chart: &'static str,
+    /// On the stage.
+    pub values_files: Vec<String>,
+    /// The values files whose variables are to be expanded, on the stage.
+    pub expanded: Vec<String>,
+    /// JSON.
+    pub inline_values: String,
+    pub stack_folder: String,
+    /// The job's key as release 0.1.0 computed it.
+    pub inherited_key: Option<Checksum>,
+}
+
+impl StagedChart {
+    pub fn chart_of(&self, spec: &RenderSpec) -> Chart {
+        Chart {
+            release: self.release.as_str().into(),
+            namespace: spec.options.namespace.as_str().into(),
+            inputs: spec.key,
+        }
+    }
+}
