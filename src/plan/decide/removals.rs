@@ -1,5 +1,6 @@
 //! What the files no longer declare: orphans, lost overrides and lost covers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::difference::is_left_alone;
@@ -7,8 +8,10 @@ use super::phases::is_kept_by_its_release;
 use super::winner::{layer_of, published_checksum};
 use crate::object::{LayerState, Mode, ObjectId, ObjectRef, StackName};
 use crate::plan::error::CommandError;
+use crate::plan::hashes::ObjectKey;
 use crate::plan::live::Live;
 use crate::plan::prune::{End, Power, Removal, Rule, Sighting};
+use crate::plan::rollout::Gate;
 use crate::plan::table::Entry;
 use crate::plan::view::View;
 
@@ -173,4 +176,26 @@ pub fn approval(view: &View, target: Option<&str>) -> Result<(Vec<Removal>, Powe
         });
     }
     Ok((removals, Power::Named))
+}
+
+/// The live objects that are not known to be in the present files. A stored revision may claim one meanwhile, as
+/// when a stack comes back and waits at a gate.
+pub fn undeclared_objects(view: &View) -> BTreeSet<ObjectKey> {
+    let enforces_its_files = |stack: &StackName| {
+        view.rollouts
+            .get(stack)
+            .is_some_and(|rollout| *rollout.gate() == Gate::Open)
+    };
+    let is_undeclared = |entry: &Entry| {
+        entry.live().is_some()
+            && !entry
+                .claims()
+                .iter()
+                .any(|claim| enforces_its_files(&claim.stack))
+    };
+    let undeclared = view
+        .table
+        .entries()
+        .filter(|(_, entry)| is_undeclared(entry));
+    undeclared.map(|(id, _)| ObjectKey::of(id)).collect()
 }

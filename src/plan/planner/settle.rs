@@ -12,7 +12,6 @@ use crate::plan::decide::health::{health_clock, stuck_pods};
 use crate::plan::decide::permits::{self, Relief};
 use crate::plan::decide::{hooks, prune_facts, removals, share, winner, write};
 use crate::plan::effect::{Collection, Effect};
-use crate::plan::hashes::ObjectKey;
 use crate::plan::live::{Detail, runs_pods};
 use crate::plan::prune::{End, Removal, Sighting};
 use crate::plan::rollout::{DryRunState, Gate, StackHealth, StackSummary};
@@ -466,12 +465,8 @@ impl Planner {
             self.record.runs.remove(&id);
         }
         if !self.record.disputed.is_empty() {
-            let orphans: BTreeSet<_> = self
-                .pruner
-                .orphans()
-                .map(|(id, _)| ObjectKey::of(id))
-                .collect();
-            self.record.disputed.retain(|key| orphans.contains(key));
+            let undeclared = removals::undeclared_objects(&self.view());
+            self.record.disputed.retain(|key| undeclared.contains(key));
         }
         self.record
             .removals

@@ -10,7 +10,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::absence::after;
-use super::facts::{Facts, Place, Removal, Situation, StackSize};
+use super::facts::{Deletability, Facts, ObjectFacts, Place, Removal, Situation, StackSize};
 use super::switch::Rule;
 use crate::object::{PrunePolicy, StackName};
 
@@ -252,12 +252,14 @@ fn is_mass(lost: usize, size: usize) -> bool {
 
 fn count(facts: &[Facts], whole_stacks: PrunePolicy) -> BTreeMap<Scope, Count> {
     let mut counts = BTreeMap::<Scope, Count>::new();
-    for facts in facts.iter().filter(|facts| {
-        facts
-            .object
-            .as_ref()
-            .is_none_or(|object| object.prune != Some(false))
-    }) {
+    // An object that only waits for its finalizers counts as if it were gone already.
+    let can_be_lost = |object: &ObjectFacts| {
+        object.prune != Some(false) && object.progress != Deletability::Terminating
+    };
+    for facts in facts
+        .iter()
+        .filter(|facts| facts.object.as_ref().is_none_or(can_be_lost))
+    {
         let key = facts.removal.key();
         for (scope, kept) in scopes(facts, whole_stacks) {
             let count = counts.entry(scope).or_default();

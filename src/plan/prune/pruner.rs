@@ -79,7 +79,9 @@ impl Pruner {
                 let tracked = self
                     .removals
                     .entry(removal)
-                    .or_insert_with(|| TrackedRemoval::new(stack, agenda.now()));
+                    .or_insert_with(|| TrackedRemoval::new(stack.clone(), agenda.now()));
+                // The watch event of its move to another stack can arrive after that stack has dropped it.
+                tracked.set_stack(stack);
                 if !(tracked.has_started() && is_being_deleted) {
                     agenda.touch(Subject::Removals);
                 }

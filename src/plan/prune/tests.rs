@@ -349,6 +349,22 @@ fn a_mass_loss_is_five_or_more_and_over_half() {
 }
 
 #[test]
+fn objects_that_wait_for_their_finalizers_make_no_mass_loss_of_a_later_removal() {
+    let mut facts = lose(9, StackSize::Objects(5), 99);
+    for object in facts[2..].iter_mut().flat_map(|facts| &mut facts.object) {
+        object.progress = Deletability::Terminating;
+    }
+    let mut losses = Losses::default();
+    losses.update(
+        &facts,
+        &situation(&policy()),
+        &mut Beginnings::new(),
+        Instant::now(),
+    );
+    assert_eq!(losses.holding(&facts[0]).count(), 0);
+}
+
+#[test]
 fn a_mass_loss_ends_only_when_its_own_objects_come_back() {
     // Seven of eight are lost. Then, this much later: how many still are, whether the others came back or
     // were deleted, and how many the stack now declares.

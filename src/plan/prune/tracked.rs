@@ -179,6 +179,10 @@ impl TrackedRemoval {
         }
     }
 
+    pub fn set_stack(&mut self, stack: StackName) {
+        self.stack = stack;
+    }
+
     pub fn set_directory(&mut self, directory: Option<Arc<str>>) {
         self.directory = directory;
     }

@@ -99,6 +99,7 @@ struct Absence {
 pub struct Judge {
     now: Duration,
     last_event: Duration,
+    last_approved_delete: Option<Duration>,
     disk: Disk,
     settings: Settings,
     live: BTreeMap<Number, Applied>,
@@ -108,6 +109,8 @@ pub struct Judge {
     uncovered: BTreeSet<Stack>,
     ever_declared: BTreeSet<(Stack, Number)>,
     ever_disputed: BTreeSet<Number>,
+    /// The daemon lists no others, and so cannot know that one of those is unlistable.
+    kinds_ever_written: BTreeSet<Kind>,
     directory_changed: [Duration; 2],
     folder_changed: BTreeMap<Stack, Duration>,
     paused: BTreeSet<Option<Stack>>,
@@ -185,6 +188,9 @@ impl Judge {
 
     pub fn on_delete(&mut self, number: Number) -> Verdict {
         let verdict = self.may_delete(number);
+        if self.approval(Subject::Object(number)) != Approval::None {
+            self.last_approved_delete = Some(self.now);
+        }
         self.live.remove(&number);
         self.review();
         verdict.map_err(|why| format!("{} {number:?} was deleted, but {why}", number.kind()))
@@ -207,6 +213,7 @@ impl Judge {
             adopted,
             remembered: Some(self.now),
         };
+        self.kinds_ever_written.insert(number.kind());
         self.live.insert(number, applied);
         self.review();
         verdict.map_err(|why| format!("{number:?} was written from stack {stack}, but {why}"))
@@ -288,6 +295,7 @@ impl Judge {
         if approval == Approval::None {
             let unlisted = self
                 .unlistable
+                .filter(|(kind, _)| self.kinds_ever_written.contains(kind))
                 .is_some_and(|(kind, since)| kind != "Namespace" && since < self.now);
             ensure(
                 !(unlisted && number.kind() == "Namespace"),
@@ -438,6 +446,8 @@ impl Judge {
                 since: now,
                 free_since: now,
                 limit_from: now,
+                // Until it has the replies, the daemon counts what it is deleting as lost too.
+                may_be_held: self.last_approved_delete == Some(now),
                 ..Absence::default()
             };
             let mut absence = self.absences.remove(&subject).unwrap_or(fresh);
