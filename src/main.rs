@@ -14,6 +14,7 @@ mod diff;
 mod disk;
 mod heap;
 mod host;
+mod import;
 mod node;
 mod object;
 mod panics;

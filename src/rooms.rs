@@ -34,6 +34,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "transfer",
         ],
     ),
+    ("import", &["config", "programs", "render", "supervise"]),
     ("cluster", &["plan"]),
     (
         "reconcile",
@@ -108,6 +109,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "daemon",
             "diff",
             "node",
+            "import",
             "plan",
             "programs",
             "reconcile",

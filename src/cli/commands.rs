@@ -40,6 +40,7 @@ commands! {
     Setup => setup,
     Node => node,
     Bundle => bundle,
+    Import => import,
     Backup => backup,
     Restore => restore,
     Support => support,

@@ -25,6 +25,7 @@ mod exit;
 mod help_tests;
 mod hint;
 mod history;
+mod import;
 mod kubeconfig;
 mod logging;
 mod man;

@@ -40,16 +40,20 @@ mod variables_file;
 
 pub use cache::RenderCache;
 pub use context::ClusterAccess;
+pub use encryption::SopsFormat;
 pub use files::{
     FileContent, Listing, OpenFile, PathFilter, PathKind, ReadFailure, StackFiles, WalkEntry,
     is_blank, lists, not_a_file, read_file, unreadable,
 };
-pub use formats::{FolderRender, StackFolder, file_job, folder_job};
+pub use formats::{
+    FolderRender, PathField, PathRole, StackFolder, file_job, folder_job, path_fields,
+};
 pub use input::{Input, InputKind, VALUES_FOLDER};
 pub use job::RenderJob;
 pub use options::{HelmSettings, StackOptions};
 pub use plain::parse_manifests;
 pub use queue::{JobStatus, RenderEvent, RenderQueue};
+pub use redact::{Provenance, redact};
 pub use rendered::Rendered;
 pub use settings::{parse_settings, uses_variables};
 pub use stage::clear_abandoned_stages;

@@ -20,6 +20,7 @@ mod health;
 mod held_deletions;
 mod helm;
 mod hook_stamp;
+mod import;
 mod in_use;
 mod kills;
 mod kinds;

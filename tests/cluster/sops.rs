@@ -34,6 +34,20 @@ impl Key {
     }
 
     pub fn encrypt(&self, node: &Sandbox, path: &str, text: &str) {
+        self.encrypt_with(&[], node, path, text);
+    }
+
+    /// Only a Secret's values, as Flux's manual has it.
+    pub fn encrypt_like_flux(&self, node: &Sandbox, path: &str, text: &str) {
+        self.encrypt_with(
+            &["--encrypted-regex", "^(data|stringData)$"],
+            node,
+            path,
+            text,
+        );
+    }
+
+    fn encrypt_with(&self, flags: &[&str], node: &Sandbox, path: &str, text: &str) {
         let mut sops = Command::new(programs::path("sops"));
         sops.args([
             "encrypt",
@@ -42,6 +56,7 @@ impl Key {
             "--filename-override",
             path,
         ])
+        .args(flags)
         .current_dir(&node.root);
         node.write(path, Output::with_input(&mut sops, text).succeeds().stdout);
     }

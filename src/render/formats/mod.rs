@@ -9,6 +9,7 @@ mod kustomize_fence;
 mod sops;
 
 pub use folder::{FolderRender, StackFolder};
+pub use kustomization::{PathField, PathRole, path_fields};
 pub use sops::file_job;
 
 use super::files::{ReadFailure, StackFiles};

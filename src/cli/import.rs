@@ -1,0 +1,84 @@
+//! `trueup import`
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::context::Context;
+use super::exit::CommandExit;
+use super::output::{self, OutputFormat, escape};
+use super::view::count;
+use crate::import::{self, Import};
+
+/// Write stacks from a Flux repository or from k3s's manifests
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  trueup import flux clusters/production --out stacks
+  trueup import k3s /var/lib/rancher/k3s/server/manifests --out stacks
+  trueup check --dir stacks           Then check what it wrote")]
+pub struct Args {
+    /// Whose files they are
+    tool: Tool,
+    /// The cluster's folder in a git checkout, or k3s's manifests folder
+    path: PathBuf,
+    /// The directory to write to; nothing in it is overwritten
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Tool {
+    Flux,
+    K3s,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    let import = match args.tool {
+        Tool::Flux => import::from_flux(&args.path, &context.config()?)?,
+        Tool::K3s => import::from_k3s(&args.path)?,
+    };
+    import.write(&args.out)?;
+    match context.output {
+        OutputFormat::Json => output::print_json(
+            &json!({"stacks": import.stacks(), "omissions": import.omissions()}),
+        )?,
+        OutputFormat::Text => output::print(report(&import, &args)?)?,
+    }
+    Ok(CommandExit::Success)
+}
+
+fn report(import: &Import, args: &Args) -> Result<String, std::fmt::Error> {
+    let mut text = String::new();
+    let stacks = import.stacks();
+    let width = stacks.iter().map(|stack| stack.name.chars().count()).max();
+    for stack in &stacks {
+        let (name, from) = (&stack.name, escape(&stack.from));
+        writeln!(text, "{name:0$}  from {from}", width.unwrap_or(0))?;
+    }
+    if !import.omissions().is_empty() {
+        writeln!(text, "\nNot carried over, or different now:")?;
+    }
+    for omission in import.omissions() {
+        let subject: Vec<_> = omission
+            .place()
+            .into_iter()
+            .chain(omission.object.clone())
+            .collect();
+        text.push('\n');
+        if !subject.is_empty() {
+            writeln!(text, "{}", escape(&subject.join(": ")))?;
+        }
+        writeln!(text, "  {}", escape(&omission.message))?;
+        if let Some(remedy) = &omission.remedy {
+            writeln!(text, "  = {}", escape(remedy))?;
+        }
+    }
+    let out = args.out.to_string_lossy();
+    let (stacks, out) = (count(stacks.len(), "stack"), escape(&out));
+    let omissions = count(import.omissions().len(), "point");
+    writeln!(text, "\nWrote {stacks} to {out}, with {omissions} to read.")?;
+    writeln!(text, "Next: trueup check --dir {out}")?;
+    Ok(text)
+}

@@ -1,0 +1,124 @@
+//! Runs kustomize on what a stack will hold, to learn its objects. Remote bases are left out, and nothing is
+//! decrypted.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+use std::{fs, io};
+
+use serde_json::{Value, json};
+
+use super::checkout::{Checkout, Inputs};
+use super::kustomization::{COPY, relocated, without_remote_bases};
+use crate::object::Diagnostic;
+use crate::object::text::{MAX_FILE_BYTES, Reader, decode, to_yaml};
+use crate::render::{InputKind, Provenance, names, redact};
+use crate::supervise::{self, RunLimits};
+
+const ORIGIN: &str = "config.kubernetes.io/origin";
+
+pub struct Built {
+    pub value: Value,
+    /// The file that declares it, or the kustomization that generates it.
+    pub path: String,
+}
+
+pub fn build(
+    program: &Path,
+    checkout: &Checkout,
+    folder: &str,
+    kustomization: &Value,
+    inputs: &Inputs,
+) -> Result<Vec<Built>, Diagnostic> {
+    let stage = tempfile::tempdir().map_err(cannot_stage)?;
+    let mut provenance = Provenance::new();
+    for (path, kind) in &inputs.files {
+        let mut bytes = checkout.read(path)?;
+        if inputs.with_remote_bases.contains(path) {
+            let document = checkout
+                .documents(path)?
+                .into_iter()
+                .next()
+                .unwrap_or_default();
+            bytes = to_yaml(&without_remote_bases(
+                &document,
+                names::split(path).0,
+                checkout,
+            ))
+            .into();
+        }
+        write(&stage.path().join(format!("{COPY}{path}")), &bytes).map_err(cannot_stage)?;
+        provenance.add_name(path);
+        provenance.add_input(*kind, bytes, false);
+    }
+    let mut top = relocated(
+        &without_remote_bases(kustomization, folder, checkout),
+        folder,
+        checkout,
+    );
+    top["buildMetadata"] = json!(["originAnnotations"]);
+    let top = to_yaml(&top).into_bytes();
+    write(&stage.path().join("stack/kustomization.yaml"), &top).map_err(cannot_stage)?;
+    provenance.add_input(InputKind::Kustomization, top, false);
+
+    let mut command = supervise::command(program);
+    command
+        .args([
+            "build",
+            "--load-restrictor",
+            "LoadRestrictionsNone",
+            "stack",
+        ])
+        .env_clear()
+        .env("HOME", stage.path())
+        .current_dir(stage.path());
+    let limits = RunLimits {
+        time: Duration::from_secs(120),
+        stdout_bytes: MAX_FILE_BYTES,
+        cancelled: &AtomicBool::new(false),
+    };
+    let ended = supervise::run_to_end(&mut command, &limits)
+        .map_err(|cause| Diagnostic::new(format!("kustomize {cause}")))?;
+    if !ended.status.success() {
+        let said = ended.said().replace(&*stage.path().to_string_lossy(), "");
+        return Err(Diagnostic::new(format!(
+            "kustomize: {}",
+            redact(&said, &provenance)
+        )));
+    }
+    let values = Reader::new("", "").values(&decode(ended.stdout)?);
+    let values = values.map_err(|_| Diagnostic::new("the output of kustomize cannot be read"))?;
+    Ok(values
+        .into_iter()
+        .map(|value| with_origin(value, folder))
+        .collect())
+}
+
+fn with_origin(value: Value, folder: &str) -> Built {
+    let origin = value["metadata"]["annotations"][ORIGIN]
+        .as_str()
+        .unwrap_or_default();
+    let origin: Value = Reader::new("", "")
+        .values(origin)
+        .unwrap_or_default()
+        .pop()
+        .unwrap_or_default();
+    let path = origin["path"].as_str().or(origin["configuredIn"].as_str());
+    let path = path.and_then(|path| path.strip_prefix("../")?.strip_prefix(COPY));
+    Built {
+        path: path.unwrap_or(folder).to_owned(),
+        value,
+    }
+}
+
+fn write(file: &Path, bytes: &[u8]) -> io::Result<()> {
+    if let Some(folder) = file.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    fs::write(file, bytes)
+}
+
+fn cannot_stage(error: io::Error) -> Diagnostic {
+    let place = std::env::temp_dir();
+    Diagnostic::new(format!("cannot work in {}: {error}", place.display()))
+}
