@@ -11,13 +11,19 @@ use super::network;
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
 use crate::panics::blocking;
-use crate::supervise::{Probe, ServerSpec, Serving};
+use crate::supervise::{LogRules, Probe, ServerSpec, Serving};
 
 pub const NAME: &str = "containerd";
 /// The only one of containerd's namespaces that the kubelet sees.
 pub const NAMESPACE: &str = "k8s.io";
 /// The image that holds each pod's namespaces open.
 pub const PAUSE: &str = "localhost/trueup/pause:1";
+
+const LOG_RULES: LogRules = LogRules {
+    // The kubelet asks after each container that it has just removed.
+    is_harmless: |text| text.contains("when try to find container"),
+    ..LogRules::NONE
+};
 
 /// Where runc keeps its state, in a folder for each namespace.
 pub fn runc_root() -> PathBuf {
@@ -41,7 +47,10 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
         tokio::net::UnixStream::connect(CONTAINERD_SOCKET).await?;
         Ok(())
     });
-    Ok(ServerSpec::new(NAME, command, RUN_DIR.into(), probe))
+    Ok(ServerSpec {
+        log_rules: LOG_RULES,
+        ..ServerSpec::new(NAME, command, RUN_DIR.into(), probe)
+    })
 }
 
 /// In version 2 of the format, which containerd 1.6 to 2.x read.

@@ -22,9 +22,10 @@ pub const HEALTH_PORT: u16 = 10248;
 pub const LEAST_FREE_DISK: u64 = 200 << 20;
 
 const LOG_RULES: LogRules = LogRules {
-    // It says each of these as it starts, and then works.
+    // It says the first after each deletion of a pod, and the others as it starts.
     is_harmless: |text| {
         [
+            "when try to find container",
             "unknown method RuntimeConfig",
             "Failed to set rlimit",
             "Error getting the current node from lister",

@@ -22,7 +22,7 @@ use crate::supervise::Ready;
 
 pub const NAME: &str = "node-images";
 /// Polling sees a stick that is mounted over a folder, and tells a finished copy from one that goes on.
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// containerd's database changes with every container, and asking it costs a process.
 const LIST_SPACING: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_secs(10);
