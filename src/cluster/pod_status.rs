@@ -1,5 +1,7 @@
 //! Reduces a Pod to a report. Of its spec only the node and the images are even parsed.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 
 use super::failure::shorten;
@@ -95,6 +97,16 @@ struct StateDetails {
     message: String,
     exit_code: i32,
     started_at: Option<String>,
+    finished_at: Option<String>,
+}
+
+impl StateDetails {
+    fn ran_for(&self) -> Option<Duration> {
+        // A container that never started has the year 1970 here.
+        let started = parse_time(&self.started_at).filter(|time| time.0 > 0)?;
+        let seconds = parse_time(&self.finished_at)?.0.checked_sub(started.0)?;
+        Some(Duration::from_secs(seconds))
+    }
 }
 
 impl Pod {
@@ -251,6 +263,7 @@ impl Pod {
                 exit: last_end.map(|end| Exit {
                     code: end.exit_code,
                     reason: end.reason.as_str().into(),
+                    ran_for: end.ran_for().unwrap_or_default(),
                 }),
                 restarts: container.restart_count,
             }),

@@ -1,6 +1,6 @@
 //! Other people's kubeconfigs and rights. kubectl shows that each kubeconfig is sound.
 
-use std::io::{BufRead, BufReader, Write, copy};
+use std::io::{self, BufRead, BufReader, Read, Write, copy};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::{fs, thread};
 
@@ -56,18 +56,35 @@ fn a_token_file_may_end_in_a_newline() {
     connects_as_kubectl_does(&sandbox);
 }
 
-/// Sends every CONNECT with the login `edge:p@ss` to the apiserver, whatever it names. Returns its port.
-fn proxy_to(apiserver: u16) -> u16 {
+/// Takes an HTTP CONNECT. Returns whether it has the login.
+fn accept_connect(mut client: &TcpStream) -> io::Result<bool> {
+    let lines = BufReader::new(client).lines().map_while(Result::ok);
+    let head: String = lines.take_while(|line| !line.is_empty()).collect();
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    Ok(head.contains(&BASE64_STANDARD.encode("edge:p@ss")))
+}
+
+/// Likewise for the greeting, login and request of SOCKS 5.
+fn accept_socks(mut client: &TcpStream) -> io::Result<bool> {
+    let mut heard = Vec::new();
+    for answer in [&[5, 2][..], &[1, 0], &[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]] {
+        let mut message = [0; 64];
+        let length = client.read(&mut message)?;
+        heard.extend(&message[..length]);
+        client.write_all(answer)?;
+    }
+    Ok(String::from_utf8_lossy(&heard).contains("edge\x04p@ss"))
+}
+
+/// Leads whoever has the login `edge:p@ss` to the apiserver, whatever they ask for. Returns its port.
+fn proxy_to(apiserver: u16, accept: fn(&TcpStream) -> io::Result<bool>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
-    let serve = move |mut client: TcpStream| -> std::io::Result<()> {
-        let lines = BufReader::new(&client).lines().map_while(Result::ok);
-        let head: String = lines.take_while(|line| !line.is_empty()).collect();
-        if !head.contains(&BASE64_STANDARD.encode("edge:p@ss")) {
-            return client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
+    let serve = move |mut client: TcpStream| -> io::Result<()> {
+        if !accept(&client)? {
+            return Ok(());
         }
         let mut server = TcpStream::connect(("127.0.0.1", apiserver))?;
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         let mut from = server.try_clone()?;
         let mut to = client.try_clone()?;
         thread::spawn(move || copy(&mut from, &mut to));
@@ -86,19 +103,22 @@ fn proxy_to(apiserver: u16) -> u16 {
 fn the_kubeconfig_s_proxy_is_used() {
     let mut sandbox = Sandbox::attached_to(bare_cluster());
     let apiserver = bare_cluster().config()["controlPlane"]["port"].as_u64();
-    let proxy = proxy_to(apiserver.unwrap().try_into().unwrap());
+    let apiserver = apiserver.unwrap().try_into().unwrap();
     let unserved = format!("https://127.0.0.1:{}", free_port());
-    let through = |sandbox: &mut Sandbox, scheme: &str| {
+    let through = |sandbox: &mut Sandbox, scheme: &str, proxy: u16| {
         use_kubeconfig(sandbox, |it| {
             let url = format!("{scheme}://edge:p%40ss@127.0.0.1:{proxy}");
             it.with("/clusters/0/cluster/server", &*unserved)
                 .with("/clusters/0/cluster/proxy-url", url)
         });
     };
-    through(&mut sandbox, "http");
+    through(&mut sandbox, "socks5", proxy_to(apiserver, accept_socks));
+    connects_as_kubectl_does(&sandbox);
+    let proxy = proxy_to(apiserver, accept_connect);
+    through(&mut sandbox, "http", proxy);
     connects_as_kubectl_does(&sandbox);
 
-    through(&mut sandbox, "https");
+    through(&mut sandbox, "https", proxy);
     let refusal = sandbox.run(&["diff"]).exits(2).says("proxy-url");
     assert!(!refusal.text().contains("p%40ss"));
 }

@@ -3,8 +3,8 @@
 use super::difference::is_left_alone;
 use crate::object::{ObjectId, Refusal, StackName};
 use crate::plan::conditions::Access;
-use crate::plan::live::{Detail, Health, Live, OrderedUpdate, runs_pods};
-use crate::plan::rollout::{Gate, HealthClock};
+use crate::plan::live::{Detail, Health, Live, OrderedUpdate, reports_health, runs_pods};
+use crate::plan::rollout::{Gate, HealthClock, StackHealth};
 use crate::plan::running::{Node, Pod, PodPhase};
 use crate::plan::table::{Entry, Progress, Wanted};
 use crate::plan::view::View;
@@ -106,6 +106,7 @@ fn node_of<'a>(view: &View<'a>, pod: &Pod) -> Option<&'a Node> {
 
 fn is_serving(view: &View, pod: &Pod) -> bool {
     pod.report().phase == PodPhase::Ready
+        && pod.recovers_at(view.agenda.now().instant).is_none()
         && node_of(view, pod).is_none_or(Node::is_ready)
         && !may_be_stale(view, pod)
 }
@@ -158,6 +159,24 @@ fn explain(view: &View, pod: &Pod, is_sensitive: bool) -> Option<String> {
         return Some(format!("pod {name}: terminating"));
     }
     pod.describe_trouble(is_sensitive)
+}
+
+pub fn stack_health(view: &View, name: &StackName) -> StackHealth {
+    let tally = view.table.tally(name);
+    // A custom resource reports nothing until its controller has looked at it.
+    let may_report_later = || {
+        let enforced = view.rollouts.get(name).and_then(|it| it.enforced());
+        enforced.is_some_and(|revision| {
+            revision.settings.rollback
+                && revision.objects.iter().any(|it| reports_health(it.kind()))
+        })
+    };
+    match view.rollouts.summary(name).healthy {
+        true if tally.with_health == 0 && !may_report_later() => StackHealth::Inert,
+        true => StackHealth::Healthy,
+        false if tally.ready < tally.with_health => StackHealth::Unready,
+        false => StackHealth::Unapplied,
+    }
 }
 
 pub fn health_clock(view: &View, name: &StackName) -> HealthClock {

@@ -144,6 +144,15 @@ pub fn pass_may_lift(view: &View, id: &ObjectId, denial: &Denial) -> bool {
     denial.by.iter().any(|id| is_orphan(view, id)) || view.table.entries().any(is_permit)
 }
 
+/// Whether an object of the stack was denied only just now. Its permission may not have reached admission yet.
+pub fn has_fresh_denial(view: &View, name: &StackName) -> bool {
+    /// With their backoff, these take about two seconds.
+    const FRESH_ATTEMPTS: u32 = 3;
+    let notable = view.table.tally(name).notable.iter();
+    let mut retries = notable.filter_map(|id| view.table.get(id)?.retry());
+    retries.any(|retry| retry.failure.denial.is_some() && retry.attempts < FRESH_ATTEMPTS)
+}
+
 fn last_denial(entry: &Entry) -> Option<&Denial> {
     entry.retry()?.failure.denial.as_deref()
 }

@@ -353,7 +353,9 @@ impl Planner {
             self.agenda.touch(Subject::Everything);
         }
         let is_ours = |id: &ObjectId| self.table.get(id).and_then(Entry::live).is_some();
-        let changes = self.pods.take_event(event, is_ours);
+        let changes = self
+            .pods
+            .take_event(event, self.agenda.now().instant, is_ours);
         for workload in &changes.workloads {
             if let Some(wanted) = self.table.wanted(workload) {
                 self.agenda.touch_object(workload);

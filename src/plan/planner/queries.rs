@@ -112,8 +112,11 @@ impl Planner {
 
     pub fn has_obstacles(&self) -> bool {
         self.desired.stacks().any(|(name, _)| {
-            let is_waiting = self.table.tally(name).waiting > 0 || self.has_hook_obstacle(name);
-            is_waiting && !self.conditions.is_paused(name)
+            let tally = self.table.tally(name);
+            let may_pass = tally.waiting > 0
+                || self.has_hook_obstacle(name)
+                || (tally.failed > 0 && permits::has_fresh_denial(&self.view(), name));
+            may_pass && !self.conditions.is_paused(name)
         })
     }
 

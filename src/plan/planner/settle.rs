@@ -8,13 +8,13 @@ use crate::plan::action::{Action, Work};
 use crate::plan::agenda::{Due, Need, Subject};
 use crate::plan::conditions::Access;
 use crate::plan::decide::gates::{self, DryRunPlan, Passage};
-use crate::plan::decide::health::{health_clock, stuck_pods};
+use crate::plan::decide::health::{health_clock, stack_health, stuck_pods};
 use crate::plan::decide::permits::{self, Relief};
 use crate::plan::decide::{hooks, prune_facts, removals, share, winner, write};
 use crate::plan::effect::{Collection, Effect};
 use crate::plan::live::{Detail, runs_pods};
 use crate::plan::prune::{End, Removal, Sighting};
-use crate::plan::rollout::{DryRunState, Gate, StackHealth, StackSummary};
+use crate::plan::rollout::{DryRunState, Gate, StackSummary};
 use crate::plan::status::first_problem;
 use crate::plan::table::{Entry, Queue, Share};
 use crate::status::{Change, ChangeKind};
@@ -350,6 +350,10 @@ impl Planner {
         // A Job may retry, and is healthy only once it has succeeded.
         let workload = Some(&pod.report().workload).filter(|it| !it.kind().is_job())?;
         let wanted = self.table.wanted(workload)?;
+        if let Some(time) = pod.recovers_at(self.agenda.now().instant) {
+            self.agenda
+                .touch_at(time, Subject::Object(workload.clone()));
+        }
         let story = format!(
             "{workload}: {}",
             pod.describe_trouble(wanted.object.sensitive)?
@@ -362,13 +366,7 @@ impl Planner {
 
     fn review_health(&mut self, name: &StackName) {
         let clock = health_clock(&self.view(), name);
-        let tally = self.table.tally(name);
-        let health = match self.rollouts.summary(name).healthy {
-            true if tally.with_health == 0 => StackHealth::Inert,
-            true => StackHealth::Healthy,
-            false if tally.ready < tally.with_health => StackHealth::Unready,
-            false => StackHealth::Unapplied,
-        };
+        let health = stack_health(&self.view(), name);
         let Some(rollout) = self.rollouts.get_mut(name) else {
             return;
         };

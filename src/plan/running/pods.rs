@@ -9,6 +9,11 @@ use crate::object::ObjectId;
 
 /// How long until the deletion of a stuck pod is asked for again, if it is still there.
 const DELETE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// Two crashes this close are a loop. The kubelet resets its backoff after the same time.
+const CRASH_LOOP: Duration = Duration::from_secs(600);
+/// Bounds on how long a container has to stay up to be out of its loop.
+const SHORTEST_RECOVERY: Duration = Duration::from_secs(10);
+const LONGEST_RECOVERY: Duration = Duration::from_secs(60);
 
 pub enum PodEvent {
     Listed(Vec<PodReport>),
@@ -27,6 +32,14 @@ pub struct Pod {
     /// It was ready in our first list, and nothing has shown since that a kubelet still says so.
     is_unconfirmed: bool,
     warning: Option<Box<PodWarning>>,
+    last_crash: Option<Box<Crash>>,
+}
+
+/// As we saw it happen.
+struct Crash {
+    at: Instant,
+    /// Set if it was not the first. With no readiness probe, such a pod is Ready between its crashes.
+    recovers_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -65,6 +78,37 @@ impl Pod {
         self.is_unconfirmed
     }
 
+    /// When it will have stayed up long enough to be out of a crash loop, if it is in one.
+    pub fn recovers_at(&self, now: Instant) -> Option<Instant> {
+        self.last_crash.as_ref()?.recovers_at.filter(|at| *at > now)
+    }
+
+    /// The crash that a newer report of this pod shows, if any.
+    fn crash_in(&self, newer: &PodReport, now: Instant) -> Option<Crash> {
+        let trouble = newer.trouble.as_deref().filter(|it| it.is_failure())?;
+        let has_restarted = self.report.uid == newer.uid && self.report.restarts < newer.restarts;
+        if !has_restarted || newer.phase == PodPhase::Leaving {
+            return None;
+        }
+        let is_loop = self
+            .report
+            .trouble
+            .as_deref()
+            .is_some_and(Trouble::is_backing_off)
+            || self
+                .last_crash
+                .as_ref()
+                .is_some_and(|last| now < last.at + CRASH_LOOP);
+        let recovery = trouble
+            .ran_for()
+            .saturating_mul(2)
+            .clamp(SHORTEST_RECOVERY, LONGEST_RECOVERY);
+        Some(Crash {
+            at: now,
+            recovers_at: is_loop.then(|| now + recovery),
+        })
+    }
+
     pub fn is_failing(&self) -> bool {
         self.report
             .trouble
@@ -101,21 +145,21 @@ impl Pods {
     pub fn take_event(
         &mut self,
         event: PodEvent,
+        now: Instant,
         is_ours: impl Fn(&ObjectId) -> bool,
     ) -> PodChanges {
         let mut changes = PodChanges::default();
         match event {
             PodEvent::Listed(reports) => self.replace_all(reports),
             PodEvent::Changed(report) => {
-                let has_restarted = self.get(&report.id).is_some_and(|earlier| {
-                    earlier.report.uid == report.uid && earlier.report.restarts < report.restarts
-                });
-                let is_crash = has_restarted
-                    && report.trouble.as_deref().is_some_and(Trouble::is_failure)
-                    && report.phase != PodPhase::Leaving;
-                changes.crashed = is_crash.then(|| report.id.clone());
+                let id = report.id.clone();
+                let crash = self.get(&id).and_then(|pod| pod.crash_in(&report, now));
                 changes.workloads.push(report.workload.clone());
                 changes.workloads.extend(self.insert(*report, false));
+                if let Some((pod, crash)) = self.pods.get_mut(&id).zip(crash) {
+                    pod.last_crash = Some(Box::new(crash));
+                    changes.crashed = Some(id);
+                }
             }
             PodEvent::Deleted(report) => {
                 changes.workloads.push(report.workload.clone());
@@ -196,11 +240,13 @@ impl Pods {
         let is_ready = report.phase == PodPhase::Ready;
         let mut is_unconfirmed = is_first_list && is_ready;
         let mut warning = None;
+        let mut last_crash = None;
         if let Some(earlier) = earlier.filter(|earlier| earlier.report.uid == report.uid) {
             is_unconfirmed =
                 earlier.is_unconfirmed && is_ready && earlier.report.started == report.started;
             let has_recovered = is_ready && earlier.report.phase != PodPhase::Ready;
             warning = earlier.warning.filter(|_| !has_recovered);
+            last_crash = earlier.last_crash;
         }
         let replacement = self.replacements.get(&report.id);
         if replacement.is_some_and(|it| report.revision.as_ref() == Some(&it.revision)) {
@@ -216,6 +262,7 @@ impl Pods {
             report,
             is_unconfirmed,
             warning,
+            last_crash,
         };
         self.pods.insert(pod.report.id.clone(), Box::new(pod));
         left

@@ -1,5 +1,7 @@
 //! What is kept of a pod, and how its trouble is put in words.
 
+use std::time::Duration;
+
 use crate::object::ObjectId;
 use crate::status::Timestamp;
 
@@ -56,6 +58,7 @@ pub struct Exit {
     pub code: i32,
     /// Such as `OOMKilled`.
     pub reason: Box<str>,
+    pub ran_for: Duration,
 }
 
 /// From an Event: why a volume is not mounted or a probe fails is not in the pod's status.
@@ -74,20 +77,29 @@ impl Trouble {
         matches!(&*self.reason, "ContainerCreating" | "PodInitializing")
     }
 
-    pub fn has_exited(&self) -> bool {
-        self.container.as_ref().is_some_and(|it| it.exit.is_some())
+    pub fn is_backing_off(&self) -> bool {
+        *self.reason == *"CrashLoopBackOff"
+    }
+
+    fn exit(&self) -> Option<&Exit> {
+        self.container.as_ref()?.exit.as_ref()
+    }
+
+    /// Until its container last ended.
+    pub fn ran_for(&self) -> Duration {
+        self.exit().map_or(Duration::ZERO, |exit| exit.ran_for)
     }
 
     /// More than a pod that is still starting shows.
     pub fn is_failure(&self) -> bool {
-        self.has_exited() || !(self.is_being_created() || *self.reason == *Self::NOT_READY)
+        self.exit().is_some() || !(self.is_being_created() || *self.reason == *Self::NOT_READY)
     }
 
     /// The image and the kubelet's messages quote the manifest, so they are left out if that `is_sensitive`.
     pub(super) fn describe(&self, warning: Option<&PodWarning>, is_sensitive: bool) -> String {
         let mut parts = vec![self.reason.to_string()];
         if let Some(container) = &self.container {
-            if let Some(Exit { code, reason }) = &container.exit {
+            if let Some(Exit { code, reason, .. }) = &container.exit {
                 let adds_nothing = matches!(&**reason, "" | "Error") || *reason == self.reason;
                 parts.push(if adds_nothing {
                     format!("exit code {code}")

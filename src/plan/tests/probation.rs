@@ -131,6 +131,18 @@ fn a_crash_undoes_a_revision_until_it_has_been_healthy_for_the_whole_timeout() {
 }
 
 #[test]
+fn a_pod_that_is_ready_between_its_crashes_is_healthy_only_once_it_stays_up() {
+    let mut shop = Shop::new();
+    shop.crash();
+    assert!(shop.is_healthy());
+    shop.pass(MINUTE);
+    shop.crash();
+    assert!(!shop.is_healthy());
+    shop.pass(MINUTE);
+    assert!(shop.is_healthy());
+}
+
+#[test]
 fn a_revision_that_keeps_losing_readiness_goes_back_but_not_for_one_blip() {
     let mut shop = Shop::new();
     shop.deploy("second");
