@@ -8,7 +8,7 @@ use super::call::{Call, encode};
 use super::connection::Connection;
 use super::error::{ApiError, ApiStatus};
 use super::failure::{ServerText, classify};
-use crate::object::{GroupKind, ObjectId};
+use crate::object::{GroupKind, ObjectId, Refusal};
 use crate::plan::{Action, Denial, DenialInputs, Failure, FailureKind, PolicyParams};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -19,6 +19,11 @@ pub async fn investigate(connection: &Connection, action: &Action, error: &ApiEr
     let Some(status) = error.status() else {
         return failure;
     };
+    // SCC admission words its own remedy.
+    if status.is_denial() && Refusal::find_in(&status.message).is_some() {
+        failure.denial = Some(Box::new(by_admission(connection, &status.message).await));
+        return failure;
+    }
     if failure.kind != FailureKind::Invalid {
         return failure;
     }

@@ -44,7 +44,7 @@ pub fn classify(error: &ApiError, text: ServerText) -> Failure {
     let Some(status) = error.status() else {
         return Failure::new(FailureKind::Outage, error.to_string());
     };
-    // An obstacle, because a grant clears it, and that may be in the very revision that a dry run is judging.
+    // An obstacle, because a grant clears it with no change to the manifest.
     if let Some(refusal) = Refusal::find_in(&status.message).filter(|_| text == ServerText::Shown) {
         return Failure {
             remedy: refusal.remedy,

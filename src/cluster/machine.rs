@@ -12,7 +12,6 @@ const TICK: Duration = Duration::from_millis(10);
 
 /// What cannot be read is empty.
 pub struct Machine {
-    pub node_name: String,
     pub machine_id: String,
     pub boot_id: String,
     /// How long after the kernel process 1 started. A system container boots under a running kernel, and
@@ -25,7 +24,6 @@ impl Machine {
         crate::panics::blocking(|| {
             let line = |path| read_to_string(path).unwrap_or_default().trim().to_owned();
             Self {
-                node_name: crate::host::node_name(),
                 machine_id: line("/etc/machine-id"),
                 boot_id: line("/proc/sys/kernel/random/boot_id"),
                 init_delay: start_time(&line("/proc/1/stat")).unwrap_or_default(),

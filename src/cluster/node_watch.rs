@@ -63,12 +63,17 @@ impl Mirrored for Node {
     }
 }
 
-pub async fn watch_nodes(connection: Connection, events: Sender<ClusterEvent>) {
+/// `own_name` is what a kubelet on this machine would register as.
+pub async fn watch_nodes(connection: Connection, own_name: String, events: Sender<ClusterEvent>) {
     let machine = Machine::read().await;
     let query = Query::all("/api/v1/nodes").in_pages_of(50);
     report_changes(Mirror::<Node>::new(connection, query), events, |nodes| {
         ClusterEvent::Nodes(nodes.map_err(unlisted).map(|nodes| {
-            let report = |node: &Node| node.report(&machine, nodes.len() == 1);
+            let report = |node: &Node| {
+                let is_here =
+                    node.id().name() == own_name || node.has_ids_of(&machine, nodes.len() == 1);
+                node.report(&machine, is_here)
+            };
             nodes.values().map(report).collect()
         }))
     })
@@ -80,7 +85,7 @@ impl Node {
         self.status.conditions.iter().find(|it| it.r#type == name)
     }
 
-    fn report(&self, machine: &Machine, is_only_node: bool) -> NodeReport {
+    fn report(&self, machine: &Machine, is_here: bool) -> NodeReport {
         let ready = self.condition("Ready");
         let heartbeat = ready.and_then(|ready| parse_time(&ready.last_heartbeat_time));
         let hindrance = HINDRANCES
@@ -90,7 +95,7 @@ impl Node {
         let boot_id = &self.status.node_info.boot_id;
         let is_other_boot =
             !boot_id.is_empty() && !machine.boot_id.is_empty() && *boot_id != machine.boot_id;
-        let locality = if !self.is(machine, is_only_node) {
+        let locality = if !is_here {
             Locality::Elsewhere
         } else if is_other_boot || heartbeat.is_some_and(|time| machine.was_before_boot(time)) {
             Locality::HereBeforeBoot
@@ -107,11 +112,10 @@ impl Node {
         }
     }
 
-    fn is(&self, machine: &Machine, is_only_node: bool) -> bool {
+    fn has_ids_of(&self, machine: &Machine, is_only_node: bool) -> bool {
         let info = &self.status.node_info;
         let is_same = |theirs: &str, ours: &str| !ours.is_empty() && theirs == ours;
-        self.id().name() == machine.node_name
-            || is_same(&info.boot_id, &machine.boot_id)
+        is_same(&info.boot_id, &machine.boot_id)
             // Machines from one image often share this id.
             || (is_only_node && is_same(&info.machine_id, &machine.machine_id))
     }

@@ -108,7 +108,7 @@ pub struct Failure {
     /// Free of secret values.
     pub message: String,
     pub remedy: Option<String>,
-    /// Set if it is invalid only because of other objects.
+    /// Set if it is refused only because of other objects.
     pub denial: Option<Box<Denial>>,
 }
 
@@ -148,7 +148,7 @@ impl Failure {
     }
 
     pub(super) fn retry_delay(&self, attempt: u32) -> Duration {
-        if self.denial.is_none() {
+        if self.denial.is_none() || self.kind != FailureKind::Invalid {
             return self.kind.retry_delay(attempt);
         }
         // Its permission may have just been written, and admission reads from a cache.

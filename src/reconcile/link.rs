@@ -28,6 +28,7 @@ pub enum LinkEvent {
 
 pub struct Link {
     owner: Owner,
+    node_name: String,
     candidacy: Option<Candidacy>,
     embedded: bool,
     board: Board,
@@ -58,6 +59,7 @@ impl Link {
         });
         Self {
             owner: Owner::new(&config.name),
+            node_name: config.node.node_name(),
             candidacy,
             embedded: config.embedded(),
             board,
@@ -107,7 +109,12 @@ impl Link {
             tracing::info!("the apiserver is reachable");
         }
         self.reach.connected(Timestamp::now());
-        let session = Session::start(contact, self.owner.clone(), self.candidacy.clone());
+        let session = Session::start(
+            contact,
+            self.owner.clone(),
+            self.node_name.clone(),
+            self.candidacy.clone(),
+        );
         self.current = Some(Connected {
             session,
             role: None,

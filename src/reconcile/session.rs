@@ -48,7 +48,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(mut contact: Contact, owner: Owner, candidacy: Option<Candidacy>) -> Self {
+    pub fn start(
+        mut contact: Contact,
+        owner: Owner,
+        node_name: String,
+        candidacy: Option<Candidacy>,
+    ) -> Self {
         let (sender, events) = mpsc::channel(256);
         let connection = contact.connection.clone();
         let mut watches = JoinSet::new();
@@ -57,7 +62,11 @@ impl Session {
             owner.clone(),
             sender.clone(),
         ));
-        watches.spawn(cluster::watch_nodes(connection.clone(), sender.clone()));
+        watches.spawn(cluster::watch_nodes(
+            connection.clone(),
+            node_name,
+            sender.clone(),
+        ));
         watches.spawn(cluster::watch_autoscalers(
             connection.clone(),
             sender.clone(),

@@ -28,8 +28,13 @@ pub struct DryRun {
     errors: Vec<Diagnostic>,
     phase: Phase,
     trial: Option<Trial>,
-    /// When permits were last tried in vain.
-    trial_failed: Option<Instant>,
+    last_trial: Option<TrialStart>,
+}
+
+struct TrialStart {
+    at: Instant,
+    /// What it was to lift. With the permits in place, a policy may word the same denial differently.
+    errors: Vec<Diagnostic>,
 }
 
 /// The permits of the edit are enforced ahead of the rest, to see whether they lift its denials.
@@ -88,7 +93,7 @@ impl DryRun {
             errors: Vec::new(),
             phase: Phase::Running(Round::default()),
             trial: None,
-            trial_failed: None,
+            last_trial: None,
         }
     }
 
@@ -172,10 +177,15 @@ impl DryRun {
         let Phase::Running(round) = &self.phase else {
             return self.gate();
         };
-        let has_just_failed = self.trial.is_none()
-            && round.errors == self.errors
-            && self.trial_failed.is_some_and(|at| now < at + PERMIT_REST);
+        let is_repeat =
+            |last: &TrialStart| last.errors == round.errors && now < last.at + PERMIT_REST;
+        let is_new = self.trial.is_none();
+        let has_just_failed = is_new && self.last_trial.as_ref().is_some_and(is_repeat);
         if let Some(revision) = permits.filter(|_| !has_just_failed) {
+            if is_new {
+                let errors = round.errors.clone();
+                self.last_trial = Some(TrialStart { at: now, errors });
+            }
             self.trial = Some(Trial {
                 revision,
                 ends: now + PERMIT_PATIENCE,
@@ -205,15 +215,23 @@ impl DryRun {
         let Phase::Running(round) = &mut self.phase else {
             return;
         };
+        let are_all_denials = round.denied.len() == round.errors.len();
         let errors = std::mem::take(&mut round.errors);
-        if self.trial.is_some() {
-            self.trial = None;
-            self.trial_failed = Some(now);
-        }
+        self.trial = None;
         for error in errors.iter().filter(|error| !self.errors.contains(error)) {
             agenda.emit(Effect::error(stack, error.clone()));
         }
-        let until = now + FailureKind::Invalid.retry_delay(self.refusals);
+        // A permission can also come from another stack, or from a person.
+        let backoff = if are_all_denials {
+            doubling(
+                Duration::from_secs(1),
+                Duration::from_secs(60),
+                self.refusals,
+            )
+        } else {
+            FailureKind::Invalid.retry_delay(self.refusals)
+        };
+        let until = now + backoff;
         agenda.touch_at(until, Subject::Stack(stack.clone()));
         self.refusals += 1;
         self.errors = errors;
@@ -256,16 +274,18 @@ impl DryRun {
         let Outcome::Failed(failure) = outcome else {
             return None;
         };
+        if let Some(denial) = &failure.denial {
+            round.errors.push(failure.diagnostic(id, object));
+            round.denied.push(Denied {
+                id: id.clone(),
+                object: object.clone(),
+                denial: (**denial).clone(),
+            });
+            return None;
+        }
         let is_throttled = match failure.kind {
             FailureKind::Invalid => {
                 round.errors.push(failure.diagnostic(id, object));
-                if let Some(denial) = &failure.denial {
-                    round.denied.push(Denied {
-                        id: id.clone(),
-                        object: object.clone(),
-                        denial: (**denial).clone(),
-                    });
-                }
                 return None;
             }
             FailureKind::Obstacle

@@ -1,7 +1,7 @@
 //! How admission and the loop meet.
 
 use super::*;
-use crate::support::objects::{CONTAINER, job, workload};
+use crate::support::objects::{CONTAINER, config_map, job, workload};
 
 fn inside(name: &str, object: Value) -> Value {
     object.with("/metadata/namespace", name)
@@ -113,6 +113,45 @@ fn a_refused_bare_pod_says_why_and_its_defaults_are_no_drift() {
     assert!(!mentions(&status["handEdits"], "bare"));
     assert_eq!(status["totals"]["repaired"].as_u64().unwrap_or(0), 0);
     assert_eq!(sandbox.stack("bare")["errors"], json!([]));
+}
+
+#[test]
+fn an_edit_with_a_refused_pod_changes_nothing_until_it_brings_the_grant() {
+    let sandbox = enforcing();
+    let api = sandbox.api().in_namespace("granted");
+    let declare = |value: &str, more: Vec<Value>| {
+        let always = [
+            config_map("settings", value),
+            object("v1", "ServiceAccount", "agent"),
+        ];
+        let objects = always
+            .into_iter()
+            .chain(more)
+            .map(|it| inside("granted", it));
+        sandbox.declare("granted.yaml", objects.chain([namespace("granted")]));
+    };
+    declare("1", Vec::new());
+    sandbox.stack_in_state("granted", "ready");
+
+    let agent = pod("agent")
+        .marked("openshift.io/required-scc", "granted")
+        .with("/spec/serviceAccountName", "agent")
+        .with(CONTEXT, json!({"privileged": true}));
+    declare("2", vec![agent.clone()]);
+    sandbox.problem("granted", "agent");
+    assert_eq!(api.value("settings"), "1");
+
+    let mut scc = api.object("SecurityContextConstraints/privileged");
+    scc["metadata"] = json!({"name": "granted"});
+    declare(
+        "2",
+        vec![
+            agent,
+            scc.with("/users", json!(["system:serviceaccount:granted:agent"])),
+        ],
+    );
+    api.await_present("Pod/agent");
+    api.await_value("settings", "2");
 }
 
 #[test]
