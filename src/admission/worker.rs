@@ -66,19 +66,19 @@ impl Worker {
             if began.elapsed() > RECOVERED {
                 failures = 0;
             }
+            let was_reachable = self.setup.summary.borrow().reachable;
             // The loop reports outages.
-            if !error.suggests_outage() && failures >= WORTH_REPORTING {
+            if was_reachable && !error.suggests_outage() && failures >= WORTH_REPORTING {
                 let error =
                     Diagnostic::new(format!("SCC admission cannot read the cluster: {error}"))
                         .with_remedy("use an admin's kubeconfig, or set `enforcement: none`");
                 self.setup.reporter.connection_error(Some(error));
             }
-            let was_reachable = self.setup.summary.borrow().reachable;
-            tokio::select! {
-                () = sleep(doubling(RECONNECT_FIRST, RECONNECT_LONGEST, failures)) => {}
-                () = self.setup.until(|now| now.reachable), if !was_reachable => {}
-            }
-            failures = failures.saturating_add(1);
+            let backoff = doubling(RECONNECT_FIRST, RECONNECT_LONGEST, failures);
+            failures = tokio::select! {
+                () = sleep(backoff) => failures.saturating_add(1),
+                () = self.setup.until(|now| now.reachable), if !was_reachable => 0,
+            };
         }
     }
 

@@ -24,7 +24,13 @@ impl Refusal {
     }
 
     /// For a workload that is not healthy because of this.
-    pub fn as_reason(&self) -> String {
+    ///
+    /// Only our own refusals have a remedy, and they quote nothing but security settings. Any other text may quote a
+    /// value, so it is withheld for a workload that `is_sensitive`.
+    pub fn as_reason(&self, is_sensitive: bool) -> String {
+        if is_sensitive && self.remedy.is_none() {
+            return "a pod cannot be created; its Events say why".into();
+        }
         format!("a pod cannot be created: {self}")
     }
 
@@ -92,6 +98,13 @@ fn one_line(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_servers_words_about_a_decrypted_workload_are_withheld() {
+        let refusal = Refusal::of_failed_create("Error creating: Invalid value: hunter2");
+        assert!(refusal.as_reason(false).contains("hunter2"));
+        assert!(!refusal.as_reason(true).contains("hunter2"));
+    }
 
     #[test]
     fn a_failed_create_is_cut_down_to_its_cause() {

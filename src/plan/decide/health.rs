@@ -1,7 +1,7 @@
 //! An object's health: what it reports, held against its pods and their nodes.
 
 use super::difference::is_left_alone;
-use crate::object::{ObjectId, Refusal, StackName};
+use crate::object::{ObjectId, StackName};
 use crate::plan::conditions::Access;
 use crate::plan::live::{Detail, Health, Live, OrderedUpdate, reports_health, runs_pods};
 use crate::plan::rollout::{Gate, HealthClock, StackHealth};
@@ -50,7 +50,8 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
 pub fn pod_trouble(view: &View, id: &ObjectId, live: &Live, is_sensitive: bool) -> Option<String> {
     let pod = worst_pod(view, id).and_then(|pod| explain(view, pod, is_sensitive));
     let refusal = view.conditions.failed_create(id.kind(), &live.uid);
-    refusal.map(Refusal::as_reason).or(pod)
+    let refusal = refusal.map(|refusal| refusal.as_reason(is_sensitive));
+    refusal.or(pod)
 }
 
 /// What to do about an unhealthy workload.

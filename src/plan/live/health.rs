@@ -115,7 +115,7 @@ impl Seen<'_> {
         let condition = self.condition_is("ReplicaFailure", "True")?;
         Some(Health::Failed(match condition["message"].as_str() {
             Some(said) if condition["reason"] == "FailedCreate" => {
-                Refusal::of_failed_create(said).as_reason().into()
+                Refusal::of_failed_create(said).as_reason(false).into()
             }
             _ => explain(condition),
         }))
