@@ -8,12 +8,12 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::foundation::{AT_ONCE, Foundation};
-use super::place::placed;
+use super::place::{placed, value_at};
 use super::report::CheckReport;
 use super::unserved::Unserved;
 use crate::cluster::Objection;
 use crate::object::{Diagnostic, Object};
-use crate::render::{STAND_IN, is_about_whole_render};
+use crate::render::{holds_stand_in, is_about_whole_render};
 
 /// What to make of an object whose Namespace or CRD is in none of the files.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,7 +114,7 @@ impl Judge<'_> {
             let verdict =
                 verdict.with_context(|| format!("the throwaway apiserver could not judge {id}"))?;
             for error in verdict.errors {
-                if !error.message.contains(STAND_IN) {
+                if !may_be_about_stand_in(&error, &subject.object) {
                     self.report.errors.push(self.about(subject, error));
                 }
             }
@@ -179,4 +179,13 @@ impl Judge<'_> {
             &subject.stack,
         )
     }
+}
+
+/// A stand-in need not be valid in the place of the real value.
+fn may_be_about_stand_in(error: &Objection, object: &Object) -> bool {
+    if error.is_about_unknown_field() || !holds_stand_in(object.json()) {
+        return false;
+    }
+    let whole = object.to_value(&object.declared);
+    value_at(&whole, &error.field).is_some_and(|value| holds_stand_in(&value.to_string()))
 }

@@ -66,8 +66,8 @@ fn in_kustomization(object: &Object, field: &[String], stack: &str) -> Option<Di
         };
         let found = declarations(&text, |section| section.text.contains(object.kind().kind()));
         for declaration in found.iter().filter(|it| declares(&it.value, object)) {
-            let own = at(&declaration.value, field);
-            if own.is_some() && own == at(&rendered, field) {
+            let own = value_at(&declaration.value, field);
+            if own.is_some() && own == value_at(&rendered, field) {
                 return Some(declaration.place_of(field, file));
             }
             namesakes.push(declaration.place_of(field, file));
@@ -102,7 +102,7 @@ fn declares(document: &Value, object: &Object) -> bool {
         && name.is_some_and(|name| object.declared.name().contains(name))
 }
 
-fn at<'a>(value: &'a Value, field: &[String]) -> Option<&'a Value> {
+pub fn value_at<'a>(value: &'a Value, field: &[String]) -> Option<&'a Value> {
     field.iter().try_fold(value, |value, key| match value {
         Value::Array(items) => items.get(key.parse::<usize>().ok()?),
         _ => value.get(key),

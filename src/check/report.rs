@@ -7,7 +7,7 @@ use super::{foreign, unexpanded};
 use crate::config::Config;
 use crate::object::suggest::nearest;
 use crate::object::{Checksum, Diagnostic};
-use crate::render;
+use crate::{render, sources};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +37,9 @@ impl CheckReport {
             skipped,
             server: None,
         };
+        if config.sops.skip_without_key {
+            report.skipped.extend(sources::skipped_variables(config));
+        }
         let missing = Self::missing_directories(config);
         if config.directories_overridden {
             report.errors.extend(missing);

@@ -74,5 +74,5 @@ fn verdict(report: &CheckReport, passes: bool) -> String {
     if let Some(version) = &report.server {
         text += &format!(", judged by kube-apiserver {}", output::escape(version));
     }
-    text
+    format!("{text}\ninputs {}", report.inputs)
 }

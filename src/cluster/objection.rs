@@ -7,6 +7,7 @@ use super::go_syntax::without_go_syntax;
 use crate::object::text_fields;
 
 const WITHHELD: &str = "the server's words are withheld, since they may quote a secret";
+const UNKNOWN_FIELD: &str = "unknown field";
 const LONGEST_MESSAGE: usize = 400;
 
 #[derive(Debug, PartialEq)]
@@ -21,6 +22,11 @@ pub struct Objection {
 }
 
 impl Objection {
+    /// As opposed to one about the field's value.
+    pub fn is_about_unknown_field(&self) -> bool {
+        self.breaks_schema && self.message.ends_with(UNKNOWN_FIELD)
+    }
+
     pub fn new(field: &[&str], message: impl Into<String>, remedy: impl Into<String>) -> Self {
         let message: String = message.into();
         Self {
@@ -77,7 +83,7 @@ fn misfit(line: &str, body: &Value, is_sensitive: bool) -> Option<Objection> {
     let field = resolve(path, body);
     let said = without_go_syntax(said);
     let (said, remedy) = if said == "field not declared in schema" {
-        ("unknown field", "correct its spelling or its indentation")
+        (UNKNOWN_FIELD, "correct its spelling or its indentation")
     } else if said.starts_with("expected string") {
         (&*said, "put the value in quotes")
     } else {
@@ -85,7 +91,7 @@ fn misfit(line: &str, body: &Value, is_sensitive: bool) -> Option<Objection> {
     };
     let said = match said.split_once(", got") {
         Some((expected, _)) if is_sensitive => expected,
-        None if is_sensitive && said != "unknown field" => WITHHELD,
+        None if is_sensitive && said != UNKNOWN_FIELD => WITHHELD,
         _ => said,
     };
     // The server names an item of a list by its values.

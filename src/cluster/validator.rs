@@ -80,7 +80,11 @@ impl<'a> Validator<'a> {
                 Err(status) => status,
             };
             let mut found = objections(&status, &written, object.sensitive);
-            found.retain(|it| !left_out.iter().any(|field| it.field.starts_with(field)));
+            found.retain(|it| {
+                !left_out
+                    .iter()
+                    .any(|field| follows_from_leaving_out(it, field))
+            });
             let before = left_out.len();
             for misfit in found.iter().filter(|it| it.breaks_schema) {
                 if remove(&mut body, &misfit.field) {
@@ -169,6 +173,14 @@ impl<'a> Validator<'a> {
         }
         format!("{path}/{}", encode(text("/metadata/name")))
     }
+}
+
+/// Such as a `targetPort` of 0 once `port` is gone. An error about a field that is not written lies at its parent.
+fn follows_from_leaving_out(objection: &Objection, left_out: &[String]) -> bool {
+    let field = &objection.field;
+    let is_just_above =
+        field.len() >= left_out.len().saturating_sub(2).max(2) && left_out.starts_with(field);
+    field.starts_with(left_out) || is_just_above
 }
 
 /// Each is sent as `299 - "text"`.

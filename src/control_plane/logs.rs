@@ -19,8 +19,18 @@ pub const KUBERNETES: LogRules = LogRules {
             || text.starts_with("Error on socket receive")
             || text.starts_with("transport: loopyWriter.run returning")
     },
-    // It repeats its refusal of a value of the wrong type, which the client has been sent anyway.
-    is_private: |text| text.contains("received an error that is not an metav1.Status"),
+    // It repeats its refusal of a value of the wrong type, which the client has been sent anyway. Of several
+    // such values, each gets a line of its own after `err=<`.
+    is_private: |text| {
+        [
+            "not an metav1.Status",
+            "\"Unhandled Error\" err=<",
+            "valueUnstructured",
+            ", got &{",
+        ]
+        .iter()
+        .any(|sign| text.contains(sign))
+    },
     // A stored Secret starts with the name of its encryption key.
     explain: |text| {
         text.contains("no matching prefix found")

@@ -57,7 +57,9 @@ pub use redact::{Provenance, redact};
 pub use rendered::Rendered;
 pub use settings::{parse_settings, uses_variables};
 pub use stage::clear_abandoned_stages;
-pub use stand_in::{STAND_IN, is_about_missing_key, is_about_whole_render};
+pub use stand_in::{
+    holds_stand_in, is_about_missing_key, is_about_whole_render, skipped_for_missing_key,
+};
 pub use thread::parser_thread;
 pub use variables::Variables;
 pub use variables_file::VariablesFile;

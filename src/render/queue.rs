@@ -345,11 +345,22 @@ impl RenderQueue {
 
     /// Waits for a thread to end. `None` if that changes nothing for any stack. Cancelling it loses nothing.
     pub async fn next(&mut self) -> Option<RenderEvent> {
+        let completion = self.completions.recv().await?;
+        self.complete(completion)
+    }
+
+    /// As [`Self::next`], for a thread with no runtime.
+    pub fn blocking_next(&mut self) -> Option<RenderEvent> {
+        let completion = self.completions.blocking_recv()?;
+        self.complete(completion)
+    }
+
+    fn complete(&mut self, completion: Completion) -> Option<RenderEvent> {
         let Completion {
             key,
             cancelled,
             result,
-        } = self.completions.recv().await?;
+        } = completion;
         self.threads
             .retain(|thread| !Arc::ptr_eq(&thread.cancelled, &cancelled));
         let task = self.tasks.get_mut(&key)?;

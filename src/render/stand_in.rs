@@ -10,7 +10,8 @@ use super::rendered::Rendered;
 use crate::object::Diagnostic;
 
 /// It is valid as base64, as a name and as a label.
-pub const STAND_IN: &str = "skipped0";
+const STAND_IN: &str = "skipped0";
+const STAND_IN_AS_BASE64: &str = "c2tpcHBlZDA=";
 
 const VALUES_SKIPPED: &str =
     "there is no key for it here, so its encrypted values were not checked";
@@ -25,7 +26,7 @@ struct LockedFile {
     path: String,
     /// Its keys alone do not give it its shape, so a program may refuse the stand-ins and not the real values.
     may_mislead: bool,
-    /// Even the kinds of its objects are encrypted.
+    /// Even the kinds of its objects are encrypted, so it stands for none.
     is_opaque: bool,
 }
 
@@ -43,6 +44,9 @@ impl StandIns {
             may_mislead: is_opaque || input.kind == InputKind::Values,
             is_opaque,
         });
+        if is_opaque {
+            return format!("# {STAND_IN}\n").into_bytes();
+        }
         text.into_bytes()
     }
 
@@ -50,24 +54,36 @@ impl StandIns {
     pub fn conclude(&self, result: Result<Rendered, RenderError>) -> Result<Rendered, RenderError> {
         let files = self.files();
         let has_failed = result.as_ref().map_or(true, |it| !it.errors.is_empty());
-        let is_spoilt = files
-            .iter()
-            .any(|it| it.is_opaque || it.may_mislead && has_failed);
-        let (mut rendered, note) = if is_spoilt {
-            (Rendered::default(), RENDER_SKIPPED)
+        let is_spoilt = has_failed && files.iter().any(|it| it.may_mislead);
+        let mut rendered = if is_spoilt {
+            Rendered::default()
         } else {
-            (result?, VALUES_SKIPPED)
+            result?
         };
-        let notes = files
-            .iter()
-            .map(|it| Diagnostic::new(note).in_file(&it.path));
-        rendered.warnings.extend(notes);
+        for file in files.iter() {
+            let note = if is_spoilt || file.is_opaque {
+                RENDER_SKIPPED
+            } else {
+                VALUES_SKIPPED
+            };
+            rendered
+                .warnings
+                .push(Diagnostic::new(note).in_file(&file.path));
+        }
         Ok(rendered)
     }
 
     fn files(&self) -> std::sync::MutexGuard<'_, Vec<LockedFile>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+pub fn skipped_for_missing_key(file: &str) -> Diagnostic {
+    Diagnostic::new(VALUES_SKIPPED).in_file(file)
+}
+
+pub fn holds_stand_in(text: &str) -> bool {
+    text.contains(STAND_IN) || text.contains(STAND_IN_AS_BASE64)
 }
 
 /// Whether this warning is a note of [`StandIns::conclude`].

@@ -61,6 +61,16 @@ impl Variables {
         !self.secret.is_empty() && uses.any(|inside| self.secret.contains(split_name(inside).0))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str)
+    }
+
+    pub fn secret_values(&self) -> impl Iterator<Item = &str> {
+        self.secret
+            .iter()
+            .filter_map(|name| Some(self.values.get(name)?.as_str()))
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &str> {
         self.values.values().map(String::as_str)
     }

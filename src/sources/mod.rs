@@ -24,7 +24,7 @@ mod remote;
 mod snapshots;
 
 pub use batch::SourceBatch;
-pub use local::{objects_beside_errors, private_inputs, variable_names};
+pub use local::{objects_beside_errors, private_inputs, skipped_variables, variable_names};
 pub use merge::{
     ClusterUse, Sources, read_once, read_once_as_ordered, refuse_newer_formats, stack_names,
 };

@@ -108,7 +108,7 @@ fn one_run_finds_every_error_at_its_line_and_leaves_nothing_behind() {
 
     let output = Output::of(&mut with_server(&sandbox, &["-o", "json"])).exits(1);
     assert!(!output.text().contains("73914"), "{output:?}");
-    assert!(!output.stderr.contains("typed patch"), "{output:?}");
+    assert!(!output.stderr.contains("Unhandled Error"), "{output:?}");
     let errors = &output.json()["errors"];
     let found = in_file(errors, "typos.yaml");
     for (line, text) in (1..).zip(TYPOS.lines()) {
@@ -143,7 +143,7 @@ fn sound_files_pass_without_root_and_what_is_missing_can_be_allowed() {
     fs::set_permissions(root, fs::Permissions::from_mode(0o777)).unwrap();
     let mut copy = Command::new("cp");
     copy.arg(programs::trueup())
-        .args(["etcd", "kube-apiserver", "helm"].map(programs::path));
+        .args(["etcd", "kube-apiserver", "helm", "kustomize"].map(programs::path));
     Output::of(copy.arg(root)).succeeds();
 
     let manifests = root.join("manifests");
@@ -158,10 +158,23 @@ fn sound_files_pass_without_root_and_what_is_missing_can_be_allowed() {
     let pod = crate::support::objects::pod("lone");
     sandbox.declare(manifests.join("shop.yaml"), [route, account, pod]);
 
+    // A stand-in is no JSON, which a Secret of this type must hold.
+    let generator =
+        "{name: pull, type: kubernetes.io/dockerconfigjson, files: [.dockerconfigjson=auth]}";
+    sandbox.write(
+        manifests.join("pull/kustomization.yaml"),
+        format!("secretGenerator: [{generator}]"),
+    );
+    Key::new(&sandbox, "age.key").encrypt(
+        &sandbox,
+        manifests.join("pull/auth").to_str().unwrap(),
+        "{}",
+    );
+
     let mut check = Command::new(root.join("trueup"));
+    check.args(["check", "--skip-encrypted"]);
     check
         .args([
-            "check",
             "--server",
             "--strict",
             "--allow-missing",
@@ -269,6 +282,9 @@ fn a_forgotten_substitute_is_a_warning_and_a_script_is_not() {
         .run(&["check", "--strict", "--var", "SITE=a"])
         .exits(1)
         .says("tools.yaml:8:3: warning");
+    sandbox.write("_vars.yaml", "SITE: a");
+    sandbox.run(&["check", "--strict"]).exits(1);
+    sandbox.remove("_vars.yaml");
     sandbox.remove("tools.yaml");
 
     sandbox.write("shop/map.yaml", sandbox.config_map("a", "${SITE}"));
@@ -334,17 +350,22 @@ fn without_a_key_encrypted_values_are_skipped_and_the_rest_is_checked() {
     key.encrypt(&sandbox, "whole.yaml", &sandbox.config_map("a", "1"));
     sandbox.write(
         "built/kustomization.yaml",
-        "{resources: [map.yaml], secretGenerator: [{name: b, envs: [b.env]}]}",
+        "{resources: [map.yaml, whole.yaml], secretGenerator: [{name: b, envs: [b.env]}]}",
     );
     sandbox.write("built/map.yaml", sandbox.config_map("c", "1"));
+    key.encrypt(&sandbox, "built/whole.yaml", &sandbox.config_map("e", "1"));
     key.encrypt(&sandbox, "built/b.env", "PIN=1234\n");
     sandbox.write("chart/Chart.yaml", CHART);
-    sandbox.write("chart/trueup.yaml", "helm: {valuesFiles: [secrets.json]}");
     sandbox.write(
         "chart/templates/map.yaml",
         sandbox.config_map("d", "{{ required `no pin` .Values.pin }}"),
     );
     key.encrypt(&sandbox, "chart/secrets.json", r#"{"pin": 1234}"#);
+    key.encrypt(&sandbox, "_vars.yaml", "PIN: secret");
+    sandbox.write(
+        "chart/trueup.yaml",
+        "{substitute: true, helm: {valuesFiles: [secrets.json], values: {a: '${PIN}'}}}",
+    );
     sandbox
         .run(&["check"])
         .exits(1)
@@ -356,7 +377,7 @@ fn without_a_key_encrypted_values_are_skipped_and_the_rest_is_checked() {
         let report = skipping().succeeds().json();
         assert_eq!(
             (&report["objects"], each(&report["skipped"]).count()),
-            (&json!(3), 3),
+            (&json!(3), 5),
             "{report:#}"
         );
     }
@@ -364,10 +385,18 @@ fn without_a_key_encrypted_values_are_skipped_and_the_rest_is_checked() {
     let report = skipping().succeeds().json();
     assert_eq!(
         (&report["objects"], &report["skipped"]),
-        (&json!(4), &json!([]))
+        (&json!(5), &json!([]))
     );
 
     sandbox.configure(json!({"sops": null}));
-    sandbox.write("built/map.yaml", "kind: ConfigMap");
-    skipping().exits(1);
+    sandbox.write(
+        "built/map.yaml",
+        sandbox.config_map("c", "1").replace("value", "a: 1\n  b"),
+    );
+    sandbox.remove("built/whole.yaml");
+    sandbox.write(
+        "built/kustomization.yaml",
+        "{resources: [map.yaml], secretGenerator: [{name: b, envs: [b.env]}]}",
+    );
+    skipping().exits(1).says("data.a");
 }

@@ -39,7 +39,16 @@ fn the_archive_tells_what_is_wrong_and_holds_no_secret_and_no_variable() {
     let key = Key::new(&sandbox, "age.key");
     sandbox.configure(json!({"vars": {"SITE": VARIABLE}, "sops": {"ageKeyFile": key.file}}));
     let secret = object("v1", "Secret", "login").with("/stringData/pin", SECRET);
-    sandbox.write("shop/trueup.yaml", "substitute: true");
+    sandbox.write(
+        "shop/trueup.yaml",
+        "{substitute: true, vars: {OWN: planted-by-a-stack}}",
+    );
+    key.encrypt(&sandbox, "_vars.yaml", "SEALED: planted-in-sealed-vars");
+    let upper = sandbox.root.join("upper");
+    sandbox.write(upper.join("_vars.yaml"), "PLAIN: planted-in-plain-vars");
+    sandbox.configure(json!({"directories": [sandbox.manifests, upper]}));
+    let named = ["OWN", "SEALED", "PLAIN"].map(|name| config_map(&format!("a-${{{name}}}"), "1"));
+    sandbox.declare("shop/named.yaml", named);
     sandbox.declare("shop/all.yaml", [secret, config_map("of-${SITE}", "1")]);
     key.encrypt(
         &sandbox,

@@ -7,6 +7,8 @@ mod page;
 mod problems;
 mod status;
 #[cfg(test)]
+mod status_tests;
+#[cfg(test)]
 mod tests;
 mod trouble;
 

@@ -111,7 +111,7 @@ impl Page {
     /// Breaks at spaces only, so that a path or a name can be copied whole.
     fn wrap(&mut self, margin: usize, text: &str) {
         let mut used = margin;
-        for (index, word) in escape(text).split(' ').enumerate() {
+        for (index, word) in words(&escape(text), self.screen.width - margin).enumerate() {
             if index > 0 && used + 1 + width(word) > self.screen.width {
                 self.text += &format!("\n{:margin$}", "");
                 used = margin;
@@ -173,6 +173,26 @@ impl Page {
         let seconds = then.0.saturating_sub(self.now.0);
         span(seconds.saturating_add(unit(seconds).0 / 2))
     }
+}
+
+/// A command stays in one piece if it fits in `room`. It stands between backticks, or from `run: ` to the end.
+fn words(text: &str, room: usize) -> impl Iterator<Item = &str> {
+    let mut rest = Some(text);
+    let mut follows_run = false;
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let command = match text.strip_prefix('`') {
+            Some(inside) => inside.find('`').map(|end| end + 1),
+            None => follows_run.then_some(text.len()),
+        };
+        let start = command
+            .filter(|end| width(&text[..*end]) < room)
+            .unwrap_or(0);
+        let end = text[start..].find(' ').map_or(text.len(), |at| start + at);
+        rest = text.get(end + 1..);
+        follows_run = &text[..end] == "run:";
+        Some(&text[..end])
+    })
 }
 
 fn span(seconds: u64) -> String {

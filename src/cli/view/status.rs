@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::page::{Cell, Page, count, plain, some_of};
 use super::problems::Entry;
-use super::trouble::{self, Freshness};
+use super::trouble::{self, Freshness, short_revision};
 use crate::cli::output::Tone;
 use crate::status::{Change, ChangeKind, ObjectStatus, StackState, StackStatus, Status, word};
 
@@ -109,14 +109,32 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
         connection,
         plain(status.role.map(word).unwrap_or_default()),
     ]);
+    let inputs = &status.inputs.hex()[..7];
     let (objects, stacks) = (
         count(status.objects, "object"),
         count(status.stacks.len(), "stack"),
     );
     page.line(
         Tone::Faint,
-        &format!("{objects} in {stacks}, trueup {}", status.version),
+        &format!(
+            "{objects} in {stacks}, inputs {inputs}, trueup {}",
+            status.version
+        ),
     );
+    for source in page.cut(&status.sources, 2).0 {
+        let mut parts = vec![format!(
+            "{} at {}",
+            source.name,
+            short_revision(source).unwrap_or("no revision")
+        )];
+        parts.extend(source.verified.then(|| "verified".into()));
+        parts.extend(
+            source
+                .fetched_at
+                .map(|time| format!("fetched {} ago", page.age(time))),
+        );
+        page.spread(&[(Tone::Faint, parts.join(", "))]);
+    }
 }
 
 fn stacks(page: &mut Page, stacks: &[StackStatus]) {

@@ -13,16 +13,16 @@ use crate::status::{Held, Status, Timestamp};
 
 const NOW: u64 = 1_800_000_000;
 
-fn ago(seconds: i64) -> Timestamp {
+pub fn ago(seconds: i64) -> Timestamp {
     Timestamp(NOW.saturating_add_signed(-seconds))
 }
 
-fn page(extent: Extent) -> Page {
+pub fn page(extent: Extent) -> Page {
     Page::new(Screen::PLAIN, ago(0), extent)
 }
 
 #[track_caller]
-fn fitting(text: String) -> String {
+pub fn fitting(text: String) -> String {
     assert!(
         text.lines().all(|line| line.chars().count() <= 80),
         "too wide:\n{text}"
@@ -34,10 +34,11 @@ fn ready(name: &str, objects: usize) -> Value {
     json!({"name": name, "state": "ready", "revision": 1, "objects": objects, "applied": objects, "since": ago(400_000)})
 }
 
-fn calm() -> Status {
+pub fn calm() -> Status {
     from_value(json!({
         "version": "1.2.3", "node": "press-07", "time": ago(600), "converged": true, "healthy": true,
-        "checksum": format!("sha256:9f3c2e1{}", "0".repeat(57)), "objects": 52, "apiserver": {"reachable": true},
+        "checksum": format!("sha256:9f3c2e1{}", "0".repeat(57)), "inputs": format!("sha256:71d04ab{}", "0".repeat(57)),
+        "objects": 52, "apiserver": {"reachable": true},
         "stacks": [ready("builtin:default-sccs", 21), ready("monitoring", 27), ready("shop", 4)],
         "recent": [
             {"time": ago(400_000), "action": "created", "stack": "shop", "object": "Service/shop/web"},
@@ -82,11 +83,6 @@ fn troubled() -> Status {
     let edit = json!({"object": "ConfigMap/shop/settings", "stack": "shop", "manager": "kubectl-patch", "fields": ["data.debug"]});
     status.hand_edits.push(from_value(edit).unwrap());
     status
-}
-
-#[test]
-fn a_calm_node() {
-    insta::assert_snapshot!(fitting(node(page(OneScreen), &calm(), Live)));
 }
 
 #[test]

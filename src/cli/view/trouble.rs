@@ -4,7 +4,7 @@ use super::causes::{self, Severity};
 use super::page::{Page, count, some_of};
 use super::problems::{self, Entry};
 use crate::cli::output::Tone;
-use crate::status::{Notice, PendingDeletion, ServiceState, Status, word};
+use crate::status::{Notice, PendingDeletion, ServiceState, SourceStatus, Status, word};
 
 /// Where a status comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,8 +30,13 @@ pub fn entries(page: &Page, status: &Status, freshness: Freshness) -> Vec<Entry>
         Freshness::Live => outages(page, status),
         Freshness::Saved => vec![no_daemon()],
     };
+    // A source that was never fetched is why its stacks are missing. Any other leaves the node as it was.
+    let (fetched, unfetched): (Vec<_>, Vec<_>) =
+        status.sources.iter().partition(|it| it.revision.is_some());
+    entries.extend(unfetched.into_iter().filter_map(failed_fetch));
     entries.extend(notices(true));
     entries.extend(grave.into_iter().map(|(_, entry)| entry));
+    entries.extend(fetched.into_iter().filter_map(failed_fetch));
     if let Some(pause) = &status.paused {
         let stacks: Vec<_> = status.stacks.iter().collect();
         entries.push(causes::pause(page, None, pause, &stacks));
@@ -52,6 +57,31 @@ fn no_daemon() -> Entry {
         remedy: Some("To see why, run: systemctl status trueup".into()),
         ..Entry::new(Tone::Bad, "down", heading)
     }
+}
+
+fn failed_fetch(source: &SourceStatus) -> Option<Entry> {
+    let heading = match short_revision(source) {
+        Some(revision) => format!("{} cannot be updated, and stays at {revision}", source.name),
+        None => format!("{} has never been fetched", source.name),
+    };
+    Some(Entry {
+        cause: Some(source.error.clone()?),
+        remedy: Some("It is tried again by itself; to try now, run: trueup sync --now".into()),
+        ..Entry::new(Tone::Bad, "source", heading)
+    })
+}
+
+/// A commit or a digest is cut as git would cut it.
+pub fn short_revision(source: &SourceStatus) -> Option<&str> {
+    const HEX_SHOWN: usize = 12;
+    let revision = source.revision.as_deref()?;
+    let hex = revision.rsplit(':').next().unwrap_or_default();
+    let is_hash = hex.len() >= 40 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+    Some(if is_hash {
+        &revision[..revision.len() - hex.len() + HEX_SHOWN]
+    } else {
+        revision
+    })
 }
 
 fn notice(page: &Page, notice: &Notice) -> Entry {

@@ -11,7 +11,7 @@ use super::site::{self, SiteVariables};
 use super::stack::{LocalStack, Surroundings};
 use crate::config::Config;
 use crate::object::{Checksum, Diagnostic, Inputs, Layers, Reading, SourceUpdate, StackName};
-use crate::render::{RenderEvent, RenderQueue, Variables};
+use crate::render::{RenderEvent, RenderQueue, Variables, VariablesFile};
 use crate::sources::charts::Charts;
 use crate::sources::order;
 
@@ -65,6 +65,16 @@ impl Catalog {
             checksum: Checksum::default(),
             sent_inputs: Arc::default(),
         }
+    }
+
+    /// `None` while any file of them is unknown.
+    pub fn variables(&self) -> Option<&Variables> {
+        self.variables.known().ok()
+    }
+
+    /// Those that could be read.
+    pub fn variables_files(&self) -> impl Iterator<Item = &VariablesFile> {
+        self.directories.variables_files().flatten()
     }
 
     pub fn stacks(&self) -> impl Iterator<Item = &LocalStack> {

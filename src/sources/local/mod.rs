@@ -44,5 +44,5 @@ mod watcher;
 pub use filled::refuse_newer_formats;
 pub use follower::LocalLayers;
 pub use once::{OrderOf, read_once, stack_names};
-pub use private::{private_inputs, variable_names};
+pub use private::{private_inputs, skipped_variables, variable_names};
 pub use salvage::objects_beside_errors;

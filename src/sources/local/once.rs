@@ -32,16 +32,23 @@ pub fn read_once(config: &Config, cluster: ClusterAccess, order_of: OrderOf) -> 
     updates.unwrap_or_else(|error| unstarted(config, &error))
 }
 
-/// Lets `look` see every stack as read, with no program run.
+/// Lets `look` see every stack as read. Variables are decrypted, and nothing is rendered or fetched.
 pub(super) fn with_catalog<T: Send>(config: &Config, look: impl Fn(&Catalog) -> T + Sync) -> T {
     let read = || {
-        let charts = Charts::read_only(&config.state_dir);
-        let mut catalog = Catalog::new(Arc::new(config.clone()), charts);
+        let config = Arc::new(config.clone());
+        let mut catalog = Catalog::new(config.clone(), Charts::read_only(&config.state_dir));
+        let mut files = FileAccess::new(Filled::read_only(&config));
         let mut renders = RenderQueue::new(None, ClusterAccess::Unused);
-        catalog.scan(
-            &mut FileAccess::new(Filled::read_only(config)),
-            &mut renders,
-        );
+        catalog.scan(&mut files, &mut renders);
+        // Only the variables' jobs are queued: those of stacks wait for `take_updates`.
+        renders.advance(&config);
+        while !renders.is_idle() {
+            if let Some(event) = renders.blocking_next() {
+                catalog.handle(event, &mut files, &mut renders);
+            }
+            renders.forgo_retries();
+            renders.advance(&config);
+        }
         look(&catalog)
     };
     std::thread::scope(

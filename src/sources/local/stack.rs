@@ -309,6 +309,11 @@ impl LocalStack {
         self.body.tree().map_or(0, Tree::edition)
     }
 
+    /// False while it lacks its variables or its chart.
+    pub fn is_supplied(&self) -> bool {
+        !matches!(self.body, StackBody::Unsupplied(_))
+    }
+
     /// What its plain manifests gave, with or without errors.
     pub fn parsed(&self) -> Option<Rendered> {
         self.body.tree().map(Tree::rendered)

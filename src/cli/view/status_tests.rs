@@ -1,0 +1,129 @@
+//! The status screen in each common kind of trouble, at 80 by 24.
+
+use serde_json::{Value, from_value, json};
+
+use super::Extent::{Everything, OneScreen};
+use super::Freshness::Live;
+use super::node;
+use super::tests::{ago, calm, fitting, page};
+use crate::status::Status;
+
+#[track_caller]
+fn screen(status: &Status) -> String {
+    let screen = fitting(node(page(OneScreen), status, Live));
+    assert!(screen.lines().count() <= 23, "{screen}");
+    screen
+}
+
+/// A calm node, with these stacks in place of `shop`.
+fn with_stacks(stacks: Value) -> Status {
+    let mut status = calm();
+    status.stacks.retain(|stack| &*stack.name != "shop");
+    status.stacks.extend(from_value::<Vec<_>>(stacks).unwrap());
+    status.objects = status.stacks.iter().map(|stack| stack.objects).sum();
+    status.converged = status.stacks.iter().all(|stack| stack.errors.is_empty());
+    status.healthy = false;
+    status
+}
+
+fn behind(name: &str, other: &str) -> Value {
+    let message = format!("waits for stack {other} to be applied and healthy");
+    let error = json!({"message": message, "waiting": true, "waitsFor": other, "since": ago(840)});
+    json!({"name": name, "state": "waiting", "objects": 3, "since": ago(840), "errors": [error]})
+}
+
+fn following(source: Value) -> Status {
+    Status {
+        sources: vec![from_value(source).unwrap()],
+        ..calm()
+    }
+}
+
+#[test]
+fn a_healthy_box() {
+    let source = json!({"name": "fleet", "revision": "4b825dc642cb6eb9a060e54bf8d69288fbee4904", "verified": true, "fetchedAt": ago(9_000)});
+    insta::assert_snapshot!(screen(&following(source)));
+}
+
+#[test]
+fn a_failed_hook() {
+    let hook = json!({
+        "object": "Job/shop/migrate", "file": "shop/templates/migrate.yaml", "since": ago(840),
+        "message": "the pre-upgrade hook failed: Job has reached the specified backoff limit; pod migrate-x7k2p: Error, exit code 1",
+        "remedy": "fix the chart or its values, or run the hook again with `kubectl -n shop delete job/migrate`",
+    });
+    let waiting = (0..19).map(|index| {
+        json!({
+            "object": format!("ConfigMap/shop/part-{index}"), "message": "waits for the pre-upgrade hooks",
+            "waiting": true, "waitsFor": "shop", "since": ago(840),
+        })
+    });
+    let errors: Value = [hook].into_iter().chain(waiting).collect();
+    let shop = json!({"name": "shop", "state": "failed", "objects": 31, "since": ago(840), "errors": errors});
+    let status = with_stacks(json!([
+        behind("kiosk", "till"),
+        shop,
+        behind("till", "shop")
+    ]));
+    insta::assert_snapshot!(screen(&status));
+    assert!(node(page(Everything), &status, Live).contains("ConfigMap/shop/part-18"));
+}
+
+#[test]
+fn a_crashing_pod() {
+    let crash = json!({
+        "object": "Deployment/shop/web", "file": "shop/web.yaml", "line": 1, "waiting": true, "since": ago(300),
+        "message": "pod web-6d4cf56db6-x7k2p: CrashLoopBackOff, exit code 137 (OOMKilled), 5 restarts, container web, image web:2; 0 of 1 replicas ready",
+        "remedy": "see `kubectl logs -n shop web-6d4cf56db6-x7k2p -c web`",
+    });
+    let shop = json!({
+        "name": "shop", "state": "progressing", "objects": 4, "applied": 4, "withHealth": 1, "since": ago(300),
+        "unhealthy": [crash],
+    });
+    insta::assert_snapshot!(screen(&with_stacks(json!([shop]))));
+}
+
+#[test]
+fn a_hold() {
+    let held = (0..7).map(|index| {
+        json!({
+            "object": format!("ConfigMap/shop/part-{index}"), "stack": "shop", "token": "5be1c07a", "since": ago(800),
+            "reason": "stack shop would lose over half of its objects at once",
+            "remedy": "Restore the file, or run: trueup prune --yes",
+        })
+    });
+    let held = from_value(held.collect()).unwrap();
+    insta::assert_snapshot!(screen(&Status { held, ..calm() }));
+}
+
+#[test]
+fn a_pause() {
+    let shop = json!({
+        "name": "shop", "state": "paused", "objects": 4, "applied": 4, "since": ago(1), "note": "enforcing revision 3",
+        "paused": {"since": ago(1), "until": ago(1 - 8 * 3600), "reason": "debugging the web pod"},
+        "pendingChanges": {"count": 3, "objects": ["ConfigMap/shop/web", "Deployment/shop/web", "Service/shop/web"]},
+    });
+    let status = Status {
+        converged: false,
+        ..with_stacks(json!([shop]))
+    };
+    insta::assert_snapshot!(screen(&status));
+}
+
+#[test]
+fn a_refused_source() {
+    let source = json!({
+        "name": "fleet", "revision": "4b825dc642cb6eb9a060e54bf8d69288fbee4904", "verified": true, "fetchedAt": ago(9_000),
+        "error": "commit 9c1185a5c5e9 has no valid signature by a key from `verify`; sign it with one, or add its key",
+    });
+    insta::assert_snapshot!(screen(&following(source)));
+}
+
+#[test]
+fn a_stack_that_waits_is_shown_even_if_its_cause_is_not_known() {
+    let alone = screen(&with_stacks(json!([behind("till", "elsewhere")])));
+    assert!(
+        alone.contains("stack till waits for stack elsewhere"),
+        "{alone}"
+    );
+}
