@@ -36,7 +36,14 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
         [(); 3].map(|()| Workload::config_maps(cluster.sandbox(), size, layout));
     let mut running = create(case, [&ours, &theirs, &ready_made], round);
     if options.wants(React) {
-        react(case, &mut ours, &mut theirs);
+        react(case, "trueup", &mut ours);
+        react_with_kubectl(case, &mut theirs);
+    }
+    if let Some(binary) = &options.earlier {
+        let mut sandbox = cluster.sandbox();
+        sandbox.binary = binary.canonicalize().expect("--earlier names a file");
+        let workload = Workload::config_maps(sandbox, size, layout);
+        earlier_release(case, workload, options.wants(React));
     }
     if options.wants(Restart) {
         running = restart(case, running, &ours, &theirs);
@@ -50,7 +57,20 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
     }
 }
 
-fn react(case: &Case, ours: &mut Workload, theirs: &mut Workload) {
+fn earlier_release(case: &Case, mut workload: Workload, reacts: bool) {
+    const WHO: &str = "earlier release";
+    let (running, time) = Running::converged(&workload.sandbox);
+    case.time("create", WHO, time);
+    case.time("CPU time to create", WHO, running.process().cpu_time());
+    workload.verify();
+    let resident = running.process().resident_bytes();
+    case.add("resident memory", WHO, Unit::Bytes, resident);
+    if reacts {
+        react(case, WHO, &mut workload);
+    }
+}
+
+fn react(case: &Case, who: &str, ours: &mut Workload) {
     let api = ours.sandbox.api();
     let samples = if ours.layout == Layout::OneFile { 3 } else { 7 };
     for sample in 0..samples {
@@ -63,26 +83,33 @@ fn react(case: &Case, ours: &mut Workload, theirs: &mut Workload) {
             changes.any(|live| live["data"] == ours.objects[sample]["data"]),
             "the edit did not go live"
         );
-        case.time("saved file to live", "trueup", start.elapsed());
+        case.time("saved file to live", who, start.elapsed());
 
         sleep(REST);
         case.time(
             "drift to repaired",
-            "trueup",
+            who,
             drift(&api, &ours.objects[10 + sample]),
         );
-
-        // With everything in one file, each of these is a whole pass.
-        if sample == 0 || theirs.layout != Layout::OneFile {
-            theirs.edit(sample);
-            let (path, text) = theirs.file(sample);
-            fs::write(&path, text).unwrap();
-            let time = kubectl(&theirs.sandbox, &path);
-            case.time("saved file to live", "kubectl", time);
-            case.time("drift to repaired", "kubectl, one file", time);
-        }
     }
     ours.verify();
+}
+
+fn react_with_kubectl(case: &Case, theirs: &mut Workload) {
+    // With everything in one file, each of these is a whole pass.
+    let samples = if theirs.layout == Layout::OneFile {
+        1
+    } else {
+        7
+    };
+    for sample in 0..samples {
+        theirs.edit(sample);
+        let (path, text) = theirs.file(sample);
+        fs::write(&path, text).unwrap();
+        let time = kubectl(&theirs.sandbox, &path);
+        case.time("saved file to live", "kubectl", time);
+        case.time("drift to repaired", "kubectl, one file", time);
+    }
     theirs.verify();
 }
 

@@ -10,6 +10,7 @@ mod pods;
 mod process;
 mod report;
 mod sets;
+mod shapes;
 mod sources;
 #[path = "../../tests/cluster/support/mod.rs"]
 mod support;
@@ -41,6 +42,8 @@ enum Scenario {
     Corpus,
     /// `trueup render`, with no cluster; try --sizes 10000,100000
     Render,
+    /// Many kinds, shared objects, long chains and large charts, each at two sizes; and a webhook that hangs
+    Shapes,
     /// The embedded control plane's start, beside the same programs started by hand
     Start,
     /// Memory of the whole embedded node, and its disk writes while idle for --duration
@@ -81,6 +84,9 @@ struct Options {
     /// The binary to measure, in place of the one that cargo built
     #[arg(long, value_name = "FILE")]
     trueup: Option<PathBuf>,
+    /// Another release's binary, which takes its turn in create and react
+    #[arg(long, value_name = "FILE")]
+    earlier: Option<PathBuf>,
     /// Cargo passes this.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -112,6 +118,7 @@ fn main() {
             match scenario {
                 Scenario::Mixed => sets::mixed(&report, round),
                 Scenario::Corpus => sets::corpus(&report, round),
+                Scenario::Shapes => shapes::run(&report),
                 Scenario::Sources => sources::run(&report),
                 Scenario::Start => node::start(&report),
                 Scenario::Node => node::footprint(&report, options.duration),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
+use serde::Deserialize;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -17,15 +17,37 @@ use super::owner::Owner;
 use super::watch::{Query, Watch};
 use super::watch_stream::WatchEvent;
 use crate::object::{GroupKind, keys};
-use crate::plan::{KindEvent, Resource, reports_health};
+use crate::plan::{KindEvent, Resource, Search, reports_health};
 use crate::timing::doubling;
 
 /// A new CRD is usually served well within this many quick tries.
 const QUICK_TRIES: u32 = 9;
+/// As long as the quick tries take.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Between looks for a kind of which nothing has told. An aggregated API comes with no CRD.
+const SLOW_POLL: Duration = Duration::from_secs(60);
 /// An error that may pass by itself is reported after this many failures.
 const WORTH_REPORTING: u32 = 3;
 /// A watch that fails sooner than this after each list must still back off.
 const RECOVERED: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct Definition {
+    metadata: DefinitionMetadata,
+}
+
+#[derive(Deserialize)]
+struct DefinitionMetadata {
+    /// `PLURAL.GROUP`
+    name: String,
+}
+
+impl Definition {
+    fn group(&self) -> Option<&str> {
+        let (_, group) = self.metadata.name.split_once('.')?;
+        Some(group)
+    }
+}
 
 pub struct KindWatcher {
     connection: Connection,
@@ -34,6 +56,7 @@ pub struct KindWatcher {
     events: Sender<ClusterEvent>,
     /// In a row.
     failures: u32,
+    was_served: bool,
 }
 
 impl KindWatcher {
@@ -49,13 +72,18 @@ impl KindWatcher {
             kind,
             events,
             failures: 0,
+            was_served: false,
         }
     }
 
-    pub async fn run(mut self, preferred_version: Option<Box<str>>) {
+    pub async fn run(mut self, search: Search) {
+        let preferred = search.preferred_version.as_deref();
         loop {
-            match self.watch_any_version(preferred_version.as_deref()).await {
+            match self.watch_any_version(preferred).await {
                 Some(error) => self.back_off(&error).await,
+                None if search.awaits_definition && !self.was_served => {
+                    self.wait_for_restart().await
+                }
                 None => self.wait_for_kind().await,
             }
             self.failures += 1;
@@ -73,6 +101,7 @@ impl KindWatcher {
                     Ok(None) => return last_error,
                     Err(error) => return Some(error),
                 };
+            self.was_served = true;
             let error = self.watch(&resource).await;
             // With a dead conversion webhook, only the stored version can be listed. The cache of any other
             // never fills.
@@ -160,6 +189,12 @@ impl KindWatcher {
         sleep(error.delay_at_least(backoff)).await;
     }
 
+    async fn wait_for_restart(&self) {
+        let patient = self.failures == 0;
+        self.send(KindEvent::Missing { patient }).await;
+        sleep(if patient { PATIENCE } else { SLOW_POLL }).await;
+    }
+
     async fn wait_for_kind(&mut self) {
         let patient = self.failures < QUICK_TRIES;
         self.send(KindEvent::Missing { patient }).await;
@@ -171,18 +206,17 @@ impl KindWatcher {
             ))
             .await;
         } else {
-            // The time limit is for an aggregated API, which comes with no CRD.
-            let _ = timeout(Duration::from_secs(60), self.wait_for_crd()).await;
+            let _ = timeout(SLOW_POLL, self.wait_for_crd()).await;
         }
     }
 
-    /// Ends when any CRD changes, since someone else may be installing this kind.
+    /// Ends when a CRD of its group changes, since someone else may be installing this kind.
     async fn wait_for_crd(&mut self) {
         let query = Query::metadata("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
-        let mut definitions = Watch::<IgnoredAny>::new(self.connection.clone(), query);
+        let mut definitions = Watch::<Definition>::new(self.connection.clone(), query);
         loop {
             match definitions.next().await {
-                Ok(WatchEvent::Changed(_)) => {
+                Ok(WatchEvent::Changed(crd)) if crd.group() == Some(self.kind.group()) => {
                     self.failures = 0;
                     return;
                 }

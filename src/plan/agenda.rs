@@ -79,6 +79,9 @@ pub struct Agenda {
     dry_runs: BTreeSet<StackName>,
     objects: Vec<ObjectId>,
     stacks: BTreeSet<StackName>,
+    /// Due once every other stack has been judged.
+    objects_put_off: BTreeSet<ObjectId>,
+    stacks_put_off: BTreeSet<StackName>,
     removals: bool,
     windows: bool,
     waiters: HashMap<Need, HashSet<Subject>>,
@@ -95,6 +98,8 @@ impl Agenda {
             dry_runs: BTreeSet::new(),
             objects: Vec::new(),
             stacks: BTreeSet::new(),
+            objects_put_off: BTreeSet::new(),
+            stacks_put_off: BTreeSet::new(),
             removals: false,
             windows: false,
             waiters: HashMap::new(),
@@ -153,6 +158,20 @@ impl Agenda {
         self.touch(Subject::Stack(name.clone()));
     }
 
+    /// Has the stack judged again once its tally is up to date.
+    pub fn await_tally(&mut self, name: &StackName) {
+        if !self.stacks_put_off.contains(name) {
+            self.touch_stack(name);
+        }
+    }
+
+    /// Touches an object and a stack that claims it, once no other stack is due. So an object that many stacks
+    /// claim is judged once for all of them.
+    pub fn put_off(&mut self, id: &ObjectId, stack: &StackName) {
+        self.objects_put_off.insert(id.clone());
+        self.stacks_put_off.insert(stack.clone());
+    }
+
     pub fn touch_at(&mut self, time: Instant, subject: Subject) {
         self.timers.insert((time, subject));
     }
@@ -182,8 +201,15 @@ impl Agenda {
         if let Some(name) = self.dry_runs.pop_first() {
             return Some(Due::DryRun(name));
         }
+        if self.stacks.is_empty() && !self.has_objects_due() {
+            self.objects.extend(take(&mut self.objects_put_off));
+            self.stacks = take(&mut self.stacks_put_off);
+        }
         if self.has_objects_due() {
-            return Some(Due::Objects(take(&mut self.objects)));
+            let mut objects = take(&mut self.objects);
+            let mut seen = HashSet::new();
+            objects.retain(|id| seen.insert(id.clone()));
+            return Some(Due::Objects(objects));
         }
         self.stacks.pop_first().map(Due::Stack)
     }
@@ -196,7 +222,7 @@ impl Agenda {
         take(&mut self.windows)
     }
 
-    pub fn has_objects_due(&self) -> bool {
+    fn has_objects_due(&self) -> bool {
         !self.objects.is_empty()
     }
 
@@ -205,7 +231,12 @@ impl Agenda {
     }
 
     pub fn is_stack_due(&self, name: &StackName) -> bool {
-        self.stacks.contains(name)
+        self.stacks.contains(name) || self.stacks_put_off.contains(name)
+    }
+
+    /// Objects are still to be judged that may count in this stack's tally.
+    pub fn may_change_tally(&self, name: &StackName) -> bool {
+        self.has_objects_due() || self.stacks_put_off.contains(name)
     }
 
     pub fn emit(&mut self, effect: Effect) {

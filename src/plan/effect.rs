@@ -21,13 +21,18 @@ pub enum Collection {
     StorageClasses,
 }
 
+/// How to look for a kind.
+#[derive(Debug)]
+pub struct Search {
+    pub preferred_version: Option<Box<str>>,
+    /// Its CRD is ours and not yet established. Once it is, the watch is started again, so it need not poll.
+    pub awaits_definition: bool,
+}
+
 #[derive(Debug)]
 pub enum Effect {
-    /// Start or restart following a kind, preferably in this version.
-    Watch {
-        kind: GroupKind,
-        version: Option<Box<str>>,
-    },
+    /// Start or restart following a kind.
+    Watch(GroupKind, Search),
     Unwatch(GroupKind),
     /// Start or stop answering with `Planner::set_pod_usage`.
     WatchPods(bool),

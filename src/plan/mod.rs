@@ -72,7 +72,7 @@ pub use conditions::{Access, FailedCreates, Options, Peers};
 pub use decide::preview::{Intent, Resolved};
 pub use denial::{Denial, DenialInputs, PolicyParams};
 pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_target, used_by_pod};
-pub use effect::{Collection, Effect, Reference};
+pub use effect::{Collection, Effect, Reference, Search};
 pub use hashes::Stamp;
 pub use live::{
     Baseline, Detail, HandEditor, KindEvent, Live, OtherManager, Resource, assess, reports_health,

@@ -14,6 +14,10 @@ use crate::status::Timestamp;
 const WIDTH: usize = 16;
 /// Further places, for fresh drift and for stacks that have nothing in flight.
 const SPARE: usize = 4;
+/// Requests that hang, as behind a dead webhook, give up their places. This bounds them all the same.
+const MOST_IN_FLIGHT: usize = 128;
+/// A stack's requests hang once none was answered for this long, and for several times the usual wait.
+const LEAST_PATIENCE: Duration = Duration::from_millis(250);
 /// After a 429, this many answers without one make room for one more request at a time.
 const ANSWERS_TO_WIDEN: usize = 32;
 
@@ -21,9 +25,15 @@ const ANSWERS_TO_WIDEN: usize = 32;
 pub struct Scheduler {
     urgent: VecDeque<ObjectId>,
     rotation: VecDeque<StackName>,
-    /// Only of stacks with something queued or in flight.
+    /// Only of stacks with something queued.
     lanes: HashMap<StackName, Lane>,
+    /// Only of stacks with something in flight.
+    flights: HashMap<StackName, Flight>,
     in_flight: usize,
+    /// A moving average of the waits for an answer that was no failure.
+    usual_wait: Duration,
+    /// When the loop is woken to see what hangs.
+    alarm: Option<Instant>,
     /// From the server's `Retry-After`.
     resting_until: Option<Instant>,
     throttle: Option<Throttle>,
@@ -33,7 +43,11 @@ pub struct Scheduler {
 struct Lane {
     queue: VecDeque<ObjectId>,
     in_rotation: bool,
-    in_flight: usize,
+}
+
+struct Flight {
+    requests: usize,
+    silent_since: Instant,
 }
 
 /// What a server that answers 429 was found to take. Resting alone would meet it with the same burst again.
@@ -63,11 +77,11 @@ impl Scheduler {
     }
 
     pub fn has_room(&self, now: Instant) -> bool {
-        let width = self
-            .throttle
-            .as_ref()
-            .map_or(WIDTH + SPARE, |throttle| throttle.width);
-        self.in_flight < width && self.resting_until.is_none_or(|end| end <= now)
+        let has_place = match &self.throttle {
+            Some(throttle) => self.in_flight < throttle.width,
+            None => self.in_flight < MOST_IN_FLIGHT && self.places_taken(now) < WIDTH + SPARE,
+        };
+        has_place && self.resting_until.is_none_or(|end| end <= now)
     }
 
     /// Only the spare places are left.
@@ -81,17 +95,16 @@ impl Scheduler {
 
     /// Takes the next stack out of the rotation. Empty its queue with [`Self::next_of`], or give it
     /// another turn.
-    pub fn next_stack(&mut self) -> Option<StackName> {
+    pub fn next_stack(&mut self, now: Instant) -> Option<StackName> {
         // Half the spare places stay free for fresh drift.
-        if self.in_flight >= WIDTH + SPARE / 2 {
+        if self.places_taken(now) >= WIDTH + SPARE / 2 {
             return None;
         }
         let is_crowded = self.is_crowded();
         for _ in 0..self.rotation.len() {
             let stack = self.rotation.pop_front()?;
-            let lane = self.lane(&stack);
-            if !is_crowded || lane.in_flight == 0 {
-                lane.in_rotation = false;
+            if !is_crowded || !self.flights.contains_key(&stack) {
+                self.lane(&stack).in_rotation = false;
                 return Some(stack);
             }
             self.rotation.push_back(stack);
@@ -107,17 +120,33 @@ impl Scheduler {
         next
     }
 
-    pub fn request_started(&mut self, stack: &StackName) {
+    pub fn request_started(&mut self, stack: &StackName, now: Instant) {
         self.in_flight += 1;
-        self.lane(stack).in_flight += 1;
+        let flight = self.flights.entry(stack.clone()).or_insert(Flight {
+            requests: 0,
+            silent_since: now,
+        });
+        flight.requests += 1;
+    }
+
+    /// Call it when no request can start. It wakes the loop when the next stack would count as hanging.
+    pub fn wait_for_a_place(&mut self, agenda: &mut Agenda) {
+        let now = agenda.now().instant;
+        let has_work = !self.urgent.is_empty() || !self.rotation.is_empty();
+        if !has_work || self.alarm.is_some_and(|alarm| alarm > now) {
+            return;
+        }
+        let deadlines = self.flights.values().map(|flight| self.hangs_at(flight));
+        self.alarm = deadlines.filter(|deadline| *deadline > now).min();
+        if let Some(alarm) = self.alarm {
+            agenda.touch_at(alarm, Subject::Clock);
+        }
     }
 
     /// Also fits the number of requests at once to how this one was met.
     pub fn request_ended(&mut self, stack: &StackName, outcome: &Outcome, agenda: &mut Agenda) {
         self.in_flight = self.in_flight.saturating_sub(1);
-        let lane = self.lane(stack);
-        lane.in_flight = lane.in_flight.saturating_sub(1);
-        self.close_if_unused(stack);
+        self.note_answer(stack, outcome, agenda.now().instant);
         match outcome {
             Outcome::Failed(Failure {
                 kind: FailureKind::Throttled(retry_after),
@@ -151,6 +180,31 @@ impl Scheduler {
         self.in_flight == 0 && self.urgent.is_empty() && self.rotation.is_empty()
     }
 
+    fn note_answer(&mut self, stack: &StackName, outcome: &Outcome, now: Instant) {
+        let Some(flight) = self.flights.get_mut(stack) else {
+            return;
+        };
+        if !matches!(outcome, Outcome::Failed(_)) {
+            let wait = now.saturating_duration_since(flight.silent_since);
+            self.usual_wait = (self.usual_wait * 15 + wait) / 16;
+        }
+        flight.silent_since = now;
+        flight.requests -= 1;
+        if flight.requests == 0 {
+            self.flights.remove(stack);
+        }
+    }
+
+    fn hangs_at(&self, flight: &Flight) -> Instant {
+        flight.silent_since + LEAST_PATIENCE.max(self.usual_wait * 4)
+    }
+
+    fn places_taken(&self, now: Instant) -> usize {
+        let flights = self.flights.values();
+        let moving = flights.filter(|flight| self.hangs_at(flight) > now);
+        moving.map(|flight| flight.requests).sum()
+    }
+
     fn narrow(&mut self, now: Timestamp) {
         self.throttle = Some(Throttle {
             // Those still in flight have not been refused yet.
@@ -178,8 +232,7 @@ impl Scheduler {
     }
 
     fn close_if_unused(&mut self, stack: &StackName) {
-        let is_unused =
-            |lane: &Lane| lane.queue.is_empty() && !lane.in_rotation && lane.in_flight == 0;
+        let is_unused = |lane: &Lane| lane.queue.is_empty() && !lane.in_rotation;
         if self.lanes.get(stack).is_some_and(is_unused) {
             self.lanes.remove(stack);
         }
@@ -200,11 +253,11 @@ mod tests {
     fn start_all(scheduler: &mut Scheduler, now: Instant) -> String {
         let mut started = String::new();
         while scheduler.has_room(now)
-            && let Some(stack) = scheduler.next_stack()
+            && let Some(stack) = scheduler.next_stack(now)
         {
             if scheduler.next_of(&stack).is_some() {
                 scheduler.give_turn(&stack);
-                scheduler.request_started(&stack);
+                scheduler.request_started(&stack, now);
                 started += &stack;
             }
         }
@@ -228,6 +281,37 @@ mod tests {
             queue(&mut scheduler, late, 5);
         }
         assert_eq!(start_all(&mut scheduler, now), "cd");
+    }
+
+    #[test]
+    fn stacks_that_hang_give_up_their_places() {
+        let (mut scheduler, mut agenda) = (Scheduler::default(), Agenda::new(Now::read()));
+        let now = agenda.now().instant;
+        for stack in 'a'..='z' {
+            queue(&mut scheduler, &stack.to_string(), 2);
+        }
+        assert_eq!(start_all(&mut scheduler, now), "abcdefghijklmnopqr");
+        scheduler.wait_for_a_place(&mut agenda);
+        let woken = agenda.next_timer().unwrap();
+        assert!(woken - now < Duration::from_millis(500));
+        assert_eq!(start_all(&mut scheduler, woken), "stuvwxyz");
+    }
+
+    #[test]
+    fn a_server_that_is_always_slow_is_sent_no_more_at_once() {
+        let (mut scheduler, mut agenda) = (Scheduler::default(), Agenda::new(Now::read()));
+        let (mut now, second) = (agenda.now(), Duration::from_secs(1));
+        for _ in 0..50 {
+            scheduler.request_started(&"a".into(), now.instant);
+            now.instant += second;
+            agenda.set_time(now);
+            scheduler.request_ended(&"a".into(), &Outcome::Valid, &mut agenda);
+        }
+        for stack in 'a'..='z' {
+            queue(&mut scheduler, &stack.to_string(), 1);
+        }
+        start_all(&mut scheduler, now.instant);
+        assert_eq!(start_all(&mut scheduler, now.instant + second), "");
     }
 
     #[test]

@@ -436,7 +436,7 @@ impl Engine {
     fn carry_out(&mut self, effect: Effect) {
         use EngineMode::{Daemon, Preview};
         match (effect, &mut self.mode) {
-            (Effect::Watch { kind, version }, _) => self.link.watch(kind, version),
+            (Effect::Watch(kind, search), _) => self.link.watch(kind, search),
             (Effect::Unwatch(kind), _) => self.link.unwatch(&kind),
             (Effect::WatchPods(true), _) => self.link.watch_pods(),
             (Effect::WatchPods(false), _) => self.link.unwatch_pods(),

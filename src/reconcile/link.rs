@@ -10,6 +10,7 @@ use crate::cluster::{ApiError, ClusterEvent, Fence, Owner, RecordSecret};
 use crate::config::Config;
 use crate::disk::random;
 use crate::object::{Checksum, Diagnostic, GroupKind};
+use crate::plan::Search;
 use crate::status::{Board, Notice, Role, Timestamp};
 
 /// Keys on the board.
@@ -179,9 +180,9 @@ impl Link {
     }
 
     /// With no session this and the next three do nothing: the planner asks again when it regains access.
-    pub fn watch(&mut self, kind: GroupKind, preferred_version: Option<Box<str>>) {
+    pub fn watch(&mut self, kind: GroupKind, search: Search) {
         if let Some(session) = self.session_mut() {
-            session.watch(kind, preferred_version);
+            session.watch(kind, search);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::cluster::{
 };
 use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::panics;
-use crate::plan::Collection;
+use crate::plan::{Collection, Search};
 use crate::status::Change;
 
 /// This process in a leader election. It outlives sessions, so a leader that connects again is still the holder.
@@ -197,7 +197,7 @@ impl Session {
     }
 
     /// Replaces an earlier watch of `kind`.
-    pub fn watch(&mut self, kind: GroupKind, preferred_version: Option<Box<str>>) {
+    pub fn watch(&mut self, kind: GroupKind, search: Search) {
         self.unwatch(&kind);
         let watcher = KindWatcher::new(
             self.connection().clone(),
@@ -208,7 +208,7 @@ impl Session {
         let connection = self.connection().clone();
         let failures = cluster::watch_failed_creates(connection, kind.clone(), self.sender.clone());
         let task = self.watches.spawn(async {
-            tokio::join!(watcher.run(preferred_version), failures);
+            tokio::join!(watcher.run(search), failures);
         });
         self.kind_watches.insert(kind, task);
     }

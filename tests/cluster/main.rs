@@ -12,6 +12,7 @@ mod components;
 mod control_plane;
 mod control_plane_faults;
 mod convergence;
+mod cost;
 mod emptied;
 mod etcd;
 mod fleet;

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
 use super::document::{Document, Position, TextError};
-use super::limits::{Budget, MAP, NODE, check_depth};
+use super::limits::{Budget, MAP, MAX_OBJECTS, NODE, check_depth};
 use super::scalar::whole_if_possible;
 
 /// Checks the syntax and finds the documents, building nothing.
@@ -47,6 +48,14 @@ pub fn document(at: Position, text: &str) -> Result<Document<'_>, TextError> {
     }
     let mut items = None;
     if let Some(list) = list {
+        let counted: Vec<IgnoredAny> = serde_json::from_str(list).map_err(invalid)?;
+        if counted.len() > MAX_OBJECTS {
+            return Err(TextError::new(
+                at,
+                format!("the list holds more than the limit of {MAX_OBJECTS} objects"),
+                "split it into several stacks, or list the file in .trueupignore if it is no manifest",
+            ));
+        }
         let found = place(
             text,
             at,

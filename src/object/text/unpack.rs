@@ -37,6 +37,11 @@ impl Unpacker<'_, '_, '_> {
     pub fn unpack(mut self, document: Document) {
         let (text, start, index) = document.source;
         self.document(document);
+        self.place_findings(text, start, index);
+    }
+
+    /// Their paths start at the `index`th document of `text`, which begins at `start`.
+    fn place_findings(&mut self, text: &str, start: Position, index: usize) {
         if self.findings.is_empty() {
             return;
         }
@@ -46,7 +51,7 @@ impl Unpacker<'_, '_, '_> {
             .map(|finding| &finding.error.path[..])
             .collect();
         let places = locate(text, index, &paths, Part::Key);
-        for (finding, place) in self.findings.into_iter().zip(places) {
+        for (finding, place) in std::mem::take(&mut self.findings).into_iter().zip(places) {
             let at = place.map_or(finding.at, |place| start.plus(place));
             let error = TextError::new(at, finding.error.message, finding.error.remedy);
             let diagnostic = Diagnostic {
@@ -66,6 +71,15 @@ impl Unpacker<'_, '_, '_> {
         match &document.items {
             Some(items) if !is_map || is_list(&document.root) => {
                 for (index, (at, text)) in items.iter().enumerate() {
+                    if self.has_had_enough() {
+                        return;
+                    }
+                    if document.verbatim {
+                        // Within its own text, an error is placed without parsing the whole list again.
+                        self.value(json::tree(text), &document.root, *at, Vec::new());
+                        self.place_findings(text, *at, 0);
+                        continue;
+                    }
                     let path = is_map
                         .then(|| "items".to_owned())
                         .into_iter()
@@ -82,9 +96,7 @@ impl Unpacker<'_, '_, '_> {
     }
 
     fn value(&mut self, mut value: Value, list: &Value, at: Position, path: Vec<String>) {
-        if self.parsed.objects.len() > MAX_OBJECTS
-            || self.findings.len() > 2 * MAX_ERRORS && self.failed()
-        {
+        if self.has_had_enough() {
             return;
         }
         let unnamed = |message: String, remedy| {
@@ -145,8 +157,11 @@ impl Unpacker<'_, '_, '_> {
         self.object(value, at, &path);
     }
 
-    fn failed(&self) -> bool {
-        self.findings.last().is_some_and(|finding| finding.fatal)
+    fn has_had_enough(&self) -> bool {
+        let has_failed = self.findings.last().is_some_and(|finding| finding.fatal);
+        self.parsed.objects.len() > MAX_OBJECTS
+            || self.parsed.errors.len() >= MAX_ERRORS
+            || has_failed && self.findings.len() > 2 * MAX_ERRORS
     }
 
     fn object(&mut self, value: Value, at: Position, path: &[String]) {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::difference::{difference, is_left_alone};
 use super::hooks::still_to_create;
 use super::object::{decide, protected_by_layer};
-use super::winner::conflicts_of_stack;
 use super::write::write;
 use crate::object::{Checksum, Diagnostic, LayerState, Object, ObjectId, StackName};
 use crate::plan::action::{Action, Purpose};
@@ -88,11 +87,8 @@ pub fn source_errors(view: &View) -> Vec<(StackName, Diagnostic)> {
             own.push(Diagnostic::new(reason).in_file(&*declared.path));
         }
         own.extend(declared.order_error.as_deref().cloned());
-        own.extend(
-            conflicts_of_stack(view, name)
-                .into_iter()
-                .map(|(_, error)| error),
-        );
+        let conflicts = view.table.conflicts().of_stack(name);
+        own.extend(conflicts.map(|(_, error)| error.clone()));
         errors.extend(own.into_iter().map(|error| (name.clone(), error)));
     }
     errors

@@ -61,24 +61,6 @@ pub fn conflicts(view: &View, id: &ObjectId, entry: &Entry) -> Vec<(StackName, D
     conflicts
 }
 
-/// The errors of [`conflicts`] that belong to this stack, each with its object.
-pub fn conflicts_of_stack<'a>(
-    view: &View<'a>,
-    name: &StackName,
-) -> Vec<(&'a ObjectId, Diagnostic)> {
-    let mut errors = Vec::new();
-    for id in view.table.contested(name) {
-        let Some(entry) = view.table.get(id) else {
-            continue;
-        };
-        let own = conflicts(view, id, entry)
-            .into_iter()
-            .filter(|(stack, _)| stack == name);
-        errors.extend(own.map(|(_, error)| (id, error)));
-    }
-    errors
-}
-
 fn conflict(id: &ObjectId, here: &Claim, there: &Claim, outcome: &str) -> (StackName, Diagnostic) {
     let mut error = Diagnostic::new(format!(
         "also declared, differently, in {}; {outcome}",

@@ -1,6 +1,7 @@
 //! The order among stacks, from `dependsOn`.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::DiGraph;
@@ -11,7 +12,7 @@ pub struct Ranked {
     /// How many stacks lie beneath this one, along the longest way.
     pub depth: u32,
     /// The members of the cycle that it is on, by name.
-    pub cycle: Option<Vec<StackName>>,
+    pub cycle: Option<Rc<[StackName]>>,
 }
 
 /// Ranks the stacks that depend on others.
@@ -31,7 +32,8 @@ pub fn rank(depends_on: &BTreeMap<StackName, &[StackName]>) -> BTreeMap<StackNam
     for group in tarjan_scc(&graph) {
         let mut members: Vec<StackName> = group.iter().map(|node| graph[*node].clone()).collect();
         members.sort();
-        for name in &members {
+        let members = Rc::<[_]>::from(members);
+        for name in members.iter() {
             let needs = depends_on[name];
             let beneath = needs
                 .iter()

@@ -15,6 +15,9 @@ use crate::plan::agenda::{Agenda, Subject};
 use crate::plan::effect::Effect;
 use crate::status::Timestamp;
 
+/// Of a cycle, in its error.
+const NAMED_MEMBERS: usize = 8;
+
 /// What one stack's files say. Only [`Desired`] changes it.
 #[derive(Default)]
 pub struct Declaration {
@@ -319,12 +322,20 @@ impl Desired {
             ))
             .with_remedy("correct the name, or add that stack"),
             None => {
-                let members = ranked.cycle.as_ref()?.join(", ");
+                let members = name_the_first(ranked.cycle.as_ref()?);
                 Diagnostic::new(format!("dependsOn forms a cycle among: {members}"))
                     .with_remedy("remove one of these dependencies")
             }
         };
         Some(error.in_file(Path::new(&*stack.path).join("trueup.yaml")))
+    }
+}
+
+/// Each member gets the error, so naming them all would take the square of their number.
+fn name_the_first(members: &[StackName]) -> String {
+    match members.split_at_checked(NAMED_MEMBERS) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => members.join(", "),
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::object::Live;
 use crate::object::{GroupKind, Object, ObjectId, Scopes};
 use crate::plan::agenda::{Agenda, Need, Subject};
-use crate::plan::effect::Effect;
+use crate::plan::effect::{Effect, Search};
 
 /// How the cluster serves a kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,7 @@ struct TrackedKind {
     /// The API version of its latest claim.
     version: Option<Box<str>>,
     is_watched: bool,
+    awaits_definition: bool,
     /// It was applied once, so objects of ours may be left that no file names.
     to_survey: bool,
     /// The cluster's record is known to list it.
@@ -191,6 +192,7 @@ impl Kinds {
     pub fn review(
         &mut self,
         may_watch: bool,
+        is_coming: impl Fn(&ObjectId) -> bool,
         recorded: &mut BTreeSet<GroupKind>,
         agenda: &mut Agenda,
     ) {
@@ -208,7 +210,7 @@ impl Kinds {
             tracked.is_watched = should_watch;
             tracked.state = KindState::Unknown;
             agenda.emit(if should_watch {
-                tracked.watch(kind)
+                tracked.watch(kind, self.definitions.get(kind).is_some_and(&is_coming))
             } else {
                 Effect::Unwatch(kind.clone())
             });
@@ -216,7 +218,12 @@ impl Kinds {
     }
 
     /// A CRD has moved on, so its kind may be served now. Returns that kind.
-    pub fn definition_changed(&mut self, crd: &ObjectId, agenda: &mut Agenda) -> Option<GroupKind> {
+    pub fn definition_changed(
+        &mut self,
+        crd: &ObjectId,
+        is_coming: bool,
+        agenda: &mut Agenda,
+    ) -> Option<GroupKind> {
         let (kind, _) = self
             .definitions
             .iter()
@@ -225,10 +232,18 @@ impl Kinds {
             .kinds
             .get_mut(kind)
             .filter(|tracked| tracked.is_watched)
-            && matches!(tracked.state, KindState::Missing { .. })
         {
-            tracked.state = KindState::Missing { patient: true };
-            agenda.emit(tracked.watch(kind));
+            match tracked.state {
+                KindState::Missing { .. } => {
+                    tracked.state = KindState::Missing { patient: true };
+                    agenda.emit(tracked.watch(kind, is_coming));
+                }
+                // Its one question may have been asked too early.
+                KindState::Unknown if tracked.awaits_definition && !is_coming => {
+                    agenda.emit(tracked.watch(kind, false));
+                }
+                _ => {}
+            }
         }
         agenda.wake(&Need::Kind(kind.clone()));
         Some(kind.clone())
@@ -358,10 +373,12 @@ impl TrackedKind {
         !self.is_needed() && self.resource.is_none() && !may_appear
     }
 
-    fn watch(&self, kind: &GroupKind) -> Effect {
-        Effect::Watch {
-            kind: kind.clone(),
-            version: self.version.clone(),
-        }
+    fn watch(&mut self, kind: &GroupKind, awaits_definition: bool) -> Effect {
+        self.awaits_definition = awaits_definition;
+        let search = Search {
+            preferred_version: self.version.clone(),
+            awaits_definition,
+        };
+        Effect::Watch(kind.clone(), search)
     }
 }

@@ -175,7 +175,7 @@ impl Releaser<'_> {
 
     /// Takes the release as far as it goes with no request. The stack's tally must be up to date.
     pub fn advance_release(&mut self, name: &StackName) {
-        while !self.agenda.has_objects_due() {
+        while !self.agenda.may_change_tally(name) {
             match hooks::next_step(&self.view(), name) {
                 Step::Done => return,
                 Step::Advance(advance) => self.advance(name, advance),
@@ -210,7 +210,7 @@ impl Releaser<'_> {
                 self.charts
                     .note_success(name, None, self.agenda.now().instant);
                 if hook.kind().is_crd() {
-                    self.kinds.definition_changed(hook, self.agenda);
+                    self.kinds.definition_changed(hook, false, self.agenda);
                 }
             }
             Advance::Enter(_) => {

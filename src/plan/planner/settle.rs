@@ -1,7 +1,5 @@
 //! Works off the agenda, and hands out the requests that follow from it.
 
-use std::collections::BTreeSet;
-
 use super::Planner;
 use crate::object::{Checksum, Mode, ObjectId, StackName};
 use crate::plan::action::{Action, Work};
@@ -75,8 +73,13 @@ impl Planner {
 
     pub(super) fn review_kinds(&mut self) {
         let may_watch = self.conditions.access() != Access::None;
-        self.kinds
-            .review(may_watch, &mut self.record.kinds, &mut self.agenda);
+        let is_coming = |crd: &ObjectId| self.table.is_coming(crd);
+        self.kinds.review(
+            may_watch,
+            is_coming,
+            &mut self.record.kinds,
+            &mut self.agenda,
+        );
     }
 }
 
@@ -121,15 +124,10 @@ impl Planner {
         };
         let view = self.view();
         let wanted = winner::winner(&view, entry).map(|claim| winner::wanted(&view, id, claim));
-        if entry.claims().len() > 1 || entry.share().is_some_and(|share| share.conflict) {
-            let conflicts = winner::conflicts(&view, id, entry);
-            for claim in entry.claims() {
-                self.agenda.touch_stack(&claim.stack);
-            }
-            for (stack, _) in conflicts {
-                self.table.add_contested(&stack, id);
-            }
-        }
+        let conflicts = winner::conflicts(&view, id, entry);
+        self.table
+            .conflicts_mut()
+            .set(id, conflicts, &mut self.agenda);
         self.table.set_wanted(id, wanted, &mut self.agenda);
     }
 
@@ -138,7 +136,11 @@ impl Planner {
         if !has_changed || !id.kind().is_crd() {
             return;
         }
-        if let Some(kind) = self.kinds.definition_changed(id, &mut self.agenda) {
+        let is_coming = self.table.is_coming(id);
+        if let Some(kind) = self
+            .kinds
+            .definition_changed(id, is_coming, &mut self.agenda)
+        {
             // What the old schema refused may be valid now.
             self.retry_where(|waiting| *waiting.kind() == kind);
         }
@@ -166,9 +168,8 @@ impl Planner {
         self.releaser().follow_release(name);
         self.update_claims(name);
         self.releaser().advance_release(name);
-        if self.agenda.has_objects_due() {
-            // They have yet to bring its tally up to date.
-            self.agenda.touch_stack(name);
+        if self.agenda.may_change_tally(name) {
+            self.agenda.await_tally(name);
             return;
         }
         self.summarize(name);
@@ -278,17 +279,14 @@ impl Planner {
         else {
             return;
         };
-        let conflicts = winner::conflicts_of_stack(&self.view(), name);
-        let contested: BTreeSet<_> = conflicts.into_iter().map(|(id, _)| id.clone()).collect();
         let mut summary = StackSummary::of(declared, rollout, self.table.tally(name))
             .in_release(hooks::next_step(&self.view(), name).standing());
-        if !contested.is_empty() {
+        if self.table.conflicts().involve(name) {
             summary = summary.in_conflict();
         }
         if self.conditions.is_paused(name) {
             summary = summary.paused();
         }
-        self.table.set_contested(name, contested);
         self.rollouts.set_summary(name, summary, &mut self.agenda);
     }
 }
@@ -479,15 +477,26 @@ impl Planner {
     /// The next request to start, if there is room. Each must be answered with [`Planner::finish`].
     pub fn next_action(&mut self) -> Option<Action> {
         self.settle();
-        if !self.conditions.may_write() || !self.scheduler.has_room(self.agenda.now().instant) {
+        if !self.conditions.may_write() {
             return None;
         }
-        let action = self
-            .next_urgent()
+        let action = self.next_in_line();
+        match &action {
+            Some(action) => self
+                .scheduler
+                .request_started(&action.stack, self.agenda.now().instant),
+            None => self.scheduler.wait_for_a_place(&mut self.agenda),
+        }
+        action
+    }
+
+    fn next_in_line(&mut self) -> Option<Action> {
+        if !self.scheduler.has_room(self.agenda.now().instant) {
+            return None;
+        }
+        self.next_urgent()
             .or_else(|| self.next_deletion())
-            .or_else(|| self.next_in_rotation())?;
-        self.scheduler.request_started(&action.stack);
-        Some(action)
+            .or_else(|| self.next_in_rotation())
     }
 
     fn enqueue(&mut self, id: &ObjectId, stack: &StackName) {
@@ -534,7 +543,7 @@ impl Planner {
 
     fn next_in_rotation(&mut self) -> Option<Action> {
         loop {
-            let stack = self.scheduler.next_stack()?;
+            let stack = self.scheduler.next_stack(self.agenda.now().instant)?;
             if let Some(action) = self
                 .next_dry_run(&stack)
                 .or_else(|| self.releaser().next_hook_request(&stack))

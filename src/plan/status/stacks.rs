@@ -6,7 +6,6 @@ use super::problems::{apply_problem, explain_health, object_error, with_short_pa
 use crate::object::{Diagnostic, ObjectId, StackName};
 use crate::plan::decide::health::{health, remedy};
 use crate::plan::decide::object::standing_removal;
-use crate::plan::decide::winner::conflicts_of_stack;
 use crate::plan::desired::{Declaration, Unread};
 use crate::plan::prune::Removal;
 use crate::plan::rollout::{Gate, Rollout};
@@ -151,11 +150,11 @@ fn stack_problems(
 
 fn object_problems(view: &View, name: &StackName) -> Vec<Problem> {
     let mut problems = Vec::new();
-    for (id, conflict) in conflicts_of_stack(view, name) {
+    for (id, conflict) in view.table.conflicts().of_stack(name) {
         problems.extend(
             view.table
                 .get(id)
-                .map(|entry| object_error(view, entry, conflict)),
+                .map(|entry| object_error(view, entry, conflict.clone())),
         );
     }
     for (id, entry, wanted) in notable(view, name).filter(|(_, entry, _)| is_failed_job(entry)) {

@@ -1,9 +1,10 @@
 //! The table itself, and the counts and indexes that it keeps in step with its entries.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::claims::{Claim, StackClaims, Wanted};
+use super::conflicts::Conflicts;
 use super::entry::Entry;
 use super::tally::{Progress, Share, Tally};
 use crate::object::{GroupKind, Object, ObjectId, Revision, StackName};
@@ -11,10 +12,14 @@ use crate::plan::agenda::{Agenda, Need, Subject};
 use crate::plan::hashes::ObjectKey;
 use crate::plan::live::{Baseline, Kinds};
 
+/// With more claims than this, judging an object after each new one would cost more than all other work.
+const CROWD: usize = 16;
+
 pub struct Table {
     entries: HashMap<ObjectId, Box<Entry>>,
     /// A stack stays here until its last object has left its tally.
     stacks: HashMap<StackName, Box<StackRow>>,
+    conflicts: Conflicts,
     /// How many entries have a claim.
     claimed: usize,
     /// How many are applied.
@@ -33,8 +38,6 @@ pub struct Table {
 struct StackRow {
     claims: StackClaims,
     tally: Tally,
-    /// Objects that it may be in conflict over. The stack that loses one has no share to show that.
-    contested: BTreeSet<ObjectId>,
 }
 
 impl Table {
@@ -42,6 +45,7 @@ impl Table {
         Self {
             entries: HashMap::new(),
             stacks: HashMap::new(),
+            conflicts: Conflicts::default(),
             claimed: 0,
             done: 0,
             restarters: HashSet::new(),
@@ -73,6 +77,12 @@ impl Table {
         Some(self.get(id)?.share()?.progress)
     }
 
+    /// It is wanted, and not yet ready.
+    pub fn is_coming(&self, id: &ObjectId) -> bool {
+        let share = self.get(id).and_then(Entry::share);
+        share.is_some_and(|share| share.ready != Some(true))
+    }
+
     pub fn tally(&self, stack: &str) -> &Tally {
         self.stacks
             .get(stack)
@@ -86,11 +96,12 @@ impl Table {
             .map_or(&[], |row| row.claims.proposed())
     }
 
-    pub fn contested(&self, stack: &str) -> impl Iterator<Item = &ObjectId> {
-        self.stacks
-            .get(stack)
-            .into_iter()
-            .flat_map(|row| &row.contested)
+    pub fn conflicts(&self) -> &Conflicts {
+        &self.conflicts
+    }
+
+    pub fn conflicts_mut(&mut self) -> &mut Conflicts {
+        &mut self.conflicts
     }
 
     /// Of all stacks, in no order.
@@ -145,9 +156,15 @@ impl Table {
         let scale_target = wanted
             .as_ref()
             .and_then(|wanted| wanted.references.as_ref()?.scales.clone());
-        let has_changed = self.entry(id).set_wanted(id, wanted);
+        let entry = self.entry(id);
+        let has_changed = entry.set_wanted(id, wanted);
         if !has_changed {
             return;
+        }
+        if entry.claims().len() > 1 {
+            for claim in entry.claims() {
+                agenda.touch_stack(&claim.stack);
+            }
         }
         if restarts {
             self.restarters.insert(id.clone());
@@ -189,16 +206,6 @@ impl Table {
         }
         agenda.wake(&Need::Object(id.clone()));
         true
-    }
-
-    pub fn add_contested(&mut self, stack: &StackName, id: &ObjectId) {
-        self.row(stack).contested.insert(id.clone());
-    }
-
-    pub fn set_contested(&mut self, stack: &StackName, contested: BTreeSet<ObjectId>) {
-        if let Some(row) = self.stacks.get_mut(stack) {
-            row.contested = contested;
-        }
     }
 
     /// Drops the entry if nothing claims it, it is not live, and no reply is to come.
@@ -325,9 +332,9 @@ impl Table {
         let id = kinds.identify(&claim.object);
         let entry = self.entry(&id);
         let is_first = !entry.is_claimed();
+        touch_claimed(&id, entry, &claim.stack, agenda);
         entry.add_claim(claim);
         self.claimed += usize::from(is_first);
-        agenda.touch_object(&id);
     }
 
     fn remove_claim(&mut self, claim: &Claim, kinds: &mut Kinds, agenda: &mut Agenda) {
@@ -339,7 +346,7 @@ impl Table {
         if had_it {
             self.claimed -= usize::from(!entry.is_claimed());
             kinds.remove_claim(id.kind());
-            agenda.touch_object(&id);
+            touch_claimed(&id, entry, &claim.stack, agenda);
         }
     }
 
@@ -389,5 +396,15 @@ impl Table {
             self.done as u32,
             tallies.values().map(|tally| tally.done).sum::<u32>()
         );
+    }
+}
+
+/// After `stack` has changed its claims on the entry.
+fn touch_claimed(id: &ObjectId, entry: &Entry, stack: &StackName, agenda: &mut Agenda) {
+    let is_anothers = entry.wanted().is_some_and(|wanted| wanted.stack != *stack);
+    if is_anothers && entry.claims().len() > CROWD {
+        agenda.put_off(id, stack);
+    } else {
+        agenda.touch_object(id);
     }
 }

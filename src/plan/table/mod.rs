@@ -4,6 +4,7 @@
 //! `observe` feeds it from watches, and `outcome` from the replies to our own requests.
 
 mod claims;
+mod conflicts;
 mod entries;
 mod entry;
 mod observe;

@@ -364,7 +364,7 @@ impl World {
 
     fn carry_out(&mut self, effect: Effect) {
         match effect {
-            Effect::Watch { kind, .. } => {
+            Effect::Watch(kind, _) => {
                 self.watched.insert(kind.clone());
                 self.list(kind);
             }

@@ -148,3 +148,13 @@ pub fn dead_webhook(namespace: &str) -> Value {
     )
     .with("/webhooks", json!([hook]))
 }
+
+/// Leaves each write to a ConfigMap with the label `hangs` unanswered, if nothing answers on `port`.
+pub fn hanging_webhook(namespace: &str, port: u16) -> Value {
+    let client = json!({"url": format!("https://127.0.0.1:{port}")});
+    let labelled = json!({"matchExpressions": [{"key": "hangs", "operator": "Exists"}]});
+    let mut webhook = dead_webhook(namespace);
+    webhook["webhooks"][0]["clientConfig"] = client;
+    webhook["webhooks"][0]["objectSelector"] = labelled;
+    webhook
+}

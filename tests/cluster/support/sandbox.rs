@@ -25,6 +25,8 @@ pub struct Sandbox {
     /// An admin's, for the sandbox's cluster. When embedded it appears on the first start.
     pub kubeconfig: PathBuf,
     pub log_file: PathBuf,
+    /// The `trueup` that its commands run.
+    pub binary: PathBuf,
     audit_log: PathBuf,
     config: Mutex<Value>,
     api: Option<Api>,
@@ -101,6 +103,7 @@ impl Sandbox {
             config_file: root.join("config.yaml"),
             kubeconfig: root.join("state/admin.kubeconfig"),
             log_file: root.join("daemon.log"),
+            binary: programs::trueup().into(),
             audit_log: root.join("test-audit.log"),
             config: Mutex::default(),
             api: None,
@@ -165,7 +168,7 @@ impl Sandbox {
 
     /// `trueup` with the sandbox's config, and nothing of the caller's own.
     pub fn command(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
-        let mut command = Command::new(programs::trueup());
+        let mut command = Command::new(&self.binary);
         command
             .args(args)
             .current_dir(&self.root)
