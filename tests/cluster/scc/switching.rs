@@ -41,7 +41,10 @@ fn warn_changes_nothing_and_names_what_enforce_then_refuses() {
     assert_eq!(each(&warnings).count(), 1, "{warnings}");
     assert_eq!(warnings[0]["object"], "Deployment/shop/agent");
     assert!(mentions(&warnings, "hostNetwork") && mentions(&warnings, "scc:hostnetwork-v2"));
-    sandbox.run(&["status"]).succeeds().says("hostNetwork");
+    sandbox
+        .run(&["status", "--all"])
+        .succeeds()
+        .says("hostNetwork");
     sandbox.converge();
     let mut create = sandbox.kubectl_command();
     create.args([
