@@ -79,6 +79,8 @@
 #  port: 6443
 #  ## More names and addresses for the apiserver's certificate.
 #  subjectAltNames: []
+#  ## Or small: less memory for the control plane and the node, and more CPU time.
+#  footprint: normal
 #  ## With servers, that etcd cluster replaces the embedded one. (restart)
 #  etcd: {servers: [], caFile: null, certFile: null, keyFile: null}
 #  controllerManager: {enabled: true}

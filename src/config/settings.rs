@@ -150,6 +150,8 @@ sections! {
         port: u16 = 6443,
         /// More host names and addresses for the apiserver's certificate.
         subject_alt_names: Vec<String> = Vec::new(),
+        /// With `small`, the control plane and the node take less memory, for more CPU time.
+        footprint: Footprint = Footprint::Normal,
         etcd: Etcd = Etcd::default(),
         controller_manager: OptOut = OptOut::default(),
         scheduler: OptOut = OptOut::default(),
@@ -309,6 +311,23 @@ pub enum Enforcement {
     None,
     Warn,
     Enforce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Footprint {
+    Normal,
+    Small,
+}
+
+impl Footprint {
+    /// Go collects when the heap has grown by this percentage.
+    pub fn go_gc_percent(self) -> u32 {
+        match self {
+            Self::Normal => 50,
+            Self::Small => 25,
+        }
+    }
 }
 
 impl DefaultSccs {

@@ -75,7 +75,10 @@ pub async fn run(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let args = controller.arguments(&plane.config(), &plane.layout);
-    let edited = plane.until_config(|now| controller.arguments(now, &plane.layout) != args);
+    let footprint = plane.config().control_plane.footprint;
+    let edited = plane.until_config(|now| {
+        controller.arguments(now, &plane.layout) != args || now.control_plane.footprint != footprint
+    });
     let Some(args) = &args else {
         ready.turned_off();
         return match stop.run_until_cancelled(edited).await {
@@ -105,6 +108,7 @@ async fn start<'a>(
     let probe = Probe::survives(SETTLING);
     let spec = ServerSpec {
         log_rules: logs::KUBERNETES,
+        go_gc_percent: Some(plane.config().control_plane.footprint.go_gc_percent()),
         ..ServerSpec::new(tool.name(), command, plane.layout.run(), probe)
     };
     let outdated = async move {

@@ -49,7 +49,7 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     });
     Ok(ServerSpec {
         log_rules: LOG_RULES,
-        ..ServerSpec::new(NAME, command, RUN_DIR.into(), probe)
+        ..round.server(NAME, command, RUN_DIR.into(), probe)
     })
 }
 

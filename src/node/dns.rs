@@ -112,12 +112,7 @@ fn prepare(round: &Round, upstream: &Upstream) -> anyhow::Result<ServerSpec> {
         .arg(round.programs().require(NAME)?)
         .arg("-conf")
         .arg(corefile);
-    Ok(ServerSpec::new(
-        NAME,
-        command,
-        folder,
-        accepts_connections(gateway, PORT),
-    ))
+    Ok(round.server(NAME, command, folder, accepts_connections(gateway, PORT)))
 }
 
 fn corefile(gateway: Ipv4Addr, kubeconfig: &Path, upstream: &Upstream) -> String {

@@ -57,6 +57,6 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     let probe = accepts_connections(Ipv4Addr::LOCALHOST, HEALTH_PORT);
     Ok(ServerSpec {
         log_rules: LOG_RULES,
-        ..ServerSpec::new(NAME, command, RUN_DIR.into(), probe)
+        ..round.server(NAME, command, RUN_DIR.into(), probe)
     })
 }

@@ -10,6 +10,7 @@ use super::machine::{Capability, runs_systemd};
 use super::network::accepts_connections;
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR};
 use super::round::Round;
+use crate::config::Footprint;
 use crate::control_plane::{CLUSTER_DOMAIN, NodeRole};
 use crate::panics::blocking;
 use crate::programs::Tool;
@@ -70,7 +71,7 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     let probe = accepts_connections(Ipv4Addr::LOCALHOST, HEALTH_PORT);
     Ok(ServerSpec {
         log_rules: LOG_RULES,
-        ..ServerSpec::new(NAME, command, RUN_DIR.into(), probe)
+        ..round.server(NAME, command, RUN_DIR.into(), probe)
     })
 }
 
@@ -80,6 +81,11 @@ fn config(round: &Round) -> anyhow::Result<Value> {
     let serving = credentials.of(NodeRole::KubeletServer);
     // The network's own address, the gateway and the broadcast address are no pod's.
     let pod_addresses = (1_u32 << (32 - node.pod_cidr.prefix())) - 3;
+    let least_free_memory = match round.footprint() {
+        Footprint::Normal => "100Mi",
+        // On a box of 512 MB the default would leave nothing for pods.
+        Footprint::Small => "20Mi",
+    };
     Ok(json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -105,7 +111,7 @@ fn config(round: &Round) -> anyhow::Result<Value> {
         // while gigabytes are free.
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {
-            "memory.available": "100Mi",
+            "memory.available": least_free_memory,
             "nodefs.available": LEAST_FREE_DISK.to_string(),
             "imagefs.available": LEAST_FREE_DISK.to_string(),
         },

@@ -1,6 +1,7 @@
 //! What the services of one round share.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 
 use super::credentials::Credentials;
@@ -9,11 +10,12 @@ use super::paths::{DataDir, in_run_dir};
 use super::programs::Programs;
 use super::registries::RegistryAccess;
 use super::trust::Trust;
-use crate::config::Config;
+use crate::config::{Config, Footprint};
 use crate::control_plane::{Network, NodeRole};
 use crate::disk::write_if_changed;
 use crate::object::Diagnostic;
 use crate::status::{Board, Notice};
+use crate::supervise::{Probe, ServerSpec};
 
 /// All that the services are started with. It holds secrets.
 #[derive(Clone)]
@@ -49,7 +51,10 @@ impl Inputs {
 
     /// Why the services have to start again for `fresh`, if they do.
     pub fn outdated_by(&self, fresh: &Self) -> Option<&'static str> {
-        if self.config.node != fresh.config.node || self.registries != fresh.registries {
+        if self.config.node != fresh.config.node
+            || self.config.control_plane.footprint != fresh.config.control_plane.footprint
+            || self.registries != fresh.registries
+        {
             Some("its settings changed")
         } else if self.credentials != fresh.credentials {
             Some("its certificates changed")
@@ -101,6 +106,23 @@ impl Round {
     pub fn kubeconfig(&self, role: NodeRole) -> String {
         let server = Network::of(self.config()).local_url();
         self.credentials().kubeconfig(role, &server)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.config().control_plane.footprint
+    }
+
+    pub fn server(
+        &self,
+        name: &'static str,
+        command: Command,
+        folder: PathBuf,
+        probe: Probe,
+    ) -> ServerSpec {
+        ServerSpec {
+            go_gc_percent: Some(self.footprint().go_gc_percent()),
+            ..ServerSpec::new(name, command, folder, probe)
+        }
     }
 
     /// Writes a file for root alone into the run directory, and gives its path. Blocks.

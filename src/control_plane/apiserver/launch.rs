@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::components::ApiserverDocuments;
-use crate::config::Config;
+use crate::config::{Config, Footprint};
 use crate::control_plane::network::{CLUSTER_DOMAIN, DEFAULT_SERVICE_RANGE, Network};
 use crate::control_plane::{credentials, etcd};
 use crate::disk::{Layout, create_private_dir, write_if_changed};
@@ -57,6 +57,9 @@ impl Launch {
         add_serving_flags(&mut flags, config);
         add_storage_flags(&mut flags, config, layout, version);
         add_identity_flags(&mut flags, layout);
+        if config.control_plane.footprint == Footprint::Small {
+            add_small_flags(&mut flags);
+        }
 
         let mut document = |flag, name, text: &str| {
             let path = layout.run().join(name);
@@ -146,6 +149,10 @@ fn add_storage_flags(flags: &mut Flags, config: &Config, layout: &Layout, versio
             flags.path(flag, file);
         }
     }
+}
+
+fn add_small_flags(flags: &mut Flags) {
+    flags.set("watch-cache", false);
 }
 
 fn add_identity_flags(flags: &mut Flags, layout: &Layout) {

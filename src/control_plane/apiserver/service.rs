@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::launch::Launch;
 use super::readiness;
-use crate::config::{Config, Node};
+use crate::config::{Config, Footprint, Node};
 use crate::control_plane::plane::Plane;
 use crate::control_plane::{credentials, etcd, logs};
 use crate::disk::{Format, ReadError};
@@ -80,7 +80,10 @@ async fn until_edited(
     while edits.changed().await.is_ok() {
         let config = edits.borrow_and_update().clone();
         let now = &config.control_plane;
-        if now.subject_alt_names != before.subject_alt_names || now.etcd != before.etcd {
+        if now.subject_alt_names != before.subject_alt_names
+            || now.etcd != before.etcd
+            || now.footprint != before.footprint
+        {
             return;
         }
         let configured = configured_launch(&config).await;
@@ -195,8 +198,11 @@ async fn server_spec(
     }
     let mut spec = ServerSpec {
         log_rules: logs::KUBERNETES,
-        // Even 80 costs it a sixth of its speed.
-        go_gc_percent: None,
+        go_gc_percent: match config.control_plane.footprint {
+            // Even 80 costs it a sixth of its speed.
+            Footprint::Normal => None,
+            small => Some(small.go_gc_percent()),
+        },
         ..ServerSpec::new(Tool::Apiserver.name(), command, plane.layout.run(), probe)
     };
     if config.control_plane.etcd.servers.is_empty() {

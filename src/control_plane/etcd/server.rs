@@ -83,6 +83,7 @@ pub async fn start(
     let command = Tool::Etcd.command(&program.path, &arguments(config, data));
     let spec = ServerSpec {
         log_rules: logs::ETCD,
+        go_gc_percent: Some(config.control_plane.footprint.go_gc_percent()),
         ..ServerSpec::new(
             Tool::Etcd.name(),
             command,

@@ -50,8 +50,11 @@ async fn start<'a>(plane: &'a Plane, repairs: &RepairAttempts) -> anyhow::Result
         let _ = timeout(LAST_NOTE_LIMIT, noting).await;
     };
     let outdated = async move {
-        let extra_args = &config.control_plane.extra_args.etcd;
-        let edited = plane.until_config(|now| now.control_plane.extra_args.etcd != *extra_args);
+        let before = &config.control_plane;
+        let edited = plane.until_config(|now| {
+            let now = &now.control_plane;
+            now.extra_args.etcd != before.extra_args.etcd || now.footprint != before.footprint
+        });
         tokio::select! {
             () = edited => "its settings changed",
             never = upkeep::run(plane, &client, age) => match never {},
