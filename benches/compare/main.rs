@@ -50,6 +50,8 @@ enum Scenario {
     Node,
     /// As root: a node with two pods, from its start until one answers and then idle, beside a scripted node
     Pods,
+    /// As root: a small node in a cgroup of 512 MiB for --duration, with an edit every minute
+    Confined,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
@@ -78,7 +80,7 @@ struct Options {
     layouts: Vec<Layout>,
     #[arg(long, default_value_t = 1)]
     rounds: usize,
-    /// Of each idle, node, pods and churn run
+    /// Of each idle, node, pods, confined and churn run
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     duration: Duration,
     /// The binary to measure, in place of the one that cargo built
@@ -123,6 +125,7 @@ fn main() {
                 Scenario::Start => node::start(&report),
                 Scenario::Node => node::footprint(&report, options.duration),
                 Scenario::Pods => pods::run(&report, options.duration),
+                Scenario::Confined => pods::run_in_little_memory(&report, options.duration),
                 Scenario::Churn => churn::run(&report, options.duration, round as u64),
                 _ => {}
             }

@@ -1,13 +1,15 @@
 //! A node with two pods, beside the same programs started by a script. Each runs on a test host of its own.
 
+use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::contenders::poll;
 use crate::process::Process;
 use crate::report::{Report, Unit};
-use crate::support::TestHost;
+use crate::support::{TestHost, each};
 
 const SCRIPT: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -17,6 +19,11 @@ const IMAGES: &str = "/var/lib/trueup-node/images";
 /// A Service leads only to pods that are Ready.
 const UNTIL_IT_ANSWERS: &str =
     "until curl -fs --connect-timeout 0.1 10.96.0.80; do sleep 0.05; done";
+/// A program's text counts for the cgroup that first read it, so this one gets copies of its own.
+const CONFINE: &str = "echo 512M >/sys/fs/cgroup/memory/memory.limit_in_bytes
+    for program in bin/* $(which containerd containerd-shim-runc-v2 ctr runc); do
+        dd if=$program of=copy bs=1M conv=fsync status=none && chmod 755 copy && mv copy bin/${program##*/}
+    done";
 const WORKLOAD: &str = "
 apiVersion: apps/v1
 kind: Deployment
@@ -47,6 +54,16 @@ pub fn run(report: &Report, duration: Duration) {
     host.sh(&format!("cp {IMAGES}/*.tar {images}")).succeeds();
     drop(host);
 
+    let mut host = small_host();
+    measure(
+        report,
+        "trueup, small",
+        &mut host,
+        duration,
+        TestHost::start_node,
+    );
+    drop(host);
+
     let mut host = TestHost::boot();
     let plane = json!({"bindAddress": "0.0.0.0", "subjectAltNames": ["10.44.0.1"]});
     host.sandbox
@@ -57,6 +74,75 @@ pub fn run(report: &Report, duration: Duration) {
     });
 }
 
+/// A small node in a cgroup of 512 MiB, whose pods are replaced every minute.
+pub fn run_in_little_memory(report: &Report, duration: Duration) {
+    let (case, who) = (report.case("two pods in 512 MiB"), "trueup, small");
+    let host = small_host();
+    host.sh(CONFINE).succeeds();
+    let kills_before = kernel_count("oom_kill");
+    host.sandbox.write("web.yaml", WORKLOAD);
+    host.start();
+    host.sh(UNTIL_IT_ANSWERS).succeeds();
+    let servers = || TestHost::PROCESSES.map(|server| host.pid_of(server).expect(server));
+    let servers_before = servers();
+
+    let end = Instant::now() + duration;
+    while Instant::now() < end {
+        let (start, page) = (Instant::now(), fastrand::u32(..).to_string());
+        host.sandbox
+            .write("web.yaml", WORKLOAD.replace("hello", &page));
+        poll("the new page is served", || {
+            sleep(Duration::from_millis(200));
+            host.curl("http://10.96.0.80")
+                .is_ok_and(|served| served == page)
+        });
+        case.time("saved file to a new pod", who, start.elapsed());
+        sleep(Duration::from_secs(60).saturating_sub(start.elapsed()));
+        let anonymous = servers().map(|pid| Process(pid).anonymous_bytes());
+        case.add(
+            "anonymous memory of the servers",
+            who,
+            Unit::Bytes,
+            anonymous.iter().sum(),
+        );
+    }
+    assert_eq!(servers(), servers_before, "a server was started again");
+    assert_eq!(
+        kernel_count("oom_kill"),
+        kills_before,
+        "the kernel killed a process"
+    );
+    for pod in host.sandbox.api().list("Pod") {
+        assert!(each(&pod["status"]["containerStatuses"]).all(|it| it["restartCount"] == 0));
+    }
+    let peak = host
+        .sh("cat /sys/fs/cgroup/memory/memory.max_usage_in_bytes")
+        .stdout;
+    case.add(
+        "peak of the cgroup",
+        who,
+        Unit::Bytes,
+        peak.trim().parse().unwrap(),
+    );
+}
+
+fn kernel_count(name: &str) -> String {
+    let counts = fs::read_to_string("/proc/vmstat").unwrap();
+    let mut lines = counts.lines().filter_map(|line| line.split_once(' '));
+    lines
+        .find(|(found, _)| *found == name)
+        .expect(name)
+        .1
+        .into()
+}
+
+fn small_host() -> TestHost {
+    let host = TestHost::boot();
+    host.sandbox
+        .configure(json!({"controlPlane": {"footprint": "small"}}));
+    host
+}
+
 fn measure(
     report: &Report,
     who: &str,
@@ -65,15 +151,23 @@ fn measure(
     start_node: impl Fn(&TestHost),
 ) {
     let case = report.case("two pods");
-    let time_to_answer = |host: &TestHost| {
+    let boot = |host: &TestHost, which: &str| {
         let start = Instant::now();
         start_node(host);
         host.start_daemon();
+        poll("the apiserver is ready", || {
+            host.sandbox.kubeconfig.exists() && host.sandbox.api().is_ready()
+        });
+        case.time(
+            &format!("{which} to a ready apiserver"),
+            who,
+            start.elapsed(),
+        );
         host.sh(UNTIL_IT_ANSWERS).succeeds().says("hello");
-        start.elapsed()
+        case.time(&format!("{which} to a ready pod"), who, start.elapsed());
     };
     host.sandbox.write("web.yaml", WORKLOAD);
-    case.time("first boot to a ready pod", who, time_to_answer(host));
+    boot(host, "first boot");
 
     sleep(duration / 2);
     let processes: Vec<_> = host
@@ -103,5 +197,5 @@ fn measure(
     case.add("pods: anonymous memory", who, Unit::Bytes, anonymous);
 
     host.reboot();
-    case.time("reboot to a ready pod", who, time_to_answer(host));
+    boot(host, "reboot");
 }

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::plane::Plane;
 use super::{credentials, logs};
-use crate::config::Config;
+use crate::config::{Config, Footprint};
 use crate::disk::Layout;
 use crate::programs::Tool;
 use crate::supervise::{Exit, Flags, Probe, Ready, ServerSpec, Serving, run_server};
@@ -40,6 +40,13 @@ impl Controller {
         match self {
             Self::Manager => {
                 add_manager_flags(&mut flags, layout);
+                if settings.footprint == Footprint::Small {
+                    // It only adds warnings to a policy's status, but has both servers hold every OpenAPI schema.
+                    flags.set(
+                        "controllers",
+                        "*,-validatingadmissionpolicy-status-controller",
+                    );
+                }
                 let args = flags.with(&settings.extra_args.controller_manager);
                 settings.controller_manager.enabled.then_some(args)
             }

@@ -1,10 +1,11 @@
 //! The plan, object by object and field by field.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use similar::{ChangeTag, TextDiff};
+use similar::algorithms::{Capture, Replace, myers};
+use similar::{ChangeTag, DiffOp, group_diff_ops};
 
 use super::page::{Page, count, plain};
 use super::problems::{self, Entry};
@@ -171,16 +172,15 @@ fn field(
     page.line(tone, &format!("  {sign} {path}:"));
     let [before, after] =
         [before, after].map(|value| value.as_ref().map(block).unwrap_or_default());
-    let lines = TextDiff::configure()
-        .timeout(Duration::from_secs(1))
-        .diff_lines(&before, &after);
-    for (index, hunk) in lines.grouped_ops(2).iter().enumerate() {
+    let [before, after] =
+        [&before, &after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    for (index, hunk) in hunks(&before, &after).iter().enumerate() {
         if index > 0 {
             page.line(Tone::Faint, "      ...");
         }
         for line in hunk
             .iter()
-            .flat_map(|operation| lines.iter_changes(operation))
+            .flat_map(|operation| operation.iter_changes(&before, &after))
         {
             let (sign, tone) = match line.tag() {
                 ChangeTag::Insert => ('+', Tone::Good),
@@ -193,6 +193,16 @@ fn field(
             );
         }
     }
+}
+
+/// `TextDiff` would do the same, but it brings every algorithm into the binary.
+fn hunks(before: &[&str], after: &[&str]) -> Vec<Vec<DiffOp>> {
+    const CONTEXT_LINES: usize = 2;
+    let deadline = Instant::now() + Duration::from_secs(1);
+    let mut operations = Replace::new(Capture::new());
+    let (old, new) = (0..before.len(), 0..after.len());
+    let Ok(()) = myers::diff_deadline_raw(&mut operations, before, old, after, new, Some(deadline));
+    group_diff_ops(operations.into_inner().into_ops(), CONTEXT_LINES)
 }
 
 /// As JSON, so that `"1"` and `1` differ. Text of several lines has no such form.

@@ -152,7 +152,19 @@ fn add_storage_flags(flags: &mut Flags, config: &Config, layout: &Layout, versio
 }
 
 fn add_small_flags(flags: &mut Flags) {
-    flags.set("watch-cache", false);
+    // Each has a histogram for every kind and verb.
+    let detailed_metrics = [
+        "apiserver_request_body_size_bytes",
+        "apiserver_request_sli_duration_seconds",
+        "apiserver_response_sizes",
+        "apiserver_watch_events_sizes",
+        "apiserver_watch_list_duration_seconds",
+        "etcd_request_duration_seconds",
+    ];
+    flags
+        .set("watch-cache", false)
+        .set("enable-priority-and-fairness", false)
+        .set("disabled-metrics", detailed_metrics.join(","));
 }
 
 fn add_identity_flags(flags: &mut Flags, layout: &Layout) {

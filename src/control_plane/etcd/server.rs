@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::client::{CLIENT_SOCKET, CLIENT_URL, EtcdClient};
-use crate::config::Config;
+use crate::config::{Config, Footprint};
 use crate::control_plane::logs;
 use crate::panics::blocking;
 use crate::programs::{FoundProgram, Tool};
@@ -110,6 +110,11 @@ pub async fn start(
 }
 
 fn arguments(config: &Config, data: &Path) -> Vec<String> {
+    // It keeps this many writes in memory and replays them at a start.
+    let snapshot_count = match config.control_plane.footprint {
+        Footprint::Normal => 5000,
+        Footprint::Small => 1000,
+    };
     let mut flags = Flags::default();
     flags
         .set("name", MEMBER)
@@ -121,8 +126,7 @@ fn arguments(config: &Config, data: &Path) -> Vec<String> {
         .set("initial-cluster", format!("{MEMBER}={PEER_URL}"))
         .set("logger", "zap")
         .set("log-level", "warn")
-        // It keeps this many writes in memory and replays them at a start.
-        .set("snapshot-count", 5000)
+        .set("snapshot-count", snapshot_count)
         // Each is 64 MB.
         .set("max-wals", 2)
         .set("max-snapshots", 2);

@@ -1,22 +1,9 @@
 //! What pods and their data outlive: the end of any process, a reboot and a reset.
 
-use std::collections::BTreeSet;
-
+use super::processes::{await_every_process, containers, kill};
 use super::{await_notice, await_page, database, declare, in_pod, service, web_server, workload};
-use crate::support::{Signal, TestHost, each, eventually};
+use crate::support::{Signal, TestHost};
 
-const PROCESSES: [&str; 10] = [
-    "trueup run",
-    "trueup node",
-    "etcd",
-    "kube-apiserver",
-    "kube-controller-manager",
-    "kube-scheduler",
-    "containerd",
-    "kubelet",
-    "kube-proxy",
-    "coredns",
-];
 const DATABASE: &str = "http://10.42.0.1:5432";
 /// All that a node may change on its host, less its own folders.
 const TRACES: &str = "ip -brief link | cut -d ' ' -f 1; ip route; cut -d ' ' -f 2 /proc/self/mounts
@@ -68,47 +55,16 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
     a_reset_leaves_nothing_but_the_volumes(&host, &untouched);
 }
 
-/// Their processes, by the kernel's account and not the kubelet's.
-fn containers(host: &TestHost) -> BTreeSet<String> {
-    let listed = host
-        .sh("runc --root /run/trueup-node/runc/k8s.io list --format json")
-        .succeeds()
-        .json();
-    let running = each(&listed).filter(|container| container["status"] == "running");
-    running
-        .map(|container| format!("{} {}", container["id"], container["pid"]))
-        .collect()
-}
-
 fn each_process_comes_back_and_no_container_restarts(host: &TestHost) {
     let before = containers(host);
     assert_eq!(before.len(), 4, "two pods, each with its pause container");
     let seed = std::env::var("TRUEUP_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut order = PROCESSES;
+    let mut order = TestHost::PROCESSES;
     fastrand::Rng::with_seed(seed).shuffle(&mut order);
     for process in order {
         let step = format!("{process} was killed, with the seed {seed}");
-        host.kill(process);
-        // As systemd would.
-        match process {
-            "trueup run" => host.start_daemon(),
-            "trueup node" => host.start_node(),
-            _ => {}
-        }
-        eventually(&format!("all is back after {step}"), || {
-            let missing = PROCESSES
-                .into_iter()
-                .find(|process| host.pid_of(process).is_none());
-            missing.map_or(Ok(()), Err)?;
-            let status = host.sandbox.run(&["status", "-o", "json"]);
-            let status = serde_json::from_str::<serde_json::Value>(&status.stdout)
-                .map_err(|_| "no status")?;
-            let is_ready = |service: &serde_json::Value| service["state"] == "ready";
-            let has_node = each(&status["services"]).any(|service| service["name"] == "kubelet");
-            (has_node && each(&status["services"]).all(is_ready))
-                .then_some(())
-                .ok_or("a service is not ready")
-        });
+        kill(host, process);
+        await_every_process(host, &step);
         // This takes the apiserver, the kubelet, containerd, DNS and the Service's rules.
         assert_eq!(in_pod(host, "db-0", "wget -qO- web"), "hello", "{step}");
         assert_eq!(containers(host), before, "{step}");

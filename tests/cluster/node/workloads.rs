@@ -30,6 +30,36 @@ fn a_node_with_no_network_runs_workloads_and_follows_the_network_when_it_comes()
     a_volume_belongs_to_its_group_and_goes_with_its_claim(&host);
 }
 
+#[test]
+#[ignore = "needs root, and containerd and the other packages of .ci/run"]
+fn a_node_that_turns_small_runs_the_same_workloads() {
+    let host = TestHost::boot();
+    declare_workloads(&host);
+    host.start();
+    host.sandbox
+        .configure(json!({"controlPlane": {"footprint": "small"}}));
+    for server in [
+        "etcd",
+        "kube-apiserver",
+        "kube-scheduler",
+        "containerd",
+        "kubelet",
+    ] {
+        eventually(&format!("{server} runs with less memory"), || {
+            let pid = host.pid_of(server)?;
+            let environment = std::fs::read_to_string(format!("/proc/{pid}/environ")).ok()?;
+            environment.contains("GOGC=15").then_some(())
+        });
+    }
+    host.await_ready_node();
+    host.await_health();
+
+    each_kind_has_run(&host);
+    pods_reach_each_other_and_the_apiserver(&host);
+    an_edit_of_its_config_rolls_a_deployment(&host);
+    a_volume_belongs_to_its_group_and_goes_with_its_claim(&host);
+}
+
 fn declare_workloads(host: &TestHost) {
     declare_web(host, "first");
     let mut agent = web_server("agent");

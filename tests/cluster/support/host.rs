@@ -53,6 +53,20 @@ struct Boot {
 }
 
 impl TestHost {
+    /// All that run while the node does, as [`Self::pid_of`] takes them.
+    pub const PROCESSES: [&str; 10] = [
+        "trueup run",
+        "trueup node",
+        "etcd",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "containerd",
+        "kubelet",
+        "kube-proxy",
+        "coredns",
+    ];
+
     /// With the product's defaults and the node turned on. Nothing of trueup runs yet.
     pub fn boot() -> Self {
         let sandbox = Sandbox::with_defaults();
