@@ -10,18 +10,20 @@ use http::header::USER_AGENT;
 use http::{HeaderValue, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use secrecy::ExposeSecret;
-use tower::{BoxError, ServiceBuilder};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
+use super::kubeconfig_file;
 use super::token_file::TokenFile;
 
 pub const SUPPORTED_KEYS: &str =
@@ -35,10 +37,7 @@ pub struct Credentials {
 
 /// `name` goes into the user agent. No error quotes the file.
 pub fn load(path: &Path, name: &str) -> anyhow::Result<Credentials> {
-    let file = Kubeconfig::read_from(path).map_err(|error| match error {
-        KubeconfigError::ReadConfig(cause, _) => anyhow!(cause),
-        _ => anyhow!("it is not a valid kubeconfig"),
-    })?;
+    let file = kubeconfig_file::read(path)?;
     let proxy = proxy_url(&file).map(Proxy::parse).transpose()?;
     let options = KubeConfigOptions::default();
     let mut config = tokio::runtime::Handle::current()
@@ -86,22 +85,16 @@ fn client(mut config: kube::Config, proxy: Option<Proxy>) -> anyhow::Result<kube
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(5)));
-    match proxy {
-        None => client_over(&config, https.wrap_connector(tcp)),
+    let transport = match proxy {
+        None => BoxCloneSyncService::new(tcp.map_err(BoxError::from)),
         Some(proxy) if proxy.is_socks => {
-            client_over(&config, https.wrap_connector(proxy.socks(tcp)))
+            BoxCloneSyncService::new(proxy.socks(tcp).map_err(BoxError::from))
         }
-        Some(proxy) => client_over(&config, https.wrap_connector(proxy.tunnel(tcp)?)),
-    }
-}
-
-fn client_over(
-    config: &kube::Config,
-    connector: impl Connect + Clone + Send + Sync + 'static,
-) -> anyhow::Result<kube::Client> {
+        Some(proxy) => BoxCloneSyncService::new(proxy.tunnel(tcp)?.map_err(BoxError::from)),
+    };
     let http = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .build::<_, Body>(connector);
+        .build::<_, Body>(https.wrap_connector(transport));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().map_err(flat)?)

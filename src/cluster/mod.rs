@@ -32,6 +32,7 @@ mod go_syntax;
 mod kind_watcher;
 mod kube_event;
 mod kubeconfig;
+mod kubeconfig_file;
 mod lease;
 mod leftover;
 mod machine;

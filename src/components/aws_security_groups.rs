@@ -1,12 +1,7 @@
 //! The Job with which the Tigera operator opens AWS security groups to Calico's traffic.
 
-use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{
-    Capabilities, Container, EnvVar, LocalObjectReference, Namespace, PodSpec, PodTemplateSpec,
-    SeccompProfile, SecurityContext, ServiceAccount, Toleration,
-};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::component::{Component, metadata, role_ref, service_account};
@@ -37,14 +32,10 @@ fn objects(config: &Config) -> Result<Vec<Value>, Diagnostic> {
         ..PolicyRule::default()
     };
     // No selector: the server adds to one, and then refuses the same manifest as a change.
-    let labels = Some([("job-name".into(), JOB.into())].into());
-    let template = PodTemplateSpec {
-        metadata: Some(ObjectMeta {
-            labels,
-            ..ObjectMeta::default()
-        }),
-        spec: Some(pod(settings, operator_image(settings)?)),
-    };
+    let template = json!({
+        "metadata": {"labels": {"job-name": JOB}},
+        "spec": pod(settings, &operator_image(settings)?),
+    });
     Ok(vec![
         json!(Namespace {
             metadata: metadata(None, namespace),
@@ -63,75 +54,54 @@ fn objects(config: &Config) -> Result<Vec<Value>, Diagnostic> {
             role_ref: role_ref("Role", ACCOUNT),
             subjects: Some(vec![service_account(namespace, ACCOUNT)]),
         }),
-        json!(Job {
-            metadata: metadata(Some(namespace), JOB),
-            spec: Some(JobSpec {
-                template,
-                ..JobSpec::default()
-            }),
-            status: None,
+        json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": metadata(Some(namespace), JOB),
+            "spec": {"template": template},
         }),
     ])
 }
 
-fn pod(settings: &AwsSecurityGroups, image: String) -> PodSpec {
-    let tolerate = |key: Option<&str>, effect: Option<&str>| Toleration {
-        key: key.map(Into::into),
-        effect: effect.map(Into::into),
-        operator: Some("Exists".into()),
-        ..Toleration::default()
-    };
-    let pull_secrets = settings
-        .pull_secrets
-        .iter()
-        .map(|name| LocalObjectReference { name: name.clone() });
-    PodSpec {
-        containers: vec![container(image)],
-        host_network: Some(true),
-        image_pull_secrets: (!settings.pull_secrets.is_empty()).then(|| pull_secrets.collect()),
-        restart_policy: Some("OnFailure".into()),
-        service_account_name: Some(ACCOUNT.into()),
-        tolerations: Some(vec![
-            tolerate(Some("CriticalAddonsOnly"), None),
-            tolerate(None, Some("NoSchedule")),
-            tolerate(None, Some("NoExecute")),
-        ]),
-        ..PodSpec::default()
+/// Untyped, since `PodSpec` would bring every kind of volume and probe into the binary.
+fn pod(settings: &AwsSecurityGroups, image: &str) -> Value {
+    let mut pod = json!({
+        "containers": [container(image)],
+        "hostNetwork": true,
+        "restartPolicy": "OnFailure",
+        "serviceAccountName": ACCOUNT,
+        "tolerations": [
+            {"key": "CriticalAddonsOnly", "operator": "Exists"},
+            {"effect": "NoSchedule", "operator": "Exists"},
+            {"effect": "NoExecute", "operator": "Exists"},
+        ],
+    });
+    if !settings.pull_secrets.is_empty() {
+        let names = settings.pull_secrets.iter();
+        pod["imagePullSecrets"] = names.map(|name| json!({"name": name})).collect();
     }
+    pod
 }
 
-fn container(image: String) -> Container {
-    let variable = |name: &str, value: &str| EnvVar {
-        name: name.into(),
-        value: Some(value.into()),
-        value_from: None,
-    };
-    Container {
-        name: "aws-security-group-setup".into(),
-        image: Some(image),
-        image_pull_policy: Some("IfNotPresent".into()),
-        args: Some(vec!["--aws-sg-setup".into()]),
-        env: Some(vec![
-            variable("OPENSHIFT", "true"),
-            variable("REQUIRE_AWS", "true"),
-            variable("KUBELET_KUBECONFIG", "/etc/kubernetes/kubeconfig"),
-        ]),
-        security_context: Some(SecurityContext {
-            run_as_user: Some(10001),
-            run_as_group: Some(10001),
-            run_as_non_root: Some(true),
-            privileged: Some(false),
-            allow_privilege_escalation: Some(false),
-            capabilities: Some(Capabilities {
-                add: None,
-                drop: Some(vec!["ALL".into()]),
-            }),
-            seccomp_profile: Some(SeccompProfile {
-                type_: "RuntimeDefault".into(),
-                localhost_profile: None,
-            }),
-            ..SecurityContext::default()
-        }),
-        ..Container::default()
-    }
+fn container(image: &str) -> Value {
+    json!({
+        "name": "aws-security-group-setup",
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "args": ["--aws-sg-setup"],
+        "env": [
+            {"name": "OPENSHIFT", "value": "true"},
+            {"name": "REQUIRE_AWS", "value": "true"},
+            {"name": "KUBELET_KUBECONFIG", "value": "/etc/kubernetes/kubeconfig"},
+        ],
+        "securityContext": {
+            "runAsUser": 10001,
+            "runAsGroup": 10001,
+            "runAsNonRoot": true,
+            "privileged": false,
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    })
 }

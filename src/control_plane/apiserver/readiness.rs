@@ -1,6 +1,6 @@
 //! Asks the apiserver's `/readyz`, as the admin.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -15,6 +15,7 @@ use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::time::timeout;
 
+use crate::object::text::Reader;
 use crate::panics::blocking;
 use crate::supervise::Probe;
 
@@ -24,8 +25,7 @@ const AGENT: &str = concat!("trueup/", env!("CARGO_PKG_VERSION"), " (readiness p
 /// `kubeconfig` is one of our own, so it names no further file and no plugin.
 pub async fn probe(kubeconfig: PathBuf) -> anyhow::Result<Probe> {
     let unusable = format!("cannot use the kubeconfig {}", kubeconfig.display());
-    // The parser's error is dropped, since it can quote a key.
-    let file = blocking(move || Kubeconfig::read_from(kubeconfig).ok()).await;
+    let file = blocking(move || read(&kubeconfig)).await;
     let file = file.context(unusable)?;
     let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
     let client = Client::builder(TokioExecutor::new()).build(config.rustls_https_connector()?);
@@ -36,6 +36,13 @@ pub async fn probe(kubeconfig: PathBuf) -> anyhow::Result<Probe> {
         let asking = timeout(ANSWER_LIMIT, ask(client.clone(), url.clone()));
         async { asking.await.context("it did not answer")? }
     }))
+}
+
+/// The parser's error is dropped, since it can quote a key.
+fn read(kubeconfig: &Path) -> Option<Kubeconfig> {
+    let text = std::fs::read_to_string(kubeconfig).ok()?;
+    let document = Reader::new("", "").values(&text).ok()?.pop()?;
+    serde_json::from_value(document).ok()
 }
 
 async fn ask<C>(client: Client<C, Empty<Bytes>>, url: Uri) -> anyhow::Result<()>
