@@ -61,6 +61,9 @@ impl Controller {
 fn add_manager_flags(flags: &mut Flags, layout: &Layout) {
     flags
         .set("use-service-account-credentials", true)
+        // Its controllers start one by one, each with a few requests. At the default of 20 that takes five seconds.
+        .set("kube-api-qps", 100)
+        .set("kube-api-burst", 200)
         .path(
             "service-account-private-key-file",
             layout.pki("service-account.key"),
