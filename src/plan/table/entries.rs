@@ -330,6 +330,10 @@ impl Table {
 
     fn add_claim(&mut self, claim: Claim, kinds: &Kinds, agenda: &mut Agenda) {
         let id = kinds.identify(&claim.object);
+        // The old key lies among the old objects in memory, and would keep their pages from being given back.
+        if let Some(entry) = self.entries.remove(&id) {
+            self.entries.insert(id.clone(), entry);
+        }
         let entry = self.entry(&id);
         let is_first = !entry.is_claimed();
         touch_claimed(&id, entry, &claim.stack, agenda);

@@ -63,6 +63,25 @@ struct RetryState {
     notable_since: Option<Timestamp>,
 }
 
+impl RetryState {
+    fn is_unused(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                retry: None,
+                superseded: None,
+                superseded_retry: None,
+                drift: None,
+                repairs: Streak::NONE,
+                checks: Streak::NONE,
+                deleted_at: 0,
+                deleted_uid: None,
+                notable_since: None,
+            }
+        )
+    }
+}
+
 /// What is known.
 impl Entry {
     pub fn claims(&self) -> &[Claim] {
@@ -192,6 +211,7 @@ impl Entry {
             return false;
         };
         self.claims.remove(position);
+        self.claims.shrink_to_fit();
         true
     }
 
@@ -236,6 +256,7 @@ impl Entry {
         } else if let Some(retries) = &mut self.retries {
             retries.notable_since = None;
         }
+        self.retries.take_if(|retries| retries.is_unused());
         std::mem::replace(&mut self.share, share)
     }
 }
@@ -396,6 +417,7 @@ impl Entry {
         } else if write.purpose == Purpose::Verify {
             self.retries_mut().checks.note(now.instant);
         }
+        self.retries.take_if(|retries| retries.is_unused());
         change
     }
 

@@ -14,13 +14,17 @@ pub struct Retry {
 }
 
 /// Counts something that keeps happening, and slows it after the first few times.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Streak {
     count: u32,
     last: Option<Instant>,
 }
 
 impl Streak {
+    pub const NONE: Self = Self {
+        count: 0,
+        last: None,
+    };
     const FREE: u32 = 5;
     /// A gap this long, beyond the imposed delay, ends the streak.
     const CALM: Duration = Duration::from_secs(60);
