@@ -159,6 +159,12 @@ impl Running {
             self.process().resident_bytes(),
         );
         case.add(
+            &format!("anonymous memory{when}"),
+            "trueup",
+            Unit::Bytes,
+            self.process().anonymous_bytes(),
+        );
+        case.add(
             &format!("peak memory{when}"),
             "trueup",
             Unit::Bytes,

@@ -79,12 +79,13 @@ impl KindWatcher {
     pub async fn run(mut self, search: Search) {
         let preferred = search.preferred_version.as_deref();
         loop {
+            let asked = Instant::now();
             match self.watch_any_version(preferred).await {
                 Some(error) => self.back_off(&error).await,
-                None if search.awaits_definition && !self.was_served => {
-                    self.wait_for_restart().await
-                }
-                None => self.wait_for_kind().await,
+                None if self.was_served => self.wait_for_kind(Duration::ZERO).await,
+                None if search.awaits_definition => self.wait_for_restart().await,
+                // A server that is slow to answer is also slow to serve a new kind.
+                None => self.wait_for_kind(asked.elapsed() * 4).await,
             }
             self.failures += 1;
         }
@@ -195,16 +196,13 @@ impl KindWatcher {
         sleep(if patient { PATIENCE } else { SLOW_POLL }).await;
     }
 
-    async fn wait_for_kind(&mut self) {
+    async fn wait_for_kind(&mut self, least_pause: Duration) {
         let patient = self.failures < QUICK_TRIES;
         self.send(KindEvent::Missing { patient }).await;
         if patient {
-            sleep(doubling(
-                Duration::from_millis(10),
-                Duration::from_secs(2),
-                self.failures,
-            ))
-            .await;
+            let longest = Duration::from_secs(2);
+            let pause = doubling(Duration::from_millis(10), longest, self.failures);
+            sleep(pause.max(least_pause.min(longest))).await;
         } else {
             let _ = timeout(SLOW_POLL, self.wait_for_crd()).await;
         }

@@ -325,7 +325,7 @@ impl Footprint {
     pub fn go_gc_percent(self) -> u32 {
         match self {
             Self::Normal => 50,
-            Self::Small => 15,
+            Self::Small => 12,
         }
     }
 }

@@ -18,6 +18,8 @@ pub struct Tree {
     /// In path order, so that a folder's files lie together.
     files: Vec<TreeFile>,
     edition: u64,
+    /// The sum of the files' digests.
+    checksum: Checksum,
 }
 
 struct TreeFile {
@@ -50,11 +52,7 @@ impl Tree {
 
     /// Of the files' contents, whatever their names.
     pub fn checksum(&self) -> Checksum {
-        let mut sum = Checksum::default();
-        for digest in self.files.iter().filter_map(|file| file.digest.as_ref()) {
-            sum.include(digest);
-        }
-        sum
+        self.checksum
     }
 
     pub fn paths_read(&self) -> impl Iterator<Item = &str> {
@@ -113,30 +111,41 @@ impl Tree {
         observer: &mut Observer,
     ) {
         let range = self.range(root);
+        for digest in self.files[range.clone()]
+            .iter()
+            .flat_map(|file| &file.digest)
+        {
+            self.checksum.exclude(digest);
+        }
         // Taken out in place, so that the rest of a large stack does not move when one file is saved.
         let mut old = self.files[range.clone()]
             .iter_mut()
             .map(|file| std::mem::replace(file, TreeFile::unread(Arc::default())))
             .peekable();
         let mut fresh = Vec::with_capacity(found.len());
-        for (path, entry) in found {
+        for (path, _) in &found {
             let is_gone =
-                |file: &TreeFile| *file.path != *path && Path::new(&*file.path) < Path::new(&path);
+                |file: &TreeFile| *file.path != **path && Path::new(&*file.path) < Path::new(path);
             while old.peek().is_some_and(is_gone) {
                 old.next();
             }
-            let mut file = match old.next_if(|file| *file.path == *path) {
+            fresh.push(match old.next_if(|file| *file.path == **path) {
                 Some(known) => known,
                 // A stack of one file shares its path with that file.
-                None if **root == *path => TreeFile::unread(root.clone()),
-                None => TreeFile::unread(path.into()),
-            };
+                None if **root == **path => TreeFile::unread(root.clone()),
+                None => TreeFile::unread(path.as_str().into()),
+            });
+        }
+        // Read only now: paths last longer than objects, and among them in memory would keep their pages in use.
+        for (file, (_, entry)) in fresh.iter_mut().zip(found) {
             let digest_before = file.digest;
             file.update(entry, options, observer);
             if file.digest != digest_before {
                 self.edition = EDITIONS.fetch_add(1, Ordering::Relaxed);
             }
-            fresh.push(file);
+            if let Some(digest) = &file.digest {
+                self.checksum.include(digest);
+            }
         }
         if range.len() == self.files.len() {
             self.files = fresh;

@@ -48,7 +48,7 @@ fn a_node_that_turns_small_runs_the_same_workloads() {
         eventually(&format!("{server} runs with less memory"), || {
             let pid = host.pid_of(server)?;
             let environment = std::fs::read_to_string(format!("/proc/{pid}/environ")).ok()?;
-            environment.contains("GOGC=15").then_some(())
+            environment.contains("GOGC=12").then_some(())
         });
     }
     host.await_ready_node();
