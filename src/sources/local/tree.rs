@@ -30,7 +30,9 @@ struct TreeFile {
 }
 
 enum FileState {
-    /// The usual case, kept small.
+    /// The usual cases, kept small. A slice of one would be allocated among the objects, and reused in place by
+    /// each edit, so that their pages could never be given back.
+    Object(Arc<Object>),
     Objects(Box<[Arc<Object>]>),
     /// It has errors, warnings or exclusions too.
     WithDiagnostics(Box<Rendered>),
@@ -94,6 +96,7 @@ impl Tree {
         rendered.objects.reserve_exact(self.files.len());
         for file in &self.files {
             match &file.state {
+                FileState::Object(object) => rendered.objects.push(object.clone()),
                 FileState::Objects(objects) => rendered.objects.extend_from_slice(objects),
                 FileState::WithDiagnostics(parsed) => rendered.add(parsed),
                 FileState::Encrypted(_) | FileState::Busy | FileState::Frozen => {}
@@ -204,14 +207,17 @@ impl TreeFile {
         }
         let mut parsed = render::parse_manifests(&self.path, content.bytes, options);
         match &self.state {
+            FileState::Object(old) => parsed.reuse(std::slice::from_ref(old)),
             FileState::Objects(old) => parsed.reuse(old),
             FileState::WithDiagnostics(old) => parsed.reuse(&old.objects),
             FileState::Encrypted(_) | FileState::Busy | FileState::Frozen => {}
         }
-        if parsed.has_only_objects() {
-            FileState::Objects(parsed.objects.into())
-        } else {
-            FileState::WithDiagnostics(Box::new(parsed))
+        if !parsed.has_only_objects() {
+            return FileState::WithDiagnostics(Box::new(parsed));
+        }
+        match &parsed.objects[..] {
+            [only] => FileState::Object(only.clone()),
+            _ => FileState::Objects(parsed.objects.into()),
         }
     }
 }
