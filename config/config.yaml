@@ -31,7 +31,7 @@
 ## Fields that someone added with kubectl: report or revert.
 #handEdits: report
 
-## Values for ${NAME} in stacks that set `substitute: true`.
+## Values for ${NAME} in stacks that turn `substitute` on.
 #vars: {}
 
 ## Where manifests are fetched from. They lie below `directories`. For example:
