@@ -83,7 +83,8 @@ fn similar_neighbour(directory: &std::path::Path) -> Option<String> {
 }
 
 fn without_stacks(config: &Config, desired: &DesiredSet) -> Option<Diagnostic> {
-    let has_none = desired.paths.keys().all(|stack| stack.is_builtin());
+    // A built-in has its name for a path, unless a file replaces it.
+    let has_none = desired.paths.iter().all(|(stack, path)| **stack == **path);
     let warning = Diagnostic::new("this directory holds no stack, so nothing was checked");
     has_none.then_some(warning.in_file(config.directories.last()?))
 }

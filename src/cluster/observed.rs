@@ -142,6 +142,7 @@ impl Metadata {
             owns_account: filled::has_account(self.managed_fields.our_fields(owner)),
             was_autoscaled: self.managed_fields.was_autoscaled(),
             health: None,
+            awaits_watch: false,
             detail: None,
             others: self.managed_fields.others(owner),
             hand_editors: self.managed_fields.hand_editors(owner),

@@ -13,8 +13,8 @@ pub enum PassStage {
     Prune,
     /// While a wave or `dependsOn` waits for a workload's health, which can rightly take minutes.
     Health,
-    /// While something fails that may pass, such as a webhook or the apiserver. `apply` waits for this too,
-    /// but not for long.
+    /// While something fails that may pass, such as a webhook or the apiserver, or the watch lags behind a write.
+    /// `apply` waits for this too, but not for long.
     Retry,
 }
 
@@ -49,9 +49,9 @@ impl Pass<'_> {
             PassStage::Delete => planner.may_write_now() && planner.is_deleting(),
             PassStage::Prune => planner.may_write_now() && planner.has_removals_ahead(),
             PassStage::Health => !self.converged && planner.awaits_health(),
+            PassStage::Retry if self.converged => planner.awaits_watch(),
             PassStage::Retry => {
-                !self.converged
-                    && (!self.reachable || planner.has_obstacles() || planner.awaits_cluster())
+                !self.reachable || planner.has_obstacles() || planner.awaits_cluster()
             }
         }
     }

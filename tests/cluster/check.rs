@@ -400,3 +400,16 @@ fn without_a_key_encrypted_values_are_skipped_and_the_rest_is_checked() {
     );
     skipping().exits(1).says("data.a");
 }
+
+#[test]
+fn a_directory_that_only_replaces_a_built_in_is_not_called_empty() {
+    let sandbox = Sandbox::with_defaults();
+    let directory = sandbox.manifests.to_str().unwrap();
+    let check = || sandbox.run(&["check", "--strict", "--dir", directory]);
+    check().exits(1).says("holds no stack");
+    sandbox.write(
+        "builtin:default-sccs.yaml",
+        sandbox.config_map("instead", "1"),
+    );
+    check().succeeds();
+}

@@ -35,6 +35,8 @@ pub struct Live {
     /// The autoscaler's controller has set its replicas.
     pub was_autoscaled: bool,
     pub health: Option<Health>,
+    /// It is known from a reply, and its health is still to come from the watch.
+    pub awaits_watch: bool,
     pub detail: Option<Box<Detail>>,
     pub others: Box<[OtherManager]>,
     pub hand_editors: Box<[HandEditor]>,

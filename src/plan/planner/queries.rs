@@ -94,6 +94,15 @@ impl Planner {
         })
     }
 
+    /// Something was just written, and the watch has yet to tell its health.
+    pub fn awaits_watch(&self) -> bool {
+        let mut unready = self
+            .table
+            .notable()
+            .filter_map(|id| self.table.get(id)?.live());
+        unready.any(|live| live.awaits_watch)
+    }
+
     /// Whether something waits for a workload's health, which can rightly take minutes.
     pub fn awaits_health(&self) -> bool {
         self.desired.stacks().any(|(name, _)| {

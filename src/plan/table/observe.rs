@@ -56,6 +56,7 @@ impl Indexer<'_> {
         }
         if reports_health(id.kind()) {
             live.health = Some(Health::Progressing("it has not reported yet".into()));
+            live.awaits_watch = true;
         }
         self.set_live(id, Some(live));
     }

@@ -1,5 +1,5 @@
 //! Power cuts under load. The judge is a list of what the apiserver acknowledged, and its audit log.
-//! `docs/reliability.md` says how to run it long.
+//! `docs/testing.md` says how to run it long.
 
 use std::collections::BTreeMap;
 use std::fs;
