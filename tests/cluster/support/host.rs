@@ -250,8 +250,12 @@ impl TestHost {
     pub fn end(&self, words: &str, signal: Signal) {
         let pid = eventually(&format!("{words} runs"), || self.pid_of(words));
         kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+        // Its command line goes with its first thread, but its locks only with the last.
         eventually(&format!("{words} has ended"), || {
-            self.pid_of(words) != Some(pid)
+            let status = fs::read_to_string(format!("/proc/{pid}/status"));
+            status.map_or(true, |it| {
+                it.contains("State:\tZ") && it.contains("Threads:\t1\n")
+            })
         });
     }
 
