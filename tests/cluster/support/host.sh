@@ -17,6 +17,13 @@ hierarchies() {
     done <"/proc/$1/cgroup"
 }
 
+# A new namespace has a copy of every mount, which would keep other tests from taking their disks away.
+drop_other_tests_disks() {
+    awk '$1 ~ "^/dev/loop" && $2 ~ "/trueup-" {print $2}' /proc/self/mounts | while read -r folder; do
+        umount --lazy "$folder" || true
+    done
+}
+
 mount_disk() {
     for dir in var/lib var/log opt; do
         mkdir -p "$1/$dir"
@@ -72,6 +79,7 @@ set_up_network() {
 
 # This shell stays process 1, and reaps the containers' shims.
 init() {
+    drop_other_tests_disks
     mount_disk "$1"
     shift
     mount_cgroups
