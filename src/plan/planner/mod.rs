@@ -62,16 +62,26 @@ pub struct Planner {
     agenda: Agenda,
     conditions: Conditions,
     desired: Desired,
-    kinds: Kinds,
-    nodes: Nodes,
-    pods: Pods,
+    cluster: Cluster,
     table: Table,
-    rollouts: Rollouts,
-    charts: Charts,
+    stacks: Stacks,
     scheduler: Scheduler,
     pruner: Pruner,
     record: Record,
+}
+
+/// What the watches tell, besides our own objects.
+struct Cluster {
+    kinds: Kinds,
+    nodes: Nodes,
+    pods: Pods,
+}
+
+/// How far each stack's files have come on their way to being enforced.
+struct Stacks {
+    charts: Charts,
     admissions: Admissions,
+    rollouts: Rollouts,
 }
 
 /// The desired set of these sources, with no cluster.
@@ -98,20 +108,24 @@ impl Planner {
         kinds.inherit(&memory.record.kinds);
         Self {
             agenda,
-            admissions: Admissions::new(memory.heads.keys()),
             conditions: Conditions::new(options, pauses),
             desired: Desired::default(),
-            kinds,
-            nodes: Nodes::default(),
-            pods: Pods::default(),
+            cluster: Cluster {
+                kinds,
+                nodes: Nodes::default(),
+                pods: Pods::default(),
+            },
             table: Table::new(memory.baselines),
-            rollouts: Rollouts::restore(
-                memory.heads,
-                memory.overrides.rolled_back,
-                memory.rejected,
-                &memory.on_probation,
-            ),
-            charts: Charts::default(),
+            stacks: Stacks {
+                charts: Charts::default(),
+                admissions: Admissions::new(memory.heads.keys()),
+                rollouts: Rollouts::restore(
+                    memory.heads,
+                    memory.overrides.rolled_back,
+                    memory.rejected,
+                    &memory.on_probation,
+                ),
+            },
             scheduler: Scheduler::default(),
             pruner: Pruner::default(),
             record: memory.record,
@@ -120,7 +134,7 @@ impl Planner {
 
     pub fn set_time(&mut self, now: Now) {
         self.agenda.set_time(now);
-        self.admissions.follow_clock(&mut self.agenda);
+        self.stacks.admissions.follow_clock(&mut self.agenda);
         let any_pause_ended = self.conditions.pauses_mut().end_expired(&mut self.agenda);
         if any_pause_ended {
             self.retry_everything();
@@ -144,40 +158,40 @@ impl Planner {
             agenda: &self.agenda,
             conditions: &self.conditions,
             desired: &self.desired,
-            kinds: &self.kinds,
-            nodes: &self.nodes,
-            pods: &self.pods,
+            kinds: &self.cluster.kinds,
+            nodes: &self.cluster.nodes,
+            pods: &self.cluster.pods,
             table: &self.table,
-            rollouts: &self.rollouts,
-            charts: &self.charts,
+            rollouts: &self.stacks.rollouts,
+            charts: &self.stacks.charts,
             pruner: &self.pruner,
             record: &self.record,
-            admissions: &self.admissions,
+            admissions: &self.stacks.admissions,
         }
     }
 
     fn releaser(&mut self) -> Releaser<'_> {
         Releaser {
             agenda: &mut self.agenda,
-            charts: &mut self.charts,
+            charts: &mut self.stacks.charts,
             record: &mut self.record,
-            kinds: &mut self.kinds,
+            kinds: &mut self.cluster.kinds,
             table: &mut self.table,
             scheduler: &mut self.scheduler,
             conditions: &self.conditions,
             desired: &self.desired,
-            rollouts: &self.rollouts,
+            rollouts: &self.stacks.rollouts,
             pruner: &self.pruner,
-            nodes: &self.nodes,
-            pods: &self.pods,
-            admissions: &mut self.admissions,
+            nodes: &self.cluster.nodes,
+            pods: &self.cluster.pods,
+            admissions: &mut self.stacks.admissions,
         }
     }
 
     fn indexer(&mut self) -> Indexer<'_> {
         Indexer {
             table: &mut self.table,
-            kinds: &mut self.kinds,
+            kinds: &mut self.cluster.kinds,
             record: &mut self.record,
             agenda: &mut self.agenda,
         }
@@ -214,24 +228,26 @@ impl Planner {
             }
         }
         self.desired.end_batch(&mut self.agenda);
-        self.admissions.end_batch(&self.desired);
+        self.stacks.admissions.end_batch(&self.desired);
         self.follow_covers();
     }
 
     fn note_reading(&mut self, name: &StackName) {
         let is_gated = !self.view().windows_of(name).is_empty();
         if let Some(declared) = self.desired.stack(name) {
-            self.admissions.note_reading(name, declared, is_gated);
+            self.stacks
+                .admissions
+                .note_reading(name, declared, is_gated);
         }
     }
 
     /// Lets the files as they are now go out, whatever the windows say.
     pub fn admit_now(&mut self) {
         for (name, declared) in self.desired.stacks() {
-            self.admissions.admit_revision(name, declared);
+            self.stacks.admissions.admit_revision(name, declared);
         }
         let removed = self.pruner.orphans().map(|(_, stack)| stack.clone());
-        self.admissions.admit_removals(removed.collect());
+        self.stacks.admissions.admit_removals(removed.collect());
         self.agenda.wake(&Need::Minute);
     }
 
@@ -242,7 +258,10 @@ impl Planner {
 
     /// The answer to [`Effect::Load`]; `None` if the store no longer has that revision.
     pub fn loaded(&mut self, name: &StackName, number: u32, revision: Option<Revision>) {
-        if let Some((declared, rollout)) = self.desired.stack(name).zip(self.rollouts.get_mut(name))
+        if let Some((declared, rollout)) = self
+            .desired
+            .stack(name)
+            .zip(self.stacks.rollouts.get_mut(name))
         {
             rollout.loaded(number, revision, declared, &mut self.agenda);
         }
@@ -250,7 +269,7 @@ impl Planner {
 
     fn add_rollout(&mut self, name: &StackName, path: &str) {
         let view = self.view();
-        let is_dormant = self.rollouts.is_dormant(name);
+        let is_dormant = self.stacks.rollouts.is_dormant(name);
         // What an earlier run knew, and is there at the start, has not just arrived.
         let has_arrived = self.desired.has_read_files() || !is_dormant;
         let was_pruned = is_dormant
@@ -259,9 +278,11 @@ impl Planner {
             && self.pruner.orphans().all(|(_, stack)| stack != name);
         self.note_activity(path, has_arrived.then_some(name));
         if was_pruned {
-            self.rollouts.add_afresh(name, self.agenda.now().wall);
+            self.stacks
+                .rollouts
+                .add_afresh(name, self.agenda.now().wall);
         } else {
-            self.rollouts.add(name, self.agenda.now().wall);
+            self.stacks.rollouts.add(name, self.agenda.now().wall);
         }
     }
 
@@ -270,9 +291,9 @@ impl Planner {
         let Some(path) = self.desired.remove_stack(name, &mut self.agenda) else {
             return;
         };
-        self.rollouts.remove(name);
-        self.admissions.forget(name);
-        self.charts.remove(name);
+        self.stacks.rollouts.remove(name);
+        self.stacks.admissions.forget(name);
+        self.stacks.charts.remove(name);
         self.releaser().follow_format(name, was_chart);
         self.update_claims(name);
         self.note_activity(&path, None);
@@ -319,7 +340,7 @@ impl Planner {
             return;
         }
         if access == Access::None {
-            self.kinds.forget_watches();
+            self.cluster.kinds.forget_watches();
         }
         self.conditions.set_access(access, &mut self.agenda);
         self.retry_everything();
@@ -338,7 +359,7 @@ impl Planner {
     }
 
     pub fn set_nodes(&mut self, reports: Result<Vec<NodeReport>, Unlisted>) {
-        self.nodes.set(reports, &mut self.agenda);
+        self.cluster.nodes.set(reports, &mut self.agenda);
     }
 
     /// The answer to following [`super::Collection::StorageClasses`]: those that bind a claim for its first consumer.
@@ -354,6 +375,7 @@ impl Planner {
         }
         let is_ours = |id: &ObjectId| self.table.get(id).and_then(Entry::live).is_some();
         let changes = self
+            .cluster
             .pods
             .take_event(event, self.agenda.now().instant, is_ours);
         for workload in &changes.workloads {
@@ -394,7 +416,7 @@ impl Planner {
     fn replace_autoscaled(&mut self, targets: BTreeSet<ObjectId>) {
         let Some(earlier) = self.conditions.set_autoscaled(Some(targets)) else {
             // Every write has been waiting for this first list.
-            for kind in self.kinds.all() {
+            for kind in self.cluster.kinds.all() {
                 self.agenda.wake(&Need::Kind(kind.clone()));
             }
             return;
@@ -426,9 +448,9 @@ impl Planner {
         if let Some(theirs) = theirs {
             self.record
                 .merge(theirs, |id| Some(self.table.wanted(id)?.object.checksum));
-            self.kinds.inherit(&theirs.kinds);
+            self.cluster.kinds.inherit(&theirs.kinds);
         }
-        self.kinds.survey(&self.record.kinds);
+        self.cluster.kinds.survey(&self.record.kinds);
         // Lists can run while the files are still being read.
         self.review_kinds();
         if self.desired.has_read_files() {
@@ -439,13 +461,14 @@ impl Planner {
 
     /// The kinds that the cluster's record lists; no object is written before its kind is among them.
     pub fn confirm_recorded(&mut self, kinds: &BTreeSet<GroupKind>) {
-        self.kinds
+        self.cluster
+            .kinds
             .confirm_recorded(kinds, &self.record.kinds, &mut self.agenda);
     }
 
     /// The releases as the cluster's record has them.
     pub fn confirm_releases(&mut self, stored: &Releases) {
-        self.charts.set_stored(stored, &mut self.agenda);
+        self.stacks.charts.set_stored(stored, &mut self.agenda);
     }
 
     /// Holds the deletion of every present orphan, because the last leader's files may have wanted it.
@@ -470,7 +493,7 @@ impl Planner {
                 self.finish_dry_run(action, write, *digest, &outcome);
                 return;
             }
-            _ if self.charts.request_ended(&action.id) => {
+            _ if self.stacks.charts.request_ended(&action.id) => {
                 self.releaser().finish_hook_request(action, outcome);
                 return;
             }
@@ -512,6 +535,7 @@ impl Planner {
         outcome: &Outcome,
     ) {
         let dry_run = self
+            .stacks
             .rollouts
             .get_mut(&action.stack)
             .and_then(|rollout| rollout.dry_run_mut());
@@ -533,7 +557,7 @@ impl Planner {
     /// Tries everything that is backing off, now.
     pub fn retry_everything(&mut self) {
         self.retry_where(|_| true);
-        self.rollouts.retry_dry_runs(&mut self.agenda);
+        self.stacks.rollouts.retry_dry_runs(&mut self.agenda);
         self.agenda.touch(Subject::Removals);
     }
 
@@ -547,6 +571,6 @@ impl Planner {
             .cloned()
             .collect();
         self.table.retry_now(&ids, &mut self.agenda);
-        self.charts.retry_now(&mut self.agenda);
+        self.stacks.charts.retry_now(&mut self.agenda);
     }
 }

@@ -26,7 +26,7 @@ use crate::status::{Held, ObjectStatus, Status, Summary};
 impl Planner {
     /// Cheap enough for every turn of the loop. `tried` and `reachable` are the loop's to fill in.
     pub fn summary(&self) -> Summary {
-        let totals = self.rollouts.totals();
+        let totals = self.stacks.rollouts.totals();
         let converged = totals.unconverged == 0 && self.view().has_read_everything();
         Summary {
             converged,
@@ -42,7 +42,7 @@ impl Planner {
 
     /// Everything that can be done without waiting has been tried.
     pub fn is_quiet(&self) -> bool {
-        let is_working = self.rollouts.totals().working > 0 || !self.scheduler.is_idle();
+        let is_working = self.stacks.rollouts.totals().working > 0 || !self.scheduler.is_idle();
         self.has_read_files()
             && self.has_surveyed()
             && !self.awaits_pods()
@@ -51,7 +51,7 @@ impl Planner {
 
     /// Workloads cannot be judged until the first lists of pods and nodes are in.
     fn awaits_pods(&self) -> bool {
-        let listings = [self.pods.listing(), self.nodes.listing()];
+        let listings = [self.cluster.pods.listing(), self.cluster.nodes.listing()];
         self.conditions.is_followed(Collection::Pods) && listings.contains(&&Listing::Pending)
     }
 
@@ -106,8 +106,9 @@ impl Planner {
     /// Whether something waits for a workload's health, which can rightly take minutes.
     pub fn awaits_health(&self) -> bool {
         self.desired.stacks().any(|(name, _)| {
-            if let Some(Gate::DependsOn(other)) = self.rollouts.get(name).map(Rollout::gate) {
-                return self.rollouts.summary(other).converged;
+            if let Some(Gate::DependsOn(other)) = self.stacks.rollouts.get(name).map(Rollout::gate)
+            {
+                return self.stacks.rollouts.summary(other).converged;
             }
             let tally = self.table.tally(name);
             match hooks::next_step(&self.view(), name).standing() {
@@ -150,7 +151,7 @@ impl Planner {
         self.pruner
             .is_under_way(&Removal::Object(id.clone()), &self.agenda)
             && !self.is_pruned(id)
-            && self.kinds.resource(id.kind()).is_some()
+            && self.cluster.kinds.resource(id.kind()).is_some()
             && self
                 .table
                 .get(id)
@@ -181,27 +182,27 @@ impl Planner {
         Overrides {
             all_paused: pauses.of_all().cloned(),
             paused: pauses.by_stack(),
-            rolled_back: self.rollouts.rollbacks(),
+            rolled_back: self.stacks.rollouts.rollbacks(),
         }
     }
 
     pub fn on_probation(&self) -> OnProbation {
-        self.rollouts.on_probation()
+        self.stacks.rollouts.on_probation()
     }
 
     pub fn rejected(&self) -> Rejected {
-        self.rollouts.rejected()
+        self.stacks.rollouts.rejected()
     }
 
     /// Equal on nodes that want the same objects.
     pub fn files_checksum(&self) -> Checksum {
-        self.rollouts.files_checksum()
+        self.stacks.rollouts.files_checksum()
     }
 
     /// As `Baseline::decode` reads them.
     pub fn encode_baselines(&self) -> Vec<u8> {
         // The next run would take a partial list for all that was ever applied.
-        if self.table.unaccounted_count().is_none() && self.kinds.first_unseen().is_some() {
+        if self.table.unaccounted_count().is_none() && self.cluster.kinds.first_unseen().is_some() {
             return Vec::new();
         }
         self.table.encode_baselines()
@@ -209,12 +210,14 @@ impl Planner {
 
     /// Forgets the stacks that are gone and left no object behind. If there were any, returns the others.
     pub fn forget_finished_stacks(&mut self) -> Option<BTreeSet<StackName>> {
-        if !self.rollouts.has_dormant() || !self.view().knows_everything() {
+        if !self.stacks.rollouts.has_dormant() || !self.view().knows_everything() {
             return None;
         }
         let left_behind = self.pruner.removals().map(|(_, stack)| stack).collect();
         self.desired.keep_former(&left_behind);
-        self.rollouts.forget_dormant(&left_behind, &mut self.agenda)
+        self.stacks
+            .rollouts
+            .forget_dormant(&left_behind, &mut self.agenda)
     }
 }
 
@@ -293,7 +296,9 @@ impl Planner {
             return Err(view.no_such_stack(name));
         }
         let is_chart = phases::is_chart(&view, name);
-        self.charts.render_again(name, is_chart, &mut self.agenda);
+        self.stacks
+            .charts
+            .render_again(name, is_chart, &mut self.agenda);
         Ok(())
     }
 
@@ -320,14 +325,17 @@ impl Planner {
         name: &StackName,
         asked: Option<u32>,
     ) -> Result<u32, CommandError> {
-        match self.rollouts.get_mut(name) {
+        match self.stacks.rollouts.get_mut(name) {
             Some(rollout) => rollout.request_rollback(asked, &mut self.agenda),
             None => Err(self.view().no_such_stack(name)),
         }
     }
 
     pub fn is_loading(&self, name: &StackName) -> bool {
-        self.rollouts.get(name).is_some_and(Rollout::is_loading)
+        self.stacks
+            .rollouts
+            .get(name)
+            .is_some_and(Rollout::is_loading)
     }
 
     pub fn rollback_result(&self, name: &StackName, number: u32) -> Result<String, CommandError> {
@@ -360,7 +368,8 @@ impl Planner {
     }
 
     fn rollout(&self, name: &StackName) -> Result<&Rollout, CommandError> {
-        self.rollouts
+        self.stacks
+            .rollouts
             .get(name)
             .ok_or_else(|| self.view().no_such_stack(name))
     }
@@ -423,8 +432,8 @@ impl Planner {
 impl Planner {
     /// Checks every running count against a recount.
     pub(in crate::plan) fn assert_counts(&self) {
-        self.table.assert_counts(&self.kinds);
-        self.rollouts.assert_counts();
+        self.table.assert_counts(&self.cluster.kinds);
+        self.stacks.rollouts.assert_counts();
         let view = self.view();
         let mut content = Checksum::default();
         for latest in self

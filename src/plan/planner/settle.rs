@@ -55,6 +55,7 @@ impl Planner {
             Due::NotableObjects => self.agenda.touch_objects(self.table.notable()),
             Due::DryRun(name) => {
                 if let Some(dry_run) = self
+                    .stacks
                     .rollouts
                     .get_mut(&name)
                     .and_then(|rollout| rollout.dry_run_mut())
@@ -74,7 +75,7 @@ impl Planner {
     pub(super) fn review_kinds(&mut self) {
         let may_watch = self.conditions.access() != Access::None;
         let is_coming = |crd: &ObjectId| self.table.is_coming(crd);
-        self.kinds.review(
+        self.cluster.kinds.review(
             may_watch,
             is_coming,
             &mut self.record.kinds,
@@ -94,7 +95,8 @@ impl Planner {
         let Some(assessment) = share::assess(&self.view(), id) else {
             self.set_share(id, None);
             self.tend_health(id);
-            self.table.drop_if_unused(id, &self.kinds, &mut self.agenda);
+            self.table
+                .drop_if_unused(id, &self.cluster.kinds, &mut self.agenda);
             return;
         };
         let decision = assessment.decision;
@@ -138,6 +140,7 @@ impl Planner {
         }
         let is_coming = self.table.is_coming(id);
         if let Some(kind) = self
+            .cluster
             .kinds
             .definition_changed(id, is_coming, &mut self.agenda)
         {
@@ -155,13 +158,13 @@ impl Planner {
         };
         if gate == Gate::Window {
             let stack = Subject::Stack(name.clone());
-            self.admissions.wait(stack, &mut self.agenda);
+            self.stacks.admissions.wait(stack, &mut self.agenda);
         }
-        if let Some(rollout) = self.rollouts.get_mut(name) {
+        if let Some(rollout) = self.stacks.rollouts.get_mut(name) {
             rollout.set_gate(gate, &mut self.agenda);
         }
         if gates::enforces_what_is_covered(&self.view(), name)
-            && let Some(rollout) = self.rollouts.get_mut(name)
+            && let Some(rollout) = self.stacks.rollouts.get_mut(name)
         {
             rollout.enforce_nothing();
         }
@@ -181,7 +184,7 @@ impl Planner {
         let is_unchecked =
             self.conditions.options().preview && self.view().lost_cover(name).is_none();
         let declared = self.desired.stack(name)?;
-        let rollout = self.rollouts.get_mut(name)?;
+        let rollout = self.stacks.rollouts.get_mut(name)?;
         if is_unchecked {
             rollout.enforce_unchecked(declared.files.clone());
             return Some(Gate::Open);
@@ -196,7 +199,7 @@ impl Planner {
             &self.view(),
             name,
             self.desired.stack(name)?,
-            self.rollouts.get(name)?,
+            self.stacks.rollouts.get(name)?,
         ) {
             Passage::Stay(gate, need) => {
                 if let Some(need) = need {
@@ -208,7 +211,8 @@ impl Planner {
             Passage::Candidate(files) => (self.pass_dry_run(name, files.digest())?, files),
         };
         if gate == Gate::Open {
-            self.rollouts
+            self.stacks
+                .rollouts
                 .get_mut(name)?
                 .accept(&files, &mut self.agenda);
         }
@@ -217,6 +221,7 @@ impl Planner {
 
     fn pass_dry_run(&mut self, name: &StackName, digest: Checksum) -> Option<Gate> {
         let gate = match self
+            .stacks
             .rollouts
             .get_mut(name)?
             .follow_dry_run(digest, &mut self.agenda)
@@ -233,9 +238,11 @@ impl Planner {
                     }
                     return Some(Gate::Checking);
                 }
-                DryRunPlan::Objects(objects) => {
-                    self.rollouts.get_mut(name)?.start_dry_run(digest, objects)
-                }
+                DryRunPlan::Objects(objects) => self
+                    .stacks
+                    .rollouts
+                    .get_mut(name)?
+                    .start_dry_run(digest, objects),
             },
         };
         self.scheduler.give_turn(name);
@@ -244,14 +251,14 @@ impl Planner {
 
     /// For a stack whose dry run has met denials and nothing else.
     fn answer_denials(&mut self, name: &StackName) -> Option<Gate> {
-        let denied = self.rollouts.get(name)?.dry_run()?.denied();
+        let denied = self.stacks.rollouts.get(name)?.dry_run()?.denied();
         let permits = match permits::relief(&self.view(), name, denied) {
             Relief::Removal => return Some(Gate::Open),
             Relief::Permits(revision) => Some(revision),
             Relief::None => None,
         };
         let is_writing = self.table.tally(name).has_any_due();
-        let dry_run = self.rollouts.get_mut(name)?.dry_run_mut()?;
+        let dry_run = self.stacks.rollouts.get_mut(name)?.dry_run_mut()?;
         Some(dry_run.try_permits(permits, is_writing, name, &mut self.agenda))
     }
 
@@ -261,8 +268,11 @@ impl Planner {
             .view()
             .latest_revision(name)
             .map(|latest| latest.content);
-        self.rollouts.set_content(name, content.unwrap_or_default());
+        self.stacks
+            .rollouts
+            .set_content(name, content.unwrap_or_default());
         let enforced = self
+            .stacks
             .rollouts
             .get(name)
             .and_then(|rollout| rollout.enforced());
@@ -270,12 +280,18 @@ impl Planner {
             .desired
             .stack(name)
             .and_then(|declared| declared.files.as_ref());
-        self.table
-            .set_claims(name, enforced, files, &mut self.kinds, &mut self.agenda);
+        self.table.set_claims(
+            name,
+            enforced,
+            files,
+            &mut self.cluster.kinds,
+            &mut self.agenda,
+        );
     }
 
     fn summarize(&mut self, name: &StackName) {
-        let Some((declared, rollout)) = self.desired.stack(name).zip(self.rollouts.get(name))
+        let Some((declared, rollout)) =
+            self.desired.stack(name).zip(self.stacks.rollouts.get(name))
         else {
             return;
         };
@@ -287,7 +303,9 @@ impl Planner {
         if self.conditions.is_paused(name) {
             summary = summary.paused();
         }
-        self.rollouts.set_summary(name, summary, &mut self.agenda);
+        self.stacks
+            .rollouts
+            .set_summary(name, summary, &mut self.agenda);
     }
 }
 
@@ -305,7 +323,7 @@ impl Planner {
             _ => return,
         };
         if entry.live().is_none() {
-            self.pods.forget(id);
+            self.cluster.pods.forget(id);
         }
         let is_judged = entry.wanted().is_some()
             && self.conditions.access() != Access::None
@@ -322,9 +340,10 @@ impl Planner {
         let stuck = stuck_pods(&self.view(), id, entry, wanted)?;
         let now = self.agenda.now();
         for pod in stuck.pods {
-            let Some(again_at) = self
-                .pods
-                .begin_replacement(&pod, &stuck.revision, now.instant)
+            let Some(again_at) =
+                self.cluster
+                    .pods
+                    .begin_replacement(&pod, &stuck.revision, now.instant)
             else {
                 continue;
             };
@@ -336,7 +355,7 @@ impl Planner {
                 by: None,
                 detail: Some("it was stuck on another revision of its StatefulSet".into()),
             };
-            let uid = self.pods.get(&pod)?.report().uid.clone();
+            let uid = self.cluster.pods.get(&pod)?.report().uid.clone();
             self.agenda.emit(Effect::DeletePod { pod, uid, change });
             self.agenda.touch_at(again_at, Subject::Object(id.clone()));
         }
@@ -344,7 +363,7 @@ impl Planner {
     }
 
     pub(super) fn note_crash(&mut self, id: &ObjectId) -> Option<()> {
-        let pod = self.pods.get(id)?;
+        let pod = self.cluster.pods.get(id)?;
         // A Job may retry, and is healthy only once it has succeeded.
         let workload = Some(&pod.report().workload).filter(|it| !it.kind().is_job())?;
         let wanted = self.table.wanted(workload)?;
@@ -357,7 +376,7 @@ impl Planner {
             pod.describe_trouble(wanted.object.sensitive)?
         );
         let clock = health_clock(&self.view(), &wanted.stack);
-        let rollout = self.rollouts.get_mut(&wanted.stack)?;
+        let rollout = self.stacks.rollouts.get_mut(&wanted.stack)?;
         rollout.note_crash(story, clock, &mut self.agenda);
         Some(())
     }
@@ -365,14 +384,14 @@ impl Planner {
     fn review_health(&mut self, name: &StackName) {
         let clock = health_clock(&self.view(), name);
         let health = stack_health(&self.view(), name);
-        let Some(rollout) = self.rollouts.get_mut(name) else {
+        let Some(rollout) = self.stacks.rollouts.get_mut(name) else {
             return;
         };
         let Some(failed) = rollout.review_health(health, clock, &mut self.agenda) else {
             return;
         };
         let cause = first_problem(&self.view(), name);
-        if let Some(rollout) = self.rollouts.get_mut(name) {
+        if let Some(rollout) = self.stacks.rollouts.get_mut(name) {
             rollout.roll_back_unhealthy(failed, cause, &mut self.agenda);
         }
     }
@@ -418,7 +437,9 @@ impl Planner {
             self.forget_unwanted();
         }
         if !self.conditions.options().windows.is_empty() && self.pruner.orphans().next().is_some() {
-            self.admissions.wait(Subject::Removals, &mut self.agenda);
+            self.stacks
+                .admissions
+                .wait(Subject::Removals, &mut self.agenda);
         }
         let facts = prune_facts::facts(&self.view());
         let situation =
@@ -524,10 +545,11 @@ impl Planner {
             let is_orphan = |entry: &Entry| {
                 !entry.is_claimed() && !entry.is_in_flight() && entry.live().is_some()
             };
-            self.table.get(id).is_some_and(is_orphan) && self.kinds.resource(id.kind()).is_some()
+            self.table.get(id).is_some_and(is_orphan)
+                && self.cluster.kinds.resource(id.kind()).is_some()
         };
         let id = self.pruner.next_deletion(can_start, &mut self.agenda)?;
-        let resource = self.kinds.resource(id.kind())?.clone();
+        let resource = self.cluster.kinds.resource(id.kind())?.clone();
         let entry = self.table.get_mut(&id)?;
         entry.start_request();
         let live = entry.live()?;
@@ -557,9 +579,9 @@ impl Planner {
 
     fn next_dry_run(&mut self, stack: &StackName) -> Option<Action> {
         while !self.conditions.is_paused(stack) {
-            let dry_run = self.rollouts.get(stack)?.dry_run()?;
+            let dry_run = self.stacks.rollouts.get(stack)?.dry_run()?;
             let object = dry_run.peek()?;
-            if self.kinds.state(object.kind()).is_pending() {
+            if self.cluster.kinds.state(object.kind()).is_pending() {
                 self.agenda.wait_for(
                     Need::Kind(object.kind().clone()),
                     Subject::Stack(stack.clone()),
@@ -567,7 +589,7 @@ impl Planner {
                 break;
             }
             let action = write::dry_run_write(&self.view(), stack, object, dry_run.digest());
-            let dry_run = self.rollouts.get_mut(stack)?.dry_run_mut()?;
+            let dry_run = self.stacks.rollouts.get_mut(stack)?.dry_run_mut()?;
             if action.is_some() {
                 dry_run.note_sent();
                 return action;
