@@ -8,7 +8,7 @@ use kube::config::Kubeconfig;
 use crate::object::Diagnostic;
 use crate::object::text::{Reader, RepeatedKeys, decode};
 
-/// Only the first document counts. Blocks.
+/// Several documents are merged, and the earlier wins. Blocks.
 pub fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     let text = decode(std::fs::read(path)?).map_err(|error| invalid(&error))?;
     let reader = Reader {
@@ -17,11 +17,12 @@ pub fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
         ..Reader::new(path.to_string_lossy(), "")
     };
     let documents = reader.values(&text).map_err(|errors| invalid(&errors[0]))?;
-    let Some(document) = documents.into_iter().next() else {
-        return Ok(Kubeconfig::default());
-    };
-    let mut file =
-        serde_json::from_value(document).map_err(|_| anyhow!("it is not a valid kubeconfig"))?;
+    let merged = documents
+        .into_iter()
+        .try_fold(Kubeconfig::default(), |earlier, document| {
+            earlier.merge(serde_json::from_value(document).ok()?).ok()
+        });
+    let mut file = merged.ok_or_else(|| anyhow!("it is not a valid kubeconfig"))?;
     resolve_paths(&mut file, path.parent().unwrap_or(path));
     Ok(file)
 }
@@ -88,6 +89,15 @@ mod tests {
             [plugin(0), plugin(1)],
             ["aws".into(), format!("{folder}/bin/login")]
         );
+    }
+
+    #[test]
+    fn several_documents_are_merged() {
+        let (_, file) =
+            read_text("current-context: a\n---\ncurrent-context: b\nusers: [{name: u}]\n");
+        let file = file.unwrap();
+        assert_eq!(file.current_context.as_deref(), Some("a"));
+        assert_eq!(file.auth_infos[0].name, "u");
     }
 
     #[test]
