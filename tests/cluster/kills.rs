@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::support::objects::*;
-use crate::support::{Api, Daemon, Sandbox, Signal, each, eventually};
+use crate::support::{Api, Daemon, Sandbox, Signal, each, eventually, setting};
 
 const VICTIMS: [&str; 3] = ["trueup", "kube-apiserver", "etcd"];
 /// After this many, a new node boots for the first time.
@@ -38,8 +38,6 @@ const KINDS: [(&str, &str, &str); 4] = [
 
 #[test]
 fn whatever_is_killed_the_cluster_ends_equal_to_the_files_and_nothing_wanted_is_deleted() {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let (kills, seed) = (
         setting("TRUEUP_TEST_KILLS", 6),
         setting("TRUEUP_TEST_SEED", 1),

@@ -34,8 +34,6 @@ fn so_does_one_on_etcd_3_5() {
 }
 
 fn cut_again_and_again(etcd: &Path) {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let cuts = setting("TRUEUP_TEST_CUTS", 4);
     let seed = setting("TRUEUP_TEST_SEED", 1);
     let mut site = Site::new(etcd, seed);

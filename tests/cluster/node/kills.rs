@@ -10,7 +10,7 @@ use serde_json::json;
 use super::processes::{await_every_process, containers, kill};
 use super::{await_page, database, declare, service, web_server, workload};
 use crate::support::objects::config_map;
-use crate::support::{TestHost, eventually};
+use crate::support::{TestHost, eventually, setting};
 
 const KILLS_A_HOST: u64 = 25;
 const DATABASE: &str = "http://10.42.0.1:5432";
@@ -19,8 +19,6 @@ const WEB: &str = "http://10.42.0.1:8000";
 #[test]
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn whatever_is_killed_each_edit_reaches_its_pod_and_other_pods_run_on() {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let (kills, seed) = (
         setting("TRUEUP_TEST_KILLS", 4),
         setting("TRUEUP_TEST_SEED", 1),

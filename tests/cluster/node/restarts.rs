@@ -2,7 +2,7 @@
 
 use super::processes::{await_every_process, containers, kill};
 use super::{await_notice, await_page, database, declare, in_pod, service, web_server, workload};
-use crate::support::{Signal, TestHost};
+use crate::support::{Signal, TestHost, setting};
 
 const DATABASE: &str = "http://10.42.0.1:5432";
 /// All that a node may change on its host, less its own folders.
@@ -58,7 +58,7 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
 fn each_process_comes_back_and_no_container_restarts(host: &TestHost) {
     let before = containers(host);
     assert_eq!(before.len(), 4, "two pods, each with its pause container");
-    let seed = std::env::var("TRUEUP_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = setting("TRUEUP_TEST_SEED", 1);
     let mut order = TestHost::PROCESSES;
     fastrand::Rng::with_seed(seed).shuffle(&mut order);
     for process in order {
