@@ -62,8 +62,10 @@ pub fn run(report: &Report, size: usize) {
             + 1
     };
     poll("the loop is applying", || applied() > 1);
+    let (case, start) = (report.case("being applied").sized(size), Instant::now());
     let times = creator.pairs_until(|count| count > 0 && count % 10 == 0 && applied() >= size);
-    times.add_to(&report.case("being applied").sized(size));
+    case.time("admission: the loop's time", "trueup", start.elapsed());
+    times.add_to(&case);
 }
 
 /// Has only `restricted-v2`, as a controller does. That takes more access reviews than an admin's pod.

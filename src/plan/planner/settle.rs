@@ -538,7 +538,7 @@ impl Planner {
     }
 
     fn next_deletion(&mut self) -> Option<Action> {
-        if self.scheduler.is_crowded() {
+        if self.scheduler.is_crowded(self.agenda.now().instant) {
             return None;
         }
         let can_start = |id: &ObjectId| {
