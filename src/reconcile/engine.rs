@@ -13,7 +13,7 @@ use super::keeper::{KeeperAction, KeeperEvent, Leadership, PlannedRecord, Record
 use super::link::{AUTOSCALERS_NOTICE, Link, LinkEvent};
 use super::mode::EngineMode;
 use super::pass::{Pass, PassStage};
-use super::saver::Saver;
+use super::saver::{Extent, Saver};
 use super::setup;
 use super::task::{EngineTasks, TaskResult};
 use crate::cluster::{self, ClusterEvent, Owner, SignedRecord};
@@ -518,7 +518,10 @@ impl Engine {
     /// For when the status may have changed.
     pub fn schedule_save(&mut self) {
         if let Some(saver) = self.mode.saver_mut() {
-            saver.schedule(self.planner.stack_count());
+            saver.schedule(Extent {
+                stacks: self.planner.stack_count(),
+                objects: self.planner.object_count(),
+            });
         }
     }
 

@@ -9,10 +9,38 @@ use crate::store::{File, Store};
 
 pub struct Saver {
     store: Store,
-    due: Option<Instant>,
+    due: Option<Deadline>,
     baselines_changed: bool,
     saved_record: Option<Record>,
     saved_status: Option<Checksum>,
+}
+
+/// What a save costs in proportion to. The more there is, the less often it is done.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub stacks: usize,
+    pub objects: usize,
+}
+
+/// Each change puts the save off, up to a limit.
+#[derive(Clone, Copy)]
+struct Deadline {
+    at: Instant,
+    limit: Instant,
+}
+
+impl Deadline {
+    fn after_change(earlier: Option<Self>, now: Instant, extent: Extent) -> Self {
+        let calm = now + Duration::from_millis(500 + extent.stacks as u64);
+        let limit = match earlier {
+            Some(earlier) => earlier.limit,
+            None => calm + Duration::from_millis(extent.objects as u64),
+        };
+        Self {
+            at: calm.min(limit),
+            limit,
+        }
+    }
 }
 
 impl Saver {
@@ -32,13 +60,11 @@ impl Saver {
 
     /// When [`Self::save`] is to be called.
     pub fn due(&self) -> Option<Instant> {
-        self.due
+        self.due.map(|deadline| deadline.at)
     }
 
-    /// Saving costs in proportion to the stacks, so with many it is done less often.
-    pub fn schedule(&mut self, stacks: usize) {
-        self.due
-            .get_or_insert_with(|| Instant::now() + Duration::from_millis(500 + stacks as u64));
+    pub fn schedule(&mut self, extent: Extent) {
+        self.due = Some(Deadline::after_change(self.due, Instant::now(), extent));
     }
 
     pub fn baselines_changed(&mut self) {
@@ -95,5 +121,30 @@ impl Saver {
             self.store
                 .save_json(File::Status, &Status { time, ..status });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When each save happens, in milliseconds, with a change every 10 ms until `end`.
+    fn saves(objects: usize, end: u64) -> Vec<u128> {
+        let (start, extent) = (Instant::now(), Extent { stacks: 0, objects });
+        let (mut due, mut saves) = (None::<Deadline>, Vec::new());
+        for time in (0..=end).step_by(10) {
+            let now = start + Duration::from_millis(time);
+            saves.extend(due.take_if(|due| due.at <= now));
+            due = Some(Deadline::after_change(due, now, extent));
+        }
+        let all = saves.into_iter().chain(due);
+        all.map(|save| (save.at - start).as_millis()).collect()
+    }
+
+    #[test]
+    fn a_burst_of_ten_times_the_objects_is_saved_no_more_often() {
+        assert_eq!(saves(10_000, 0), [500]);
+        assert_eq!(saves(1000, 2000), [1500, 2500]);
+        assert_eq!(saves(10_000, 20_000), [10_500, 20_500]);
     }
 }

@@ -68,6 +68,10 @@ impl Planner {
         self.desired.stacks().len()
     }
 
+    pub fn object_count(&self) -> usize {
+        self.table.claimed_count()
+    }
+
     pub fn may_read_now(&self) -> bool {
         self.conditions.access() != Access::None
     }
