@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::contenders::{Cluster, Running, create, kubectl, poll};
+use crate::contenders::{Cluster, Running, create, kubectl, lean_floor, peak_until_exit, poll};
 use crate::process::Process;
 use crate::report::{Case, Report, Unit};
 use crate::support::{Api, Daemon, Sandbox};
@@ -35,6 +35,12 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
     let [mut ours, mut theirs, ready_made] =
         [(); 3].map(|()| Workload::config_maps(cluster.sandbox(), size, layout));
     let mut running = create(case, [&ours, &theirs, &ready_made], round);
+    if options.wants(Create) {
+        lean_floor(
+            case,
+            &Workload::config_maps(cluster.sandbox(), size, layout),
+        );
+    }
     if options.wants(React) {
         react(case, "trueup", &mut ours);
         react_with_kubectl(case, &mut theirs);
@@ -269,10 +275,8 @@ fn burst(case: &Case, ours: &mut Workload) {
 fn render(case: &Case, workload: &Workload) {
     let (start, printed) = (Instant::now(), workload.sandbox.root.join("rendered.yaml"));
     let child = Daemon::spawn(workload.sandbox.command(["render"]), &printed);
-    let (process, mut peak) = (Process(child.pid()), 0.0);
-    poll("render ends", || {
-        process.peak_bytes().map(|bytes| peak = bytes).is_none()
-    });
+    let process = Process(child.pid());
+    let peak = peak_until_exit(process);
     let (time, cpu) = (start.elapsed(), process.cpu_time());
     assert!(child.wait().success(), "render failed");
     assert_eq!(

@@ -182,6 +182,15 @@ pub fn poll(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// In bytes. The kernel forgets it when the process ends.
+pub fn peak_until_exit(process: Process) -> f64 {
+    let mut peak = 0.0;
+    poll("the process ends", || {
+        process.peak_bytes().map(|bytes| peak = bytes).is_none()
+    });
+    peak
+}
+
 /// Fills kubectl's discovery cache, as any earlier use would have.
 pub fn warm_kubectl(sandbox: &Sandbox) {
     sandbox.kubectl(&["api-resources"]);
@@ -211,10 +220,22 @@ pub fn kubectl(sandbox: &Sandbox, path: &Path) -> Duration {
 
 /// The requests are made ready first, and ask for the shortest answer.
 fn floor(api: &Api, objects: &[Value]) -> Duration {
+    apply_ready_made(api, objects, "fieldManager=floor")
+}
+
+/// The floor, sparing the server its search for duplicate keys, as trueup does.
+pub fn lean_floor(case: &Case, workload: &Workload) {
+    let query = "fieldManager=floor&fieldValidation=Ignore";
+    let time = apply_ready_made(&workload.sandbox.api(), &workload.objects, query);
+    case.time("create", "lean floor", time);
+    workload.verify();
+}
+
+fn apply_ready_made(api: &Api, objects: &[Value], query: &str) -> Duration {
     const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
     let request = |object| {
         (
-            format!("{}?fieldManager=floor", api.path_of(object)),
+            format!("{}?{query}", api.path_of(object)),
             object.to_string().into_bytes(),
         )
     };

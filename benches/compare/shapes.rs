@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::contenders::{Cluster, Running, poll};
+use crate::contenders::{Cluster, Running, peak_until_exit, poll};
 use crate::process::Process;
 use crate::report::{Case, Report, Unit};
 use crate::support::objects::*;
@@ -52,10 +52,8 @@ pub fn run(report: &Report) {
 fn check(case: &Case, sandbox: &Sandbox) {
     let printed = sandbox.root.join("printed");
     let child = Daemon::spawn(sandbox.command(["check"]), &printed);
-    let (process, mut peak) = (Process(child.pid()), 0.0);
-    poll("check ends", || {
-        process.peak_bytes().map(|bytes| peak = bytes).is_none()
-    });
+    let process = Process(child.pid());
+    let peak = peak_until_exit(process);
     case.time("shapes: CPU time to check", "trueup", process.cpu_time());
     assert!(matches!(child.wait().code(), Some(0 | 1)), "check broke");
     case.add("shapes: peak memory to check", "trueup", Unit::Bytes, peak);

@@ -67,8 +67,11 @@ impl<'a> ObjectClient<'a> {
     pub fn apply_call(&self, body: Value, options: ApplyOptions) -> Call {
         let force = if options.force { "&force=true" } else { "" };
         let dry_run = if options.dry_run { "&dryRun=All" } else { "" };
+        // An apply always refuses unknown fields. Validation would only have the server parse the body a second time,
+        // for duplicate keys, which it cannot have.
+        let path = self.as_manager(&self.path);
         Call::apply(
-            format!("{}{force}{dry_run}", self.as_manager(&self.path)),
+            format!("{path}&fieldValidation=Ignore{force}{dry_run}"),
             &body,
         )
     }
