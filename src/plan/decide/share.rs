@@ -2,7 +2,6 @@
 
 use super::health::health;
 use super::object::{Decision, decide};
-use super::winner::conflicts;
 use crate::object::ObjectId;
 use crate::plan::effect::Effect;
 use crate::plan::live::Health;
@@ -25,7 +24,7 @@ pub fn assess(view: &View, id: &ObjectId) -> Option<Assessment> {
     let entry = view.table.get(id)?;
     let wanted = entry.wanted()?;
     let decision = decide(view, id, entry, wanted);
-    let conflicts = conflicts(view, id, entry);
+    let conflict = view.table.conflicts().foremost(id);
     let progress = match entry.share() {
         // The watch may already show its write, but the reply has yet to say that it ended well.
         Some(earlier) if entry.is_in_flight() && decision.progress == Progress::Done => {
@@ -44,17 +43,17 @@ pub fn assess(view: &View, id: &ObjectId) -> Option<Assessment> {
             && progress == Progress::Done
             && matches!(health, Some(Health::Failed(_))),
         ready: health.map(|health| health == Health::Ready),
-        conflict: !conflicts.is_empty(),
+        conflict: conflict.is_some(),
         hand_edited: entry
             .live()
             .is_some_and(|live| !live.hand_editors.is_empty()),
     };
     let was_in_conflict = entry.share().is_some_and(|earlier| earlier.conflict);
-    let new_conflict = conflicts.into_iter().next().filter(|_| !was_in_conflict);
+    let new_conflict = conflict.filter(|_| !was_in_conflict);
     Some(Assessment {
         decision,
         share,
-        new_conflict: new_conflict.map(|(stack, error)| Effect::error(&stack, error)),
+        new_conflict: new_conflict.map(|(stack, error)| Effect::error(stack, error.clone())),
         run: unrecorded_run(view, id, entry, wanted),
     })
 }

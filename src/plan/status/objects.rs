@@ -6,7 +6,7 @@ use crate::object::{ObjectId, ObjectRef, StackName};
 use crate::plan::decide::difference::{ceded_fields, is_left_alone};
 use crate::plan::decide::health::health;
 use crate::plan::decide::phases::is_hook;
-use crate::plan::decide::winner::{conflicts, winner};
+use crate::plan::decide::winner::winner;
 use crate::plan::error::CommandError;
 use crate::plan::live::Health;
 use crate::plan::prune::Removal;
@@ -96,7 +96,7 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
     let health = entry
         .wanted()
         .and_then(|wanted| health(view, id, entry, wanted));
-    let conflict = conflicts(view, id, entry).into_iter().next();
+    let conflict = view.table.conflicts().foremost(id);
     let problem = entry
         .wanted()
         .and_then(|wanted| apply_problem(view, id, entry, wanted));
@@ -124,7 +124,7 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
         problem: as_hook
             .map(|at| at.problem)
             .or(problem)
-            .or(conflict.map(|(_, error)| object_error(view, entry, error))),
+            .or(conflict.map(|(_, error)| object_error(view, entry, error.clone()))),
         last_change: entry
             .baseline()
             .map(|baseline| baseline.changed)

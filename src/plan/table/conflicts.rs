@@ -9,9 +9,15 @@ use crate::plan::agenda::Agenda;
 
 type ErrorsByStack = BTreeMap<StackName, Vec<Diagnostic>>;
 
+struct Conflict {
+    /// The stack whose error stands for the whole conflict.
+    foremost: StackName,
+    errors: ErrorsByStack,
+}
+
 #[derive(Default)]
 pub struct Conflicts {
-    by_object: HashMap<ObjectId, ErrorsByStack>,
+    by_object: HashMap<ObjectId, Conflict>,
     by_stack: HashMap<StackName, BTreeSet<ObjectId>>,
 }
 
@@ -23,11 +29,13 @@ impl Conflicts {
         errors: Vec<(StackName, Diagnostic)>,
         agenda: &mut Agenda,
     ) {
+        let foremost = errors.first().map(|(stack, _)| stack.clone());
         let mut now = ErrorsByStack::new();
         for (stack, error) in errors {
             now.entry(stack).or_default().push(error);
         }
-        let before = self.by_object.remove(id).unwrap_or_default();
+        let before = self.by_object.remove(id).map(|conflict| conflict.errors);
+        let before = before.unwrap_or_default();
         for stack in before.keys().filter(|stack| !now.contains_key(*stack)) {
             self.leave(stack, id);
             agenda.touch_stack(stack);
@@ -37,9 +45,24 @@ impl Conflicts {
             objects.insert(id.clone());
             agenda.touch_stack(stack);
         }
-        if !now.is_empty() {
-            self.by_object.insert(id.clone(), now);
+        if let Some(foremost) = foremost {
+            self.by_object.insert(
+                id.clone(),
+                Conflict {
+                    foremost,
+                    errors: now,
+                },
+            );
         }
+    }
+
+    /// The first error that was set for the object.
+    pub fn foremost(&self, id: &ObjectId) -> Option<(&StackName, &Diagnostic)> {
+        let conflict = self.by_object.get(id)?;
+        Some((
+            &conflict.foremost,
+            conflict.errors[&conflict.foremost].first()?,
+        ))
     }
 
     pub fn involve(&self, stack: &str) -> bool {
@@ -52,7 +75,7 @@ impl Conflicts {
     ) -> impl Iterator<Item = (&'a ObjectId, &'a Diagnostic)> {
         let objects = self.by_stack.get(stack).into_iter().flatten();
         objects.flat_map(move |id| {
-            let errors = &self.by_object[id][stack];
+            let errors = &self.by_object[id].errors[stack];
             errors.iter().map(move |error| (id, error))
         })
     }
