@@ -94,6 +94,8 @@ fn client(mut config: kube::Config, proxy: Option<Proxy>) -> anyhow::Result<kube
     };
     let http = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        // A connection keeps the buffer that one burst made it grow, by default 400 KB.
+        .http1_max_buf_size(64 << 10)
         .build::<_, Body>(https.wrap_connector(transport));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

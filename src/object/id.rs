@@ -1,13 +1,13 @@
 //! Identity: group, kind, namespace and name. The API version and the file are no part of it.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::interned::Interned;
 use super::kind_names::is_name_of;
 
 /// An API group and a kind. Interned, because thousands of objects share a few.
@@ -16,13 +16,8 @@ pub struct GroupKind(Arc<(Box<str>, Box<str>)>);
 
 impl GroupKind {
     pub fn new(group: &str, kind: &str) -> Self {
-        static KNOWN: LazyLock<Mutex<HashSet<GroupKind>>> = LazyLock::new(Mutex::default);
-        let fresh = Self(Arc::new((group.into(), kind.into())));
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        known.get(&fresh).cloned().unwrap_or_else(|| {
-            known.insert(fresh.clone());
-            fresh
-        })
+        static KNOWN: Interned<GroupKind> = Interned::new();
+        KNOWN.share(Self(Arc::new((group.into(), kind.into()))))
     }
 
     pub fn group(&self) -> &str {

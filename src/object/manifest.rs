@@ -1,5 +1,7 @@
 //! One checked manifest, kept as canonical JSON.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::annotations::Annotations;
@@ -7,7 +9,10 @@ use super::checksum::Checksum;
 use super::diagnostic::{Diagnostic, Origin};
 use super::field_error::FieldError;
 use super::id::{GroupKind, ObjectId};
+use super::interned::Interned;
 use super::{exported, validation};
+
+static VERSIONS: Interned<Arc<str>> = Interned::new();
 
 /// The kind that a CustomResourceDefinition defines.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +26,7 @@ pub struct Definition {
 pub struct Object {
     /// Always has a namespace, the stack's if it names none; `Scopes` drops it where the kind has none.
     pub declared: ObjectId,
-    pub version: Box<str>,
+    pub version: Arc<str>,
     pub origin: Origin,
     /// Of the canonical JSON, which leaves the namespace out.
     pub checksum: Checksum,
@@ -39,6 +44,7 @@ impl Object {
     pub fn new(mut value: Value, namespace: &str, origin: Origin) -> Result<Self, Vec<FieldError>> {
         let (declared, version) =
             validation::identify(&value, namespace).map_err(|error| vec![error])?;
+        let version = VERSIONS.share(version.into());
         let mut errors = validation::string_map_errors(&value, declared.kind());
         let pairs = |map: &str| {
             let entries = value["metadata"][map].as_object().into_iter().flatten();

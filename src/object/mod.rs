@@ -18,6 +18,7 @@ mod hook;
 pub mod hook_stamp;
 mod id;
 mod inputs;
+mod interned;
 pub mod keys;
 mod kind_names;
 mod layer;

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::layer::BUILTIN_PREFIX;
 
+/// A thin pointer, because the table holds four for each object.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct StackName(Arc<str>);
+pub struct StackName(Arc<String>);
 
 impl StackName {
     /// Also true of a directory's stack that replaces a built-in one.
@@ -36,7 +37,7 @@ impl Borrow<str> for StackName {
 
 impl From<&str> for StackName {
     fn from(name: &str) -> Self {
-        Self(name.into())
+        name.to_owned().into()
     }
 }
 

@@ -9,10 +9,10 @@ use super::id::{GroupKind, ObjectId};
 const NOT_A_MANIFEST: &str = "add it, or list the file in .trueupignore if it is no manifest";
 
 /// The identity as declared, and the API version without its group.
-pub fn identify(
-    value: &Value,
+pub fn identify<'a>(
+    value: &'a Value,
     default_namespace: &str,
-) -> Result<(ObjectId, Box<str>), FieldError> {
+) -> Result<(ObjectId, &'a str), FieldError> {
     let kind = required_text(value, &["kind"], NOT_A_MANIFEST)?;
     if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err(FieldError::new(
@@ -46,7 +46,7 @@ pub fn identify(
     };
     check_url_segment(&["metadata", "namespace"], namespace)?;
     let id = ObjectId::new(GroupKind::new(group, kind), Some(namespace), name);
-    Ok((id, version.into()))
+    Ok((id, version))
 }
 
 fn field<'v>(value: &'v Value, path: &[&str]) -> &'v Value {

@@ -24,7 +24,7 @@ pub enum Collection {
 /// How to look for a kind.
 #[derive(Debug)]
 pub struct Search {
-    pub preferred_version: Option<Box<str>>,
+    pub preferred_version: Option<Arc<str>>,
     /// Its CRD is ours and not yet established. Once it is, the watch is started again, so it need not poll.
     pub awaits_definition: bool,
 }

@@ -66,7 +66,7 @@ struct TrackedKind {
     claims: usize,
     live: usize,
     /// The API version of its latest claim.
-    version: Option<Box<str>>,
+    version: Option<Arc<str>>,
     is_watched: bool,
     awaits_definition: bool,
     /// It was applied once, so objects of ours may be left that no file names.

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use super::claims::{Claim, Wanted};
 use super::retry::{Retry, Streak};
 use super::tally::Share;
@@ -15,7 +17,7 @@ use crate::status::{ChangeKind, Drift, Timestamp};
 
 #[derive(Default)]
 pub struct Entry {
-    claims: Vec<Claim>,
+    claims: SmallVec<[Claim; 1]>,
     wanted: Option<Wanted>,
     live: Option<Live>,
     /// The list of its kind in which `live` was last seen.
@@ -201,7 +203,6 @@ impl Entry {
     }
 
     pub(super) fn add_claim(&mut self, claim: Claim) {
-        self.claims.reserve_exact(1);
         self.claims.push(claim);
     }
 
@@ -215,7 +216,7 @@ impl Entry {
         true
     }
 
-    pub(super) fn take_claims(&mut self) -> Vec<Claim> {
+    pub(super) fn take_claims(&mut self) -> SmallVec<[Claim; 1]> {
         std::mem::take(&mut self.claims)
     }
 
