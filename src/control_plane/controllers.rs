@@ -116,9 +116,11 @@ async fn start<'a>(
     let renewal = plane.ensure_certificates(certificates).await?;
     let command = tool.command(&program.path, args);
     let probe = Probe::survives(SETTLING);
+    let footprint = plane.config().control_plane.footprint;
     let spec = ServerSpec {
         log_rules: logs::KUBERNETES,
-        go_gc_percent: Some(plane.config().control_plane.footprint.go_gc_percent()),
+        go_gc_percent: Some(footprint.go_gc_percent()),
+        dozes: footprint == Footprint::Small,
         ..ServerSpec::new(tool.name(), command, plane.layout.run(), probe)
     };
     let outdated = async move {

@@ -71,6 +71,8 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     let probe = accepts_connections(Ipv4Addr::LOCALHOST, HEALTH_PORT);
     Ok(ServerSpec {
         log_rules: LOG_RULES,
+        // Never containerd, whose containers would inherit its slack timers.
+        dozes: round.footprint() == Footprint::Small,
         ..round.server(NAME, command, RUN_DIR.into(), probe)
     })
 }

@@ -1,10 +1,12 @@
 //! How every child process is set up.
 
 use std::ffi::OsStr;
+use std::num::NonZeroU64;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::thread::set_current_timer_slack;
 
 /// With these a child would speak to systemd in the daemon's name.
 pub const SYSTEMD_VARIABLES: [&str; 4] = [
@@ -37,4 +39,14 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         command.pre_exec(die_with_parent);
     }
     command
+}
+
+/// Lets the kernel end the child's timers up to 20 ms late, and so several with one wake-up. Its children inherit that.
+pub(super) fn slacken_timers(command: &mut Command) {
+    let nanoseconds = NonZeroU64::new(20_000_000);
+    // SAFETY: between fork and exec the hook makes one system call, and neither allocates nor locks.
+    #[expect(unsafe_code)]
+    unsafe {
+        command.pre_exec(move || Ok(set_current_timer_slack(nanoseconds)?));
+    }
 }

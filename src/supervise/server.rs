@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::child::{Child, LineHandler, StartError};
+use super::command::slacken_timers;
 use super::service::{Exit, Ready};
 use super::transcript::{LogRules, Transcript};
 use crate::disk::create_private_dir;
@@ -65,6 +66,8 @@ pub struct ServerSpec {
     /// `GOGC`, unless the daemon's environment sets it: Go collects when the heap has grown by this
     /// percentage. `None` leaves Go's own 100.
     pub go_gc_percent: Option<u32>,
+    /// Gives up speed for fewer wake-ups: slack timers, and `GOMAXPROCS=1` unless the daemon's environment sets it.
+    pub dozes: bool,
     pub start_limit: Duration,
     /// From SIGTERM to SIGKILL. The manager drops the whole service after 15 s.
     pub stop_limit: Duration,
@@ -79,7 +82,8 @@ impl ServerSpec {
             probe,
             log_rules: LogRules::NONE,
             on_line: None,
-            go_gc_percent: Some(50),
+            go_gc_percent: None,
+            dozes: false,
             start_limit: Duration::from_secs(300),
             stop_limit: Duration::from_secs(10),
         }
@@ -91,10 +95,13 @@ impl ServerSpec {
     pub async fn start(self) -> Result<Child, StartError> {
         let mut command = self.command;
         command.current_dir(&self.folder);
-        if let Some(percent) = self.go_gc_percent
-            && std::env::var_os("GOGC").is_none()
-        {
-            command.env("GOGC", percent.to_string());
+        if let Some(percent) = self.go_gc_percent {
+            set_unless_inherited(&mut command, "GOGC", percent);
+        }
+        if self.dozes {
+            slacken_timers(&mut command);
+            // With more, Go's threads wait for each other in short sleeps, which the slack would stretch.
+            set_unless_inherited(&mut command, "GOMAXPROCS", 1);
         }
         let folder = self.folder;
         let create = move || {
@@ -116,6 +123,12 @@ impl ServerSpec {
         }
         child.show_errors();
         Ok(child)
+    }
+}
+
+fn set_unless_inherited(command: &mut Command, variable: &str, value: u32) {
+    if std::env::var_os(variable).is_none() {
+        command.env(variable, value.to_string());
     }
 }
 

@@ -53,6 +53,12 @@ fn a_node_that_turns_small_runs_the_same_workloads() {
     }
     host.await_ready_node();
     host.await_health();
+    let timer_slack = |pid| std::fs::read_to_string(format!("/proc/{pid}/timerslack_ns")).unwrap();
+    let slack_of = |server| timer_slack(host.pid_of(server).unwrap());
+    assert_eq!(slack_of("kubelet"), "20000000\n");
+    assert_eq!(slack_of("etcd"), "20000000\n");
+    // Containers inherit it.
+    assert_eq!(slack_of("containerd"), timer_slack(std::process::id()));
 
     each_kind_has_run(&host);
     pods_reach_each_other_and_the_apiserver(&host);
