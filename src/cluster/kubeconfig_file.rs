@@ -8,12 +8,30 @@ use kube::config::Kubeconfig;
 use crate::object::Diagnostic;
 use crate::object::text::{Reader, RepeatedKeys, decode};
 
+/// kubectl wants a number quoted in these, but release 0.1.0 did not.
+const TEXT_KEYS: &[&str] = &[
+    "args",
+    "as",
+    "as-groups",
+    "as-uid",
+    "cluster",
+    "current-context",
+    "name",
+    "namespace",
+    "password",
+    "token",
+    "user",
+    "username",
+    "value",
+];
+
 /// Several documents are merged, and the earlier wins. Blocks.
 pub fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     let text = decode(std::fs::read(path)?).map_err(|error| invalid(&error))?;
     let reader = Reader {
         secret: true,
         repeated_keys: RepeatedKeys::LastWins,
+        text_keys: TEXT_KEYS,
         ..Reader::new(path.to_string_lossy(), "")
     };
     let documents = reader.values(&text).map_err(|errors| invalid(&errors[0]))?;
@@ -89,6 +107,25 @@ mod tests {
             [plugin(0), plugin(1)],
             ["aws".into(), format!("{folder}/bin/login")]
         );
+    }
+
+    #[test]
+    fn text_that_looks_like_a_number_needs_no_quotes() {
+        let (_, file) = read_text(
+            "current-context: 007\n\
+             clusters: [{name: 1.10, cluster: {insecure-skip-tls-verify: yes}}]\n\
+             users: [{name: no, user: {exec: {args: [--ttl, 60]}}}]\n",
+        );
+        let mut file = file.unwrap();
+        assert_eq!(file.current_context.as_deref(), Some("007"));
+        let (cluster, user) = (file.clusters.remove(0), file.auth_infos.remove(0));
+        assert_eq!([cluster.name, user.name], ["1.10", "no"]);
+        assert_eq!(
+            cluster.cluster.unwrap().insecure_skip_tls_verify,
+            Some(true)
+        );
+        let plugin = user.auth_info.unwrap().exec.unwrap();
+        assert_eq!(plugin.args.unwrap(), ["--ttl", "60"]);
     }
 
     #[test]

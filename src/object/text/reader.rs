@@ -24,6 +24,8 @@ pub struct Reader<'a> {
     pub secret: bool,
     pub expand: Option<Expand<'a>>,
     pub repeated_keys: RepeatedKeys,
+    /// Under these keys, what looks like a number or a boolean is text.
+    pub text_keys: &'static [&'static str],
 }
 
 /// Sees each object before it is checked. It may edit it, and returns whether to keep it.
@@ -40,6 +42,7 @@ impl<'a> Reader<'a> {
             secret: false,
             expand: None,
             repeated_keys: RepeatedKeys::Refused,
+            text_keys: &[],
         }
     }
 
@@ -123,8 +126,13 @@ impl<'a> Reader<'a> {
                             .map(|document| take(document, &reporter, expand, parsed))
                     });
                 }
-                let mut builder =
-                    Builder::new(section.text, &mut budget, expand, self.repeated_keys)?;
+                let mut builder = Builder::new(
+                    section.text,
+                    &mut budget,
+                    expand,
+                    self.repeated_keys,
+                    self.text_keys,
+                )?;
                 loop {
                     let document = builder.next_document();
                     let sound = builder.errors.is_empty();

@@ -30,6 +30,7 @@ pub struct Builder<'a, 'b> {
     budget: &'b mut Budget,
     expand: Option<Expand<'b>>,
     repeated_keys: RepeatedKeys,
+    text_keys: &'static [&'static str],
     anchors: HashMap<usize, Value>,
     has_aliases: bool,
     documents: usize,
@@ -69,6 +70,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         budget: &'b mut Budget,
         expand: Option<Expand<'b>>,
         repeated_keys: RepeatedKeys,
+        text_keys: &'static [&'static str],
     ) -> Result<Self, TextError> {
         refuse_controls(text)?;
         Ok(Self {
@@ -79,6 +81,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             anchors: HashMap::new(),
             has_aliases: text.contains('*'),
             repeated_keys,
+            text_keys,
             documents: 0,
             items: None,
             errors: Vec::new(),
@@ -364,6 +367,9 @@ impl<'a, 'b> Builder<'a, 'b> {
                 _ => return Err(mismatch()),
             },
             _ if !plain || variable && (!lone_variable || slot.wants_string()) => None,
+            _ if self.text_keys.contains(&slot.key) => {
+                resolve(&text).filter(|typed| matches!(typed, Typed::Null))
+            }
             _ => resolve(&text).filter(|typed| !(variable && matches!(typed, Typed::Null))),
         };
         let Some(typed) = typed else {
