@@ -170,29 +170,25 @@ fn measure(
     boot(host, "first boot");
 
     sleep(duration / 2);
-    let processes: Vec<_> = host
-        .processes()
-        .into_iter()
-        .map(|(pid, _)| Process(pid))
-        .collect();
+    // Some, such as iptables, last for a moment. Their time then passes to their parent.
+    let processes = || host.processes().into_iter().map(|(pid, _)| Process(pid));
     let cpu_time = || {
-        processes
-            .iter()
-            .map(|process| process.cpu_time())
-            .sum::<Duration>()
+        let times = processes().filter_map(Process::cpu_time_with_children);
+        times.sum::<Duration>()
     };
     let before = cpu_time();
     sleep(duration / 2);
-    let share = (cpu_time() - before).div_duration_f64(duration / 2);
+    let share = cpu_time()
+        .saturating_sub(before)
+        .div_duration_f64(duration / 2);
     case.add(
         "pods: idle share of a core",
         who,
         Unit::Percent,
         share * 100.0,
     );
-    let anonymous = processes
-        .iter()
-        .map(|process| process.anonymous_bytes())
+    let anonymous = processes()
+        .filter_map(Process::anonymous_bytes_if_running)
         .sum();
     case.add("pods: anonymous memory", who, Unit::Bytes, anonymous);
 

@@ -6,6 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::time::Duration;
 
+/// The unit of the times in `/proc`.
+const TICK: Duration = Duration::from_millis(10);
+
 #[derive(Clone, Copy)]
 pub struct Process(pub u32);
 
@@ -16,7 +19,11 @@ impl Process {
 
     /// What the kernel cannot drop and read again, as it can a program's text.
     pub fn anonymous_bytes(self) -> f64 {
-        self.figure("status", "RssAnon:").expect("the process runs") * 1024.0
+        self.anonymous_bytes_if_running().expect("the process runs")
+    }
+
+    pub fn anonymous_bytes_if_running(self) -> Option<f64> {
+        Some(self.figure("status", "RssAnon:")? * 1024.0)
     }
 
     /// `None` once it has ended.
@@ -39,17 +46,29 @@ impl Process {
             .count() as f64
     }
 
-    /// Of all its threads, past ones too. `/proc` has it only in ticks of 10 ms.
-    #[allow(unsafe_code)]
     pub fn cpu_time(self) -> Duration {
+        self.cpu_clock().expect("the process runs")
+    }
+
+    /// With that of the children that it has waited for. `None` once it has been waited for itself.
+    pub fn cpu_time_with_children(self) -> Option<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0)).ok()?;
+        // Counted from the state, since the name before it may hold spaces.
+        let cutime_and_cstime = stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2);
+        let ticks: u32 = cutime_and_cstime.map(|it| it.parse::<u32>().unwrap()).sum();
+        Some(self.cpu_clock()? + TICK * ticks)
+    }
+
+    /// Of all its threads, past ones too, and finer than a tick.
+    #[allow(unsafe_code)]
+    fn cpu_clock(self) -> Option<Duration> {
         let (mut clock, mut time) = (0, libc::timespec::default());
         // SAFETY: both calls only write through the pointer that they are given.
         let read = unsafe {
             libc::clock_getcpuclockid(self.0 as i32, &mut clock) == 0
                 && libc::clock_gettime(clock, &mut time) == 0
         };
-        assert!(read, "process {} has no CPU clock", self.0);
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 
     /// Starts the same program with the same flags, environment and working directory.
