@@ -8,21 +8,13 @@ use kube::config::Kubeconfig;
 use crate::object::Diagnostic;
 use crate::object::text::{Reader, RepeatedKeys, decode};
 
-/// kubectl wants a number quoted in these, but release 0.1.0 did not.
-const TEXT_KEYS: &[&str] = &[
-    "args",
-    "as",
-    "as-groups",
-    "as-uid",
-    "cluster",
-    "current-context",
-    "name",
-    "namespace",
-    "password",
-    "token",
-    "user",
-    "username",
-    "value",
+/// All else is text. kubectl wants a number quoted there, but release 0.1.0 did not.
+const TYPED_KEYS: &[&str] = &[
+    "colors",
+    "disable-compression",
+    "extension",
+    "insecure-skip-tls-verify",
+    "provideClusterInfo",
 ];
 
 /// Several documents are merged, and the earlier wins. Blocks.
@@ -31,7 +23,7 @@ pub fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     let reader = Reader {
         secret: true,
         repeated_keys: RepeatedKeys::LastWins,
-        text_keys: TEXT_KEYS,
+        typed_keys: Some(TYPED_KEYS),
         ..Reader::new(path.to_string_lossy(), "")
     };
     let documents = reader.values(&text).map_err(|errors| invalid(&errors[0]))?;
@@ -126,6 +118,31 @@ mod tests {
         );
         let plugin = user.auth_info.unwrap().exec.unwrap();
         assert_eq!(plugin.args.unwrap(), ["--ttl", "60"]);
+    }
+
+    #[test]
+    fn only_switches_and_extensions_are_not_text() {
+        let (_, file) = read_text(
+            "preferences: {colors: true}\n\
+             clusters:\n\
+             - name: a\n  cluster:\n    tls-server-name: 10\n    disable-compression: true\n    \
+             extensions: [{name: 1, extension: {limits: [{ttl: 60}]}}]\n\
+             users:\n\
+             - {name: a, user: {auth-provider: {name: oidc, config: {client-id: 42}}}}\n\
+             - {name: b, user: {exec: {provideClusterInfo: true}}}\n",
+        );
+        let file = serde_json::to_value(file.unwrap()).unwrap();
+        let (cluster, users) = (&file["clusters"][0]["cluster"], &file["users"]);
+        assert_eq!(cluster["tls-server-name"], "10");
+        assert_eq!(
+            cluster["extensions"][0]["extension"]["limits"][0]["ttl"],
+            60
+        );
+        assert_eq!(
+            users[0]["user"]["auth-provider"]["config"]["client-id"],
+            "42"
+        );
+        assert_eq!(users[1]["user"]["exec"]["provideClusterInfo"], true);
     }
 
     #[test]

@@ -24,8 +24,8 @@ pub struct Reader<'a> {
     pub secret: bool,
     pub expand: Option<Expand<'a>>,
     pub repeated_keys: RepeatedKeys,
-    /// Under these keys, what looks like a number or a boolean is text.
-    pub text_keys: &'static [&'static str],
+    /// If set, what looks like a number or a boolean is one only below these keys, and text elsewhere.
+    pub typed_keys: Option<&'static [&'static str]>,
 }
 
 /// Sees each object before it is checked. It may edit it, and returns whether to keep it.
@@ -42,7 +42,7 @@ impl<'a> Reader<'a> {
             secret: false,
             expand: None,
             repeated_keys: RepeatedKeys::Refused,
-            text_keys: &[],
+            typed_keys: None,
         }
     }
 
@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
                     &mut budget,
                     expand,
                     self.repeated_keys,
-                    self.text_keys,
+                    self.typed_keys,
                 )?;
                 loop {
                     let document = builder.next_document();

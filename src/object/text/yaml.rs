@@ -30,7 +30,7 @@ pub struct Builder<'a, 'b> {
     budget: &'b mut Budget,
     expand: Option<Expand<'b>>,
     repeated_keys: RepeatedKeys,
-    text_keys: &'static [&'static str],
+    typed_keys: Option<&'static [&'static str]>,
     anchors: HashMap<usize, Value>,
     has_aliases: bool,
     documents: usize,
@@ -46,6 +46,7 @@ struct Slot<'k> {
     depth: usize,
     key: &'k str,
     parent: &'k str,
+    is_below_typed_key: bool,
 }
 
 impl Slot<'_> {
@@ -70,7 +71,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         budget: &'b mut Budget,
         expand: Option<Expand<'b>>,
         repeated_keys: RepeatedKeys,
-        text_keys: &'static [&'static str],
+        typed_keys: Option<&'static [&'static str]>,
     ) -> Result<Self, TextError> {
         refuse_controls(text)?;
         Ok(Self {
@@ -81,7 +82,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             anchors: HashMap::new(),
             has_aliases: text.contains('*'),
             repeated_keys,
-            text_keys,
+            typed_keys,
             documents: 0,
             items: None,
             errors: Vec::new(),
@@ -211,6 +212,8 @@ impl<'a, 'b> Builder<'a, 'b> {
                     depth: slot.depth + 1,
                     key: &key,
                     parent: slot.key,
+                    is_below_typed_key: slot.is_below_typed_key
+                        || self.typed_keys.is_some_and(|keys| keys.contains(&&*key)),
                 },
             )?;
             if !is_merge {
@@ -282,7 +285,7 @@ impl<'a, 'b> Builder<'a, 'b> {
                 Slot {
                     depth: 1,
                     key: "name",
-                    parent: "",
+                    ..Slot::default()
                 },
             )? {
                 Value::String(text) => Ok(text),
@@ -367,7 +370,7 @@ impl<'a, 'b> Builder<'a, 'b> {
                 _ => return Err(mismatch()),
             },
             _ if !plain || variable && (!lone_variable || slot.wants_string()) => None,
-            _ if self.text_keys.contains(&slot.key) => {
+            _ if self.typed_keys.is_some() && !slot.is_below_typed_key => {
                 resolve(&text).filter(|typed| matches!(typed, Typed::Null))
             }
             _ => resolve(&text).filter(|typed| !(variable && matches!(typed, Typed::Null))),
