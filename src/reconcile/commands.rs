@@ -216,7 +216,7 @@ impl Awaited {
         let planner = engine.planner_mut();
         match self {
             Self::Fetch { .. } => within_pass_limit(Awaited::Reading {
-                scan: engine.resync(),
+                scan: engine.rescan(),
             }),
             Self::Reading { .. } => {
                 planner.admit_now();
@@ -256,7 +256,7 @@ fn status(engine: &mut Engine) -> Response {
 fn sync(engine: &mut Engine) -> ScanNumber {
     engine.link().hurry();
     engine.planner_mut().retry_everything();
-    engine.resync()
+    engine.rescan()
 }
 
 fn render_again(engine: &mut Engine, stack: &StackName) -> Response {

@@ -276,14 +276,26 @@ impl Engine {
     }
 
     /// Covers for lost events. With nothing changed it makes no request and writes nothing.
-    pub fn resync(&mut self) -> ScanNumber {
-        self.planner.resync();
-        self.link.check_kubeconfig();
-        self.schedule_save();
+    pub fn resync(&mut self) {
+        self.recheck_cluster();
+        if let Some(sources) = self.mode.sources_mut() {
+            sources.resync();
+        }
+    }
+
+    /// A resync that reads every file.
+    pub fn rescan(&mut self) -> ScanNumber {
+        self.recheck_cluster();
         match self.mode.sources_mut() {
             Some(sources) => sources.rescan(),
             None => ScanNumber::default(),
         }
+    }
+
+    fn recheck_cluster(&mut self) {
+        self.planner.resync();
+        self.link.check_kubeconfig();
+        self.schedule_save();
     }
 
     /// Has every source fetched. The token is cancelled once each has been tried, which wakes the loop.

@@ -49,6 +49,10 @@ impl LoopSources {
         ScanNumber(self.sources.rescan())
     }
 
+    pub fn resync(&self) {
+        self.sources.resync();
+    }
+
     pub fn rescan_for_pruning(&mut self, started: Instant) {
         let scan = self.rescan();
         self.for_pruning = Some((scan, started));

@@ -127,6 +127,11 @@ impl Sources {
         self.requested
     }
 
+    /// A cheaper look for changes that raised no event, which nobody waits for.
+    pub fn resync(&self) {
+        self.local.resync();
+    }
+
     /// Has every source and chart fetched now. Once the future ends, a scan finds what came of that.
     pub fn fetch_now(&self) -> impl Future<Output = ()> + use<> {
         self.local.fetch_charts();

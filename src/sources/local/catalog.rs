@@ -96,7 +96,7 @@ impl Catalog {
         self.directories.absent_path()
     }
 
-    /// Compares every file's content with what was read before.
+    /// Compares every file with what was read before.
     pub fn scan(&mut self, files: &mut FileAccess, renders: &mut RenderQueue) {
         let mut names = self.directories.scan(order::positions(&self.config), files);
         names.extend(self.update_variables(renders));

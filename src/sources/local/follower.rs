@@ -13,6 +13,7 @@ use super::filled::Filled;
 use super::interests::WatchOwner;
 use super::mounts::Mounts;
 use super::observer::FileAccess;
+use super::stamp::Turn;
 use crate::config::Config;
 use crate::disk::Cipher;
 use crate::object::{Diagnostic, Layer, LayerState, Layers, RenderOrder, SourceUpdate, StackName};
@@ -34,6 +35,7 @@ struct Orders {
     scan: u64,
     /// Counted, so that the same number asked for twice is answered twice.
     rescans: u64,
+    resyncs: u64,
     /// How often the charts were to be fetched at once.
     chart_fetches: u64,
     cluster: ClusterAccess,
@@ -57,6 +59,7 @@ impl LocalLayers {
             config: config.clone(),
             scan: 0,
             rescans: 0,
+            resyncs: 0,
             chart_fetches: 0,
             cluster: ClusterAccess::Down,
             renders: BTreeMap::new(),
@@ -80,6 +83,11 @@ impl LocalLayers {
             orders.scan = orders.scan.max(scan);
             orders.rescans += 1;
         });
+    }
+
+    /// Looks for changes that raised no event. Manifests whose inodes show none are read only in their turn.
+    pub fn resync(&self) {
+        self.0.send_modify(|orders| orders.resyncs += 1);
     }
 
     /// Has the charts that may have a newer version fetched now. Their stacks are pending until then.
@@ -130,6 +138,7 @@ struct DirectoryFollower {
     owes_batch: bool,
     /// Set while inotify does not work.
     poll_at: Option<Instant>,
+    turn: Turn,
 }
 
 impl DirectoryFollower {
@@ -154,6 +163,7 @@ impl DirectoryFollower {
             config_lag: ConfigLag::default(),
             owes_batch: true,
             poll_at: None,
+            turn: Turn::default(),
         }
     }
 
@@ -269,6 +279,7 @@ impl DirectoryFollower {
         let charts_asked = orders.chart_fetches != self.done.chart_fetches
             || old.helm_repositories != new.helm_repositories;
         let rescan_asked = orders.rescans != self.done.rescans;
+        let resync_asked = orders.resyncs != self.done.resyncs;
         for (stack, order) in &orders.renders {
             if self.done.renders.get(stack) != Some(order) {
                 let event = self.renders.order(stack, *order);
@@ -292,7 +303,17 @@ impl DirectoryFollower {
         if rescan_asked || programs_changed || files_changed {
             self.renders.retry_transient();
             self.scan();
+        } else if resync_asked {
+            self.renders.retry_transient();
+            self.resync();
         }
+    }
+
+    fn resync(&mut self) {
+        self.turn = self.turn.next();
+        self.files.resync = Some(self.turn);
+        self.scan();
+        self.files.resync = None;
     }
 
     fn read_changes(&mut self) {

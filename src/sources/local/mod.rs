@@ -34,6 +34,7 @@ mod private;
 mod salvage;
 mod site;
 mod stack;
+mod stamp;
 mod sums;
 #[cfg(test)]
 mod tests;

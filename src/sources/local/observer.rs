@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use super::filled::Filled;
 use super::interests::WatchOwner;
 use super::lease::{Writer, writer_of};
+use super::stamp::{FileStamp, Turn};
 use super::watcher::{FileWatcher, WatchTarget};
 use crate::object::{Checksum, Diagnostic};
 use crate::render::names::{join, manifest_stem, split};
@@ -25,6 +26,8 @@ const MAX_REMEMBERED: usize = 50_000;
 pub struct FileAccess {
     pub watcher: FileWatcher,
     pub filled: Filled,
+    /// Set during a resync. At any other time, a file that is looked at is read.
+    pub resync: Option<Turn>,
     /// Short hashes of path and content, for files that are loaded again on every scan.
     loaded: HashMap<u64, u64>,
 }
@@ -34,6 +37,7 @@ impl FileAccess {
         Self {
             watcher: FileWatcher::default(),
             filled,
+            resync: None,
             loaded: HashMap::new(),
         }
     }
@@ -42,15 +46,23 @@ impl FileAccess {
         Observer {
             watcher: &mut self.watcher,
             filled: &mut self.filled,
+            resync: self.resync,
             loaded: &mut self.loaded,
             owner,
         }
     }
 }
 
+pub struct StampedFile {
+    pub content: FileContent,
+    /// Taken before the content.
+    pub stamp: Option<FileStamp>,
+}
+
 pub struct Observer<'a> {
     watcher: &'a mut FileWatcher,
     filled: &'a mut Filled,
+    resync: Option<Turn>,
     loaded: &'a mut HashMap<u64, u64>,
     owner: WatchOwner,
 }
@@ -122,8 +134,16 @@ impl Observer<'_> {
         self.inspect(path)
     }
 
+    /// Whether the file, which had this stamp when it was read, need not be read now.
+    pub fn may_skip(&self, path: &str, stamp: FileStamp) -> bool {
+        let current = || FileStamp::of(&fs::metadata(path).ok()?, SystemTime::now());
+        self.resync.is_some_and(|turn| !turn.includes(stamp))
+            && !self.watcher.is_writing(path)
+            && current() == Some(stamp)
+    }
+
     /// Fails as busy while someone writes the file. Content with the `known` digest is taken as complete.
-    pub fn read(&mut self, path: &str, known: Option<u64>) -> Result<FileContent, ReadFailure> {
+    pub fn read(&mut self, path: &str, known: Option<u64>) -> Result<StampedFile, ReadFailure> {
         let read = self.read_at_rest(path, known);
         if let Err(ReadFailure::Busy(_)) = read {
             self.watcher.recheck(&self.owner, path);
@@ -134,7 +154,7 @@ impl Observer<'_> {
     /// As [`Self::read`], for callers that keep no digest.
     pub fn load(&mut self, path: &str) -> Result<FileContent, ReadFailure> {
         let key = Checksum::of(path).short();
-        let file = self.read(path, self.loaded.get(&key).copied())?;
+        let file = self.read(path, self.loaded.get(&key).copied())?.content;
         // Paths come and go over the years. To forget one costs only a second look for its writer.
         if self.loaded.len() >= MAX_REMEMBERED {
             self.loaded.clear();
@@ -143,14 +163,15 @@ impl Observer<'_> {
         Ok(file)
     }
 
-    fn read_at_rest(&mut self, path: &str, known: Option<u64>) -> Result<FileContent, ReadFailure> {
+    fn read_at_rest(&mut self, path: &str, known: Option<u64>) -> Result<StampedFile, ReadFailure> {
         let file = OpenFile::open(path)?;
+        let stamp = FileStamp::of(&file.metadata, SystemTime::now());
         if self.watcher.is_writing(path) && writer_of(&file.handle) != Writer::Absent {
             return Err(ReadFailure::Busy(path.into()));
         }
         let content = file.read()?;
         if known == Some(content.digest.short()) {
-            return Ok(content);
+            return Ok(StampedFile { content, stamp });
         }
         let writer = writer_of(&file.handle);
         if writer == Writer::Unknown
@@ -168,7 +189,7 @@ impl Observer<'_> {
         if is_being_written || has_changed_since_opened(&file) {
             return Err(ReadFailure::Busy(path.into()));
         }
-        Ok(content)
+        Ok(StampedFile { content, stamp })
     }
 
     /// `file_type` is that of the path itself, with no link followed.

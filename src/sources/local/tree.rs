@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::observer::Observer;
+use super::observer::{Observer, StampedFile};
+use super::stamp::FileStamp;
 use crate::object::{Checksum, Object};
 use crate::render::{
     self, FileContent, ReadFailure, RenderJob, Rendered, StackOptions, WalkEntry, names,
@@ -26,6 +27,7 @@ struct TreeFile {
     path: Arc<str>,
     /// Set if it was read.
     digest: Option<Checksum>,
+    stamp: Option<FileStamp>,
     state: FileState,
 }
 
@@ -173,11 +175,17 @@ impl TreeFile {
         Self {
             path,
             digest: None,
+            stamp: None,
             state: FileState::Busy,
         }
     }
 
     fn update(&mut self, entry: WalkEntry, options: &Arc<StackOptions>, observer: &mut Observer) {
+        let is_skipped = |stamp| observer.may_skip(&self.path, stamp);
+        if matches!(entry, WalkEntry::File) && self.stamp.is_some_and(is_skipped) {
+            return;
+        }
+        self.stamp = None;
         let known = self.digest.take();
         let read = match entry {
             WalkEntry::File => observer.read(&self.path, known.map(|digest| digest.short())),
@@ -188,7 +196,8 @@ impl TreeFile {
             }
         };
         match read {
-            Ok(content) => {
+            Ok(StampedFile { content, stamp }) => {
+                self.stamp = stamp;
                 self.digest = Some(content.digest);
                 if self.digest != known {
                     self.state = self.parse(content, options);

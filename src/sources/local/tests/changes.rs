@@ -4,6 +4,10 @@ use std::io::Write;
 use std::process::Command;
 use std::time::SystemTime;
 
+use super::super::filled::Filled;
+use super::super::interests::WatchOwner;
+use super::super::observer::FileAccess;
+use super::super::stamp::{FileStamp, Turn};
 use super::*;
 
 fn shell(node: &Node, script: &str) {
@@ -174,6 +178,50 @@ fn swapped_links_are_seen_at_the_root_and_below_whatever_the_mtimes() {
     follower.reaches("a[x=2] b[w=2] c[fault]");
     write("store/c.yaml", "z", "3");
     follower.reaches("a[x=2] b[w=2] c[z=3]");
+}
+
+#[test]
+fn a_resync_finds_an_edit_that_raised_no_event_and_kept_the_size_and_the_mtime() {
+    let node = Node::new();
+    node.write("m/a/1.yaml", manifest("x", "1"));
+    node.write("m/a/2.yaml", manifest("u", "1"));
+    shell(&node, "ln m/a/1.yaml link; touch -d @0 link");
+    await_stamp(&node.path("link"));
+    let mut follower = node.follow();
+    follower.reaches("a[x=1 u=1]");
+    node.write("link", manifest("x", "2"));
+    shell(&node, "touch -d @0 link");
+    await_stamp(&node.path("link"));
+    follower.sources.resync();
+    follower.reaches("a[x=2 u=1]");
+}
+
+#[test]
+fn an_unchanged_file_is_skipped_only_by_a_resync_and_only_out_of_its_turn() {
+    let node = Node::new();
+    node.write("a.yaml", manifest("x", "1"));
+    let path = node.path("a.yaml");
+    let stamp = await_stamp(&path);
+    let mut files = FileAccess::new(Filled::default());
+    let mut is_skipped = |resync| {
+        files.resync = resync;
+        let observer = files.observer(WatchOwner::Stack("a".into()));
+        observer.may_skip(path.to_str().unwrap(), stamp)
+    };
+    assert!(!is_skipped(None));
+    let turns = std::iter::successors(Some(Turn::default()), |turn| Some(turn.next()));
+    let skips = turns.take(12).filter(|turn| is_skipped(Some(*turn)));
+    assert_eq!(skips.count(), 11);
+}
+
+/// A file has one once it has lain still for a few seconds.
+fn await_stamp(path: &Path) -> FileStamp {
+    loop {
+        match FileStamp::of(&fs::metadata(path).unwrap(), SystemTime::now()) {
+            Some(stamp) => return stamp,
+            None => std::thread::sleep(Duration::from_millis(50)),
+        }
+    }
 }
 
 #[test]
