@@ -41,12 +41,7 @@ pub async fn preview(
     let mut engine = list_cluster(&config, kubeconfig).await?;
     let planner = engine.planner_mut();
     if config.directories_overridden {
-        let without_flag = Config {
-            directories: config.configured_directories.clone(),
-            directories_overridden: false,
-            ..(*config).clone()
-        };
-        let configured: Vec<Arc<str>> = sources::directory_paths(&without_flag)
+        let configured: Vec<Arc<str>> = sources::replaced_paths(&config)
             .iter()
             .map(|path| path.to_string_lossy().into())
             .collect();

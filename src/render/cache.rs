@@ -47,6 +47,8 @@ pub struct RenderCache {
     cipher: Cipher,
     /// Held while writing. `None` for commands that must change nothing.
     writer: Option<Arc<Mutex<()>>>,
+    /// Pairs of a directory and one that it may be a copy of.
+    copies: Vec<(PathBuf, PathBuf)>,
 }
 
 /// Stored as deflated JSON, sealed.
@@ -63,6 +65,7 @@ impl RenderCache {
             folder: state_dir.join("renders"),
             cipher,
             writer: Some(Arc::default()),
+            copies: Vec::new(),
         }
     }
 
@@ -73,6 +76,15 @@ impl RenderCache {
         })
     }
 
+    /// Lets a stack in one of `copies` have the output of the same inputs at the same place in one of `originals`.
+    pub fn shared_with(mut self, copies: &[PathBuf], originals: &[PathBuf]) -> Self {
+        for copy in copies {
+            let pair = |original: &PathBuf| (copy.clone(), original.clone());
+            self.copies.extend(originals.iter().map(pair));
+        }
+        self
+    }
+
     /// `inherited_key` is the key under which release 0.1.0 would have kept the same output.
     pub fn load(
         &self,
@@ -80,9 +92,19 @@ impl RenderCache {
         key: Checksum,
         inherited_key: Option<Checksum>,
     ) -> Option<ProgramOutput> {
-        let entry = self.read::<ProgramOutput>(&self.path(source))?;
-        let is_inherited = entry.output.release.is_none() && Some(entry.key) == inherited_key;
-        (entry.key == key || is_inherited).then_some(entry.output)
+        let load = |source: &str| {
+            let entry = self.read::<ProgramOutput>(&self.path(source))?;
+            let is_inherited = entry.output.release.is_none() && Some(entry.key) == inherited_key;
+            (entry.key == key || is_inherited).then_some(entry.output)
+        };
+        let original = |(copy, original): &(PathBuf, PathBuf)| {
+            let below = Path::new(source).strip_prefix(copy).ok()?;
+            Some(PathBuf::from_iter(original.iter().chain(below)))
+        };
+        let mut originals = self.copies.iter().filter_map(original);
+        originals
+            .find_map(|original| load(original.to_str()?))
+            .or_else(|| load(source))
     }
 
     /// Whatever its inputs were.

@@ -55,6 +55,18 @@ pub fn directory_paths(config: &Config) -> Vec<PathBuf> {
     positions.map(|position| position.path).collect()
 }
 
+/// Those that `--dir` took the place of, if it was given.
+pub fn replaced_paths(config: &Config) -> Vec<PathBuf> {
+    if !config.directories_overridden {
+        return Vec::new();
+    }
+    directory_paths(&Config {
+        directories: config.configured_directories.clone(),
+        directories_overridden: false,
+        ..config.clone()
+    })
+}
+
 fn positions_of(source: &Source, config: &Config) -> Vec<Position> {
     let snapshots = Snapshots::of(&config.state_dir, &source.name);
     let link = snapshots.link();

@@ -1,5 +1,6 @@
 //! Stacks rendered with the real helm.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -186,7 +187,15 @@ fn random_values_stay_put_and_lookup_keeps_a_password() {
     let _daemon = node.restart(daemon);
     node.converge();
     node.run(&["diff"]).succeeds();
+    shell(&node.manifests, "cp -r . ../next");
+    let next = node.root.join("next").display().to_string();
+    node.run(&["diff", "--dir", &next]).succeeds();
     assert_eq!((data(), renders()), (first.clone(), count));
+    shell(
+        Path::new(&next),
+        "echo '# edited' >>s/templates/secret.yaml",
+    );
+    node.run(&["diff", "--dir", &next]).exits(1).says("random");
     shell(
         &node.state_dir,
         &format!(

@@ -14,7 +14,7 @@ use crate::object::{Chart, Reading, ReleaseOrder, RenderOrder, SourceUpdate, Sta
 use crate::panics;
 use crate::render::{ClusterAccess, RenderCache, RenderEvent, RenderQueue, parser_thread};
 use crate::sources::charts::Charts;
-use crate::sources::order::positions;
+use crate::sources::order::{positions, replaced_paths};
 
 /// Stands in for the planner, which says as which revision a stack's chart is to be rendered.
 pub type OrderOf<'a> = &'a (dyn Fn(&StackName, &Chart) -> ReleaseOrder + Sync);
@@ -75,7 +75,9 @@ async fn read_to_the_end(
 ) -> Vec<SourceUpdate> {
     let config = Arc::new(config.clone());
     let mut files = FileAccess::new(Filled::read_only(&config));
-    let mut renders = RenderQueue::new(RenderCache::read_only(&config.state_dir), cluster);
+    let cache = RenderCache::read_only(&config.state_dir)
+        .map(|cache| cache.shared_with(&config.directories, &replaced_paths(&config)));
+    let mut renders = RenderQueue::new(cache, cluster);
     let mut catalog = Catalog::new(config.clone(), Charts::read_only(&config.state_dir));
     let mut latest = LatestUpdates::default();
     catalog.scan(&mut files, &mut renders);
