@@ -1,10 +1,11 @@
 //! etcd's service: starts it, after a repair if need be, and runs its upkeep beside it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::attempts::RepairAttempts;
@@ -24,6 +25,8 @@ use crate::supervise::{Ready, Serving, flag_value, run_server};
 
 /// A stop waits no longer than this to note the last revision.
 const LAST_NOTE_LIMIT: Duration = Duration::from_secs(2);
+const REPAIR_NOTICE: &str = "etcd-repair";
+const WRECK_POLL: Duration = Duration::from_secs(5);
 
 pub async fn run(
     plane: Arc<Plane>,
@@ -58,6 +61,7 @@ async fn start<'a>(plane: &'a Plane, repairs: &RepairAttempts) -> anyhow::Result
         tokio::select! {
             () = edited => "its settings changed",
             never = upkeep::run(plane, &client, age) => match never {},
+            never = end_repair_notice(plane) => match never {},
             never = values::watch(plane, &client, &program) => match never {},
         }
     };
@@ -85,8 +89,20 @@ async fn finish_start(plane: &Plane) -> anyhow::Result<()> {
         anyhow::Ok(Repaired::notice(&layout)?)
     })
     .await?;
-    plane.board.notice("etcd-repair", last_repair);
+    plane.board.notice(REPAIR_NOTICE, last_repair);
     Ok(())
+}
+
+/// Ends it once the user has removed the damaged files.
+async fn end_repair_notice(plane: &Plane) -> Infallible {
+    loop {
+        let layout = plane.layout.clone();
+        if let Ok(None) = blocking(move || Repaired::notice(&layout)).await {
+            plane.board.notice(REPAIR_NOTICE, None);
+            return std::future::pending().await;
+        }
+        sleep(WRECK_POLL).await;
+    }
 }
 
 async fn start_or_repair(

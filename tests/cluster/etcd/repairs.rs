@@ -74,8 +74,9 @@ fn etcd_starts_empty_only_when_nothing_looks_whole_and_says_so_until_the_wreck_i
         "{}",
         node.notices()
     );
-    daemon.stop();
     fs::remove_dir_all(node.path("etcd.damaged-1")).unwrap();
+    eventually("the notice ends", || node.notices().is_empty());
+    daemon.stop();
     let _daemon = node.start();
     assert_eq!(node.notices(), "");
 }
