@@ -23,6 +23,7 @@ const USER: Owner = Owner {
     uid: 65353,
     gid: 65353,
 };
+/// `resolv.conf` is often mounted from elsewhere, and then an edit raises no event in `/etc`.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// CoreDNS refuses more.
 const MOST_SERVERS: usize = 15;

@@ -152,9 +152,10 @@ fn execute(engine: &mut Engine, request: Request) -> Response {
             }
         }
         Request::Resume { stack } => {
-            let subject = subject(stack.as_ref());
+            let (subject, is_for_all) = (subject(stack.as_ref()), stack.is_none());
             match planner.resume(stack) {
                 Ok(true) => Response::OnceSaved(format!("{subject} resumed")),
+                Ok(false) if is_for_all => Response::OnceSaved("nothing is paused".into()),
                 Ok(false) => Response::OnceSaved(format!("{subject} not paused")),
                 Err(error) => refuse(error),
             }

@@ -94,7 +94,7 @@ pub fn journal() -> anyhow::Result<String> {
     ensure!(
         ended.status.success(),
         "journalctl: {}",
-        ended.said().trim()
+        Vec::from_iter(ended.said().trim().lines()).join(" ")
     );
     Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
 }

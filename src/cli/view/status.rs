@@ -121,7 +121,10 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
             status.version
         ),
     );
-    for source in page.cut(&status.sources, 2).0 {
+    // Two lines at most.
+    let most = if status.sources.len() > 2 { 1 } else { 2 };
+    let (shown, hidden) = page.cut(&status.sources, most);
+    for source in shown {
         let mut parts = vec![format!(
             "{} at {}",
             source.name,
@@ -134,6 +137,12 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
                 .map(|time| format!("fetched {} ago", page.age(time))),
         );
         page.spread(&[(Tone::Faint, parts.join(", "))]);
+    }
+    if hidden > 0 {
+        page.line(
+            Tone::Faint,
+            &format!("and {} (--all)", count(hidden, "more source")),
+        );
     }
 }
 

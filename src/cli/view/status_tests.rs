@@ -46,6 +46,17 @@ fn a_healthy_box() {
 }
 
 #[test]
+fn sources_that_do_not_fit_are_counted() {
+    let mut status = calm();
+    status.sources = from_value(json!([{"name": "a"}, {"name": "b"}, {"name": "c"}])).unwrap();
+    let screen = screen(&status);
+    assert!(
+        screen.contains("a at no revision\nand 2 more sources (--all)\n"),
+        "{screen}"
+    );
+}
+
+#[test]
 fn a_failed_hook() {
     let hook = json!({
         "object": "Job/shop/migrate", "file": "shop/templates/migrate.yaml", "since": ago(840),
