@@ -40,7 +40,7 @@ impl KubeEvent {
                     "kind": id.kind().kind(),
                     "namespace": id.namespace(),
                     "name": id.name(),
-                    "uid": uid,
+                    "uid": **uid,
                 });
                 (id.namespace().unwrap_or("default"), involved)
             }

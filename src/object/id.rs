@@ -1,5 +1,6 @@
 //! Identity: group, kind, namespace and name. The API version and the file are no part of it.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
@@ -11,8 +12,24 @@ use super::interned::Interned;
 use super::kind_names::is_name_of;
 
 /// An API group and a kind. Interned, because thousands of objects share a few.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GroupKind(Arc<(Box<str>, Box<str>)>);
+
+impl Ord for GroupKind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Neighbours in a sorted set are nearly always of one kind.
+        if Arc::ptr_eq(&self.0, &other.0) {
+            return Ordering::Equal;
+        }
+        self.0.cmp(&other.0)
+    }
+}
+
+impl PartialOrd for GroupKind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl GroupKind {
     pub fn new(group: &str, kind: &str) -> Self {

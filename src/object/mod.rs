@@ -34,6 +34,7 @@ mod stack_name;
 pub mod suggest;
 pub mod text;
 mod text_fields;
+mod uid;
 mod validation;
 mod window;
 
@@ -55,4 +56,5 @@ pub use scope::Scopes;
 pub use stack::{Content, HandEdits, PrunePolicy, Reading, SourceUpdate, StackSettings};
 pub use stack_name::StackName;
 pub use text_fields::{TextField, text_fields};
+pub use uid::Uid;
 pub use window::{LocalTime, Window};

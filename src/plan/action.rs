@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::denial::Denial;
 use super::hashes::{Stamp, UidHash};
 use super::live::{Live, Resource};
-use crate::object::{Chart, Checksum, Diagnostic, Object, ObjectId, StackName};
+use crate::object::{Chart, Checksum, Diagnostic, Object, ObjectId, StackName, Uid};
 use crate::timing::doubling;
 
 /// One request to the apiserver.
@@ -21,7 +21,7 @@ pub struct Action {
 #[derive(Clone, Debug)]
 pub enum Work {
     Write(Write),
-    Delete { uid: Box<str> },
+    Delete { uid: Uid },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

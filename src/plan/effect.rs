@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::object::{Diagnostic, GroupKind, ObjectId, RenderOrder, Revision, StackName};
+use crate::object::{Diagnostic, GroupKind, ObjectId, RenderOrder, Revision, StackName, Uid};
 use crate::status::{Change, Held};
 
 /// One live object, as an Event names it.
@@ -11,7 +11,7 @@ use crate::status::{Change, Held};
 pub struct Reference {
     pub id: ObjectId,
     pub version: String,
-    pub uid: Box<str>,
+    pub uid: Uid,
 }
 
 /// What health depends on besides our own objects and the nodes.

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::detail::Detail;
 use super::health::Health;
-use crate::object::{Mode, StackName};
+use crate::object::{Mode, StackName, Uid};
 use crate::plan::hashes::{Fingerprint, Stamp, UidHash};
 
 #[derive(Clone, Debug, Default)]
 pub struct Live {
-    pub uid: Box<str>,
+    pub uid: Uid,
     /// `resourceVersion`; 0 from a server whose versions are not numbers.
     pub version: u64,
     pub generation: i64,

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::claims::{Claim, Wanted};
 use super::retry::{Retry, Streak};
 use super::tally::Share;
-use crate::object::ObjectId;
+use crate::object::{ObjectId, Uid};
 use crate::plan::action::{Failure, FailureKind, Purpose, Write, Written};
 use crate::plan::agenda::Now;
 use crate::plan::hashes::Stamp;
@@ -61,7 +61,7 @@ struct RetryState {
     /// The version at which it was seen deleted, in case the reply to an earlier write comes later.
     deleted_at: u64,
     /// We deleted the object with this uid, and wait to see it go.
-    deleted_uid: Option<Box<str>>,
+    deleted_uid: Option<Uid>,
     notable_since: Option<Timestamp>,
 }
 
@@ -184,8 +184,8 @@ impl Entry {
             .is_some_and(|retries| retries.deleted_at >= version)
     }
 
-    fn deleted_uid(&self) -> Option<&str> {
-        self.retries.as_ref()?.deleted_uid.as_deref()
+    fn deleted_uid(&self) -> Option<&Uid> {
+        self.retries.as_ref()?.deleted_uid.as_ref()
     }
 
     fn retries_mut(&mut self) -> &mut RetryState {
@@ -434,7 +434,7 @@ impl Entry {
         self.retries_mut().superseded = None;
     }
 
-    pub(super) fn note_deleted(&mut self, uid: Box<str>) {
+    pub(super) fn note_deleted(&mut self, uid: Uid) {
         let retries = self.retries_mut();
         retries.deleted_uid = Some(uid);
         retries.retry = None;

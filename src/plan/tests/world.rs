@@ -504,8 +504,16 @@ impl World {
                 return Outcome::Written(Written::Unchanged, Box::new(live));
             }
             Some((live, _)) => (Written::Changed, live.uid, live.adopted),
-            None if adopting => (Written::Adopted, self.version.to_string().into(), true),
-            None => (Written::Created, self.version.to_string().into(), false),
+            None if adopting => (
+                Written::Adopted,
+                self.version.to_string().as_str().into(),
+                true,
+            ),
+            None => (
+                Written::Created,
+                self.version.to_string().as_str().into(),
+                false,
+            ),
         };
         let live = Live {
             uid,
