@@ -99,7 +99,12 @@ impl StoreWorker {
     fn write(&mut self) -> bool {
         let revisions = self.write_revisions();
         self.revisions.drop_read_packs();
+        let has_files = !self.unsaved.is_empty();
         let files = self.write_files();
+        if has_files {
+            // Their payloads were still in use when the loop gave back its own.
+            crate::heap::release();
+        }
         let error = files.and(revisions).err();
         self.board
             .notice("disk", error.as_ref().map(|error| self.notice_of(error)));
