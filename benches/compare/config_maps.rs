@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::contenders::{Cluster, Running, create, kubectl, lean_floor, peak_until_exit, poll};
+use crate::contenders::{Cluster, Running, create, kubectl, marked_floor, peak_until_exit, poll};
 use crate::process::Process;
 use crate::report::{Case, Report, Unit};
 use crate::support::{Api, Daemon, Sandbox};
@@ -36,7 +36,7 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
         [(); 3].map(|()| Workload::config_maps(cluster.sandbox(), size, layout));
     let mut running = create(case, [&ours, &theirs, &ready_made], round);
     if options.wants(Create) {
-        lean_floor(
+        marked_floor(
             case,
             &Workload::config_maps(cluster.sandbox(), size, layout),
         );
@@ -59,7 +59,7 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
     }
     if options.wants(Burst) {
         burst(case, &mut ours);
-        running.report_memory(case, " after a burst");
+        running.report_memory(case, &ours.sandbox, " after a burst");
     }
 }
 
@@ -149,7 +149,7 @@ fn restart(case: &Case, running: Running, ours: &Workload, theirs: &Workload) ->
     let audit = ours.sandbox.audit().starting_now();
     let (running, time) = Running::converged(&ours.sandbox);
     case.time("nothing changed", "trueup", time);
-    running.report_memory(case, " after a restart");
+    running.report_memory(case, &ours.sandbox, " after a restart");
     case.add(
         "objects written by a restart",
         "trueup",

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
+use std::sync::mpsc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use crate::support::{Api, Daemon, Sandbox};
 use crate::workload::{Workload, config_map};
 
 const CONNECTIONS: usize = 16;
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// An empty cluster whose first-use costs are paid.
@@ -81,7 +83,7 @@ pub fn create(case: &Case, [ours, theirs, ready_made]: [&Workload; 3], round: us
         }
     }
     let running = running.unwrap();
-    running.report_memory(case, "");
+    running.report_memory(case, &ours.sandbox, "");
     running
 }
 
@@ -149,9 +151,10 @@ impl Running {
         Process(self.daemon.pid())
     }
 
-    pub fn report_memory(&self, case: &Case, when: &str) {
-        // What it saves after a pass counts too.
-        sleep(Duration::from_secs(1));
+    pub fn report_memory(&self, case: &Case, sandbox: &Sandbox, when: &str) {
+        // What it saves after a pass counts too, and it puts that off by a millisecond for each stack.
+        let stacks = fs::read_dir(&sandbox.manifests).unwrap().count();
+        sleep(Duration::from_millis(2000 + stacks as u64));
         case.add(
             &format!("resident memory{when}"),
             "trueup",
@@ -223,16 +226,37 @@ fn floor(api: &Api, objects: &[Value]) -> Duration {
     apply_ready_made(api, objects, "fieldManager=floor")
 }
 
-/// The floor, sparing the server its search for duplicate keys, as trueup does.
-pub fn lean_floor(case: &Case, workload: &Workload) {
-    let query = "fieldManager=floor&fieldValidation=Ignore";
-    let time = apply_ready_made(&workload.sandbox.api(), &workload.objects, query);
-    case.time("create", "lean floor", time);
+/// The least that a reconciler asks of the server: the floor with trueup's query, label and annotations, and a watch.
+pub fn marked_floor(case: &Case, workload: &Workload) {
+    let (api, mut objects) = (workload.sandbox.api(), workload.objects.clone());
+    for (index, object) in objects.iter_mut().enumerate() {
+        object["metadata"]["labels"] = json!({"trueup/owner": "floor"});
+        object["metadata"]["annotations"] = json!({
+            "trueup/checksum": format!("sha256:{index:064}"),
+            "trueup/source": workload.sandbox.manifests.join(format!("all/{index}.yaml")),
+            "trueup/stack": "all",
+        });
+    }
+    let collection = format!(
+        "/api/v1/namespaces/{}/configmaps",
+        workload.sandbox.namespace
+    );
+    let (watching, count) = (workload.sandbox.api(), objects.len());
+    let (started, has_started) = mpsc::channel();
+    let watcher = std::thread::spawn(move || {
+        let query = "watch=true&resourceVersion=0&labelSelector=trueup/owner=floor";
+        let mut events = watching.lines(&format!("{collection}?{query}"), METADATA);
+        started.send(()).unwrap();
+        assert!(events.nth(count - 1).is_some(), "the watch ended early");
+    });
+    has_started.recv().unwrap();
+    let time = apply_ready_made(&api, &objects, "fieldManager=floor&fieldValidation=Ignore");
+    watcher.join().unwrap();
+    case.time("create", "marked floor", time);
     workload.verify();
 }
 
 fn apply_ready_made(api: &Api, objects: &[Value], query: &str) -> Duration {
-    const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
     let request = |object| {
         (
             format!("{}?{query}", api.path_of(object)),

@@ -56,7 +56,7 @@ pub fn corpus(report: &Report, round: usize) {
             let (running, time) = Running::converged(&sandbox);
             case.time("create", "trueup", time);
             case.time("CPU time to create", "trueup", running.process().cpu_time());
-            running.report_memory(&case, "");
+            running.report_memory(&case, &sandbox, "");
         } else {
             let (passes, time) = kubectl_passes(&sandbox);
             case.time("create", &format!("kubectl, {passes} passes"), time);

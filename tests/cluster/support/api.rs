@@ -193,7 +193,17 @@ impl Api {
         // With no version, the server waits for its cache to catch up with etcd, and on etcd 3.4 may give up.
         let options = "watch=true&resourceVersion=0&timeoutSeconds=120";
         let uri = format!("{collection}?{options}&fieldSelector=metadata.name={name}");
-        let request = http::Request::get(uri).body(Vec::new().into()).unwrap();
+        self.lines(&uri, "application/json").map(|line| {
+            let mut event: Value = serde_json::from_slice(&line).unwrap();
+            assert_ne!(event["type"], "ERROR", "the watch failed: {event}");
+            event["object"].take()
+        })
+    }
+
+    /// Those of an answer that is still arriving.
+    pub fn lines(&self, uri: &str, accept: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let request = http::Request::get(uri).header("accept", accept);
+        let request = request.body(Vec::new().into()).unwrap();
         let mut body = Self::block_on(self.client.send(request))
             .unwrap()
             .into_body();
@@ -201,10 +211,7 @@ impl Api {
         std::iter::from_fn(move || {
             loop {
                 if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
-                    let mut event: Value =
-                        serde_json::from_slice(unread.drain(..=end).as_slice()).unwrap();
-                    assert_ne!(event["type"], "ERROR", "the watch failed: {event}");
-                    return Some(event["object"].take());
+                    return Some(unread.drain(..=end).collect());
                 }
                 unread.extend(Self::block_on(body.frame())?.ok()?.into_data().ok()?);
             }
