@@ -2,7 +2,7 @@
 
 use super::processes::{await_every_process, containers, kill};
 use super::{await_notice, await_page, database, declare, in_pod, service, web_server, workload};
-use crate::support::{Signal, TestHost, setting};
+use crate::support::{Signal, TestHost, eventually, setting};
 
 const DATABASE: &str = "http://10.42.0.1:5432";
 /// All that a node may change on its host, less its own folders.
@@ -42,6 +42,7 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
         .succeeds();
     let untouched = host.sh(TRACES).succeeds().stdout;
     host.start();
+    await_database_after_reboot(&host);
     await_page(&host, DATABASE, "started\nstarted");
     await_page(&host, "http://10.42.0.1:8081", "hello");
 
@@ -53,6 +54,22 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
     host.sandbox.configure(serde_json::json!({}));
 
     a_reset_leaves_nothing_but_the_volumes(&host, &untouched);
+}
+
+/// Until the kubelet has reported the new container, the Service answers by the old status, and is about to stop.
+fn await_database_after_reboot(host: &TestHost) {
+    let api = host.sandbox.api();
+    eventually("the apiserver is ready", || api.is_ready());
+    eventually("the restarted container is ready", || {
+        let container = &api.object("Pod/db-0")["status"]["containerStatuses"][0];
+        container["restartCount"] != 0 && container["ready"] == true
+    });
+    eventually("its endpoint is ready", || {
+        api.list("EndpointSlice").iter().any(|slice| {
+            let endpoint = &slice["endpoints"][0];
+            endpoint["targetRef"]["name"] == "db-0" && endpoint["conditions"]["ready"] == true
+        })
+    });
 }
 
 fn each_process_comes_back_and_no_container_restarts(host: &TestHost) {
