@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
-use std::sync::mpsc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -237,19 +236,13 @@ pub fn marked_floor(case: &Case, workload: &Workload) {
             "trueup/stack": "all",
         });
     }
-    let collection = format!(
-        "/api/v1/namespaces/{}/configmaps",
-        workload.sandbox.namespace
-    );
-    let (watching, count) = (workload.sandbox.api(), objects.len());
-    let (started, has_started) = mpsc::channel();
+    let collection = api.path("ConfigMap");
+    let query = "watch=true&resourceVersion=0&labelSelector=trueup/owner=floor";
+    let mut events = api.lines(&format!("{collection}?{query}"), METADATA);
+    let last = objects.len() - 1;
     let watcher = std::thread::spawn(move || {
-        let query = "watch=true&resourceVersion=0&labelSelector=trueup/owner=floor";
-        let mut events = watching.lines(&format!("{collection}?{query}"), METADATA);
-        started.send(()).unwrap();
-        assert!(events.nth(count - 1).is_some(), "the watch ended early");
+        assert!(events.nth(last).is_some(), "the watch ended early");
     });
-    has_started.recv().unwrap();
     let time = apply_ready_made(&api, &objects, "fieldManager=floor&fieldValidation=Ignore");
     watcher.join().unwrap();
     case.time("create", "marked floor", time);

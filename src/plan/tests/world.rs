@@ -499,21 +499,14 @@ impl World {
             adopted: adopting,
         });
         let stamp = Stamp::of(&write.checksum, &action.stack, &object.origin.source);
+        let new_uid = self.version.to_string().as_str().into();
         let (how, uid, adopted) = match self.cluster.get(id).cloned() {
             Some((live, content)) if live.stamp == stamp && content == Some(object.checksum) => {
                 return Outcome::Written(Written::Unchanged, Box::new(live));
             }
             Some((live, _)) => (Written::Changed, live.uid, live.adopted),
-            None if adopting => (
-                Written::Adopted,
-                self.version.to_string().as_str().into(),
-                true,
-            ),
-            None => (
-                Written::Created,
-                self.version.to_string().as_str().into(),
-                false,
-            ),
+            None if adopting => (Written::Adopted, new_uid, true),
+            None => (Written::Created, new_uid, false),
         };
         let live = Live {
             uid,
