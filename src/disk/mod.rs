@@ -15,6 +15,7 @@ mod cipher;
 mod format;
 mod layout;
 mod lock;
+mod room;
 mod socket;
 mod sums;
 
@@ -27,5 +28,6 @@ pub use cipher::{Cipher, random};
 pub use format::{Format, ReadError};
 pub use layout::{Layout, instance_id};
 pub use lock::{LockError, StateLock};
+pub use room::Room;
 pub use socket::SocketPath;
 pub use sums::{SumLine, checksum_of};

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use anyhow::ensure;
 
+use crate::disk::Room;
+
 /// etcd allocates each file of its log whole, and keeps the next one ready.
 pub const LOG_FILE: u64 = 64_000_000;
 
@@ -15,11 +17,8 @@ pub fn for_rewriting(size: u64) -> u64 {
 
 /// Blocks.
 pub fn require(folder: &Path, needed: u64) -> anyhow::Result<()> {
-    let disk = rustix::fs::statvfs(folder)?;
-    // A file system that keeps no count, such as ramfs, reports no blocks at all.
-    let fits = disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= needed;
     ensure!(
-        fits,
+        Room::of(folder)?.free >= needed,
         "the disk of {} has no room for it; it needs {} MB free",
         folder.display(),
         needed >> 20

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::archives::{Archive, Origin, Scan, Stamp};
 use super::ledger::Ledger;
 use super::{ctr, own};
-use crate::node::kubelet::LEAST_FREE_DISK;
+use crate::disk::Room;
 use crate::node::paths::create_public_dir;
 use crate::node::round::Round;
 use crate::object::{Checksum, Diagnostic};
@@ -188,16 +188,12 @@ impl Importer {
     /// On a full disk the kubelet would delete the images again, and the two would wear the disk out in turn.
     fn require_room(&self, archive: &Archive) -> Result<(), Diagnostic> {
         let data_dir = self.round.data_dir();
-        let Ok(disk) = rustix::fs::statvfs(data_dir.root()) else {
+        let Ok(disk) = Room::of(data_dir.root()) else {
             return Ok(());
         };
         // containerd keeps the layers both packed and unpacked.
-        let needed = archive
-            .stamp
-            .size
-            .saturating_mul(2)
-            .saturating_add(LEAST_FREE_DISK);
-        if disk.f_bavail.saturating_mul(disk.f_frsize) >= needed {
+        let needed = archive.stamp.size.saturating_mul(2);
+        if disk.for_copies() >= needed {
             return Ok(());
         }
         let message = format!(
