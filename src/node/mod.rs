@@ -11,6 +11,7 @@
 //! Containers belong to their shims, and outlive every service here. Only [`reset`] ends them.
 
 mod containerd;
+mod containers;
 mod controller;
 mod credentials;
 mod dns;
@@ -19,6 +20,7 @@ mod kube_proxy;
 mod kubelet;
 mod load_balancer;
 mod machine;
+mod mounts;
 mod network;
 mod paths;
 mod preflight;
