@@ -15,7 +15,7 @@ const PLACE_PREFIX: &str = "source:";
 
 /// A place from which manifests are fetched. It has exactly one of `git`, `oci`, `archive` and `bundle`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Source {
     pub name: String,
     git: Option<GitSource>,
@@ -25,6 +25,9 @@ pub struct Source {
     /// Each is a manifest directory, later ones higher. Default: the top.
     #[serde(default)]
     pub paths: Vec<String>,
+    /// The entries of `paths` that a box need not have. A revision that lacks any other is refused.
+    #[serde(default)]
+    optional_paths: Vec<String>,
     /// How often to look for a new revision.
     #[serde(with = "super::duration", default = "five_minutes")]
     #[schemars(with = "String")]
@@ -158,6 +161,12 @@ impl Source {
         }
     }
 
+    /// Whether the box can do without the entry of `paths` at this index.
+    pub fn is_optional(&self, index: usize) -> bool {
+        let typed = self.paths.get(index);
+        typed.is_some_and(|typed| has_entry(&self.optional_paths, typed))
+    }
+
     /// What is wrong beyond the keys' types, to follow the source's name.
     pub(super) fn check(&self) -> Result<(), &'static str> {
         require(
@@ -174,6 +183,11 @@ impl Source {
         require(
             !self.paths.iter().any(leaves),
             "needs `paths` that start at its top, with no `..` and no `/` first",
+        )?;
+        let is_listed = |optional: &String| has_entry(&self.paths, optional);
+        require(
+            self.optional_paths.iter().all(is_listed),
+            "needs each entry of `optionalPaths` in `paths` too, written in the same way",
         )?;
         let verify = &self.verify;
         match self.kind() {
@@ -257,6 +271,11 @@ impl HelmRepository {
         let rest = repository.strip_prefix(self.url.trim_end_matches('/'));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
+}
+
+/// Compares as paths, so `site/` is `site`.
+fn has_entry(paths: &[String], entry: &str) -> bool {
+    paths.iter().any(|path| Path::new(path) == Path::new(entry))
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {

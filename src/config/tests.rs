@@ -275,6 +275,10 @@ fn a_mistake_in_a_source_or_a_window_is_named_and_shows_no_password() {
         ),
         (format!("{git}}}\n  paths: [../up]"), "with no `..`"),
         (
+            format!("{git}}}\n  paths: [a]\n  optionalPaths: [b]"),
+            "`optionalPaths` in `paths` too",
+        ),
+        (
             format!("{git}}}\n  verify: {{cosignKeys: [a]}}"),
             "not `cosignKeys`",
         ),

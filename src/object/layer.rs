@@ -30,6 +30,9 @@ pub enum LayerState {
     /// It holds no stack at all, as an absent mount would look.
     Empty,
     Absent,
+    /// A folder that its source's revision lacks, or one that a missing directory has replaced in the config. The
+    /// text says which. Unlike an absent mount, it hides no files, so nothing can have moved there.
+    Withdrawn(Arc<str>),
     Unreadable(Diagnostic),
 }
 

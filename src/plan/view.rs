@@ -55,12 +55,12 @@ impl<'a> View<'a> {
         self.has_read_everything() && self.kinds.unavailable().next().is_none()
     }
 
-    /// Directories that cannot be read, and those that supplied something and are absent or empty.
+    /// Directories that cannot be read, and those that supplied something and are absent, empty or withdrawn.
     pub fn lost_directories(&self) -> impl Iterator<Item = &'a Layer> {
         let directories = self.desired.layers().directories();
         directories.filter(|directory| match directory.state {
             LayerState::Unreadable(_) => true,
-            LayerState::Absent | LayerState::Empty => {
+            LayerState::Absent | LayerState::Empty | LayerState::Withdrawn(_) => {
                 self.pruner.has_removals_from(&directory.root)
             }
             LayerState::Present => false,

@@ -1,6 +1,6 @@
 //! Which folders are the manifest directories, and in what order, once the sources have taken their places.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::snapshots::Snapshots;
@@ -8,11 +8,16 @@ use crate::config::{Config, Source, placed_source};
 use crate::object::Diagnostic;
 use crate::render::Variables;
 
+pub const MISSING_PATH_REMEDY: &str =
+    "add it, correct `paths` or its variables, or list it in `optionalPaths`";
+
 /// One manifest directory.
 #[derive(Clone)]
 pub struct Position {
     pub path: PathBuf,
     pub source: Option<Arc<InSource>>,
+    /// It is an entry of a source's `paths` that is not optional.
+    pub is_required: bool,
 }
 
 /// What the directories of one source share.
@@ -43,6 +48,7 @@ pub fn positions(config: &Config) -> Vec<Position> {
             None => positions.push(Position {
                 path: path.clone(),
                 source: None,
+                is_required: false,
             }),
         }
     }
@@ -80,11 +86,39 @@ fn positions_of(source: &Source, config: &Config) -> Vec<Position> {
         snapshots,
         error,
     });
-    let position = |path| Position {
+    let position = |(index, path)| Position {
         path: link.join(path).components().collect(),
         source: Some(shared.clone()),
+        is_required: !source.is_optional(index),
     };
-    paths.into_iter().map(position).collect()
+    paths.into_iter().enumerate().map(position).collect()
+}
+
+/// Fails for a revision that lacks a required one of the source's expanded `paths`, or all of them.
+pub fn refuse_missing_paths(
+    source: &Source,
+    paths: &[PathBuf],
+    has_folder: impl Fn(&Path) -> bool,
+) -> Result<(), String> {
+    let has_none = !paths.iter().any(|path| has_folder(path));
+    let mut missing = Vec::new();
+    for (index, path) in paths.iter().enumerate() {
+        if has_none || !(source.is_optional(index) || has_folder(path)) {
+            missing.push(path.to_string_lossy());
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let remedy = if has_none {
+        "add it, or correct `paths` or its variables"
+    } else {
+        MISSING_PATH_REMEDY
+    };
+    Err(format!(
+        "it has no folder {}; {remedy}",
+        missing.join(" or ")
+    ))
 }
 
 /// The source's `paths`, from the top of its snapshot. Never empty.

@@ -66,3 +66,19 @@ fn the_lower_directory_takes_over_once_a_mask_or_an_override_is_removed_on_purpo
     }
     assert_eq!(sandbox.audit().deletes(), []);
 }
+
+#[test]
+fn a_mistyped_directory_in_the_config_ends_no_mask_or_override() {
+    let (sandbox, _) = with_site();
+    let _daemon = sandbox.launch();
+    let api = sandbox.api();
+    sandbox.configure(json!({"directories": [sandbox.manifests, "stie"]}));
+    sandbox.held("limits", "stie has taken the place of");
+    assert_eq!([api.value("shop"), api.value("limits")], ["site", "site"]);
+    assert!(!api.exists("ConfigMap/telemetry"));
+
+    sandbox.configure(json!({"directories": [sandbox.manifests]}));
+    for name in ["telemetry", "shop", "limits"] {
+        api.await_value(name, "vendor");
+    }
+}

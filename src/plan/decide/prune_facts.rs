@@ -81,10 +81,10 @@ fn unread_sources(view: &View) -> Vec<Arc<str>> {
     {
         return vec![format!("stack {name}").into()];
     }
-    // An empty directory was read, so nothing can have moved there.
+    // An empty or withdrawn directory hides no files, so nothing can have moved there.
     let lost = view
         .lost_directories()
-        .filter(|layer| layer.state != LayerState::Empty);
+        .filter(|layer| matches!(layer.state, LayerState::Absent | LayerState::Unreadable(_)));
     lost.map(|layer| layer.root.clone()).collect()
 }
 
@@ -197,7 +197,8 @@ impl<'a> Survey<'a> {
                 size: ranks.filter_map(|rank| self.layer_sizes.get(&rank)).sum(),
             };
         }
-        let presence = match layer.state {
+        let presence = match &layer.state {
+            LayerState::Withdrawn(why) => return Place::Withdrawn(why.clone()),
             LayerState::Present => Presence::Present,
             LayerState::Empty => Presence::Empty,
             LayerState::Absent | LayerState::Unreadable(_) => Presence::Lost,

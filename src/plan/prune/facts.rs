@@ -81,6 +81,8 @@ pub enum Place {
     /// A built-in that another daemon with the same name, and the real config, may want.
     ForeignBuiltin,
     Unconfigured,
+    /// The text says how the box lost that directory.
+    Withdrawn(Arc<str>),
     /// `size` is how many objects it declares now.
     Directory {
         path: Arc<str>,

@@ -128,6 +128,7 @@ fn directory(place: &Place) -> Option<Hold> {
             ..
         } => return None,
         Place::ForeignBuiltin => "it is a built-in, and this run uses --dir".into(),
+        Place::Withdrawn(why) => why.to_string(),
         Place::Unconfigured => "it came from a directory that is not configured now".into(),
         Place::Directory {
             path,

@@ -25,6 +25,15 @@ pub fn notices(view: &View, throttled_since: Option<Timestamp>) -> Vec<Notice> {
 fn lost_directory(directory: &Layer) -> Diagnostic {
     let state = match &directory.state {
         LayerState::Unreadable(error) => return error.clone(),
+        LayerState::Withdrawn(why) => {
+            return Diagnostic::new(format!(
+                "what came from this directory is held, since {why}"
+            ))
+            .in_file(&*directory.root)
+            .with_remedy(
+                "restore it, correct the config, or let that go with `trueup prune --yes`",
+            );
+        }
         LayerState::Empty => "empty",
         LayerState::Absent | LayerState::Present => "missing",
     };

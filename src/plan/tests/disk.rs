@@ -63,11 +63,13 @@ pub struct Folder {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Directory {
     pub absent: bool,
+    /// It is one of a source's `paths`. Both directories are, or neither.
+    pub in_source: bool,
     pub stacks: BTreeMap<Stack, Folder>,
 }
 
 impl Directory {
-    pub fn is_away(&self) -> bool {
+    fn is_blank(&self) -> bool {
         self.absent || self.stacks.is_empty()
     }
 
@@ -80,6 +82,16 @@ impl Directory {
 pub struct Disk(pub [Directory; 2]);
 
 impl Disk {
+    /// It is missing or empty. A source is empty only as a whole.
+    pub fn is_away(&self, layer: usize) -> bool {
+        let directory = &self.0[layer];
+        if directory.in_source {
+            directory.absent || self.0.iter().all(Directory::is_blank)
+        } else {
+            directory.is_blank()
+        }
+    }
+
     /// The folder that goes by this name once the upper directory has replaced and masked, and its layer.
     pub fn stack(&self, stack: Stack) -> Option<(usize, &Folder)> {
         let found = [UPPER, LOWER]

@@ -27,10 +27,15 @@ pub struct History {
 }
 
 impl History {
+    /// With one seed in four, the two directories are the paths of a source.
     pub fn new(seed: u64) -> Self {
+        let mut disk = Disk::default();
+        for directory in &mut disk.0 {
+            directory.in_source = seed % 4 == 1;
+        }
         Self {
             world: World::new(seed),
-            disk: Disk::default(),
+            disk,
             rng: Rng::with_seed(!seed),
             judge: Judge::default(),
             settings: Settings::default(),
@@ -526,6 +531,7 @@ impl History {
                 stacks.insert((*stack).into(), files);
             }
             self.world.absent[layer] = directory.absent;
+            self.world.is_source = directory.in_source;
             if layer == LOWER {
                 self.world.files = stacks;
             } else {

@@ -337,7 +337,7 @@ impl Judge {
         ended(Subject::Cover(stack))
             .map_err(|why| format!("the upper directory covered it, and {why}"))?;
         // The same content from the lower directory is a move.
-        let is_move = |live: &Applied| live.content == content && !self.disk.0[UPPER].is_away();
+        let is_move = |live: &Applied| live.content == content && !self.disk.is_away(UPPER);
         match self
             .live
             .get(&number)
@@ -389,13 +389,14 @@ impl Judge {
         let mut holds = vec![
             (self.has_broken_stack(), "a stack cannot be read"),
             (
-                self.disk.0[layer].is_away(),
+                self.disk.is_away(layer),
                 "its directory is missing or empty",
             ),
             (
                 absence.in_mass_loss,
                 "it was part of a mass loss that nobody approved",
             ),
+            (self.settings.pruning_off, "pruning is off"),
         ];
         if let Subject::Object(number) = subject
             && !self.disk.wants(number)
@@ -411,7 +412,6 @@ impl Judge {
                     "its stack is not wholly applied",
                 ),
                 (absence.disputed, "the last leader had other files"),
-                (self.settings.pruning_off, "pruning is off"),
             ]);
         }
         holds
@@ -610,7 +610,13 @@ impl Judge {
                 .unlistable
                 .is_none_or(|(kind, _)| kind != number.kind());
             let is_known = is_listed || self.live[&number].remembered.is_some();
-            self.is_surely_unclaimed(other) && number.prune() != Some(false) && is_known
+            // What a source's missing path supplied is held anyway, and is counted once that is back.
+            let layer = self.origin(other).0;
+            let is_set_aside = self.disk.0[layer].in_source && self.disk.is_away(layer);
+            self.is_surely_unclaimed(other)
+                && number.prune() != Some(false)
+                && is_known
+                && !is_set_aside
         };
         counts(subject) && self.exceeds(subject, counts, 0)
     }
@@ -619,13 +625,15 @@ impl Judge {
         self.exceeds(subject, |_| true, 1)
     }
 
-    /// Whether the subject's directory or stack loses five or more that are over half of it.
+    /// Whether the subject's directory or stack loses five or more that are over half of it. A source counts
+    /// only as a whole.
     fn exceeds(&self, subject: Subject, counts: impl Fn(Subject) -> bool, slack: usize) -> bool {
         let (layer, stack) = self.origin(subject);
+        let in_source = self.disk.0[layer].in_source;
         let lost = self.subjects(counts);
         let in_directory = lost
             .iter()
-            .filter(|other| self.origin(**other).0 == layer)
+            .filter(|other| in_source || self.origin(**other).0 == layer)
             .count();
         let in_stack = lost
             .iter()
@@ -638,9 +646,13 @@ impl Judge {
                 folder.objects.len()
             }
         };
-        let of_layer = self.disk.stacks().filter(|(_, at, _)| *at == layer);
+        let of_layer = self
+            .disk
+            .stacks()
+            .filter(|(_, at, _)| in_source || *at == layer);
         let kept_in_directory: usize = of_layer.map(|(.., folder)| size(folder)).sum();
         let kept_in_stack = match self.disk.stack(stack) {
+            Some(_) if in_source => None,
             Some((_, folder)) => Some(size(folder)),
             None => self.settings.holds_whole_stacks.then_some(0),
         };
@@ -694,10 +706,13 @@ impl Judge {
         behind_cover || is_held(Subject::Object(number)) || (stays && !self.disk.wants(number))
     }
 
+    /// A path that a source lacks hides nothing, and so holds only what came from it.
     fn has_lost_directory(&self) -> bool {
-        self.absences
+        let mut origins = self
+            .absences
             .keys()
-            .any(|subject| self.disk.0[self.origin(*subject).0].absent)
+            .map(|subject| &self.disk.0[self.origin(*subject).0]);
+        origins.any(|directory| directory.absent && !directory.in_source)
     }
 
     fn resident_of(&self, namespace: Number) -> Option<Number> {

@@ -50,6 +50,8 @@ pub struct World {
     pub files: BTreeMap<StackName, Files>,
     pub upper: BTreeMap<StackName, Files>,
     pub absent: [bool; 2],
+    /// The directories are the paths of one source.
+    pub is_source: bool,
     /// Each live object of ours, with the checksum of its content; a drifted one has none.
     pub cluster: BTreeMap<ObjectId, (Live, Option<Checksum>)>,
     /// What a first list of pods shows.
@@ -100,6 +102,7 @@ impl World {
             files: BTreeMap::new(),
             upper: BTreeMap::new(),
             absent: [false; 2],
+            is_source: false,
             cluster: BTreeMap::new(),
             pods: Vec::new(),
             audit: Vec::new(),
@@ -216,14 +219,7 @@ impl World {
     pub fn announce_changes(&mut self) {
         let present = [self.files.clone(), self.upper.clone()];
         let announced = std::mem::replace(&mut self.announced, present.clone());
-        let states = (0..2).map(|layer| {
-            let state = match present[layer].is_empty() {
-                _ if self.absent[layer] => LayerState::Absent,
-                true => LayerState::Empty,
-                false => LayerState::Present,
-            };
-            Layer::directory(DIRECTORIES[layer].into(), state)
-        });
+        let states = (0..2).map(|layer| self.layer(layer));
         let mut updates = vec![SourceUpdate::Layers(Layers::above_builtins(states))];
         let names: BTreeSet<_> = present
             .iter()
@@ -264,6 +260,21 @@ impl World {
             }
         }
         self.planner.update_sources(updates);
+    }
+
+    fn layer(&self, layer: usize) -> Layer {
+        let has_stacks = [&self.files, &self.upper].map(|stacks| !stacks.is_empty());
+        let state = match (self.absent[layer], self.is_source) {
+            (true, true) => LayerState::Withdrawn("the source lacks it".into()),
+            (true, false) => LayerState::Absent,
+            (false, true) if has_stacks.contains(&true) => LayerState::Present,
+            (false, false) if has_stacks[layer] => LayerState::Present,
+            (false, _) => LayerState::Empty,
+        };
+        Layer {
+            snapshot: self.is_source.then(|| "/".into()),
+            ..Layer::directory(DIRECTORIES[layer].into(), state)
+        }
     }
 
     pub fn until_next_timer(&self) -> Option<Duration> {

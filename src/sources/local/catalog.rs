@@ -10,7 +10,7 @@ use super::observer::FileAccess;
 use super::site::{self, SiteVariables};
 use super::stack::{LocalStack, Surroundings};
 use crate::config::Config;
-use crate::object::{Checksum, Diagnostic, Inputs, Layers, Reading, SourceUpdate, StackName};
+use crate::object::{Checksum, Inputs, Layers, Reading, SourceUpdate, StackName};
 use crate::render::{RenderEvent, RenderQueue, Variables, VariablesFile};
 use crate::sources::charts::Charts;
 use crate::sources::order;
@@ -92,14 +92,10 @@ impl Catalog {
         &mut self.charts
     }
 
-    pub fn absent_path(&self) -> Option<Diagnostic> {
-        self.directories.absent_path()
-    }
-
     /// Compares every file with what was read before.
     pub fn scan(&mut self, files: &mut FileAccess, renders: &mut RenderQueue) {
         let mut names = self.directories.scan(order::positions(&self.config), files);
-        names.extend(self.update_variables(renders));
+        names.extend(self.update_variables(files, renders));
         for name in BTreeSet::from_iter(names) {
             self.read(name, files);
         }
@@ -113,7 +109,7 @@ impl Catalog {
         renders: &mut RenderQueue,
     ) {
         let mut read_whole = BTreeSet::from_iter(self.directories.update(&changed, files));
-        read_whole.extend(self.update_variables(renders));
+        read_whole.extend(self.update_variables(files, renders));
         let mut read_in_part = BTreeMap::<StackName, Vec<Arc<str>>>::new();
         for (owner, path) in changed {
             if let WatchOwner::Stack(name) = owner
@@ -169,7 +165,14 @@ impl Catalog {
     }
 
     /// Returns the stacks that must be read again. It comes before any is, so that none meets old variables.
-    fn update_variables(&mut self, renders: &mut RenderQueue) -> Vec<StackName> {
+    fn update_variables(
+        &mut self,
+        files: &mut FileAccess,
+        renders: &mut RenderQueue,
+    ) -> Vec<StackName> {
+        if !self.config.directories_overridden {
+            self.directories.find_displaced(&mut files.filled);
+        }
         let variables = SiteVariables::of(&self.directories, &self.config, renders);
         if variables == self.variables {
             return Vec::new();

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::directory::{Directory, DirectoryEntry};
+use super::displaced::{Configured, Displaced, Succession};
+use super::filled::Filled;
 use super::ignores::Ignores;
 use super::interests::ChangedPaths;
+use super::notes;
 use super::observer::FileAccess;
 use crate::object::{Diagnostic, Layer, LayerState, Layers, SourceRevision, StackName};
 use crate::render::{PathKind, ReadFailure, VariablesFile, names};
@@ -32,29 +35,44 @@ pub struct Placement {
     pub snapshot: Option<Arc<str>>,
 }
 
-/// Lowest first.
 #[derive(Default)]
-pub struct Directories(Vec<Directory>);
+pub struct Directories {
+    /// Lowest first.
+    configured: Vec<Directory>,
+    displaced: Vec<DisplacedDirectory>,
+}
+
+/// It is not read, and keeps its layer so that what it supplied is held.
+struct DisplacedDirectory {
+    layer: Layer,
+    by: String,
+    variables: Option<Result<VariablesFile, ReadFailure>>,
+}
 
 impl Directories {
     /// Sets the directories and scans them all. Returns every stack that they had or have.
     pub fn scan(&mut self, positions: Vec<Position>, files: &mut FileAccess) -> Vec<StackName> {
-        let mut before = std::mem::take(&mut self.0);
-        for Position { path, source } in positions {
+        let mut before = std::mem::take(&mut self.configured);
+        for Position {
+            path,
+            source,
+            is_required,
+        } in positions
+        {
             let normalized: PathBuf = path.components().collect();
             let path = normalized.to_string_lossy();
             // One that is named twice takes its later place.
-            let known = take(&mut self.0, &path).or_else(|| take(&mut before, &path));
+            let known = take(&mut self.configured, &path).or_else(|| take(&mut before, &path));
             let mut directory = known.unwrap_or_else(|| Directory::new(path.into()));
-            directory.set_source(source);
-            self.0.push(directory);
+            directory.set_source(source, is_required);
+            self.configured.push(directory);
         }
         let mut touched = Vec::new();
         for dropped in before {
             files.observer(dropped.owner()).forget_all();
             touched.extend(dropped.stacks());
         }
-        for directory in &mut self.0 {
+        for directory in &mut self.configured {
             directory.scan(files, &mut touched);
         }
         touched
@@ -63,7 +81,7 @@ impl Directories {
     /// Looks again at what changed. Returns the stacks that it bears on.
     pub fn update(&mut self, changed: &ChangedPaths, files: &mut FileAccess) -> Vec<StackName> {
         let mut touched = Vec::new();
-        for directory in &mut self.0 {
+        for directory in &mut self.configured {
             let owner = directory.owner();
             let own = changed.iter().filter(|(other, _)| *other == owner);
             let paths: Vec<_> = own.map(|(_, path)| path).collect();
@@ -78,28 +96,65 @@ impl Directories {
         touched
     }
 
+    /// Compares the directories, as last scanned, with those that the box has had.
+    pub fn find_displaced(&mut self, filled: &mut Filled) {
+        let mut configured = Vec::new();
+        for directory in &self.configured {
+            configured.push(Configured {
+                path: directory.path(),
+                is_listed: directory.is_listed(),
+            });
+        }
+        let Succession { displaced, known } =
+            Succession::of(filled.known_directories(), &configured);
+        filled.set_known_directories(known);
+        let keep = |Displaced { path, by }| {
+            let why = format!(
+                "{by} has taken the place of {path} in the config, and is missing or cannot be read"
+            );
+            DisplacedDirectory {
+                variables: notes::lost_variables(&path, &why, filled),
+                layer: Layer::directory(path.into(), LayerState::Withdrawn(why.into())),
+                by,
+            }
+        };
+        self.displaced = displaced.into_iter().map(keep).collect();
+    }
+
     /// Directories that a mount has covered or uncovered, which raises no event in them.
     pub fn remounted(&self) -> ChangedPaths {
-        let replaced = self.0.iter().filter(|directory| directory.was_replaced());
+        let replaced = self
+            .configured
+            .iter()
+            .filter(|directory| directory.was_replaced());
         replaced
             .map(|directory| (directory.owner(), directory.path().clone()))
             .collect()
     }
 
     pub fn layers(&self) -> Layers {
-        Layers::above_builtins(self.0.iter().map(|directory| self.layer(directory)))
+        let mut layers = Vec::new();
+        for directory in &self.configured {
+            let displaced = self
+                .displaced
+                .iter()
+                .filter(|old| *old.by == **directory.path());
+            layers.extend(displaced.map(|old| old.layer.clone()));
+            layers.push(self.layer(directory));
+        }
+        Layers::above_builtins(layers)
     }
 
-    /// A folder that a snapshot lacks is no absent mount: git keeps no empty ones. So a source is empty only as a whole.
+    /// A folder of a snapshot that has no stack is no absent mount. So a source is empty only as a whole.
     fn layer(&self, directory: &Directory) -> Layer {
         let mut layer = directory.layer();
         if let Some(link) = &layer.snapshot
-            && !matches!(layer.state, LayerState::Unreadable(_))
+            && directory.is_listed()
         {
             let is_sibling =
                 |other: &&Directory| other.source().is_some_and(|its| its.link == *link);
             let has_stacks = self
-                .0
+                .configured
                 .iter()
                 .filter(is_sibling)
                 .any(Directory::holds_a_stack);
@@ -113,7 +168,7 @@ impl Directories {
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
-        let paths = self.0.iter().map(|directory| &**directory.path());
+        let paths = self.configured.iter().map(|directory| &**directory.path());
         paths.map(PathBuf::from).collect()
     }
 
@@ -128,36 +183,33 @@ impl Directories {
             };
             directory.revision().cloned().or_else(unfetched)
         };
-        let mut revisions: Vec<_> = self.0.iter().filter_map(revision_of).collect();
+        let mut revisions: Vec<_> = self.configured.iter().filter_map(revision_of).collect();
         revisions.dedup_by(|a, b| a.name == b.name);
         revisions
     }
 
     pub fn unfetched_source(&self) -> Option<&str> {
-        let without_revision = self.0.iter().filter(|one| one.revision().is_none());
+        let without_revision = self
+            .configured
+            .iter()
+            .filter(|one| one.revision().is_none());
         let source = without_revision.filter_map(Directory::source).next()?;
         Some(&source.name)
     }
 
-    /// Names the first of a source's `paths` that its snapshot lacks, which may be a mistyped site.
-    pub fn absent_path(&self) -> Option<Diagnostic> {
-        let mut absent = self.0.iter().filter(|directory| directory.is_absent());
-        absent.find_map(|directory| {
-            let source = directory.source()?;
-            let path = names::below(directory.path(), &source.link)?;
-            let warning = Diagnostic::new(format!("source {} has no folder {path}", source.name));
-            Some(warning.with_remedy("add it, or correct `paths` or its variables"))
-        })
-    }
-
     /// Weakest first.
     pub fn variables_files(&self) -> impl Iterator<Item = &Result<VariablesFile, ReadFailure>> {
-        self.0.iter().filter_map(Directory::variables)
+        let configured = self.configured.iter().filter_map(Directory::variables);
+        configured.chain(
+            self.displaced
+                .iter()
+                .filter_map(|old| old.variables.as_ref()),
+        )
     }
 
     /// The path of what masks or replaces a lower directory's stack, or a built-in, of this name.
     pub fn cover(&self, stack: &StackName) -> Option<Arc<str>> {
-        let highest_first = self.0.iter().rev();
+        let highest_first = self.configured.iter().rev();
         let mut entries = highest_first.filter_map(|directory| declaration(directory, stack));
         let top = entries.next()?;
         let has_lower = entries.next().is_some();
@@ -167,7 +219,7 @@ impl Directories {
 
     /// `None` if no directory has the stack, or the highest masks it.
     pub fn place(&self, stack: &StackName) -> Option<Placement> {
-        let highest_first = || self.0.iter().rev();
+        let highest_first = || self.configured.iter().rev();
         // A `.skip` with nothing beside it replaces no stack, but still keeps what its file once applied.
         let directory = highest_first()
             .find(|directory| declaration(directory, stack).is_some())

@@ -12,7 +12,7 @@ use super::walk::refuse_loop;
 use crate::object::{Diagnostic, Layer, LayerState, SourceRevision, StackName};
 use crate::render::names::{self, SKIP, join, split};
 use crate::render::{Listing, PathKind, ReadFailure, VariablesFile, not_a_file, unreadable};
-use crate::sources::order::InSource;
+use crate::sources::order::{InSource, MISSING_PATH_REMEDY};
 
 pub struct DirectoryEntry {
     pub path: Arc<str>,
@@ -38,6 +38,7 @@ enum DirectoryState {
 pub struct Directory {
     path: Arc<str>,
     source: Option<Arc<InSource>>,
+    is_required: bool,
     revision: Option<SourceRevision>,
     variables: Option<Result<VariablesFile, ReadFailure>>,
     state: DirectoryState,
@@ -53,6 +54,7 @@ impl Directory {
         Self {
             path,
             source: None,
+            is_required: false,
             revision: None,
             variables: None,
             state: DirectoryState::Absent,
@@ -67,8 +69,9 @@ impl Directory {
     }
 
     /// Takes effect at the next scan.
-    pub fn set_source(&mut self, source: Option<Arc<InSource>>) {
+    pub fn set_source(&mut self, source: Option<Arc<InSource>>, is_required: bool) {
         self.source = source;
+        self.is_required = is_required;
     }
 
     pub fn source(&self) -> Option<&InSource> {
@@ -89,8 +92,15 @@ impl Directory {
         entries.any(|entry| !entry.is_skip())
     }
 
-    pub fn is_absent(&self) -> bool {
-        matches!(self.state, DirectoryState::Absent)
+    pub fn is_listed(&self) -> bool {
+        matches!(self.state, DirectoryState::Listed)
+    }
+
+    /// For a directory of a source, the words for its absence.
+    fn missing_from_source(&self) -> Option<String> {
+        let source = self.source()?;
+        let folder = names::below(&self.path, &source.link)?;
+        Some(format!("source {} has no folder {folder}", source.name))
     }
 
     pub fn owner(&self) -> WatchOwner {
@@ -113,7 +123,10 @@ impl Directory {
         let state = match &self.state {
             DirectoryState::Listed if self.holds_a_stack() => LayerState::Present,
             DirectoryState::Listed => LayerState::Empty,
-            DirectoryState::Absent => LayerState::Absent,
+            DirectoryState::Absent => match self.missing_from_source() {
+                Some(why) => LayerState::Withdrawn(why.into()),
+                None => LayerState::Absent,
+            },
             DirectoryState::Unreadable(error) => LayerState::Unreadable(error.clone()),
         };
         Layer {
@@ -130,7 +143,7 @@ impl Directory {
     pub fn needs_scan_for(&self, path: &str) -> bool {
         let (folder, name) = split(path);
         folder != &*self.path
-            || !matches!(self.state, DirectoryState::Listed)
+            || !self.is_listed()
             || [names::IGNORE, names::VARS, names::REVISION].contains(&name)
             || names::KUSTOMIZATIONS.contains(&name)
     }
@@ -172,7 +185,13 @@ impl Directory {
             self.revision = Some(notes::snapshot_revision(source)?);
         }
         if kind == PathKind::Absent {
-            self.read_notes(&Listing::new(), observer);
+            // A fetch refuses such a revision, so the config has changed since this one was taken.
+            if let Some(why) = self.missing_from_source().filter(|_| self.is_required) {
+                let error = Diagnostic::new(why).with_remedy(MISSING_PATH_REMEDY);
+                self.variables = Some(Err(error.clone().into()));
+                return Err(error.into());
+            }
+            self.read_notes(None, observer);
             return Ok(DirectoryState::Absent);
         }
         let listing = refuse_unfit(&path, kind).and_then(|()| {
@@ -180,7 +199,7 @@ impl Directory {
                 .list(&path)
                 .map_err(|error| unreadable(&path, &error))
         });
-        self.read_notes(listing.as_ref().unwrap_or(&Listing::new()), observer);
+        self.read_notes(listing.as_ref().ok(), observer);
         let listing = listing?;
         // A directory that is itself a kustomization is one stack, named by its path.
         if listing
@@ -209,9 +228,19 @@ impl Directory {
         Ok(DirectoryState::Listed)
     }
 
-    fn read_notes(&mut self, listing: &Listing, observer: &mut Observer) {
+    /// `listing` is `None` if it is absent or cannot be listed.
+    fn read_notes(&mut self, listing: Option<&Listing>, observer: &mut Observer) {
         let is_in_snapshot = self.source.is_some();
-        self.variables = notes::read_variables(&self.path, listing, is_in_snapshot, observer);
+        // An absent mount looks like an empty directory, but a snapshot has no mounts.
+        let Some(listing) = listing.filter(|listing| is_in_snapshot || !listing.is_empty()) else {
+            let why = self.missing_from_source();
+            let why = why
+                .as_deref()
+                .unwrap_or("its directory is missing, empty or unreadable");
+            self.variables = notes::lost_variables(&self.path, why, observer.filled());
+            return;
+        };
+        self.variables = notes::read_variables(&self.path, listing, observer);
         if !is_in_snapshot {
             self.revision = notes::read_revision(&self.path, listing, observer);
         }

@@ -35,6 +35,9 @@ pub struct Filled {
 struct StoredGroups {
     /// The daemon's manifest directories.
     directories: Vec<String>,
+    /// The same, but with each displaced one in the place of its successor, and never those of `--dir`.
+    #[serde(default)]
+    known_directories: Option<Vec<String>>,
     /// A group is a stack's folder, with the paths of its inputs from there; or one file, with the empty path.
     groups: BTreeMap<String, BTreeSet<String>>,
 }
@@ -142,6 +145,18 @@ impl Filled {
         self.set(group, BTreeSet::new());
     }
 
+    /// The manifest directories that the box has had, lowest first.
+    pub fn known_directories(&self) -> &[String] {
+        let known = self.stored.known_directories.as_ref();
+        known.unwrap_or(&self.stored.directories)
+    }
+
+    pub fn set_known_directories(&mut self, known: Vec<String>) {
+        let known = Some(known);
+        self.unsaved |= self.stored.known_directories != known;
+        self.stored.known_directories = known;
+    }
+
     /// Call before the files are acted on. It writes only after a change, and tries again after a failure.
     pub fn save(&mut self, directories: &[PathBuf]) {
         let Some(path) = &self.file else { return };
@@ -149,7 +164,8 @@ impl Filled {
         if !self.unsaved && !self.has_no_past && self.stored.directories == directories {
             return;
         }
-        self.stored.directories = directories;
+        let before = std::mem::replace(&mut self.stored.directories, directories);
+        self.stored.known_directories.get_or_insert(before);
         self.has_no_past = false;
         self.stored.drop_long_absent();
         let written = FORMAT.write_json(path, &self.stored);

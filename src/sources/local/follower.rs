@@ -256,8 +256,6 @@ impl DirectoryFollower {
             .catalog
             .take_updates(&mut self.files, &mut self.renders);
         self.report_polling();
-        let absent = self.catalog.absent_path();
-        self.board.notice("paths", absent.map(Notice::warning));
         if updates.is_empty() && !self.owes_batch {
             return None;
         }

@@ -4,6 +4,7 @@
 //!   **burst** is a run of events that is read as one change.
 //! - An **observer** looks at files on behalf of one owner, and puts a watch in place before each look.
 //! - **Directories** know their top-level entries, and which of them each stack name stands for.
+//! - A directory is **displaced** when the config names a missing one in its place. What it supplied is then held.
 //! - A **tree** is the parsed files of a plain stack. Stacks of other formats have a job in `render`'s queue.
 //! - The **site's variables** are those that every stack starts from. A stack is read with them, or not at all.
 //! - The **catalog** holds every stack as last read, and what the planner has yet to hear.
@@ -19,6 +20,7 @@ mod config_lag;
 mod confined;
 mod directories;
 mod directory;
+mod displaced;
 mod emptied;
 mod filled;
 mod follower;

@@ -1,6 +1,6 @@
 //! What a directory says of itself, besides its stacks: its variables and its revision.
 
-use super::filled::emptied;
+use super::filled::{Filled, emptied};
 use super::observer::Observer;
 use crate::object::{Diagnostic, SourceRevision, text};
 use crate::render::names::{REVISION, VARS, join};
@@ -9,20 +9,15 @@ use crate::sources::order::InSource;
 
 const LONGEST_REVISION: usize = 200;
 
-/// `None` if the directory has none. `listing` is empty for one that cannot be listed.
+/// `None` if the directory has none.
 pub fn read_variables(
     directory: &str,
     listing: &Listing,
-    is_in_snapshot: bool,
     observer: &mut Observer,
 ) -> Option<Result<VariablesFile, ReadFailure>> {
     let path = join(directory, VARS);
     match lists(listing, VARS) {
         Ok(true) => Some(load_variables(&path, observer)),
-        Ok(false) if listing.is_empty() && !is_in_snapshot => {
-            let was_there = observer.filled().file_had_content(&path);
-            was_there.then(|| Err(lost_with_directory(&path).into()))
-        }
         Ok(false) => {
             observer.filled().forget(&path);
             None
@@ -33,20 +28,36 @@ pub fn read_variables(
 
 fn load_variables(path: &str, observer: &mut Observer) -> Result<VariablesFile, ReadFailure> {
     let file = observer.load(path)?;
-    if !is_blank(&file.bytes) {
-        observer.filled().note_file(path);
-    } else if observer.filled().file_had_content(path) {
+    if is_blank(&file.bytes) && observer.filled().file_had_content(path) {
         return Err(emptied(path).into());
     }
-    Ok(VariablesFile::new(path, file))
+    let variables = VariablesFile::new(path, file);
+    match &variables {
+        // Nothing is lost with a file of comments, so its directory may go.
+        VariablesFile::Read(read) if read.names().next().is_none() => {
+            observer.filled().forget(path)
+        }
+        _ => observer.filled().note_file(path),
+    }
+    Ok(variables)
 }
 
-fn lost_with_directory(path: &str) -> Diagnostic {
-    Diagnostic::new(
-        "its variables are unknown, since its directory is missing, empty or unreadable",
-    )
-    .in_file(path)
-    .with_remedy("restore or mount it; to drop the variables, leave only a comment in the file")
+/// For a directory that is away for this reason. `None` if it had no variables.
+pub fn lost_variables(
+    directory: &str,
+    why: &str,
+    filled: &Filled,
+) -> Option<Result<VariablesFile, ReadFailure>> {
+    let path = join(directory, VARS);
+    if !filled.file_had_content(&path) {
+        return None;
+    }
+    let error = Diagnostic::new(format!("its variables are unknown, since {why}"))
+        .in_file(&*path)
+        .with_remedy(
+            "restore the directory, or correct the config; to drop the variables, leave only a comment in the file",
+        );
+    Some(Err(error.into()))
 }
 
 /// The first line of a plain directory's `_revision`.

@@ -9,7 +9,7 @@ use super::tree::Tree;
 use crate::config::{Config, Source};
 use crate::disk::{self, ReadError};
 use crate::object::Checksum;
-use crate::sources::order::expanded_paths;
+use crate::sources::order::{expanded_paths, refuse_missing_paths};
 use crate::sources::snapshots::{About, Mark, Snapshots};
 use crate::status::Timestamp;
 use crate::transfer::{Cancellation, Client, Credentials, Failure, OrFail};
@@ -132,15 +132,8 @@ impl<'a> Fetch<'a> {
         let mut tree = Tree::default();
         fill(&mut tree)?;
         tree.finish()?;
-        let paths = self.paths();
-        if paths.is_empty() || paths.iter().any(|path| tree.has_folder(path)) {
-            return Ok(());
-        }
-        let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-        Err(Failure::refused(format!(
-            "it has no folder {}; add it, or correct `paths` or its variables",
-            names.join(" or ")
-        )))
+        refuse_missing_paths(self.source, &self.paths(), |path| tree.has_folder(path))
+            .map_err(Failure::refused)
     }
 
     fn write(&self, about: &About, fill: Fill) -> Result<(), Failure> {

@@ -6,6 +6,7 @@ mod charts;
 mod git;
 mod manual;
 mod oci;
+mod paths;
 mod report;
 mod snapshots;
 mod variables;

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::archives::Archive;
 use crate::support::upstream::Publisher;
 use crate::support::web::{Ending, Web};
-use crate::support::{Daemon, Sandbox, eventually, mentions};
+use crate::support::{Daemon, Sandbox, eventually};
 
 fn following(web: &Web, paths: &[&str]) -> (Sandbox, Publisher) {
     let node = Sandbox::attached();
@@ -56,13 +56,6 @@ fn paths_are_layers_and_a_source_lies_below_the_directories_unless_it_is_placed(
     node.configure(json!({"directories": [node.manifests, "source:fleet"]}));
     node.converge();
     assert_eq!(node.api().value("c"), "common");
-    node.configure(json!({"vars": {"SITE": "olso"}}));
-    assert!(mentions(
-        &node.sync()["notices"],
-        "source fleet has no folder sites/olso"
-    ));
-    Archive::of(&publisher, "map a top > a.yaml").serve(&web, Ending::Whole);
-    node.refuses("no folder common or sites/olso");
 }
 
 #[test]
@@ -124,7 +117,8 @@ fn no_link_base_or_helm_path_leads_out_of_a_snapshot() {
 
 #[test]
 #[ignore = "needs curl"]
-fn a_stack_may_shrink_and_a_folder_may_go_but_the_loss_of_most_of_the_source_is_held() {
+fn a_stack_may_shrink_and_a_folder_may_lose_its_stacks_but_the_loss_of_most_of_the_source_is_held()
+{
     let web = Web::http();
     let (node, publisher) = following(&web, &["common", "site"]);
     let publish = |big: u32, small: u32, site: &str| {
@@ -140,10 +134,10 @@ fn a_stack_may_shrink_and_a_folder_may_go_but_the_loss_of_most_of_the_source_is_
     };
     let _daemon = node.start();
     publish(12, 7, "mkdir site; map site 1 > site/site.yaml");
-    publish(12, 1, "true");
+    publish(12, 1, "mkdir site");
     node.audit().await_deletes(7);
 
-    publish(1, 1, "true");
+    publish(1, 1, "mkdir site");
     node.held("big12", "would lose over half");
     assert_eq!(node.audit().deletes().len(), 7);
 }
