@@ -6,9 +6,11 @@
 //!   so a reader finds the old bytes or the new ones.
 //! - A [`Format`] gives a stored file a version and a checksum. A newer version is refused untouched, and a
 //!   damaged file is *set aside*: renamed, and kept for inspection.
+//! - A *copy* can be fetched or made again. Its writer asks an [`Allowance`] first.
 //!
 //! Everything here blocks.
 
+mod allowance;
 mod aside;
 mod atomic;
 mod cipher;
@@ -19,6 +21,7 @@ mod room;
 mod socket;
 mod sums;
 
+pub use allowance::{Allowance, size_of};
 pub use aside::numbered_aside;
 pub use atomic::{
     commit_draft, create_private_dir, create_private_file, hand_over, sync, write_atomic,

@@ -9,7 +9,7 @@ use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Cipher, Format, ReadError, create_private_dir};
+use crate::disk::{Allowance, Cipher, Format, ReadError, create_private_dir};
 use crate::object::{Checksum, OwnCrds};
 
 const FORMAT: Format = Format {
@@ -142,7 +142,9 @@ impl RenderCache {
         let mut deflated = DeflateEncoder::new(Vec::new(), Compression::fast());
         deflated.write_all(&serde_json::to_vec(entry)?)?;
         create_private_dir(&self.folder)?;
-        FORMAT.write(path, &self.cipher.seal(deflated.finish()?))
+        let sealed = self.cipher.seal(deflated.finish()?);
+        Allowance(&self.folder).ask(0, sealed.len() as u64)?;
+        FORMAT.write(path, &sealed)
     }
 
     /// Looks only each time that the folder has grown by `MAX_ORPHANS`, since it must open every entry.

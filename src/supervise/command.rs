@@ -5,7 +5,10 @@ use std::num::NonZeroU64;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::process::{
+    Resource, Rlimit, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal,
+    setrlimit,
+};
 use rustix::thread::set_current_timer_slack;
 
 /// With these a child would speak to systemd in the daemon's name.
@@ -39,6 +42,30 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         command.pre_exec(die_with_parent);
     }
     command
+}
+
+/// The kernel ends the child, or a child of its own, that would make a file larger than this.
+pub fn limit_file_size(command: &mut Command, bytes: u64) {
+    let set = |resource, most: u64| {
+        let most = getrlimit(resource)
+            .current
+            .map_or(most, |inherited| inherited.min(most));
+        let limit = Rlimit {
+            current: Some(most),
+            maximum: Some(most),
+        };
+        setrlimit(resource, limit)
+    };
+    let limit = move || {
+        set(Resource::Fsize, bytes)?;
+        // That end would dump core, on the disk that is to be spared.
+        Ok(set(Resource::Core, 0)?)
+    };
+    // SAFETY: between fork and exec the hook makes four system calls, and neither allocates nor locks.
+    #[expect(unsafe_code)]
+    unsafe {
+        command.pre_exec(limit);
+    }
 }
 
 /// Lets the kernel end the child's timers up to 20 ms late, and so several with one wake-up. Its children inherit that.

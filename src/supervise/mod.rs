@@ -23,7 +23,7 @@ mod tests;
 mod transcript;
 
 pub use child::{Child, StartError};
-pub use command::{SYSTEMD_VARIABLES, command};
+pub use command::{SYSTEMD_VARIABLES, command, limit_file_size};
 pub use flags::{Flags, flag_value};
 pub use manager::Manager;
 pub use run::{Ended, RunError, RunLimits, Unfinished, output, run_to_end};

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::budget::Budget;
 use super::credentials::Credentials;
 use super::failure::{Failure, OrFail, without_timing};
 use super::head::Head;
-use super::watch::{Cancellation, Watch, network_command, too_large};
+use super::watch::{Cancellation, Watch, network_command};
 use crate::config::HttpUrl;
 
 /// Of an answer that is read into memory.
@@ -54,7 +55,7 @@ impl Client {
     /// Any answer is a success.
     pub fn send(&self, request: &Request) -> Result<Response, Failure> {
         let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
-        let head = self.send_into(request, folder.path(), LARGEST_ANSWER)?;
+        let head = self.send_into(request, folder.path(), Budget::of_answer(LARGEST_ANSWER))?;
         let body = fs::read(folder.path().join(BODY)).unwrap_or_default();
         Ok(Response { head, body })
     }
@@ -64,7 +65,7 @@ impl Client {
         &self,
         request: &Request,
         folder: &Path,
-        limit: u64,
+        budget: Budget,
     ) -> Result<Head, Failure> {
         if let Method::Post(body) | Method::Put(body) = request.method {
             fs::write(folder.join(UPLOAD), body).at(folder)?;
@@ -72,7 +73,8 @@ impl Client {
         if let Some(ca_file) = &self.ca_file {
             File::open(ca_file).at(ca_file)?;
         }
-        let options = in_memory_file(&self.options(request, limit)).at(folder)?;
+        let most = budget.most(0)?;
+        let options = in_memory_file(&self.options(request, most)).at(folder)?;
         let mut curl = network_command("curl");
         curl.args(["--disable", "--config", "-"])
             .current_dir(folder)
@@ -80,13 +82,13 @@ impl Client {
         let watch = Watch {
             folder,
             // With room for the head.
-            limit: limit + (256 << 10),
+            budget: budget.plus(256 << 10),
             cancellation: &self.cancellation,
         };
         let ended = watch.run(&mut curl)?;
         let size = fs::metadata(folder.join(BODY)).map_or(0, |body| body.len());
-        if ended.status.code() == Some(TOO_LARGE) || size > limit {
-            return Err(too_large(limit));
+        if ended.status.code() == Some(TOO_LARGE) || size > most {
+            return Err(budget.refusal(most + 1));
         }
         if !ended.status.success() {
             return Err(Failure::transient(cause(&ended.said())));
@@ -114,7 +116,8 @@ impl Client {
         match request.method {
             Method::Get => {
                 options.flags(&["location"]);
-                options.set("max-filesize", &limit.to_string());
+                // Zero would mean no limit.
+                options.set("max-filesize", &limit.max(1).to_string());
             }
             Method::Head => options.flags(&["location", "head"]),
             Method::Post(_) => options.set("data-binary", &format!("@{UPLOAD}")),

@@ -8,19 +8,20 @@ use std::time::UNIX_EPOCH;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
+use super::budget::Budget;
 use super::curl::{BODY, Client, HEAD, Method, Request};
 use super::failure::{Failure, OrFail};
 use super::head::Head;
-use super::watch::too_large;
+use super::progress::LEAST;
 use crate::config::HttpUrl;
-use crate::disk::{self, Format};
+use crate::disk::{self, Allowance, Format};
 use crate::object::Checksum;
 
 const STATE: Format = Format {
     name: "download",
     version: 1,
 };
-/// How many transfers follow each other at once, while each gets further than the last.
+/// How many transfers follow each other at once, while each brings more than one that has stalled.
 const RESUMES: usize = 5;
 
 /// Its folder holds the `whole` file, or the `part` of one, and the `piece` that curl is adding to that.
@@ -48,6 +49,8 @@ struct DownloadState {
     validator: Option<Validator>,
     /// Set once it is whole.
     digest: Option<Checksum>,
+    /// Of the whole.
+    size: u64,
     resumed: bool,
 }
 
@@ -62,7 +65,7 @@ enum Validator {
 impl Download<'_> {
     /// For a file that never changes.
     pub fn with_digest(&self, expected: Checksum) -> Result<Downloaded, Failure> {
-        let mut state = self.open()?;
+        let mut state = self.open(&|_| false)?;
         if state.digest != Some(expected) {
             state.digest = None;
             self.transfer(&mut state, Some(expected))?;
@@ -74,7 +77,15 @@ impl Download<'_> {
 
     /// What the server has now. It is sent only if it has changed. Call [`Downloaded::check`] before using it.
     pub fn latest(&self) -> Result<Downloaded, Failure> {
-        let mut state = self.open()?;
+        self.latest_unless(&|_| false)
+    }
+
+    /// The same, but a file that was discarded is not sent again if the caller still knows its checksum.
+    pub fn latest_unless(
+        &self,
+        is_known: &dyn Fn(Checksum) -> bool,
+    ) -> Result<Downloaded, Failure> {
+        let mut state = self.open(is_known)?;
         // `If-Modified-Since` would miss an older file that was put back.
         if let (Some(digest), Some(Validator::LastModified(_))) = (state.digest, &state.validator) {
             let request = Request {
@@ -86,17 +97,24 @@ impl Download<'_> {
             if matches!(head.status.as_u16(), 429 | 503) {
                 head.require_success()?;
             }
-            let whole = self.whole(digest, &state);
-            let size = whole.path.metadata().at(&whole.path)?.len().to_string();
+            let size = state.size.to_string();
             let has_size = head
                 .header("content-length")
                 .is_none_or(|stated| stated == size);
             if head.status.is_success() && has_size && Validator::of(&head) == state.validator {
-                return Ok(whole);
+                return Ok(self.whole(digest, &state));
             }
         }
         let digest = self.transfer(&mut state, None)?;
         Ok(self.whole(digest, &state))
+    }
+
+    /// Removes every byte that has arrived in a download's folder, and keeps what tells whether the file has changed.
+    pub fn clear(folder: &Path) {
+        // None of them need be there.
+        let _ = fs::remove_dir_all(folder.join("piece"));
+        let _ = fs::remove_file(folder.join("part"));
+        let _ = fs::remove_file(folder.join("whole"));
     }
 
     fn whole(&self, digest: Checksum, state: &DownloadState) -> Downloaded {
@@ -108,7 +126,7 @@ impl Download<'_> {
     }
 
     /// What is there for another URL, or cannot be read, is dropped.
-    fn open(&self) -> Result<DownloadState, Failure> {
+    fn open(&self, is_known: &dyn Fn(Checksum) -> bool) -> Result<DownloadState, Failure> {
         let url = Checksum::of(self.url.as_str());
         let stored = STATE.read_json::<DownloadState>(&self.folder.join("state"));
         let mut state = match stored {
@@ -124,11 +142,12 @@ impl Download<'_> {
                 state
             }
         };
-        if !self.folder.join("whole").exists() {
-            state.digest = None;
+        match self.folder.join("whole").metadata() {
+            Ok(whole) => state.size = whole.len(),
+            Err(_) => state.digest = state.digest.filter(|digest| is_known(*digest)),
         }
         // The daemon may have been killed during a transfer.
-        self.take_in_piece(&mut state).at(self.folder)?;
+        self.take_in_piece(&mut state)?;
         Ok(state)
     }
 
@@ -149,11 +168,18 @@ impl Download<'_> {
         loop {
             let size_before = self.part_size();
             let outcome = self.request(state, expected.is_some());
-            self.take_in_piece(state).at(self.folder)?;
-            if self.part_size() > self.limit {
-                self.drop_part();
-                return Err(too_large(self.limit));
+            if let Err(failure) = &outcome
+                && failure.is_oversize()
+            {
+                Self::clear(self.folder);
+                if size_before == 0 {
+                    return Err(failure.clone());
+                }
+                // The part was counted, though it may be of a file that the server has since replaced.
+                state.digest = None;
+                continue;
             }
+            self.take_in_piece(state)?;
             let failure = match (outcome, state.digest) {
                 (Ok(head), Some(digest)) if head.status == StatusCode::NOT_MODIFIED => {
                     return Ok(digest);
@@ -172,7 +198,7 @@ impl Download<'_> {
                 }
                 (Err(failure), _) => failure,
             };
-            if resumes_left == 0 || self.part_size() <= size_before {
+            if resumes_left == 0 || self.part_size() < size_before + LEAST {
                 return Err(failure);
             }
             resumes_left -= 1;
@@ -198,11 +224,19 @@ impl Download<'_> {
         };
         let piece = self.folder.join("piece");
         fs::create_dir(&piece).at(&piece)?;
-        self.client.send_into(&request, &piece, self.limit)
+        let budget = Budget::of_copy(self.folder, self.limit, self.part_size());
+        self.client.send_into(&request, &piece, budget)
     }
 
     /// Adds to the part whatever the last transfer brought, however it ended.
-    fn take_in_piece(&self, state: &mut DownloadState) -> io::Result<()> {
+    fn take_in_piece(&self, state: &mut DownloadState) -> Result<(), Failure> {
+        // A piece that has filled the disk would otherwise keep the state from being saved, for good.
+        self.add_piece(state)
+            .inspect_err(|_| Self::clear(self.folder))
+            .at(self.folder)
+    }
+
+    fn add_piece(&self, state: &mut DownloadState) -> io::Result<()> {
         let (piece, part) = (self.folder.join("piece"), self.folder.join("part"));
         if !piece.exists() {
             return Ok(());
@@ -211,6 +245,7 @@ impl Download<'_> {
         match head.filter(|_| piece.join(BODY).exists()) {
             Some(head) if head.status == StatusCode::OK => {
                 self.drop_part();
+                let _ = fs::remove_file(self.folder.join("whole"));
                 state.validator = Validator::of(&head);
                 state.digest = None;
                 state.resumed = false;
@@ -219,6 +254,8 @@ impl Download<'_> {
             }
             Some(head) if first_byte(&head) == Some(self.part_size()) => {
                 state.resumed = true;
+                // For a moment the piece is there twice.
+                Allowance(self.folder).ask(0, piece.join(BODY).metadata()?.len())?;
                 let mut part = File::options().append(true).create(true).open(part)?;
                 io::copy(&mut File::open(piece.join(BODY))?, &mut part)?;
             }
@@ -240,6 +277,7 @@ impl Download<'_> {
                 "what arrived has the checksum {digest}, not {expected}"
             )));
         }
+        state.size = self.part_size();
         disk::commit_draft(&part, &self.folder.join("whole")).at(self.folder)?;
         state.digest = Some(digest);
         self.save(state).at(self.folder)?;

@@ -12,6 +12,14 @@ const LONGEST_MESSAGE: usize = 600;
 pub struct Failure {
     message: String,
     retry: Retry,
+    excess: Option<Excess>,
+}
+
+/// What it was too large for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Excess {
+    Limit,
+    Disk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +43,28 @@ impl Failure {
         Self::new(message.as_ref(), Retry::AsUsual)
     }
 
+    pub fn too_large(limit: u64) -> Self {
+        Self {
+            excess: Some(Excess::Limit),
+            ..Self::refused(format!(
+                "it is larger than the limit of {} MiB",
+                limit >> 20
+            ))
+        }
+    }
+
+    pub fn no_room(message: &str) -> Self {
+        Self {
+            excess: Some(Excess::Disk),
+            ..Self::refused(message)
+        }
+    }
+
+    /// For its limit or for the disk.
+    pub fn is_oversize(&self) -> bool {
+        self.excess.is_some()
+    }
+
     /// Part of a message may come from a server.
     pub(super) fn new(message: &str, retry: Retry) -> Self {
         let words: Vec<_> = message.split_whitespace().collect();
@@ -43,6 +73,7 @@ impl Failure {
         Self {
             message: shown.take(LONGEST_MESSAGE).collect(),
             retry,
+            excess: None,
         }
     }
 
@@ -52,7 +83,10 @@ impl Failure {
 
     /// With `subject` and a colon before its message.
     pub fn of(self, subject: impl std::fmt::Display) -> Self {
-        Self::new(&format!("{subject}: {}", self.message), self.retry)
+        Self {
+            excess: self.excess,
+            ..Self::new(&format!("{subject}: {}", self.message), self.retry)
+        }
     }
 }
 
@@ -63,7 +97,13 @@ pub trait OrFail<T> {
 
 impl<T> OrFail<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T, Failure> {
-        self.map_err(|error| Failure::transient(format!("cannot use {}: {error}", path.display())))
+        self.map_err(|error| match error.kind() {
+            // The path of a draft differs each time, and one cause is to be one message.
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Failure::no_room(&error.to_string())
+            }
+            _ => Failure::transient(format!("cannot use {}: {error}", path.display())),
+        })
     }
 }
 

@@ -1,18 +1,18 @@
 //! Runs a program for as long as it makes progress, which shows as growth of the folder that it writes to.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use super::budget::Budget;
 use super::failure::Failure;
+use super::progress::Progress;
+use crate::disk::size_of;
 use crate::supervise::{self, Ended, RunLimits};
 
-/// How long nothing may arrive.
-pub const STALL: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const MOST_PRINTED: u64 = 16 << 20;
 
@@ -55,8 +55,8 @@ pub fn network_command(program: &str) -> Command {
 
 pub struct Watch<'a> {
     pub folder: &'a Path,
-    /// By how many bytes the folder may grow.
-    pub limit: u64,
+    /// For the growth of the folder.
+    pub budget: Budget<'a>,
     pub cancellation: &'a Cancellation,
 }
 
@@ -70,8 +70,11 @@ impl Watch<'_> {
             cancelled: &stop,
         };
         let size_before = size_of(self.folder);
+        let most = self.budget.most(0)?;
+        // A fast link fills a disk between two looks, so the kernel stops the write that goes too far.
+        supervise::limit_file_size(command, most + 1);
         let (running, ended) = mpsc::channel::<()>();
-        std::thread::scope(|scope| {
+        let outcome = std::thread::scope(|scope| {
             let stop = &stop;
             let guard = scope.spawn(move || {
                 let verdict = self.guard(size_before, &ended);
@@ -82,36 +85,27 @@ impl Watch<'_> {
             drop(running);
             guard.join().unwrap_or_else(|_| crate::panics::pass_on())?;
             outcome.map_err(|cause| not_run(command.get_program(), cause))
-        })
+        });
+        match size_of(self.folder).saturating_sub(size_before) {
+            grown if grown > most => Err(self.budget.refusal(grown)),
+            _ => outcome,
+        }
     }
 
     /// Returns once the program has ended, or must be stopped.
     fn guard(&self, size_before: u64, ended: &mpsc::Receiver<()>) -> Result<(), Failure> {
-        let mut last_size = size_before;
-        let mut last_progress = Instant::now();
+        let mut progress = Progress::new(size_before, Instant::now());
         while ended.recv_timeout(LOOK_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
             self.cancellation.check()?;
             let size = size_of(self.folder);
-            if size.saturating_sub(size_before) > self.limit {
-                return Err(too_large(self.limit));
+            let grown = size.saturating_sub(size_before);
+            if grown > self.budget.most(grown)? {
+                return Err(self.budget.refusal(grown));
             }
-            if size != last_size {
-                last_size = size;
-                last_progress = Instant::now();
-            } else if last_progress.elapsed() >= STALL {
-                let stall = humantime::format_duration(STALL);
-                return Err(Failure::transient(format!("nothing arrived for {stall}")));
-            }
+            progress.observe(size, Instant::now())?;
         }
         Ok(())
     }
-}
-
-pub fn too_large(limit: u64) -> Failure {
-    Failure::refused(format!(
-        "it is larger than the limit of {} MiB",
-        limit >> 20
-    ))
 }
 
 fn not_run(program: &OsStr, cause: supervise::Unfinished) -> Failure {
@@ -122,14 +116,4 @@ fn not_run(program: &OsStr, cause: supervise::Unfinished) -> Failure {
         _ => "",
     };
     Failure::transient(format!("{} {cause}{remedy}", program.display()))
-}
-
-fn size_of(folder: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => size_of(&entry.path()),
-        Ok(metadata) => metadata.len(),
-        Err(_) => 0,
-    };
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(size).sum()
 }

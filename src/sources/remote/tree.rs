@@ -1,11 +1,13 @@
 //! The files of a snapshot, as they are added. Whatever is added, nothing is written or linked outside its folder.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use crate::disk::Allowance;
 use crate::transfer::{Failure, OrFail};
 
 /// Of all files together, unpacked. No download may be larger either.
@@ -15,6 +17,10 @@ pub const MAX_ENTRIES: usize = 50_000;
 const LONGEST_PATH: usize = 1024;
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+/// In the paths of all links together, and of the links that those lead through.
+const MAX_STEPS: usize = 60 * MAX_ENTRIES;
+/// What a file system takes for an entry besides its bytes, at most.
+const BLOCK: u64 = 4096;
 /// A link to this masks a stack.
 const MASK: &str = "/dev/null";
 
@@ -25,6 +31,7 @@ pub struct Tree {
     /// By the path from the top, with no `.` or empty part.
     entries: BTreeMap<String, Entry>,
     bytes: u64,
+    steps: Cell<usize>,
 }
 
 #[derive(PartialEq)]
@@ -111,8 +118,7 @@ impl Tree {
             let Entry::Link { target } = entry else {
                 continue;
             };
-            self.resolve(path)
-                .map_err(|cause| Failure::refused(format!("the link {path} {cause}; remove it")))?;
+            self.follow(path)?;
             if let Some(folder) = &self.folder {
                 symlink(target, folder.join(path)).at(folder)?;
             }
@@ -135,10 +141,71 @@ impl Tree {
             .is_ok_and(|path| path.is_empty() || self.entries.get(&path) == Some(&Entry::Folder))
     }
 
+    /// Holds the limits against what a reader of these folders meets, who follows every link. Fifteen folders, each
+    /// with four links to the one before, show it a billion files.
+    #[cfg(any(test, fuzzing))]
+    pub fn check_as_read(&self, folders: &[PathBuf]) -> Result<(), Failure> {
+        let (mut entries, mut bytes) = (0, 0_u64);
+        let tops = folders
+            .iter()
+            .filter_map(|folder| self.resolve(&folder.to_string_lossy()).ok());
+        // Each with the links that led to it.
+        let mut ahead: Vec<(String, Vec<&str>)> = tops.map(|top| (top, Vec::new())).collect();
+        while let Some((top, way)) = ahead.pop() {
+            for (path, entry) in self.at_or_below(&top) {
+                entries += 1;
+                match entry {
+                    Entry::Folder => {}
+                    Entry::File { size } => bytes = bytes.saturating_add(*size),
+                    Entry::Link { .. } => {
+                        let target = self.follow(path)?;
+                        let way = [&way[..], &[path]].concat();
+                        // A reader stops at a link that leads back, as the kernel does after too many.
+                        let leads_back =
+                            way.iter().any(|link| Path::new(link).starts_with(&target));
+                        if !leads_back && way.len() <= MAX_LINKS {
+                            ahead.push((target, way));
+                        }
+                    }
+                }
+                if let Some(link) = way
+                    .first()
+                    .filter(|_| entries > MAX_ENTRIES || bytes > MAX_BYTES)
+                {
+                    return Err(Failure::refused(format!(
+                        "through links such as {link} it holds more than the limit of {MAX_ENTRIES} files and folders, or of {} MiB; remove some",
+                        MAX_BYTES >> 20
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(any(test, fuzzing))]
+    fn at_or_below<'a>(
+        &'a self,
+        top: &str,
+    ) -> impl Iterator<Item = (&'a str, &'a Entry)> + use<'a> {
+        let prefix = if top.is_empty() {
+            String::new()
+        } else {
+            format!("{top}/")
+        };
+        let after = self.entries.range(prefix.clone()..);
+        let below = after.take_while(move |(path, _)| path.starts_with(&prefix));
+        let all = self.entries.get_key_value(top).into_iter().chain(below);
+        all.map(|(path, entry)| (path.as_str(), entry))
+    }
+
     /// Adds the folders above it too. So no entry lies below a link or a file.
     fn insert(&mut self, path: &str, entry: Entry) -> Result<(), Failure> {
-        for (end, _) in path.match_indices('/') {
-            self.insert_one(&path[..end], Entry::Folder)?;
+        let above = path.rmatch_indices('/').map(|(end, _)| &path[..end]);
+        let missing: Vec<_> = above
+            .take_while(|folder| self.entries.get(*folder) != Some(&Entry::Folder))
+            .collect();
+        for folder in missing.into_iter().rev() {
+            self.insert_one(folder, Entry::Folder)?;
         }
         self.insert_one(path, entry)
     }
@@ -155,6 +222,7 @@ impl Tree {
                 return Err(Failure::refused(message));
             }
         }
+        let taken_before = self.room_taken();
         if let Entry::File { size } = entry {
             self.bytes = self.bytes.saturating_add(size);
         }
@@ -167,11 +235,21 @@ impl Tree {
         if self.entries.len() >= MAX_ENTRIES {
             return Err(too_many_entries());
         }
-        if let (Some(folder), Entry::Folder) = (&self.folder, &entry) {
+        let is_folder = entry == Entry::Folder;
+        self.entries.insert(path.to_owned(), entry);
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
+        let more = self.room_taken() - taken_before;
+        Allowance(folder).ask(taken_before, more).at(folder)?;
+        if is_folder {
             fs::create_dir(folder.join(path)).at(folder)?;
         }
-        self.entries.insert(path.to_owned(), entry);
         Ok(())
+    }
+
+    fn room_taken(&self) -> u64 {
+        self.bytes + self.entries.len() as u64 * BLOCK
     }
 
     fn place_for_file(&self, path: &str) -> Option<PathBuf> {
@@ -181,22 +259,33 @@ impl Tree {
         Some(place)
     }
 
+    fn follow(&self, link: &str) -> Result<String, Failure> {
+        self.resolve(link)
+            .map_err(|cause| Failure::refused(format!("the link {link} {cause}; remove it")))
+    }
+
     /// Follows a path as the kernel would. Its end need not exist.
     fn resolve(&self, path: &str) -> Result<String, &'static str> {
         const LEADS_OUT: &str = "leads out of the source";
-        let mut reached = Vec::new();
+        let mut reached = String::new();
         let mut ahead: Vec<&str> = path.rsplit('/').collect();
         let mut links = 0;
         while let Some(step) = ahead.pop() {
+            self.steps.update(|steps| steps + 1);
+            if self.steps.get() > MAX_STEPS {
+                return Err("takes too many steps to follow, with the links before it");
+            }
             match step {
                 "" | "." => continue,
+                ".." if reached.is_empty() => return Err(LEADS_OUT),
                 ".." => {
-                    reached.pop().ok_or(LEADS_OUT)?;
+                    step_up(&mut reached);
                     continue;
                 }
-                name => reached.push(name),
+                name if reached.is_empty() => reached.push_str(name),
+                name => reached.extend(["/", name]),
             }
-            let Some(Entry::Link { target }) = self.entries.get(&reached.join("/")) else {
+            let Some(Entry::Link { target }) = self.entries.get(&reached) else {
                 continue;
             };
             if target == MASK && ahead.is_empty() {
@@ -209,11 +298,15 @@ impl Tree {
             if links > MAX_LINKS {
                 return Err("leads round in a loop");
             }
-            reached.pop();
+            step_up(&mut reached);
             ahead.extend(target.rsplit('/'));
         }
-        Ok(reached.join("/"))
+        Ok(reached)
     }
+}
+
+fn step_up(path: &mut String) {
+    path.truncate(path.rfind('/').unwrap_or(0));
 }
 
 fn normalize(name: &str) -> Result<String, Failure> {

@@ -8,12 +8,14 @@ use std::path::Path;
 use flate2::bufread::MultiGzDecoder;
 use tar::EntryType;
 
-use super::tree::{MAX_ENTRIES, Tree, damaged, too_many_entries};
+use super::tree::{MAX_BYTES, MAX_ENTRIES, Tree, damaged, too_many_entries};
 use crate::transfer::{Failure, OrFail};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 /// What may lie between two files, and after the last. The tar reader holds a long name in memory, however long.
 const BETWEEN_FILES: u64 = 1 << 20;
+/// Files, headers and padding together. gzip would pack 100 GB of padding into less than the limit of a download.
+const LONGEST_ARCHIVE: u64 = 2 * MAX_BYTES;
 
 pub fn unpack_file(path: &Path, tree: &mut Tree) -> Result<(), Failure> {
     unpack(BufReader::new(File::open(path).at(path)?), tree)
@@ -28,7 +30,7 @@ pub fn decompressed<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn Read
 }
 
 pub fn unpack(input: impl BufRead, tree: &mut Tree) -> Result<(), Failure> {
-    let input = &mut decompressed(input).map_err(damaged)?;
+    let input = &mut decompressed(input).map_err(damaged)?.take(LONGEST_ARCHIVE);
     let allowance = Cell::new(BETWEEN_FILES);
     let mut archive = tar::Archive::new(Rationed {
         input,

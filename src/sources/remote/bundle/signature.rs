@@ -7,7 +7,7 @@ use std::process::Stdio;
 use anyhow::{Context, ensure};
 
 use crate::supervise::{self, Ended};
-use crate::transfer::{Cancellation, Failure, OrFail, Watch, network_command, read_text};
+use crate::transfer::{Budget, Cancellation, Failure, OrFail, Watch, network_command, read_text};
 
 /// So that a signature of a commit or a file by the same key is none of a bundle.
 const NAMESPACE: &str = "trueup-bundle";
@@ -101,7 +101,7 @@ fn ssh_keygen(folder: &Path, args: &[&str]) -> Result<Ended, Failure> {
         .stdin(File::open(folder.join("message")).at(folder)?);
     let watch = Watch {
         folder,
-        limit: 0,
+        budget: Budget::of_answer(0),
         cancellation: &Cancellation::default(),
     };
     watch.run(&mut command)

@@ -11,7 +11,7 @@ use crate::sources::remote::fetch::{Fetch, Scratch};
 use crate::sources::remote::tree::MAX_BYTES;
 use crate::supervise::Ended;
 use crate::transfer::{
-    Cancellation, Credentials, Failure, OrFail, STALL, Watch, network_command, read_text,
+    Budget, Cancellation, Credentials, Failure, OrFail, STALL, Watch, network_command, read_text,
     without_timing,
 };
 
@@ -147,7 +147,7 @@ impl<'a> Git<'a> {
         let watch = Watch {
             folder: &self.folder,
             // With room for a tar archive's own headers.
-            limit: MAX_BYTES + MAX_BYTES / 4,
+            budget: Budget::of_copy(&self.folder, MAX_BYTES + MAX_BYTES / 4, 0),
             cancellation: self.cancellation,
         };
         watch.run(command)
