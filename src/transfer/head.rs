@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 
 use super::failure::{Failure, Retry};
+use crate::config::HttpUrl;
 
 /// A mistake of a server must not silence a node for good.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
@@ -12,19 +13,22 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 pub struct Head {
     pub status: StatusCode,
     headers: Vec<(String, String)>,
+    /// The `Location` of each redirect that led to it.
+    redirects: Vec<String>,
 }
 
 impl Head {
     /// The last answer in what curl has dumped, which has each redirect before it. `None` if its head is incomplete.
     pub fn parse(dump: &[u8]) -> Option<Self> {
         let dump = String::from_utf8_lossy(dump);
-        let mut last = None;
+        let mut last: Option<Self> = None;
         let mut is_complete = false;
         for line in dump.lines() {
             if line.starts_with("HTTP/") {
                 last = Some(Self {
                     status: line.split(' ').nth(1)?.parse().ok()?,
                     headers: Vec::new(),
+                    redirects: last.map(Self::way_on).unwrap_or_default(),
                 });
                 is_complete = false;
             } else if line.is_empty() {
@@ -35,6 +39,25 @@ impl Head {
             }
         }
         last.filter(|_| is_complete)
+    }
+
+    fn way_on(mut self) -> Vec<String> {
+        let locations = self
+            .headers
+            .into_iter()
+            .filter(|(name, _)| name == "location");
+        self.redirects
+            .extend(locations.map(|(_, location)| location));
+        self.redirects
+    }
+
+    /// Whether every redirect on the way to it surely stayed at the server that was asked.
+    pub fn is_from(&self, asked: &HttpUrl) -> bool {
+        self.redirects.iter().all(|location| {
+            let path = location.strip_prefix(asked.origin()).unwrap_or(location);
+            path.strip_prefix('/')
+                .is_some_and(|rest| !rest.starts_with(['/', '\\']))
+        })
     }
 
     /// `name` is in lower case.
@@ -80,6 +103,27 @@ impl Head {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_answer_is_from_the_server_only_if_no_redirect_left_it() {
+        let asked = HttpUrl::try_from("https://a.test/v2/x".to_owned()).unwrap();
+        for (locations, expected) in [
+            (&[][..], true),
+            (&["/v2/y", "https://a.test/z"], true),
+            (&["https://b.test/"], false),
+            (&["https://b.test/", "/again"], false),
+            (&["//b.test/"], false),
+            (&["https://a.test:444/"], false),
+            (&["https://a.test.b.test/"], false),
+            (&["https://a.test@b.test/"], false),
+            (&["http://a.test/"], false),
+        ] {
+            let redirect = |to| format!("HTTP/1.1 307 Moved\r\nLocation: {to}\r\n\r\n");
+            let way: String = locations.iter().map(redirect).collect();
+            let head = Head::parse(format!("{way}HTTP/1.1 401 No\r\n\r\n").as_bytes()).unwrap();
+            assert_eq!(head.is_from(&asked), expected, "{locations:?}");
+        }
+    }
 
     #[test]
     fn retry_after_is_seconds_or_a_date_by_the_servers_clock() {

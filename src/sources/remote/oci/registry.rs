@@ -164,6 +164,12 @@ impl Registry {
         if response.head.status != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
+        // A blob store is often run by someone else, and the token server that it names would get the password.
+        if !response.head.is_from(&self.base) {
+            return Err(Failure::transient(
+                "the registry redirects to another server, which asks for a login and gets none; correct the registry's storage, or name that server in `url`",
+            ));
+        }
         let challenge = response.head.header("www-authenticate").unwrap_or_default();
         self.client.credentials = self.credentials.clone();
         self.client.credentials =
