@@ -1,7 +1,8 @@
 //! The files below a folder, in path order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::ignores::Ignores;
@@ -12,8 +13,9 @@ use crate::render::{
     FileContent, Listing, PathFilter, PathKind, ReadFailure, StackFiles, WalkEntry, not_a_file,
 };
 
-/// Links can make a small tree look endless.
 const MAX_ENTRIES: usize = 1_000_000;
+/// Links can make a small tree look endless, and all other stacks wait while one is walked.
+const MAX_REPEATED: usize = 5_000;
 
 #[derive(Clone, Copy)]
 enum Wanted<'a> {
@@ -86,6 +88,10 @@ struct FolderWalk<'a, 'o> {
     ignores: &'a mut Ignores,
     observer: &'a mut Observer<'o>,
     entries_seen: usize,
+    /// By device and inode.
+    folders_seen: HashSet<(u64, u64)>,
+    /// Entries of folders that had been seen under another path.
+    repeated: usize,
     found: Vec<(String, WalkEntry)>,
 }
 
@@ -96,6 +102,8 @@ impl<'a, 'o> FolderWalk<'a, 'o> {
             ignores,
             observer,
             entries_seen: 0,
+            folders_seen: HashSet::new(),
+            repeated: 0,
             found: Vec::new(),
         }
     }
@@ -121,14 +129,19 @@ impl<'a, 'o> FolderWalk<'a, 'o> {
             return;
         }
         self.entries_seen += listing.len();
-        if self.entries_seen > MAX_ENTRIES {
-            let message =
-                format!("the stack has more than the limit of {MAX_ENTRIES} files and folders");
-            self.fail(folder, Diagnostic::new(message).in_file(folder).into());
+        if let Ok(found) = fs::metadata(folder)
+            && !self.folders_seen.insert((found.dev(), found.ino()))
+        {
+            self.repeated += listing.len();
+        }
+        if let Some(error) = self.excess() {
+            // Nothing of the stack is used, so none of its files need be read.
+            self.found.clear();
+            self.fail(folder, error.in_file(folder).into());
             return;
         }
         for (name, kind) in apply_skips(listing) {
-            if self.entries_seen > MAX_ENTRIES {
+            if self.excess().is_some() {
                 return;
             }
             let path = join(folder, &name);
@@ -137,6 +150,22 @@ impl<'a, 'o> FolderWalk<'a, 'o> {
                 None => self.found.push((path, WalkEntry::Frozen)),
             }
         }
+    }
+
+    fn excess(&self) -> Option<Diagnostic> {
+        if self.repeated > MAX_REPEATED {
+            let message = format!(
+                "links repeat more than the limit of {MAX_REPEATED} files and folders in the stack"
+            );
+            return Some(
+                Diagnostic::new(message).with_remedy("remove some, or list them in .trueupignore"),
+            );
+        }
+        (self.entries_seen > MAX_ENTRIES).then(|| {
+            Diagnostic::new(format!(
+                "the stack has more than the limit of {MAX_ENTRIES} files and folders"
+            ))
+        })
     }
 
     fn visit(&mut self, path: String, kind: PathKind) {
