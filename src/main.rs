@@ -1,6 +1,9 @@
 //! trueup keeps a Kubernetes cluster equal to a directory of manifests.
 //! `docs/architecture.md` maps the modules.
 
+// libFuzzer brings its own `main`.
+#![cfg_attr(fuzzing, no_main, allow(dead_code))]
+
 mod admin;
 mod admission;
 mod check;

@@ -17,6 +17,8 @@
 mod batch;
 mod builtin;
 mod charts;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod local;
 mod merge;
 mod order;

@@ -9,6 +9,6 @@ mod index;
 mod pull;
 mod shelf;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use index::versions_in;
 pub use shelf::{ChartState, Charts};

@@ -21,3 +21,5 @@ mod unpack;
 
 pub use fetchers::Fetchers;
 pub use tree::MAX_BYTES;
+#[cfg(any(test, fuzzing))]
+pub use {tree::Tree, unpack::unpack};

@@ -12,7 +12,7 @@ mod source;
 
 pub use create::{Recipe, create};
 pub use images::imported_images;
-#[cfg(test)]
-pub(super) use reader::Bundle;
 pub use reader::{Contents, verify};
 pub(super) use source::fetch;
+#[cfg(any(test, fuzzing))]
+pub use {reader::Bundle, signature::Signer};

@@ -122,6 +122,11 @@ impl<R: Read + Seek> Bundle<R> {
         }
         let signature = self.document(format::SIGNATURE)?;
         let signer = signature::check(&self.index, &signature, allowed_signers)?;
+        self.signed_by(signer)
+    }
+
+    /// Reads on, once the index is known to be that signer's.
+    pub(in crate::sources) fn signed_by(&mut self, signer: Signer) -> Result<Signed, Failure> {
         let index = Manifest::parse(&self.index)?;
         let annotation = |key| index.annotations.get(key);
         if annotation(format::FORMAT).is_none_or(|version| version != format::VERSION) {

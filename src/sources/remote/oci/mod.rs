@@ -1,8 +1,8 @@
 //! An artifact in a registry, as `flux push artifact` and `oras push` write it. Its revision is its manifest's digest.
 
 mod artifact;
-pub(super) mod auth;
-pub(super) mod cosign;
+pub mod auth;
+pub mod cosign;
 mod freshness;
 mod manifest;
 mod registry;
