@@ -10,6 +10,7 @@
 
 mod child;
 mod command;
+mod confinement;
 mod flags;
 mod manager;
 mod order;
@@ -24,6 +25,7 @@ mod transcript;
 
 pub use child::{Child, StartError};
 pub use command::{SYSTEMD_VARIABLES, command, limit_file_size};
+pub use confinement::Confinement;
 pub use flags::{Flags, flag_value};
 pub use manager::Manager;
 pub use run::{Ended, RunError, RunLimits, Unfinished, output, run_to_end};

@@ -132,7 +132,12 @@ fn strings_at<'v>(document: &'v Value, pattern: &str) -> Vec<(Vec<String>, &'v s
         .collect()
 }
 
-/// kustomize takes its keys in any letter case.
+/// kustomize takes its keys in any letter case. To Go, the long s and the kelvin sign are cases of `s` and `k`.
+fn is_key(key: &str, wanted: &str) -> bool {
+    let plain = key.replace('\u{17f}', "s").replace('\u{212a}', "k");
+    plain.eq_ignore_ascii_case(wanted)
+}
+
 fn children<'v>(value: &'v Value, step: &str) -> Vec<(String, &'v Value)> {
     match value {
         Value::Array(items) if step == "*" => items
@@ -142,7 +147,7 @@ fn children<'v>(value: &'v Value, step: &str) -> Vec<(String, &'v Value)> {
             .collect(),
         Value::Object(entries) => entries
             .iter()
-            .filter(|(key, _)| key.eq_ignore_ascii_case(step))
+            .filter(|(key, _)| is_key(key, step))
             .map(|(key, value)| (key.clone(), value))
             .collect(),
         _ => Vec::new(),
@@ -166,6 +171,10 @@ mod tests {
             (
                 json!({"Components": ["a"]}),
                 Some(("Components.0", "a", Resource)),
+            ),
+            (
+                json!({"re\u{17f}ources": ["a"]}),
+                Some(("re\u{17f}ources.0", "a", Resource)),
             ),
             (
                 json!({"patches": [{"path": "a"}]}),

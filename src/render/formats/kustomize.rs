@@ -130,12 +130,10 @@ struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
-    fn finish(mut self, folder: &StackFolder) -> Result<FolderRender, ReadFailure> {
+    fn finish(self, folder: &StackFolder) -> Result<FolderRender, ReadFailure> {
         if let Some(skip) = self.skip {
             return Ok(FolderRender::Frozen { skip });
         }
-        self.errors
-            .extend(self.recipe.fence.as_ref().and_then(Fence::error));
         if !self.errors.is_empty() {
             return Err(self.errors.into());
         }
@@ -193,11 +191,8 @@ impl Gatherer<'_> {
     fn follow_all(&mut self, parent: &Kustomization, document: &Value) -> Result<(), ReadFailure> {
         for field in path_fields(document) {
             let error = |message: &str, remedy: &str| parent.diagnostic(&field, message, remedy);
-            if let Some(Err(refusal)) = self
-                .recipe
-                .fence
-                .as_mut()
-                .map(|fence| fence.admit(&field, error))
+            if self.recipe.fence.is_some()
+                && let Err(refusal) = Fence::admit(&field, error)
             {
                 self.errors.push(refusal);
             } else if !field.is_inline() {
@@ -276,7 +271,7 @@ impl Gatherer<'_> {
         path: &str,
     ) -> Result<(), ReadFailure> {
         if let Some(fence) = &mut self.recipe.fence {
-            fence.note_file(field);
+            fence.note_file(&parent.staged(field), parent.real_folder);
         }
         let index = self.inputs.len();
         let bytes = self.add_input(
@@ -346,18 +341,12 @@ impl Recipe for KustomizeRecipe {
         }
         decrypt::copy_inputs(stage)?;
         let mut command = stage.command(Tool::Kustomize)?;
-        if let Some(fence) = &self.fence {
-            fence.hide_git(&mut command);
-        }
-        // Otherwise as in Flux. The restriction would also refuse a file that is named by its absolute path.
-        let restrictor = match &self.fence {
-            Some(fence) if fence.restricts_files() => "LoadRestrictionsRootOnly",
-            _ => "LoadRestrictionsNone",
+        command.arg("build").arg(stage.path(&self.root));
+        let ended = match &self.fence {
+            Some(fence) => fence.run(stage, &mut command)?,
+            // As in Flux. The restriction would also refuse a file that is named by its absolute path.
+            None => stage.run(command.arg("--load-restrictor=LoadRestrictionsNone"))?,
         };
-        command
-            .args(["build", "--load-restrictor", restrictor])
-            .arg(stage.path(&self.root));
-        let ended = stage.run(&mut command)?;
         if ended.status.success() {
             return Ok(stage.output(stage.text(ended.stdout)?));
         }

@@ -1,35 +1,41 @@
 //! Keeps kustomize inside a source's snapshot.
 //!
-//! Each path that a kustomization names is checked as it is gathered. But a plugin's settings can be built from
-//! patches, and what looks like a document can be opened as a path. Against those only kustomize's own restriction
-//! helps, and that forbids a file named with `..`. So a stack may have either, and not both.
+//! Each path that a kustomization names is checked as it is gathered, which gives a clear error. But kustomize may
+//! find paths that we do not, as in a plugin's settings that are built from patches. So the kernel confines it to the
+//! stage, which holds only what was gathered. Where the kernel cannot confine files, kustomize's own restriction does:
+//! it then opens no file outside a kustomization's folder.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
+use std::{fs, io};
 
 use super::kustomization::{PathField, PathRole};
 use crate::object::Diagnostic;
+use crate::render::error::RenderError;
+use crate::render::names;
+use crate::render::stage::Stage;
+use crate::supervise::{Confinement, Ended};
 
 #[derive(Default)]
 pub struct Fence {
-    /// The first entry whose paths cannot all be known, with the error that it would be.
-    opaque: Option<Diagnostic>,
-    names_file_above: bool,
+    /// The staged files that lie outside the folder of a kustomization that names them, each with that folder.
+    files_above: BTreeMap<String, String>,
 }
 
 impl Fence {
     /// `error` places a message and a remedy at the field.
     pub fn admit(
-        &mut self,
         field: &PathField,
         error: impl Fn(&str, &str) -> Diagnostic,
     ) -> Result<(), Diagnostic> {
-        let hides_climb = field.is_inline() && climbs(field);
         if !field.is_inline() && field.looks_remote() {
             return Err(error(
                 "a remote base leads out of the source",
                 "put a copy of it in the source",
             ));
         }
+        let hides_climb = field.is_inline() && field.path.split('/').any(|part| part == "..");
         // These may name a folder, which kustomize does not restrict.
         if hides_climb && matches!(field.role, PathRole::Resource | PathRole::Plugin) {
             return Err(error(
@@ -37,35 +43,49 @@ impl Fence {
                 "move it to a file",
             ));
         }
-        if self.opaque.is_none() && (hides_climb || field.role == PathRole::Plugin) {
-            self.opaque = Some(error(
-                "this entry may lead out of the source, since the stack also names a file with `..`",
-                "make a base of that file's folder",
-            ));
-        }
         Ok(())
     }
 
-    pub fn note_file(&mut self, field: &PathField) {
-        self.names_file_above |= climbs(field);
+    /// For a file that the kustomization in `folder` names.
+    pub fn note_file(&mut self, staged: &str, folder: &str) {
+        if names::below(staged, folder).is_some() {
+            return;
+        }
+        let user = self.files_above.entry(staged.into()).or_default();
+        // Of two folders, the inner one serves both.
+        if user.len() < folder.len() {
+            *user = folder.into();
+        }
     }
 
-    /// Call it once every field has been seen.
-    pub fn error(&self) -> Option<Diagnostic> {
-        self.opaque.clone().filter(|_| self.names_file_above)
-    }
-
-    /// Whether kustomize is to open only files at or below each kustomization.
-    pub fn restricts_files(&self) -> bool {
-        !self.names_file_above
-    }
-
-    /// kustomize clones whatever resembles a git address, even if a folder has that name.
-    pub fn hide_git(&self, command: &mut Command) {
+    /// `command` is `kustomize build` with its folder.
+    pub fn run(&self, stage: &Stage, command: &mut Command) -> Result<Ended, RenderError> {
+        // kustomize clones whatever resembles a git address, even if a folder has that name.
         command.env("PATH", "/dev/null");
+        let confinement = Confinement::to(&stage.path(""), Path::new(command.get_program()));
+        if confinement.covers_files() && !self.files_above.is_empty() {
+            command.arg("--load-restrictor=LoadRestrictionsNone");
+        } else {
+            command.arg("--load-restrictor=LoadRestrictionsRootOnly");
+            self.bring_files_below(stage)
+                .map_err(|error| stage.io_error(error))?;
+        }
+        confinement.apply(|| stage.run(command)).map_err(|cause| {
+            let error = stage.spec.error(format!(
+                "kustomize cannot be confined to the source: {cause}"
+            ));
+            RenderError::Transient(error.with_remedy("use a kernel with seccomp filters"))
+        })?
     }
-}
 
-fn climbs(field: &PathField) -> bool {
-    field.path.split('/').any(|part| part == "..")
+    /// The restriction goes by where a link leads. So a file named with `..` moves below its kustomization, and leaves
+    /// a link behind.
+    fn bring_files_below(&self, stage: &Stage) -> io::Result<()> {
+        for (number, (staged, folder)) in self.files_above.iter().enumerate() {
+            let below = stage.path(folder).join(format!(".trueup-above-{number}"));
+            fs::rename(stage.path(staged), &below)?;
+            std::os::unix::fs::symlink(below, stage.path(staged))?;
+        }
+        Ok(())
+    }
 }

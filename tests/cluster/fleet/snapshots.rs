@@ -100,7 +100,7 @@ fn no_link_base_or_helm_path_leads_out_of_a_snapshot() {
         ["base", "above"]
     );
     node.problem("listed", "is not in or below");
-    node.problem("both", "may lead out of the source");
+    node.problem("both", "permission denied");
     for stack in ["absolute", "climbing", "remote", "values", "chart"] {
         node.problem(stack, "leads out of the source");
     }
