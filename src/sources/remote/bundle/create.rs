@@ -11,6 +11,7 @@ use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header};
 
 use super::format::{self, blob_path};
+use super::selection::{refuse_private_key, select};
 use super::signature;
 use crate::disk::{checksum_of, commit_draft};
 use crate::sources::remote::oci::{Descriptor, Manifest};
@@ -154,13 +155,15 @@ fn lists_images(archive: &File) -> io::Result<bool> {
 /// With no times or owners, so that the same files give the same bundle. `output` is left out, in case it lies there.
 fn pack_files(directory: &Path, output: &Path) -> anyhow::Result<File> {
     let packed = GzEncoder::new(tempfile::tempfile()?, Compression::default());
-    let mut packer = Packer {
-        archive: Builder::new(packed),
-        top: directory.canonicalize()?,
-        output: output.canonicalize().ok(),
-    };
-    packer.add_folder(Path::new(""))?;
-    let mut file = packer.archive.into_inner()?.finish()?;
+    let mut archive = Builder::new(packed);
+    let (top, output) = (directory.canonicalize()?, output.canonicalize().ok());
+    for name in select(&top)? {
+        let path = top.join(&name);
+        if Some(&path) != output.as_ref() {
+            add(&mut archive, &path, &name)?;
+        }
+    }
+    let mut file = archive.into_inner()?.finish()?;
     file.rewind()?;
     let mut tree = Tree::default();
     unpack(BufReader::new(&file), &mut tree)?;
@@ -168,48 +171,21 @@ fn pack_files(directory: &Path, output: &Path) -> anyhow::Result<File> {
     Ok(file)
 }
 
-struct Packer {
-    archive: Builder<GzEncoder<File>>,
-    top: PathBuf,
-    output: Option<PathBuf>,
-}
-
-impl Packer {
-    fn add_folder(&mut self, folder: &Path) -> anyhow::Result<()> {
-        let entries = fs::read_dir(self.top.join(folder))?;
-        let mut names = entries
-            .map(|entry| Ok(entry?.file_name()))
-            .collect::<io::Result<Vec<_>>>()?;
-        names.retain(|name| name != ".git");
-        names.sort();
-        for name in names {
-            self.add(&folder.join(name))?;
-        }
-        Ok(())
+fn add(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> anyhow::Result<()> {
+    let metadata = path.symlink_metadata()?;
+    if metadata.is_dir() {
+        archive.append_data(&mut header(EntryType::Directory, 0), name, io::empty())?;
+    } else if metadata.is_symlink() {
+        let target = fs::read_link(path)?;
+        archive.append_link(&mut header(EntryType::Symlink, 0), name, target)?;
+    } else if metadata.is_file() {
+        let file = File::open(path).with_context(|| name.display().to_string())?;
+        refuse_private_key(path, name)?;
+        append_file(archive, name, metadata.len(), file)?;
+    } else {
+        bail!("{} is no file, folder or link", name.display());
     }
-
-    fn add(&mut self, name: &Path) -> anyhow::Result<()> {
-        let path = self.top.join(name);
-        let metadata = path.symlink_metadata()?;
-        if Some(&path) == self.output.as_ref() {
-            return Ok(());
-        }
-        if metadata.is_dir() {
-            self.archive
-                .append_data(&mut header(EntryType::Directory, 0), name, io::empty())?;
-            self.add_folder(name)?;
-        } else if metadata.is_symlink() {
-            let target = fs::read_link(path)?;
-            self.archive
-                .append_link(&mut header(EntryType::Symlink, 0), name, target)?;
-        } else if metadata.is_file() {
-            let file = File::open(path).with_context(|| name.display().to_string())?;
-            append_file(&mut self.archive, name, metadata.len(), file)?;
-        } else {
-            bail!("{} is no file, folder or link", name.display());
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 fn append_file(

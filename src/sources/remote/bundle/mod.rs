@@ -7,6 +7,7 @@ mod create;
 mod format;
 mod images;
 mod reader;
+mod selection;
 mod signature;
 mod source;
 
