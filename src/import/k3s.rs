@@ -1,6 +1,7 @@
 //! k3s's `server/manifests`: each file becomes a stack, and so does each HelmChart.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -12,6 +13,7 @@ use super::draft::Draft;
 use super::fields::{Fields, scalar_text, text_at};
 use super::objects::{entries, group_of, namespace_of};
 use super::output::{FileContent, Import};
+use super::secrets::SecretValues;
 use super::values::{Values, typed};
 use crate::object::Diagnostic;
 use crate::object::text::{Reader, decode, to_yaml};
@@ -115,8 +117,20 @@ pub fn from_k3s(folder: &Path) -> anyhow::Result<Import> {
         let skip = name_of(path) + SKIP;
         converter.read(path, paths.iter().any(|other| name_of(other) == skip))?;
     }
+    // A chart's values often hold a password that is in no Secret.
+    let mut origins = converter
+        .helm_objects
+        .iter()
+        .map(|object| object.file.as_path());
+    let has_private_origin = is_private(folder) || origins.any(is_private);
     converter.convert_charts();
     converter.convert_plain_files();
+    converter
+        .import
+        .protect(&SecretValues::of(&converter.secrets));
+    if has_private_origin {
+        converter.import.keep_all_private();
+    }
     Ok(converter.import)
 }
 
@@ -414,6 +428,11 @@ fn objects_in(path: &Path, bytes: &[u8]) -> Result<Vec<Value>, Diagnostic> {
         }
     }
     Ok(objects)
+}
+
+fn is_private(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|found| found.permissions().mode() & 0o004 == 0)
 }
 
 fn is_helm_object(object: &Value) -> bool {

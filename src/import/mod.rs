@@ -14,6 +14,7 @@ mod flux;
 mod k3s;
 mod objects;
 mod output;
+mod secrets;
 mod values;
 
 pub use flux::from_flux;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use serde::Serialize;
 
+use super::secrets::SecretValues;
 use crate::object::Diagnostic;
 use crate::render::names::{SKIP, is_ignored, manifest_stem};
 
@@ -37,6 +38,8 @@ pub struct Import {
     files: BTreeMap<String, FileContent>,
     stacks: BTreeMap<String, String>,
     omissions: Vec<Diagnostic>,
+    /// The files that only their owner may read.
+    private: BTreeSet<String>,
 }
 
 impl Import {
@@ -82,6 +85,29 @@ impl Import {
         }
     }
 
+    /// Call it once all files are added. Those that hold a secret in clear text become private, and each gets an omission.
+    pub(super) fn protect(&mut self, secrets: &SecretValues) {
+        for (path, content) in &self.files {
+            let bytes = match content {
+                FileContent::Bytes(bytes) => bytes.clone(),
+                // If it cannot be read, writing says so.
+                FileContent::CopyOf(source) => fs::read(source).unwrap_or_default(),
+            };
+            if secrets.are_in(path, bytes) {
+                let omission =
+                    Diagnostic::new("it holds a secret in clear text, so only you can read it")
+                        .with_remedy("encrypt it with SOPS before you commit it");
+                self.omissions.push(omission.in_file(path));
+                self.private.insert(path.clone());
+            }
+        }
+    }
+
+    /// Call it once all files are added, if they were made from private ones.
+    pub(super) fn keep_all_private(&mut self) {
+        self.private.extend(self.files.keys().cloned());
+    }
+
     /// Writes nothing if `out` has any of the names already.
     pub fn write(&self, out: &Path) -> anyhow::Result<()> {
         let taken = self.names_taken_in(out)?;
@@ -93,8 +119,13 @@ impl Import {
             );
         }
         for (path, content) in &self.files {
+            let mode = if self.private.contains(path) {
+                0o600
+            } else {
+                0o777
+            };
             let path = out.join(path);
-            write_new(&path, content)
+            write_new(&path, content, mode)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
@@ -135,18 +166,19 @@ fn folder_name(wish: &str) -> String {
     }
 }
 
-fn write_new(path: &Path, content: &FileContent) -> io::Result<()> {
+/// It gets no permission beyond `mode`.
+fn write_new(path: &Path, content: &FileContent, mode: u32) -> io::Result<()> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;
     }
     let mut options = OpenOptions::new();
     options.write(true).create_new(true);
     match content {
-        FileContent::Bytes(bytes) => options.open(path)?.write_all(bytes),
+        FileContent::Bytes(bytes) => options.mode(mode & 0o666).open(path)?.write_all(bytes),
         FileContent::CopyOf(source) => {
             let mut source = fs::File::open(source)?;
             // A file that only its owner could read stays so.
-            options.mode(source.metadata()?.permissions().mode() & 0o777);
+            options.mode(source.metadata()?.permissions().mode() & mode);
             io::copy(&mut source, &mut options.open(path)?).map(drop)
         }
     }

@@ -16,6 +16,7 @@ use crate::config::Config;
 use crate::import::draft::Draft;
 use crate::import::fields::text_at;
 use crate::import::output::{FileContent, Import};
+use crate::import::secrets::SecretValues;
 use crate::object::Diagnostic;
 use crate::object::text::{peek, to_yaml};
 use crate::programs::{self, Tool};
@@ -78,6 +79,8 @@ pub fn from_flux(cluster: &Path, config: &Config) -> anyhow::Result<Import> {
     converter.keep_flux_namespace();
     converter.list_what_is_left_out();
     converter.copy_inputs()?;
+    let objects = repository.resources.iter().map(|resource| &resource.value);
+    converter.import.protect(&SecretValues::of(objects));
     Ok(converter.import)
 }
 

@@ -1,5 +1,5 @@
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,6 +15,29 @@ fn helm_object(kind: &str, name: &str, spec: Value) -> String {
     let metadata = json!({"namespace": "kube-system", "name": name});
     let object = json!({"apiVersion": "helm.cattle.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
     format!("---\n{}", serde_yaml::to_string(&object).unwrap())
+}
+
+fn is_private(node: &Sandbox, file: &str) -> bool {
+    let metadata = node.manifests.join(file).metadata().unwrap();
+    metadata.permissions().mode() & 0o077 == 0
+}
+
+#[test]
+fn what_is_made_of_a_private_file_is_private() {
+    let node = Sandbox::offline();
+    let spec =
+        json!({"repo": "https://charts.example", "chart": "db", "set": {"password": "sesame"}});
+    let file = node.write(
+        node.root.join("k3s/db.yaml"),
+        helm_object("HelmChart", "db", spec),
+    );
+    fs::set_permissions(file, fs::Permissions::from_mode(0o600)).unwrap();
+    import(&node, "k3s", "k3s");
+    assert_eq!(
+        settings(&node, "db")["helm"]["values"]["password"],
+        "sesame"
+    );
+    assert!(is_private(&node, "db/trueup.yaml"));
 }
 
 #[test]
@@ -82,8 +105,17 @@ fn charts_their_configs_and_skipped_files_become_stacks() {
             &["HelmChart/kube-system/db", "spec.authSecret"],
             &["HelmChartConfig/kube-system/lonely", "no HelmChart"],
             &["traefik", "k3s packages"],
+            &["shop-manifests.yaml", "SOPS"],
+            &["shop/values-more.yaml", "SOPS"],
         ],
     );
+    for (file, is_secret) in [
+        ("shop-manifests.yaml", true),
+        ("shop/values-more.yaml", true),
+        ("shop/trueup.yaml", false),
+    ] {
+        assert_eq!(is_private(&node, file), is_secret, "{file}");
+    }
     assert_eq!(
         echoed_values(&node, "shop"),
         json!({
