@@ -106,8 +106,9 @@ impl<'a> Reporter<'a> {
     }
 
     fn post(&self, failure: Option<&Failure>) {
-        let warning =
-            |failure| Diagnostic::new(format!("cannot report to {}: {failure}", self.url));
+        // Services that take reports put the token in the path.
+        let server = self.url.origin();
+        let warning = |failure| Diagnostic::new(format!("cannot report to {server}: {failure}"));
         self.board
             .notice(NOTICE, failure.map(warning).map(Notice::warning));
     }

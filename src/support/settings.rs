@@ -11,19 +11,28 @@ pub fn without_secrets(config: &Config) -> anyhow::Result<Value> {
     for value in config.vars.values_mut() {
         *value = MASK.into();
     }
-    let extra = &mut config.control_plane.extra_args;
-    let lists = [
-        &mut extra.etcd,
-        &mut extra.apiserver,
-        &mut extra.controller_manager,
-        &mut extra.scheduler,
-    ];
-    for flag in lists.into_iter().flatten() {
-        if let Some((name, _)) = flag.split_once('=') {
-            *flag = format!("{name}={MASK}");
+    let mut config = serde_json::to_value(config)?;
+    mask_extra_args(&mut config);
+    Ok(config)
+}
+
+/// Under every `extraArgs`, whichever section has one.
+fn mask_extra_args(section: &mut Value) {
+    for (key, value) in section.as_object_mut().into_iter().flatten() {
+        if key != "extraArgs" {
+            mask_extra_args(value);
+            continue;
+        }
+        let programs = value.as_object_mut().into_iter().flatten();
+        for flag in programs
+            .filter_map(|(_, flags)| flags.as_array_mut())
+            .flatten()
+        {
+            if let Some((name, _)) = flag.as_str().and_then(|flag| flag.split_once(['=', ' '])) {
+                *flag = format!("{name}={MASK}").into();
+            }
         }
     }
-    Ok(serde_json::to_value(config)?)
 }
 
 /// The parts of its URLs that can carry a token. A message may repeat those too.

@@ -38,6 +38,9 @@ fn the_archive_tells_what_is_wrong_and_holds_no_secret_and_no_variable() {
     let sandbox = Sandbox::attached();
     let key = Key::new(&sandbox, "age.key");
     sandbox.configure(json!({"vars": {"SITE": VARIABLE}, "sops": {"ageKeyFile": key.file}}));
+    sandbox.configure(
+        json!({"node": {"extraArgs": {"kubelet": ["--provider-id=planted-in-a-flag"]}}}),
+    );
     let secret = object("v1", "Secret", "login").with("/stringData/pin", SECRET);
     sandbox.write(
         "shop/trueup.yaml",
@@ -93,6 +96,7 @@ fn the_archive_tells_what_is_wrong_and_holds_no_secret_and_no_variable() {
             "broken.yaml",
             "of-***",
             "\"SITE\": \"***\"",
+            "--provider-id=***",
             "stray",
             "MemTotal",
         ] {

@@ -12,7 +12,7 @@ fn the_status_is_sent_on_a_change_and_as_a_heartbeat_and_a_failure_is_only_a_war
     web.answer(|_| WebReply::status(204));
     node.write(node.root.join("token"), "sesame\n");
     node.write(node.root.join("ca.pem"), &web.certificate);
-    let url = format!("{}/boxes", web.url);
+    let url = format!("{}/boxes/sesame", web.url);
     node.configure(json!({"report": {"url": url, "interval": "1000h", "tokenFile": "token", "caFile": "ca.pem"}}));
     node.write("a.yaml", node.config_map("a", "1"));
     let _daemon = node.launch();
@@ -37,6 +37,7 @@ fn the_status_is_sent_on_a_change_and_as_a_heartbeat_and_a_failure_is_only_a_war
         mentions(&status["notices"], "403 Forbidden")
     });
     assert_eq!(status["converged"], true);
+    assert!(!mentions(&status, "sesame"), "{status}");
     web.answer(|_| WebReply::status(204));
     node.status_when("the warning goes", |status| {
         !mentions(&status["notices"], "403")
