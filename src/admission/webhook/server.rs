@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
@@ -14,7 +15,6 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -61,6 +61,15 @@ struct Serving {
 struct Responder {
     reviewer: Reviewer,
     large_reviews: Semaphore,
+    /// Counts connections and requests, and so tells which came last.
+    clock: AtomicU64,
+}
+
+/// Dropping it closes the connection.
+struct Connection {
+    /// When it was opened, or its last request began.
+    last_used: Arc<AtomicU64>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Server {
@@ -69,6 +78,7 @@ impl Server {
             responder: Arc::new(Responder {
                 reviewer,
                 large_reviews: Semaphore::new(2),
+                clock: AtomicU64::new(0),
             }),
             is_shared,
             socket: None,
@@ -144,27 +154,38 @@ async fn accept_all(
     tls: TlsAcceptor,
     responder: Arc<Responder>,
 ) -> Infallible {
-    let mut open = JoinSet::new();
+    let mut open: Vec<Connection> = Vec::new();
     loop {
-        tokio::select! {
-            Some(_) = open.join_next() => {}
-            accepted = listener.accept(), if open.len() < MOST_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
-                    open.spawn(converse(stream, tls.clone(), responder.clone()));
-                }
-                Err(_) => sleep(ACCEPT_RETRY).await,
-            },
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        open.retain(|connection| !connection.task.is_finished());
+        // If a new one had to wait, any local process could keep the apiserver out by holding them all.
+        if open.len() >= MOST_CONNECTIONS {
+            open.sort_by_key(|connection| connection.last_used.load(Ordering::Relaxed));
+            open.remove(0);
         }
+        let last_used = Arc::new(AtomicU64::new(responder.tick()));
+        let conversation = converse(stream, tls.clone(), responder.clone(), last_used.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(conversation));
+        open.push(Connection { last_used, task });
     }
 }
 
-async fn converse(stream: TcpStream, tls: TlsAcceptor, responder: Arc<Responder>) {
+async fn converse(
+    stream: TcpStream,
+    tls: TlsAcceptor,
+    responder: Arc<Responder>,
+    last_used: Arc<AtomicU64>,
+) {
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = timeout(EXCHANGE_LIMIT, tls.accept(stream)).await else {
         return;
     };
-    let responder = &responder;
+    let (responder, last_used) = (&responder, &last_used);
     let service = hyper::service::service_fn(|request| async move {
+        last_used.store(responder.tick(), Ordering::Relaxed);
         let response = timeout(EXCHANGE_LIMIT, responder.respond(request)).await;
         let late = |_| {
             plain(
@@ -183,6 +204,10 @@ async fn converse(stream: TcpStream, tls: TlsAcceptor, responder: Arc<Responder>
 }
 
 impl Responder {
+    fn tick(&self) -> u64 {
+        self.clock.fetch_add(1, Ordering::Relaxed)
+    }
+
     async fn respond(&self, request: Request<Incoming>) -> Response<String> {
         let hook = Hook::at(request.uri().path()).filter(|_| request.method() == Method::POST);
         let Some(hook) = hook else {

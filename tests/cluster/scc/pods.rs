@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -182,15 +183,20 @@ fn exempt_namespaces_are_left_alone() {
     assert_eq!(api.create(&super::pod("exempt")).pointer(CONTEXT), None);
 }
 
-#[test]
-fn a_review_that_is_too_large_or_no_review_is_refused_unread() {
-    let hook = &webhooks(&enforcing().api())[0]["clientConfig"];
+type Stream = rustls::StreamOwned<rustls::ClientConnection, TcpStream>;
+
+/// Returns what opens a connection to the webhook, and the path of that.
+fn webhook_client(sandbox: &Sandbox) -> (impl Fn() -> Stream, String) {
+    let hook = eventually("it is registered", || {
+        webhooks(&sandbox.api()).into_iter().next()
+    });
+    let hook = &hook["clientConfig"];
     let authority = BASE64_STANDARD
         .decode(hook["caBundle"].as_str().unwrap())
         .unwrap();
     assert_eq!(
         authority,
-        std::fs::read(enforcing().state_dir.join("pki/ca.crt")).unwrap()
+        std::fs::read(sandbox.state_dir.join("pki/ca.crt")).unwrap()
     );
     let mut roots = rustls::RootCertStore::empty();
     roots
@@ -209,22 +215,47 @@ fn a_review_that_is_too_large_or_no_review_is_refused_unread() {
     let tls = Arc::new(tls);
     let url: http::Uri = hook["url"].as_str().unwrap().parse().unwrap();
     assert_eq!(url.host(), Some("127.0.0.1"));
-    let status_for = |length: usize, body: &str| {
+    let path = url.path().to_owned();
+    let connect = move || {
         let client = rustls::ClientConnection::new(tls.clone(), "127.0.0.1".try_into().unwrap());
         let tcp = TcpStream::connect(url.authority().unwrap().as_str()).unwrap();
-        let mut stream = rustls::StreamOwned::new(client.unwrap(), tcp);
-        let path = url.path();
-        write!(
-            stream,
-            "POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n{body}"
-        )
-        .unwrap();
-        let mut start = [0; 12];
-        stream.read_exact(&mut start).unwrap();
-        String::from_utf8_lossy(&start[9..]).into_owned()
+        tcp.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        tcp.set_nodelay(true).unwrap();
+        Stream::new(client.unwrap(), tcp)
     };
-    assert_eq!(status_for((7 << 20) + 1, ""), "413");
-    assert_eq!(status_for(2, "{}"), "400");
+    (connect, path)
+}
+
+fn status_for(stream: &mut Stream, path: &str, length: usize, body: &str) -> String {
+    let head = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n");
+    stream.write_all((head + body).as_bytes()).unwrap();
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).unwrap();
+    String::from_utf8_lossy(&start[9..]).into_owned()
+}
+
+#[test]
+fn idle_connections_to_the_webhook_keep_no_pod_from_starting() {
+    // Its own, since the apiserver's connections are closed too.
+    let sandbox = Sandbox::embedded().anchored();
+    sandbox.configure(json!({"controlPlane": {"controllerManager": {"enabled": true}}}));
+    set_enforcement(&sandbox, "enforce");
+    let _daemon = sandbox.launch();
+    let (connect, path) = webhook_client(&sandbox);
+    let mut idle = Vec::new();
+    for _ in 0..300 {
+        let mut stream = connect();
+        assert_eq!(status_for(&mut stream, &path, 2, "{}"), "400");
+        idle.push(stream);
+    }
+    Project::new(&sandbox, "idle").create(&pod("a")).succeeds();
+}
+
+#[test]
+fn a_review_that_is_too_large_or_no_review_is_refused_unread() {
+    let (connect, path) = webhook_client(enforcing());
+    assert_eq!(status_for(&mut connect(), &path, (7 << 20) + 1, ""), "413");
+    assert_eq!(status_for(&mut connect(), &path, 2, "{}"), "400");
 
     let project = Project::new(enforcing(), "large");
     let variable = json!([{"name": "A", "value": "x".repeat(1 << 20)}]);
