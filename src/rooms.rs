@@ -14,9 +14,9 @@ const BASICS: &[&str] = &[
 
 /// What else each room may import. A room comes after all that it imports, so there is no circle.
 const ROOMS: &[(&str, &[&str])] = &[
-    ("config", &[]),
-    ("supervise", &[]),
     ("pki", &[]),
+    ("config", &["pki"]),
+    ("supervise", &[]),
     ("store", &[]),
     ("plan", &[]),
     ("programs", &["config", "supervise"]),

@@ -10,7 +10,8 @@ use crate::status::{Handle, Request, Summary};
 use crate::supervise::Service;
 
 const EXTENSION: Duration = Duration::from_secs(60);
-/// Enough to fetch the control plane over a slow link. After that, systemd's own time limit ends the start.
+/// Enough to fetch the control plane over a slow link. After that the start counts as done, or systemd would kill
+/// the daemon.
 const LONGEST_START: Duration = Duration::from_secs(1800);
 /// A pass changes the summary with every object.
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
@@ -58,7 +59,6 @@ fn tell(states: &[NotifyState]) {
 
 async fn report_start(started: &CancellationToken) {
     started.run_until_cancelled(extend_start()).await;
-    started.cancelled().await;
     ready();
 }
 

@@ -10,7 +10,7 @@ use super::output::{self, OutputFormat};
 use crate::control_plane::backup;
 use crate::daemon::block_on;
 
-/// Save the embedded control plane's data and keys, running or not
+/// Save the control plane's data and keys, but no volume
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  trueup backup /mnt/usb/press-07.tar.gz")]
 pub struct Args {
@@ -30,7 +30,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     };
     match context.output {
         OutputFormat::Json => output::print_json(
-            &json!({"file": file, "time": saved.time, "data": saved.has_data, "replaced": replaced}),
+            &json!({"file": file, "time": saved.time, "data": saved.has_data, "replaced": replaced, "volumes": false}),
         )?,
         OutputFormat::Text => {
             let file = output::escape(&file);
@@ -39,7 +39,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
             } else {
                 ""
             };
-            output::print(format!("Saved {what} in {file}{note}\n"))?
+            output::print(format!("Saved {what} in {file}{note}\n"))?;
+            output::print("It holds no volume: back up the pods' data separately\n")?;
         }
     }
     Ok(CommandExit::Success)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::context::{BadConfig, Context};
 use super::output::{self, OutputFormat};
 use crate::admin::{self, AskError};
-use crate::config;
+use crate::config::{self, Usable};
 use crate::object::Diagnostic;
 use crate::status::{Reply, Request, RevisionStatus, Status};
 use crate::store;
@@ -15,6 +15,8 @@ pub struct DaemonClient {
     pub state_dir: PathBuf,
     /// A daemon outlives a bad edit of its config, and must still be reachable to say so.
     config_errors: Vec<Diagnostic>,
+    /// The config is valid, or an earlier one was accepted.
+    can_start: bool,
 }
 
 impl DaemonClient {
@@ -23,11 +25,13 @@ impl DaemonClient {
             Ok(config) => Ok(Self {
                 state_dir: config.state_dir,
                 config_errors: Vec::new(),
+                can_start: true,
             }),
             Err(bad) => match config::likely_state_dir(&context.flags) {
                 Some(state_dir) => Ok(Self {
                     state_dir,
                     config_errors: bad.0,
+                    can_start: Usable::last_accepted(&context.flags).is_some(),
                 }),
                 None => Err(bad),
             },
@@ -62,6 +66,11 @@ impl DaemonClient {
             }
             error => error.into(),
         })
+    }
+
+    /// Whether `error` only says that no daemon runs yet, as early in a boot.
+    pub fn may_yet_start(&self, error: &anyhow::Error) -> bool {
+        self.can_start && (is_absent(error) || error.is::<BadConfig>())
     }
 
     /// For requests that are answered with the status.

@@ -42,7 +42,7 @@ fn run_with_node(flags: ConfigFlags) -> anyhow::Result<()> {
     // Whom to trust follows from the state directory, which this names.
     let config = RootConfig::read(&flags, Trust::Anything).map_err(BadConfig)?;
     let args = std::env::args_os().skip(1).chain(["--beside-node".into()]);
-    daemon::node::run_with_daemon(flags, config.config().clone(), args.collect())
+    daemon::node::run_with_daemon(flags, config.config(), args.collect())
 }
 
 fn run_daemon(flags: &ConfigFlags) -> anyhow::Result<()> {

@@ -105,7 +105,7 @@ fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result
         has_reread = answer.is_ok();
         let is_final = match &answer {
             Ok(answer) => answer.satisfies(args),
-            Err(error) => !is_absent(error),
+            Err(error) => !daemon.may_yet_start(error),
         };
         if is_final || Instant::now() >= deadline {
             return answer;

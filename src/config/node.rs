@@ -4,15 +4,9 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use super::settings::{Config, Node};
-use crate::host;
 use crate::object::Diagnostic;
 
 impl Node {
-    /// The name of this machine's Node.
-    pub fn node_name(&self) -> String {
-        self.name.clone().unwrap_or_else(host::node_name)
-    }
-
     /// The machine's address on the pods' bridge. It is there whatever becomes of the other interfaces.
     pub fn gateway(&self) -> Ipv4Addr {
         self.pod_cidr.first_address()

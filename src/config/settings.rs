@@ -178,7 +178,7 @@ sections! {
     /// Runs pods on this machine. `trueup node run` does that, as root, beside the daemon.
     Node {
         enabled: bool = false,
-        /// The Node's name, in place of the host name.
+        /// The Node's name, in place of the host name at its first start.
         name: Option<String> = None,
         /// The Node's address, in place of the first of `podCidr`, which works with no network.
         address: Option<Ipv4Addr> = None,
@@ -193,6 +193,9 @@ sections! {
         /// Gives LoadBalancer Services this machine's addresses.
         load_balancer: OptOut = OptOut::default(),
         extra_args: NodeArgs = NodeArgs::default(),
+        /// The name that it has run under.
+        #[serde(skip)]
+        kept_name: Option<super::NodeName> = None,
     }
 
     /// How the node pulls images.

@@ -9,6 +9,7 @@ use super::flags::ConfigFlags;
 use super::load::{self, Gathered};
 use super::locations::Environment;
 use super::loss::{self, Blank};
+use super::node_name::NodeName;
 use super::past::EarlierUse;
 use super::settings::Config;
 use crate::disk::ReadError;
@@ -27,7 +28,7 @@ pub struct Usable {
 pub struct RejectedConfig {
     /// Never empty.
     pub diagnostics: Vec<Diagnostic>,
-    /// After a loss, what a daemon can start with. A mistyped edit has none: its author is there to see the error.
+    /// What a daemon can start with, if it has accepted a config before.
     pub last_good: Option<Box<Usable>>,
 }
 
@@ -43,20 +44,29 @@ impl From<Vec<Diagnostic>> for RejectedConfig {
 impl Usable {
     /// Reads the files, and compares them with the copy in the state directory. Writes nothing.
     pub fn read(flags: &ConfigFlags) -> Result<Self, RejectedConfig> {
-        ConfigLoader {
-            flags,
-            environment: &Environment::of_process(),
+        let environment = &Environment::of_process();
+        match (ConfigLoader { flags, environment }).read(None) {
+            Ok(usable) => Ok(usable.with_kept_name()),
+            Err(mut rejected) => {
+                rejected.last_good = rejected
+                    .last_good
+                    .map(|usable| Box::new(usable.with_kept_name()));
+                Err(rejected)
+            }
         }
-        .read(None)
     }
 
     /// As `read`, but compares with this config, which a full disk may have kept from being saved.
     pub fn reread(&self, flags: &ConfigFlags) -> Result<Self, RejectedConfig> {
-        ConfigLoader {
-            flags,
-            environment: &Environment::of_process(),
-        }
-        .read(Some(self.accepted.clone()))
+        let environment = &Environment::of_process();
+        let mut edited = ConfigLoader { flags, environment }.read(Some(self.accepted.clone()))?;
+        edited.config.node.kept_name = self.config.node.kept_name.clone();
+        Ok(edited)
+    }
+
+    fn with_kept_name(mut self) -> Self {
+        self.config.node.kept_name = NodeName::to_keep(&self.config);
+        self
     }
 
     /// The config that a daemon keeps running on after a bad edit. `None` if the state directory has no copy.
@@ -64,7 +74,8 @@ impl Usable {
         let environment = &Environment::of_process();
         let (files, _) = ConfigFiles::read(flags, environment).ok()?;
         let accepted = Accepted::read(&likely_state_dir(flags)?, &files.main)?;
-        ConfigLoader { flags, environment }.usable(accepted).ok()
+        let usable = ConfigLoader { flags, environment }.usable(accepted).ok()?;
+        Some(usable.with_kept_name())
     }
 
     /// As `read`, for a process that must not rely on the state directory. It compares with the copy in
@@ -78,15 +89,16 @@ impl Usable {
         let (files, _) = ConfigFiles::read(flags, environment).map_err(|error| vec![error])?;
         let mut paths = vec![files.main.clone(), drop_in_folder(&files.main)];
         paths.extend(files.documents.iter().map(|file| file.path.clone()));
-        for path in paths {
-            vet(&path).map_err(|error| vec![error])?;
-        }
+        let loader = ConfigLoader { flags, environment };
         let copy = copy_folder.and_then(|folder| Accepted::read(folder, &files.main));
+        if let Err(refusal) = paths.iter().try_for_each(|path| vet(path)) {
+            return Err(loader.reject(vec![refusal], copy));
+        }
         let earlier = copy.unwrap_or(Accepted {
             files,
             unproven: false,
         });
-        ConfigLoader { flags, environment }.read(Some(earlier))
+        loader.read(Some(earlier))
     }
 
     /// Keeps the copy that [`Self::read_apart`] compares with.
@@ -105,6 +117,7 @@ impl Usable {
 
     /// For a command that has just taken the state lock. Fails, with nothing changed, on a newer release's copy.
     pub fn begin_using(&self) -> Result<(), ReadError> {
+        NodeName::refuse_newer(&self.config.state_dir)?;
         Accepted::check_stored(&self.config.state_dir)?;
         if let Err(diagnostic) = self.remember() {
             tracing::warn!("{diagnostic}");
@@ -115,8 +128,17 @@ impl Usable {
     /// Makes this the accepted config. The caller holds the state lock.
     pub fn remember(&self) -> Result<(), Diagnostic> {
         let Config {
-            state_dir, file, ..
+            state_dir,
+            file,
+            node,
+            ..
         } = &self.config;
+        if node.enabled {
+            node.note_name_in(state_dir).map_err(|error| {
+                Diagnostic::new(format!("the node's name cannot be noted: {}", error.kind()))
+                    .in_file(state_dir)
+            })?;
+        }
         self.accepted.save(state_dir).map_err(|error| {
             Diagnostic::new(format!(
                 "no copy of the config can be kept: {}",
@@ -206,14 +228,15 @@ impl ConfigLoader<'_> {
         if losses.is_empty() && errors.is_empty() {
             return Ok(self.usable(Accepted { files, unproven })?);
         }
-        let last_good = match earlier {
-            Some(earlier) if !losses.is_empty() => self.usable(earlier).ok().map(Box::new),
-            _ => None,
-        };
-        Err(RejectedConfig {
-            diagnostics: [losses, errors].concat(),
-            last_good,
-        })
+        Err(self.reject([losses, errors].concat(), earlier))
+    }
+
+    fn reject(&self, diagnostics: Vec<Diagnostic>, earlier: Option<Accepted>) -> RejectedConfig {
+        let last_good = earlier.and_then(|earlier| self.usable(earlier).ok());
+        RejectedConfig {
+            diagnostics,
+            last_good: last_good.map(Box::new),
+        }
     }
 
     /// A file that makes no difference any more, such as a drop-in that was renamed, is not missed.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::etcd::{self, CandidateDir, EtcdClient, snapshots};
 use super::server_programs::{ServerPrograms, Versions, WRITERS};
-use crate::config::Config;
+use crate::config::{Config, NodeName};
 use crate::disk::{
     Format, Layout, LockError, ReadError, StateLock, commit_draft, create_private_file,
     numbered_aside,
@@ -35,6 +35,9 @@ pub struct BackupManifest {
     /// False with an etcd cluster of the user's own, which leaves only the keys to save.
     pub has_data: bool,
     versions: Versions,
+    /// Of trueup's own node, if it has one. Backups of release 0.1.0 have it only in their data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
 }
 
 pub struct Restored {
@@ -63,6 +66,7 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<BackupManifest
         time: Timestamp::now(),
         has_data,
         versions,
+        node_name: NodeName::stored(config).map(|name| name.as_str().into()),
     };
 
     let file = std::path::absolute(file)?;
@@ -122,8 +126,11 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
         .with_context(|| format!("{} is not a usable backup", file.display()))?;
     manifest.has_data &= config.control_plane.etcd.servers.is_empty();
     let mut kept = None;
+    // With keys alone, this is one more node of a cluster, and no stand-in for the one that made the backup.
+    manifest.node_name.take_if(|_| !manifest.has_data);
     if manifest.has_data {
-        let replaced = replace_data(config, &manifest, &keys, &parts.path().join(SNAPSHOT)).await;
+        let replaced =
+            replace_data(config, &mut manifest, &keys, &parts.path().join(SNAPSHOT)).await;
         CandidateDir::clear(&layout).await;
         kept = replaced?;
     } else {
@@ -139,10 +146,10 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
     Ok(Restored { manifest, kept })
 }
 
-/// Says where the old data is now, if there was any.
+/// Says where the old data is now, if there was any. Fills in the node's name if the manifest lacks it.
 async fn replace_data(
     config: &Config,
-    manifest: &BackupManifest,
+    manifest: &mut BackupManifest,
     keys: &Keys,
     snapshot: &Path,
 ) -> anyhow::Result<Option<PathBuf>> {
@@ -158,6 +165,16 @@ async fn replace_data(
         .context("etcd does not start on the backup")?;
     keys.keep_at(&candidate.path().join(Layout::KEYS))?;
     WRITERS.write_json(&candidate.path().join(Layout::VERSIONS), &manifest.versions)?;
+    if manifest.node_name.is_none() {
+        let server = candidate.start(config, &program).await?;
+        let found = own_node_in(&server.client).await;
+        server.child.stop().await;
+        manifest.node_name = found?;
+    }
+    if let Some(name) = manifest.node_name.as_deref().and_then(NodeName::new) {
+        name.note_in(layout.root())
+            .context("cannot note the node's name")?;
+    }
     snapshots::retire(&layout)?;
     let kept = numbered_aside(&layout.etcd_data(), "before-restore");
     candidate.adopt(&kept)?;
@@ -168,6 +185,15 @@ async fn replace_data(
         );
     }
     Ok(kept.exists().then_some(kept))
+}
+
+/// The Node that reported last, if the cluster has the role of trueup's own node, which takes no others beside it.
+async fn own_node_in(etcd: &EtcdClient) -> anyhow::Result<Option<String>> {
+    let role = etcd
+        .last_written("/registry/clusterroles/trueup:node")
+        .await?;
+    let node = etcd.last_written("/registry/minions/").await?;
+    Ok(role.and(node))
 }
 
 fn unpack(mut file: File, into: &Path) -> anyhow::Result<(BackupManifest, Keys)> {

@@ -19,6 +19,7 @@ mod server_programs;
 mod services;
 
 pub use credentials::{Holder, NodeRole, kubeconfig};
+pub use etcd::EtcdPosition;
 pub use network::{CLUSTER_DOMAIN, Network};
 pub use server_programs::install;
 pub use services::{APISERVER, services};

@@ -11,7 +11,7 @@ use super::plane::Plane;
 use super::server_programs::ServerPrograms;
 use super::{apiserver, credentials, etcd};
 use crate::config::Config;
-use crate::disk::Layout;
+use crate::disk::{Layout, ReadError};
 use crate::panics::{self, blocking};
 use crate::pki::Pki;
 use crate::programs::Tool;
@@ -23,7 +23,7 @@ pub const APISERVER: &str = Tool::Apiserver.name();
 const ETCD: &str = Tool::Etcd.name();
 
 /// Does no I/O. The first service to start installs missing programs, makes the PKI and writes the
-/// kubeconfigs; if that fails, the whole run fails. The caller holds the state lock.
+/// kubeconfigs. If that fails at a first start, the whole run fails. The caller holds the state lock.
 pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> Vec<Service> {
     let embeds_etcd = config.borrow().control_plane.etcd.servers.is_empty();
     let plane = Arc::new(LazyPlane {
@@ -72,8 +72,7 @@ impl LazyPlane {
                 let Some(prepared) = stop.run_until_cancelled(lazy.get()).await else {
                     return Ok(());
                 };
-                let plane = prepared.map_err(Exit::CannotStart)?;
-                run(plane, ready, stop).await
+                run(prepared?, ready, stop).await
             }
         };
         Service::new(name, attempt).required_for_ready()
@@ -90,19 +89,39 @@ impl LazyPlane {
 /// Blocks, for as long as an install takes.
 fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Plane> {
     let config = edits.borrow().clone();
-    Network::of(&config).require_free_port()?;
     let layout = Layout::new(&config.state_dir);
-    etcd::refuse_newer(&layout)?;
-    let programs = ServerPrograms::open(&layout)?;
-    // Side by side, since making an RSA key and asking for versions are both slow at a first start.
+    let opened = if layout.has_etcd_data() || layout.pki("ca.crt").exists() {
+        reopen(&layout).map_err(|error| match error.downcast_ref() {
+            Some(ReadError::Newer { .. }) => Exit::CannotStart(error).into(),
+            _ => error,
+        })
+    } else {
+        open_first(&config, &layout).map_err(|error| Exit::CannotStart(error).into())
+    };
+    let (programs, mut pki) = opened?;
+    // Now, so that the loop finds its kubeconfig while etcd starts. The apiserver's service tries again.
+    if let Err(error) = pki.ensure(&credentials::for_apiserver(&config), Timestamp::now()) {
+        tracing::debug!("cannot issue the certificates yet: {error:#}");
+    }
+    Ok(Plane::new(edits, board, layout, programs, pki))
+}
+
+/// Leaves ports and programs to each server's service, so that a missing scheduler keeps no other from running.
+fn reopen(layout: &Layout) -> anyhow::Result<(ServerPrograms, Pki)> {
+    etcd::refuse_newer(layout)?;
+    Ok((ServerPrograms::open(layout)?, Pki::open(layout)?))
+}
+
+/// Somebody is there at a first start, and is told of every obstacle before anything runs.
+fn open_first(config: &Config, layout: &Layout) -> anyhow::Result<(ServerPrograms, Pki)> {
+    Network::of(config).require_free_port()?;
+    let programs = ServerPrograms::open(layout)?;
+    // Side by side, since making an RSA key and asking for versions are both slow.
     let (required, pki) = std::thread::scope(|scope| {
-        let required = scope.spawn(|| programs.require(&config));
-        let pki = Pki::open(&layout);
+        let required = scope.spawn(|| programs.require(config));
+        let pki = Pki::open(layout);
         (required.join().unwrap_or_else(|_| panics::pass_on()), pki)
     });
     required?;
-    let mut pki = pki?;
-    // Now, so that the loop finds its kubeconfig while etcd starts.
-    pki.ensure(&credentials::for_apiserver(&config), Timestamp::now())?;
-    Ok(Plane::new(edits, board, layout, programs, pki))
+    Ok((programs, pki?))
 }

@@ -1,5 +1,6 @@
 //! The daemon, from its start to its stop.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -14,7 +15,7 @@ use crate::config::{Config, ConfigFlags, Usable};
 use crate::object::Diagnostic;
 use crate::panics;
 use crate::reconcile::Reconciler;
-use crate::status::{Board, Summary};
+use crate::status::{Board, Posted, Summary};
 use crate::supervise::Manager;
 
 /// Returns once a signal, or a service that failed for good, has stopped every service.
@@ -56,14 +57,25 @@ async fn serve(
     let stop = stop_on_signal()?;
     let hangup = signal(SignalKind::hangup())?;
     let started = CancellationToken::new();
-    let (shared, mode) = open(running, board, hangup, started.clone())?;
+    let (shared, mode) = open(running, board, hangup, started.clone());
     let manager = Manager::new(services::list(&shared, mode), shared.board.clone())?;
 
     let first = shared.config.borrow().clone();
     let services_ready = manager.ready();
     let announce_start = async {
-        services_ready.await;
-        first_pass_tried(shared.summary, &first).await;
+        let ready = async {
+            services_ready.await;
+            first_pass_tried(shared.summary, &first).await;
+        };
+        let mut ready = pin!(ready);
+        tokio::select! {
+            () = &mut ready => {}
+            () = keeps_failing(&shared.board) => {
+                // systemd would otherwise hold up the boot, and in the end kill a daemon that still fetches and reports.
+                started.cancel();
+                ready.await;
+            }
+        }
         tracing::info!("ready");
         started.cancel();
         on_started(&first);
@@ -78,16 +90,16 @@ async fn serve(
     outcome
 }
 
-/// Reads the state directory. No service runs yet, so this holds up nothing, and its failure ends the process.
+/// Reads the state directory. No service runs yet, so this holds up nothing.
 fn open(
     running: RunningConfig,
     board: Board,
     hangup: Signal,
     started: CancellationToken,
-) -> anyhow::Result<(Shared, RunMode)> {
+) -> (Shared, RunMode) {
     let config = running.subscribe();
     let kubeconfig = config.borrow().cluster_kubeconfig();
-    let (reconciler, handle) = Reconciler::open(config.clone(), kubeconfig, board.clone())?;
+    let (reconciler, handle) = Reconciler::open(config.clone(), kubeconfig, board.clone());
     let shared = Shared {
         config,
         board,
@@ -99,7 +111,15 @@ fn open(
         reloader: Arc::new(Reloader::new(running, hangup)),
         started,
     };
-    Ok((shared, mode))
+    (shared, mode)
+}
+
+/// Resolves once a service has failed too often for the start to be merely slow.
+async fn keeps_failing(board: &Board) {
+    const FAILURES: u32 = 5;
+    let has_failed = |posted: &Posted| posted.services.iter().any(|it| it.restarts >= FAILURES);
+    // This cannot fail, since `board` holds the sender.
+    let _ = board.subscribe().wait_for(has_failed).await;
 }
 
 /// An attached apiserver may be down. An embedded one has to have been reached.

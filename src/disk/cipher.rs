@@ -48,6 +48,10 @@ impl Cipher {
         Ok(Some(Self::with(bytes)))
     }
 
+    pub fn refuse_newer(state_dir: &Path) -> Result<(), ReadError> {
+        KEY.refuse_newer(&state_dir.join(KEY_FILE))
+    }
+
     /// Stores a new key if there is none, or only a damaged one. The caller holds the state lock.
     pub fn load_or_create(state_dir: &Path) -> io::Result<Self> {
         if let Some(stored) = Self::load(state_dir)

@@ -50,16 +50,25 @@ impl Format {
 
     /// The payload, or `None` if there is no such file. Changes nothing.
     pub fn read(self, path: &Path) -> Result<Option<Vec<u8>>, ReadError> {
-        let mut bytes = match fs::read(path) {
-            Ok(bytes) => bytes,
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(cause) => {
-                return Err(ReadError::Io {
-                    path: path.into(),
-                    cause,
-                });
-            }
-        };
+        match fs::read(path) {
+            Ok(bytes) => self.payload_of(bytes, path).map(Some),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(ReadError::Io {
+                path: path.into(),
+                cause,
+            }),
+        }
+    }
+
+    /// For a file that has to be opened with care, and can be done without.
+    pub fn read_json_from<T: DeserializeOwned>(self, mut file: impl Read) -> Option<T> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
+        let payload = self.payload_of(bytes, Path::new(self.name)).ok()?;
+        serde_json::from_slice(&payload).ok()
+    }
+
+    fn payload_of(self, mut bytes: Vec<u8>, path: &Path) -> Result<Vec<u8>, ReadError> {
         let damaged = |why| ReadError::Damaged {
             path: path.into(),
             why,
@@ -81,7 +90,7 @@ impl Format {
             return Err(damaged("its checksum is wrong"));
         }
         bytes.drain(..=end);
-        Ok(Some(bytes))
+        Ok(bytes)
     }
 
     /// Looks at the header alone, so that a newer release's files can be refused before any is touched.
@@ -124,16 +133,25 @@ impl Format {
 }
 
 impl ReadError {
-    /// For files that can be rebuilt: a damaged one is set aside and counts as missing.
+    /// For files that can be rebuilt: one that is damaged, or that no later try could read, is set aside and counts
+    /// as missing.
     pub fn or_rebuild<T>(self) -> Result<Option<T>, Self> {
-        let Self::Damaged { path, why } = &self else {
-            return Err(self);
+        let (path, why) = match &self {
+            Self::Damaged { path, why } => (path, why.to_string()),
+            Self::Io { path, cause } if !may_pass(cause) => (path, cause.to_string()),
+            Self::Io { .. } | Self::Newer { .. } => return Err(self),
         };
-        if let Err(error) = set_aside(path, why) {
+        if let Err(error) = set_aside(path, &why) {
             tracing::warn!("{self}; it cannot be set aside: {error}");
         }
         Ok(None)
     }
+}
+
+/// The machine is short of memory or descriptors. A bad sector or a wrong owner stays until somebody comes.
+fn may_pass(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::OutOfMemory
+        || matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 fn digest(payload: &[u8]) -> String {

@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::state_dir;
+use crate::config::NodeName;
 use crate::control_plane::NodeRole;
 use crate::disk::Layout;
 use crate::pki::{Credential, kubeconfig_text};
 
-const LARGEST_FILE: u64 = 64 << 10;
+pub(super) const LARGEST_FILE: u64 = 64 << 10;
 
 #[derive(Clone, PartialEq)]
 pub struct Credentials {
@@ -49,6 +50,11 @@ impl Credentials {
             authority: read("ca.crt".into())?,
             by_role,
         })
+    }
+
+    /// The apiserver lets the kubelet register under this name alone.
+    pub(super) fn node_name(&self) -> Option<NodeName> {
+        NodeName::in_kubelet_certificate(&self.of(NodeRole::Kubelet).certificate)
     }
 
     pub(super) fn authority(&self) -> &str {

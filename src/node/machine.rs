@@ -3,10 +3,11 @@
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
-use super::paths::RUN_DIR;
+use super::paths::{RUN_DIR, create_public_dir};
 use super::programs::Programs;
 use super::state_dir::Owner;
 use super::trust::Trust;
@@ -27,15 +28,8 @@ impl Machine {
         }
     }
 
-    /// A command that becomes `user` for good, and then runs the arguments that the caller adds.
-    pub fn command_as(&self, user: Owner) -> anyhow::Result<Command> {
-        let mut command = self.programs.command("setpriv")?;
-        command
-            .arg(format!("--reuid={}", user.uid))
-            .arg(format!("--regid={}", user.gid))
-            // A change of user clears the signal that ends a child with its parent.
-            .args(["--clear-groups", "--no-new-privs", "--pdeathsig=KILL"]);
-        Ok(command)
+    pub(super) fn command_as(&self, user: Owner) -> anyhow::Result<Command> {
+        command_as(&self.programs, user)
     }
 
     pub fn trust(&self) -> Trust {
@@ -45,6 +39,17 @@ impl Machine {
     pub(super) fn programs(&self) -> &Programs {
         &self.programs
     }
+}
+
+/// A command that becomes `user` for good, and then runs the arguments that the caller adds.
+pub fn command_as(programs: &Programs, user: Owner) -> anyhow::Result<Command> {
+    let mut command = programs.command("setpriv")?;
+    command
+        .arg(format!("--reuid={}", user.uid))
+        .arg(format!("--regid={}", user.gid))
+        // A change of user clears the signal that ends a child with its parent.
+        .args(["--clear-groups", "--no-new-privs", "--pdeathsig=KILL"]);
+    Ok(command)
 }
 
 pub fn require_root() -> anyhow::Result<()> {
@@ -78,8 +83,9 @@ impl Capability {
 }
 
 /// On the run directory itself, so it ends with the process.
+#[derive(Clone)]
 pub struct NodeLock {
-    _directory: File,
+    _directory: Arc<File>,
 }
 
 impl NodeLock {
@@ -88,11 +94,17 @@ impl NodeLock {
         Path::new(RUN_DIR).exists().then(Self::acquire).transpose()
     }
 
+    /// Makes the run directory if need be.
+    pub fn create() -> anyhow::Result<Self> {
+        create_public_dir(Path::new(RUN_DIR))?;
+        Self::acquire()
+    }
+
     pub fn acquire() -> anyhow::Result<Self> {
         let directory = File::open(RUN_DIR).with_context(|| format!("cannot open {RUN_DIR}"))?;
         match directory.try_lock() {
             Ok(()) => Ok(Self {
-                _directory: directory,
+                _directory: Arc::new(directory),
             }),
             Err(TryLockError::WouldBlock) => bail!(
                 "the node is running; stop it first, with `systemctl stop trueup-node` or Ctrl-C"

@@ -36,11 +36,11 @@ mod trust;
 mod volumes;
 
 pub use credentials::Credentials;
-pub use machine::{Machine, require_root};
+pub use machine::{Machine, NodeLock, command_as, require_root};
 pub use paths::create_public_dir;
-pub use preflight::Unfit;
+pub use preflight::{Unfit, has_run};
 pub use prepare::prepare;
-pub use programs::install;
+pub use programs::{Programs, install};
 pub use reset::{Volumes, reset};
 pub use round::Inputs;
 pub use services::services;

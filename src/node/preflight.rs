@@ -5,19 +5,19 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
 
+use super::credentials::Credentials;
 use super::machine::Capability;
 use super::network::{self, BRIDGE, Protocol};
-use super::paths::data_dir_in_use;
+use super::paths::{DataDir, data_dir_in_use};
 use super::programs::Programs;
 use super::trust::Trust;
 use super::{dns, kube_proxy, kubelet};
-use crate::config::{Cidr, Config};
+use crate::config::{Cidr, Config, NodeName};
 use crate::control_plane::Network;
 use crate::disk::Format;
-use crate::object::{Diagnostic, is_dns_subdomain};
+use crate::object::Diagnostic;
 
 /// The ranges with which the node has run before.
 const RANGES: Format = Format {
@@ -125,9 +125,11 @@ fn attached(config: &Config) -> Option<Diagnostic> {
 }
 
 fn unfit_name(config: &Config) -> Option<Diagnostic> {
-    let name = config.node.node_name();
-    let is_fit = name.len() <= 63 && is_dns_subdomain(&name);
-    (!is_fit).then(|| {
+    let mut node = config.node.clone();
+    let issued = Credentials::read(&config.state_dir).ok();
+    node.kept_name = issued.and_then(|issued| issued.node_name());
+    let name = node.node_name();
+    NodeName::new(&name).is_none().then(|| {
         problem(
             format!("the host name `{name}` cannot name a Node"),
             "set node.name",
@@ -264,6 +266,11 @@ fn ranges_file(config: &Config) -> PathBuf {
     config.node.data_dir.join(RANGES.name)
 }
 
+/// Whether the preflight has ever passed with this data directory.
+pub fn has_run(config: &Config) -> bool {
+    ranges_file(config).exists() || DataDir::new(&config.node.data_dir).kubelet().exists()
+}
+
 /// Notes that the ranges have passed once.
 pub fn remember_ranges(config: &Config) -> anyhow::Result<()> {
     let file = ranges_file(config);
@@ -273,8 +280,11 @@ pub fn remember_ranges(config: &Config) -> anyhow::Result<()> {
     if RANGES.read_json(&file).ok().flatten().as_ref() == Some(&ranges) {
         return Ok(());
     }
-    let written = RANGES.write_json(&file, &ranges);
-    written.with_context(|| format!("cannot write {}", file.display()))
+    // A full disk must not keep the pods down.
+    if let Err(error) = RANGES.write_json(&file, &ranges) {
+        tracing::warn!("cannot write {}: {error}", file.display());
+    }
+    Ok(())
 }
 
 struct NeededPort {
@@ -322,6 +332,10 @@ fn needed_ports(config: &Config) -> Vec<NeededPort> {
 
 fn taken_ports(config: &Config) -> Vec<Diagnostic> {
     let mut ports = needed_ports(config);
+    if has_run(config) {
+        // Pods are better off running while one service waits for its port. Two kubelets would end each other's pods.
+        ports.retain(|port| port.user == kubelet::NAME);
+    }
     let deadline = Instant::now() + PORT_RELEASE_LIMIT;
     loop {
         ports.retain(|port| port.protocol.is_taken(port.at));

@@ -6,25 +6,21 @@ use std::path::Path;
 
 use rustix::fs::Mode;
 
-use super::machine::{Machine, NodeLock, require_root};
-use super::paths::{RUN_DIR, create_public_dir, data_dir_in_use};
+use super::machine::{Machine, NodeLock};
+use super::paths::{create_public_dir, data_dir_in_use};
 use super::preflight;
 use super::programs::Programs;
 use super::trust::Trust;
 use crate::config::Config;
 
 /// Runs the preflight, and only then creates the node's folders and installs its programs. Blocks.
-pub fn prepare(config: &Config, trust: Trust) -> anyhow::Result<Machine> {
-    require_root()?;
-    // First, or the preflight would blame a running node for its own ports.
-    let earlier_lock = NodeLock::acquire_if_used()?;
+pub fn prepare(config: &Config, trust: Trust, lock: Option<NodeLock>) -> anyhow::Result<Machine> {
     let programs = Programs::new(config, trust);
     preflight::run(config, &programs, trust)?;
 
     // containerd inherits it. Under a strict one, only root could enter a container's file system.
     rustix::process::umask(Mode::from_raw_mode(0o022));
-    create_public_dir(Path::new(RUN_DIR))?;
-    let lock = earlier_lock.map_or_else(NodeLock::acquire, Ok)?;
+    let lock = lock.map_or_else(NodeLock::create, Ok)?;
     let data_dir = &config.node.data_dir;
     create_public_dir(data_dir)?;
     trust.check(data_dir)?;

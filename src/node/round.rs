@@ -1,17 +1,19 @@
 //! What the services of one round share.
 
+use std::io::Read;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use super::credentials::Credentials;
+use super::credentials::{Credentials, LARGEST_FILE};
 use super::machine::Machine;
 use super::paths::{DataDir, in_run_dir};
 use super::programs::Programs;
 use super::registries::RegistryAccess;
+use super::state_dir;
 use super::trust::Trust;
 use crate::config::{Config, Footprint};
-use crate::control_plane::{Network, NodeRole};
+use crate::control_plane::{EtcdPosition, Network, NodeRole};
 use crate::disk::write_if_changed;
 use crate::object::Diagnostic;
 use crate::status::{Board, Notice};
@@ -23,12 +25,19 @@ pub struct Inputs {
     config: Config,
     credentials: Credentials,
     registries: RegistryAccess,
+    /// `None` until etcd has first run.
+    etcd: Option<EtcdPosition>,
 }
 
 impl Inputs {
     /// Reads the files that the config names. Blocks.
-    pub fn read(config: Config, credentials: Credentials, trust: Trust) -> Self {
+    pub fn read(mut config: Config, credentials: Credentials, trust: Trust) -> Self {
+        config.node.kept_name = credentials.node_name();
+        let position = state_dir::open(&config.state_dir, &EtcdPosition::file(&config.state_dir));
         Self {
+            etcd: position
+                .ok()
+                .and_then(|file| EtcdPosition::read(file.take(LARGEST_FILE))),
             registries: RegistryAccess::read(&config.node.registries, trust),
             config,
             credentials,
@@ -44,6 +53,7 @@ impl Inputs {
         let registries = &self.config.node.registries;
         let mut paths = self.config.watched_paths();
         paths.push(Credentials::folder(&self.config.state_dir));
+        paths.push(EtcdPosition::file(&self.config.state_dir));
         paths.extend(registries.auth_file.clone());
         paths.extend(registries.ca_file.clone());
         paths
@@ -58,9 +68,18 @@ impl Inputs {
             Some("its settings changed")
         } else if self.credentials != fresh.credentials {
             Some("its certificates changed")
+        } else if let (Some(earlier), Some(now)) = (self.etcd, fresh.etcd)
+            && !now.follows(earlier)
+        {
+            Some("etcd's data was replaced")
         } else {
             None
         }
+    }
+
+    /// Takes over how far etcd has come, so that a step back from there is noticed.
+    pub fn keep_up_with(&mut self, fresh: &Self) {
+        self.etcd = fresh.etcd.or(self.etcd);
     }
 }
 

@@ -166,6 +166,14 @@ impl Credential {
     }
 }
 
+/// Whose a certificate says it is. Its signature is not checked.
+pub fn common_name(certificate: &str) -> Option<String> {
+    let (_, pem) = parse_x509_pem(certificate.as_bytes()).ok()?;
+    let parsed = pem.parse_x509().ok()?;
+    let name = parsed.subject().iter_common_name().next()?.as_str().ok()?;
+    Some(name.into())
+}
+
 fn is_signed_by(certificate: &X509Certificate, signer: &X509Certificate) -> bool {
     let key = &signer.public_key().subject_public_key.data;
     let signed = certificate.tbs_certificate.as_ref();

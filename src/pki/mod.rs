@@ -17,7 +17,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
-pub use certificate::{CertSubject, Credential};
+pub use certificate::{CertSubject, Credential, common_name};
 pub use issuer::Pki;
 pub use keys::Keys;
 pub use kubeconfig::{issue_kubeconfig, text as kubeconfig_text};

@@ -8,7 +8,7 @@ use super::hashes::ObjectKey;
 use super::live::Baseline;
 use super::record::Record;
 use crate::object::{Checksum, RevisionHead, StackName};
-use crate::status::Pause;
+use crate::status::{Pause, Status};
 
 #[derive(Default)]
 pub struct Memory {
@@ -27,7 +27,7 @@ pub type Rejected = BTreeMap<StackName, BTreeSet<u32>>;
 pub type OnProbation = BTreeMap<StackName, u32>;
 
 /// What overrides the files for a while: pauses and rollbacks, as they are stored.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Overrides {
     pub(super) all_paused: Option<Pause>,
@@ -35,7 +35,35 @@ pub struct Overrides {
     pub(super) rolled_back: BTreeMap<StackName, Rollback>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl Overrides {
+    /// Those that a saved status shows. A rollback is taken to last while the files are those of the newest revision.
+    pub fn shown_in(status: &Status, heads: &HashMap<StackName, RevisionHead>) -> Self {
+        let mut overrides = Self {
+            all_paused: status.paused.clone(),
+            ..Self::default()
+        };
+        for stack in &status.stacks {
+            let own_pause = stack
+                .paused
+                .clone()
+                .filter(|_| stack.paused != status.paused);
+            if let Some(pause) = own_pause {
+                overrides.paused.insert(stack.name.clone(), pause);
+            }
+            if let (Some(from), Some(head)) = (stack.rolled_back_from, heads.get(&stack.name)) {
+                let rollback = Rollback {
+                    to: stack.revision,
+                    files: head.digest,
+                    story: format!("rolled back from revision {from} to {}", stack.revision),
+                };
+                overrides.rolled_back.insert(stack.name.clone(), rollback);
+            }
+        }
+        overrides
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollback {
     pub to: u32,

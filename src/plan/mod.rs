@@ -77,7 +77,7 @@ pub use hashes::Stamp;
 pub use live::{
     Baseline, Detail, HandEditor, KindEvent, Live, OtherManager, Resource, assess, reports_health,
 };
-pub use memory::Memory;
+pub use memory::{Memory, Overrides};
 pub use planner::{Planner, resolve};
 pub use prune::{PodUsage, Policy as PruneOptions, is_protected_kind};
 pub use record::{Record, Removals};

@@ -13,13 +13,13 @@ use super::engine::Engine;
 use super::setup::planner_options;
 use super::stand_in;
 use crate::config::Config;
-use crate::panics;
+use crate::panics::{self, Panicked};
 use crate::status::{Board, Handle, PendingRequest, ServiceState, ServiceStatus, Summary};
 use crate::store::Store;
 use crate::timing::sleep_until;
 
 pub struct Reconciler {
-    /// Opened before any service starts, so that a state directory that cannot be used ends the process.
+    /// Opened before any service starts, so that the first request finds it. After a failure, `run` tries again.
     first: Option<Engine>,
     config: watch::Receiver<Arc<Config>>,
     kubeconfig: PathBuf,
@@ -38,16 +38,16 @@ impl Reconciler {
         mut config: watch::Receiver<Arc<Config>>,
         kubeconfig: PathBuf,
         board: Board,
-    ) -> anyhow::Result<(Self, Handle)> {
+    ) -> (Self, Handle) {
         let first = open_engine(
             config.borrow_and_update().clone(),
             kubeconfig.clone(),
             board.clone(),
-        )?;
+        );
         let (sender, requests) = mpsc::channel(16);
         let (summary, watcher) = watch::channel(Summary::default());
         let reconciler = Self {
-            first: Some(first),
+            first: first.ok(),
             config,
             kubeconfig,
             board,
@@ -56,7 +56,7 @@ impl Reconciler {
             summary,
             store_ended: None,
         };
-        Ok((reconciler, Handle::new(sender, watcher)))
+        (reconciler, Handle::new(sender, watcher))
     }
 
     /// `ready` is called once the first pass has been tried. After an error, this can be called again.
@@ -68,21 +68,30 @@ impl Reconciler {
         let Some(engine) = stop.run_until_cancelled(self.next_engine()).await else {
             return Ok(());
         };
-        let engine = engine?;
+        let engine = match engine {
+            Ok(engine) => engine,
+            Err(error) => {
+                self.answer_with(format!("the reconciler cannot start: {error:#}"));
+                return Err(error);
+            }
+        };
         self.store_ended = engine.store().map(Store::ended);
         self.stand_in.shutdown().await;
         let ended = panics::catch_async(self.drive(engine, ready, stop)).await;
         if ended.is_err() {
             self.summary.send_replace(Summary::default());
             Engine::withdraw_notices(&self.board);
-            let name = self.config.borrow().name.clone();
-            self.stand_in.spawn(stand_in::answer(
-                self.requests.clone(),
-                name,
-                self.board.clone(),
-            ));
+            self.answer_with(format!("the reconciler is starting again after {Panicked}"));
         }
         Ok(ended?)
+    }
+
+    fn answer_with(&mut self, why: String) {
+        let name = self.config.borrow().name.clone();
+        let answer = stand_in::answer(self.requests.clone(), name, self.board.clone(), why);
+        // Dropping the old set ends the last stand-in.
+        self.stand_in = JoinSet::new();
+        self.stand_in.spawn(answer);
     }
 
     async fn next_engine(&mut self) -> anyhow::Result<Engine> {

@@ -498,9 +498,9 @@ impl Engine {
                     }
                 });
             }
-            (Effect::SaveOverrides, Daemon { saver, .. }) => saver
-                .store()
-                .save_json(File::Overrides, &self.planner.overrides()),
+            (Effect::SaveOverrides, Daemon { saver, .. }) => {
+                setup::save_overrides(saver.store(), &self.planner.overrides())
+            }
             (Effect::SaveRejected, Daemon { saver, .. }) => saver
                 .store()
                 .save_json(File::Rejected, &self.planner.rejected()),

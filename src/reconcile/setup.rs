@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::config::Config;
 use crate::disk::{ReadError, instance_id, random};
 use crate::object::Checksum;
-use crate::plan::{Baseline, Memory, Options, PruneOptions, Record};
+use crate::plan::{Baseline, Memory, Options, Overrides, PruneOptions, Record};
 use crate::status::{Board, Change, Status};
 use crate::store::{File, Store};
 
@@ -54,22 +54,42 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
     let baselines = File::Applied
         .read(state_dir)
         .or_else(ReadError::or_rebuild)?;
+    let status: Status = read(File::Status, state_dir)?.unwrap_or_default();
+    let shown = || Overrides::shown_in(&status, &heads);
     let memory = Memory {
         rejected: read(File::Rejected, state_dir)?.unwrap_or_default(),
-        overrides: read(File::Overrides, state_dir)?.unwrap_or_default(),
+        overrides: open_overrides(state_dir, &store, shown)?,
         on_probation: read(File::Probation, state_dir)?.unwrap_or_default(),
         heads,
         ..memory_of(saved_record.clone(), baselines)
     };
-    let recent_changes = read::<Status>(File::Status, state_dir)?
-        .unwrap_or_default()
-        .recent;
     Ok(LastRun {
         store,
         memory,
         saved_record,
-        recent_changes,
+        recent_changes: status.recent,
     })
+}
+
+/// Either copy restores the other, and the last status restores both.
+fn open_overrides(
+    state_dir: &Path,
+    store: &Store,
+    shown: impl FnOnce() -> Overrides,
+) -> Result<Overrides, ReadError> {
+    let first: Option<Overrides> = read(File::Overrides, state_dir)?;
+    let second: Option<Overrides> = read(File::OverridesCopy, state_dir)?;
+    let overrides = first.clone().or(second.clone()).unwrap_or_else(shown);
+    let is_right = |copy: Option<Overrides>| copy.unwrap_or_default() == overrides;
+    if !(is_right(first) && is_right(second)) {
+        save_overrides(store, &overrides);
+    }
+    Ok(overrides)
+}
+
+pub fn save_overrides(store: &Store, overrides: &Overrides) {
+    store.save_json(File::Overrides, overrides);
+    store.save_json(File::OverridesCopy, overrides);
 }
 
 /// For a preview, which changes nothing and does without what it cannot read. The baselines only spare it
@@ -77,7 +97,9 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
 pub fn peek_at_state(state_dir: &Path) -> Memory {
     let record = File::Record.read_json(state_dir).unwrap_or_default();
     let baselines = File::Applied.read(state_dir).unwrap_or_default();
-    let overrides = File::Overrides.read_json(state_dir).unwrap_or_default();
+    let overrides = [File::Overrides, File::OverridesCopy]
+        .into_iter()
+        .find_map(|file| file.read_json(state_dir).ok()?);
     Memory {
         overrides: overrides.unwrap_or_default(),
         ..memory_of(record, baselines)

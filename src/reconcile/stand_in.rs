@@ -5,15 +5,15 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, mpsc};
 
 use crate::object::Diagnostic;
-use crate::panics::Panicked;
 use crate::status::{Apiserver, Board, Notice, PendingRequest, Reply, Request, Status, Timestamp};
 
 pub async fn answer(
     requests: Arc<Mutex<mpsc::Receiver<PendingRequest>>>,
     name: String,
     board: Board,
+    why: String,
 ) {
-    let diagnostic = Diagnostic::new(format!("the reconciler is starting again after {Panicked}"));
+    let diagnostic = Diagnostic::new(why);
     let notice = Notice::blocking(diagnostic);
     let mut requests = requests.lock().await;
     while let Some((request, reply)) = requests.recv().await {

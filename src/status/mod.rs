@@ -16,7 +16,7 @@ mod report;
 mod timestamp;
 
 pub use admission::WorkloadWarning;
-pub use board::{Board, NodeReport};
+pub use board::{Board, NodeReport, Posted};
 pub use handle::{Handle, PendingRequest};
 pub use protocol::{Reply, Request};
 pub use report::*;

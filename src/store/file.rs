@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 
 use super::pack;
-use crate::disk::{Format, ReadError};
+use crate::disk::{Cipher, Format, ReadError};
 
-/// Each can be rebuilt, from the cluster or by running on.
+/// Each can be rebuilt, from the cluster or by running on, except the overrides, which are therefore kept twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum File {
     Applied,
     Overrides,
+    OverridesCopy,
     Probation,
     Record,
     Rejected,
@@ -22,9 +23,10 @@ pub enum File {
 }
 
 impl File {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Applied,
         Self::Overrides,
+        Self::OverridesCopy,
         Self::Probation,
         Self::Record,
         Self::Rejected,
@@ -41,6 +43,7 @@ impl File {
         let name = match self {
             Self::Applied => "applied",
             Self::Overrides => "holds",
+            Self::OverridesCopy => "overrides",
             Self::Probation => "probation",
             Self::Record => "record",
             Self::Rejected => "rejected",
@@ -65,10 +68,12 @@ impl File {
 }
 
 pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
+    Cipher::refuse_newer(state_dir)?;
     for file in File::ALL {
         file.format().refuse_newer(&file.path(state_dir))?;
     }
-    for number in pack::list(state_dir)? {
+    // A folder that cannot be listed is for the loop to report.
+    for number in pack::list(state_dir).unwrap_or_default() {
         pack::FORMAT.refuse_newer(&pack::path(state_dir, number))?;
     }
     Ok(())

@@ -344,10 +344,11 @@ impl Revisions {
     fn read_all_packs(&mut self) -> Result<(), ReadError> {
         for &number in &self.packs {
             let payload = pack::FORMAT.read(&pack::path(&self.state_dir, number));
-            self.read.insert(
-                number,
-                payload.or_else(ReadError::or_rebuild)?.unwrap_or_default(),
-            );
+            let payload = match payload {
+                Err(damage @ ReadError::Damaged { .. }) => damage.or_rebuild()?,
+                read => read?,
+            };
+            self.read.insert(number, payload.unwrap_or_default());
         }
         Ok(())
     }

@@ -96,6 +96,16 @@ fn an_attached_cluster_that_is_not_there_does_not_hold_up_the_boot() {
     daemon.stop();
 }
 
+#[test]
+fn a_server_that_keeps_failing_does_not_hold_up_the_boot() {
+    let sandbox = Sandbox::embedded();
+    sandbox.configure(json!({"controlPlane": {"extraArgs": {"etcd": ["--no-such=1"]}}}));
+    let (mut systemd, daemon) = Listener::start(&sandbox);
+    systemd.hears("READY=1");
+    systemd.hears("STATUS=waiting for the apiserver");
+    daemon.stop();
+}
+
 fn project_file(relative: &str) -> String {
     format!("{}/{relative}", env!("CARGO_MANIFEST_DIR"))
 }

@@ -198,11 +198,11 @@ fn a_blank_key_is_refused_if_its_default_is_risky_or_it_had_a_value() {
 }
 
 #[test]
-fn a_mistyped_edit_offers_no_config_to_start_with() {
+fn a_mistyped_edit_leaves_the_accepted_config_to_start_with() {
     let home = Home::with(&[("config.yaml", "name: a")]);
     home.accept();
     home.write("config.yaml", "nmae: a");
-    assert_eq!(home.rejects("unknown key"), None);
+    assert_eq!(home.rejects("unknown key").unwrap().name, "a");
 }
 
 #[test]

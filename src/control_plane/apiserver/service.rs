@@ -11,7 +11,7 @@ use super::launch::Launch;
 use super::readiness;
 use crate::config::{Config, Footprint, Node};
 use crate::control_plane::plane::Plane;
-use crate::control_plane::{credentials, etcd, logs};
+use crate::control_plane::{Network, credentials, etcd, logs};
 use crate::disk::{Format, ReadError};
 use crate::object::Diagnostic;
 use crate::panics::{blocking, catch_async};
@@ -46,6 +46,8 @@ async fn start(plane: &Arc<Plane>) -> anyhow::Result<Serving<'_>> {
     let program = plane.program(Tool::Apiserver).await?;
     let certificates = credentials::for_apiserver(&config);
     let renewal = plane.ensure_certificates(certificates).await?;
+    let network = Network::of(&config);
+    blocking(move || network.require_free_port()).await?;
     let last_good = read_last_good(plane).await?;
     let configured = configured_launch(&config).await;
 
@@ -112,10 +114,13 @@ fn last_good_file(plane: &Plane) -> PathBuf {
     plane.layout.root().join(LAST_GOOD.name)
 }
 
-async fn read_last_good(plane: &Plane) -> Result<Option<Launch>, Exit> {
+async fn read_last_good(plane: &Plane) -> anyhow::Result<Option<Launch>> {
     let file = last_good_file(plane);
     let read = blocking(move || LAST_GOOD.read_json(&file).or_else(ReadError::or_rebuild)).await;
-    read.map_err(|error| Exit::Fatal(error.into()))
+    read.map_err(|error| match error {
+        ReadError::Newer { .. } => Exit::Fatal(error.into()).into(),
+        _ => error.into(),
+    })
 }
 
 async fn save_last_good(plane: &Plane, launch: Launch) {

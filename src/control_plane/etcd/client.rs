@@ -90,6 +90,23 @@ impl EtcdClient {
         Ok(())
     }
 
+    /// The rest of the key that was written last among those that start with `prefix`, which is ASCII.
+    pub async fn last_written(&self, prefix: &str) -> anyhow::Result<Option<String>> {
+        let range = json!({
+            "key": BASE64_STANDARD.encode(prefix),
+            "range_end": BASE64_STANDARD.encode([prefix.as_bytes(), &[0xff]].concat()),
+            "keys_only": true,
+            "sort_target": "MOD",
+            "sort_order": "DESCEND",
+        });
+        let answer = self.call("kv/range", range).await?;
+        let Some(key) = answer["kvs"][0]["key"].as_str() else {
+            return Ok(None);
+        };
+        let key = String::from_utf8(BASE64_STANDARD.decode(key)?)?;
+        Ok(key.strip_prefix(prefix).map(Into::into))
+    }
+
     /// Copies the database as it is at one moment, with the checksum that etcd appends.
     pub async fn snapshot(&self, to: &Path) -> anyhow::Result<()> {
         let client = self.clone();

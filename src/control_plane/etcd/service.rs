@@ -45,6 +45,8 @@ async fn start<'a>(plane: &'a Plane, repairs: &RepairAttempts) -> anyhow::Result
         start_or_repair(plane, repairs, &config, &program).await?;
     repairs.etcd_has_started();
     finish_start(plane).await?;
+    // Before the apiserver's writes can hide that etcd went back. The upkeep tries again, and reports a failure.
+    let _ = upkeep::note_revision(&plane.layout, &client).await;
     plane.record_version(Tool::Etcd, &program).await;
 
     let last_client = client.clone();

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::client::EtcdClient;
 use super::history::Reached;
+use super::position::EtcdPosition;
 use super::snapshots::Snapshots;
 use super::{files, room};
 use crate::control_plane::plane::Plane;
@@ -97,8 +98,12 @@ fn warning(errors: &[String], full_rounds: u32) -> Option<Diagnostic> {
 
 pub async fn note_revision(layout: &Layout, client: &EtcdClient) -> anyhow::Result<()> {
     let revision = client.status().await?.revision;
-    let data = layout.etcd_data();
-    blocking(move || Reached::note(&data, revision)).await
+    let layout = layout.clone();
+    blocking(move || {
+        EtcdPosition::publish(&layout, revision)?;
+        Reached::note(&layout.etcd_data(), revision)
+    })
+    .await
 }
 
 async fn is_full(client: &EtcdClient) -> bool {

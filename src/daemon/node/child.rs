@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -14,39 +13,31 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
-use crate::node::{Machine, Owner};
+use crate::node::{self, Owner, Programs, Trust};
 use crate::supervise;
 
 const RESTART_DELAY: Duration = Duration::from_millis(500);
 
 pub struct DaemonChild {
-    machine: Arc<Machine>,
+    config: Config,
     program: PathBuf,
     args: Vec<OsString>,
     /// `None` leaves it root.
     user: Option<Owner>,
-    config_file: PathBuf,
-    state_dir: PathBuf,
 }
 
 impl DaemonChild {
-    pub fn new(
-        machine: Arc<Machine>,
-        config: &Config,
-        user: Option<Owner>,
-        args: Vec<OsString>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(config: &Config, user: Option<Owner>, args: Vec<OsString>) -> anyhow::Result<Self> {
         Ok(Self {
-            machine,
+            config: config.clone(),
             program: std::env::current_exe().context("cannot find this program's own file")?,
             args,
             user,
-            config_file: config.file.clone(),
-            state_dir: config.state_dir.clone(),
         })
     }
 
-    /// A daemon that is killed is started again. One that gives up, as on a port in use, has said why, and ends the run.
+    /// A daemon that is killed or crashes is started again. One that gives up, as a first start may, has said why, and
+    /// ends the run.
     pub async fn keep_running(
         &self,
         stop: &CancellationToken,
@@ -54,7 +45,7 @@ impl DaemonChild {
     ) -> anyhow::Result<()> {
         loop {
             let status = self.run_once(node_stopped).await?;
-            if status.code().is_some_and(|code| code != 0) {
+            if matches!(status.code(), Some(1 | 2)) {
                 bail!("the daemon ended with {status}");
             }
             if stop.is_cancelled() || node_stopped.is_cancelled() {
@@ -84,8 +75,11 @@ impl DaemonChild {
         let mut command = match self.user {
             None => supervise::command(&self.program),
             Some(user) => {
-                let mut command = self.machine.command_as(user)?;
-                command.arg(&self.program).env("HOME", &self.state_dir);
+                let programs = Programs::new(&self.config, Trust::RootOnly);
+                let mut command = node::command_as(&programs, user)?;
+                command
+                    .arg(&self.program)
+                    .env("HOME", &self.config.state_dir);
                 command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
                 command
             }
@@ -93,8 +87,8 @@ impl DaemonChild {
         // Another user has other defaults. In a group of its own, Ctrl-C does not stop it out of turn.
         command
             .args(&self.args)
-            .env("TRUEUP_CONFIG", &self.config_file)
-            .env("TRUEUP_STATE_DIR", &self.state_dir)
+            .env("TRUEUP_CONFIG", &self.config.file)
+            .env("TRUEUP_STATE_DIR", &self.config.state_dir)
             .process_group(0);
         Command::from(command)
             .kill_on_drop(true)

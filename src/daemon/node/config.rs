@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Config, ConfigFlags, Node, Usable};
+use crate::config::{Config, ConfigFlags, Node, Usable, likely_state_dir};
 use crate::disk::create_private_dir;
 use crate::node::{self, Trust};
 use crate::object::Diagnostic;
 
 pub struct RootConfig {
     usable: Usable,
-    /// A file or a value that is gone, as after a power cut. The config is then the last accepted one.
-    loss: Option<Diagnostic>,
+    /// What is wrong with the files, if anything is. The config is then the last accepted one.
+    rejection: Option<Diagnostic>,
+    copy_folder: PathBuf,
 }
 
 /// In the default data directory, since a lost config cannot say where the real one is.
@@ -20,37 +21,44 @@ fn copy_folder() -> PathBuf {
 
 impl RootConfig {
     pub fn read(flags: &ConfigFlags, trust: Trust) -> Result<Self, Vec<Diagnostic>> {
-        let folder = copy_folder();
-        // `run --node` is started by hand, with any config.
-        let has_copy = !flags.node && Trust::RootOnly.check(&folder).is_ok();
-        let vet = |path: &Path| trust.check(path);
-        match Usable::read_apart(flags, has_copy.then_some(&*folder), vet) {
-            Ok(usable) => Ok(Self { usable, loss: None }),
-            Err(rejected) => match rejected.last_good {
-                Some(usable) => Ok(Self {
-                    usable: *usable,
-                    loss: rejected.diagnostics.into_iter().next(),
-                }),
-                None => Err(rejected.diagnostics),
-            },
+        let (mut copy_folder, mut has_copy) = (copy_folder(), true);
+        if flags.node {
+            // `run --node` may be started by hand, with any config. Its copy counts only for a box that has run.
+            copy_folder.push("with-daemon");
+            has_copy = likely_state_dir(flags).is_some_and(|state| state.join("config").exists());
         }
+        has_copy &= Trust::RootOnly.check(&copy_folder).is_ok();
+        let vet = |path: &Path| trust.check(path);
+        let (usable, rejection) =
+            match Usable::read_apart(flags, has_copy.then_some(&*copy_folder), vet) {
+                Ok(usable) => (usable, None),
+                Err(rejected) => match rejected.last_good {
+                    Some(usable) => (*usable, rejected.diagnostics.into_iter().next()),
+                    None => return Err(rejected.diagnostics),
+                },
+            };
+        Ok(Self {
+            usable,
+            rejection,
+            copy_folder,
+        })
     }
 
     pub fn config(&self) -> &Config {
         self.usable.config()
     }
 
-    pub fn loss(&self) -> Option<&Diagnostic> {
-        self.loss.as_ref()
+    pub fn rejection(&self) -> Option<&Diagnostic> {
+        self.rejection.as_ref()
     }
 
     /// A failure is only logged: it matters only if the config is lost as well.
     pub fn remember(&self) {
-        let folder = copy_folder();
+        let folder = &self.copy_folder;
         let save = || {
             node::create_public_dir(&Node::default().data_dir)?;
-            create_private_dir(&folder)?;
-            anyhow::Ok(self.usable.remember_in(&folder)?)
+            create_private_dir(folder)?;
+            anyhow::Ok(self.usable.remember_in(folder)?)
         };
         if let Err(error) = save() {
             tracing::warn!(

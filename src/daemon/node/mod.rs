@@ -2,6 +2,7 @@
 
 mod child;
 mod config;
+mod fitness;
 mod process;
 
 pub use config::RootConfig;

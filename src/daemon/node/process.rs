@@ -9,10 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::child::DaemonChild;
 use super::config::RootConfig;
+use super::fitness::Fitness;
 use crate::config::{Config, ConfigFlags};
 use crate::daemon::runtime::{block_on, stop_on_signal};
 use crate::daemon::watcher::ConfigWatcher;
-use crate::node::{self, Credentials, Inputs, Machine, Owner, Trust};
+use crate::node::{self, Credentials, Inputs, Owner, Trust};
 use crate::object::Diagnostic;
 use crate::panics::blocking;
 use crate::status::{Board, Notice};
@@ -23,10 +24,10 @@ const QUIET_WAIT: Duration = Duration::from_secs(5);
 
 /// Returns once a signal has stopped every service. The pods go on.
 pub fn run(flags: ConfigFlags, accepted: RootConfig) -> anyhow::Result<()> {
-    let config = accepted.config().clone();
-    let machine = Arc::new(node::prepare(&config, Trust::RootOnly)?);
+    let (config, trust) = (accepted.config().clone(), Trust::RootOnly);
+    let fitness = Fitness::at_start(&config, trust)?;
     accepted.remember();
-    block_on(async { serve(machine, &flags, config, &stop_on_signal()?).await })?;
+    block_on(async { serve(fitness, &flags, config, trust, &stop_on_signal()?).await })?;
     log_stop();
     Ok(())
 }
@@ -34,7 +35,7 @@ pub fn run(flags: ConfigFlags, accepted: RootConfig) -> anyhow::Result<()> {
 /// As [`run`], with a daemon that gets `args`. That runs as the owner of the state directory, if there is one yet.
 pub fn run_with_daemon(
     flags: ConfigFlags,
-    config: Config,
+    config: &Config,
     args: Vec<OsString>,
 ) -> anyhow::Result<()> {
     let user = Owner::of(&config.state_dir).filter(|owner| owner.uid != 0);
@@ -42,15 +43,17 @@ pub fn run_with_daemon(
         Some(_) => Trust::RootOnly,
         None => Trust::Anything,
     };
-    RootConfig::read(&flags, trust).map_err(node::Unfit)?;
-    let machine = Arc::new(node::prepare(&config, trust)?);
-    let daemon = DaemonChild::new(machine.clone(), &config, user, args)?;
+    let accepted = RootConfig::read(&flags, trust).map_err(node::Unfit)?;
+    let config = accepted.config().clone();
+    let fitness = Fitness::at_start(&config, trust)?;
+    accepted.remember();
+    let daemon = DaemonChild::new(&config, user, args)?;
     block_on(async {
         let stop = stop_on_signal()?;
         let node_stopped = CancellationToken::new();
         let node = async {
             let _tell = node_stopped.drop_guard_ref();
-            serve(machine, &flags, config, &stop).await
+            serve(fitness, &flags, config, trust, &stop).await
         };
         let daemon = async {
             let _tell = stop.drop_guard_ref();
@@ -70,26 +73,30 @@ fn log_stop() {
 }
 
 async fn serve(
-    machine: Arc<Machine>,
+    fitness: Fitness,
     flags: &ConfigFlags,
     config: Config,
+    trust: Trust,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
+    let Some((machine, config)) = fitness.until_fit(flags, config, trust, stop).await? else {
+        return Ok(());
+    };
+    let machine = Arc::new(machine);
     let Some(credentials) = stop.run_until_cancelled(first_credentials(&config)).await else {
         return Ok(());
     };
-    tracing::info!("starting the node {}", config.node.node_name());
-    let trust = machine.trust();
     let mut inputs = blocking(move || Inputs::read(config, credentials, trust)).await;
     let board = Board::default();
     loop {
+        note_name(inputs.config()).await;
         let mut services = node::services(machine.clone(), inputs.clone(), board.clone());
         services.push(node::report::sender(board.clone(), &inputs.config().state_dir).unlisted());
         let manager = Manager::new(services, board.clone())?;
         let end_of_round = stop.child_token();
         let follow = async {
             let _end = end_of_round.drop_guard_ref();
-            let outdated = until_outdated(&inputs, flags, trust, &board);
+            let outdated = until_outdated(inputs.clone(), flags, trust, &board);
             end_of_round.run_until_cancelled(outdated).await
         };
         let (outcome, fresh) = tokio::join!(manager.run(end_of_round.clone()), follow);
@@ -98,6 +105,15 @@ async fn serve(
             Some(fresh) if !stop.is_cancelled() => inputs = fresh,
             _ => return Ok(()),
         }
+    }
+}
+
+/// Beside the volumes, where it outlives the state directory.
+async fn note_name(config: &Config) {
+    tracing::info!("starting the node {}", config.node.node_name());
+    let node = config.node.clone();
+    if let Err(error) = blocking(move || node.note_name_in(&node.data_dir)).await {
+        tracing::warn!("the node's name cannot be noted: {error}");
     }
 }
 
@@ -122,7 +138,7 @@ async fn first_credentials(config: &Config) -> Credentials {
 }
 
 async fn until_outdated(
-    running: &Inputs,
+    mut running: Inputs,
     flags: &ConfigFlags,
     trust: Trust,
     board: &Board,
@@ -132,11 +148,12 @@ async fn until_outdated(
         watcher.follow(running.watched_paths());
         let (config, flags, board) = (running.config().clone(), flags.clone(), board.clone());
         let fresh = blocking(move || reread(config, &flags, trust, &board)).await;
-        if let Some(fresh) = fresh
-            && let Some(reason) = running.outdated_by(&fresh)
-        {
-            tracing::info!("restarting the node's programs: {reason}");
-            return fresh;
+        if let Some(fresh) = fresh {
+            if let Some(reason) = running.outdated_by(&fresh) {
+                tracing::info!("restarting the node's programs: {reason}");
+                return fresh;
+            }
+            running.keep_up_with(&fresh);
         }
         watcher.changed(running.config().resync_interval).await;
     }
@@ -162,12 +179,10 @@ fn reread(running: Config, flags: &ConfigFlags, trust: Trust, board: &Board) -> 
 fn take_edit(running: &Config, flags: &ConfigFlags, trust: Trust) -> Result<Config, Diagnostic> {
     let first = |errors: Vec<Diagnostic>| errors.into_iter().next().unwrap_or_default();
     let edited = RootConfig::read(flags, trust).map_err(first)?;
-    if let Some(loss) = edited.loss() {
-        return Err(loss.clone());
+    if let Some(rejection) = edited.rejection() {
+        return Err(rejection.clone());
     }
-    if !flags.node {
-        edited.remember();
-    }
+    edited.remember();
     match running.needs_restart(edited.config()).pop() {
         Some(error) => Err(error.with_remedy("restart trueup and trueup-node, or undo the edit")),
         None => Ok(edited.config().clone()),

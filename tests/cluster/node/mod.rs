@@ -4,6 +4,7 @@
 mod bundles;
 mod first_run;
 mod health;
+mod identity;
 mod images;
 mod joining;
 mod kills;
