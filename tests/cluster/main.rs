@@ -62,3 +62,4 @@ mod systemd;
 mod terminal;
 mod token_invalidator;
 mod tutorial;
+mod whole_box;

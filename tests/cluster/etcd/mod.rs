@@ -1,6 +1,5 @@
 //! The embedded etcd's data outlives damaged files, full disks, power cuts and upgrades.
 
-mod disk;
 mod each_file;
 mod node;
 mod power_cuts;

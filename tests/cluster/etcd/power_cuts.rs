@@ -13,7 +13,6 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::disk::Disk;
 use super::node::{age_snapshot, etcd_3_5, pinned_etcd, use_etcd};
 use crate::support::objects::*;
 use crate::support::*;

@@ -6,7 +6,6 @@ use std::process::Command;
 use rustix::process::{Pid, kill_process};
 use serde_json::json;
 
-use super::disk::Disk;
 use super::node::*;
 use crate::control_plane::{ready_after, service};
 use crate::control_plane_faults::put;

@@ -26,7 +26,7 @@ use std::thread;
 use rustix::process::{Pid, kill_process};
 use serde_json::json;
 
-use super::{Daemon, Output, Sandbox, Signal, eventually, programs};
+use super::{Daemon, Disk, Output, Sandbox, Signal, eventually, programs};
 
 /// It is on every node: `sh`, `sleep`, `httpd`, `wget`, `nslookup` and the like.
 pub const BUSYBOX: &str = "localhost/trueup/busybox:1";
@@ -40,7 +40,18 @@ pub struct TestHost {
     /// Of this boot, for the relay to the apiserver.
     network: Arc<Mutex<Option<File>>>,
     started: Mutex<Vec<Daemon>>,
+    /// `None` if it has all that the machine has.
+    small: Option<(Hardware, Disk)>,
     pub sandbox: Sandbox,
+}
+
+/// The limits of a small box. Its programs see them as they would see a real machine's.
+#[derive(Clone, Copy)]
+pub struct Hardware {
+    /// Of `/var`, which holds the state directory, the node's data and the logs.
+    pub disk_mib: u64,
+    pub memory_mib: u64,
+    pub process_ids: u64,
 }
 
 struct Boot {
@@ -69,15 +80,30 @@ impl TestHost {
 
     /// With the product's defaults and the node turned on. Nothing of trueup runs yet.
     pub fn boot() -> Self {
-        let sandbox = Sandbox::with_defaults();
+        Self::boot_from(Sandbox::with_defaults(), None)
+    }
+
+    /// As [`Self::boot`], with a disk whose power can be cut.
+    pub fn boot_with(hardware: Hardware) -> Self {
+        let mut sandbox = Sandbox::with_defaults();
+        let disk = Disk::at(&sandbox, sandbox.root.join("disk/var"), hardware.disk_mib);
+        sandbox.state_dir = disk.folder().join("lib/trueup");
+        sandbox.kubeconfig = sandbox.state_dir.join("admin.kubeconfig");
+        sandbox.configure(json!({"stateDir": sandbox.state_dir}));
+        let host = Self::boot_from(sandbox, Some((hardware, disk)));
+        host.disk().sync();
+        host
+    }
+
+    fn boot_from(sandbox: Sandbox, small: Option<(Hardware, Disk)>) -> Self {
         // The build directory may be closed to the daemon's user.
         let bin = sandbox.root.join("bin");
         fs::create_dir(&bin).unwrap();
         link_or_copy(programs::trueup(), &bin.join("trueup"));
-        for program in programs::for_a_node() {
+        for program in programs::for_a_node().into_iter().chain(other_containerd()) {
             link_or_copy(&program, &bin.join(program.file_name().unwrap()));
         }
-        fs::create_dir(&sandbox.state_dir).unwrap();
+        fs::create_dir_all(&sandbox.state_dir).unwrap();
         chown(&sandbox.state_dir, Some(DAEMON_USER), Some(DAEMON_USER)).unwrap();
         sandbox.configure(json!({
             "prune": {"delay": "0s"},
@@ -88,6 +114,7 @@ impl TestHost {
             boot: None,
             network: Arc::default(),
             started: Mutex::default(),
+            small,
             sandbox,
         };
         host.relay_apiserver();
@@ -105,30 +132,33 @@ impl TestHost {
 
     /// `trueup run`, without waiting for it.
     pub fn start_daemon(&self) {
+        self.spawn(self.as_daemon_user(&["run"]));
+    }
+
+    /// A `trueup` command, as the daemon's unit would run it.
+    pub fn as_daemon_user(&self, args: &[&str]) -> Command {
         let user = [
             format!("--reuid={DAEMON_USER}"),
             format!("--regid={DAEMON_USER}"),
         ];
-        let mut command = self.command([
-            "setpriv",
-            &user[0],
-            &user[1],
-            "--clear-groups",
-            "trueup",
-            "run",
-        ]);
+        let mut command = self.command(["setpriv", &user[0], &user[1], "--clear-groups", "trueup"]);
+        command.args(args);
         // As on a machine that downloads through one. Nothing within the cluster may go there.
         command.env("HTTPS_PROXY", "http://127.0.0.1:9");
         command
             .env("HOME", "/")
             .env("TRUEUP_STATE_DIR", &self.sandbox.state_dir);
-        self.spawn(command);
+        command
     }
 
     /// `trueup node run`, without waiting for it.
     pub fn start_node(&self) {
+        self.spawn(self.node_command());
+    }
+
+    pub fn node_command(&self) -> Command {
         // As on a hardened machine.
-        self.spawn(self.command(["sh", "-c", "umask 077; exec trueup node run"]));
+        self.command(["sh", "-c", "umask 077; exec trueup node run"])
     }
 
     /// Until the host ends. What it prints goes to the sandbox's log.
@@ -168,6 +198,21 @@ impl TestHost {
     pub fn reboot(&mut self) {
         self.power_off();
         self.power_on();
+    }
+
+    /// Kills everything at once, and loses what was not synced. The disk can then be read until [`Self::power_on`].
+    pub fn cut_power(&mut self) {
+        self.disk().cut_power();
+        self.power_off();
+        self.disk().power_on();
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self
+            .small
+            .as_ref()
+            .expect("the host was booted with hardware")
+            .1
     }
 
     /// A program on the host, as root, with the sandbox's config, and with `trueup` on `PATH`.
@@ -265,11 +310,20 @@ impl TestHost {
         self.end(words, Signal::KILL);
     }
 
+    pub fn is_on(&self) -> bool {
+        self.boot.is_some()
+    }
+
+    /// Its process 1, by the id that it has outside.
+    pub(super) fn init(&self) -> u32 {
+        self.running().init
+    }
+
     fn running(&self) -> &Boot {
         self.boot.as_ref().expect("the power is on")
     }
 
-    fn power_on(&mut self) {
+    pub fn power_on(&mut self) {
         let mut script = Command::new(SCRIPT)
             .arg("boot")
             .arg(self.sandbox.root.join("disk"))
@@ -293,9 +347,26 @@ impl TestHost {
             script,
             init,
         });
+        if let Some((hardware, _)) = self.small {
+            self.confine(hardware);
+        }
     }
 
-    fn power_off(&mut self) {
+    /// The cgroups set the limits, and the two files tell the kubelet of them.
+    fn confine(&self, hardware: Hardware) {
+        let (kib, process_ids) = (hardware.memory_mib << 10, hardware.process_ids);
+        self.sh(&format!(
+            "echo {kib}K >/sys/fs/cgroup/memory/memory.limit_in_bytes
+             sed -E 's/^(Mem(Total|Free|Available): *)[0-9]+/\\1{kib}/' /proc/meminfo >/run/meminfo
+             mount --bind /run/meminfo /proc/meminfo
+             echo {process_ids} | tee /sys/fs/cgroup/pids/pids.max >/run/sysctl/kernel/pid_max
+             mount --bind /run/sysctl/kernel/pid_max /proc/sys/kernel/pid_max"
+        ))
+        .succeeds();
+    }
+
+    /// Kills everything at once. The disk keeps all that was written.
+    pub fn power_off(&mut self) {
         *self.network.lock().unwrap() = None;
         if let Some(mut boot) = self.boot.take() {
             drop(boot.script.stdin.take());
@@ -336,6 +407,15 @@ impl Drop for TestHost {
         }
         self.power_off();
     }
+}
+
+/// The programs in the folder `TRUEUP_TEST_CONTAINERD`, which then stand in for the machine's.
+fn other_containerd() -> Vec<PathBuf> {
+    let folder = std::env::var_os("TRUEUP_TEST_CONTAINERD").map(PathBuf::from);
+    let programs = |folder: PathBuf| {
+        ["containerd", "containerd-shim-runc-v2", "ctr"].map(|name| folder.join(name))
+    };
+    folder.into_iter().flat_map(programs).collect()
 }
 
 fn link_or_copy(from: &Path, to: &Path) {

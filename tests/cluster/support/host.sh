@@ -20,7 +20,7 @@ hierarchies() {
 # A new namespace has a copy of every mount, which would keep other tests from taking their disks away.
 drop_other_tests_disks() {
     awk '$1 ~ "^/dev/loop" && $2 ~ "/trueup-" {print $2}' /proc/self/mounts | while read -r folder; do
-        umount --lazy "$folder" || true
+        [ "$folder" = "$1/var" ] || umount --lazy "$folder" || true
     done
 }
 
@@ -79,7 +79,7 @@ set_up_network() {
 
 # This shell stays process 1, and reaps the containers' shims.
 init() {
-    drop_other_tests_disks
+    drop_other_tests_disks "$1"
     mount_disk "$1"
     shift
     mount_cgroups

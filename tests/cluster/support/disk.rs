@@ -1,11 +1,14 @@
-//! ext4 on a loop device, as a sandbox's state directory. It needs root.
+//! ext4 on a loop device, which loses what was not synced when its power is cut. It needs root.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::*;
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
+use super::{Output, Sandbox, eventually};
 
 pub struct Disk {
     image: PathBuf,
@@ -13,10 +16,15 @@ pub struct Disk {
 }
 
 impl Disk {
+    /// As the sandbox's state directory.
     pub fn new(sandbox: &Sandbox, megabytes: u64) -> Self {
+        Self::at(sandbox, sandbox.state_dir.clone(), megabytes)
+    }
+
+    pub fn at(sandbox: &Sandbox, folder: PathBuf, megabytes: u64) -> Self {
         let disk = Self {
             image: sandbox.root.join("disk.img"),
-            folder: sandbox.state_dir.clone(),
+            folder,
         };
         File::create(&disk.image)
             .unwrap()
@@ -70,11 +78,41 @@ impl Disk {
         self.mount();
     }
 
-    pub fn fill_but_for(&self, megabytes: u64) {
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn free_bytes(&self) -> u64 {
         let disk = rustix::fs::statvfs(&self.folder).unwrap();
-        let ballast = File::create(self.folder.join("ballast")).unwrap();
-        let size = disk.f_bavail * disk.f_frsize - (megabytes << 20);
-        rustix::fs::fallocate(&ballast, rustix::fs::FallocateFlags::empty(), 0, size).unwrap();
+        disk.f_bavail * disk.f_frsize
+    }
+
+    /// Takes the room with a file that outlasts a power cut.
+    pub fn fill_but_for(&self, megabytes: u64) {
+        let mut options = File::options();
+        let ballast = options
+            .create(true)
+            .append(true)
+            .open(self.folder.join("ballast"))
+            .unwrap();
+        let size = self.free_bytes().saturating_sub(megabytes << 20);
+        let end = ballast.metadata().unwrap().len();
+        // Another writer may take some of the room first.
+        match fallocate(&ballast, FallocateFlags::empty(), end, size.max(1)) {
+            Ok(()) | Err(Errno::NOSPC) => ballast.sync_all().unwrap(),
+            Err(error) => panic!("cannot fill the disk: {error}"),
+        }
+    }
+
+    /// Gives back what [`Self::fill_but_for`] took.
+    pub fn make_room(&self) {
+        let _ = fs::remove_file(self.folder.join("ballast"));
+        File::open(&self.folder).unwrap().sync_all().unwrap();
+    }
+
+    /// Writes out all that is cached, as a clean shutdown does.
+    pub fn sync(&self) {
+        rustix::fs::syncfs(File::open(&self.folder).unwrap()).unwrap();
     }
 }
 

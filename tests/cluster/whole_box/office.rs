@@ -1,0 +1,144 @@
+//! Head office. It signs commits, which the box fetches from the neighbour, and bundles with images, on a stick.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::shop::{self, Release};
+use crate::support::objects::config_map;
+use crate::support::upstream::Publisher;
+use crate::support::{Daemon, Neighbour, Sandbox};
+
+/// The two sources, as paths in the publisher's home.
+const SOURCES: [&str; 2] = ["fleet.git", "stick"];
+/// The folder of the stacks that run beside the shop until the next judgement.
+const GUESTS: &str = "guests";
+
+pub struct Office {
+    publisher: Publisher,
+    release: Release,
+    /// What each release that was signed has the page say.
+    signed_pages: BTreeSet<String>,
+    _git_server: Daemon,
+}
+
+impl Office {
+    /// Points the box's config at both sources, which hold no shop yet.
+    pub fn open(node: &Sandbox, neighbour: &Neighbour) -> Self {
+        let publisher = Publisher::with_repository(node);
+        let signers = publisher.ssh_key("key");
+        publisher.ssh_key("stranger");
+        let home = publisher.home.display();
+        let git_server = neighbour.command([
+            "git",
+            "daemon",
+            "--export-all",
+            &format!("--base-path={home}"),
+        ]);
+        let (url, stick) = (
+            format!("git://{}/fleet.git", Neighbour::ADDRESS),
+            format!("{home}/stick/site.tar"),
+        );
+        let verify = json!({"allowedSigners": signers});
+        node.configure(json!({"sources": [
+            {"name": "fleet", "git": {"url": url, "branch": "main"}, "verify": verify, "interval": "2s"},
+            {"name": "stick", "bundle": {"path": stick}, "verify": verify, "interval": "2s"},
+        ]}));
+        let mut office = Self {
+            _git_server: Daemon::spawn(git_server, &node.root.join("git.log")),
+            publisher,
+            release: Release::default(),
+            signed_pages: BTreeSet::new(),
+        };
+        office.write("about", &[config_map("about", "a shop")]);
+        office.commit();
+        office.send_new_image();
+        office
+    }
+
+    pub fn release(&self) -> Release {
+        self.release
+    }
+
+    pub fn has_signed(&self, page: &str) -> bool {
+        self.signed_pages.contains(page)
+    }
+
+    /// Commits a new version of the page, with the newest image.
+    pub fn publish_release(&mut self) -> Release {
+        self.release.number += 1;
+        self.signed_pages.insert(self.release.to_string());
+        self.write("db", &shop::database());
+        self.write("page", &shop::page(self.release));
+        self.commit();
+        self.release
+    }
+
+    /// Puts the next image on the stick, and gives its number.
+    pub fn send_new_image(&mut self) -> u32 {
+        self.release.image += 1;
+        let number = self.release.image;
+        shop::write_image(&self.publisher.home.join("shop.tar"), number);
+        self.publisher.sh(&format!(
+            "mkdir -p stick files; map stick {number} >files/stick.yaml
+             trueup bundle create --dir files --image shop.tar --serial {number} --sign-key key site.tar
+             chmod a+r site.tar; mv site.tar stick"
+        ));
+        number
+    }
+
+    /// Commits a stack that stays until [`Self::drop_guests`].
+    pub fn publish_guest(&self, name: &str, objects: &[Value]) {
+        self.write(&format!("{GUESTS}-{name}"), objects);
+        self.commit();
+    }
+
+    /// The next commit lacks them.
+    pub fn drop_guests(&self) {
+        self.publisher.sh(&format!("rm -f work/{GUESTS}-*"));
+    }
+
+    /// Changes a stack in the checkout.
+    pub fn write(&self, stack: &str, objects: &[Value]) {
+        let documents = objects.iter().map(|object| format!("---\n{object}\n"));
+        self.write_file(&format!("{stack}.yaml"), documents.collect::<String>());
+    }
+
+    pub fn write_file(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.publisher.home.join("work").join(name), content).unwrap();
+    }
+
+    /// Signs and pushes the checkout. This also takes back what [`Self::push_forgery`] pushed.
+    pub fn commit(&self) {
+        self.publisher.commit_with(&signed_with("key"), ":");
+    }
+
+    /// Pushes the checkout's changes unsigned, or under a key that the box does not know, and then drops them.
+    pub fn push_forgery(&self, is_signed: bool) {
+        let flags = if is_signed {
+            signed_with("stranger")
+        } else {
+            "commit".into()
+        };
+        self.publisher.commit_with(&flags, ":");
+        self.publisher.sh("git -C work reset -q --hard HEAD~");
+    }
+
+    /// The box can reach neither source until [`Self::reconnect`].
+    pub fn disconnect(&self) {
+        for source in SOURCES {
+            self.publisher.sh(&format!("mv {source} away-{source}"));
+        }
+    }
+
+    pub fn reconnect(&self) {
+        for source in SOURCES {
+            self.publisher.sh(&format!("mv away-{source} {source}"));
+        }
+    }
+}
+
+fn signed_with(key: &str) -> String {
+    format!("-c gpg.format=ssh -c user.signingKey=../{key} commit -S")
+}

@@ -1,0 +1,183 @@
+//! The box and all that is around it, as faults get hold of them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Pid, kill_process};
+use serde_json::json;
+
+use super::client::Client;
+use super::journal::Journal;
+use super::office::Office;
+use super::units::Unit;
+use crate::support::{DAEMON_USER, Hardware, Neighbour, Signal, TestHost, eventually_within};
+
+const HARDWARE: Hardware = Hardware {
+    disk_mib: 1024,
+    memory_mib: 1536,
+    process_ids: 2048,
+};
+/// As `TimeoutStopSec` of the daemon's unit.
+const STOP_LIMIT: Duration = Duration::from_secs(120);
+
+type Ending = Box<dyn FnOnce(&mut Site)>;
+
+pub struct Site {
+    pub journal: Journal,
+    pub client: Arc<Client>,
+    pub office: Office,
+    pub neighbour: Arc<Neighbour>,
+    /// The box has it from its next boot on.
+    pub host_name: String,
+    /// Whether a fault of this burst has hit the box's copy of its config.
+    pub lost_config_copy: bool,
+    with_the_burst: VecDeque<Ending>,
+    with_the_judgement: Vec<Ending>,
+    daemon: Option<Unit>,
+    node: Option<Unit>,
+    pub host: TestHost,
+}
+
+impl Site {
+    /// A new box, with both units started.
+    pub fn install(seed: u64) -> Self {
+        let host = TestHost::boot_with(HARDWARE);
+        // OpenSSH's programs work only for a user who has a name, as the packages give the daemon's.
+        host.sh(&format!(
+            "echo trueup:x:{DAEMON_USER}:{DAEMON_USER}::/nonexistent:/bin/false >>/etc/passwd"
+        ))
+        .succeeds();
+        host.sandbox.configure(json!({"prune": {"delay": "2s"}}));
+        let neighbour = Arc::new(Neighbour::of(&host));
+        let mut site = Self {
+            journal: Journal::new(seed, &host.sandbox.log_file),
+            client: Client::start(neighbour.clone()),
+            office: Office::open(&host.sandbox, &neighbour),
+            neighbour,
+            host_name: "node1".into(),
+            lost_config_copy: false,
+            with_the_burst: VecDeque::new(),
+            with_the_judgement: Vec::new(),
+            daemon: None,
+            node: None,
+            host,
+        };
+        site.start_units();
+        site
+    }
+
+    /// The disk can be changed until [`Self::boot`].
+    pub fn cut_power(&mut self) {
+        self.client.set_power_cut(true);
+        (self.daemon, self.node) = (None, None);
+        self.host.cut_power();
+    }
+
+    /// Stops both units, and writes the disk's cache out.
+    pub fn shut_down(&mut self) {
+        stop(&self.host, self.node.take(), "trueup node", Signal::TERM);
+        self.stop_daemon(Signal::TERM);
+        self.host.power_off();
+        self.host.disk().sync();
+    }
+
+    pub fn boot(&mut self) {
+        self.power_on();
+        self.start_units();
+    }
+
+    /// Boots, and starts neither unit.
+    pub fn power_on(&mut self) {
+        // What a fault has done to the disk meanwhile must outlast the next cut.
+        self.host.disk().sync();
+        self.host.power_on();
+        self.apply_host_name();
+        self.neighbour.plug_into(&self.host);
+        self.client.set_power_cut(false);
+    }
+
+    pub fn apply_host_name(&self) {
+        self.host
+            .sh(&format!("hostname {}", self.host_name))
+            .succeeds();
+    }
+
+    /// Those that are stopped.
+    pub fn start_units(&mut self) {
+        let (host, log) = (&self.host, &self.host.sandbox.log_file);
+        self.node
+            .get_or_insert_with(|| Unit::start(host.node_command(), log));
+        self.daemon
+            .get_or_insert_with(|| Unit::start(host.as_daemon_user(&["run"]), log));
+    }
+
+    /// Until [`Self::start_units`].
+    pub fn stop_daemon(&mut self, signal: Signal) {
+        stop(&self.host, self.daemon.take(), "trueup run", signal);
+        eventually_within(STOP_LIMIT, "etcd has ended", || {
+            self.host.pid_of("etcd").is_none()
+        });
+    }
+
+    /// Signals the process whose command line starts with these words, and tells whether one runs.
+    pub fn signal(&self, words: &str, signal: Signal) -> bool {
+        send(&self.host, words, signal)
+    }
+
+    /// For a fault that must end before the box can recover.
+    pub fn when_the_burst_ends(&mut self, end: impl FnOnce(&mut Self) + 'static) {
+        self.with_the_burst.push_front(Box::new(end));
+    }
+
+    /// For a fault that needs a working box to take effect. The judge comes next.
+    pub fn when_all_else_has_ended(&mut self, end: impl FnOnce(&mut Self) + 'static) {
+        self.with_the_burst.push_back(Box::new(end));
+    }
+
+    /// For a fault in spite of which the box must recover.
+    pub fn when_judged(&mut self, end: impl FnOnce(&mut Self) + 'static) {
+        self.with_the_judgement.push(Box::new(end));
+    }
+
+    pub fn end_burst(&mut self) {
+        for end in std::mem::take(&mut self.with_the_burst) {
+            end(self);
+        }
+        self.lost_config_copy = false;
+        let free = self.host.disk().free_bytes() >> 20;
+        self.journal.note(format!(
+            "the burst has ended, with {free} MiB of the disk free"
+        ));
+    }
+
+    pub fn end_lasting_faults(&mut self) {
+        for end in std::mem::take(&mut self.with_the_judgement) {
+            end(self);
+        }
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.journal.report_failure(&self.host);
+        }
+    }
+}
+
+fn stop(host: &TestHost, unit: Option<Unit>, words: &str, signal: Signal) {
+    let Some(unit) = unit else { return };
+    unit.stop_restarting();
+    // The process may be about to start. It gets one signal, since a second one asks for haste.
+    let mut is_signalled = false;
+    eventually_within(STOP_LIMIT, &format!("{words} has stopped"), || {
+        is_signalled = is_signalled || send(host, words, signal);
+        unit.has_ended()
+    });
+}
+
+fn send(host: &TestHost, words: &str, signal: Signal) -> bool {
+    let pid = host.pid_of(words).and_then(|pid| Pid::from_raw(pid as i32));
+    pid.is_some_and(|pid| kill_process(pid, signal).is_ok())
+}
