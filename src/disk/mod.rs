@@ -15,6 +15,7 @@ mod aside;
 mod atomic;
 mod cipher;
 mod format;
+mod images;
 mod layout;
 mod lock;
 mod room;
@@ -29,8 +30,9 @@ pub use atomic::{
 };
 pub use cipher::{Cipher, random};
 pub use format::{Format, ReadError};
+pub use images::{ImportNote, NamedImages, ROOM_WANTED, Stamp};
 pub use layout::{Layout, instance_id};
 pub use lock::{LockError, StateLock};
-pub use room::Room;
+pub use room::{RESERVE, Room};
 pub use socket::SocketPath;
 pub use sums::{SumLine, checksum_of};

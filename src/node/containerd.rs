@@ -7,9 +7,10 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::machine::{Capability, runs_systemd};
-use super::network;
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
+use super::scratch::Unusable;
+use super::{images, network, space};
 use crate::panics::blocking;
 use crate::supervise::{LogRules, Probe, ServerSpec, Serving};
 
@@ -31,8 +32,13 @@ pub fn runc_root() -> PathBuf {
 }
 
 pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
-    let spec = blocking(move || prepare(&round)).await?;
-    Ok(Serving::until(spec.start().await?, std::future::pending()))
+    let its_round = round.clone();
+    let spec = blocking(move || prepare(&its_round)).await?;
+    let child = spec.start().await?;
+    blocking(move || images::check_index(round.programs()))
+        .await
+        .map_err(|error| Unusable(format!("{error:#}")))?;
+    Ok(Serving::until(child, std::future::pending()))
 }
 
 fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
@@ -58,6 +64,8 @@ fn config(round: &Round) -> anyhow::Result<String> {
     const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
     let programs = round.programs();
     let plugins = programs.cni_folder().context("the CNI plugins are gone")?;
+    let base_spec = space::base_runtime_spec(programs)?;
+    let base_spec = round.write("base-spec.json", &base_spec.to_string())?;
     let top = json!({
         "version": 2,
         "imports": [],
@@ -92,7 +100,7 @@ fn config(round: &Round) -> anyhow::Result<String> {
     );
     table(
         &format!("{CRI}.containerd.runtimes.runc"),
-        json!({"runtime_type": "io.containerd.runc.v2"}),
+        json!({"runtime_type": "io.containerd.runc.v2", "base_runtime_spec": base_spec}),
     );
     table(
         &format!("{CRI}.containerd.runtimes.runc.options"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -20,6 +20,8 @@ pub struct Container {
     id: String,
     status: String,
     #[serde(default)]
+    rootfs: PathBuf,
+    #[serde(default)]
     annotations: BTreeMap<String, String>,
 }
 
@@ -27,6 +29,22 @@ impl Container {
     /// A pod's sandbox only holds its namespaces open, and is no workload.
     pub fn is_running_workload(&self) -> bool {
         self.status == "running" && self.annotation("container-type") != "sandbox"
+    }
+
+    pub fn pod_uid(&self) -> &str {
+        self.annotation("sandbox-uid")
+    }
+
+    /// `NAMESPACE/NAME`.
+    pub fn pod_name(&self) -> String {
+        ["sandbox-namespace", "sandbox-name"]
+            .map(|it| self.annotation(it))
+            .join("/")
+    }
+
+    /// Where its root is mounted.
+    pub fn rootfs(&self) -> &Path {
+        &self.rootfs
     }
 
     /// It may have ended by itself since it was listed, so a failure does not count.

@@ -19,8 +19,6 @@ use crate::supervise::{Flags, LogRules, ServerSpec, Serving};
 pub const NAME: &str = Tool::Kubelet.name();
 pub const PORT: u16 = 10250;
 pub const HEALTH_PORT: u16 = 10248;
-/// With less free disk than this, the kubelet deletes unused images and then evicts pods.
-pub const LEAST_FREE_DISK: u64 = 200 << 20;
 
 const LOG_RULES: LogRules = LogRules {
     // It says the first after each deletion of a pod, and the others as it starts.
@@ -109,13 +107,8 @@ fn config(round: &Round) -> anyhow::Result<Value> {
         "makeIPTablesUtilChains": false,
         // It creates this folder, by default under /usr.
         "volumePluginDir": round.data_dir().kubelet().join("volume-plugins"),
-        // The defaults are shares of the disk, and would delete images that an offline node cannot pull again
-        // while gigabytes are free.
+        // `node-disk` and `node-images` look after the disk, so the kubelet evicts only for memory.
         "imageGCHighThresholdPercent": 100,
-        "evictionHard": {
-            "memory.available": least_free_memory,
-            "nodefs.available": LEAST_FREE_DISK.to_string(),
-            "imagefs.available": LEAST_FREE_DISK.to_string(),
-        },
+        "evictionHard": {"memory.available": least_free_memory},
     }))
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::paths::{RUN_DIR, create_public_dir};
 use super::programs::Programs;
+use super::scratch::Doubt;
 use super::state_dir::Owner;
 use super::trust::Trust;
 
@@ -16,6 +17,7 @@ use super::trust::Trust;
 pub struct Machine {
     programs: Programs,
     trust: Trust,
+    doubt: Doubt,
     _lock: NodeLock,
 }
 
@@ -24,6 +26,7 @@ impl Machine {
         Self {
             programs,
             trust,
+            doubt: Doubt::default(),
             _lock: lock,
         }
     }
@@ -34,6 +37,15 @@ impl Machine {
 
     pub fn trust(&self) -> Trust {
         self.trust
+    }
+
+    /// Resolves when a service has asked for a new round, since only that can throw containerd's files away.
+    pub async fn wants_new_round(&self) {
+        self.doubt.raised().await;
+    }
+
+    pub(super) fn doubt(&self) -> &Doubt {
+        &self.doubt
     }
 
     pub(super) fn programs(&self) -> &Programs {

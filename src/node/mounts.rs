@@ -44,34 +44,36 @@ pub fn all() -> anyhow::Result<Vec<Mount>> {
 }
 
 pub fn unmount_below(programs: &Programs, folder: &Path) -> anyhow::Result<()> {
-    for point in points_below(folder)?.iter().rev() {
+    let points_below = || {
+        let mut points = points_at_or_below(folder)?;
+        points.retain(|point| folder.canonicalize().is_ok_and(|folder| *point != folder));
+        anyhow::Ok(points)
+    };
+    for point in points_below()?.iter().rev() {
         // One may have gone with another, so only what is left in the end counts.
         let _ = programs.output("umount", &["--lazy", &point.to_string_lossy()]);
     }
-    require_none_below(folder)
+    require_none(&points_below()?)
 }
 
 /// Deletes a folder, if it is there, but never through a mount, which could lead to any folder of the machine.
 pub fn remove_folder(folder: &Path) -> anyhow::Result<()> {
-    require_none_below(folder)?;
+    require_none(&points_at_or_below(folder)?)?;
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed.with_context(|| format!("cannot delete {}", folder.display())),
     }
 }
 
-fn points_below(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+fn points_at_or_below(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let Ok(folder) = folder.canonicalize() else {
         return Ok(Vec::new());
     };
     let points = all()?.into_iter().map(|mount| mount.point);
-    Ok(points
-        .filter(|point| point.starts_with(&folder) && *point != folder)
-        .collect())
+    Ok(points.filter(|point| point.starts_with(&folder)).collect())
 }
 
-fn require_none_below(folder: &Path) -> anyhow::Result<()> {
-    let points = points_below(folder)?;
+fn require_none(points: &[PathBuf]) -> anyhow::Result<()> {
     ensure!(
         points.is_empty(),
         "{} is still mounted; unmount it",

@@ -40,6 +40,26 @@ impl DataDir {
         self.0.join("containerd")
     }
 
+    /// The index of its images and containers, and that of its layers.
+    pub fn containerd_databases(&self) -> [PathBuf; 2] {
+        let files = [
+            "io.containerd.metadata.v1.bolt/meta.db",
+            "io.containerd.snapshotter.v1.overlayfs/metadata.db",
+        ];
+        files.map(|file| self.containerd().join(file))
+    }
+
+    /// containerd's packed parts of images, each named by its digest.
+    pub fn blobs(&self) -> PathBuf {
+        self.containerd()
+            .join("io.containerd.content.v1.content/blobs/sha256")
+    }
+
+    /// It is there for as long as the kubelet has the pod.
+    pub fn kubelet_pod(&self, uid: &str) -> PathBuf {
+        self.kubelet().join("pods").join(uid)
+    }
+
     pub fn kubelet(&self) -> PathBuf {
         self.0.join("kubelet")
     }

@@ -34,9 +34,9 @@ pub fn reset(config: &Config, volumes: Volumes) -> anyhow::Result<usize> {
         remove_folder(Path::new(RUN_DIR))?;
     }
     if volumes == Volumes::Delete {
-        let folder = DataDir::new(&config.node.data_dir).volumes();
-        Trust::RootOnly.check(&folder)?;
-        remove_folder(&folder)?;
+        let data_dir = DataDir::new(&config.node.data_dir);
+        Trust::RootOnly.check(&data_dir.volumes())?;
+        super::volumes::delete_all(&data_dir)?;
     }
     Ok(ended)
 }

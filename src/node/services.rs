@@ -3,11 +3,13 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::machine::Machine;
 use super::round::{Inputs, Round};
 use super::{
-    containerd, controller, dns, images, kube_proxy, kubelet, load_balancer, network, volumes,
+    containerd, controller, dns, images, kube_proxy, kubelet, load_balancer, network, scratch,
+    space, volumes,
 };
 use crate::control_plane::Network;
 use crate::status::Board;
@@ -20,17 +22,31 @@ const APISERVER: &str = "node-apiserver";
 pub fn services(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Vec<Service> {
     let round = &Arc::new(Round::new(machine, inputs, board));
     let mut services = vec![
-        task(NETWORK, round, network::keep_up),
+        task(space::NAME, round, space::run),
+        task(scratch::NAME, round, scratch::clean),
+        task(NETWORK, round, network::keep_up).after(scratch::NAME),
         // A program that finds no apiserver backs off for seconds, so it is quicker to start it later.
         task(APISERVER, round, controller::await_apiserver).unlisted(),
-        server(containerd::NAME, round, containerd::start).after(NETWORK),
-        task(images::NAME, round, images::keep_imported).after(containerd::NAME),
-        server(kubelet::NAME, round, kubelet::start)
-            .after(containerd::NAME)
-            .after(images::NAME)
-            .after(APISERVER),
-        server(kube_proxy::NAME, round, kube_proxy::start).after(kubelet::NAME),
-        server(dns::NAME, round, dns::start)
+        server(
+            containerd::NAME,
+            round,
+            containerd::start,
+            scratch::containerd_keeps_failing,
+        )
+        .after(NETWORK),
+        task(images::NAME, round, images::run).after(containerd::NAME),
+        server(
+            kubelet::NAME,
+            round,
+            kubelet::start,
+            scratch::kubelet_keeps_failing,
+        )
+        .after(space::NAME)
+        .after(containerd::NAME)
+        .after(images::NAME)
+        .after(APISERVER),
+        server(kube_proxy::NAME, round, kube_proxy::start, no_scratch).after(kubelet::NAME),
+        server(dns::NAME, round, dns::start, no_scratch)
             .after(NETWORK)
             .after(APISERVER),
         task(volumes::NAME, round, volumes::run).after(APISERVER),
@@ -69,13 +85,29 @@ where
     })
 }
 
-fn server<F>(name: &'static str, round: &Arc<Round>, start: fn(Arc<Round>) -> F) -> Service
+fn no_scratch(_: &Round) -> anyhow::Result<bool> {
+    Ok(false)
+}
+
+fn server<F>(
+    name: &'static str,
+    round: &Arc<Round>,
+    start: fn(Arc<Round>) -> F,
+    drop_scratch: fn(&Round) -> anyhow::Result<bool>,
+) -> Service
 where
     F: Future<Output = anyhow::Result<Serving<'static>>> + Send + 'static,
 {
-    let round = round.clone();
+    let (round, ladder) = (round.clone(), scratch::Ladder::new(drop_scratch));
     Service::new(name, move |ready, stop| {
-        let starting = start(round.clone());
-        async move { run_server(&ready, &stop, starting).await }
+        let (round, ladder) = (round.clone(), ladder.clone());
+        async move {
+            let began = Instant::now();
+            let outcome = run_server(&ready, &stop, start(round.clone())).await;
+            if let Err(error) = &outcome {
+                ladder.climb(round, began, error).await;
+            }
+            outcome
+        }
     })
 }

@@ -6,6 +6,8 @@ pub const MODE: &str = "trueup/mode";
 pub const IGNORE_FIELDS: &str = "trueup/ignore-fields";
 pub const RECREATE: &str = "trueup/recreate";
 pub const RESTART_ON_CHANGE: &str = "trueup/restart-on-change";
+/// On a claim.
+pub const START_EMPTY: &str = "trueup/start-empty";
 pub const WAVE: &str = "trueup/wave";
 
 // Set by us.
@@ -26,12 +28,13 @@ pub const HELM_HOOK: &str = "helm.sh/hook";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Every annotation that means something to us.
-pub const ANNOTATIONS: [&str; 12] = [
+pub const ANNOTATIONS: [&str; 13] = [
     PRUNE,
     MODE,
     IGNORE_FIELDS,
     RECREATE,
     RESTART_ON_CHANGE,
+    START_EMPTY,
     WAVE,
     ADOPTED,
     CHECKSUM,

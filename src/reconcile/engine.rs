@@ -64,7 +64,11 @@ impl Engine {
         );
         let mode = EngineMode::Daemon {
             sources: Box::new(LoopSources::new(sources)),
-            saver: Box::new(Saver::new(last_run.store, last_run.saved_record)),
+            saver: Box::new(Saver::new(
+                last_run.store,
+                last_run.saved_record,
+                last_run.named_images,
+            )),
         };
         let planner = Planner::new(options, last_run.memory, Now::read());
         let journal = Journal::new(last_run.recent_changes);

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::disk::NamedImages;
 use crate::object::Checksum;
 use crate::plan::{Planner, Record};
 use crate::status::Status;
@@ -13,6 +14,7 @@ pub struct Saver {
     baselines_changed: bool,
     saved_record: Option<Record>,
     saved_status: Option<Checksum>,
+    saved_images: Option<NamedImages>,
 }
 
 /// What a save costs in proportion to. The more there is, the less often it is done.
@@ -44,13 +46,18 @@ impl Deadline {
 }
 
 impl Saver {
-    pub fn new(store: Store, saved_record: Option<Record>) -> Self {
+    pub fn new(
+        store: Store,
+        saved_record: Option<Record>,
+        saved_images: Option<NamedImages>,
+    ) -> Self {
         Self {
             store,
             due: None,
             baselines_changed: false,
             saved_record,
             saved_status: None,
+            saved_images,
         }
     }
 
@@ -104,8 +111,15 @@ impl Saver {
             self.baselines_changed = false;
         }
         self.save_status(status);
+        let mut images = self.saved_images.clone().unwrap_or_default();
+        planner.note_images(&mut images.0);
         if let Some(remaining) = planner.forget_finished_stacks() {
+            images.0.retain(|stack, _| remaining.contains(stack));
             self.store.keep_only(remaining);
+        }
+        if self.saved_images.as_ref() != Some(&images) {
+            self.store.save_json(File::NamedImages, &images);
+            self.saved_images = Some(images);
         }
     }
 

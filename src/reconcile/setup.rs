@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use crate::config::Config;
-use crate::disk::{ReadError, instance_id, random};
+use crate::disk::{NamedImages, ReadError, instance_id, random};
 use crate::object::Checksum;
 use crate::plan::{Baseline, Memory, Options, Overrides, PruneOptions, Record};
 use crate::status::{Board, Change, Status};
@@ -38,6 +38,7 @@ pub struct LastRun {
     pub memory: Memory,
     /// `None` if `memory` has a new one.
     pub saved_record: Option<Record>,
+    pub named_images: Option<NamedImages>,
     pub recent_changes: Vec<Change>,
 }
 
@@ -67,6 +68,7 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
         store,
         memory,
         saved_record,
+        named_images: read(File::NamedImages, state_dir)?,
         recent_changes: status.recent,
     })
 }

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 
 use super::pack;
-use crate::disk::{Cipher, Format, ReadError};
+use crate::disk::{Cipher, Format, NamedImages, ReadError};
 
 /// Each can be rebuilt, from the cluster or by running on, except the overrides, which are therefore kept twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum File {
     Applied,
+    NamedImages,
     Overrides,
     OverridesCopy,
     Probation,
@@ -23,8 +24,9 @@ pub enum File {
 }
 
 impl File {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Applied,
+        Self::NamedImages,
         Self::Overrides,
         Self::OverridesCopy,
         Self::Probation,
@@ -42,6 +44,7 @@ impl File {
     fn format(self) -> Format {
         let name = match self {
             Self::Applied => "applied",
+            Self::NamedImages => return NamedImages::FORMAT,
             Self::Overrides => "holds",
             Self::OverridesCopy => "overrides",
             Self::Probation => "probation",

@@ -97,7 +97,11 @@ async fn serve(
         let follow = async {
             let _end = end_of_round.drop_guard_ref();
             let outdated = until_outdated(inputs.clone(), flags, trust, &board);
-            end_of_round.run_until_cancelled(outdated).await
+            tokio::select! {
+                fresh = outdated => Some(fresh),
+                () = machine.wants_new_round() => Some(inputs.clone()),
+                () = end_of_round.cancelled() => None,
+            }
         };
         let (outcome, fresh) = tokio::join!(manager.run(end_of_round.clone()), follow);
         outcome?;

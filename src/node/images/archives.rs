@@ -1,37 +1,17 @@
 //! Finds the archives.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-
-use crate::disk::Layout;
+use crate::disk::{Layout, Stamp};
 use crate::node::round::Round;
 use crate::node::state_dir;
-use crate::object::Diagnostic;
+use crate::object::{Checksum, Diagnostic};
 
 const SUFFIXES: [&str; 3] = [".tar", ".tar.gz", ".tgz"];
 const OTHER_COMPRESSIONS: [&str; 4] = [".tar.zst", ".tar.xz", ".tar.bz2", ".tar.lz4"];
-
-/// With the change time, since an OS image gives every file the same modification time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub size: u64,
-    changed: i64,
-    nanoseconds: i64,
-}
-
-impl Stamp {
-    pub fn of(file: &Metadata) -> Self {
-        Self {
-            size: file.len(),
-            changed: file.ctime(),
-            nanoseconds: file.ctime_nsec(),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -46,9 +26,16 @@ pub struct Archive {
     pub path: PathBuf,
     pub origin: Origin,
     pub stamp: Stamp,
+    modified: Option<SystemTime>,
 }
 
 impl Archive {
+    /// The daemon names each archive of a bundle by its checksum.
+    pub fn stated_checksum(&self) -> Option<Checksum> {
+        let hex = self.path.file_stem()?.to_str()?;
+        Checksum::parse(&format!("sha256:{hex}")).filter(|_| self.origin == Origin::Bundle)
+    }
+
     pub fn open(&self, round: &Round) -> io::Result<File> {
         match self.origin {
             Origin::Bundle => state_dir::open(&round.config().state_dir, &self.path),
@@ -79,9 +66,8 @@ impl Scan {
             &Layout::new(&config.state_dir).images(),
             Origin::Bundle,
         );
-        // Their names are checksums, so only their age tells which is the latest.
-        scan.archives[bundled..]
-            .sort_by_key(|archive| (archive.stamp.changed, archive.stamp.nanoseconds));
+        // The daemon dates them in the order in which they were last delivered.
+        scan.archives[bundled..].sort_by_key(|archive| archive.modified);
         scan
     }
 
@@ -130,6 +116,7 @@ fn examine(round: &Round, path: PathBuf, origin: Origin) -> Result<Option<Archiv
     let found = found.map_err(|error| unreadable(&path, error))?;
     Ok(found.is_file().then(|| Archive {
         stamp: Stamp::of(&found),
+        modified: found.modified().ok(),
         path,
         origin,
     }))

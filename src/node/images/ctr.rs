@@ -1,17 +1,20 @@
 //! containerd's images, through its client `ctr`. Everything here blocks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use flate2::bufread::MultiGzDecoder;
+use serde::{Deserialize, Serialize};
 
 use crate::node::containerd::NAMESPACE;
 use crate::node::paths::CONTAINERD_SOCKET;
 use crate::node::programs::{HELPER_LIMIT, Programs};
+use crate::object::Checksum;
 use crate::programs::Version;
 use crate::supervise;
 
@@ -19,50 +22,117 @@ use crate::supervise;
 const IMPORT_LIMIT: Duration = Duration::from_secs(3600);
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-fn images_command(programs: &Programs) -> anyhow::Result<Command> {
+/// By name. One image has several: its tags, its digest, and the id that the kubelet knows it by.
+pub type Images = BTreeMap<String, Target>;
+
+/// The manifest or index that a name leads to, or a part of that. Its field names are OCI's.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    #[serde(default)]
+    pub media_type: String,
+    pub digest: Checksum,
+}
+
+fn command(programs: &Programs, args: &[&str]) -> anyhow::Result<Command> {
     let mut command = programs.command("ctr")?;
-    command.args([
-        "--address",
-        CONTAINERD_SOCKET,
-        "--namespace",
-        NAMESPACE,
-        "images",
-    ]);
+    command.args(["--address", CONTAINERD_SOCKET, "--namespace", NAMESPACE]);
+    command.args(args);
     Ok(command)
 }
 
-pub fn image_names(programs: &Programs) -> anyhow::Result<BTreeSet<String>> {
-    let listed = supervise::output(
-        images_command(programs)?.args(["list", "--quiet"]),
-        HELPER_LIMIT,
-    )?;
-    Ok(listed.lines().map(Into::into).collect())
+fn run(programs: &Programs, args: &[&str]) -> anyhow::Result<String> {
+    let mut command = command(programs, args)?;
+    Ok(supervise::output(&mut command, HELPER_LIMIT)?)
+}
+
+/// The words of each line below a table's heading.
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    let lines = table.lines().skip(1);
+    lines.map(|line| line.split_whitespace().collect())
+}
+
+/// containerd runs on even if it cannot open its databases, and then fails each request that needs them.
+pub fn check_index(programs: &Programs) -> anyhow::Result<()> {
+    layer_keys(programs).map(drop)
+}
+
+pub fn images(programs: &Programs) -> anyhow::Result<Images> {
+    let image = |row: Vec<&str>| {
+        let [name, media_type, digest, ..] = row[..] else {
+            return None;
+        };
+        let target = Target {
+            media_type: media_type.into(),
+            digest: Checksum::parse(digest)?,
+        };
+        Some((name.into(), target))
+    };
+    let table = run(programs, &["images", "list"])?;
+    Ok(rows(&table).filter_map(image).collect())
+}
+
+/// The image of each container, also of those that have ended.
+pub fn containers_images(programs: &Programs) -> anyhow::Result<Vec<String>> {
+    let table = run(programs, &["containers", "list"])?;
+    let images = rows(&table).filter_map(|row| Some(row.get(1)?.to_string()));
+    Ok(images.collect())
+}
+
+/// The room is free once this returns.
+pub fn remove(programs: &Programs, names: &[&str]) -> anyhow::Result<()> {
+    run(programs, &[&["images", "remove", "--sync"], names].concat()).map(drop)
+}
+
+/// containerd calls a layer a committed snapshot.
+pub fn layer_keys(programs: &Programs) -> anyhow::Result<BTreeSet<String>> {
+    let table = run(programs, &["snapshots", "list"])?;
+    let layers = rows(&table).filter(|row| row.last() == Some(&"Committed"));
+    Ok(layers.map(|row| row[0].into()).collect())
+}
+
+/// containerd tells it only in the mounts of a view, where the layer is the topmost.
+pub fn layer_folder(programs: &Programs, key: &str) -> anyhow::Result<PathBuf> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Mount {
+        source: String,
+        options: Vec<String>,
+    }
+    let view = format!("trueup-{}", hex::encode(crate::disk::random::<8>()));
+    let printed = run(programs, &["snapshots", "view", "--mounts", &view, key])?;
+    // Nothing holds the view, so containerd may have collected it already.
+    let _ = run(programs, &["snapshots", "remove", &view]);
+    let [mount]: [Mount; 1] = serde_json::from_str(&printed)?;
+    let mut options = mount.options.iter();
+    let lower = options.find_map(|option| option.strip_prefix("lowerdir=")?.split(':').next());
+    Ok(lower.unwrap_or(&mount.source).into())
 }
 
 /// Gives the names of the archive's images. Each can also be asked for by its digest afterwards.
 pub fn import(programs: &Programs, archive: File) -> anyhow::Result<BTreeSet<String>> {
-    let mut import = images_command(programs)?;
-    import.arg("import");
+    let printed = import_plain(programs, plain_stream(archive)?)?;
+    let mut names = BTreeSet::new();
+    for image in printed.lines().filter_map(Unpacked::parse) {
+        if image.name != image.by_digest {
+            let tag = ["images", "tag", "--force", image.name, &image.by_digest];
+            run(programs, &tag)?;
+        }
+        names.insert(image.name.into());
+    }
+    Ok(names)
+}
+
+/// Gives what `ctr` printed.
+pub fn import_plain(programs: &Programs, tar: Stdio) -> anyhow::Result<String> {
+    let mut import = command(programs, &["images", "import"])?;
     // From 2.0 it leaves the work to the server unless told, and then prints progress bars and not names.
     let version = Version::first_in(&programs.output("ctr", &["--version"])?);
     if version.is_some_and(|version| version >= Version(2, 0, 0)) {
         import.arg("--local");
     }
-    import.arg("-").stdin(plain_stream(archive)?);
-    let printed = supervise::output(&mut import, IMPORT_LIMIT)?;
-
-    let mut names = BTreeSet::new();
-    for image in printed.lines().filter_map(Unpacked::parse) {
-        if image.name != image.by_digest {
-            let mut tag = images_command(programs)?;
-            supervise::output(
-                tag.args(["tag", "--force", image.name, &image.by_digest]),
-                HELPER_LIMIT,
-            )?;
-        }
-        names.insert(image.name.into());
-    }
-    Ok(names)
+    import.arg("-").stdin(tar);
+    Ok(supervise::output(&mut import, IMPORT_LIMIT)?)
 }
 
 /// A damaged gzip stream ends early, which `ctr` then reports.

@@ -1,15 +1,28 @@
-//! Images with no registry.
+//! Images: imported with no registry, kept whole, and removed when nothing needs them.
 //!
 //! - An *archive* is a file as `docker save` or `podman save` writes it, plain or gzipped. It lies in one of
 //!   `node.imageDirs`, or came with a bundle, or is one of trueup's *own*.
 //! - Its *stamp* changes whenever the file does.
 //! - The *ledger* says which images came from which archive. An archive is imported when its stamp is not in the
-//!   ledger, or when one of its images is gone, as after the kubelet has made room on a full disk.
+//!   ledger, or when one of its images is gone.
+//! - A *blob* is a packed part of an image. containerd syncs it, and names it by its digest.
+//! - A *layer* is a blob once it is unpacked, which containerd neither syncs nor checks. So we do, and note its
+//!   checksum in the *catalog*, beside the names of all images.
+//! - The *salvage* is the blobs of a containerd whose other files were thrown away. The catalog's images come back from
+//!   there, so even one that was pulled needs no network.
 
 mod archives;
+mod catalog;
 mod ctr;
 mod importer;
+mod keeper;
+mod layers;
 mod ledger;
+mod notes;
 mod own;
+mod salvage;
+mod unused;
 
-pub use importer::{NAME, keep_imported};
+pub use ctr::check_index;
+pub use keeper::{NAME, run};
+pub use salvage::Salvage;

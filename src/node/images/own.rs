@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -112,16 +113,9 @@ fn tar(mut tree: Tree) -> anyhow::Result<Vec<u8>> {
     }
     let mut builder = Builder::new(Vec::new());
     for (path, entry) in tree {
-        let mut header = Header::new_gnu();
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mode(0o755);
-        header.set_size(0);
+        let mut header = roots_header(0);
         match entry {
-            Entry::File(bytes) => {
-                header.set_size(bytes.len() as u64);
-                builder.append_data(&mut header, path, &bytes[..])?;
-            }
+            Entry::File(bytes) => append_file(&mut builder, path, &bytes)?,
             Entry::Link(target) => {
                 header.set_entry_type(EntryType::Symlink);
                 builder.append_link(&mut header, path, target)?;
@@ -129,9 +123,26 @@ fn tar(mut tree: Tree) -> anyhow::Result<Vec<u8>> {
             Entry::Folder { mode } => {
                 header.set_entry_type(EntryType::Directory);
                 header.set_mode(mode);
-                builder.append_data(&mut header, path, std::io::empty())?;
+                builder.append_data(&mut header, path, io::empty())?;
             }
         }
     }
     Ok(builder.into_inner()?)
+}
+
+pub fn append_file(
+    archive: &mut Builder<impl Write>,
+    path: impl AsRef<Path>,
+    bytes: &[u8],
+) -> io::Result<()> {
+    archive.append_data(&mut roots_header(bytes.len()), path, bytes)
+}
+
+fn roots_header(size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mode(0o755);
+    header.set_size(size as u64);
+    header
 }

@@ -8,7 +8,7 @@ mod relay;
 mod rules;
 
 pub use bridge::{keep_up, missing_modules, tear_down};
-pub use cni::{BRIDGE, cni_config};
+pub use cni::{BRIDGE, NETWORK_NAME, cni_config};
 pub use links::{Address, AddressChanges, addresses, routes};
 pub use ports::{Protocol, accepts_connections};
 pub use relay::relay;

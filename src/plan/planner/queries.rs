@@ -1,6 +1,6 @@
 //! What the loop asks between turns, and what users' commands ask.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Planner;
@@ -17,7 +17,7 @@ use crate::plan::memory::{OnProbation, Overrides, Rejected};
 use crate::plan::prune::Removal;
 use crate::plan::record::Record;
 use crate::plan::release::Standing;
-use crate::plan::rollout::{Gate, Rollout};
+use crate::plan::rollout::{Gate, Rollout, note_images};
 use crate::plan::running::Listing;
 use crate::plan::status;
 use crate::status::{Held, ObjectStatus, Status, Summary};
@@ -210,6 +210,20 @@ impl Planner {
             return Vec::new();
         }
         self.table.encode_baselines()
+    }
+
+    /// Notes the images that each stack's kept revisions name. What it says of a stack that is gone stays.
+    pub fn note_images(&self, named: &mut BTreeMap<StackName, BTreeMap<u32, BTreeSet<String>>>) {
+        for (name, declared) in self.desired.stacks() {
+            let Some(rollout) = self.stacks.rollouts.get(name) else {
+                continue;
+            };
+            let mut images = named.remove(name).unwrap_or_default();
+            note_images(&mut images, rollout, declared.files.as_deref());
+            if !images.is_empty() {
+                named.insert(name.clone(), images);
+            }
+        }
     }
 
     /// Forgets the stacks that are gone and left no object behind. If there were any, returns the others.

@@ -9,6 +9,7 @@
 mod dry_run;
 mod gate;
 mod history;
+mod images;
 mod probation;
 mod revisions;
 mod stacks;
@@ -16,6 +17,7 @@ mod summary;
 
 pub use dry_run::{Denied, DryRunState};
 pub use gate::Gate;
+pub use images::note_images;
 pub use probation::{HealthClock, StackHealth};
 pub use revisions::Rollout;
 pub use stacks::Rollouts;

@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
 use super::{CTR, await_notice, pod_spec};
+use crate::support::images::{Layer, sha256, write_archive as write_image};
 use crate::support::{DAEMON_USER, TestHost, each, eventually};
 
 const REGISTRY: &str = "192.0.2.10:5000";
@@ -18,7 +19,7 @@ const HTPASSWD: &str = "press:$2b$04$abcdefghijklmnopqrstuuV3duMsC0HpUex6N9qapiu
 #[test]
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn images_come_from_archives_and_from_registries() {
-    let host = TestHost::boot();
+    let mut host = TestHost::boot();
     host.start();
     host.sh(&format!(
         "mkdir -p /etc/trueup/images; {CTR} -n tests images import /var/lib/trueup-node/images/busybox.tar"
@@ -29,6 +30,7 @@ fn images_come_from_archives_and_from_registries() {
     a_broken_archive_is_named_until_it_is_mended(&host);
     a_bundles_archive_is_acknowledged_and_a_link_is_not_followed(&host);
     a_registry_is_reached_with_its_login_and_as_a_mirror(&host);
+    a_pulled_image_outlives_damage_with_no_registry(&mut host);
 }
 
 /// Busybox under another name, in an OCI archive. The kubelet does not see the namespace `tests`.
@@ -49,7 +51,7 @@ fn has_image(host: &TestHost, image: &str) -> bool {
 #[track_caller]
 fn run_pod(host: &TestHost, name: &str, image: &str, pull_policy: &str) {
     let mut spec = pod_spec("true");
-    spec["restartPolicy"] = "Never".into();
+    spec["restartPolicy"] = "OnFailure".into();
     spec["containers"][0]["image"] = image.into();
     spec["containers"][0]["imagePullPolicy"] = pull_policy.into();
     let api = host.sandbox.api();
@@ -100,9 +102,10 @@ fn a_broken_archive_is_named_until_it_is_mended(host: &TestHost) {
 
 fn a_bundles_archive_is_acknowledged_and_a_link_is_not_followed(host: &TestHost) {
     let folder = host.sandbox.state_dir.join("images");
-    let (plain, linked) = ("b".repeat(64), "a".repeat(64));
     write_archive(host, "localhost/roots-own:1", "/run/private.tar");
     write_archive(host, "localhost/bundled:1", "/run/bundled.tar");
+    let sum_of = |file| sha256(&fs::read(host.path(file)).unwrap());
+    let (plain, linked) = (sum_of("/run/bundled.tar"), sum_of("/run/private.tar"));
     fs::create_dir_all(&folder).unwrap();
     symlink("/run/private.tar", folder.join(format!("{linked}.tar"))).unwrap();
     fs::copy(host.path("/run/bundled.tar"), folder.join("draft")).unwrap();
@@ -144,6 +147,47 @@ fn a_registry_is_reached_with_its_login_and_as_a_mirror(host: &TestHost) {
     assert!(each(&status["services"]).any(|service| service["name"] == "containerd"));
     for secret in ["hunter2", &BASE64_STANDARD.encode(LOGIN)] {
         assert!(!host.sandbox.log().contains(secret) && !status.to_string().contains(secret));
+    }
+}
+
+fn a_pulled_image_outlives_damage_with_no_registry(host: &mut TestHost) {
+    let image = format!("{REGISTRY}/team/pulled:1");
+    let layers = [Layer::shell(), Layer::of(&[("bin/true", b"#!/bin/sh\n")])];
+    write_image(&host.path("/run/pulled.tar"), &image, &layers);
+    host.sh(&format!(
+        "{CTR} -n tests images import /run/pulled.tar
+         {CTR} -n tests images push --tlscacert /run/registry.crt --user {LOGIN} {image}
+         {CTR} -n tests images remove --sync {image}"
+    ))
+    .succeeds();
+    run_pod(host, "pulled", &image, "Always");
+    host.sandbox
+        .configure(json!({"node": {"registries": null}}));
+
+    let damages = [
+        ("layer", "truncate -s 0 *overlayfs/snapshots/*/fs/bin/sh"),
+        ("index", "truncate -s 0 *bolt/meta.db"),
+        (
+            "pages",
+            "dd if=/dev/zero of=$(echo *bolt/meta.db) bs=4k count=2 conv=notrunc",
+        ),
+    ];
+    for (name, damage) in damages {
+        eventually("the node has noted the image", || {
+            host.sh("grep -q team/pulled /var/lib/trueup-node/catalog")
+                .code
+                == 0
+        });
+        host.reboot();
+        let rebuilds = |host: &TestHost| host.sandbox.log().matches("are made again").count();
+        let before = rebuilds(host);
+        host.sh(&format!("cd /var/lib/trueup-node/containerd; {damage}"))
+            .succeeds();
+        host.start();
+        eventually("containerd's files are made again", || {
+            rebuilds(host) > before && has_image(host, &image)
+        });
+        run_pod(host, name, &image, "Never");
     }
 }
 

@@ -2,6 +2,7 @@
 //! so one test tells a story in steps.
 
 mod bundles;
+mod disk;
 mod first_run;
 mod health;
 mod identity;
@@ -12,6 +13,7 @@ mod preflight;
 mod processes;
 mod restarts;
 mod sccs;
+mod volumes;
 mod workloads;
 
 use serde_json::{Value, json};

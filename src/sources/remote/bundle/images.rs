@@ -1,17 +1,19 @@
 //! Hands a bundle's images to the node.
 //!
 //! The daemon is unprivileged, so it only puts each archive in `images` in the state directory, named by its checksum.
-//! The node's root part imports it, and says so with an empty file of that checksum in a folder of its own.
+//! The node's root part imports it, and says so with an [`ImportNote`] in a folder of its own. Of two archives with
+//! one image name, the one with the later modification time stands.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::reader::Bundle;
 use crate::config::Config;
-use crate::disk::{self, Layout};
+use crate::disk::{self, Allowance, ImportNote, Layout, ROOM_WANTED, Stamp};
 use crate::object::Checksum;
 use crate::sources::remote::oci::Descriptor;
 use crate::sources::snapshots::Snapshots;
@@ -24,6 +26,11 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Where the node notes its imports. `None` if there is no node to wait for.
 pub fn imported_images(config: &Config) -> Option<PathBuf> {
     config.node.enabled.then(|| config.node.imported())
+}
+
+fn note(config: &Config, digest: Checksum) -> Option<ImportNote> {
+    let file = imported_images(config)?.join(digest.hex());
+    ImportNote::FORMAT.read_json(&file).ok()?
 }
 
 /// One source has the folder at a time, so that none removes the archives of another that has yet to swap.
@@ -43,16 +50,56 @@ impl<'a> ImageFolder<'a> {
         }
     }
 
+    /// Leaves each archive whole in the folder, and later than any other that has taken one of its names.
     pub fn add(&self, bundle: &mut Bundle<File>, image: &Descriptor) -> Result<(), Failure> {
         let archive = self.archive(image.digest);
-        if archive.exists() {
-            return Ok(());
+        if !self.has_whole(image.digest) {
+            self.copy(bundle, image)?;
+        } else if note(self.config, image.digest).is_some_and(|it| !it.replaced_by.is_empty()) {
+            self.date_last(&archive).at(&archive)?;
         }
+        Ok(())
+    }
+
+    /// The node has checked one that it has imported.
+    fn has_whole(&self, digest: Checksum) -> bool {
+        let found = || File::open(self.archive(digest)).and_then(disk::checksum_of);
+        self.is_imported(digest) || found().is_ok_and(|found| found == digest)
+    }
+
+    fn is_imported(&self, digest: Checksum) -> bool {
+        let stamp = self.archive(digest).metadata().ok().as_ref().map(Stamp::of);
+        stamp.is_some() && note(self.config, digest).is_some_and(|note| note.imported == stamp)
+    }
+
+    /// By the other archives' dates, since a box without a clock may be back in the past.
+    fn date_last(&self, file: &Path) -> io::Result<()> {
+        let mut date = SystemTime::now();
+        for entry in fs::read_dir(&self.path)? {
+            date = date.max(entry?.metadata()?.modified()? + Duration::from_secs(1));
+        }
+        File::open(file)?.set_modified(date)
+    }
+
+    /// Otherwise the node is told how much is wanted, and removes images that nothing needs.
+    fn require_room(&self, image: &Descriptor) -> Result<(), Failure> {
+        Allowance(&self.path).ask(0, image.size).map_err(|error| {
+            // The next sweep removes it.
+            let _ = ROOM_WANTED.write_json(&self.path.join(ROOM_WANTED.name), &image.size);
+            let title = image.annotation(Descriptor::TITLE).unwrap_or_default();
+            Failure::transient(format!("{title}: {error}"))
+        })
+    }
+
+    fn copy(&self, bundle: &mut Bundle<File>, image: &Descriptor) -> Result<(), Failure> {
+        let archive = self.archive(image.digest);
         disk::create_private_dir(&self.path).at(&self.path)?;
+        self.require_room(image)?;
         let draft = self.path.join(".draft");
         let mut file = disk::create_private_file(&draft).at(&draft)?;
         let added = bundle
             .copy(image, &mut file)
+            .and_then(|()| self.date_last(&draft).at(&draft))
             .and_then(|()| disk::commit_draft(&draft, &archive).at(&archive));
         if added.is_err() {
             let _ = fs::remove_file(&draft);
@@ -65,11 +112,8 @@ impl<'a> ImageFolder<'a> {
         image: &Descriptor,
         cancellation: &Cancellation,
     ) -> Result<(), Failure> {
-        let Some(imported) = imported_images(self.config) else {
-            return Ok(());
-        };
         let start = Instant::now();
-        while !imported.join(image.digest.hex()).exists() {
+        while self.config.node.enabled && !self.is_imported(image.digest) {
             cancellation.check()?;
             if start.elapsed() > PATIENCE {
                 return Err(Failure::transient(format!(
@@ -82,7 +126,7 @@ impl<'a> ImageFolder<'a> {
         Ok(())
     }
 
-    /// Removes the archives that are neither `wanted` nor of a snapshot that is kept.
+    /// Removes the archives that are not `wanted`, not of a snapshot that is kept, and not needed by a kept revision.
     pub fn sweep(&self, wanted: &[Checksum]) {
         let sources = Snapshots::all(&self.config.state_dir);
         let kept = sources
@@ -91,7 +135,10 @@ impl<'a> ImageFolder<'a> {
         let digests = kept.chain(wanted.iter().copied());
         let needed: HashSet<_> = digests.map(|digest| self.archive(digest)).collect();
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            if !needed.contains(&entry.path()) {
+            let name = entry.file_name().to_string_lossy().replace(".tar", "");
+            let note =
+                Checksum::parse(&format!("sha256:{name}")).and_then(|it| note(self.config, it));
+            if !needed.contains(&entry.path()) && !note.is_some_and(|note| note.needed) {
                 // One that stays is tried again with the next bundle.
                 let _ = fs::remove_file(entry.path());
             }

@@ -1,0 +1,180 @@
+//! Who takes the disk, and who is filling it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use indicatif::BinaryBytes;
+
+use crate::node::containers::Container;
+use crate::node::mounts;
+use crate::node::paths::DataDir;
+use crate::node::volumes::Ledger;
+
+/// Growth below this is a pod's ordinary work, whoever else is quiet.
+const LEAST_GROWTH: u64 = 1 << 20;
+/// What even an empty file costs, so that many of them count too.
+const LEAST_FILE_SIZE: u64 = 4096;
+
+/// What pods write to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Consumer {
+    /// The volume of the claim `NAMESPACE/NAME`.
+    Claim(String),
+    /// A pod's `emptyDir` volumes, and what its containers write to their own root.
+    Pod { uid: String, name: String },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    bytes: u64,
+    claimed: u64,
+    /// The running pods that can write to it: their names, by uid.
+    pub writers: BTreeMap<String, String>,
+}
+
+/// The disk at one moment.
+#[derive(Default)]
+pub struct Survey {
+    /// The free bytes, with the ballast's.
+    pub room: u64,
+    consumers: BTreeMap<Consumer, Usage>,
+}
+
+pub struct Share<'a>(&'a Consumer, pub &'a Usage);
+
+impl Survey {
+    /// It walks every volume, so it is taken only when the free room has changed much. Blocks.
+    pub fn take(data_dir: &DataDir, containers: &[Container], room: u64) -> anyhow::Result<Self> {
+        let device = data_dir.root().metadata()?.dev();
+        let running = || containers.iter().filter(|it| it.is_running_workload());
+        let writer = |it: &Container| (it.pod_uid().to_owned(), it.pod_name());
+        let volumes_of = |it: &Container| data_dir.kubelet_pod(it.pod_uid()).join("volumes");
+        let mut consumers = BTreeMap::new();
+        for (claim, holding) in Ledger::read(data_dir)?.claims() {
+            let volume = holding.folder.split('_').next().unwrap_or_default();
+            let mount = Path::new("kubernetes.io~local-volume").join(volume);
+            let writers = running().filter(|it| volumes_of(it).join(&mount).exists());
+            let usage = Usage {
+                bytes: size_of(&data_dir.volumes().join(&holding.folder), device),
+                claimed: holding.size,
+                writers: writers.map(writer).collect(),
+            };
+            consumers.insert(Consumer::Claim(claim.clone()), usage);
+        }
+        let mounts = mounts::all()?;
+        let mut measured = BTreeSet::new();
+        for container in running() {
+            let (uid, name) = writer(container);
+            let root = mounts.iter().find(|it| it.point == container.rootfs());
+            let folders = root.and_then(|it| it.upper_dir.clone()).into_iter();
+            let folders = folders.chain([volumes_of(container).join("kubernetes.io~empty-dir")]);
+            let new = folders.filter(|folder| measured.insert(folder.clone()));
+            let usage: &mut Usage = consumers.entry(Consumer::Pod { uid, name }).or_default();
+            usage.bytes += new.map(|folder| size_of(&folder, device)).sum::<u64>();
+            usage.writers.extend([writer(container)]);
+        }
+        Ok(Self { room, consumers })
+    }
+
+    pub fn largest(&self) -> Option<Share<'_>> {
+        let large = self.shares().filter(|it| it.1.bytes >= LEAST_GROWTH);
+        large.max_by_key(|it| it.1.bytes)
+    }
+
+    /// Of those that took at least a quarter of the room lost since `earlier`, the one furthest over its claim. There
+    /// is none if something else fills the disk, since stopping a pod would then not help.
+    pub fn filler(&self, earlier: &Self) -> Option<Share<'_>> {
+        let least = LEAST_GROWTH.max(earlier.room.saturating_sub(self.room) / 4);
+        let has_grown = |Share(consumer, now): &Share| {
+            let before = earlier.consumers.get(consumer).map_or(0, |it| it.bytes);
+            !now.writers.is_empty() && now.bytes.saturating_sub(before) >= least
+        };
+        let excess = |Share(_, it): &Share| i128::from(it.bytes) - i128::from(it.claimed);
+        self.shares().filter(has_grown).max_by_key(excess)
+    }
+
+    fn shares(&self) -> impl Iterator<Item = Share<'_>> {
+        let consumers = self.consumers.iter();
+        consumers.map(|(consumer, usage)| Share(consumer, usage))
+    }
+}
+
+impl fmt::Display for Share<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (bytes, claimed) = (BinaryBytes(self.1.bytes), BinaryBytes(self.1.claimed));
+        match self.0 {
+            Consumer::Claim(claim) => {
+                write!(
+                    f,
+                    "the volume of {claim} holds {bytes}, on a claim of {claimed}"
+                )
+            }
+            Consumer::Pod { name, .. } => {
+                write!(f, "the pod {name} holds {bytes} outside any claim")
+            }
+        }
+    }
+}
+
+/// What a folder takes of one disk. Files come and go meanwhile, so what cannot be read counts as nothing.
+fn size_of(folder: &Path, device: u64) -> u64 {
+    let (mut total, mut folders) = (0, vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Some(found) = entry.metadata().ok().filter(|it| it.dev() == device) else {
+                continue;
+            };
+            total += LEAST_FILE_SIZE.max(found.blocks() * 512);
+            if found.is_dir() {
+                folders.push(entry.path());
+            }
+        }
+    }
+    total
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In MiB: the room, and what the claims `db` of 50 and `log` of 10 hold.
+    fn survey([room, db, log]: [u64; 3]) -> Survey {
+        let consumer = |name: &str, bytes: u64, claimed: u64| {
+            let usage = Usage {
+                bytes: bytes << 20,
+                claimed: claimed << 20,
+                writers: [(name.into(), name.into())].into(),
+            };
+            (Consumer::Claim(name.into()), usage)
+        };
+        Survey {
+            room: room << 20,
+            consumers: [consumer("db", db, 50), consumer("log", log, 10)].into(),
+        }
+    }
+
+    #[test]
+    fn the_filler_is_furthest_over_its_claim_among_those_that_took_the_room() {
+        for (case, before, now, filler) in [
+            ("one writes", [300, 5, 5], [90, 6, 214], Some("log")),
+            (
+                "the larger is idle",
+                [300, 900, 5],
+                [90, 900, 215],
+                Some("log"),
+            ),
+            ("both write", [300, 0, 0], [90, 110, 100], Some("log")),
+            ("within its claim", [120, 10, 70], [90, 40, 70], Some("db")),
+            ("no pod writes", [300, 900, 5], [90, 900, 5], None),
+            ("another writes more", [300, 900, 5], [90, 920, 5], None),
+        ] {
+            let now = survey(now);
+            let found = now.filler(&survey(before)).map(|it| it.0.clone());
+            let expected = filler.map(|name| Consumer::Claim(name.into()));
+            assert_eq!(found, expected, "{case}");
+        }
+    }
+}
