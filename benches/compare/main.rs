@@ -11,6 +11,7 @@ mod process;
 mod report;
 mod sets;
 mod shapes;
+mod snapshots;
 mod sources;
 #[path = "../../tests/cluster/support/mod.rs"]
 mod support;
@@ -56,6 +57,8 @@ enum Scenario {
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
     Sources,
+    /// What checking a source's snapshot adds to a restart, at --sizes
+    Snapshot,
     /// What SCC enforcement adds to a pod's creation, idle and while the loop applies --sizes, and to memory
     Admission,
     /// The size of the binary
@@ -114,6 +117,9 @@ fn main() {
             }
             for &layout in &options.layouts {
                 config_maps::run(&options, &report, size as usize, layout, round);
+                if options.wants(Scenario::Snapshot) {
+                    snapshots::run(&report, size as usize, layout);
+                }
             }
         }
         for scenario in &options.scenarios {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::urls::{GitUrl, HttpUrl, OciUrl, RefName};
 use super::versions::VersionRange;
@@ -114,6 +114,10 @@ pub struct Verify {
     pub gpg_keyring: Option<PathBuf>,
     /// Public keys, for OCI.
     pub cosign_keys: Vec<PathBuf>,
+    /// For an OCI mirror, the repository that its signatures may name, as oci://HOST/REPOSITORY.
+    #[serde(deserialize_with = "repository")]
+    #[schemars(with = "Option<String>")]
+    pub signed_as: Option<OciUrl>,
 }
 
 /// How to reach the charts whose `helm.repository` starts with `url`.
@@ -129,6 +133,13 @@ pub struct HelmRepository {
     /// For oci://.
     #[serde(default)]
     pub plain_http: bool,
+}
+
+/// With or without `oci://`, since cosign prints a repository without.
+fn repository<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<OciUrl>, D::Error> {
+    let as_url = |text: String| format!("oci://{}", text.trim_start_matches("oci://")).try_into();
+    let url = Option::deserialize(deserializer)?.map(as_url).transpose();
+    url.map_err(de::Error::custom)
 }
 
 fn five_minutes() -> Duration {
@@ -190,6 +201,10 @@ impl Source {
             "needs each entry of `optionalPaths` in `paths` too, written in the same way",
         )?;
         let verify = &self.verify;
+        require(
+            verify.signed_as.is_none() || !verify.cosign_keys.is_empty(),
+            "has `verify.signedAs`, which is for OCI and needs `cosignKeys`",
+        )?;
         match self.kind() {
             None => Err("needs exactly one of `git`, `oci`, `archive` and `bundle`"),
             Some(SourceKind::Git(git)) => git.check(verify),

@@ -61,6 +61,17 @@ pub struct FileContent {
     pub digest: Checksum,
 }
 
+impl FileContent {
+    /// Whether it is what git stores in the place of a file in LFS.
+    pub fn is_lfs_pointer(&self) -> bool {
+        self.bytes.len() < 1024
+            && self
+                .bytes
+                .starts_with(b"version https://git-lfs.github.com/spec/")
+            && String::from_utf8_lossy(&self.bytes).contains("\noid sha256:")
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum ReadFailure {
     /// This path is being written or replaced, and will be looked at again.
@@ -150,6 +161,12 @@ pub fn is_blank(bytes: &[u8]) -> bool {
     bytes[start..]
         .iter()
         .all(|byte| *byte == 0 || byte.is_ascii_whitespace())
+}
+
+pub fn lfs_pointer(path: &str) -> Diagnostic {
+    Diagnostic::new("this is only a pointer to a file in Git LFS, and those are not fetched")
+        .in_file(path)
+        .with_remedy("take it out of LFS in .gitattributes, and commit the file itself")
 }
 
 pub fn not_a_file(path: &str) -> Diagnostic {

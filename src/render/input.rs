@@ -21,6 +21,8 @@ pub struct Input {
     pub is_blank: bool,
     /// It ends in zeros, as a file does whose last blocks never reached the disk.
     pub has_zeroed_end: bool,
+    /// The program would read a pointer to Git LFS, in the place of the content.
+    pub is_lfs_pointer: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +58,7 @@ impl Input {
             is_blank: is_blank(&file.bytes),
             // UTF-16 text ends in one at most.
             has_zeroed_end: file.bytes.ends_with(&[0, 0]),
+            is_lfs_pointer: file.is_lfs_pointer(),
         }
     }
 }

@@ -43,7 +43,7 @@ pub use context::ClusterAccess;
 pub use encryption::SopsFormat;
 pub use files::{
     FileContent, Listing, OpenFile, PathFilter, PathKind, ReadFailure, StackFiles, WalkEntry,
-    is_blank, lists, not_a_file, read_file, unreadable,
+    is_blank, lfs_pointer, lists, not_a_file, read_file, unreadable,
 };
 pub use formats::{
     FolderRender, PathField, PathRole, StackFolder, file_job, folder_job, path_fields,

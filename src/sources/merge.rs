@@ -177,6 +177,9 @@ impl Sources {
                     self.builtins.set_readings(readings.unwrap_or_else(|_| panics::pass_on()))
                 }
             };
+            for update in &updates {
+                self.fetchers.observe(update);
+            }
             let answered_before = self.answered;
             if self.rereading.is_none() {
                 self.answered = self.scanned;

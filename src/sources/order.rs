@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::snapshots::Snapshots;
-use crate::config::{Config, Source, placed_source};
-use crate::object::Diagnostic;
+use super::snapshots::{Snapshots, keys_checksum};
+use crate::config::{Config, Source, Verify, placed_source};
+use crate::object::{Checksum, Diagnostic};
 use crate::render::Variables;
 
 pub const MISSING_PATH_REMEDY: &str =
@@ -28,6 +28,14 @@ pub struct InSource {
     pub link: Arc<str>,
     /// Why its `paths` name no folders.
     pub error: Option<Diagnostic>,
+    verify: Verify,
+}
+
+impl InSource {
+    /// Of those that it trusts now. It reads their files.
+    pub fn keys(&self) -> Checksum {
+        keys_checksum(&self.verify)
+    }
 }
 
 /// Lowest first.
@@ -85,6 +93,7 @@ fn positions_of(source: &Source, config: &Config) -> Vec<Position> {
         link: link.to_string_lossy().into(),
         snapshots,
         error,
+        verify: source.verify.clone(),
     });
     let position = |(index, path)| Position {
         path: link.join(path).components().collect(),

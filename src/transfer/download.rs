@@ -114,12 +114,29 @@ impl Download<'_> {
         // None of them need be there.
         let _ = fs::remove_dir_all(folder.join("piece"));
         let _ = fs::remove_file(folder.join("part"));
-        let _ = fs::remove_file(folder.join("whole"));
+        let _ = fs::remove_file(Self::whole_in(folder));
+    }
+
+    /// Where a download's folder has the file, once it has all arrived.
+    pub fn whole_in(folder: &Path) -> PathBuf {
+        folder.join("whole")
+    }
+
+    /// The file that is in a download's folder, if it has this checksum. It asks no server.
+    pub fn kept(folder: &Path, digest: Checksum) -> Result<PathBuf, Failure> {
+        let path = Self::whole_in(folder);
+        if File::open(&path).and_then(disk::checksum_of).at(&path)? != digest {
+            return Err(Failure::transient(format!(
+                "{} is not {digest}",
+                path.display()
+            )));
+        }
+        Ok(path)
     }
 
     fn whole(&self, digest: Checksum, state: &DownloadState) -> Downloaded {
         Downloaded {
-            path: self.folder.join("whole"),
+            path: Self::whole_in(self.folder),
             digest,
             was_resumed: state.resumed,
         }
@@ -142,7 +159,7 @@ impl Download<'_> {
                 state
             }
         };
-        match self.folder.join("whole").metadata() {
+        match Self::whole_in(self.folder).metadata() {
             Ok(whole) => state.size = whole.len(),
             Err(_) => state.digest = state.digest.filter(|digest| is_known(*digest)),
         }
@@ -245,7 +262,7 @@ impl Download<'_> {
         match head.filter(|_| piece.join(BODY).exists()) {
             Some(head) if head.status == StatusCode::OK => {
                 self.drop_part();
-                let _ = fs::remove_file(self.folder.join("whole"));
+                let _ = fs::remove_file(Self::whole_in(self.folder));
                 state.validator = Validator::of(&head);
                 state.digest = None;
                 state.resumed = false;
@@ -278,7 +295,7 @@ impl Download<'_> {
             )));
         }
         state.size = self.part_size();
-        disk::commit_draft(&part, &self.folder.join("whole")).at(self.folder)?;
+        disk::commit_draft(&part, &Self::whole_in(self.folder)).at(self.folder)?;
         state.digest = Some(digest);
         self.save(state).at(self.folder)?;
         Ok(digest)

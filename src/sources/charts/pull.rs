@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::index::{IndexEntry, versions_in};
+use super::kept::{KeptChart, file_in};
 use crate::config::{Config, HelmRepository, HttpUrl, OciUrl, VersionRange};
 use crate::disk;
 use crate::object::{Checksum, text};
@@ -20,17 +21,28 @@ pub struct RemoteChart {
     pub repository: String,
     pub name: String,
     pub version: VersionRange,
+    /// `helm.digest`.
+    pub digest: Option<Checksum>,
 }
 
 impl RemoteChart {
-    /// Below the folder of all charts.
-    pub fn file_in(&self, all: &Path) -> PathBuf {
-        self.folder_in(all).join("chart.tgz")
+    /// Whether the chart that is kept is the only one that it can ever be.
+    pub fn is_fixed(&self) -> bool {
+        self.version.is_exact() || self.digest.is_some()
     }
 
+    /// Below the folder of all charts.
     pub fn folder_in(&self, all: &Path) -> PathBuf {
-        let parts = [&self.repository, &self.name, &self.version.to_string()];
-        all.join(&Checksum::of_parts(parts).hex()[..32])
+        let (version, digest) = (self.version.to_string(), self.digest.map(|it| it.hex()));
+        let parts = [&self.repository, &self.name, &version];
+        all.join(&Checksum::of_parts(parts.into_iter().chain(&digest)).hex()[..32])
+    }
+
+    fn unpinned(&self) -> Self {
+        Self {
+            digest: None,
+            ..self.clone()
+        }
     }
 
     /// Shared by the charts of one repository.
@@ -60,14 +72,17 @@ impl Pull<'_> {
         let folder = self.chart.folder_in(self.all);
         let _turn = lock(&folder)?;
         let downloads = folder.join("download");
+        if self.restore(&folder, &downloads) {
+            return Ok(());
+        }
         let downloaded = if self.chart.repository.starts_with("oci://") {
             self.pull_from_registry(&downloads)?
         } else {
             self.pull_by_index(&downloads)?
         };
         let bytes = fs::read(&downloaded).at(&downloaded)?;
-        let file = self.chart.file_in(self.all);
-        if fs::read(&file).is_ok_and(|kept| kept == bytes) {
+        let digest = Checksum::of(&bytes);
+        if KeptChart::find(&folder, self.chart.digest).is_some_and(|kept| kept.digest == digest) {
             return Ok(());
         }
         // An exact version is kept for good, so a captive portal's page must not pass for it.
@@ -77,7 +92,29 @@ impl Pull<'_> {
                 "what the server sent is no packed chart",
             ));
         }
-        disk::write_atomic(&file, &bytes).at(&file)
+        self.require_pinned(digest)?;
+        KeptChart::write(&folder, &bytes).at(&folder)
+    }
+
+    /// Whether a chart that is missing or damaged was found on this box: as it was downloaded, or as it was kept
+    /// before it was pinned.
+    fn restore(&self, folder: &Path, downloads: &Path) -> bool {
+        let pinned = self.chart.digest;
+        let copies = [
+            Download::whole_in(downloads),
+            file_in(&self.chart.unpinned().folder_in(self.all)),
+        ];
+        let restores = |copy: &PathBuf| KeptChart::restore(folder, pinned, copy);
+        KeptChart::find(folder, pinned).is_none() && copies.iter().any(restores)
+    }
+
+    fn require_pinned(&self, found: Checksum) -> Result<(), Failure> {
+        match self.chart.digest.filter(|pinned| *pinned != found) {
+            Some(pinned) => Err(Failure::refused(format!(
+                "the repository's chart has the digest {found}, and `helm.digest` is {pinned}; find out why, and pin the new one only if you trust it"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn access(&self) -> Option<&HelmRepository> {
@@ -123,6 +160,7 @@ impl Pull<'_> {
         let layers = registry.manifest(digest)?.layers;
         let layer = layers.iter().find(|layer| layer.media_type == CHART_LAYER);
         let layer = layer.ok_or_else(|| Failure::refused(format!("the tag {tag} is no chart")))?;
+        self.require_pinned(layer.digest)?;
         registry.download(layer, downloads)
     }
 
@@ -145,13 +183,11 @@ impl Pull<'_> {
             folder: downloads,
             limit: MAX_BYTES,
         };
-        let digest = entry
-            .digest
-            .as_deref()
-            .map(|digest| digest.trim_start_matches("sha256:"));
-        let downloaded = match digest.and_then(|hex| Checksum::parse(&format!("sha256:{hex}"))) {
+        let downloaded = match digest_of(&entry) {
             Some(digest) => download.with_digest(digest),
-            None => download.latest(),
+            None => download
+                .latest()
+                .and_then(|latest| latest.check().map(|()| latest)),
         };
         Ok(downloaded.map_err(|failure| failure.of(&url))?.path)
     }
@@ -168,11 +204,21 @@ impl Pull<'_> {
         let index = download.latest()?;
         index.check()?;
         let bytes = fs::read(&index.path).at(&index.path)?;
-        let entries = versions_in(&text::peek(&bytes).unwrap_or_default(), &self.chart.name)?;
+        let mut entries = versions_in(&text::peek(&bytes).unwrap_or_default(), &self.chart.name)?;
         if entries.is_empty() {
             return Err(Failure::refused("the repository has no chart of that name"));
         }
         let newest = entries[0].version.clone();
+        // A range may have a higher version by now than the one that is pinned.
+        let is_pinned = |entry: &IndexEntry| {
+            let is_in_range = self.chart.version.highest([entry], |it| &it.version);
+            self.chart.digest.is_some()
+                && digest_of(entry) == self.chart.digest
+                && is_in_range.is_some()
+        };
+        if entries.iter().any(is_pinned) {
+            entries.retain(is_pinned);
+        }
         let highest = self.chart.version.highest(entries, |entry| &entry.version);
         highest.ok_or_else(|| {
             Failure::refused(format!(
@@ -180,6 +226,11 @@ impl Pull<'_> {
             ))
         })
     }
+}
+
+fn digest_of(entry: &IndexEntry) -> Option<Checksum> {
+    let hex = entry.digest.as_ref()?.trim_start_matches("sha256:");
+    Checksum::parse(&format!("sha256:{hex}"))
 }
 
 fn resolve(repository: &HttpUrl, url: &str) -> Option<HttpUrl> {

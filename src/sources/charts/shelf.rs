@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
+use super::kept::KeptChart;
 use super::pull::{Pull, RemoteChart};
 use crate::config::{Config, VersionRange};
 use crate::object::{Diagnostic, StackName};
@@ -26,8 +27,7 @@ const MAX_UNUSED: usize = 20;
 pub enum ChartState {
     /// The stack names no repository.
     Local,
-    /// With the path of its file.
-    Kept(String),
+    Kept(KeptChart),
     Fetching,
     Failed(Diagnostic),
 }
@@ -58,6 +58,8 @@ struct PullState {
     is_running: bool,
     /// Someone has asked for it, so its stacks are pending even if there is a file.
     is_awaited: bool,
+    /// It was whole when it was last located.
+    was_kept: bool,
     failure: Option<Failure>,
     pace: Option<Pace>,
 }
@@ -102,17 +104,28 @@ impl Charts {
             Err(error) => return ChartState::Failed(error),
         };
         let file = self.file_of(&chart);
-        let follows_range = !chart.version.is_exact() && matches!(self.access, Access::Writing);
+        let follows_range = !chart.is_fixed() && matches!(self.access, Access::Writing);
         self.users.insert(stack.into(), chart.clone());
         let is_new = !self.pulls.contains_key(&chart);
         let pull = self.pulls.entry(chart.clone()).or_default();
+        // An earlier failure to look for a newer version says nothing of whether this one can be restored.
+        if pull.was_kept && file.is_none() {
+            pull.failure = None;
+        }
+        pull.was_kept = file.is_some();
+        if let Some(file) = &file
+            && matches!(self.access, Access::Writing)
+            && !pull.is_running
+        {
+            file.note_if_missing();
+        }
         let is_missing = file.is_none() && pull.failure.is_none() && !pull.is_running;
         if is_missing || (is_new && follows_range) {
             pull.due = Some(Instant::now());
         }
         match (file, &pull.failure) {
             _ if pull.is_awaited => ChartState::Fetching,
-            (Some(file), _) => ChartState::Kept(file.to_string_lossy().into()),
+            (Some(file), _) => ChartState::Kept(file),
             (None, Some(failure)) => ChartState::Failed(Diagnostic::new(format!(
                 "cannot fetch the {chart}: {failure}"
             ))),
@@ -120,21 +133,19 @@ impl Charts {
         }
     }
 
-    fn file_of(&self, chart: &RemoteChart) -> Option<PathBuf> {
+    fn file_of(&self, chart: &RemoteChart) -> Option<KeptChart> {
         let own = match &self.access {
             Access::ReadOnly(Some(folder)) => Some(folder.path()),
             _ => None,
         };
-        let folders = own.into_iter().chain([self.kept.as_path()]);
-        folders
-            .map(|all| chart.file_in(all))
-            .find(|file| file.is_file())
+        let mut folders = own.into_iter().chain([self.kept.as_path()]);
+        folders.find_map(|all| KeptChart::find(&chart.folder_in(all), chart.digest))
     }
 
     /// Has every range, and every chart that is missing, pulled now. Returns their stacks.
     pub fn fetch_now(&mut self) -> Vec<StackName> {
         for (chart, pull) in &mut self.pulls {
-            if pull.due.is_some() || pull.is_running || !chart.version.is_exact() {
+            if pull.due.is_some() || pull.is_running || !chart.is_fixed() {
                 pull.is_awaited = true;
                 pull.due = Some(Instant::now()).filter(|_| !pull.is_running);
             }
@@ -272,7 +283,7 @@ impl Drop for Charts {
 
 impl PullState {
     fn schedule(&mut self, chart: &RemoteChart, is_kept: bool, config: &Config) {
-        if is_kept && chart.version.is_exact() {
+        if is_kept && chart.is_fixed() {
             return;
         }
         let interval = if is_kept {
@@ -301,6 +312,7 @@ fn remote_chart(helm: &HelmSettings) -> Result<Option<RemoteChart>, Diagnostic> 
             repository: repository.clone(),
             name: name.clone(),
             version: version.clone().unwrap_or_else(VersionRange::any),
+            digest: None,
         })),
     }
 }

@@ -209,6 +209,9 @@ impl Catalog {
         files: &mut FileAccess,
         renders: &mut RenderQueue,
     ) -> Vec<SourceUpdate> {
+        while files.audits.find_damage() {
+            self.scan(files, renders);
+        }
         files.filled.save(&self.directories.paths());
         let mut updates = Vec::with_capacity(self.touched.len() + 1);
         let layers = self.directories.layers();

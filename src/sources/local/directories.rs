@@ -23,6 +23,8 @@ pub enum StackShape {
     Frozen,
     /// The mask of a built-in stack. An empty stack stands in, since it is not this layer's to remove.
     Empty,
+    /// It lies in a snapshot that may be damaged.
+    InDoubt,
     Broken(Box<Diagnostic>),
 }
 
@@ -67,6 +69,8 @@ impl Directories {
             directory.set_source(source, is_required);
             self.configured.push(directory);
         }
+        let sources = self.configured.iter().filter_map(Directory::source);
+        files.audits.keep_only(&sources.collect::<Vec<_>>());
         let mut touched = Vec::new();
         for dropped in before {
             files.observer(dropped.owner()).forget_all();
@@ -192,7 +196,7 @@ impl Directories {
         let without_revision = self
             .configured
             .iter()
-            .filter(|one| one.revision().is_none());
+            .filter(|one| one.revision().is_none() || one.is_in_doubt());
         let source = without_revision.filter_map(Directory::source).next()?;
         Some(&source.name)
     }
@@ -228,9 +232,14 @@ impl Directories {
             })?;
         let entries = directory.entries_of(stack);
         let entry = declaration(directory, stack).or(entries.first())?;
+        let shape = match shape(stack, entries)? {
+            StackShape::Empty => StackShape::Empty,
+            _ if directory.is_in_doubt() => StackShape::InDoubt,
+            shape => shape,
+        };
         Some(Placement {
             path: entry.path.clone(),
-            shape: shape(stack, entries)?,
+            shape,
             ignores: directory.ignores().clone(),
             snapshot: directory.source().map(|source| source.link.clone()),
         })

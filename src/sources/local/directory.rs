@@ -33,6 +33,8 @@ enum DirectoryState {
     Listed,
     Absent,
     Unreadable(Diagnostic),
+    /// Its source has no snapshot that is known to be whole. Its stacks wait, and so do those that it had before.
+    InDoubt(Diagnostic),
 }
 
 pub struct Directory {
@@ -96,6 +98,10 @@ impl Directory {
         matches!(self.state, DirectoryState::Listed)
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self.state, DirectoryState::InDoubt(_))
+    }
+
     /// For a directory of a source, the words for its absence.
     fn missing_from_source(&self) -> Option<String> {
         let source = self.source()?;
@@ -127,7 +133,9 @@ impl Directory {
                 Some(why) => LayerState::Withdrawn(why.into()),
                 None => LayerState::Absent,
             },
-            DirectoryState::Unreadable(error) => LayerState::Unreadable(error.clone()),
+            DirectoryState::Unreadable(error) | DirectoryState::InDoubt(error) => {
+                LayerState::Unreadable(error.clone())
+            }
         };
         Layer {
             snapshot: self.source().map(|source| source.link.clone()),
@@ -152,7 +160,7 @@ impl Directory {
     pub fn scan(&mut self, files: &mut FileAccess, touched: &mut Vec<StackName>) {
         let observer = &mut files.observer(self.owner());
         observer.forget_all();
-        let before = std::mem::take(&mut self.entries);
+        let mut before = std::mem::take(&mut self.entries);
         self.state = match self.list(observer, &before) {
             Ok(state) => state,
             Err(ReadFailure::Failed(mut errors)) => {
@@ -162,6 +170,14 @@ impl Directory {
                 DirectoryState::Unreadable(Diagnostic::new("it is being written").in_file(&*path))
             }
         };
+        let doubt = self.source().and_then(|it| observer.audits().doubt(it));
+        if let Some(doubt) = doubt {
+            self.state = DirectoryState::InDoubt(doubt);
+            self.entries.append(&mut before);
+            if let Some(revision) = &mut self.revision {
+                revision.verified = false;
+            }
+        }
         touched.extend(
             before
                 .into_keys()
@@ -182,7 +198,7 @@ impl Directory {
         self.revision = None;
         self.variables = None;
         if let Some(source) = &self.source {
-            self.revision = Some(notes::snapshot_revision(source)?);
+            self.revision = Some(notes::snapshot_revision(source, observer)?);
         }
         if kind == PathKind::Absent {
             // A fetch refuses such a revision, so the config has changed since this one was taken.

@@ -6,7 +6,7 @@ use std::fs;
 use super::filled::{Filled, emptied};
 use crate::config::Config;
 use crate::object::Diagnostic;
-use crate::render::{Input, InputKind, VALUES_FOLDER, is_blank, names};
+use crate::render::{Input, InputKind, VALUES_FOLDER, is_blank, lfs_pointer, names};
 
 pub struct EmptiedCheck<'a> {
     pub stack: &'a str,
@@ -49,6 +49,8 @@ impl EmptiedCheck<'_> {
                     || (unrecorded && was_refused_by_0_1(input)));
             if was_emptied {
                 errors.push(emptied(&input.path));
+            } else if input.is_lfs_pointer {
+                errors.push(lfs_pointer(&input.path));
             } else if input.has_zeroed_end && must_be_text(input) {
                 let error = Diagnostic::new("the file ends in NUL bytes, as after a power cut");
                 errors.push(error.in_file(&input.path).with_remedy("restore it"));

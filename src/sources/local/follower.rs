@@ -153,9 +153,11 @@ impl DirectoryFollower {
             None => Charts::read_only(&config.state_dir),
         };
         let cache = cipher.map(|cipher| RenderCache::new(&config.state_dir, cipher));
+        let mut files = FileAccess::new(filled);
+        files.audits.require_inventories();
         Self {
             catalog: Catalog::new(config.clone(), charts),
-            files: FileAccess::new(filled),
+            files,
             renders: RenderQueue::new(cache, orders.cluster),
             done: orders,
             board,

@@ -6,19 +6,10 @@ use crate::object::Checksum;
 use crate::render::names::{is_clutter, split};
 use crate::render::{RenderJob, StackFiles, WalkEntry};
 
-/// It is the same wherever the files lie. `chart` is left out, since it is no file of the stack.
-pub fn checksum(
-    job: &RenderJob,
-    folder: &str,
-    chart: Option<&str>,
-    files: &mut dyn StackFiles,
-) -> Checksum {
-    let mut digests = BTreeMap::new();
-    for input in &job.spec.inputs {
-        if chart != Some(&input.path) {
-            digests.insert(input.path.clone(), input.digest);
-        }
-    }
+/// It is the same wherever the files lie. A chart from a repository counts too.
+pub fn checksum(job: &RenderJob, folder: &str, files: &mut dyn StackFiles) -> Checksum {
+    let inputs = job.spec.inputs.iter();
+    let mut digests: BTreeMap<_, _> = inputs.map(|it| (it.path.clone(), it.digest)).collect();
     // With `valuesFiles: ["${SITE}.yaml"]` each site reads another file, so all of them count.
     let options = &job.spec.options;
     if options.helm.is_some() && options.variables.is_some() {

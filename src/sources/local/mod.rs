@@ -5,6 +5,8 @@
 //! - An **observer** looks at files on behalf of one owner, and puts a watch in place before each look.
 //! - **Directories** know their top-level entries, and which of them each stack name stands for.
 //! - A directory is **displaced** when the config names a missing one in its place. What it supplied is then held.
+//! - An **audit** compares what is read from a source's snapshot with its inventory. A snapshot that differs is
+//!   **in doubt**: its stacks wait, and its layers are unreadable.
 //! - A **tree** is the parsed files of a plain stack. Stacks of other formats have a job in `render`'s queue.
 //! - The **site's variables** are those that every stack starts from. A stack is read with them, or not at all.
 //! - The **catalog** holds every stack as last read, and what the planner has yet to hear.
@@ -14,6 +16,7 @@
 //! snapshot. Paths keep their links unresolved, so such a swap changes no object's origin.
 
 mod activity;
+mod audit;
 mod burst;
 mod catalog;
 mod config_lag;

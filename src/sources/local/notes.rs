@@ -81,24 +81,18 @@ pub fn read_revision(
 }
 
 /// Fails if the source has no snapshot to read.
-pub fn snapshot_revision(source: &InSource) -> Result<SourceRevision, Diagnostic> {
+pub fn snapshot_revision(
+    source: &InSource,
+    observer: &mut Observer,
+) -> Result<SourceRevision, Diagnostic> {
     if let Some(error) = &source.error {
         return Err(error.clone());
     }
-    let name = source.name.clone();
-    match source.snapshots.current() {
-        Ok(Some(about)) => Ok(SourceRevision {
-            name,
-            verified: about.mark.is_some(),
-            revision: Some(about.revision),
-            fetched_at: Some(about.fetched_at),
-        }),
-        Ok(None) => Err(
-            Diagnostic::new(format!("source {name} has not been fetched yet")).with_remedy(
-                "`trueup run` and `trueup apply` fetch it, and the status says if that fails",
-            ),
-        ),
-        Err(error) => Err(Diagnostic::new(format!("source {name}: {error}"))
-            .with_remedy("fetch it again with `trueup sync --now`")),
-    }
+    let about = observer.audits().open(source)?;
+    Ok(SourceRevision {
+        name: source.name.clone(),
+        verified: about.keys == Some(source.keys()),
+        revision: Some(about.revision),
+        fetched_at: Some(about.fetched_at),
+    })
 }

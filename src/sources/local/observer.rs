@@ -7,10 +7,11 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::{Duration, SystemTime};
 
+use super::audit::Audits;
 use super::filled::Filled;
 use super::interests::WatchOwner;
 use super::lease::{Writer, writer_of};
-use super::stamp::{FileStamp, Turn};
+use super::stamp::{FileStamp, StampedFile, Turn};
 use super::watcher::{FileWatcher, WatchTarget};
 use crate::object::{Checksum, Diagnostic};
 use crate::render::names::{join, manifest_stem, split};
@@ -26,6 +27,7 @@ const MAX_REMEMBERED: usize = 50_000;
 pub struct FileAccess {
     pub watcher: FileWatcher,
     pub filled: Filled,
+    pub audits: Audits,
     /// Set during a resync. At any other time, a file that is looked at is read.
     pub resync: Option<Turn>,
     /// Short hashes of path and content, for files that are loaded again on every scan.
@@ -37,6 +39,7 @@ impl FileAccess {
         Self {
             watcher: FileWatcher::default(),
             filled,
+            audits: Audits::default(),
             resync: None,
             loaded: HashMap::new(),
         }
@@ -46,6 +49,7 @@ impl FileAccess {
         Observer {
             watcher: &mut self.watcher,
             filled: &mut self.filled,
+            audits: &mut self.audits,
             resync: self.resync,
             loaded: &mut self.loaded,
             owner,
@@ -53,15 +57,10 @@ impl FileAccess {
     }
 }
 
-pub struct StampedFile {
-    pub content: FileContent,
-    /// Taken before the content.
-    pub stamp: Option<FileStamp>,
-}
-
 pub struct Observer<'a> {
     watcher: &'a mut FileWatcher,
     filled: &'a mut Filled,
+    audits: &'a mut Audits,
     resync: Option<Turn>,
     loaded: &'a mut HashMap<u64, u64>,
     owner: WatchOwner,
@@ -70,6 +69,10 @@ pub struct Observer<'a> {
 impl Observer<'_> {
     pub fn filled(&mut self) -> &mut Filled {
         self.filled
+    }
+
+    pub fn audits(&mut self) -> &mut Audits {
+        self.audits
     }
 
     /// Ends the watches for `path` and all below it, unless they are renewed in this scan.
@@ -82,6 +85,7 @@ impl Observer<'_> {
     }
 
     pub fn list(&mut self, folder: &str) -> io::Result<Listing> {
+        self.audits.note_look(folder);
         self.watcher
             .watch(folder, WatchTarget::Contents, &self.owner, folder);
         let entries = fs::read_dir(folder).and_then(|entries| {
@@ -118,12 +122,18 @@ impl Observer<'_> {
         if error.kind() != ErrorKind::NotFound {
             return unreadable(folder, error).into();
         }
-        self.watcher.recheck(&self.owner, folder);
-        ReadFailure::Busy(folder.into())
+        self.look_again(folder)
+    }
+
+    /// For a path that has changed while it was read.
+    pub fn look_again(&mut self, path: &str) -> ReadFailure {
+        self.watcher.recheck(&self.owner, path);
+        ReadFailure::Busy(path.into())
     }
 
     /// For a path in a folder that was listed.
     pub fn inspect(&mut self, path: &str) -> PathKind {
+        self.audits.note_look(path);
         let file_type = fs::symlink_metadata(path).map(|metadata| metadata.file_type());
         self.classify(path, file_type)
     }
@@ -142,9 +152,10 @@ impl Observer<'_> {
             && current() == Some(stamp)
     }
 
-    /// Fails as busy while someone writes the file. Content with the `known` digest is taken as complete.
+    /// Fails as busy while someone writes the file, and if it is not as its snapshot was written. Content with the `known` digest is taken as complete.
     pub fn read(&mut self, path: &str, known: Option<u64>) -> Result<StampedFile, ReadFailure> {
         let read = self.read_at_rest(path, known);
+        let read = self.audits.check(path, read);
         if let Err(ReadFailure::Busy(_)) = read {
             self.watcher.recheck(&self.owner, path);
         }

@@ -20,7 +20,7 @@ use crate::render::{
     self, FolderRender, JobStatus, Listing, ReadFailure, RenderJob, Rendered, StackFiles,
     StackFolder, StackOptions, Variables, WalkEntry, lists,
 };
-use crate::sources::charts::{ChartState, Charts};
+use crate::sources::charts::{ChartState, Charts, KeptChart};
 
 /// Beyond this many changed paths, one walk is cheaper than an update for each.
 const MANY: usize = 500;
@@ -112,6 +112,7 @@ impl LocalStack {
         stack.body = match shape {
             StackShape::Frozen => StackBody::Frozen { skip: None },
             StackShape::Empty => StackBody::File(Tree::default()),
+            StackShape::InDoubt => waiting("its source must be fetched again".into()).into(),
             StackShape::Broken(error) => StackBody::Unreadable((*error).into()),
             StackShape::File => {
                 let mut tree = stack.inherit_tree(old);
@@ -213,7 +214,13 @@ impl LocalStack {
         } else {
             observer.filled().forget(&settings);
         }
-        let render = self.gather(place, listing, chart.as_deref(), observer)?;
+        let chart_path = chart.as_ref().map(|chart| chart.path.to_string_lossy());
+        let render = self.gather(place, listing, chart_path.as_deref(), observer)?;
+        if let Some((chart, render)) = chart.as_ref().zip(render.as_ref())
+            && has_changed(chart, render)
+        {
+            return Err(observer.look_again(&chart.path.to_string_lossy()).into());
+        }
         if let Some(FolderRender::Job(job)) = &render {
             emptied
                 .inputs(&job.spec.inputs, observer.filled())
@@ -262,7 +269,7 @@ impl LocalStack {
         let render = render::folder_job(&folder, files)?;
         if let Some(FolderRender::Job(job)) = &render {
             self.checksum
-                .include(&job_files::checksum(job, &self.path, chart, files));
+                .include(&job_files::checksum(job, &self.path, files));
         }
         Ok(render)
     }
@@ -458,21 +465,21 @@ impl SumsVerdict {
     }
 }
 
-/// For a chart from a repository, puts the path of its copy in the place of its name, and returns that path.
+/// For a chart from a repository, puts the path of its copy in the place of its name, and returns that copy.
 fn supply_chart(
     stack: &str,
     settings: &str,
     options: &mut StackOptions,
     charts: &mut Charts,
-) -> Result<Option<String>, Reading> {
+) -> Result<Option<KeptChart>, Reading> {
     let Some(helm) = &mut options.helm else {
         return Ok(None);
     };
     match charts.locate(stack, helm) {
         ChartState::Local => Ok(None),
-        ChartState::Kept(path) => {
-            helm.chart = Some(path.clone());
-            Ok(Some(path))
+        ChartState::Kept(chart) => {
+            helm.chart = Some(chart.path.to_string_lossy().into());
+            Ok(Some(chart))
         }
         ChartState::Fetching => Err(Reading::Pending {
             reason: "fetching the chart".into(),
@@ -480,6 +487,15 @@ fn supply_chart(
         }),
         ChartState::Failed(error) => Err(Reading::Failed(vec![error.in_file(settings)])),
     }
+}
+
+/// Whether the job has read other bytes than were checked.
+fn has_changed(chart: &KeptChart, render: &FolderRender) -> bool {
+    let FolderRender::Job(job) = render else {
+        return false;
+    };
+    let mut inputs = job.spec.inputs.iter();
+    !inputs.any(|input| input.digest == chart.digest)
 }
 
 fn lies_inside(path: &str, folder: &str) -> bool {

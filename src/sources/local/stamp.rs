@@ -6,6 +6,8 @@ use std::num::NonZeroU32;
 use std::os::unix::fs::MetadataExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use crate::render::FileContent;
+
 /// Every file is read once in this many resyncs whatever its stamp, since some file systems keep no true times.
 const TURNS: u32 = 12;
 /// FAT's times, the coarsest, move every two seconds. Within such a step a second write leaves no trace.
@@ -32,6 +34,12 @@ impl FileStamp {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(facts);
         NonZeroU32::new(hash as u32).map(Self)
     }
+}
+
+pub struct StampedFile {
+    pub content: FileContent,
+    /// Taken before the content.
+    pub stamp: Option<FileStamp>,
 }
 
 /// Which share of the unchanged files a resync reads.

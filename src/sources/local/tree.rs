@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::observer::{Observer, StampedFile};
-use super::stamp::FileStamp;
+use super::observer::Observer;
+use super::stamp::{FileStamp, StampedFile};
 use crate::object::{Checksum, Object};
 use crate::render::{
     self, FileContent, ReadFailure, RenderJob, Rendered, StackOptions, WalkEntry, names,
@@ -211,6 +211,10 @@ impl TreeFile {
     }
 
     fn parse(&self, content: FileContent, options: &Arc<StackOptions>) -> FileState {
+        if content.is_lfs_pointer() {
+            let errors = vec![render::lfs_pointer(&self.path)];
+            return FileState::WithDiagnostics(Box::new(Rendered::failed(errors)));
+        }
         if let Some(job) = render::file_job(&self.path, &content, options) {
             return FileState::Encrypted(job);
         }

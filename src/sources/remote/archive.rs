@@ -4,14 +4,18 @@ use super::fetch::{Accepted, Fetch};
 use super::tree::MAX_BYTES;
 use super::unpack::unpack_file;
 use crate::config::ArchiveSource;
+use crate::object::Checksum;
+use crate::sources::snapshots::About;
 use crate::transfer::{Credentials, Download, Failure};
+
+const DOWNLOAD: &str = "download";
 
 pub fn fetch(fetch: &Fetch, source: &ArchiveSource) -> Result<(), Failure> {
     let credentials = Credentials::read(source.credentials_file.as_deref())?;
     let download = Download {
         client: &fetch.client(source.ca_file.as_deref(), credentials),
         url: &source.url,
-        folder: &fetch.workshop("download"),
+        folder: &fetch.workshop(DOWNLOAD),
         limit: MAX_BYTES,
     };
     let archive = download
@@ -33,4 +37,11 @@ pub fn fetch(fetch: &Fetch, source: &ArchiveSource) -> Result<(), Failure> {
         archive.discard();
     }
     landed
+}
+
+/// From the download that is kept.
+pub fn restore(fetch: &Fetch, about: &About) -> Result<(), Failure> {
+    let digest = Checksum::parse(&about.revision).unwrap_or_default();
+    let archive = Download::kept(&fetch.workshop(DOWNLOAD), digest)?;
+    fetch.write(about, &|tree| unpack_file(&archive, tree))
 }

@@ -1,5 +1,6 @@
 //! The steps that every kind of source shares.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -7,10 +8,13 @@ use serde_json::json;
 
 use super::tree::Tree;
 use crate::config::{Config, Source};
-use crate::disk::{self, ReadError};
+use crate::disk;
 use crate::object::Checksum;
 use crate::sources::order::{expanded_paths, refuse_missing_paths};
-use crate::sources::snapshots::{About, Mark, Snapshots};
+use crate::sources::snapshots::{
+    self, About, Backwards, Inventory, Kinship, Latest, Mark, Reached, Snapshots, Trust,
+    keys_checksum,
+};
 use crate::status::Timestamp;
 use crate::transfer::{Cancellation, Client, Credentials, Failure, OrFail};
 
@@ -20,9 +24,22 @@ pub struct Fetch<'a> {
     pub source: &'a Source,
     pub cancellation: &'a Cancellation,
     snapshots: Snapshots,
-    current: Option<About>,
+    /// As it was when the fetch began.
+    latest: Latest,
+    condition: Cell<Condition>,
+    keys: Checksum,
     settings: Checksum,
     _lock: File,
+}
+
+/// Of the current snapshot's files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Condition {
+    /// As far as is known. So is a source that was never fetched.
+    Whole,
+    /// A release before 0.2.0 wrote them, with no inventory.
+    Unchecked,
+    Damaged,
 }
 
 /// An offer that has passed its kind's checks.
@@ -33,6 +50,27 @@ pub struct Accepted {
     /// Set if its signature was checked.
     pub mark: Option<Mark>,
     pub images: Vec<Checksum>,
+}
+
+/// How one kind of source tells whether a signed offer is newer than a revision that was reached.
+pub struct Order<'a> {
+    /// The config names the very commit or digest, so a person has chosen it.
+    pub is_pinned: bool,
+    pub kinship: &'a dyn Fn(&Reached) -> Result<Option<Kinship>, Failure>,
+    pub trust: &'a dyn Fn(&Reached) -> Result<Trust, Failure>,
+    /// What is wrong, and the remedy.
+    pub explain: &'a dyn Fn(&Reached, Backwards) -> (String, String),
+}
+
+impl From<Reached> for Accepted {
+    fn from(reached: Reached) -> Self {
+        Self {
+            offer: reached.offer,
+            revision: reached.revision,
+            mark: Some(reached.mark),
+            images: Vec::new(),
+        }
+    }
 }
 
 /// Adds a revision's files to a tree. It is called twice: to check them, and to write them.
@@ -50,40 +88,133 @@ impl<'a> Fetch<'a> {
         disk::create_private_dir(&folder).at(&folder)?;
         let lock = File::open(&folder).at(&folder)?;
         lock.lock().at(&folder)?;
-        let current = match snapshots.current() {
-            Ok(current) => current,
-            Err(damaged @ ReadError::Damaged { .. }) => {
-                tracing::warn!("{damaged}; the source is fetched as if for the first time");
-                None
-            }
-            Err(error) => return Err(Failure::transient(error.to_string())),
+        let latest = snapshots
+            .latest()
+            .map_err(|error| Failure::transient(error.to_string()))?;
+        let condition = match &latest {
+            Latest::NeverFetched => Condition::Whole,
+            Latest::Current(about) if about.inventory.is_none() => Condition::Unchecked,
+            Latest::Current(_) => Condition::Whole,
+            Latest::Remembered(_) | Latest::Lost => Condition::Damaged,
         };
+        if let Latest::Current(about) = &latest
+            && let Err(error) = snapshots.remember(about)
+        {
+            tracing::warn!(
+                "source {}: cannot keep its mark twice: {error}",
+                source.name
+            );
+        }
+        let keys = keys_checksum(&source.verify);
         Ok(Self {
             config,
             source,
             cancellation,
             snapshots,
-            current,
-            settings: settings_checksum(source)?,
+            latest,
+            condition: condition.into(),
+            keys,
+            settings: Checksum::of_parts([json!(source).to_string().as_bytes(), &keys.0]),
             _lock: lock,
         })
     }
 
+    /// The revision that the source was at when the fetch began, even if its files are gone.
     pub fn current(&self) -> Option<&About> {
-        self.current.as_ref()
+        match &self.latest {
+            Latest::Current(about) | Latest::Remembered(about) => Some(about),
+            Latest::NeverFetched | Latest::Lost => None,
+        }
     }
 
-    /// Whether the current snapshot came of this offer, under the present settings and keys.
+    pub fn condition(&self) -> Condition {
+        self.condition.get()
+    }
+
+    /// Reads all of the current snapshot, and compares it with its inventory.
+    pub fn check_files(&self) {
+        let Some(expected) = self.current().and_then(|about| about.inventory) else {
+            return;
+        };
+        let tree = self.snapshots.link();
+        let is_whole = Inventory::load_beside(&tree, expected).is_some()
+            && Inventory::take(&tree).is_ok_and(|found| found.checksum() == expected);
+        if !is_whole {
+            self.condition.set(Condition::Damaged);
+        }
+    }
+
+    /// Whether the signature of the snapshot that is current now was found good under the present keys.
+    pub fn is_verified(&self) -> bool {
+        self.stored().is_some_and(|it| it.keys == Some(self.keys))
+    }
+
+    /// Stores what the present keys say of the current snapshot.
+    pub fn note_trust(&self, trust: Trust) -> Result<(), Failure> {
+        let keys = match trust {
+            Trust::Trusted => Some(self.keys),
+            Trust::Withdrawn => None,
+            Trust::Unknown => return Ok(()),
+        };
+        let Some(about) = self.stored().filter(|about| about.keys != keys) else {
+            return Ok(());
+        };
+        let updated = self.snapshots.update_current(&About { keys, ..about });
+        updated.at(&self.workshop(""))
+    }
+
+    /// For a snapshot with no inventory that could not be written again. A box must boot with no server, so its files
+    /// are taken as they are, until the server offers them again.
+    pub fn adopt_if_unchecked(&self) -> Result<(), Failure> {
+        let is_unchecked = |_: &About| self.condition() == Condition::Unchecked;
+        let Some(mut about) = self.stored().filter(is_unchecked) else {
+            return Ok(());
+        };
+        about.settings = Checksum::default();
+        self.snapshots.adopt(&about).at(&self.workshop(""))?;
+        self.condition.set(Condition::Whole);
+        Ok(())
+    }
+
+    /// For readers that have found fault with a snapshot that is whole, as after a read that failed once.
+    pub fn renew_link(&self) {
+        // There is no link before the first fetch, and after any other failure the next poll tries again.
+        let _ = self.snapshots.renew_link();
+    }
+
+    fn stored(&self) -> Option<About> {
+        self.snapshots.current().ok()?
+    }
+
+    /// Whether the current snapshot is whole and came of this offer, under the present settings and keys.
     pub fn has(&self, offer: &str) -> bool {
-        self.current()
-            .is_some_and(|about| about.offer == offer && about.settings == self.settings)
+        let is_same = |about: &About| about.offer == offer && about.settings == self.settings;
+        self.condition() == Condition::Whole
+            && self.current().is_some_and(is_same)
+            && (self.is_verified() || !self.source.verify.is_on())
     }
 
-    /// The current snapshot's revision and mark, if it was verified on this line.
-    pub fn mark_on(&self, line: Checksum) -> Option<(&str, &Mark)> {
-        let about = self.current()?;
-        let mark = about.mark.as_ref().filter(|mark| mark.line == line)?;
-        Some((&about.revision, mark))
+    /// Refuses a signed offer that would go backwards, and otherwise gives it the mark that follows.
+    pub fn advance(&self, offered: Reached, order: &Order) -> Result<Accepted, Failure> {
+        if matches!(self.latest, Latest::Lost) && !order.is_pinned {
+            let [folder, mark] = self.snapshots.places().map(Path::display);
+            return Err(Failure::refused(format!(
+                "this node has lost both notes of how far the source has come, and cannot tell an old revision from a new one; see that the newest is offered, and delete {folder} and {mark}"
+            )));
+        }
+        let reached = self.current().and_then(About::reached);
+        let Some(current) = reached.filter(|it| it.mark.line == offered.mark.line) else {
+            return Ok(offered.into());
+        };
+        match snapshots::advance(&current, &offered, order.kinship, order.trust)? {
+            Ok(mark) => Ok(Reached { mark, ..offered }.into()),
+            Err((reached, why)) => {
+                let (cause, remedy) = (order.explain)(&reached, why);
+                Err(Failure::refused(format!(
+                    "{cause}, which this node has, and a verified source never goes backwards; {remedy}"
+                )))
+            }
+        }
     }
 
     /// None if they cannot be expanded, which is the config's error and is shown as that.
@@ -105,19 +236,23 @@ impl<'a> Fetch<'a> {
 
     /// Makes it the current snapshot.
     pub fn land(&self, accepted: Accepted, fill: Fill) -> Result<(), Failure> {
-        let same_files = self
+        let same_revision = self
             .current()
             .filter(|about| about.revision == accepted.revision);
-        let about = About {
+        let mut about = About {
             revision: accepted.revision,
             offer: accepted.offer,
             settings: self.settings,
-            fetched_at: same_files.map_or(Timestamp::now().0, |about| about.fetched_at),
+            fetched_at: same_revision.map_or(Timestamp::now().0, |about| about.fetched_at),
+            keys: accepted.mark.is_some().then_some(self.keys),
             mark: accepted.mark,
+            inventory: None,
             images: accepted.images,
         };
-        // A change of `verified` must come with a swap, since that is what readers watch.
-        if same_files.is_some_and(|old| old.mark.is_some() == about.mark.is_some()) {
+        if self.condition() == Condition::Whole
+            && let Some(same) = self.stored().filter(|old| old.offer == about.offer)
+        {
+            about.inventory = same.inventory;
             return self.snapshots.update_current(&about).at(&self.workshop(""));
         }
         let revision = &about.revision;
@@ -136,27 +271,40 @@ impl<'a> Fetch<'a> {
             .map_err(Failure::refused)
     }
 
-    fn write(&self, about: &About, fill: Fill) -> Result<(), Failure> {
+    /// Makes a new snapshot the current one. If `about` names an inventory, the files must have that one.
+    pub fn write(&self, about: &About, fill: Fill) -> Result<(), Failure> {
         let folder = self.workshop("");
         let draft = self.snapshots.start_draft().at(&folder)?;
-        let mut tree = Tree::writing_to(draft.tree());
-        let written = fill(&mut tree)
-            .and_then(|()| tree.finish())
-            .and_then(|()| self.cancellation.check());
-        if written.is_err() {
-            self.snapshots.discard(draft);
-            return written;
+        match self.fill_draft(draft.tree(), about.inventory, fill) {
+            Ok(inventory) => self
+                .snapshots
+                .swap_in(draft, about, &inventory)
+                .at(&folder)?,
+            Err(failure) => {
+                self.snapshots.discard(draft);
+                return Err(failure);
+            }
         }
-        self.snapshots.swap_in(draft, about).at(&folder)
+        self.condition.set(Condition::Whole);
+        Ok(())
     }
-}
 
-fn settings_checksum(source: &Source) -> Result<Checksum, Failure> {
-    let mut parts = vec![json!(source).to_string().into_bytes()];
-    for file in source.verify.files() {
-        parts.push(fs::read(file).at(file)?);
+    fn fill_draft(
+        &self,
+        folder: PathBuf,
+        expected: Option<Checksum>,
+        fill: Fill,
+    ) -> Result<Inventory, Failure> {
+        let mut tree = Tree::writing_to(folder.clone());
+        fill(&mut tree)?;
+        tree.finish()?;
+        let inventory = Inventory::take(&folder).at(&folder)?;
+        if expected.is_some_and(|expected| expected != inventory.checksum()) {
+            return Err(Failure::transient("it has other files than it had"));
+        }
+        self.cancellation.check()?;
+        Ok(inventory)
     }
-    Ok(Checksum::of_parts(parts))
 }
 
 /// An empty folder that only the daemon's user can read, and that goes with this value. It has a fixed name, so

@@ -2,17 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::fetch::Fetch;
+use super::fetch::{Condition, Fetch};
+use super::review::{Depth, review};
 use super::{archive, bundle, git, oci};
 use crate::config::{Config, Source, SourceKind};
+use crate::object::{LayerState, SourceUpdate};
 use crate::sources::order::expanded_paths;
+use crate::sources::snapshots::{Snapshots, Trust};
 use crate::status::Board;
 use crate::transfer::{Cancellation, Failure, Pace};
 use crate::{heap, panics};
+
+/// Readers check each file that they use. The rest are checked by the first poll after this time, so as not to slow
+/// the start, and then daily.
+const FIRST_CHECK: Duration = Duration::from_secs(60);
+const CHECK_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// Dropping it stops every fetch, at the latest before its swap.
 pub struct Fetchers {
@@ -23,9 +33,21 @@ pub struct Fetchers {
 /// Dropped once a fetch that began after it was sent has ended.
 type Waiter = oneshot::Sender<()>;
 
+enum Request {
+    Fetch {
+        _waiter: Waiter,
+    },
+    /// The server is asked only if the snapshot cannot be put right without it.
+    Review,
+}
+
 struct Fetcher {
     task: FetchTask,
-    requests: mpsc::Sender<Waiter>,
+    link: PathBuf,
+    requests: mpsc::Sender<Request>,
+    /// These two are as the readers last said.
+    is_unreadable: Arc<AtomicBool>,
+    is_verified: bool,
     cancellation: Cancellation,
 }
 
@@ -68,13 +90,39 @@ impl Fetchers {
         });
     }
 
+    /// Has a source reviewed as soon as its readers find it unreadable, or no longer verified.
+    pub fn observe(&mut self, update: &SourceUpdate) {
+        for (name, fetcher) in &mut self.by_name {
+            let has_worsened = match update {
+                SourceUpdate::Layers(layers) => {
+                    let is_unreadable = layers.directories().any(|layer| {
+                        layer.snapshot.as_deref() == fetcher.link.to_str()
+                            && matches!(layer.state, LayerState::Unreadable(_))
+                    });
+                    let was = fetcher.is_unreadable.swap(is_unreadable, Ordering::Relaxed);
+                    is_unreadable && !was
+                }
+                SourceUpdate::Inputs(inputs) => {
+                    let mut sources = inputs.sources.iter();
+                    let is_verified = sources.any(|it| it.name == *name && it.verified);
+                    std::mem::replace(&mut fetcher.is_verified, is_verified) && !is_verified
+                }
+                _ => return,
+            };
+            if has_worsened {
+                // A thread that is gone has posted why.
+                let _ = fetcher.requests.send(Request::Review);
+            }
+        }
+    }
+
     /// Ends once each source has been tried, whatever its pace says.
     pub fn fetch_now(&self) -> impl Future<Output = ()> + use<> {
         let mut tries = Vec::new();
         for fetcher in self.by_name.values() {
             let (waiter, tried) = oneshot::channel();
             // A thread that is gone has dropped the waiter.
-            let _ = fetcher.requests.send(waiter);
+            let _ = fetcher.requests.send(Request::Fetch { _waiter: waiter });
             tries.push(tried);
         }
         async {
@@ -87,22 +135,28 @@ impl Fetchers {
 
 impl Fetcher {
     fn start(task: FetchTask, config: &Arc<Config>, board: &Board) -> Self {
-        let (requests, waiters) = mpsc::channel();
+        let (requests, incoming) = mpsc::channel();
+        let is_unreadable = Arc::<AtomicBool>::default();
         let cancellation = Cancellation::default();
         let thread = FetcherThread {
             config: config.clone(),
             source: task.source.clone(),
             board: board.clone(),
+            is_unreadable: is_unreadable.clone(),
+            check_due: Instant::now() + FIRST_CHECK,
             cancellation: cancellation.clone(),
         };
         let builder = std::thread::Builder::new().name("fetch".into());
-        if let Err(error) = builder.spawn(move || thread.run(&waiters)) {
+        if let Err(error) = builder.spawn(move || thread.run(&incoming)) {
             let failure = Failure::transient(format!("cannot start a thread: {error}"));
             post(board, &task.source.name, Some(&failure));
         }
         Self {
+            link: Snapshots::of(&config.state_dir, &task.source.name).link(),
             task,
             requests,
+            is_unreadable,
+            is_verified: false,
             cancellation,
         }
     }
@@ -118,42 +172,96 @@ struct FetcherThread {
     config: Arc<Config>,
     source: Source,
     board: Board,
+    is_unreadable: Arc<AtomicBool>,
+    /// When every file of the snapshot is next read.
+    check_due: Instant,
     cancellation: Cancellation,
 }
 
+/// What a try does after its review.
+type Step = fn(&Fetch, SourceKind) -> Result<(), Failure>;
+
 impl FetcherThread {
-    fn run(&self, requests: &mpsc::Receiver<Waiter>) {
+    fn run(mut self, requests: &mpsc::Receiver<Request>) {
         let mut pace = Pace::new(&self.config, self.source.interval);
-        let mut waiters = Vec::new();
+        let mut asked = Vec::new();
         loop {
-            waiters.extend(requests.try_iter());
-            let failure = panics::catch(|| self.fetch())
-                .unwrap_or_else(|panic| Err(Failure::transient(panic.to_string())))
-                .err();
+            asked.extend(requests.try_iter());
+            if asked.iter().any(|it| matches!(it, Request::Fetch { .. })) {
+                self.check_due = Instant::now();
+            }
+            let failure = self.try_with(ask_server).err();
             if self.cancellation.is_cancelled() {
                 return;
             }
             post(&self.board, &self.source.name, failure.as_ref());
-            waiters.clear();
-            heap::release();
-            match requests.recv_timeout(pace.after(failure.as_ref())) {
-                Ok(waiter) => waiters.push(waiter),
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            asked.clear();
+            let due = Instant::now() + pace.after(failure.as_ref());
+            loop {
+                heap::release();
+                match requests.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                    Ok(Request::Review) if self.try_with(|_, _| Ok(())).is_ok() => continue,
+                    Ok(request) => asked.push(request),
+                    Err(mpsc::RecvTimeoutError::Timeout) => {}
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                }
+                break;
             }
         }
     }
 
-    fn fetch(&self) -> Result<(), Failure> {
-        let fetch = &Fetch::begin(&self.config, &self.source, &self.cancellation)?;
-        match self.source.kind() {
-            Some(SourceKind::Git(source)) => git::fetch(fetch, source),
-            Some(SourceKind::Oci(source)) => oci::fetch(fetch, source),
-            Some(SourceKind::Archive(source)) => archive::fetch(fetch, source),
-            Some(SourceKind::Bundle(source)) => bundle::fetch(fetch, source),
-            None => Err(Failure::refused("it has no kind")),
-        }
+    fn try_with(&mut self, step: Step) -> Result<(), Failure> {
+        panics::catch(|| self.review_and(step))
+            .unwrap_or_else(|panic| Err(Failure::transient(panic.to_string())))
     }
+
+    /// Fails too if the snapshot is left damaged, or signed by a key that no longer counts.
+    fn review_and(&mut self, step: Step) -> Result<(), Failure> {
+        let kind = self.source.kind();
+        let kind = kind.ok_or_else(|| Failure::refused("it has no kind"))?;
+        let fetch = &Fetch::begin(&self.config, &self.source, &self.cancellation)?;
+        let is_unreadable = self.is_unreadable.load(Ordering::Relaxed);
+        let depth = if is_unreadable || self.check_due <= Instant::now() {
+            Depth::Files
+        } else {
+            Depth::Notes
+        };
+        let trust = review(fetch, kind, depth);
+        if is_unreadable && fetch.condition() == Condition::Whole {
+            fetch.renew_link();
+        }
+        let outcome = step(fetch, kind);
+        if fetch.condition() == Condition::Damaged {
+            const DAMAGED: &str = "its files on this node are damaged";
+            outcome
+                .map_err(|failure| failure.of(format_args!("{DAMAGED}, and cannot be fetched")))?;
+            return Err(Failure::refused(format!(
+                "{DAMAGED}; offer the revision again"
+            )));
+        }
+        if depth == Depth::Files {
+            self.check_due = Instant::now() + CHECK_INTERVAL;
+        }
+        outcome?;
+        if trust == Trust::Withdrawn && !fetch.is_verified() {
+            return Err(Failure::refused(
+                "the revision that this node has is signed by no key that `verify` trusts now; offer one that is, or put the key back",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn ask_server(fetch: &Fetch, kind: SourceKind) -> Result<(), Failure> {
+    let outcome = match kind {
+        SourceKind::Git(source) => git::fetch(fetch, source),
+        SourceKind::Oci(source) => oci::fetch(fetch, source),
+        SourceKind::Archive(source) => archive::fetch(fetch, source),
+        SourceKind::Bundle(source) => bundle::fetch(fetch, source),
+    };
+    fetch.cancellation.check()?;
+    let adopted = fetch.adopt_if_unchecked();
+    outcome.and(adopted)
 }
 
 /// Logs it if it is new.

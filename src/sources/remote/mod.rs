@@ -5,8 +5,8 @@
 //! - A **fetcher** is the thread that fetches one source at its pace. Nothing waits for it but `sync --now`.
 //! - A **tree** is a snapshot's files. It is checked whole, against limits and for links that lead out, before any
 //!   is written.
-//! - A **mark** is how far a verified source has come. A signature does not prove freshness, so an offer that lies
-//!   behind the mark is refused.
+//! - A **review** begins each fetch, and asks no server. It writes a damaged snapshot again from what the last fetch
+//!   has kept, and judges its signature by the keys that are trusted now.
 
 mod archive;
 pub mod bundle;
@@ -14,6 +14,7 @@ mod fetch;
 mod fetchers;
 mod git;
 pub mod oci;
+mod review;
 #[cfg(test)]
 mod tests;
 mod tree;

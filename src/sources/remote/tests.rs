@@ -245,7 +245,7 @@ fn a_changed_signature_holds_for_no_other_digest_or_serial() {
     let sign = |message: &[u8]| BASE64_STANDARD.encode(key.sign(message).unwrap());
     let (ours, other) = (Checksum::of("ours"), Checksum::of("other"));
     let bundle_of = |predicate: &str| {
-        let subject = json!({"digest": {"sha256": ours.hex()}, "annotations": {"serial": "7"}});
+        let subject = json!({"name": "host/shops", "digest": {"sha256": ours.hex()}, "annotations": {"serial": "7"}});
         let body = json!({"subject": [subject], "predicateType": predicate}).to_string();
         let signed = format!(
             "DSSEv1 28 application/vnd.in-toto+json {} {body}",
@@ -260,13 +260,19 @@ fn a_changed_signature_holds_for_no_other_digest_or_serial() {
     };
     let bundle = bundle_of("https://sigstore.dev/cosign/sign/v1");
     let image = json!({"docker-manifest-digest": ours});
-    let critical = json!({"type": "cosign container image signature", "image": image});
+    let identity = json!({"docker-reference": "host/shops"});
+    let critical =
+        json!({"type": "cosign container image signature", "image": image, "identity": identity});
     let legacy = json!({"critical": critical, "optional": {"serial": "7"}})
         .to_string()
         .into_bytes();
     let signature = sign(&legacy);
 
-    let seventh = Some(Signature { serial: Some(7) });
+    let seventh = Some(Signature {
+        serial: Some(7),
+        repository: Some("host/shops".into()),
+        key: Checksum::of(key.public_key_raw()),
+    });
     assert_eq!(keys.check_bundle(&bundle, ours), seventh);
     assert_eq!(keys.check_legacy(&legacy, &signature, ours), seventh);
     assert_eq!(keys.check_bundle(&bundle, other), None);

@@ -9,8 +9,6 @@ use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
 use crate::support::{Sandbox, eventually};
 
-const SSH_SIGNED: &str = "-c gpg.format=ssh -c user.signingKey=$HOME/key";
-
 #[test]
 #[ignore = "needs git"]
 fn a_branch_a_tag_a_range_and_a_commit_are_fetched_over_https() {
@@ -68,7 +66,7 @@ fn over_ssh_only_signed_commits_that_go_forwards_are_taken() {
     let publisher = Publisher::with_repository(&node);
     let (sshd, signers) = (publisher.start_sshd(), publisher.ssh_key("key"));
     publisher.ssh_key("other");
-    let signed = |edit| publisher.commit_with(&format!("{SSH_SIGNED} commit -S"), edit);
+    let signed = |edit| publisher.signed_commit("key", edit);
     let first = signed("map a 1 > a.yaml");
     let second = signed("map a 2 > a.yaml");
     // As a key is after a copy from Windows: open to others, with CRLF and no last line end.
@@ -88,10 +86,7 @@ fn over_ssh_only_signed_commits_that_go_forwards_are_taken() {
 
     publisher.commit("map a unsigned > a.yaml");
     node.refuses("is not signed");
-    publisher.commit_with(
-        "-c gpg.format=ssh -c user.signingKey=$HOME/other commit -S",
-        "",
-    );
+    publisher.signed_commit("other", "");
     node.refuses("no valid signature");
     publisher.sh(&format!(
         "cd work; git reset -q --hard {first}; git push -qf origin main"
@@ -124,6 +119,7 @@ fn a_tag_signed_with_gpg_counts_only_under_its_own_name() {
             "trap 'gpgconf --kill all' EXIT; cd work; {script}; git push -qf --tags"
         ))
     };
+    publisher.commit("map a 0 > a.yaml");
     let first = publisher.commit("map a 1 > a.yaml");
     with_gpg(
         "for user in release other; do gpg -q --batch --passphrase '' --quick-gen-key $user@example.test ed25519; done
@@ -135,7 +131,7 @@ fn a_tag_signed_with_gpg_counts_only_under_its_own_name() {
     assert_eq!(node.takes(&first)["verified"], true);
 
     // A release from another branch does not descend from the last.
-    let second = publisher.commit("git checkout -q --orphan next; map a 2 > a.yaml");
+    let second = publisher.commit("git checkout -q -b next HEAD~; map a 2 > a.yaml");
     with_gpg("git tag v2.0.0");
     node.refuses("is not signed");
     with_gpg("git tag -f -u other@ -m two v2.0.0");

@@ -3,11 +3,13 @@
 mod archives;
 mod bundles;
 mod charts;
+mod damage;
 mod git;
 mod manual;
 mod oci;
 mod paths;
 mod report;
+mod signatures;
 mod snapshots;
 mod variables;
 mod windows;

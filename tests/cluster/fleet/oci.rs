@@ -105,6 +105,77 @@ fn both_of_cosigns_forms_are_verified_and_a_tag_cannot_be_moved_back() {
     node.takes(&second);
 }
 
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_signature_counts_only_for_the_repository_that_it_names_and_while_its_key_is_listed() {
+    let node = Sandbox::attached();
+    let publisher = Publisher::new(&node);
+    let registry = publisher.start_registry(json!({}));
+    let [lab, shops] = ["lab", "shops"].map(|name| format!("{}/{name}", registry.address));
+    publisher
+        .sh("for key in ours next; do cosign generate-key-pair --output-key-prefix $key; done");
+    let follow = |key: &str, signed_as: Option<&str>| {
+        let mut verify = json!({"cosignKeys": [publisher.home.join(key)]});
+        if let Some(repository) = signed_as {
+            verify["signedAs"] = repository.into();
+        }
+        let oci = json!({"url": format!("oci://{shops}"), "tag": "stable", "plainHttp": true});
+        node.follow(json!({"oci": oci, "verify": verify}));
+    };
+    let copy_from_lab = |value: &str, flags: &str| {
+        let digest = push_with_flux(&publisher, &format!("{lab}:stable"), value);
+        publisher.sh(&format!(
+            "{SIGN} --key ours.key {flags} {lab}@{digest}
+             for tag in $(oras repo tags --plain-http {lab}); do
+               oras cp --from-plain-http --to-plain-http {lab}:$tag {shops}:$tag
+             done"
+        ));
+        digest
+    };
+    follow("ours.pub", None);
+    copy_from_lab("1", "--new-bundle-format=false");
+    let _daemon = node.start();
+    node.refuses(&format!("is signed for another repository, {lab}"));
+    let second = copy_from_lab("2", &format!("-a repository={lab}"));
+    node.refuses(&format!("is signed for another repository, {lab}"));
+    assert!(!node.api().exists("ConfigMap/a"));
+    follow("ours.pub", Some(&lab));
+    assert_eq!(node.takes(&second)["verified"], true);
+
+    drop(registry);
+    follow("next.pub", Some(&lab));
+    assert_eq!(node.fetch()["verified"], false);
+    follow("ours.pub", Some(&lab));
+    assert_eq!(node.fetch()["verified"], true);
+
+    fs::write(node.state_dir.join("sources/fleet/current/a.yaml"), "").unwrap();
+    assert_eq!(node.converge()["sources"][0]["verified"], true);
+    assert_eq!(node.api().value("a"), "2");
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_large_attestation_beside_a_signature_does_no_harm() {
+    let node = Sandbox::attached();
+    let publisher = Publisher::new(&node);
+    let registry = publisher.start_registry(json!({}));
+    let repository = format!("{}/fleet", registry.address);
+    let digest = push_with_flux(&publisher, &format!("{repository}:latest"), "1");
+    let attest = SIGN.replace("cosign sign", "cosign attest");
+    let predicate = json!({"packages": "x".repeat(4 << 20)});
+    fs::write(publisher.home.join("sbom.json"), predicate.to_string()).unwrap();
+    publisher.sh(&format!(
+        "cosign generate-key-pair; {SIGN} --key cosign.key {repository}@{digest}
+         {attest} --key cosign.key --type https://example.test/sbom --predicate sbom.json {repository}@{digest}"
+    ));
+    node.follow(json!({
+        "oci": {"url": format!("oci://{repository}"), "plainHttp": true},
+        "verify": {"cosignKeys": [publisher.home.join("cosign.pub")]},
+    }));
+    let _daemon = node.start();
+    assert_eq!(node.takes(&digest)["verified"], true);
+}
+
 /// Debian's registry has no token server, paged tags or storage elsewhere, so a script plays one that has.
 #[test]
 #[ignore = "needs curl"]

@@ -85,6 +85,13 @@ impl Publisher {
         self.commit_with("commit", edit)
     }
 
+    /// `key` is from [`Self::ssh_key`].
+    #[track_caller]
+    pub fn signed_commit(&self, key: &str, edit: &str) -> String {
+        let flags = format!("-c gpg.format=ssh -c user.signingKey=$HOME/{key} commit -S");
+        self.commit_with(&flags, edit)
+    }
+
     /// Makes `NAME` and `NAME.pub`, and returns a file of allowed signers that lists it.
     pub fn ssh_key(&self, name: &str) -> PathBuf {
         self.sh(&format!(

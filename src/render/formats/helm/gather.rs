@@ -59,6 +59,11 @@ pub fn gather(
     if let Some(skip) = gatherer.skip {
         return Ok(Some(FolderRender::Frozen { skip }));
     }
+    // With no `.Files`, a chart's logo is staged and never read.
+    for input in &mut gatherer.inputs {
+        let is_only_a_file = matches!(input.kind, InputKind::Data | InputKind::Description);
+        input.is_lfs_pointer &= gatherer.uses_files || !is_only_a_file;
+    }
     let warnings = gatherer.unused_manifests(&chart_path);
     let recipe = StagedChart {
         release: release.into(),

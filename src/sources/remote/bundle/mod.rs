@@ -14,6 +14,6 @@ mod source;
 pub use create::{Recipe, create};
 pub use images::imported_images;
 pub use reader::{Contents, verify};
-pub(super) use source::fetch;
+pub(super) use source::{fetch, restore, trust};
 #[cfg(any(test, fuzzing))]
 pub use {reader::Bundle, signature::Signer};

@@ -157,6 +157,12 @@ impl<R: Read + Seek> Bundle<R> {
         })
     }
 
+    /// For [`signature::still_holds`].
+    pub fn proof(&mut self) -> Result<String, Failure> {
+        let signature = self.document(format::SIGNATURE)?;
+        Ok(signature::proof(&self.index, &signature))
+    }
+
     /// What was written must not be used if this fails.
     pub fn copy(&mut self, blob: &Descriptor, to: &mut dyn Write) -> Result<(), Failure> {
         let from = self.part(&blob_path(blob.digest), blob.size)?;

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 
 use crate::supervise::{self, Ended};
 use crate::transfer::{Budget, Cancellation, Failure, OrFail, Watch, network_command, read_text};
@@ -16,7 +18,7 @@ const NAMESPACE: &str = "trueup-bundle";
 pub struct Signer {
     /// The key's fingerprint.
     pub key: String,
-    /// Its name in the allowed signers. `None` if there were none to compare with.
+    /// Its name in the allowed signers. `None` if it is not among them.
     pub principal: Option<String>,
 }
 
@@ -44,6 +46,18 @@ pub fn sign(message: &[u8], key: &Path) -> anyhow::Result<Vec<u8>> {
 
 /// With no files of allowed signers, it checks only that the signature fits the message.
 pub fn check(message: &[u8], signature: &[u8], allowed: &[&Path]) -> Result<Signer, Failure> {
+    let signer = identify(message, signature, allowed)?;
+    if allowed.is_empty() || signer.principal.is_some() {
+        return Ok(signer);
+    }
+    Err(Failure::refused(format!(
+        "its signature is by the key {}, which is no allowed signer for `{NAMESPACE}`; sign it with one, or add that key",
+        signer.key
+    )))
+}
+
+/// Fails unless the signature fits the message.
+fn identify(message: &[u8], signature: &[u8], allowed: &[&Path]) -> Result<Signer, Failure> {
     let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
     let folder = folder.path();
     let signers: Vec<_> = allowed
@@ -72,12 +86,6 @@ pub fn check(message: &[u8], signature: &[u8], allowed: &[&Path]) -> Result<Sign
         .last()
         .unwrap_or_default()
         .to_owned();
-    if allowed.is_empty() {
-        return Ok(Signer {
-            key,
-            principal: None,
-        });
-    }
     let found = ssh_keygen(folder, &["find-principals", "-f", "signers"])?;
     for principal in String::from_utf8_lossy(&found.stdout).lines() {
         let args = ["verify", "-n", NAMESPACE, "-f", "signers", "-I", principal];
@@ -86,9 +94,23 @@ pub fn check(message: &[u8], signature: &[u8], allowed: &[&Path]) -> Result<Sign
             return Ok(Signer { key, principal });
         }
     }
-    Err(Failure::refused(format!(
-        "its signature is by the key {key}, which is no allowed signer for `{NAMESPACE}`; sign it with one, or add that key"
-    )))
+    let principal = None;
+    Ok(Signer { key, principal })
+}
+
+/// Both in one line of text, so that a box can judge them again once the stick is gone.
+pub fn proof(message: &[u8], signature: &[u8]) -> String {
+    [message, signature]
+        .map(|part| BASE64_STANDARD.encode(part))
+        .join(" ")
+}
+
+/// Whether the signature in a [`proof`] is by an allowed signer now.
+pub fn still_holds(proof: &str, allowed: &[&Path]) -> Result<bool, Failure> {
+    let (message, signature) = proof.split_once(' ').unwrap_or_default();
+    let [message, signature] =
+        [message, signature].map(|part| BASE64_STANDARD.decode(part).unwrap_or_default());
+    Ok(identify(&message, &signature, allowed)?.principal.is_some())
 }
 
 fn ssh_keygen(folder: &Path, args: &[&str]) -> Result<Ended, Failure> {

@@ -1,17 +1,21 @@
 //! From a bundle on a stick to a snapshot.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
 
 use super::images::ImageFolder;
 use super::reader::{Bundle, Signed};
+use super::signature;
 use crate::config::BundleSource;
 use crate::object::Checksum;
-use crate::sources::remote::fetch::{Accepted, Fetch, Fill, Scratch};
+use crate::sources::remote::fetch::{Accepted, Fetch, Fill, Order, Scratch};
 use crate::sources::remote::unpack::unpack_file;
-use crate::sources::snapshots::Mark;
+use crate::sources::snapshots::{About, Mark, Reached, Signer, Trust};
 use crate::transfer::{Failure, OrFail};
+
+/// The current bundle's archive of files stays on the box, since the stick does not.
+const FILES: &str = "files";
 
 pub fn fetch(fetch: &Fetch, source: &BundleSource) -> Result<(), Failure> {
     let path = &source.path;
@@ -35,9 +39,8 @@ fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
     if fetch.has(&offer) {
         return Ok(());
     }
-    let signers: Vec<&Path> = fetch.source.verify.files().map(AsRef::as_ref).collect();
-    let signed = bundle.authenticate(&signers)?;
-    let mark = check_freshness(fetch, &signed, &offer)?;
+    let signed = bundle.authenticate(&signers(fetch))?;
+    let mut accepted = accept(fetch, &signed, offer, bundle.proof()?)?;
 
     let scratch = Scratch::new(fetch.workshop("scratch"))?;
     let files = scratch.path().join("files");
@@ -54,43 +57,73 @@ fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
     for image in &signed.images {
         images.await_import(image, fetch.cancellation)?;
     }
-    let accepted = Accepted {
-        offer,
-        revision: signed.serial.to_string(),
-        mark: Some(mark),
-        images: digests,
-    };
+    accepted.images = digests;
     fetch.land(accepted, fill)?;
     images.sweep(&[]);
-    Ok(())
+    fs::rename(&files, fetch.workshop(FILES)).at(&files)
 }
 
-fn check_freshness(fetch: &Fetch, signed: &Signed, offer: &str) -> Result<Mark, Failure> {
+/// From the archive that is kept.
+pub fn restore(fetch: &Fetch, about: &About) -> Result<(), Failure> {
+    // Only the inventory shows that the archive is this revision's.
+    if about.inventory.is_none() {
+        return Err(Failure::transient("its files are unknown"));
+    }
+    fetch.write(about, &|tree| unpack_file(&fetch.workshop(FILES), tree))
+}
+
+pub fn trust(fetch: &Fetch, reached: &Reached) -> Result<Trust, Failure> {
+    match &reached.mark.signer {
+        Some(signer) => signature::still_holds(&signer.proof, &signers(fetch)).map(Trust::known),
+        None => Ok(Trust::Unknown),
+    }
+}
+
+fn signers<'a>(fetch: &'a Fetch) -> Vec<&'a Path> {
+    fetch.source.verify.files().map(AsRef::as_ref).collect()
+}
+
+fn accept(
+    fetch: &Fetch,
+    signed: &Signed,
+    offer: String,
+    proof: String,
+) -> Result<Accepted, Failure> {
     let name = &fetch.source.name;
     if let Some(other) = signed.source.as_ref().filter(|source| *source != name) {
         return Err(Failure::refused(format!(
             "it was made for the source {other}, not {name}"
         )));
     }
-    // The path is no part of the line: a stick may be mounted anywhere.
-    let mark = Mark {
-        line: Checksum::of("bundle"),
-        serial: Some(signed.serial),
-        ..Mark::default()
+    let serial = signed.serial;
+    let offered = Reached {
+        revision: serial.to_string(),
+        offer,
+        mark: Mark {
+            // The path is no part of the line: a stick may be mounted anywhere.
+            line: Checksum::of("bundle"),
+            serial: Some(serial),
+            signer: Some(Signer {
+                key: signed.signer.key.clone(),
+                proof,
+            }),
+            ..Mark::default()
+        },
     };
-    let is_current = fetch.current().is_some_and(|about| about.offer == offer);
-    match fetch.mark_on(mark.line) {
-        Some((current, reached)) if mark.serial <= reached.serial && !is_current => {
-            let serial = signed.serial;
-            let relation = if mark.serial == reached.serial {
-                "the same as"
-            } else {
-                "older than"
-            };
-            Err(Failure::refused(format!(
-                "its serial {serial} is {relation} {current}, which this node has, and a verified source never goes backwards; make it with a higher serial"
-            )))
-        }
-        _ => Ok(mark),
-    }
+    let explain = |reached: &Reached, _| {
+        let relation = if reached.mark.serial == Some(serial) {
+            "the same as"
+        } else {
+            "older than"
+        };
+        let cause = format!("its serial {serial} is {relation} {}", reached.revision);
+        (cause, "make it with a higher serial".into())
+    };
+    let order = Order {
+        is_pinned: false,
+        kinship: &|_| Ok(None),
+        trust: &|reached| trust(fetch, reached),
+        explain: &explain,
+    };
+    fetch.advance(offered, &order)
 }

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 
 use self::program::Git;
 use self::repository::Repository;
-use super::fetch::{Accepted, Fetch};
+use self::signature::Verifier;
+use super::fetch::{Accepted, Fetch, Order};
 use super::unpack::unpack_file;
-use crate::config::{GitSource, RefName, parse_version};
+use crate::config::{GitSource, RefName};
 use crate::object::Checksum;
 use crate::render::names::is_ignored;
-use crate::sources::snapshots::Mark;
+use crate::sources::snapshots::{About, Backwards, Mark, Reached, Signer, Trust};
 use crate::transfer::Failure;
 
 /// What to ask the server for.
@@ -29,13 +30,45 @@ pub fn fetch(fetch: &Fetch, source: &GitSource) -> Result<(), Failure> {
         return Ok(());
     }
     let git = Git::prepare(fetch, source)?;
+    let attempt = |repository: &Repository| {
+        let wanted = resolve(repository, source, pinned.clone())?;
+        fetch_wanted(fetch, source, repository, &wanted)
+    };
     let repository = Repository::open(&git)?;
-    let outcome = resolve(&repository, source, pinned)
-        .and_then(|wanted| fetch_wanted(fetch, source, &repository, &wanted));
-    if outcome.is_err() && !fetch.cancellation.is_cancelled() {
-        repository.remove_if_damaged();
+    let outcome = attempt(&repository);
+    if outcome.is_err() && !fetch.cancellation.is_cancelled() && repository.remove_if_damaged() {
+        return attempt(&Repository::open(&git)?);
     }
     outcome
+}
+
+/// From the repository that is kept.
+pub fn restore(fetch: &Fetch, source: &GitSource, about: &About) -> Result<(), Failure> {
+    let git = Git::prepare(fetch, source)?;
+    let archive = Repository::open(&git)?.archive(&about.revision)?;
+    fetch.write(about, &|tree| unpack_file(&archive, tree))
+}
+
+pub fn trust(fetch: &Fetch, source: &GitSource, reached: &Reached) -> Result<Trust, Failure> {
+    let git = Git::prepare(fetch, source)?;
+    let repository = Repository::open(&git)?;
+    trust_in(&repository, &Verifier::prepare(fetch, &git)?, reached)
+}
+
+fn trust_in(
+    repository: &Repository,
+    verifier: &Verifier,
+    reached: &Reached,
+) -> Result<Trust, Failure> {
+    if !repository.has(&reached.offer)? {
+        return Ok(Trust::Unknown);
+    }
+    match verifier.verify(&reached.offer, &reached.revision)? {
+        Ok(_) => Ok(Trust::Trusted),
+        // A damaged object has no valid signature either.
+        Err(_) if repository.is_intact(&reached.offer)? => Ok(Trust::Withdrawn),
+        Err(_) => Ok(Trust::Unknown),
+    }
 }
 
 fn resolve(
@@ -69,20 +102,19 @@ fn fetch_wanted(
         return Ok(());
     }
     let commit = repository.commit_of(&offer)?;
-    let mut mark = None;
-    if fetch.source.verify.is_on() {
-        mark = Some(verify(fetch, source, repository, wanted, &offer)?);
-    }
+    let accepted = if fetch.source.verify.is_on() {
+        verify(fetch, source, repository, wanted, &offer, &commit)?
+    } else {
+        Accepted {
+            offer: offer.clone(),
+            revision: commit.clone(),
+            ..Accepted::default()
+        }
+    };
     refuse_submodules(fetch, repository, &commit)?;
     let archive = repository.archive(&commit)?;
-    let accepted = Accepted {
-        offer,
-        revision: commit.clone(),
-        mark,
-        ..Accepted::default()
-    };
     fetch.land(accepted, &|tree| unpack_file(&archive, tree))?;
-    repository.keep(&commit);
+    repository.keep(&offer);
     Ok(())
 }
 
@@ -112,10 +144,10 @@ fn verify(
     repository: &Repository,
     wanted: &Wanted,
     offer: &str,
-) -> Result<Mark, Failure> {
-    let commit = repository.commit_of(offer)?;
-    let tag = wanted.tag.as_deref();
-    let signed = signature::verify(repository.git(), &fetch.source.verify, offer, &commit, tag)?;
+    commit: &str,
+) -> Result<Accepted, Failure> {
+    let verifier = Verifier::prepare(fetch, repository.git())?;
+    let signature = verifier.require(offer, commit, wanted.tag.as_deref())?;
     let line = (
         &source.url,
         &source.branch,
@@ -123,28 +155,52 @@ fn verify(
         &source.semver,
         &source.commit,
     );
-    let mark = Mark {
-        line: Checksum::of(serde_json::json!(line).to_string()),
-        version: source.semver.as_ref().and(wanted.tag.clone()),
-        ..Mark::default()
+    let offered = Reached {
+        revision: commit.into(),
+        offer: offer.into(),
+        mark: Mark {
+            line: Checksum::of(serde_json::json!(line).to_string()),
+            // Anyone who may push can put a tag of any version on a signed commit.
+            version: source.semver.as_ref().and(signature.tag),
+            created: signature.date,
+            signer: Some(Signer {
+                key: signature.key,
+                proof: String::new(),
+            }),
+            ..Mark::default()
+        },
     };
-    let Some((current, reached)) = fetch.mark_on(mark.line) else {
-        return Ok(mark);
+    let order = Order {
+        is_pinned: source.commit.is_some(),
+        kinship: &|reached| {
+            // A release of a branch that is gone from the cache can still be had by its tag.
+            if source.semver.is_some() && !repository.has(&reached.revision)? {
+                repository.fetch_all_refs()?;
+            }
+            let kinship = repository.kinship(commit, &reached.revision, &wanted.name)?;
+            Ok(Some(kinship))
+        },
+        trust: &|reached| trust_in(repository, &verifier, reached),
+        explain: &|reached, why| explain(wanted, commit, reached, why),
     };
-    let version_of = |mark: &Mark| parse_version(mark.version.as_ref()?);
-    if version_of(&mark) < version_of(reached) {
-        return Err(Failure::refused(format!(
-            "tag {} is older than {}, which this node has, and a verified source never goes backwards; tag a higher version",
-            tag.unwrap_or_default(),
-            reached.version.as_deref().unwrap_or_default(),
-        )));
-    }
-    // Releases on two branches do not descend from each other. But only a signed tag proves its version.
-    let is_higher = signed == signature::Signed::Tag && version_of(&mark) > version_of(reached);
-    if !is_higher && !repository.descends(&commit, current, &wanted.name)? {
-        return Err(Failure::refused(format!(
-            "commit {commit} does not descend from {current}, which this node has, and a verified source never goes backwards; push a revert, or pin `commit` in the config"
-        )));
-    }
-    Ok(mark)
+    fetch.advance(offered, &order)
+}
+
+fn explain(wanted: &Wanted, commit: &str, reached: &Reached, why: Backwards) -> (String, String) {
+    let current = &reached.revision;
+    let (cause, remedy) = match (why, &wanted.tag, &reached.mark.version) {
+        (Backwards::Version, Some(tag), Some(version)) if tag != version => (
+            format!("tag {tag} is older than {version}"),
+            "tag a higher version",
+        ),
+        (Backwards::Unrelated, Some(tag), _) => (
+            format!("tag {tag} may be of another repository: it shares no history with {current}"),
+            "delete the tag, or pin `commit` in the config",
+        ),
+        _ => (
+            format!("commit {commit} does not descend from {current}"),
+            "push a revert, or pin `commit` in the config",
+        ),
+    };
+    (cause, remedy.into())
 }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::program::Git;
 use crate::config::{RefName, is_commit_id};
+use crate::sources::snapshots::Kinship;
 use crate::transfer::{Failure, OrFail};
 
 /// What the server offered last, accepted or not.
 const OFFER: &str = "refs/trueup/offer";
-/// Keeps the current snapshot's commit from being collected.
+/// Keeps the current snapshot's commit and tag from being collected.
 const CURRENT: &str = "refs/trueup/current";
 /// `git archive` must give the files as they were committed, whatever the repository's own attributes say.
 const ATTRIBUTES: &str =
@@ -79,10 +80,16 @@ impl<'a> Repository<'a> {
         }
         // An older server gives only what a ref names.
         if is_commit_id(name) && said.contains("unadvertised object") {
-            self.ask_server(&["fetch", "--quiet"], &["+refs/heads/*:refs/heads/*"])?;
+            self.fetch_all_refs()?;
             return self.0.output(&["update-ref", OFFER, name]).map(drop);
         }
         Err(failure)
+    }
+
+    pub fn fetch_all_refs(&self) -> Result<(), Failure> {
+        let refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
+        self.ask_server(&["fetch", "--quiet", "--prune"], &refs)?;
+        Ok(())
     }
 
     fn fetch_with(&self, flags: &[&str], name: &str) -> Result<(), Failure> {
@@ -108,21 +115,39 @@ impl<'a> Repository<'a> {
         self.id_of(&format!("{object}^{{commit}}"))
     }
 
-    /// The first fetch was shallow, which can hide the way. So before the answer is no, all of `name` is fetched.
-    pub fn descends(&self, commit: &str, ancestor: &str, name: &str) -> Result<bool, Failure> {
-        let is_known_to = || {
-            let ended = self
-                .0
-                .run(&["merge-base", "--is-ancestor", ancestor, commit])?;
-            Ok(ended.status.success())
-        };
-        if is_known_to()? {
-            return Ok(true);
-        }
-        if self.0.repository().join("shallow").exists() {
+    pub fn has(&self, object: &str) -> Result<bool, Failure> {
+        self.succeeds(&["cat-file", "-e", object])
+    }
+
+    /// Whether the object, and each file and folder of its commit, has the content that its id names. git does not
+    /// compare them when it reads one.
+    pub fn is_intact(&self, object: &str) -> Result<bool, Failure> {
+        self.succeeds(&[
+            "rev-list",
+            "--quiet",
+            "--verify-objects",
+            "--no-walk",
+            object,
+        ])
+    }
+
+    fn succeeds(&self, args: &[&str]) -> Result<bool, Failure> {
+        Ok(self.0.run(args)?.status.success())
+    }
+
+    /// The first fetch was shallow, which can hide the way. So before it is no descendant, all of `name` is fetched.
+    pub fn kinship(&self, commit: &str, reached: &str, name: &str) -> Result<Kinship, Failure> {
+        let descends = || self.succeeds(&["merge-base", "--is-ancestor", reached, commit]);
+        if !descends()? && self.0.repository().join("shallow").exists() {
             self.fetch_with(&["--unshallow"], name)?;
         }
-        is_known_to()
+        if descends()? {
+            return Ok(Kinship::Descendant);
+        }
+        if self.succeeds(&["merge-base", reached, commit])? {
+            return Ok(Kinship::Related);
+        }
+        Ok(Kinship::Unrelated)
     }
 
     pub fn submodules(&self, commit: &str) -> Result<Vec<PathBuf>, Failure> {
@@ -137,6 +162,12 @@ impl<'a> Repository<'a> {
 
     /// The path of a tar archive of the commit, in the scratch folder.
     pub fn archive(&self, commit: &str) -> Result<PathBuf, Failure> {
+        if !self.is_intact(commit)? {
+            return Err(Failure::transient(format!(
+                "revision {commit} is not whole in {}",
+                self.0.repository().display()
+            )));
+        }
         self.0
             .output(&["archive", "--format=tar", "--output=tree.tar", commit])
             .map_err(|failure| failure.of(format_args!("revision {commit}")))?;
@@ -144,22 +175,31 @@ impl<'a> Repository<'a> {
     }
 
     /// A failure costs only room, or a longer fetch later.
-    pub fn keep(&self, commit: &str) {
-        let _ = self.0.run(&["update-ref", CURRENT, commit]);
+    pub fn keep(&self, offer: &str) {
+        let _ = self.0.run(&["update-ref", CURRENT, offer]);
         let _ = self.0.run(&["gc", "--auto", "--quiet"]);
     }
 
-    /// As after a power cut. The next fetch then starts afresh.
-    pub fn remove_if_damaged(&self) {
-        let checked = self.0.run(&[
-            "fsck",
-            "--no-dangling",
-            "--no-progress",
-            "--connectivity-only",
-        ]);
-        if checked.is_ok_and(|ended| !ended.status.success()) {
-            let _ = fs::remove_dir_all(self.0.repository());
-        }
+    /// As after a power cut. Returns whether it did, and the next fetch then starts afresh.
+    pub fn remove_if_damaged(&self) -> bool {
+        // With no `--connectivity-only`, fsck would also refuse the odd dates and modes of old histories.
+        let checks: [&[&str]; 2] = [
+            &[
+                "fsck",
+                "--no-dangling",
+                "--no-progress",
+                "--connectivity-only",
+            ],
+            &[
+                "rev-list",
+                "--quiet",
+                "--verify-objects",
+                "--no-walk",
+                "--all",
+            ],
+        ];
+        let is_damaged = checks.iter().any(|check| self.succeeds(check) == Ok(false));
+        is_damaged && fs::remove_dir_all(self.0.repository()).is_ok()
     }
 }
 

@@ -5,21 +5,27 @@ use std::path::{Path, PathBuf};
 
 use super::auth::docker_credentials;
 use super::cosign::{self, Keys};
-use super::freshness;
 use super::manifest::{Descriptor, Manifest};
 use super::registry::Registry;
-use crate::config::OciSource;
+use crate::config::{OciSource, OciUrl};
+use crate::disk::Format;
 use crate::object::Checksum;
-use crate::sources::remote::fetch::{Accepted, Fetch};
+use crate::sources::remote::fetch::{Accepted, Fetch, Order};
 use crate::sources::remote::tree::{MAX_BYTES, Tree};
 use crate::sources::remote::unpack::unpack_file;
-use crate::sources::snapshots::Mark;
-use crate::transfer::{Failure, OrFail};
+use crate::sources::snapshots::{About, Backwards, Mark, Reached, Signer, Trust};
+use crate::transfer::{Download, Failure, OrFail};
 
 const CREATED: &str = "org.opencontainers.image.created";
 const FLUX_CONTENT: &str = "application/vnd.cncf.flux.content.";
 /// Each is a request.
 const MAX_LAYERS: usize = 1000;
+const LAYERS: &str = "layers";
+/// Lists the layers that make the current snapshot.
+const LAYER_LIST: Format = Format {
+    name: "layer-list",
+    version: 1,
+};
 
 pub fn fetch(fetch: &Fetch, source: &OciSource) -> Result<(), Failure> {
     let credentials = docker_credentials(source.auth_file.as_deref(), source.url.host())?;
@@ -41,25 +47,52 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
         return Ok(());
     }
     let manifest = registry.manifest(digest)?;
-    let mut mark = None;
-    if fetch.source.verify.is_on() {
-        mark = Some(verify(fetch, source, registry, digest, &manifest)?);
-    }
-    let layers = content_layers(&manifest).map_err(|failure| failure.of(digest))?;
-    let downloads = fetch.workshop("layers");
-    let files = download(registry, layers, &downloads)?;
-    let accepted = Accepted {
-        offer: digest.to_string(),
-        revision: digest.to_string(),
-        mark,
-        ..Accepted::default()
-    };
-    fetch.land(accepted, &|tree| {
-        for (layer, file) in layers.iter().zip(&files) {
-            add_layer(tree, layer, file, layers.len() == 1)?;
+    let accepted = if fetch.source.verify.is_on() {
+        verify(fetch, source, registry, digest, &manifest)?
+    } else {
+        Accepted {
+            offer: digest.to_string(),
+            revision: digest.to_string(),
+            ..Accepted::default()
         }
-        Ok(())
-    })
+    };
+    let layers = content_layers(&manifest).map_err(|failure| failure.of(digest))?;
+    let files = download(registry, layers, &fetch.workshop(LAYERS))?;
+    fetch.land(accepted, &|tree| add_layers(tree, layers, &files))?;
+    let list = fetch.workshop(LAYER_LIST.name);
+    LAYER_LIST.write_json(&list, &layers).at(&list)
+}
+
+/// From the layers that are kept.
+pub fn restore(fetch: &Fetch, about: &About) -> Result<(), Failure> {
+    let list = LAYER_LIST.read_json::<Vec<Descriptor>>(&fetch.workshop(LAYER_LIST.name));
+    // Only the inventory shows that the list is this revision's.
+    let layers = list.ok().flatten().filter(|_| about.inventory.is_some());
+    let layers = layers.ok_or_else(|| Failure::transient("its layers are unknown"))?;
+    let mut files = Vec::new();
+    for layer in &layers {
+        let folder = fetch.workshop(LAYERS).join(layer.digest.hex());
+        files.push(Download::kept(&folder, layer.digest)?);
+    }
+    fetch.write(about, &|tree| add_layers(tree, &layers, &files))
+}
+
+/// A signer's proof is the repository that its signature names, if any.
+pub fn trust(fetch: &Fetch, source: &OciSource, reached: &Reached) -> Result<Trust, Failure> {
+    let Some(Signer { key, proof }) = &reached.mark.signer else {
+        return Ok(Trust::Unknown);
+    };
+    let keys = Keys::read(&fetch.source.verify.cosign_keys)?;
+    let named = Some(proof.as_str()).filter(|name| !name.is_empty());
+    let is_trusted = Checksum::parse(key).is_some_and(|key| keys.has(key))
+        && cosign::counts_for(named, &repositories(fetch, source));
+    Ok(Trust::known(is_trusted))
+}
+
+/// Those that a signature may name.
+fn repositories<'a>(fetch: &'a Fetch, source: &'a OciSource) -> Vec<&'a OciUrl> {
+    let mirrored = fetch.source.verify.signed_as.iter();
+    mirrored.chain([&source.url]).collect()
 }
 
 fn verify(
@@ -68,27 +101,45 @@ fn verify(
     registry: &mut Registry,
     digest: Checksum,
     manifest: &Manifest,
-) -> Result<Mark, Failure> {
+) -> Result<Accepted, Failure> {
     let keys = Keys::read(&fetch.source.verify.cosign_keys)?;
-    let signature = cosign::verify(registry, &keys, digest)?;
+    let signature = cosign::verify(registry, &keys, digest, &repositories(fetch, source))?;
     let created = manifest.annotations.get(CREATED);
     let created = created.and_then(|text| text.parse::<k8s_openapi::jiff::Timestamp>().ok());
     let line = (&source.url, &source.tag, &source.semver, &source.digest);
-    let offered = Mark {
-        line: Checksum::of(serde_json::json!(line).to_string()),
-        serial: signature.serial,
-        created: created.map(|time| time.as_second()),
-        ..Mark::default()
+    let offered = Reached {
+        revision: digest.to_string(),
+        offer: digest.to_string(),
+        mark: Mark {
+            line: Checksum::of(serde_json::json!(line).to_string()),
+            serial: signature.serial,
+            created: created.map(|time| time.as_second()),
+            signer: Some(Signer {
+                key: signature.key.to_string(),
+                proof: signature.repository.unwrap_or_default(),
+            }),
+            ..Mark::default()
+        },
     };
-    match fetch.mark_on(offered.line) {
-        Some((current, reached)) => freshness::advance(
-            Checksum::parse(current).unwrap_or_default(),
-            reached,
-            digest,
-            offered,
-        ),
-        None => Ok(offered),
-    }
+    let explain = |reached: &Reached, why| {
+        let remedy = match (why, reached.mark.serial) {
+            (Backwards::Serial, Some(serial)) => {
+                format!("sign it with `-a serial=N` and a serial above {serial}")
+            }
+            _ => "push it again, or sign it with `-a serial=1`".into(),
+        };
+        (
+            format!("{digest} is older than {}", reached.revision),
+            remedy,
+        )
+    };
+    let order = Order {
+        is_pinned: source.digest.is_some(),
+        kinship: &|_| Ok(None),
+        trust: &|reached| trust(fetch, source, reached),
+        explain: &explain,
+    };
+    fetch.advance(offered, &order)
 }
 
 /// As Flux does, only the first of its own layers is read.
@@ -143,6 +194,13 @@ fn download(
         files.push(file);
     }
     Ok(files)
+}
+
+fn add_layers(tree: &mut Tree, layers: &[Descriptor], files: &[PathBuf]) -> Result<(), Failure> {
+    for (layer, file) in layers.iter().zip(files) {
+        add_layer(tree, layer, file, layers.len() == 1)?;
+    }
+    Ok(())
 }
 
 /// ORAS stores a file as it is, although it types it as a tar archive, and packs a folder.

@@ -3,11 +3,10 @@
 mod artifact;
 pub mod auth;
 pub mod cosign;
-mod freshness;
 mod manifest;
 mod registry;
 
-pub use artifact::fetch;
+pub use artifact::{fetch, restore, trust};
 pub use auth::docker_credentials;
 pub use manifest::{Descriptor, Manifest};
 pub use registry::Registry;
