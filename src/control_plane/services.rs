@@ -90,6 +90,7 @@ impl LazyPlane {
 fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Plane> {
     let config = edits.borrow().clone();
     let layout = Layout::new(&config.state_dir);
+    etcd::refuse_newer(&layout).map_err(|error| Exit::CannotStart(error.into()))?;
     let opened = if layout.has_etcd_data() || layout.pki("ca.crt").exists() {
         reopen(&layout).map_err(|error| match error.downcast_ref() {
             Some(ReadError::Newer { .. }) => Exit::CannotStart(error).into(),
@@ -108,7 +109,6 @@ fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<
 
 /// Leaves ports and programs to each server's service, so that a missing scheduler keeps no other from running.
 fn reopen(layout: &Layout) -> anyhow::Result<(ServerPrograms, Pki)> {
-    etcd::refuse_newer(layout)?;
     Ok((ServerPrograms::open(layout)?, Pki::open(layout)?))
 }
 
