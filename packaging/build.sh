@@ -79,6 +79,9 @@ add_programs() {
         found=$(PATH=$programs command -v $name) || { echo "$0: there is no $name to bundle" >&2 && exit 1; }
         put "$found" usr/lib/trueup/bin/$name 755
     done
+    case $("$tree/usr/lib/trueup/bin/etcd" --version) in
+    *'etcd Version: 3.'[0-4].*) echo "$0: bundle etcd 3.5.10 or later, which keeps every write through a power cut" >&2 && exit 1 ;;
+    esac
     for name in kubelet kube-proxy coredns; do
         found=$(PATH=$programs command -v $name) || { echo "$0: no $name is bundled, so the node needs one" >&2 && continue; }
         put "$found" usr/lib/trueup/bin/$name 755

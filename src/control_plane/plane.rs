@@ -64,6 +64,12 @@ impl Plane {
         blocking(move || programs.find(&config, tool)).await
     }
 
+    pub async fn sound_program(&self, tool: Tool) -> anyhow::Result<FoundProgram> {
+        let programs = self.programs.clone();
+        let config = self.config();
+        blocking(move || programs.find_sound(&config, tool)).await
+    }
+
     /// A failure is only logged: a full disk must not take down a server that runs.
     pub async fn record_version(&self, tool: Tool, found: &FoundProgram) {
         let programs = self.programs.clone();

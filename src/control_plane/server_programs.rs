@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use anyhow::Context;
+
 use crate::config::Config;
 use crate::disk::{Format, Layout, ReadError, create_private_dir};
 use crate::programs::{FoundProgram, Search, Tool, Version, VersionNeed};
@@ -25,9 +27,14 @@ const ANSWERS: Format = Format {
 type FileStamp = (u64, i64, i64);
 type Answers = BTreeMap<PathBuf, (FileStamp, Version)>;
 
-/// Installs whichever of the servers that `config` needs are missing, as a start would.
+/// Installs whichever of the servers that `config` needs are missing, or have a weakness.
 pub fn install(config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
-    ServerPrograms::open(&Layout::new(&config.state_dir))?.require(config)
+    let programs = ServerPrograms::open(&Layout::new(&config.state_dir))?;
+    if config.control_plane.etcd.servers.is_empty() {
+        let sound = programs.find_sound(config, Tool::Etcd);
+        sound.context("there is no etcd that keeps every write through a power cut")?;
+    }
+    programs.require(config)
 }
 
 /// Its methods block. A *writer* is the version of a server that last ran on this node's data.
@@ -95,7 +102,18 @@ impl ServerPrograms {
     }
 
     pub fn find(&self, config: &Config, tool: Tool) -> anyhow::Result<FoundProgram> {
-        let need = match tool {
+        let need = self.need(config, tool)?;
+        Search::of(config).fitting(tool, need, |path| self.version_of(tool, path))
+    }
+
+    /// Installs a copy rather than take one with a weakness. From then on [`Self::find`] gives that copy too.
+    pub fn find_sound(&self, config: &Config, tool: Tool) -> anyhow::Result<FoundProgram> {
+        let need = self.need(config, tool)?;
+        Search::of(config).sound(tool, need, |path| self.version_of(tool, path))
+    }
+
+    fn need(&self, config: &Config, tool: Tool) -> anyhow::Result<VersionNeed> {
+        Ok(match tool {
             Tool::ControllerManager | Tool::Scheduler => {
                 VersionNeed::Apiserver(self.find(config, Tool::Apiserver)?.version)
             }
@@ -103,8 +121,7 @@ impl ServerPrograms {
                 Some(&writer) => VersionNeed::DataOf(writer),
                 None => VersionNeed::Any,
             },
-        };
-        Search::of(config).fitting(tool, need, |path| self.version_of(tool, path))
+        })
     }
 
     /// Makes `version` the writer.

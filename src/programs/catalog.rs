@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use super::apt::DebianPackages;
 use super::download::Download;
 use super::version::Version;
 use crate::{host, supervise};
@@ -37,14 +38,20 @@ pub enum Tool {
 
 struct ToolSpec {
     name: &'static str,
-    package: Package,
+    /// `None` if conda-forge has no version that will do.
+    package: Option<Package>,
+    debian: Option<DebianPackages>,
     release: UpstreamRelease,
+    /// For data that `release` is too old for.
+    later_release: Option<UpstreamRelease>,
     /// The versions that trueup works with.
     versions: Range<Version>,
     /// What makes it print its version.
     version_args: &'static [&'static str],
     /// Why trueup cannot work with one of those versions all the same.
     defect: fn(Version) -> Option<&'static str>,
+    /// Why a version should run only while there is no other.
+    weakness: fn(Version) -> Option<&'static str>,
     set_environment: fn(&mut Command),
 }
 
@@ -55,28 +62,38 @@ pub struct Package {
     pub programs: &'static [&'static str],
 }
 
-/// The three parts of its URLs may hold `{name}`, `{version}` and `{arch}`.
+/// The two parts of its URL may hold `{version}` and `{arch}`.
 struct UpstreamRelease {
     version: Version,
     folder: &'static str,
     file: &'static str,
-    checksums: &'static str,
+    /// SHA-256 or SHA-512, whichever upstream publishes, so that its site need not be trusted later.
+    amd64: &'static str,
+    arm64: &'static str,
     /// What to take from an archive besides the tool itself.
     companions: &'static [&'static str],
 }
 
-const ETCD_PACKAGE: Package = Package {
-    name: "etcd",
-    // The newest that conda-forge has.
-    version: Version(3, 4, 16),
+/// conda-forge's newest is 3.4.16, which has the weakness.
+const ETCD_IN_DEBIAN: DebianPackages = DebianPackages {
+    suite: "trixie",
+    names: &["etcd-server", "etcd-client"],
+    version: Version(3, 5, 16),
     programs: &["etcd", "etcdctl"],
 };
-const ETCD_RELEASE: UpstreamRelease = UpstreamRelease {
-    version: Version(3, 6, 5),
+const ETCD_3_5: UpstreamRelease = UpstreamRelease {
+    version: Version(3, 5, 33),
     folder: "github.com/etcd-io/etcd/releases/download/v{version}",
     file: "etcd-v{version}-linux-{arch}.tar.gz",
-    checksums: "SHA256SUMS",
+    amd64: "5025b5b24d81a9616b6e284ccd439b9a3df055ef8fdcdc142af3ec8f6a3b3c95",
+    arm64: "0764c5c0acef155f4bfa0487791cc5776adef66315bf16ec0653883bfd463a90",
     companions: &["etcd", "etcdctl", "etcdutl"],
+};
+const ETCD_3_6: UpstreamRelease = UpstreamRelease {
+    version: Version(3, 6, 5),
+    amd64: "66bad39ed920f6fc15fd74adcb8bfd38ba9a6412f8c7852d09eb11670e88cac3",
+    arm64: "7010161787077b07de29b15b76825ceacbbcedcb77fe2e6832f509be102cab6b",
+    ..ETCD_3_5
 };
 const SERVERS_PACKAGE: Package = Package {
     name: "kubernetes-server",
@@ -92,11 +109,28 @@ const NODE_PACKAGE: Package = Package {
     version: KUBERNETES,
     programs: &["kubelet", "kube-proxy"],
 };
-const KUBERNETES_RELEASE: UpstreamRelease = UpstreamRelease {
+/// Kubernetes' changelog has the sums of these archives, and none of the single programs.
+const SERVERS_RELEASE: UpstreamRelease = UpstreamRelease {
+    version: KUBERNETES,
+    folder: "dl.k8s.io/v{version}",
+    file: "kubernetes-server-linux-{arch}.tar.gz",
+    amd64: "6dacc62cf3def4873c680bd308fa88eb0ee857e4ca4e19723921172f7e6d4f7f774ea7742d59fa051807856896affb4fe86e55fc2612e2c3f729e5e10cde3200",
+    arm64: "788e89509219b22e08ec436bc4ba39ccf47237b78253bdb26b1d2287c22d2edabacb8f2102d657fd259e3c7d2d2b671ba33ca60383beabd480873bcc30773d7b",
+    companions: SERVERS_PACKAGE.programs,
+};
+const NODE_RELEASE: UpstreamRelease = UpstreamRelease {
+    file: "kubernetes-node-linux-{arch}.tar.gz",
+    amd64: "15e7c285b2a399c9d4587fba182e2ce302a93de20a283f76e5d5fa1ba81eb1f735a8f3f1b264071bb4154c9d51d884cf69240b8f1183763d3db73bacac699946",
+    arm64: "7f8ce155ce2b6ac6997fbadf44ba11d1e5adc5dde54c6dc06933e0df25eafbd3d53c18e83674e4ea5fa061c7a7d136b58a58d99f6c9c69514f4f68541fd9f7a7",
+    companions: NODE_PACKAGE.programs,
+    ..SERVERS_RELEASE
+};
+const KUBECTL_RELEASE: UpstreamRelease = UpstreamRelease {
     version: KUBERNETES,
     folder: "dl.k8s.io/release/v{version}/bin/linux/{arch}",
-    file: "{name}",
-    checksums: "{name}.sha256",
+    file: "kubectl",
+    amd64: "ab60ca5f0fd60c1eb81b52909e67060e3ba0bd27e55a8ac147cbc2172ff14212",
+    arm64: "46913a7aa0327f6cc2e1cc2775d53c4a2af5e52f7fd8dacbfbfd098e757f19e9",
     companions: &[],
 };
 
@@ -107,19 +141,23 @@ impl Tool {
             Self::Etcd => ToolSpec {
                 versions: Version(3, 4, 0)..Version(4, 0, 0),
                 defect: etcd_defect,
+                weakness: etcd_weakness,
                 set_environment: set_etcd_environment,
-                ..ToolSpec::new("etcd", ETCD_PACKAGE, ETCD_RELEASE)
+                debian: Some(ETCD_IN_DEBIAN),
+                later_release: Some(ETCD_3_6),
+                ..ToolSpec::upstream("etcd", ETCD_3_5)
             },
-            Self::Etcdctl => ToolSpec::new("etcdctl", ETCD_PACKAGE, ETCD_RELEASE),
-            Self::Apiserver => ToolSpec::new("kube-apiserver", SERVERS_PACKAGE, KUBERNETES_RELEASE),
-            Self::ControllerManager => ToolSpec::new(
-                "kube-controller-manager",
-                SERVERS_PACKAGE,
-                KUBERNETES_RELEASE,
-            ),
-            Self::Scheduler => ToolSpec::new("kube-scheduler", SERVERS_PACKAGE, KUBERNETES_RELEASE),
-            Self::Kubelet => ToolSpec::new("kubelet", NODE_PACKAGE, KUBERNETES_RELEASE),
-            Self::KubeProxy => ToolSpec::new("kube-proxy", NODE_PACKAGE, KUBERNETES_RELEASE),
+            Self::Etcdctl => ToolSpec {
+                debian: Some(ETCD_IN_DEBIAN),
+                ..ToolSpec::upstream("etcdctl", ETCD_3_5)
+            },
+            Self::Apiserver => ToolSpec::new("kube-apiserver", SERVERS_PACKAGE, SERVERS_RELEASE),
+            Self::ControllerManager => {
+                ToolSpec::new("kube-controller-manager", SERVERS_PACKAGE, SERVERS_RELEASE)
+            }
+            Self::Scheduler => ToolSpec::new("kube-scheduler", SERVERS_PACKAGE, SERVERS_RELEASE),
+            Self::Kubelet => ToolSpec::new("kubelet", NODE_PACKAGE, NODE_RELEASE),
+            Self::KubeProxy => ToolSpec::new("kube-proxy", NODE_PACKAGE, NODE_RELEASE),
             Self::CoreDns => ToolSpec::new(
                 "coredns",
                 Package {
@@ -132,7 +170,8 @@ impl Tool {
                     version: Version(1, 12, 1),
                     folder: "github.com/coredns/coredns/releases/download/v{version}",
                     file: "coredns_{version}_linux_{arch}.tgz",
-                    checksums: "coredns_{version}_linux_{arch}.tgz.sha256",
+                    amd64: "886206d686363cd7d71c62ac47287692b954da3dfc9bcbffedd80d4b69358001",
+                    arm64: "f1c9030a7fbf3c9f5421894211b3bee62de7e77d260fc4282a0d8104376b6300",
                     companions: &[],
                 },
             ),
@@ -145,7 +184,7 @@ impl Tool {
                         version: KUBERNETES,
                         programs: &["kubectl"],
                     },
-                    KUBERNETES_RELEASE,
+                    KUBECTL_RELEASE,
                 )
             },
             Self::Kustomize => ToolSpec {
@@ -162,7 +201,8 @@ impl Tool {
                         version: KUSTOMIZE,
                         folder: "github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{version}",
                         file: "kustomize_v{version}_linux_{arch}.tar.gz",
-                        checksums: "checksums.txt",
+                        amd64: "029a7f0f4e1932c52a0476cf02a0fd855c0bb85694b82c338fc648dcb53a819d",
+                        arm64: "0953ea3e476f66d6ddfcd911d750f5167b9365aa9491b2326398e289fef2c142",
                         companions: &[],
                     },
                 )
@@ -182,7 +222,8 @@ impl Tool {
                         version: HELM,
                         folder: "get.helm.sh",
                         file: "helm-v{version}-linux-{arch}.tar.gz",
-                        checksums: "helm-v{version}-linux-{arch}.tar.gz.sha256sum",
+                        amd64: "97dbeb971be4ac4b27e3839976d9564c0fb35c6f3b1da89dd1e292d236af4096",
+                        arm64: "1f8de130dfbd04de64978e7b852a7a547be1404956a366608276d2520b678670",
                         companions: &[],
                     },
                 )
@@ -203,7 +244,8 @@ impl Tool {
                         version: SOPS,
                         folder: "github.com/getsops/sops/releases/download/v{version}",
                         file: "sops-v{version}.linux.{arch}",
-                        checksums: "sops-v{version}.checksums.txt",
+                        amd64: "620a9d7e3352ababeca6908cea24a6e8b14ce89a448ddbd3f94f1ef3398f470a",
+                        arm64: "19576fb1734dbf8fb77eda0cf0f3a2218f99bf4d33b814318e5e10d6babb9820",
                         companions: &[],
                     },
                 )
@@ -243,35 +285,66 @@ impl Tool {
         }
     }
 
-    pub(super) fn package(self) -> Package {
+    /// It goes on from "NAME VERSION ".
+    pub fn weakness(self, version: Version) -> Option<&'static str> {
+        (self.spec().weakness)(version)
+    }
+
+    pub(super) fn package(self) -> Option<Package> {
         self.spec().package
     }
 
-    pub(super) fn download(self, arch: &str) -> Download {
-        let ToolSpec { name, release, .. } = self.spec();
-        let url = |file| {
-            format!("https://{}/{file}", release.folder)
-                .replace("{name}", name)
+    pub(super) fn in_debian(self) -> Option<DebianPackages> {
+        self.spec().debian
+    }
+
+    /// In order of preference. There is none for an architecture whose sums are not pinned.
+    pub(super) fn downloads(self, arch: &str) -> Vec<Download> {
+        let spec = self.spec();
+        let download = |release: UpstreamRelease| {
+            let sum = match arch {
+                "amd64" => release.amd64,
+                "arm64" => release.arm64,
+                _ => return None,
+            };
+            let url = format!("https://{}/{}", release.folder, release.file)
                 .replace("{version}", &release.version.to_string())
-                .replace("{arch}", arch)
+                .replace("{arch}", arch);
+            let mut programs = vec![spec.name];
+            programs.extend(
+                release
+                    .companions
+                    .iter()
+                    .filter(|other| **other != spec.name),
+            );
+            Some(Download {
+                version: release.version,
+                url,
+                sum,
+                programs,
+            })
         };
-        let mut programs = vec![name];
-        programs.extend(release.companions.iter().filter(|other| **other != name));
-        Download {
-            version: release.version,
-            url: url(release.file),
-            checksums_url: url(release.checksums),
-            programs,
-        }
+        let releases = std::iter::once(spec.release).chain(spec.later_release);
+        releases.filter_map(download).collect()
     }
 }
 
 impl ToolSpec {
     const fn new(name: &'static str, package: Package, release: UpstreamRelease) -> Self {
         Self {
+            package: Some(package),
+            ..Self::upstream(name, release)
+        }
+    }
+
+    const fn upstream(name: &'static str, release: UpstreamRelease) -> Self {
+        Self {
             name,
-            package,
+            package: None,
+            debian: None,
             release,
+            later_release: None,
+            weakness: |_| None,
             versions: Version(0, 0, 0)..Version(u32::MAX, 0, 0),
             version_args: &["--version"],
             defect: |_| None,
@@ -288,6 +361,11 @@ fn etcd_defect(version: Version) -> Option<&'static str> {
         }
         _ => None,
     }
+}
+
+fn etcd_weakness(version: Version) -> Option<&'static str> {
+    (version < Version(3, 4, 21))
+        .then_some("answers before a write is on the disk, so a power cut can lose the last writes")
 }
 
 fn set_etcd_environment(command: &mut Command) {
@@ -307,14 +385,23 @@ mod tests {
 
     #[test]
     fn a_row_gives_the_urls_and_programs_of_its_release() {
-        let scheduler = Tool::Scheduler.download("arm64");
-        let url = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/arm64/kube-scheduler");
-        assert_eq!(scheduler.checksums_url, format!("{url}.sha256"));
-        assert_eq!(scheduler.url, url);
-        assert_eq!(scheduler.programs, ["kube-scheduler"]);
+        let scheduler = &Tool::Scheduler.downloads("arm64")[0];
         assert_eq!(
-            Tool::Etcdctl.download("arm64").programs,
+            scheduler.url,
+            "https://dl.k8s.io/v1.34.3/kubernetes-server-linux-arm64.tar.gz"
+        );
+        assert_eq!(
+            scheduler.programs,
+            [
+                "kube-scheduler",
+                "kube-apiserver",
+                "kube-controller-manager"
+            ]
+        );
+        assert_eq!(
+            Tool::Etcdctl.downloads("arm64")[0].programs,
             ["etcdctl", "etcd", "etcdutl"]
         );
+        assert!(Tool::Scheduler.downloads("riscv64").is_empty());
     }
 }

@@ -1,26 +1,26 @@
-//! Fetches a release from upstream, and checks it against the sums that are published with it.
+//! Fetches a release from upstream, and checks it against the sum that the catalog pins.
 
 use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use flate2::read::GzDecoder;
+use ring::digest::{self, SHA256, SHA512};
 
 use super::version::Version;
-use crate::disk::{SumLine, checksum_of};
-use crate::object::Checksum;
 use crate::supervise::{command, output};
 
-/// Enough for the Kubernetes servers at 200 kbit/s.
-pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(2 * 3600);
+/// Enough for 400 MB at 200 kbit/s.
+pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(5 * 3600);
 
 /// One upstream release file.
 pub struct Download {
     pub version: Version,
     pub url: String,
-    /// Upstream's own list of SHA-256 sums.
-    pub checksums_url: String,
+    /// SHA-256 or SHA-512, in hex.
+    pub sum: &'static str,
     /// The file itself, or members of it if it is a `.tar.gz`.
     pub programs: Vec<&'static str>,
 }
@@ -28,17 +28,14 @@ pub struct Download {
 /// Leaves the release's programs in `folder`.
 pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
     let name = download.url.rsplit('/').next().unwrap_or_default();
-    let sums = folder.join("checksums");
     let file = folder.join("release");
-    curl(&download.checksums_url, &sums)?;
-    let published = published_sum(&fs::read_to_string(&sums)?, name)
-        .with_context(|| format!("{} gives no checksum for {name}", download.checksums_url))?;
     curl(&download.url, &file)?;
-    let found = checksum_of(File::open(&file)?)?;
+    let found = sum_like(download.sum, &file)?;
     ensure!(
-        found == published,
-        "{} has checksum {found}, but upstream publishes {published}",
-        download.url
+        found == download.sum,
+        "{} has the checksum {found}, but trueup expects {}",
+        download.url,
+        download.sum
     );
     if name.ends_with(".tar.gz") || name.ends_with(".tgz") {
         extract(&file, &download.programs, folder)
@@ -55,7 +52,7 @@ fn extract(archive: &Path, programs: &[&str], folder: &Path) -> anyhow::Result<(
         if let Some(program) = program
             && entry.header().entry_type().is_file()
         {
-            std::io::copy(&mut entry, &mut File::create(folder.join(program))?)?;
+            io::copy(&mut entry, &mut File::create(folder.join(program))?)?;
         }
     }
     Ok(())
@@ -87,95 +84,73 @@ fn curl(url: &str, to: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Reads `sha256sum` lines, or one bare sum.
-fn published_sum(list: &str, file: &str) -> Option<Checksum> {
-    if let Some(bare) = Checksum::parse(&format!("sha256:{}", list.trim())) {
-        return Some(bare);
+/// The file's sum, of the kind that `pinned` is.
+fn sum_like(pinned: &str, file: &Path) -> io::Result<String> {
+    let is_sha512 = pinned.len() == 2 * SHA512.output_len();
+    let mut sum = digest::Context::new(if is_sha512 { &SHA512 } else { &SHA256 });
+    let mut file = BufReader::with_capacity(1 << 16, File::open(file)?);
+    while let block @ [_, ..] = file.fill_buf()? {
+        sum.update(block);
+        let length = block.len();
+        file.consume(length);
     }
-    let mut lines = list.lines().map(str::trim).filter_map(SumLine::parse);
-    lines.find(|line| line.name == file).map(|line| line.sum)
+    Ok(hex::encode(sum.finish()))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader, Write};
-    use std::net::TcpListener;
-
     use super::*;
+    use crate::object::Checksum;
 
-    /// Fetches `name` from a loopback server that answers with `sums` and then with `body`.
-    fn fetch_served(name: &str, sums: String, body: Vec<u8>) -> anyhow::Result<Vec<u8>> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        let base = format!("http://{}", listener.local_addr()?);
-        std::thread::spawn(move || {
-            for (body, stream) in [sums.into_bytes(), body]
-                .iter()
-                .zip(listener.incoming().flatten())
-            {
-                BufReader::new(&stream)
-                    .lines()
-                    .map_while(Result::ok)
-                    .find(String::is_empty);
-                write!(
-                    &stream,
-                    "HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n",
-                    body.len()
-                )
-                .unwrap();
-                (&stream).write_all(body).unwrap();
-            }
-        });
-        let url = format!("{base}/{name}");
-        let checksums_url = format!("{base}/sums");
-        let folder = tempfile::tempdir()?;
-        let fetched = fetch(
-            &Download {
-                version: Version(1, 0, 0),
-                url,
-                checksums_url,
-                programs: vec!["tool"],
-            },
-            folder.path(),
-        );
+    /// Of `abc`, from FIPS 180.
+    const SUMS: [&str; 2] = [
+        "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+        "ddaf35a193617abacc417349ae20413112e6fa4e89a97ea20a9eeee64b55d39a\
+         2192992a274fc1a836ba3c23a3feebbd454d4423643ce80e2a9ac94fa54ca49f",
+    ];
+
+    fn fetch_file(name: &str, sum: &'static str, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let [site, folder] = [tempfile::tempdir()?, tempfile::tempdir()?];
+        fs::write(site.path().join(name), body)?;
+        let download = Download {
+            version: Version(1, 0, 0),
+            url: format!("file://{}/{name}", site.path().display()),
+            sum,
+            programs: vec!["tool"],
+        };
+        let fetched = fetch(&download, folder.path());
         assert_eq!(folder.path().join("tool").exists(), fetched.is_ok());
         fetched.and_then(|()| Ok(fs::read(folder.path().join("tool"))?))
     }
 
     #[test]
-    fn a_bare_program_and_an_archived_one_are_fetched() {
-        assert_eq!(
-            fetch_served("tool", Checksum::of("code").hex(), b"code".into()).unwrap(),
-            b"code"
-        );
-
-        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
-            Vec::new(),
-            Default::default(),
-        ));
-        let mut header = tar::Header::new_gnu();
-        header.set_size(4);
-        archive
-            .append_data(&mut header, "linux-amd64/tool", &b"code"[..])
-            .unwrap();
-        let archive = archive.into_inner().unwrap().finish().unwrap();
-        let sums = format!(
-            "{}  other.tar.gz\n{}  t.tar.gz\n",
-            Checksum::of("").hex(),
-            Checksum::of(&archive).hex()
-        );
-        assert_eq!(fetch_served("t.tar.gz", sums, archive).unwrap(), b"code");
+    fn a_program_is_taken_only_with_its_pinned_sum() {
+        for sum in SUMS {
+            assert_eq!(fetch_file("tool", sum, b"abc").unwrap(), b"abc");
+            let refusal = fetch_file("tool", sum, b"abd").unwrap_err().to_string();
+            assert!(
+                refusal.ends_with(&format!("but trueup expects {sum}")),
+                "{refusal}"
+            );
+        }
     }
 
     #[test]
-    fn a_download_with_a_wrong_checksum_or_none_is_refused() {
-        let refusal = |sums| {
-            fetch_served("tool", sums, b"changed".into())
-                .unwrap_err()
-                .to_string()
-        };
-        assert!(refusal(Checksum::of("code").hex()).contains("but upstream publishes"));
-        assert!(
-            refusal("<html>Please log in</html>".into()).contains("gives no checksum for tool")
-        );
+    fn a_program_is_picked_from_an_archive() {
+        let compressed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        let mut archive = tar::Builder::new(compressed);
+        for (path, content) in [
+            ("server/bin/tool", b"code"),
+            ("server/bin/tool.tar", b"junk"),
+        ] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(4);
+            archive
+                .append_data(&mut header, path, &content[..])
+                .unwrap();
+        }
+        let archive = archive.into_inner().unwrap().finish().unwrap();
+        let sum = Checksum::of(&archive).hex().leak();
+        assert_eq!(fetch_file("t.tar.gz", sum, &archive).unwrap(), b"code");
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 
+use super::apt::{self, DebianPackages};
 use super::catalog::{Package, Tool};
 use super::download::{self, DOWNLOAD_LIMIT, Download};
 use super::version::Version;
@@ -23,7 +24,14 @@ const RECEIPT: Format = Format {
 };
 
 pub enum Installer {
-    Conda { manager: PathBuf, package: Package },
+    Apt {
+        apt_get: PathBuf,
+        packages: DebianPackages,
+    },
+    Conda {
+        manager: PathBuf,
+        package: Package,
+    },
     Upstream(Download),
 }
 
@@ -39,16 +47,21 @@ impl Installer {
             .into_iter()
             .find_map(on_path);
         let mut installers = Vec::new();
-        if let Some(manager) = manager {
-            let package = tool.package();
+        let apt_get = on_path("apt-get").filter(|_| apt::knows_debians_keys());
+        if let Some((apt_get, packages)) = apt_get.zip(tool.in_debian()) {
+            installers.push(Self::Apt { apt_get, packages });
+        }
+        if let Some((manager, package)) = manager.zip(tool.package()) {
             installers.push(Self::Conda { manager, package });
         }
-        installers.push(Self::Upstream(tool.download(host::go_arch())));
+        let downloads = tool.downloads(host::go_arch());
+        installers.extend(downloads.into_iter().map(Self::Upstream));
         installers
     }
 
     pub fn version(&self) -> Version {
         match self {
+            Self::Apt { packages, .. } => packages.version,
             Self::Conda { package, .. } => package.version,
             Self::Upstream(download) => download.version,
         }
@@ -96,6 +109,10 @@ impl Installer {
 
     fn stage_and_place(&self, tool: Tool, staging: &Path, bin: &Path) -> anyhow::Result<()> {
         let (folder, programs) = match self {
+            Self::Apt { apt_get, packages } => (
+                unpack_debians(apt_get, packages, staging)?,
+                packages.programs,
+            ),
             Self::Conda { manager, package } => (
                 create_environment(manager, package, staging)?,
                 package.programs,
@@ -109,13 +126,31 @@ impl Installer {
         };
         for name in programs {
             let target = bin.join(name);
-            // What an earlier install brought may be all that fits this node's data, so it stays.
-            if *name == tool.name() || !is_intact(&target) {
+            // What an earlier install brought may be all that fits this node's data, so it stays. But etcd needs the
+            // restorer of its own release.
+            if *name == tool.name() || tool == Tool::Etcd || !is_intact(&target) {
                 place(&folder.join(name), &target)?;
             }
         }
         Ok(())
     }
+}
+
+fn unpack_debians(
+    apt_get: &Path,
+    packages: &DebianPackages,
+    staging: &Path,
+) -> anyhow::Result<PathBuf> {
+    let what = packages.names.join(" and ");
+    tracing::info!(
+        "unpacking {what} from Debian {} with {}",
+        packages.suite,
+        apt_get.display()
+    );
+    let folder = with_progress(&what, staging, || apt::unpack(apt_get, packages, staging))?;
+    // On an older Debian the C library may be too old for it, and it must not replace a copy that works.
+    Tool::Etcd.ask_version(&folder.join(Tool::Etcd.name()))?;
+    Ok(folder)
 }
 
 /// Gives the folder that holds the package's programs.
@@ -159,8 +194,10 @@ fn place(staged: &Path, target: &Path) -> anyhow::Result<()> {
     let file =
         File::open(staged).with_context(|| format!("the release lacks {}", staged.display()))?;
     file.set_permissions(Permissions::from_mode(0o755))?;
-    RECEIPT.write_json(&receipt_of(target), &file.metadata()?.len())?;
-    Ok(commit_draft(&staged.canonicalize()?, target)?)
+    // After a power cut in between, neither the old program nor the new may lie beside the other's receipt.
+    let _ = fs::remove_file(receipt_of(target));
+    commit_draft(&staged.canonicalize()?, target)?;
+    Ok(RECEIPT.write_json(&receipt_of(target), &file.metadata()?.len())?)
 }
 
 /// Executable, and neither zeroed nor cut short since we installed it.
@@ -188,14 +225,14 @@ fn starts_blank(program: &Path) -> bool {
     read.is_err() || start == [0; 2]
 }
 
-fn with_progress(
+fn with_progress<T>(
     what: &str,
     staging: &Path,
-    work: impl FnOnce() -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
+    work: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let began = Instant::now();
     let (working, finished) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
+    let done = std::thread::scope(|scope| {
         scope.spawn(move || {
             while finished.recv_timeout(Duration::from_secs(3)) == Err(RecvTimeoutError::Timeout) {
                 tracing::info!(
@@ -209,7 +246,7 @@ fn with_progress(
         outcome
     })?;
     tracing::info!("installed {what} in {:.1}s", began.elapsed().as_secs_f32());
-    Ok(())
+    Ok(done)
 }
 
 fn size_of(path: &Path) -> u64 {
@@ -234,17 +271,16 @@ mod tests {
     fn when_conda_fails_the_upstream_release_is_installed() {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("sops"), "code").unwrap();
-        fs::write(root.path().join("sums"), Checksum::of("code").hex()).unwrap();
         let url = |name| format!("file://{}", root.path().join(name).display());
         let release = Download {
             version: Version(1, 0, 0),
             url: url("sops"),
-            checksums_url: url("sums"),
+            sum: Checksum::of("code").hex().leak(),
             programs: vec!["sops"],
         };
         let conda = Installer::Conda {
             manager: "false".into(),
-            package: Tool::Sops.package(),
+            package: Tool::Sops.package().unwrap(),
         };
         let bin = root.path().join("bin");
         Installer::install_with_any(

@@ -4,11 +4,13 @@
 //! - The *search order* is `programs.binDir`, then `PATH`, then the state directory's `bin`.
 //! - A copy outside the tool's range of versions is *passed over*, and the log says so once.
 //! - A [`VersionNeed`] is what a server's version has to fit, such as the version that wrote its data.
-//! - An *installer* is a conda manager or an upstream download. A program appears whole or not at all.
+//! - An *installer* is apt, a conda manager or an upstream download. A program appears whole or not at all.
+//! - A version with a *weakness* runs only while there is no *sound* one.
 //!
 //! Everything here blocks, for as long as an install takes on first need.
 
 mod answers;
+mod apt;
 mod catalog;
 mod download;
 mod install;

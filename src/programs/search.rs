@@ -151,6 +151,30 @@ impl Search {
         choose()
     }
 
+    /// As [`Self::fitting`], but it installs a copy rather than take one with a weakness.
+    pub fn sound(
+        &self,
+        tool: Tool,
+        need: VersionNeed,
+        version_of: impl Fn(&Path) -> anyhow::Result<Version>,
+    ) -> anyhow::Result<FoundProgram> {
+        let choose = || self.choose(tool, need, &version_of);
+        let is_sound = |found: &FoundProgram| tool.weakness(found.version).is_none();
+        let found = self.fitting(tool, need, &version_of)?;
+        if is_sound(&found) {
+            return Ok(found);
+        }
+        ensure!(
+            found.path.parent() != self.bin_dir.as_deref(),
+            "replace the one in programs.binDir"
+        );
+        self.install(tool, need, || choose().is_ok_and(|found| is_sound(&found)))?;
+        choose()
+            .ok()
+            .filter(is_sound)
+            .context("the copy that was installed does not work")
+    }
+
     /// Among the copies that are there. The error says why each was passed over.
     fn choose(
         &self,
@@ -158,7 +182,7 @@ impl Search {
         need: VersionNeed,
         version_of: impl Fn(&Path) -> anyhow::Result<Version>,
     ) -> anyhow::Result<FoundProgram> {
-        let mut second_best = None;
+        let (mut second_best, mut last_resort) = (None, None);
         let mut passed_over = PassedOver::default();
         for path in self.candidates(tool.name()) {
             let chosen_by_hand = path.parent() == self.bin_dir.as_deref();
@@ -176,13 +200,17 @@ impl Search {
                 passed_over.add(format!("{} is {version}, {defect}", path.display()));
             } else if !need.allows(version) {
                 passed_over.add(format!("{} is {version}", path.display()));
+            } else if tool.weakness(version).is_some() && !chosen_by_hand {
+                last_resort.get_or_insert(FoundProgram { path, version });
             } else if need.prefers(version) || chosen_by_hand {
                 return Ok(FoundProgram { path, version });
             } else if second_best.is_none() {
                 second_best = Some(FoundProgram { path, version });
             }
         }
-        second_best.ok_or_else(|| passed_over.into_error(need.describe(tool)))
+        second_best
+            .or(last_resort)
+            .ok_or_else(|| passed_over.into_error(need.describe(tool)))
     }
 
     pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
@@ -206,7 +234,7 @@ impl Search {
         installers.sort_by_key(|installer| !need.prefers(installer.version()));
         ensure!(
             !installers.is_empty(),
-            "no pinned release fits; put one that does in programs.binDir"
+            "no pinned release fits this data and this processor; put a program that does in programs.binDir"
         );
         Installer::install_with_any(&installers, tool, &self.installed, done)
     }
@@ -243,7 +271,7 @@ mod tests {
                 &format!("{minor:02}"),
             );
         }
-        let version_of = |path: &Path| Ok(Version(3, fs::read_to_string(path)?.parse()?, 16));
+        let version_of = |path: &Path| Ok(Version(3, fs::read_to_string(path)?.parse()?, 23));
         let found = search(root.path(), false).fitting(Tool::Etcd, need, version_of)?;
         Ok(found
             .path
@@ -268,7 +296,7 @@ mod tests {
 
     #[test]
     fn the_version_that_wrote_the_data_wins_unless_bin_dir_upgrades_it() {
-        let need = VersionNeed::DataOf(Version(3, 4, 16));
+        let need = VersionNeed::DataOf(Version(3, 4, 23));
         assert_eq!(
             choice(&[("own", 6), ("path", 5), ("bin", 4)], need).unwrap(),
             "bin"
@@ -280,7 +308,7 @@ mod tests {
             choice(&[("path", 6), ("bin", 3)], need).unwrap_err()
         );
         assert!(
-            refusal.contains("written by etcd 3.4.16") && refusal.contains("path/etcd is 3.6.16"),
+            refusal.contains("written by etcd 3.4.23") && refusal.contains("path/etcd is 3.6.23"),
             "{refusal}"
         );
     }
@@ -358,7 +386,10 @@ mod tests {
             };
             let said = format!("{:#}", find().unwrap_err());
             assert!(said.contains(refusal), "{said}");
-            program_that_prints(installed.clone(), &tool.package().version.to_string());
+            program_that_prints(
+                installed.clone(),
+                &tool.package().unwrap().version.to_string(),
+            );
             assert_eq!(find().unwrap(), installed);
         }
     }

@@ -119,7 +119,7 @@ impl CandidateDir {
         let log = self.path.join(LOG);
         let copy = move || -> io::Result<()> {
             create_private_dir(&log)?;
-            for file in files::log_files(&data) {
+            for file in files::log_files(&data)? {
                 fs::copy(&file, log.join(file.file_name().unwrap_or_default()))?;
             }
             Ok(())

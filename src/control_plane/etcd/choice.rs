@@ -18,6 +18,8 @@ pub enum TrialResult {
     Damaged(String),
     /// It may be good.
     Undecided(String),
+    /// It may be good, or lie on a bad sector for ever.
+    Unreadable(String),
 }
 
 impl fmt::Display for TrialResult {
@@ -26,6 +28,7 @@ impl fmt::Display for TrialResult {
             Self::Whole { revision } => write!(f, "is whole, at revision {revision}"),
             Self::Damaged(cause) => write!(f, "is damaged: {cause}"),
             Self::Undecided(cause) => write!(f, "could not be tried: {cause}"),
+            Self::Unreadable(cause) => write!(f, "cannot be read: {cause}"),
         }
     }
 }
@@ -55,8 +58,17 @@ pub fn choose(trials: &[(DataSource, TrialResult)], reached: Option<Reached>) ->
         _ => None,
     });
     let newest = with_data.max();
+    // That the log was cut short as well is too unlikely to keep a box down over one bad sector of its database.
+    let has_whole_log = newest
+        .zip(reached)
+        .is_some_and(|((revision, source), reached)| {
+            source == DataSource::Log && revision >= reached.revision
+        });
     for (source, trial) in trials {
-        if let TrialResult::Undecided(cause) = trial
+        if has_whole_log && matches!(trial, TrialResult::Unreadable(_)) {
+            continue;
+        }
+        if let TrialResult::Undecided(cause) | TrialResult::Unreadable(cause) = trial
             && !newest.is_some_and(|newest| covers(newest, *source, reached))
         {
             return Choice::Retry {

@@ -11,6 +11,7 @@ mod attempts;
 mod candidate;
 mod choice;
 mod client;
+mod durability;
 mod files;
 mod first_start;
 mod history;

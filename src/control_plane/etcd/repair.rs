@@ -45,14 +45,16 @@ fn plain_damage(layout: &Layout, reached: Option<Reached>) -> anyhow::Result<Opt
             path.display()
         );
     }
-    Ok(if reached.is_none() && first_start::is_under_way(layout) {
-        None
-    } else if files::log_start(&data) == LogStart::Lost {
-        Some("its log is missing or empty")
-    } else if !files::database_looks_whole(&data.join(DATABASE)) {
-        Some("its database is missing, empty or cut short")
-    } else {
-        None
+    if reached.is_none() && first_start::is_under_way(layout) {
+        return Ok(None);
+    }
+    let database_is_whole = files::database_looks_whole(&data.join(DATABASE));
+    Ok(match (files::log_start(&data), database_is_whole) {
+        (Err(_), _) => Some("its log cannot be read"),
+        (Ok(LogStart::Lost), _) => Some("its log is missing or empty"),
+        (_, Err(_)) => Some("its database cannot be read"),
+        (_, Ok(false)) => Some("its database is missing, empty or cut short"),
+        (_, Ok(true)) => None,
     })
 }
 
@@ -89,8 +91,16 @@ impl Repair<'_> {
         ] {
             let superseded = source == DataSource::PreviousSnapshot
                 && matches!(trials[..], [(_, TrialResult::Whole { .. })]);
-            if superseded || !source.looks_whole(self.layout).await {
+            if superseded {
                 continue;
+            }
+            match source.looks_whole(self.layout).await {
+                Ok(true) => {}
+                Ok(false) => continue,
+                Err(error) => {
+                    trials.push((source, TrialResult::Unreadable(error.to_string())));
+                    continue;
+                }
             }
             last = None;
             let trial = match self.build(source).await {

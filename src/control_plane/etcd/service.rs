@@ -14,7 +14,7 @@ use super::history::{Reached, Repaired};
 use super::repair::{Inspection, Repair};
 use super::server::{self, EtcdStartError, RunningEtcd};
 use super::upkeep::{self, DataAge};
-use super::{first_start, values};
+use super::{durability, first_start, values};
 use crate::config::Config;
 use crate::control_plane::plane::Plane;
 use crate::disk::Layout;
@@ -62,6 +62,7 @@ async fn start<'a>(plane: &'a Plane, repairs: &RepairAttempts) -> anyhow::Result
         });
         tokio::select! {
             () = edited => "its settings changed",
+            () = durability::until_replaceable(plane, &program) => "there is a better version now",
             never = upkeep::run(plane, &client, age) => match never {},
             never = end_repair_notice(plane) => match never {},
             never = values::watch(plane, &client, &program) => match never {},

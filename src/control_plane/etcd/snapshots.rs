@@ -78,7 +78,7 @@ fn draft(layout: &Layout) -> PathBuf {
 
 fn is_recent(snapshot: &Path) -> bool {
     let age = files::age_of(snapshot);
-    age.is_some_and(|age| age < INTERVAL) && files::database_looks_whole(snapshot)
+    age.is_some_and(|age| age < INTERVAL) && files::database_looks_whole(snapshot).unwrap_or(false)
 }
 
 fn is_whole(snapshot: &Path) -> bool {

@@ -1,7 +1,7 @@
 //! The places from which etcd's data can be had again.
 
-use std::fmt;
 use std::path::PathBuf;
+use std::{fmt, io};
 
 use super::candidate::{CandidateDir, Rejection};
 use super::files::{self, DATABASE, LogStart};
@@ -31,13 +31,13 @@ impl DataSource {
         }
     }
 
-    pub async fn looks_whole(self, layout: &Layout) -> bool {
+    pub async fn looks_whole(self, layout: &Layout) -> io::Result<bool> {
         let file = self.file(layout);
         let data = layout.etcd_data();
         blocking(move || match file {
-            None => files::log_start(&data) == LogStart::FirstWrite,
+            None => Ok(files::log_start(&data)? == LogStart::FirstWrite),
             Some(file) if self == Self::Database => files::database_looks_whole(&file),
-            Some(file) => files::snapshot_is_whole(&file).unwrap_or(true),
+            Some(file) => files::snapshot_is_whole(&file),
         })
         .await
     }
@@ -64,6 +64,7 @@ impl DataSource {
             Some(size) => size + room::for_rewriting(size) + 2 * room::LOG_FILE,
             None => {
                 let log: u64 = files::log_files(&layout.etcd_data())
+                    .unwrap_or_default()
                     .iter()
                     .map(|file| files::size_of(file))
                     .sum();

@@ -180,7 +180,7 @@ async fn put_back_from(
     suspects: &[KeyValue],
 ) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
-    if !source.looks_whole(&plane.layout).await {
+    if !source.looks_whole(&plane.layout).await? {
         return Ok(names);
     }
     let config = plane.config();

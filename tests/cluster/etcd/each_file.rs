@@ -32,17 +32,17 @@ fn after_a_restore_no_damaged_file_loses_what_the_backup_holds() {
 }
 
 #[test]
-#[ignore = "needs etcd 3.5"]
-fn etcd_3_5_does_as_well() {
-    strike_each_file(&etcd_3_5(), Past::RaftSnapshots);
-    strike_each_file(&etcd_3_5(), Past::Restore);
+#[ignore = "needs etcd 3.4 from conda-forge"]
+fn etcd_3_4_does_as_well() {
+    strike_each_file(&programs::etcd_3_4(), Past::RaftSnapshots);
+    strike_each_file(&programs::etcd_3_4(), Past::Restore);
 }
 
 #[test]
-#[ignore = "needs etcd 3.5"]
+#[ignore = "needs etcd 3.4 from conda-forge"]
 fn with_the_start_of_the_log_dropped_no_damaged_file_loses_what_the_snapshot_holds() {
     strike_each_file(&pinned_etcd(), Past::DroppedLog);
-    strike_each_file(&etcd_3_5(), Past::DroppedLog);
+    strike_each_file(&programs::etcd_3_4(), Past::DroppedLog);
 }
 
 fn strike_each_file(etcd: &Path, past: Past) {

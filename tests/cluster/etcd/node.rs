@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
@@ -16,16 +15,6 @@ use crate::support::*;
 pub const DATABASE: &str = "etcd/member/snap/db";
 pub const FIRST_LOG: &str = "etcd/member/wal/0000000000000000-0000000000000000.wal";
 pub const SNAPSHOT: &str = "etcd.snapshot";
-
-/// The folder in `TRUEUP_TEST_ETCD_3_5`.
-pub fn etcd_3_5() -> PathBuf {
-    let folder = std::env::var_os("TRUEUP_TEST_ETCD_3_5");
-    let folder = PathBuf::from(
-        folder.expect("TRUEUP_TEST_ETCD_3_5 names a folder that .ci/fetch-etcd filled"),
-    );
-    Output::of(Command::new(folder.join("etcd")).arg("--version")).says("etcd Version: 3.5.");
-    folder
-}
 
 /// The folder of the etcd that all other tests run.
 pub fn pinned_etcd() -> PathBuf {

@@ -3,8 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
@@ -13,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::node::{age_snapshot, etcd_3_5, pinned_etcd, use_etcd};
+use super::node::age_snapshot;
 use crate::support::objects::*;
 use crate::support::*;
 
@@ -23,19 +21,9 @@ const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 #[test]
 #[ignore = "needs root, to mount a loop device"]
 fn a_node_comes_back_from_power_cuts_with_what_it_acknowledged() {
-    cut_again_and_again(&pinned_etcd());
-}
-
-#[test]
-#[ignore = "needs root, to mount a loop device, and etcd 3.5"]
-fn so_does_one_on_etcd_3_5() {
-    cut_again_and_again(&etcd_3_5());
-}
-
-fn cut_again_and_again(etcd: &Path) {
     let cuts = setting("TRUEUP_TEST_CUTS", 4);
     let seed = setting("TRUEUP_TEST_SEED", 1);
-    let mut site = Site::new(etcd, seed);
+    let mut site = Site::new(seed);
     let mut in_a_boot = 0;
     for cut in 0..cuts {
         let daemon = site.boot();
@@ -92,19 +80,13 @@ struct Site {
     /// When each name left the files. None comes back, so an earlier delete is a wrong one.
     removed: BTreeMap<String, String>,
     canaries_lost: u32,
-    /// Before 3.4.21 a lone etcd answers while it still syncs, so each client's last write may be lost.
-    answers_early: bool,
 }
 
 impl Site {
-    fn new(etcd: &Path, seed: u64) -> Self {
+    fn new(seed: u64) -> Self {
         let sandbox = Sandbox::embedded();
-        use_etcd(&sandbox, etcd);
         let plane = json!({"extraArgs": {"etcd": ["--snapshot-count=100"]}});
         sandbox.configure(json!({"prune": {"delay": "100ms"}, "controlPlane": plane}));
-        let version = Output::of(Command::new(etcd.join("etcd")).arg("--version"))
-            .succeeds()
-            .stdout;
         let mut site = Self {
             disk: Disk::new(&sandbox, 4096),
             sandbox,
@@ -113,7 +95,6 @@ impl Site {
             wanted: BTreeMap::new(),
             removed: BTreeMap::new(),
             canaries_lost: 0,
-            answers_early: version.contains("etcd Version: 3.4.16"),
         };
         for _ in 0..20 {
             site.add();
@@ -180,19 +161,9 @@ impl Site {
             }
             self.write_canary();
             // An answer that comes from here on may be one that a real cut would have prevented.
-            let mut before_the_cut = std::mem::take(&mut *answered.lock().unwrap());
+            let before_the_cut = std::mem::take(&mut *answered.lock().unwrap());
             self.cut(daemon);
             is_cut.store(true, Ordering::Relaxed);
-            if self.answers_early {
-                for client in ["configmap", "secret"] {
-                    if let Some(last) = before_the_cut
-                        .iter()
-                        .rposition(|write| write.name.starts_with(client))
-                    {
-                        before_the_cut.remove(last);
-                    }
-                }
-            }
             self.acknowledged.extend(before_the_cut);
         });
     }

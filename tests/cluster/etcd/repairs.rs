@@ -1,7 +1,7 @@
 //! What a repair takes, and when it changes nothing.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 
 use super::node::*;
 use crate::support::*;
@@ -48,6 +48,26 @@ fn a_broken_restorer_is_not_taken_for_broken_data() {
         assert!(!node.path("etcd.damaged-1").exists());
     }
     fs::rename(working, restorer).unwrap();
+    let _daemon = node.start();
+    assert_eq!((node.count_keys("old"), node.count_keys("new")), (15, 15));
+}
+
+/// A link to itself stands in for a file that gives an I/O error, since root can read any other.
+#[test]
+fn a_file_that_cannot_be_read_is_not_passed_over_for_an_older_snapshot() {
+    let node = node_with_data();
+    let hide = |file| {
+        let hidden = node.sandbox.root.join(node.path(file).file_name().unwrap());
+        fs::rename(node.path(file), &hidden).unwrap();
+        symlink(node.path(file), node.path(file)).unwrap();
+        hidden
+    };
+    hide(DATABASE);
+    let log = hide(FIRST_LOG);
+    node.fails_to_start("nothing was changed, since its database could not be tried");
+    assert!(!node.path("etcd.damaged-1").exists());
+
+    fs::rename(log, node.path(FIRST_LOG)).unwrap();
     let _daemon = node.start();
     assert_eq!((node.count_keys("old"), node.count_keys("new")), (15, 15));
 }
@@ -165,4 +185,33 @@ fn etcd_is_told_to_run_on_an_architecture_that_it_calls_unsupported() {
     let _daemon = node.start();
     node.write_keys("key", 1);
     assert_eq!(node.count_keys("key"), 1);
+}
+
+#[test]
+#[ignore = "needs etcd 3.4 from conda-forge, and Debian's apt"]
+fn an_etcd_that_answers_early_runs_with_a_warning_until_its_data_is_moved_on() {
+    let node = Node::new(&programs::etcd_3_4());
+    fs::create_dir_all(node.path("bin")).unwrap();
+    for name in ["etcd", "etcdctl"] {
+        fs::rename(node.bin.join(name), node.path("bin").join(name)).unwrap();
+    }
+    let daemon = node.start();
+    node.write_keys("old", 15);
+    eventually("the status warns", || {
+        node.notices().contains("etcd 3.4.16 answers before")
+    });
+    daemon.stop();
+
+    node.sandbox
+        .configure(serde_json::json!({"programs": {"install": true}}));
+    let _daemon = node.start();
+    eventually("etcd 3.5 runs", || {
+        node.etcdctl(&["endpoint", "status"])
+            .stdout
+            .contains(", 3.5.")
+    });
+    assert_eq!(node.count_keys("old"), 15);
+    eventually("the warning ends", || node.notices().is_empty());
+    Output::of(std::process::Command::new(node.path("bin/etcdctl")).arg("version"))
+        .says("version: 3.5.");
 }

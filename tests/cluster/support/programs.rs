@@ -55,11 +55,10 @@ pub fn bin_dir() -> &'static Path {
         let installed = INSTALLED_BY_SETUP
             .iter()
             .all(|name| cache().join("bin").join(name).exists());
-        if !installed
-            && !INSTALLED_BY_SETUP
-                .into_iter()
-                .all(|name| on_path(name).is_some())
-        {
+        let on_path = INSTALLED_BY_SETUP
+            .into_iter()
+            .all(|name| on_path(name).is_some());
+        if !(installed || on_path) || has_outdated_etcd() {
             let installers = installers();
             let mut setup = Command::new(trueup());
             setup
@@ -72,12 +71,28 @@ pub fn bin_dir() -> &'static Path {
     &BIN
 }
 
+/// A build directory can outlive the release that filled it.
+fn has_outdated_etcd() -> bool {
+    let version = |etcd| Output::of(Command::new(etcd).arg("--version")).stdout;
+    find("etcd").is_some_and(|etcd| version(etcd).contains("etcd Version: 3.4."))
+}
+
+/// The folder of conda-forge's etcd 3.4.16, which release 0.1.0 installed.
+pub fn etcd_3_4() -> PathBuf {
+    let _lock = lock_cache();
+    let prefix = cache().join("etcd-3.4");
+    if !prefix.join("bin/etcd").exists() {
+        install_from_conda_forge(&prefix, &["etcd=3.4.16"]);
+    }
+    prefix.join("bin")
+}
+
 /// A `PATH` on which `trueup setup` finds the means to install, and nothing else.
 fn installers() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     for program in CONDA_MANAGERS
         .into_iter()
-        .chain(["curl"])
+        .chain(["curl", "apt-get"])
         .filter_map(on_path)
     {
         symlink(&program, folder.path().join(program.file_name().unwrap())).unwrap();
