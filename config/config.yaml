@@ -92,7 +92,7 @@
 #node:
 #  ## This and the next four: (restart) of both units.
 #  enabled: false
-#  ## null: the host name.
+#  ## null: the host name at the first start.
 #  name: null
 #  ## null: the first of podCidr, which works with no network.
 #  address: null
