@@ -12,15 +12,16 @@ pub fn without_secrets(config: &Config) -> anyhow::Result<Value> {
         *value = MASK.into();
     }
     let mut config = serde_json::to_value(config)?;
-    mask_extra_args(&mut config);
+    take_extra_args(&mut config);
     Ok(config)
 }
 
-/// Under every `extraArgs`, whichever section has one.
-fn mask_extra_args(section: &mut Value) {
+/// Masks the flags' values under every `extraArgs`, whichever section has one, and returns them.
+fn take_extra_args(section: &mut Value) -> Vec<String> {
+    let mut taken = Vec::new();
     for (key, value) in section.as_object_mut().into_iter().flatten() {
         if key != "extraArgs" {
-            mask_extra_args(value);
+            taken.extend(take_extra_args(value));
             continue;
         }
         let programs = value.as_object_mut().into_iter().flatten();
@@ -28,18 +29,24 @@ fn mask_extra_args(section: &mut Value) {
             .filter_map(|(_, flags)| flags.as_array_mut())
             .flatten()
         {
-            if let Some((name, _)) = flag.as_str().and_then(|flag| flag.split_once(['=', ' '])) {
+            if let Some((name, value)) = flag.as_str().and_then(|flag| flag.split_once(['=', ' '])) {
+                taken.push(value.to_owned());
                 *flag = format!("{name}={MASK}").into();
             }
         }
     }
+    taken
 }
 
-/// The parts of its URLs that can carry a token. A message may repeat those too.
+/// The parts of its URLs and flags that can carry a token. A message may repeat those too.
 pub fn secrets(config: &Config) -> PrivateValues {
-    let config = serde_json::to_value(config).unwrap_or_default();
+    let mut config = serde_json::to_value(config).unwrap_or_default();
     let mut secrets = PrivateValues::default();
     add_credentials(&config, &mut secrets);
+    // To mask each `true` and `10` would leave no log readable.
+    for value in take_extra_args(&mut config).iter().filter(|value| value.len() >= 8) {
+        secrets.insert(value);
+    }
     // Services that take reports put the token in the path.
     let report = config["report"]["url"]
         .as_str()

@@ -67,6 +67,7 @@ fn the_archive_tells_what_is_wrong_and_holds_no_secret_and_no_variable() {
     };
     refused("first", SECRET);
     refused("second", ENCRYPTED);
+    refused("third", "planted-in-a-flag");
     sandbox.write(
         "broken.yaml",
         "apiVersion: v1\nkind: Pod\nmetadata: [planted-in-a-line",
@@ -80,6 +81,7 @@ fn the_archive_tells_what_is_wrong_and_holds_no_secret_and_no_variable() {
     let daemon = sandbox.start();
     sandbox.problem("first", SECRET);
     sandbox.problem("second", ENCRYPTED);
+    sandbox.problem("third", "planted-in-a-flag");
     sandbox.stack_in_state("shop", "ready");
     let live = archive_text(&sandbox);
     daemon.stop();
