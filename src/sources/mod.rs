@@ -12,7 +12,7 @@
 //!
 //! `builtin` is the lowest layer, `local` reads and watches the directories, and `merge` joins the two. A **source**
 //! in the config's sense is fetched by `remote` into `snapshots`, and `order` makes directories of those. `charts`
-//! keeps the charts that come from a repository.
+//! keeps the charts that come from a repository, and `unused` says which of all these copies go when the disk is short.
 
 mod batch;
 mod builtin;
@@ -24,6 +24,7 @@ mod merge;
 mod order;
 mod remote;
 mod snapshots;
+mod unused;
 
 pub use batch::SourceBatch;
 pub use local::{objects_beside_errors, private_inputs, skipped_variables, variable_names};

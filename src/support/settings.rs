@@ -29,7 +29,8 @@ fn take_extra_args(section: &mut Value) -> Vec<String> {
             .filter_map(|(_, flags)| flags.as_array_mut())
             .flatten()
         {
-            if let Some((name, value)) = flag.as_str().and_then(|flag| flag.split_once(['=', ' '])) {
+            if let Some((name, value)) = flag.as_str().and_then(|flag| flag.split_once(['=', ' ']))
+            {
                 taken.push(value.to_owned());
                 *flag = format!("{name}={MASK}").into();
             }
@@ -44,7 +45,10 @@ pub fn secrets(config: &Config) -> PrivateValues {
     let mut secrets = PrivateValues::default();
     add_credentials(&config, &mut secrets);
     // To mask each `true` and `10` would leave no log readable.
-    for value in take_extra_args(&mut config).iter().filter(|value| value.len() >= 8) {
+    for value in take_extra_args(&mut config)
+        .iter()
+        .filter(|value| value.len() >= 8)
+    {
         secrets.insert(value);
     }
     // Services that take reports put the token in the path.

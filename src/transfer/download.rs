@@ -36,6 +36,7 @@ pub struct Download<'a> {
 pub struct Downloaded {
     pub path: PathBuf,
     pub digest: Checksum,
+    pub size: u64,
     /// It came in several pieces.
     pub was_resumed: bool,
 }
@@ -138,6 +139,7 @@ impl Download<'_> {
         Downloaded {
             path: Self::whole_in(self.folder),
             digest,
+            size: state.size,
             was_resumed: state.resumed,
         }
     }

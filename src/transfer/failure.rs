@@ -60,6 +60,15 @@ impl Failure {
         }
     }
 
+    /// Whether the same offer would fail again.
+    pub fn is_refusal(&self) -> bool {
+        self.retry == Retry::AsUsual
+    }
+
+    pub fn lacks_room(&self) -> bool {
+        self.excess == Some(Excess::Disk)
+    }
+
     /// For its limit or for the disk.
     pub fn is_oversize(&self) -> bool {
         self.excess.is_some()

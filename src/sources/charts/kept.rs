@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::bufread::GzDecoder;
 
-use crate::disk::{self, Format};
+use crate::disk::{self, Allowance, Format};
 use crate::object::Checksum;
 
 /// It holds the checksum.
@@ -40,6 +40,7 @@ impl KeptChart {
 
     /// If it is cut short, the note and the file differ, and so the chart is fetched again.
     pub fn write(folder: &Path, bytes: &[u8]) -> io::Result<()> {
+        Allowance(folder).ask(0, bytes.len() as u64)?;
         NOTE.write_json(&folder.join("about"), &Checksum::of(bytes))?;
         disk::write_atomic(&file_in(folder), bytes)
     }

@@ -92,8 +92,9 @@ impl Pull<'_> {
                 "what the server sent is no packed chart",
             ));
         }
-        self.require_pinned(digest)?;
-        KeptChart::write(&folder, &bytes).at(&folder)
+        self.require_pinned(digest)
+            .and_then(|()| KeptChart::write(&folder, &bytes).at(&folder))
+            .inspect_err(|_| Download::clear(&downloads))
     }
 
     /// Whether a chart that is missing or damaged was found on this box: as it was downloaded, or as it was kept
@@ -204,7 +205,8 @@ impl Pull<'_> {
         let index = download.latest()?;
         index.check()?;
         let bytes = fs::read(&index.path).at(&index.path)?;
-        let mut entries = versions_in(&text::peek(&bytes).unwrap_or_default(), &self.chart.name)?;
+        let mut entries = versions_in(&text::peek(&bytes).unwrap_or_default(), &self.chart.name)
+            .inspect_err(|_| index.discard())?;
         if entries.is_empty() {
             return Err(Failure::refused("the repository has no chart of that name"));
         }

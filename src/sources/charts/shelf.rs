@@ -15,6 +15,7 @@ use crate::config::{Config, VersionRange};
 use crate::object::{Diagnostic, StackName};
 use crate::panics;
 use crate::render::{HelmSettings, parser_thread};
+use crate::sources::unused::{UNUSED_CHART, giving_way};
 use crate::transfer::{Cancellation, Failure, Pace};
 
 const RANGE_INTERVAL: Duration = Duration::from_secs(3600);
@@ -107,6 +108,10 @@ impl Charts {
         let follows_range = !chart.is_fixed() && matches!(self.access, Access::Writing);
         self.users.insert(stack.into(), chart.clone());
         let is_new = !self.pulls.contains_key(&chart);
+        if is_new && matches!(self.access, Access::Writing) {
+            // Most were never marked.
+            let _ = fs::remove_file(chart.folder_in(&self.kept).join(UNUSED_CHART));
+        }
         let pull = self.pulls.entry(chart.clone()).or_default();
         // An earlier failure to look for a newer version says nothing of whether this one can be restored.
         if pull.was_kept && file.is_none() {
@@ -199,6 +204,7 @@ impl Charts {
             }
         };
         let (config, cancellation) = (config.clone(), self.cancellation.clone());
+        let owns_copies = matches!(self.access, Access::Writing);
         let complete_in_thread = complete.clone();
         let started = self.writable_folder().and_then(|all| {
             parser_thread("chart").spawn(move || {
@@ -208,7 +214,14 @@ impl Charts {
                     config: &config,
                     cancellation: &cancellation,
                 };
-                let outcome = panics::catch(|| pull.run())
+                let run = || {
+                    if owns_copies {
+                        giving_way(&config, || pull.run())
+                    } else {
+                        pull.run()
+                    }
+                };
+                let outcome = panics::catch(run)
                     .unwrap_or_else(|panic| Err(Failure::transient(panic.to_string())));
                 complete_in_thread(outcome.err());
             })
@@ -256,7 +269,7 @@ impl Charts {
         self.users_where(|used| *used == chart)
     }
 
-    /// The oldest go first.
+    /// Those that have been unused for longest go first. The rest are marked, and go when the disk is short.
     fn remove_unused(&self) {
         let folders_of = |chart: &RemoteChart| {
             [
@@ -267,6 +280,10 @@ impl Charts {
         let used: HashSet<_> = self.pulls.keys().flat_map(folders_of).collect();
         let all = fs::read_dir(&self.kept).into_iter().flatten().flatten();
         let mut unused: Vec<_> = all.filter(|entry| !used.contains(&entry.path())).collect();
+        for entry in &unused {
+            // It fails for one that is marked already.
+            let _ = fs::File::create_new(entry.path().join(UNUSED_CHART));
+        }
         unused.sort_by_cached_key(|entry| entry.metadata().and_then(|found| found.modified()).ok());
         for entry in unused.iter().rev().skip(MAX_UNUSED) {
             // One that stays is tried again after the next pull.

@@ -18,23 +18,33 @@ pub fn fetch(fetch: &Fetch, source: &ArchiveSource) -> Result<(), Failure> {
         folder: &fetch.workshop(DOWNLOAD),
         limit: MAX_BYTES,
     };
+    let is_known = |digest: Checksum| {
+        let offer = digest.to_string();
+        fetch.has(&offer) || fetch.repeat_refusal(&offer).is_err()
+    };
     let archive = download
-        .latest()
+        .latest_unless(&is_known)
         .map_err(|failure| failure.of(&source.url))?;
     let digest = archive.digest.to_string();
     if fetch.has(&digest) {
         return Ok(());
     }
+    fetch.repeat_refusal(&digest)?;
     archive.check()?;
     let accepted = Accepted {
         offer: digest.clone(),
-        revision: digest,
+        revision: digest.clone(),
         ..Accepted::default()
     };
     let landed = fetch.land(accepted, &|tree| unpack_file(&archive.path, tree));
-    // A power cut may have zeroed the part that was resumed, and no checksum from the server would show it.
-    if landed.is_err() && archive.was_resumed {
+    if let Err(failure) = &landed
+        && failure.is_refusal()
+    {
         archive.discard();
+        // A power cut may have zeroed the part that was resumed, and no checksum from the server would show it.
+        if !archive.was_resumed || failure.lacks_room() {
+            fetch.note_refusal(&digest, failure, archive.size);
+        }
     }
     landed
 }

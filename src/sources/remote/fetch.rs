@@ -3,12 +3,14 @@
 use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use serde_json::json;
 
+use super::refusal::{Case, LastRefusal};
 use super::tree::Tree;
 use crate::config::{Config, Source};
-use crate::disk;
+use crate::disk::{self, Allowance};
 use crate::object::Checksum;
 use crate::sources::order::{expanded_paths, refuse_missing_paths};
 use crate::sources::snapshots::{
@@ -23,6 +25,7 @@ pub struct Fetch<'a> {
     pub config: &'a Config,
     pub source: &'a Source,
     pub cancellation: &'a Cancellation,
+    last_refusal: &'a LastRefusal,
     snapshots: Snapshots,
     /// As it was when the fetch began.
     latest: Latest,
@@ -82,6 +85,7 @@ impl<'a> Fetch<'a> {
         config: &'a Config,
         source: &'a Source,
         cancellation: &'a Cancellation,
+        last_refusal: &'a LastRefusal,
     ) -> Result<Self, Failure> {
         let snapshots = Snapshots::of(&config.state_dir, &source.name);
         let folder = snapshots.workshop("");
@@ -110,6 +114,7 @@ impl<'a> Fetch<'a> {
             config,
             source,
             cancellation,
+            last_refusal,
             snapshots,
             latest,
             condition: condition.into(),
@@ -217,6 +222,35 @@ impl<'a> Fetch<'a> {
         }
     }
 
+    /// Fails at once if this offer was refused, and is not worth another download yet.
+    pub fn repeat_refusal(&self, offer: &str) -> Result<(), Failure> {
+        self.last_refusal.repeat(&self.case(offer))
+    }
+
+    /// Call it once the `wasted` bytes that the offer has brought are removed.
+    pub fn note_refusal(&self, offer: &str, failure: &Failure, wasted: u64) {
+        self.last_refusal.note(&self.case(offer), failure, wasted);
+    }
+
+    pub fn has_refused_lately(&self) -> bool {
+        self.last_refusal.stands_at(Instant::now())
+    }
+
+    fn case<'o>(&self, offer: &'o str) -> Case<'o> {
+        Case {
+            offer,
+            settings: self.settings,
+            room: Allowance(&self.workshop("")).total(0).unwrap_or(0),
+            time: Instant::now(),
+        }
+    }
+
+    /// For a copy whose size is known before any of it is written.
+    pub fn ask_for_room(&self, bytes: u64) -> Result<(), Failure> {
+        let folder = self.workshop("");
+        Allowance(&folder).ask(0, bytes).at(&folder)
+    }
+
     /// None if they cannot be expanded, which is the config's error and is shown as that.
     pub fn paths(&self) -> Vec<PathBuf> {
         expanded_paths(self.source, self.config).unwrap_or_default()
@@ -267,6 +301,7 @@ impl<'a> Fetch<'a> {
         let mut tree = Tree::default();
         fill(&mut tree)?;
         tree.finish()?;
+        tree.check_as_read(&self.paths())?;
         refuse_missing_paths(self.source, &self.paths(), |path| tree.has_folder(path))
             .map_err(Failure::refused)
     }

@@ -9,14 +9,16 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::fetch::{Condition, Fetch};
+use super::refusal::LastRefusal;
 use super::review::{Depth, review};
 use super::{archive, bundle, git, oci};
 use crate::config::{Config, Source, SourceKind};
 use crate::object::{LayerState, SourceUpdate};
 use crate::sources::order::expanded_paths;
 use crate::sources::snapshots::{Snapshots, Trust};
+use crate::sources::unused::giving_way;
 use crate::status::Board;
-use crate::transfer::{Cancellation, Failure, Pace};
+use crate::transfer::{Cancellation, Failure, Pace, STALL};
 use crate::{heap, panics};
 
 /// Readers check each file that they use. The rest are checked by the first poll after this time, so as not to slow
@@ -144,6 +146,7 @@ impl Fetcher {
             board: board.clone(),
             is_unreadable: is_unreadable.clone(),
             check_due: Instant::now() + FIRST_CHECK,
+            last_refusal: LastRefusal::default(),
             cancellation: cancellation.clone(),
         };
         let builder = std::thread::Builder::new().name("fetch".into());
@@ -175,6 +178,7 @@ struct FetcherThread {
     is_unreadable: Arc<AtomicBool>,
     /// When every file of the snapshot is next read.
     check_due: Instant,
+    last_refusal: LastRefusal,
     cancellation: Cancellation,
 }
 
@@ -189,8 +193,9 @@ impl FetcherThread {
             asked.extend(requests.try_iter());
             if asked.iter().any(|it| matches!(it, Request::Fetch { .. })) {
                 self.check_due = Instant::now();
+                self.last_refusal.forget();
             }
-            let failure = self.try_with(ask_server).err();
+            let failure = self.fetch().err();
             if self.cancellation.is_cancelled() {
                 return;
             }
@@ -211,15 +216,52 @@ impl FetcherThread {
     }
 
     fn try_with(&mut self, step: Step) -> Result<(), Failure> {
-        panics::catch(|| self.review_and(step))
+        let config = self.config.clone();
+        let mut is_retry = false;
+        let mut attempt = || {
+            if is_retry {
+                self.last_refusal.forget();
+            }
+            is_retry = true;
+            self.review_and(step)
+        };
+        panics::catch(|| giving_way(&config, &mut attempt))
             .unwrap_or_else(|panic| Err(Failure::transient(panic.to_string())))
+    }
+
+    /// A fetch may take any time, but the source is not followed meanwhile. So one that misses a turn is shown.
+    fn fetch(&mut self) -> Result<(), Failure> {
+        let patience = self.source.interval.max(STALL);
+        let (board, name) = (self.board.clone(), self.source.name.clone());
+        let (running, ended) = mpsc::channel::<()>();
+        let show_if_overdue = move || {
+            if ended.recv_timeout(patience) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let patience = humantime::format_duration(patience);
+                let message = format!(
+                    "its fetch has been running for over {patience}; check the link to its server"
+                );
+                post(&board, &name, Some(&Failure::transient(message)));
+            }
+        };
+        std::thread::scope(|scope| {
+            // With no thread for that, the fetch still runs.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, show_if_overdue);
+            let outcome = self.try_with(ask_server);
+            drop(running);
+            outcome
+        })
     }
 
     /// Fails too if the snapshot is left damaged, or signed by a key that no longer counts.
     fn review_and(&mut self, step: Step) -> Result<(), Failure> {
         let kind = self.source.kind();
         let kind = kind.ok_or_else(|| Failure::refused("it has no kind"))?;
-        let fetch = &Fetch::begin(&self.config, &self.source, &self.cancellation)?;
+        let fetch = &Fetch::begin(
+            &self.config,
+            &self.source,
+            &self.cancellation,
+            &self.last_refusal,
+        )?;
         let is_unreadable = self.is_unreadable.load(Ordering::Relaxed);
         let depth = if is_unreadable || self.check_due <= Instant::now() {
             Depth::Files

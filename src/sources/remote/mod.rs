@@ -14,6 +14,7 @@ mod fetch;
 mod fetchers;
 mod git;
 pub mod oci;
+mod refusal;
 mod review;
 #[cfg(test)]
 mod tests;

@@ -143,7 +143,6 @@ impl Tree {
 
     /// Holds the limits against what a reader of these folders meets, who follows every link. Fifteen folders, each
     /// with four links to the one before, show it a billion files.
-    #[cfg(any(test, fuzzing))]
     pub fn check_as_read(&self, folders: &[PathBuf]) -> Result<(), Failure> {
         let (mut entries, mut bytes) = (0, 0_u64);
         let tops = folders
@@ -182,7 +181,6 @@ impl Tree {
         Ok(())
     }
 
-    #[cfg(any(test, fuzzing))]
     fn at_or_below<'a>(
         &'a self,
         top: &str,

@@ -143,6 +143,17 @@ impl Snapshots {
         files.filter_map(|file| ABOUT.read_json(&file).ok()?)
     }
 
+    /// Those of all snapshots but the current one, and none if that is unknown.
+    pub fn earlier_trees(&self) -> Vec<PathBuf> {
+        let Ok(current) = fs::read_link(self.link()) else {
+            return Vec::new();
+        };
+        let trees = children(&self.folder.join("snapshots")).map(|folder| folder.join("tree"));
+        trees
+            .filter(|tree| *tree != self.folder.join(&current))
+            .collect()
+    }
+
     /// For when the files stay the same.
     pub fn update_current(&self, about: &About) -> io::Result<()> {
         ABOUT.write_json(&self.current_about(), about)?;

@@ -30,14 +30,28 @@ pub fn fetch(fetch: &Fetch, source: &GitSource) -> Result<(), Failure> {
         return Ok(());
     }
     let git = Git::prepare(fetch, source)?;
-    let attempt = |repository: &Repository| {
-        let wanted = resolve(repository, source, pinned.clone())?;
-        fetch_wanted(fetch, source, repository, &wanted)
-    };
     let repository = Repository::open(&git)?;
-    let outcome = attempt(&repository);
+    let wanted = resolve(&repository, source, pinned)?;
+    // To ask before the fetch costs a request, so only a try after a refusal does.
+    let mut listed = String::new();
+    if fetch.has_refused_lately() {
+        listed = repository.listed_offer(&wanted.name)?;
+        fetch.repeat_refusal(&listed)?;
+    }
+    let mut outcome = fetch_wanted(fetch, source, &repository, &wanted);
     if outcome.is_err() && !fetch.cancellation.is_cancelled() && repository.remove_if_damaged() {
-        return attempt(&Repository::open(&git)?);
+        outcome = fetch_wanted(fetch, source, &Repository::open(&git)?, &wanted);
+    }
+    match &outcome {
+        Ok(()) => git.keep_repository(),
+        Err(failure) => {
+            // A fetch that was stopped for its size has not told its commit.
+            let fetched = repository.fetched_offer().ok();
+            let offer = fetched.filter(|_| !failure.is_oversize()).unwrap_or(listed);
+            let wasted = git.growth();
+            drop(git);
+            fetch.note_refusal(&offer, failure, wasted);
+        }
     }
     outcome
 }

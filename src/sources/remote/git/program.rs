@@ -1,12 +1,13 @@
 //! Runs git with no prompt, no hook and no config but ours.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::config::GitSource;
-use crate::disk::create_private_file;
+use crate::disk::{create_private_file, size_of};
 use crate::sources::remote::fetch::{Fetch, Scratch};
 use crate::sources::remote::tree::MAX_BYTES;
 use crate::supervise::Ended;
@@ -38,6 +39,9 @@ const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || cat credentials; }
 
 /// git runs in a scratch folder, with copies of the keys under fixed names. So no path that a user chose meets a
 /// shell, and ssh finds line ends and permissions as it wants them.
+///
+/// The repository there is a copy, made of hard links, since git replaces files and never changes one. So a fetch that
+/// is refused, fails or is killed costs no room. Only [`Self::keep_repository`] makes the copy the one that is kept.
 pub struct Git<'a> {
     pub source: &'a GitSource,
     /// Holds the repository and the scratch folder.
@@ -65,6 +69,10 @@ impl<'a> Git<'a> {
             cancellation: fetch.cancellation,
         };
         git.write("config", CONFIG.as_bytes())?;
+        let kept = git.kept_repository();
+        if kept.is_dir() {
+            link_all(&kept, &git.repository()).at(&kept)?;
+        }
         git.prepare_ssh()?;
         git.prepare_http()?;
         Ok(git)
@@ -122,7 +130,24 @@ impl<'a> Git<'a> {
     }
 
     pub fn repository(&self) -> PathBuf {
+        self.scratch("repository")
+    }
+
+    pub fn kept_repository(&self) -> PathBuf {
         self.folder.join("repository")
+    }
+
+    /// How many bytes have come into the repository.
+    pub fn growth(&self) -> u64 {
+        size_of(&self.repository()).saturating_sub(size_of(&self.kept_repository()))
+    }
+
+    /// A failure costs only a longer fetch later.
+    pub fn keep_repository(self) {
+        if has_new_file(&self.repository()) {
+            let _ = fs::rename(self.kept_repository(), self.scratch("earlier"));
+            let _ = fs::rename(self.repository(), self.kept_repository());
+        }
     }
 
     /// git, or a program that it runs in its turn.
@@ -170,6 +195,32 @@ impl<'a> Git<'a> {
         }
         Ok(String::from_utf8_lossy(&ended.stdout).trim_end().to_owned())
     }
+}
+
+fn link_all(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let link = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            link_all(&entry.path(), &link)?;
+        } else {
+            fs::hard_link(entry.path(), link)?;
+        }
+    }
+    Ok(())
+}
+
+fn has_new_file(folder: &Path) -> bool {
+    let is_new = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => has_new_file(&entry.path()),
+        found => found.is_ok_and(|found| found.nlink() == 1),
+    };
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(is_new)
 }
 
 /// In git's or ssh's own words, less their general advice.

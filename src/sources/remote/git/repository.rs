@@ -8,10 +8,12 @@ use crate::config::{RefName, is_commit_id};
 use crate::sources::snapshots::Kinship;
 use crate::transfer::{Failure, OrFail};
 
-/// What the server offered last, accepted or not.
+/// What the server offered last.
 const OFFER: &str = "refs/trueup/offer";
 /// Keeps the current snapshot's commit and tag from being collected.
 const CURRENT: &str = "refs/trueup/current";
+/// Chooses a second repository, in the scratch folder, for commits without their files.
+const HISTORY: &str = "--git-dir=history";
 /// `git archive` must give the files as they were committed, whatever the repository's own attributes say.
 const ATTRIBUTES: &str =
     "* -export-ignore -export-subst -text -ident -filter !working-tree-encoding\n";
@@ -57,15 +59,34 @@ impl<'a> Repository<'a> {
         Ok(listed.lines().filter_map(tag_of).collect())
     }
 
+    /// What [`Self::fetch`] would return.
+    pub fn listed_offer(&self, name: &str) -> Result<String, Failure> {
+        let listed = self.ask_server(&["ls-remote"], &[name])?;
+        let mut refs = listed.lines().filter_map(|line| line.split_once('\t'));
+        // A commit is no ref, and stands for itself.
+        let found = refs.find(|(_, listed)| *listed == name);
+        Ok(found.map_or(name, |(id, _)| id).into())
+    }
+
+    pub fn fetched_offer(&self) -> Result<String, Failure> {
+        self.id_of(OFFER)
+    }
+
     /// Returns the id of the object that `name` stands for. Unlike `ls-remote`, a fetch has the server list that one
     /// ref alone, so it is also the cheapest poll.
     pub fn fetch(&self, name: &str) -> Result<String, Failure> {
         let is_first = self.id_of(OFFER).is_err();
         let depth: &[&str] = if is_first { &["--depth=1"] } else { &[] };
-        if let Err(failure) = self.fetch_with(depth, name) {
-            self.fetch_otherwise(name, failure)?;
+        match self.fetch_with(depth, name) {
+            Ok(()) => {}
+            // A large file stays in the history after the commit that removes it.
+            Err(failure) if failure.is_oversize() && !is_first => {
+                remove_leftovers(&self.0.repository());
+                self.fetch_with(&["--depth=1"], name)?;
+            }
+            Err(failure) => self.fetch_otherwise(name, failure)?,
         }
-        self.id_of(OFFER)
+        self.fetched_offer()
     }
 
     fn fetch_otherwise(&self, name: &str, failure: Failure) -> Result<(), Failure> {
@@ -137,14 +158,45 @@ impl<'a> Repository<'a> {
 
     /// The first fetch was shallow, which can hide the way. So before it is no descendant, all of `name` is fetched.
     pub fn kinship(&self, commit: &str, reached: &str, name: &str) -> Result<Kinship, Failure> {
-        let descends = || self.succeeds(&["merge-base", "--is-ancestor", reached, commit]);
-        if !descends()? && self.0.repository().join("shallow").exists() {
-            self.fetch_with(&["--unshallow"], name)?;
+        let known = self.known_kinship(&[], commit, reached)?;
+        if matches!(known, Kinship::Descendant) || !self.0.repository().join("shallow").exists() {
+            return Ok(known);
         }
-        if descends()? {
+        match self.fetch_with(&["--unshallow"], name) {
+            Ok(()) => self.known_kinship(&[], commit, reached),
+            Err(failure) if failure.is_oversize() => {
+                remove_leftovers(&self.0.repository());
+                self.fetch_commits_alone(commit, name)?;
+                self.known_kinship(&[HISTORY], commit, reached)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// A server that allows no filter sends the files too.
+    fn fetch_commits_alone(&self, commit: &str, name: &str) -> Result<(), Failure> {
+        let hash = if commit.len() == 64 { "sha256" } else { "sha1" };
+        let format = format!("--object-format={hash}");
+        self.0
+            .output(&[HISTORY, "init", "--quiet", "--bare", "--template=", &format])?;
+        let fetch = [HISTORY, "fetch", "--quiet", "--no-tags", "--filter=tree:0"];
+        self.ask_server(&fetch, &[&format!("+{name}:{OFFER}")])?;
+        Ok(())
+    }
+
+    /// By the commits in the repository that `flags` choose.
+    fn known_kinship(
+        &self,
+        flags: &[&str],
+        commit: &str,
+        reached: &str,
+    ) -> Result<Kinship, Failure> {
+        let holds =
+            |question: &[&str]| self.succeeds(&[flags, question, &[reached, commit]].concat());
+        if holds(&["merge-base", "--is-ancestor"])? {
             return Ok(Kinship::Descendant);
         }
-        if self.succeeds(&["merge-base", reached, commit])? {
+        if holds(&["merge-base"])? {
             return Ok(Kinship::Related);
         }
         Ok(Kinship::Unrelated)
@@ -165,7 +217,7 @@ impl<'a> Repository<'a> {
         if !self.is_intact(commit)? {
             return Err(Failure::transient(format!(
                 "revision {commit} is not whole in {}",
-                self.0.repository().display()
+                self.0.kept_repository().display()
             )));
         }
         self.0
@@ -199,6 +251,9 @@ impl<'a> Repository<'a> {
             ],
         ];
         let is_damaged = checks.iter().any(|check| self.succeeds(check) == Ok(false));
+        if is_damaged {
+            let _ = fs::remove_dir_all(self.0.kept_repository());
+        }
         is_damaged && fs::remove_dir_all(self.0.repository()).is_ok()
     }
 }

@@ -8,7 +8,7 @@ use super::cosign::{self, Keys};
 use super::manifest::{Descriptor, Manifest};
 use super::registry::Registry;
 use crate::config::{OciSource, OciUrl};
-use crate::disk::Format;
+use crate::disk::{self, Format};
 use crate::object::Checksum;
 use crate::sources::remote::fetch::{Accepted, Fetch, Order};
 use crate::sources::remote::tree::{MAX_BYTES, Tree};
@@ -57,8 +57,19 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
         }
     };
     let layers = content_layers(&manifest).map_err(|failure| failure.of(digest))?;
-    let files = download(registry, layers, &fetch.workshop(LAYERS))?;
-    fetch.land(accepted, &|tree| add_layers(tree, layers, &files))?;
+    let offer = digest.to_string();
+    fetch.repeat_refusal(&offer)?;
+    let folder = fetch.workshop(LAYERS);
+    let landed = download(fetch, registry, layers, &folder)
+        .and_then(|files| fetch.land(accepted, &|tree| add_layers(tree, layers, &files)));
+    if let Err(failure) = &landed
+        && failure.is_refusal()
+    {
+        let wasted = disk::size_of(&folder);
+        let _ = fs::remove_dir_all(&folder);
+        fetch.note_refusal(&offer, failure, wasted);
+    }
+    landed?;
     let list = fetch.workshop(LAYER_LIST.name);
     LAYER_LIST.write_json(&list, &layers).at(&list)
 }
@@ -168,6 +179,7 @@ fn content_layers(manifest: &Manifest) -> Result<&[Descriptor], Failure> {
 
 /// The layers stay, so that the next artifact brings only those that have changed.
 fn download(
+    fetch: &Fetch,
     registry: &Registry,
     layers: &[Descriptor],
     folder: &Path,
@@ -181,6 +193,9 @@ fn download(
             fs::remove_dir_all(kept.path()).at(folder)?;
         }
     }
+    // One by one, each of many small layers would pass as a small fetch, which may use the reserve.
+    let total: u64 = layers.iter().map(|layer| layer.size).sum();
+    fetch.ask_for_room(total.saturating_sub(disk::size_of(folder)))?;
     let mut files = Vec::new();
     for (layer, place) in layers.iter().zip(&places) {
         let file = registry.download(layer, place)?;
