@@ -28,6 +28,12 @@ pub fn imported_images(config: &Config) -> Option<PathBuf> {
     config.node.enabled.then(|| config.node.imported())
 }
 
+/// Whether the node has all the images of these archives, or there is no node.
+pub fn are_imported(config: &Config, archives: &[Checksum]) -> bool {
+    let is_imported = |digest| note(config, digest).is_some_and(|note| note.imported.is_some());
+    !config.node.enabled || archives.iter().copied().all(is_imported)
+}
+
 fn note(config: &Config, digest: Checksum) -> Option<ImportNote> {
     let file = imported_images(config)?.join(digest.hex());
     ImportNote::FORMAT.read_json(&file).ok()?
@@ -51,12 +57,21 @@ impl<'a> ImageFolder<'a> {
     }
 
     /// Leaves each archive whole in the folder, and later than any other that has taken one of its names.
-    pub fn add(&self, bundle: &mut Bundle<File>, image: &Descriptor) -> Result<(), Failure> {
-        let archive = self.archive(image.digest);
-        if !self.has_whole(image.digest) {
-            self.copy(bundle, image)?;
-        } else if note(self.config, image.digest).is_some_and(|it| !it.replaced_by.is_empty()) {
-            self.date_last(&archive).at(&archive)?;
+    pub fn deliver(&self, bundle: &mut Bundle<File>, images: &[Descriptor]) -> Result<(), Failure> {
+        let is_ours = |name: &String| {
+            images
+                .iter()
+                .any(|it| self.archive(it.digest).ends_with(name))
+        };
+        for image in images {
+            let archive = self.archive(image.digest);
+            if !self.has_whole(image.digest) {
+                self.copy(bundle, image)?;
+            } else if note(self.config, image.digest)
+                .is_some_and(|it| !it.replaced_by.iter().all(is_ours))
+            {
+                self.date_last(&archive).at(&archive)?;
+            }
         }
         Ok(())
     }

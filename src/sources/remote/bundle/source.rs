@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::images::ImageFolder;
+use super::images::{ImageFolder, are_imported};
 use super::reader::{Bundle, Signed};
 use super::signature;
 use crate::config::BundleSource;
@@ -36,7 +36,8 @@ pub fn fetch(fetch: &Fetch, source: &BundleSource) -> Result<(), Failure> {
 fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
     let mut bundle = Bundle::open(file)?;
     let offer = bundle.digest().to_string();
-    if fetch.has(&offer) {
+    let has_images = |about: &About| are_imported(fetch.config, &about.images);
+    if fetch.has(&offer) && fetch.current().is_some_and(has_images) {
         return Ok(());
     }
     let signed = bundle.authenticate(&signers(fetch))?;
@@ -51,9 +52,7 @@ fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
     let digests: Vec<_> = signed.images.iter().map(|image| image.digest).collect();
     let images = ImageFolder::lock(fetch.config);
     images.sweep(&digests);
-    for image in &signed.images {
-        images.add(&mut bundle, image)?;
-    }
+    images.deliver(&mut bundle, &signed.images)?;
     for image in &signed.images {
         images.await_import(image, fetch.cancellation)?;
     }
