@@ -1,6 +1,7 @@
 //! Watches the free room, and makes room when the disk is short.
 
 use std::convert::Infallible;
+use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,9 +10,10 @@ use indicatif::BinaryBytes;
 use super::ballast::Ballast;
 use super::gate::{Gate, Stopped};
 use super::logs;
-use super::usage::Survey;
+use super::usage::{Survey, Usage};
 use crate::disk::{RESERVE, Room};
 use crate::node::containers::{self, Container};
+use crate::node::mounts;
 use crate::node::paths::DataDir;
 use crate::node::round::Round;
 use crate::object::Diagnostic;
@@ -141,15 +143,27 @@ impl Keeper {
         let Some(filler) = survey.filler(earlier) else {
             return Ok(());
         };
-        let writers = &filler.1.writers;
+        let Usage {
+            writers, ephemeral, ..
+        } = filler.1;
+        // Without its sandbox a pod starts afresh, so its init containers fill its `emptyDir` volumes again.
+        let must_end = |it: &&Container| {
+            writers.contains_key(it.pod_uid())
+                && (it.is_running_workload() || !ephemeral.is_empty())
+        };
         // A grace period would let it write on. The kubelet is slower to start it again than the gate is to close.
-        for container in containers
-            .iter()
-            .filter(|it| writers.contains_key(it.pod_uid()))
-        {
-            if container.is_running_workload() {
-                container.signal(self.round.programs(), "KILL");
+        for container in containers.iter().filter(must_end) {
+            container.signal(self.round.programs(), "KILL");
+        }
+        if !ephemeral.is_empty() {
+            tracing::warn!("{filler}, and fills the disk; it starts again without that");
+            for path in ephemeral.iter().cloned().flat_map(logs::children) {
+                // What stays, as below a mount, goes with the pod.
+                if fs::remove_file(&path).is_err() {
+                    let _ = mounts::remove_folder(&path);
+                }
             }
+            return Ok(());
         }
         for (uid, pod) in writers {
             let stopped = Stopped {

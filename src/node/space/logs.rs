@@ -29,7 +29,7 @@ pub fn empty_large(place: &Path) -> u64 {
     freed
 }
 
-fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+pub fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.map(|entry| entry.path())
 }

@@ -3,7 +3,8 @@
 //! - The disk is *low* once a fifth of it is left, or 4 GiB of a large one. The status then names what takes the most,
 //!   and unused images go.
 //! - It is *short* once the reserve is touched. Then pods' logs go, and then the pod that fills it is *stopped*: its
-//!   containers are killed, and the *gate* keeps them from starting again.
+//!   containers are killed, and the *gate* keeps them from starting again. One that has filled no volume, but its
+//!   `emptyDir` or its own root, loses those files and starts afresh, as after an eviction.
 //! - The *ballast* is a file that holds room back. A pod can write faster than it can be stopped, and as root it can
 //!   take the very last block, so what it took of the reserve is made good from there.
 //!

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indicatif::BinaryBytes;
 
+use super::logs::children;
 use crate::node::containers::Container;
 use crate::node::mounts;
 use crate::node::paths::DataDir;
@@ -33,6 +34,8 @@ pub struct Usage {
     claimed: u64,
     /// The running pods that can write to it: their names, by uid.
     pub writers: BTreeMap<String, String>,
+    /// Its folders, if a new pod would start without what they hold.
+    pub ephemeral: BTreeSet<PathBuf>,
 }
 
 /// The disk at one moment.
@@ -61,20 +64,22 @@ impl Survey {
                 bytes: size_of(&data_dir.volumes().join(&holding.folder), device),
                 claimed: holding.size,
                 writers: writers.map(writer).collect(),
+                ..Usage::default()
             };
             consumers.insert(Consumer::Claim(claim.clone()), usage);
         }
         let mounts = mounts::all()?;
-        let mut measured = BTreeSet::new();
         for container in running() {
             let (uid, name) = writer(container);
             let root = mounts.iter().find(|it| it.point == container.rootfs());
-            let folders = root.and_then(|it| it.upper_dir.clone()).into_iter();
-            let folders = folders.chain([volumes_of(container).join("kubernetes.io~empty-dir")]);
-            let new = folders.filter(|folder| measured.insert(folder.clone()));
+            let empty_dirs = children(volumes_of(container).join("kubernetes.io~empty-dir"));
             let usage: &mut Usage = consumers.entry(Consumer::Pod { uid, name }).or_default();
-            usage.bytes += new.map(|folder| size_of(&folder, device)).sum::<u64>();
             usage.writers.extend([writer(container)]);
+            for folder in empty_dirs.chain(root.and_then(|it| it.upper_dir.clone())) {
+                if usage.ephemeral.insert(folder.clone()) {
+                    usage.bytes += size_of(&folder, device);
+                }
+            }
         }
         Ok(Self { room, consumers })
     }
@@ -147,6 +152,7 @@ mod tests {
                 bytes: bytes << 20,
                 claimed: claimed << 20,
                 writers: [(name.into(), name.into())].into(),
+                ..Usage::default()
             };
             (Consumer::Claim(name.into()), usage)
         };

@@ -85,6 +85,15 @@ fn the_pod_that_fills_the_disk_stops_until_a_job_has_made_room() {
     host.sandbox.status_when("the notices have gone", |status| {
         !status["notices"].to_string().contains("disk")
     });
+
+    // A pod's own files are not precious, so it goes on without them.
+    let leaker = "if [ -e /tmp/leak ]; then echo leaked; else echo afresh; fi";
+    in_pod(&host, "db-0", "cat /dev/zero >/tmp/leak 2>&1 </dev/null &");
+    eventually("the pod was restarted", || {
+        host.sandbox.log().contains("it starts again without that")
+    });
+    assert_eq!(in_pod(&host, "db-0", leaker), "afresh");
+    eventually("the room is back", || host.disk().free_bytes() > 400 * MIB);
 }
 
 fn the_writer_is_held(host: &TestHost) {
