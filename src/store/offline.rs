@@ -1,5 +1,6 @@
 //! Reads the store when no daemon answers. It takes no lock and changes nothing.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use anyhow::Context;
 use super::file::File;
 use super::revisions::{OnDamage, Revisions};
 use crate::disk::{Cipher, ReadError};
-use crate::object::Revision;
+use crate::object::{Revision, StackName};
 use crate::status::{RevisionStatus, Status};
 
 /// A damaged file counts as none.
@@ -23,16 +24,49 @@ pub fn history(state_dir: &Path, stack: &str) -> anyhow::Result<Vec<RevisionStat
     let Some(cipher) = Cipher::load(state_dir)? else {
         return Ok(Vec::new());
     };
-    let mut history = Revisions::open(state_dir, cipher, OnDamage::Skip)?.history(stack);
-    let rejected: Option<HashMap<String, BTreeSet<u32>>> =
-        File::Rejected.read_json(state_dir).unwrap_or_default();
-    let rejected = rejected
-        .and_then(|mut rejected| rejected.remove(stack))
-        .unwrap_or_default();
+    let mut revisions = Revisions::open(state_dir, cipher, OnDamage::Skip)?;
+    Ok(history_in(&mut revisions, &rejected(state_dir), stack))
+}
+
+type Rejected = HashMap<String, BTreeSet<u32>>;
+
+fn rejected(state_dir: &Path) -> Rejected {
+    let stored = File::Rejected.read_json(state_dir);
+    stored.ok().flatten().unwrap_or_default()
+}
+
+fn history_in(revisions: &mut Revisions, rejected: &Rejected, stack: &str) -> Vec<RevisionStatus> {
+    let mut history = revisions.history(stack);
     for revision in &mut history {
-        revision.rejected = rejected.contains(&revision.revision);
+        let of_stack = rejected.get(stack);
+        revision.rejected = of_stack.is_some_and(|numbers| numbers.contains(&revision.revision));
     }
-    Ok(history)
+    history
+}
+
+/// The revisions of these stacks of which something may still be live: each back to the last that was healthy and
+/// is not rejected.
+pub fn recent_revisions(
+    state_dir: &Path,
+    stacks: &BTreeSet<StackName>,
+) -> anyhow::Result<Vec<Revision>> {
+    let Some(cipher) = Cipher::load(state_dir)? else {
+        return Ok(Vec::new());
+    };
+    let mut revisions = Revisions::open(state_dir, cipher, OnDamage::Skip)?;
+    let rejected = rejected(state_dir);
+    let mut recent = Vec::new();
+    for stack in stacks {
+        let mut history = history_in(&mut revisions, &rejected, stack);
+        history.sort_by_key(|entry| Reverse(entry.revision));
+        for entry in history {
+            recent.extend(revisions.load(stack, entry.revision));
+            if entry.healthy && !entry.rejected {
+                break;
+            }
+        }
+    }
+    Ok(recent)
 }
 
 pub fn revision(state_dir: &Path, stack: &str, number: u32) -> anyhow::Result<Revision> {

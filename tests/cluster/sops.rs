@@ -286,3 +286,19 @@ fn ciphertext_that_would_reach_a_secret_is_refused() {
     );
     assert!(!output.text().contains("/meant/"));
 }
+
+#[test]
+fn a_diff_shows_no_old_value_of_a_file_that_is_no_longer_encrypted() {
+    let node = Sandbox::attached();
+    let key = Key::new(&node, "age.key");
+    node.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    key.encrypt(&node, "app.yaml", &node.config_map("a", MARKER));
+    node.run(&["apply"]).succeeds();
+    node.write("app.yaml", node.config_map("a", "public"));
+    let diff = node.run(&["diff"]).exits(1).says("value").text();
+    assert!(!diff.contains(MARKER), "{diff}");
+
+    node.run(&["apply"]).succeeds();
+    node.write("app.yaml", node.config_map("a", "next"));
+    node.run(&["diff"]).exits(1).says("public");
+}
