@@ -25,21 +25,30 @@ pub struct Args {
 
 pub fn run(Args { target, yes }: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let request = Request::Prune {
-        target,
+        target: target.clone(),
         confirm: yes,
     };
-    let Reply::Pruned { deleted, held } = DaemonClient::locate(context)?.ask(&request)? else {
+    let Reply::Pruned {
+        deleted,
+        released,
+        held,
+    } = DaemonClient::locate(context)?.ask(&request)?
+    else {
         return Err(unexpected_reply());
     };
     match context.output {
-        OutputFormat::Json => {
-            output::print_json(&serde_json::json!({ "deleted": deleted, "held": held }))?
-        }
+        OutputFormat::Json => output::print_json(
+            &serde_json::json!({ "deleted": deleted, "released": released, "held": held }),
+        )?,
         OutputFormat::Text => output::print(view::pruned(
             view::Page::for_stdout(view::Extent::Everything),
             &deleted,
+            &released,
             &held,
         ))?,
     }
-    Ok(CommandExit::Success)
+    // All that is listed for a stack is of that stack, so any other target names one object.
+    let is_still_held = |target: String| held.iter().any(|held| *held.stack != *target);
+    let has_failed = yes && target.is_some_and(is_still_held);
+    Ok(CommandExit::success_if(!has_failed))
 }

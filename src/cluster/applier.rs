@@ -12,6 +12,7 @@ use crate::object::{Mode, keys};
 use crate::plan::{Action, Adoption, Failure, FailureKind, Purpose, Write};
 
 pub struct Applier<'a> {
+    pub connection: &'a Connection,
     pub client: ObjectClient<'a>,
     pub owner: &'a Owner,
     pub action: &'a Action,
@@ -31,6 +32,7 @@ impl<'a> Applier<'a> {
     ) -> Self {
         let client = ObjectClient::new(connection, owner, action, &write.object.version);
         Self {
+            connection,
             client,
             owner,
             action,
@@ -98,6 +100,11 @@ impl<'a> Applier<'a> {
     pub fn ownership_conflict(&self, existing: &Metadata) -> Option<Failure> {
         let live = existing.live(self.owner);
         let we_applied_it = live.fields.is_some();
+        let left = || Some(Failure::new(FailureKind::Left, "it is left alone"));
+        let is_ours = we_applied_it && (live.has_our_schema || !self.action.id.kind().is_crd());
+        if self.write.adoption == Adoption::Never && !is_ours {
+            return left();
+        }
         // If we applied it and the other daemon did not, someone has only edited the label.
         if let Some(other) = existing.labels.get(keys::OWNER_LABEL)
             && *other != self.owner.name
@@ -110,8 +117,8 @@ impl<'a> Applier<'a> {
             );
             return Some(Failure::new(FailureKind::Foreign, message).with_remedy(remedy));
         }
-        if live.mode == Mode::Ignore || (self.write.adoption == Adoption::Never && !we_applied_it) {
-            return Some(Failure::new(FailureKind::Left, "it is left alone"));
+        if live.mode == Mode::Ignore {
+            return left();
         }
         if live.deleting {
             let message = "it is being deleted, and will be created again afterwards";

@@ -1,14 +1,21 @@
 //! Refused updates whose cause is the live object and not the manifest, and how each is cleared.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use super::applier::Applier;
+use super::dependents::find_dependents;
 use super::error::{ApiError, ApiStatus};
 use super::failure::{dead_webhook, immutable_field, speaks_of_immutability};
 use super::leftover::{self, Leftover};
 use super::managed_fields::ManagedFields;
 use super::observed::Metadata;
-use crate::plan::{Failure, FailureKind, Outcome, Purpose, is_protected_kind};
+use crate::object::ObjectId;
+use crate::plan::{
+    Dependent, Failure, FailureKind, Outcome, OwnerQuery, Purpose, is_protected_kind,
+    often_owns_claims,
+};
 
 pub enum UpdateBlocker {
     /// `managedFields` name a version that the server can no longer convert to.
@@ -64,7 +71,20 @@ impl UpdateBlocker {
         // Nothing is done to the live object for the sake of a manifest that is itself invalid.
         let known_valid = matches!(blocker, Self::HandEdit { .. }) && was_applied_before(applier);
         let is_valid = known_valid || applier.client.is_valid_alone(applier.body(None)).await?;
-        Ok(is_valid.then_some(blocker))
+        if !is_valid {
+            return Ok(None);
+        }
+        if let Self::Recreate { uid, field } = &blocker
+            && let Some(lost) = lost_with_it(applier, uid).await?
+        {
+            let message = format!(
+                "{field} is immutable, and recreating the object would delete {lost}, which it owns"
+            );
+            let remedy = "undo the edit, delete the object with `kubectl delete --cascade=orphan`, or mark it trueup/prune \"true\", which loses that data";
+            let failure = Failure::new(FailureKind::Invalid, message).with_remedy(remedy);
+            return Ok(Some(Self::Immutable(failure)));
+        }
+        Ok(Some(blocker))
     }
 
     fn stale_versions(
@@ -174,6 +194,34 @@ impl UpdateBlocker {
             }
         }
     }
+}
+
+/// A protected object that would be deleted with the live one of this uid, unless an annotation allows that.
+async fn lost_with_it(applier: &Applier<'_>, uid: &str) -> Result<Option<ObjectId>, ApiError> {
+    let id = &applier.action.id;
+    let query = OwnerQuery {
+        started: Instant::now(),
+        owners: vec![(id.clone(), uid.into())],
+        applied: Vec::new(),
+    };
+    // Boxed, so that the rare search takes no room in every request's task.
+    let found = match Box::pin(find_dependents(applier.connection, applier.owner, &query)).await {
+        Ok(found) => found,
+        Err(error)
+            if often_owns_claims(id.kind())
+                && applier.write.object.annotations.prune != Some(true) =>
+        {
+            return Err(error);
+        }
+        Err(_) => Vec::new(),
+    };
+    let is_lost = |dependent: &Dependent| {
+        dependent.prune.or(applier.write.object.annotations.prune) != Some(true)
+    };
+    Ok(found
+        .into_iter()
+        .find(is_lost)
+        .map(|dependent| dependent.id))
 }
 
 fn was_applied_before(applier: &Applier<'_>) -> bool {

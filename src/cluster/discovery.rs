@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::call::Call;
+use super::call::{Call, encode};
 use super::connection::Connection;
 use super::error::ApiError;
-use crate::object::GroupKind;
+use crate::object::{GroupKind, ObjectId};
 use crate::plan::Resource;
 
 #[derive(Deserialize)]
@@ -39,6 +39,15 @@ pub fn api_root(kind: &GroupKind, version: &str) -> String {
         "apis"
     };
     format!("/{root}/{}", kind.api_version(version))
+}
+
+/// The collection that the object is in, such as `/api/v1/namespaces/shop/secrets`.
+pub fn collection_path(id: &ObjectId, plural: &str, version: &str) -> String {
+    let root = api_root(id.kind(), version);
+    match id.namespace() {
+        Some(namespace) => format!("{root}/namespaces/{}/{plural}", encode(namespace)),
+        None => format!("{root}/{plural}"),
+    }
 }
 
 /// Tries `preferred` first, and never a version in `avoid`. `None` is the server's word that it has none.

@@ -1,11 +1,12 @@
 //! What the tasks that watch the cluster report.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use super::error::ApiError;
 use super::record::RecordSecret;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{FailedCreates, KindEvent, NodeReport, PodEvent, PodUsage, Unlisted};
+use crate::plan::{Dependent, FailedCreates, KindEvent, NodeReport, PodEvent, PodUsage, Unlisted};
 use crate::status::Role;
 
 pub enum ClusterEvent {
@@ -16,6 +17,8 @@ pub enum ClusterEvent {
     LateBindingClasses(BTreeSet<String>),
     /// What pods use, for pruning.
     Pods(Result<PodUsage, ApiError>),
+    /// The answer to the search that started at this time.
+    Dependents(Instant, Result<Vec<Dependent>, ApiError>),
     /// The workloads that a HorizontalPodAutoscaler scales.
     Autoscaled(Result<BTreeSet<ObjectId>, ApiError>),
     FailedCreates(GroupKind, FailedCreates),

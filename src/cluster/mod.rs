@@ -20,6 +20,7 @@ mod blocker;
 mod call;
 mod connection;
 mod denial;
+mod dependents;
 mod discovery;
 mod dry_run;
 mod error;
@@ -59,6 +60,7 @@ mod write;
 
 pub use call::{Call, encode};
 pub use connection::Connection;
+pub use dependents::find_dependents;
 pub use dry_run::{PlannedChange, Prerequisites, diff_write};
 pub use error::ApiError;
 pub use event::ClusterEvent;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::call::{Call, encode};
 use super::connection::Connection;
-use super::discovery::api_root;
+use super::discovery::collection_path;
 use super::error::{ApiError, ApiStatus};
 use super::observed::{Metadata, Observed};
 use super::owner::Owner;
@@ -38,12 +38,7 @@ impl<'a> ObjectClient<'a> {
         action: &Action,
         version: &str,
     ) -> Self {
-        let root = api_root(action.id.kind(), version);
-        let plural = &action.resource.plural;
-        let collection = match action.id.namespace() {
-            Some(namespace) => format!("{root}/namespaces/{}/{plural}", encode(namespace)),
-            None => format!("{root}/{plural}"),
-        };
+        let collection = collection_path(&action.id, &action.resource.plural, version);
         let path = format!("{collection}/{}", encode(action.id.name()));
         Self {
             connection,

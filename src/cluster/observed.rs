@@ -35,6 +35,16 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     pub managed_fields: ManagedFields,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
 }
 
 /// Of a Node or a Pod.
@@ -140,6 +150,9 @@ impl Metadata {
             is_hook: annotations.is_hook,
             ca_injected: self.managed_fields.injected_ca(owner),
             owns_account: filled::has_account(self.managed_fields.our_fields(owner)),
+            has_our_schema: self.managed_fields.our_fields(owner)["f:spec"]["f:versions"]
+                .is_object(),
+            has_owner: !self.owner_references.is_empty(),
             was_autoscaled: self.managed_fields.was_autoscaled(),
             health: None,
             awaits_watch: false,

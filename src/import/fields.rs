@@ -55,12 +55,14 @@ impl Fields {
         }
     }
 
-    /// Takes the field if it asks for what trueup does anyway.
-    pub fn ignore_if(&mut self, pointer: &str, usual: &[&str]) {
+    /// Takes the field if it asks for what trueup does anyway, and returns whether it did.
+    pub fn ignore_if(&mut self, pointer: &str, usual: &[&str]) -> bool {
         let value = self.rest.pointer(pointer).and_then(scalar_text);
-        if value.is_some_and(|value| usual.contains(&value.as_str())) {
+        let is_usual = value.is_some_and(|value| usual.contains(&value.as_str()));
+        if is_usual {
             self.take(pointer);
         }
+        is_usual
     }
 
     /// Names what was not taken, and never its value.

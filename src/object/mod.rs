@@ -50,7 +50,9 @@ pub use manifest::Object;
 pub use mask::{MASK, mask};
 pub use private_values::PrivateValues;
 pub use refusal::Refusal;
-pub use release::{Chart, NextRevision, OwnCrds, Release, ReleaseOrder, RenderOrder, Unrendered};
+pub use release::{
+    Chart, CrdPolicy, NextRevision, OwnCrds, Release, ReleaseOrder, RenderOrder, Unrendered,
+};
 pub use revision::{Revision, RevisionHead};
 pub use scope::Scopes;
 pub use stack::{Content, HandEdits, PrunePolicy, Reading, SourceUpdate, StackSettings};

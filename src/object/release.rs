@@ -73,6 +73,18 @@ pub enum OwnCrds {
     Assumed,
 }
 
+/// `helm.crds`: what becomes of the CRDs in a chart's `crds/`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CrdPolicy {
+    /// Creates those that are missing, and updates those that this release wrote. Charts ship old copies of shared
+    /// CRDs, and an older schema drops the newer fields from every stored object.
+    #[default]
+    Own,
+    Replace,
+    Skip,
+}
+
 /// What a chart's output is to Helm, beyond its objects.
 #[derive(Debug)]
 pub struct Release {
@@ -85,6 +97,7 @@ pub struct Release {
     pub own_crds: OwnCrds,
     /// The objects from `crds/`, as they are declared.
     pub crds: BTreeSet<ObjectId>,
+    pub crd_policy: CrdPolicy,
     /// The install and upgrade hooks, in the order in which Helm runs them.
     pub hooks: Vec<Hook>,
     /// A warning for each delete and rollback hook.

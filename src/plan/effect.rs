@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::prune::OwnerQuery;
 use crate::object::{Diagnostic, GroupKind, ObjectId, RenderOrder, Revision, StackName, Uid};
 use crate::status::{Change, Held};
 
@@ -36,6 +37,8 @@ pub enum Effect {
     Unwatch(GroupKind),
     /// Start or stop answering with `Planner::set_pod_usage`.
     WatchPods(bool),
+    /// Answer with `Planner::set_dependents`.
+    FindDependents(OwnerQuery),
     /// Watch it for as long as the connection lasts.
     Follow(Collection),
     /// For its StatefulSet to create it again. `change` is for the journal, once it is done.

@@ -79,7 +79,9 @@ pub use live::{
 };
 pub use memory::{Memory, Overrides};
 pub use planner::{Planner, resolve};
-pub use prune::{PodUsage, Policy as PruneOptions, is_protected_kind};
+pub use prune::{
+    Dependent, OwnerQuery, PodUsage, Policy as PruneOptions, is_protected_kind, often_owns_claims,
+};
 pub use record::{Record, Removals};
 pub use release::Releases;
 pub use running::{

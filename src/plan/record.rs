@@ -47,6 +47,9 @@ pub struct Removals {
 pub struct Run {
     pub content: Checksum,
     pub failed: bool,
+    /// It was still running when it was last seen. If it is gone, its outcome is unknown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
     #[serde(default)]
     pub source: Arc<str>,
 }
@@ -89,11 +92,12 @@ impl Record {
         self.disputed.extend(&theirs.disputed);
         self.removals.merge(&theirs.removals);
         for (id, run) in &theirs.runs {
-            if self
-                .runs
-                .get(id)
-                .is_none_or(|ours| Some(ours.content) != wanted(id))
-            {
+            let is_news = |ours: &Run| match (ours.unfinished, run.unfinished) {
+                // Of two notes of the same content, the one that saw the end is the later.
+                (true, false) | (false, true) if ours.content == run.content => ours.unfinished,
+                _ => Some(ours.content) != wanted(id),
+            };
+            if self.runs.get(id).is_none_or(is_news) {
                 self.runs.insert(id.clone(), run.clone());
             }
         }
@@ -121,6 +125,7 @@ impl Run {
         Self {
             content: object.checksum,
             failed: matches!(health, Some(Health::Failed(_))),
+            unfinished: health.is_some_and(|health| !health.is_final()),
             source: object.origin.source.clone(),
         }
     }

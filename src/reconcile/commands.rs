@@ -44,6 +44,7 @@ enum Awaited {
     Deletions {
         target: Option<String>,
         released: Vec<ObjectId>,
+        takeovers: Vec<String>,
     },
     Rollback {
         stack: StackName,
@@ -166,6 +167,7 @@ fn execute(engine: &mut Engine, request: Request) -> Response {
         } => match planner.held_now(target.as_deref()) {
             Ok(held) => Response::Now(Reply::Pruned {
                 deleted: Vec::new(),
+                released: Vec::new(),
                 held,
             }),
             Err(error) => refuse(error),
@@ -224,12 +226,20 @@ impl Awaited {
                 within_pass_limit(Awaited::Pass { scan: sync(engine) })
             }
             Self::Pass { .. } | Self::Convergence { .. } => status(engine),
-            Self::Deletions { target, released } => {
+            Self::Deletions {
+                target,
+                released,
+                takeovers,
+            } => {
                 let pruned = released.iter().filter(|id| planner.is_pruned(id));
                 let deleted = pruned.map(ObjectId::to_string).collect();
                 // A target that is wholly deleted names nothing any more.
                 let held = planner.held_now(target.as_deref()).unwrap_or_default();
-                Response::Now(Reply::Pruned { deleted, held })
+                Response::Now(Reply::Pruned {
+                    deleted,
+                    released: takeovers,
+                    held,
+                })
             }
             Self::Rollback { stack, number } => match planner.rollback_result(&stack, number) {
                 Ok(done) => Response::OnceSaved(done),
@@ -277,7 +287,11 @@ fn release(engine: &mut Engine, target: Option<String>) -> Response {
         return refuse(why_no_writes(engine));
     }
     match engine.planner_mut().release(target.as_deref()) {
-        Ok(released) => within_pass_limit(Awaited::Deletions { target, released }),
+        Ok((released, takeovers)) => within_pass_limit(Awaited::Deletions {
+            target,
+            released,
+            takeovers,
+        }),
         Err(error) => refuse(error),
     }
 }

@@ -221,6 +221,10 @@ impl Engine {
             ClusterEvent::Pods(usage) => self
                 .planner
                 .set_pod_usage(usage.map_err(|error| error.to_string())),
+            ClusterEvent::Dependents(started, found) => {
+                let found = found.map_err(|error| cluster::explain(&error));
+                self.planner.set_dependents(started, found);
+            }
             ClusterEvent::Autoscaled(Ok(targets)) => {
                 self.planner.set_autoscaled(targets);
                 self.link.set_autoscaler_error(None);
@@ -459,6 +463,11 @@ impl Engine {
             (Effect::Unwatch(kind), _) => self.link.unwatch(&kind),
             (Effect::WatchPods(true), _) => self.link.watch_pods(),
             (Effect::WatchPods(false), _) => self.link.unwatch_pods(),
+            (Effect::FindDependents(query), _) => {
+                if let Some(session) = self.link.session_mut() {
+                    session.find_dependents(query);
+                }
+            }
             (_, Preview) => {}
             (Effect::Follow(collection), _) => {
                 if let Some(session) = self.link.session_mut() {

@@ -25,7 +25,8 @@ pub async fn apply_once(
     mut progress: impl FnMut(Summary),
 ) -> anyhow::Result<Status> {
     let mut options = planner_options(&config);
-    options.prune.enabled = prune;
+    options.prune.enabled |= prune;
+    options.prune.keeps_orphans = !prune;
     options.prune.delay = Duration::ZERO;
     // Whoever runs this wants it now.
     options.ignores_windows = true;

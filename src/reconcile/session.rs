@@ -13,7 +13,7 @@ use crate::cluster::{
 };
 use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::panics;
-use crate::plan::{Collection, Search};
+use crate::plan::{Collection, OwnerQuery, Search};
 use crate::status::Change;
 
 /// This process in a leader election. It outlives sessions, so a leader that connects again is still the holder.
@@ -222,6 +222,18 @@ impl Session {
     pub fn follow(&mut self, collection: Collection) {
         let watch = cluster::follow(collection, self.connection().clone(), self.sender.clone());
         self.watches.spawn(watch);
+    }
+
+    pub fn find_dependents(&mut self, query: OwnerQuery) {
+        let (connection, owner) = (self.connection().clone(), self.owner.clone());
+        let sender = self.sender.clone();
+        self.watches.spawn(async move {
+            let found = cluster::find_dependents(&connection, &owner, &query).await;
+            // The receiver goes only with the session, which ends this task too.
+            let _ = sender
+                .send(ClusterEvent::Dependents(query.started, found))
+                .await;
+        });
     }
 
     pub fn delete_pod(

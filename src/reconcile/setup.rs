@@ -16,6 +16,7 @@ pub fn planner_options(config: &Config) -> Options {
         hand_edits: config.hand_edits,
         prune: PruneOptions {
             enabled: config.prune.enabled,
+            keeps_orphans: false,
             delay: config.prune.delay,
             whole_stacks: config.prune.whole_stacks,
             adopted: config.prune.adopted,

@@ -11,7 +11,7 @@ use super::rendered::Rendered;
 use super::variables::Variables;
 use crate::config::VersionRange;
 use crate::object::text::{Expand, Reader, RepeatedKeys};
-use crate::object::{GroupKind, ObjectId, ObjectRef, StackSettings};
+use crate::object::{CrdPolicy, GroupKind, ObjectId, ObjectRef, StackSettings};
 
 /// A stack's `trueup.yaml`, checked.
 #[derive(PartialEq)]
@@ -52,6 +52,7 @@ pub struct HelmSettings {
     pub values_files: Vec<String>,
     pub values: Map<String, Value>,
     pub create_namespace: bool,
+    pub crds: CrdPolicy,
     pub wait: bool,
     pub patches: Vec<HelmPatch>,
 }
@@ -66,6 +67,7 @@ impl Default for HelmSettings {
             values_files: Vec::new(),
             values: Map::new(),
             create_namespace: false,
+            crds: CrdPolicy::Own,
             wait: true,
             patches: Vec::new(),
         }

@@ -29,6 +29,7 @@ const HELM_KEYS: &[&str] = &[
     "valuesFiles",
     "values",
     "createNamespace",
+    "crds",
     "wait",
     "patches",
 ];
@@ -195,6 +196,7 @@ impl SettingsReader<'_> {
             "release" => helm.release = Some(self.typed(at, value, "a name")?),
             "valuesFiles" => helm.values_files = self.typed(at, value, "a list of paths")?,
             "createNamespace" => helm.create_namespace = self.typed(at, value, "true or false")?,
+            "crds" => helm.crds = self.typed(at, value, "own, replace or skip")?,
             "wait" => helm.wait = self.typed(at, value, "true or false")?,
             "patches" => {
                 let expected = "a list of maps, each with `patch` (text) or `path`, and perhaps `target` and `options`";

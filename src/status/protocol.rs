@@ -61,6 +61,9 @@ pub enum Reply {
     Objects(Vec<ObjectStatus>),
     Pruned {
         deleted: Vec<String>,
+        /// The objects and stacks that a lower directory may now take over.
+        #[serde(default)]
+        released: Vec<String>,
         held: Vec<Held>,
     },
     History(Vec<RevisionStatus>),

@@ -82,3 +82,39 @@ fn a_mistyped_directory_in_the_config_ends_no_mask_or_override() {
         api.await_value(name, "vendor");
     }
 }
+
+#[test]
+fn with_pruning_off_the_lower_directory_takes_over_only_when_it_is_released() {
+    let (sandbox, site) = with_site();
+    sandbox.configure(json!({"prune": {"enabled": false, "delay": "0s"}}));
+    let _daemon = sandbox.launch();
+    let api = sandbox.api();
+    sandbox.remove(site.join("tuning.yaml"));
+    sandbox.remove(site.join("shop.yaml"));
+    sandbox.held("limits", "pruning is off");
+    sandbox.sync();
+    assert_eq!([api.value("shop"), api.value("limits")], ["site", "site"]);
+
+    let released = sandbox.run(&["prune", "--yes"]).succeeds();
+    let text = released
+        .says("stack shop: the lower directory takes over")
+        .text();
+    assert!(!text.contains("No deletion is held"), "{text}");
+    api.await_value("shop", "vendor");
+    api.await_value("limits", "vendor");
+}
+
+#[test]
+fn apply_lets_the_lower_directory_take_over_unless_the_config_turns_pruning_off() {
+    let (sandbox, site) = with_site();
+    sandbox.run(&["apply"]).succeeds();
+    sandbox.remove(site.join("tuning.yaml"));
+    sandbox.configure(json!({"prune": {"enabled": false}}));
+    sandbox
+        .run(&["apply", "--timeout", "1s"])
+        .exits(1)
+        .says("pruning is off");
+    sandbox.configure(json!({"prune": {"enabled": true}}));
+    sandbox.run(&["apply"]).succeeds();
+    assert_eq!(sandbox.api().value("limits"), "vendor");
+}

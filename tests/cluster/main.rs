@@ -39,6 +39,7 @@ mod node_name;
 mod one_shot;
 mod other_writers;
 mod outages;
+mod owners;
 mod panics;
 mod permits;
 mod pod_health;

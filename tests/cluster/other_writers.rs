@@ -215,7 +215,8 @@ fn a_job_that_deleted_itself_runs_again_only_when_its_content_changes() {
     sandbox.converge();
     daemon.stop();
     finish();
-    let _daemon = sandbox.launch();
+    let _daemon = sandbox.start();
+    sandbox.problem("app", "its outcome was not seen");
     sandbox.stays_quiet();
     assert_eq!(audit.created("jobs"), 2);
 }

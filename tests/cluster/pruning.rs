@@ -1,11 +1,12 @@
 //! What is deleted once no file wants it, and how.
 
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::support::objects::*;
-use crate::support::{Sandbox, each, eventually, mentions};
+use crate::support::{Sandbox, each, eventually, mentions, throughout};
 
 // Hazard: ownership tied to file name.
 #[test]
@@ -205,6 +206,41 @@ fn deletion_runs_in_reverse_and_a_finalizer_blocks_nothing_else() {
         each(&status["pending"]).any(|pending| mentions(pending, "finalizer")),
         "{status}"
     );
+}
+
+#[test]
+fn an_operator_outlasts_the_finalizer_of_a_resource_that_was_removed_with_it() {
+    let sandbox = Sandbox::attached().anchored();
+    sandbox.configure(json!({"prune": {"delay": "2s"}}));
+    let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
+    sandbox.declare("crd.yaml", [widgets.definition(&["v1"])]);
+    sandbox.declare(
+        "app.yaml",
+        [
+            deployment("operator", "app:1"),
+            widgets.widget("v1", "widget", 1),
+        ],
+    );
+    let _daemon = sandbox.launch();
+    let finalize = |list: Value| {
+        api.patch(
+            &widgets.id("widget"),
+            "operator",
+            &json!({"metadata": {"finalizers": list}}),
+        )
+    };
+    finalize(json!(["example.test/clean-up"]));
+
+    sandbox.remove("app.yaml");
+    sandbox.status_when("the operator waits", |status| {
+        mentions(&status["pending"], "which may need it")
+    });
+    // Past the five seconds for which a deleted resource keeps everything waiting.
+    throughout(Duration::from_secs(6), "the operator stays", || {
+        api.exists("Deployment/operator")
+    });
+    finalize(Value::Null);
+    api.await_gone("Deployment/operator");
 }
 
 // Hazard: terminating namespace or CRD.

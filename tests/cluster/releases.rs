@@ -90,6 +90,35 @@ fn a_hold_gives_every_reason() {
 }
 
 #[test]
+fn a_named_object_that_stays_held_is_a_failure_and_its_protections_are_told_once() {
+    let sandbox = Sandbox::attached();
+    let name = format!("{}-other", sandbox.name);
+    sandbox.declare(
+        "ns.yaml",
+        [namespace(&name).marked("trueup/mode", "create-only")],
+    );
+    sandbox.declare(
+        "app.yaml",
+        [config_map("a", "1").with("/metadata/namespace", &*name)],
+    );
+    let _daemon = sandbox.launch();
+    sandbox.remove("ns.yaml");
+    let reason = sandbox.held(&name, "needs it")["reason"].to_string();
+    assert!(
+        reason.contains("create-only") && reason.matches("it is protected").count() == 1,
+        "{reason}"
+    );
+
+    let object = format!("Namespace/{name}");
+    sandbox.run(&["prune", &object]).succeeds();
+    sandbox.run(&["prune", "ns", "--yes"]).succeeds();
+    sandbox
+        .run(&["prune", &object, "--yes"])
+        .exits(1)
+        .says("needs it");
+}
+
+#[test]
 fn a_released_operator_goes_before_its_crd() {
     let sandbox = Sandbox::attached().anchored();
     sandbox.configure(json!({"prune": {"delay": "1h"}}));

@@ -115,15 +115,22 @@ pub fn history(mut page: Page, revisions: &[RevisionStatus]) -> String {
     page.finish()
 }
 
-pub fn pruned(mut page: Page, deleted: &[String], held: &[Held]) -> String {
+pub fn pruned(mut page: Page, deleted: &[String], released: &[String], held: &[Held]) -> String {
     for object in deleted {
         page.paragraph(Tone::Bad, "deleted", object);
+    }
+    for name in released {
+        page.paragraph(
+            Tone::Plain,
+            "released",
+            &format!("{name}: the lower directory takes over"),
+        );
     }
     page.gap();
     for entry in problems::held(&page, held) {
         entry.write(&mut page);
     }
-    if deleted.is_empty() && held.is_empty() {
+    if deleted.is_empty() && released.is_empty() && held.is_empty() {
         page.line(Tone::Plain, "No deletion is held.");
     }
     page.finish()

@@ -191,7 +191,12 @@ fn revisions_and_held_deletions() {
         {"revision": 2, "time": ago(9_000), "objects": 3, "changed": ["Deployment/shop/web"], "removed": ["ConfigMap/shop/old"]},
     ]);
     let history = history(page(OneScreen), &from_value::<Vec<_>>(revisions).unwrap());
-    let pruned = pruned(page(Everything), &["Namespace/old".into()], &[held_crd()]);
+    let pruned = pruned(
+        page(Everything),
+        &["Namespace/old".into()],
+        &[],
+        &[held_crd()],
+    );
     insta::assert_snapshot!(fitting(history + "\n" + &pruned));
 }
 

@@ -344,9 +344,7 @@ impl Converter<'_> {
             draft.set(&["rollback"], true);
         }
         spec.ignore_if("/upgrade/remediation/strategy", &["rollback"]);
-        for pointer in ["/install/crds", "/upgrade/crds"] {
-            spec.ignore_if(pointer, &["Create", "CreateReplace"]);
-        }
+        draft.set(&["helm", "crds"], take_crd_policy(spec));
         spec.ignore_if("/driftDetection/mode", &["enabled"]);
         // trueup always tries again, and prunes by its own rules. `order` reads the dependencies.
         spec.ignore(&[
@@ -366,6 +364,27 @@ impl Converter<'_> {
             "/rollback/cleanupOnFail",
             "/uninstall",
         ]);
+    }
+}
+
+/// `None` for our default. Flux has one policy for an install, `Create` unless set, and one for an upgrade, `Skip`
+/// unless set. A field that our single policy does not cover is left, and so is reported.
+fn take_crd_policy(spec: &mut Fields) -> Option<&'static str> {
+    const INSTALL: &str = "/install/crds";
+    const UPGRADE: &str = "/upgrade/crds";
+    let upgrade = spec.text(UPGRADE);
+    match upgrade.as_deref() {
+        Some("CreateReplace") => {
+            spec.ignore_if(INSTALL, &["Create", "CreateReplace"]);
+            Some("replace")
+        }
+        Some("Create") => {
+            spec.ignore_if(INSTALL, &["Create"]);
+            None
+        }
+        _ if spec.ignore_if(INSTALL, &["Skip"]) => Some("skip"),
+        _ if spec.ignore_if(INSTALL, &["Create"]) => None,
+        _ => (spec.flag("/install/skipCRDs") == Some(true)).then_some("skip"),
     }
 }
 

@@ -1,5 +1,6 @@
 //! How a live object differs from the wanted one, from hashes alone.
 
+use super::crds;
 use super::phases::is_hook;
 use crate::object::{HandEdits, Mode, ObjectId};
 use crate::plan::action::Purpose;
@@ -62,7 +63,8 @@ fn difference_without_baseline(view: &View, live: &Live, wanted: &Wanted) -> Opt
     }
 }
 
-/// It is neither written nor judged: `trueup/mode: ignore`, a `.skip` file, a hook, or not this run's business.
+/// It is neither written nor judged: `trueup/mode: ignore`, a `.skip` file, a hook, someone else's CRD, or
+/// not this run's business.
 pub fn is_left_alone(view: &View, entry: &Entry, wanted: &Wanted) -> bool {
     if wanted.object.annotations.mode == Mode::Ignore
         || view.desired.is_frozen(&wanted.object.origin.source)
@@ -77,7 +79,10 @@ pub fn is_left_alone(view: &View, entry: &Entry, wanted: &Wanted) -> bool {
     let is_replaced_elsewhere = view.conditions.options().other_files
         && wanted.stack.is_builtin()
         && view.desired.layers().locate(&live.source).is_none();
-    live.mode == Mode::Ignore || view.desired.is_frozen(&live.source) || is_replaced_elsewhere
+    live.mode == Mode::Ignore
+        || view.desired.is_frozen(&live.source)
+        || is_replaced_elsewhere
+        || crds::is_of_another(view, live, wanted)
 }
 
 /// Whether it has fields that someone added with kubectl, and `handEdits` says to remove them.

@@ -9,6 +9,10 @@ use crate::plan::running::{Node, Pod, PodPhase};
 use crate::plan::table::{Entry, Progress, Wanted};
 use crate::plan::view::View;
 
+/// For a Job that deleted itself while no watch of ours ran. It may have failed, and may not be safe to run twice.
+pub const UNSEEN_END: &str =
+    "it was deleted while trueup was not watching, so its outcome was not seen";
+
 /// `None` if it reports none.
 pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Health> {
     if is_left_alone(view, entry, wanted) {
@@ -18,6 +22,8 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
         let run = view.record.run_of(id, &wanted.object)?;
         return Some(if run.failed {
             Health::Failed("it failed, and was deleted".into())
+        } else if run.unfinished {
+            Health::Failed(UNSEEN_END.into())
         } else {
             Health::Ready
         });

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::health::{pod_trouble, remedy};
+use super::health::{UNSEEN_END, pod_trouble, remedy};
 use super::phases::{enforced, is_early, is_hook, progress_of};
 use super::renders::{beginning, is_applied_and_ready};
 use super::winner::wanted;
@@ -127,6 +127,7 @@ impl Run<'_> {
             content: self.hook.object.checksum,
             why: self.with_pod_trouble(why, view),
             seen: view.agenda.now().wall,
+            was_gone: self.live.is_none(),
         })
     }
 }
@@ -326,9 +327,10 @@ impl<'a> Runner<'a> {
             return wait.into();
         }
         let Some(live) = run.live else {
-            // It ended while we were away, and was deleted.
-            let has_run =
-                self.progress.has_started(&run.id) || self.progress.has_inherited(&run.id);
+            if self.progress.has_started(&run.id) {
+                return Step::Advance(run.failure(UNSEEN_END, self.view));
+            }
+            let has_run = self.progress.has_inherited(&run.id);
             return if has_run { finished } else { self.create(run) };
         };
         if !self.is_of_this_run(&run.id, live) {
@@ -456,8 +458,9 @@ impl<'a> Runner<'a> {
         let has_expired = run.hook.time_to_live.is_some_and(|time| {
             failure.seen.after(time) <= self.view.agenda.now().wall.after(CLOCK_SLACK)
         });
-        let went_by_itself =
-            has_expired || (policy.on_failure && !self.progress.has_inherited(&run.id));
+        let went_by_itself = failure.was_gone
+            || has_expired
+            || (policy.on_failure && !self.progress.has_inherited(&run.id));
         if is_edited || (run.live.is_none() && !went_by_itself) {
             let is_needed_again =
                 |run: &&Run| run.hook.delete.on_success && !run.hook.runs_to_an_end();

@@ -17,11 +17,13 @@
 //! | `prune_facts` | what the pruner's rules need to know of that |
 //! | `preview` | what a pass would do |
 
+pub mod crds;
 pub mod difference;
 pub mod gates;
 pub mod health;
 pub mod hooks;
 pub mod object;
+pub mod owners;
 pub mod permits;
 pub mod phases;
 pub mod preview;

@@ -3,16 +3,18 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::owners;
 use super::permits::stands_in_the_way;
 use super::phases::is_before_objects;
-use super::removals::is_ignored;
+use super::removals::must_stay;
 use crate::object::{GroupKind, LayerKind, LayerRank, LayerState, Mode, ObjectId, StackName};
 use crate::plan::conditions::Peers;
 use crate::plan::hashes::ObjectKey;
 use crate::plan::live::Live;
 use crate::plan::order::Tier;
 use crate::plan::prune::{
-    Deletability, Facts, ObjectFacts, Place, Policy, Presence, Rank, Removal, Situation, StackSize,
+    Deletability, Facts, ObjectFacts, Ownership, Place, Policy, Presence, Rank, Removal, Situation,
+    StackSize,
 };
 use crate::plan::rollout::Gate;
 use crate::plan::table::{Entry, Progress};
@@ -44,6 +46,7 @@ pub fn situation<'p>(view: &View, policy: &'p Policy, facts: &[Facts]) -> Situat
             .kinds
             .first_unseen()
             .map(|kind| (kind.clone(), unseen_count)),
+        dependents_unknown: view.pruner.dependents().error().cloned(),
         is_surveyed: view.has_surveyed(),
         is_complete: view.knows_everything(),
         is_settled: view.has_surveyed() && view.rollouts.totals().working == 0,
@@ -96,6 +99,7 @@ struct Survey<'a> {
     containers: Containers<'a>,
     /// Each orphaned Namespace or CRD in which something stays, with the first such object.
     needed: HashMap<&'a ObjectId, &'a ObjectId>,
+    ownership: HashMap<&'a ObjectId, Ownership>,
     wanted_uids: HashSet<&'a str>,
     unapplied: HashSet<&'a StackName>,
 }
@@ -114,6 +118,7 @@ impl<'a> Survey<'a> {
             layer_sizes,
             needed: containers.needed(view),
             containers,
+            ownership: owners::ownership(view),
             wanted_uids: aliased_uids(view),
             unapplied,
         }
@@ -167,6 +172,7 @@ impl<'a> Survey<'a> {
             needed_by: self.needed.get(id).map(|resident| (*resident).clone()),
             unlisted_residents: unlisted_residents(view, id),
             prerequisites: self.containers.around(id).cloned().collect(),
+            ownership: self.ownership.get(id).cloned().unwrap_or_default(),
             rank: Rank {
                 depth: view.desired.depth_of(stack),
                 wave: live.wave,
@@ -338,12 +344,7 @@ impl<'a> Containers<'a> {
             return needed;
         }
         for (id, entry) in view.table.entries() {
-            let is_kept = |live: &Live| {
-                live.prune == Some(false)
-                    || is_ignored(view, id, live)
-                    || view.desired.is_frozen(&live.source)
-            };
-            if !entry.is_claimed() && !entry.live().is_some_and(is_kept) {
+            if !must_stay(view, id, entry) {
                 continue;
             }
             for container in self.around(id) {

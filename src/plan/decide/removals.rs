@@ -51,8 +51,18 @@ pub fn sightings(view: &View, id: &ObjectId, entry: &Entry) -> [(Removal, Sighti
     ]
 }
 
-pub fn is_ignored(view: &View, id: &ObjectId, live: &Live) -> bool {
+fn is_ignored(view: &View, id: &ObjectId, live: &Live) -> bool {
     live.mode == Mode::Ignore || view.record.removals.ignored.contains(id)
+}
+
+/// Whether nothing may take this object with it: it is declared, ignored, frozen or annotated to be kept.
+pub fn must_stay(view: &View, id: &ObjectId, entry: &Entry) -> bool {
+    let is_kept = |live: &Live| {
+        live.prune == Some(false)
+            || is_ignored(view, id, live)
+            || view.desired.is_frozen(&live.source)
+    };
+    entry.is_claimed() || entry.live().is_some_and(is_kept)
 }
 
 fn has_lost_override(view: &View, entry: &Entry, live: &Live) -> bool {

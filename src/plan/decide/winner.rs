@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::crds::is_copy;
 use super::phases::is_hook;
 use crate::object::{Checksum, Diagnostic, LayerRank, Mode, Object, ObjectId, StackName};
 use crate::plan::desired::references::References;
@@ -14,10 +15,11 @@ pub fn layer_of(view: &View, claim: &Claim) -> LayerRank {
     view.desired.layer_of(&claim.stack)
 }
 
-/// A hook, or a Namespace that only has to exist, as that of `helm.createNamespace` does.
+/// A hook, a chart's copy of a CRD, or a Namespace that only has to exist, as that of `helm.createNamespace` does.
 fn gives_way(view: &View, claim: &Claim) -> bool {
     let object = &claim.object;
     is_hook(view, &claim.stack, object)
+        || is_copy(view, &claim.stack, object)
         || (object.kind().is_namespace() && object.annotations.mode == Mode::CreateOnly)
 }
 
@@ -33,12 +35,9 @@ pub fn winner<'a>(view: &View, entry: &'a Entry) -> Option<&'a Claim> {
             .live()
             .map(|live| (live.source == origin.source, live.stack == claim.stack));
         let name = Reverse((&claim.stack, &origin.source, origin.line));
-        (
-            !gives_way(view, claim),
-            layer_of(view, claim),
-            ownership,
-            name,
-        )
+        // A copy of a CRD may not replace another's, so its layer counts for nothing.
+        let layer = (!is_copy(view, &claim.stack, &claim.object)).then(|| layer_of(view, claim));
+        (!gives_way(view, claim), layer, ownership, name)
     })
 }
 

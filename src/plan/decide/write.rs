@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::crds::is_copy;
 use super::difference::{ceded_fields, reverts_hand_edits};
 use super::object::{Task, decide};
 use super::phases::chart_of;
@@ -99,7 +100,7 @@ fn adoption(view: &View, wanted: &Wanted, purpose: Purpose) -> Adoption {
     let Some(declared) = view.desired.stack(&wanted.stack) else {
         return Adoption::Now;
     };
-    if !declared.may_adopt {
+    if !declared.may_adopt || is_copy(view, &wanted.stack, &wanted.object) {
         return Adoption::Never;
     }
     let is_folder = declared.path != wanted.object.origin.source;

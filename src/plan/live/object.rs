@@ -32,6 +32,10 @@ pub struct Live {
     pub ca_injected: bool,
     /// Our `Apply` entry has the ServiceAccount of its pods.
     pub owns_account: bool,
+    /// For a CRD: our `Apply` entry has its `versions`. Whoever changes its schema takes that field over.
+    pub has_our_schema: bool,
+    /// It has an `ownerReference`.
+    pub has_owner: bool,
     /// The autoscaler's controller has set its replicas.
     pub was_autoscaled: bool,
     pub health: Option<Health>,

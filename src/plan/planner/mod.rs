@@ -24,7 +24,7 @@ use super::hashes::ObjectKey;
 use super::live::{KindEvent, Kinds};
 use super::memory::Memory;
 use super::pauses::Pauses;
-use super::prune::{PodUsage, Pruner};
+use super::prune::{Dependent, PodUsage, Pruner};
 use super::record::Record;
 use super::release::Releases;
 use super::rollout::Rollouts;
@@ -33,7 +33,9 @@ use super::scheduler::Scheduler;
 use super::table::{Entry, Indexer, Table, take_outcome};
 use super::view::View;
 use super::windows::Admissions;
-use crate::object::{Checksum, GroupKind, ObjectId, Revision, SourceUpdate, StackName};
+use crate::object::{
+    Checksum, Content, GroupKind, ObjectId, Reading, Revision, SourceUpdate, StackName,
+};
 
 /// Decides what to write and delete, and when.
 ///
@@ -216,6 +218,7 @@ impl Planner {
                     self.add_rollout(&name, &path);
                     let was_chart = phases::is_chart(&self.view(), &name);
                     self.releaser().note_reading(&name, &reading);
+                    self.follow_crd_policy(&name, &reading);
                     self.desired
                         .read_stack(&name, path, reading, may_adopt, &mut self.agenda);
                     self.note_reading(&name);
@@ -230,6 +233,30 @@ impl Planner {
         self.desired.end_batch(&mut self.agenda);
         self.stacks.admissions.end_batch(&self.desired);
         self.follow_covers();
+    }
+
+    /// `helm.crds` changes no object, so nothing else would have the chart's CRDs judged again.
+    fn follow_crd_policy(&mut self, name: &StackName, reading: &Reading) {
+        let Reading::Read(Content {
+            release: Some(new), ..
+        }) = reading
+        else {
+            return;
+        };
+        let old = self
+            .desired
+            .stack(name)
+            .and_then(|old| old.release.as_ref());
+        if old.is_some_and(|old| old.crd_policy == new.crd_policy) {
+            return;
+        }
+        let crds: Vec<_> = new
+            .crds
+            .iter()
+            .map(|crd| ObjectId::new(crd.kind().clone(), None, crd.name()))
+            .collect();
+        self.table.retry_now(&crds, &mut self.agenda);
+        self.agenda.touch_objects(&crds);
     }
 
     fn note_reading(&mut self, name: &StackName) {
@@ -351,7 +378,7 @@ impl Planner {
         self.set_access(Access::None);
         self.conditions.set_autoscaled(None);
         self.conditions.forget_followed();
-        self.pruner.forget_pods(&mut self.agenda);
+        self.pruner.disconnect(&mut self.agenda);
     }
 
     pub fn set_peers(&mut self, peers: Peers) {
@@ -437,6 +464,11 @@ impl Planner {
     /// The answer to [`Effect::WatchPods`], again on every change.
     pub fn set_pod_usage(&mut self, usage: Result<PodUsage, String>) {
         self.pruner.set_pod_usage(usage, &mut self.agenda);
+    }
+
+    /// The answer to the [`Effect::FindDependents`] that has this `started`.
+    pub fn set_dependents(&mut self, started: Instant, found: Result<Vec<Dependent>, String>) {
+        self.pruner.set_dependents(started, found, &mut self.agenda);
     }
 
     /// The answer to [`Effect::Watch`].
@@ -563,6 +595,7 @@ impl Planner {
     pub fn retry_everything(&mut self) {
         self.retry_where(|_| true);
         self.stacks.rollouts.retry_dry_runs(&mut self.agenda);
+        self.pruner.renew_dependents();
         self.agenda.touch(Subject::Removals);
     }
 

@@ -46,6 +46,7 @@ impl Planner {
         self.has_read_files()
             && self.has_surveyed()
             && !self.awaits_pods()
+            && !self.pruner.dependents().is_incomplete()
             && !(self.may_write_now() && is_working)
     }
 
@@ -330,11 +331,22 @@ impl Planner {
             .collect())
     }
 
-    /// Approves the held removals that `target` names, as far as that may be. Returns what will be deleted.
-    pub fn release(&mut self, target: Option<&str>) -> Result<Vec<ObjectId>, CommandError> {
+    /// Approves the held removals that `target` names, as far as that may be. Returns the objects that will be
+    /// deleted, and the names of what a lower directory will take over.
+    pub fn release(
+        &mut self,
+        target: Option<&str>,
+    ) -> Result<(Vec<ObjectId>, Vec<String>), CommandError> {
         self.settle_fully();
         let (named, power) = removals::approval(&self.view(), target)?;
-        Ok(self.pruner.approve(&named, power, &mut self.agenda))
+        let (mut deletions, mut takeovers) = (Vec::new(), Vec::new());
+        for removal in self.pruner.approve(&named, power, &mut self.agenda) {
+            match removal {
+                Removal::Object(id) => deletions.push(id),
+                takeover => takeovers.push(takeover.to_string()),
+            }
+        }
+        Ok((deletions, takeovers))
     }
 
     /// Returns the revision that is being loaded. Ask for [`Self::rollback_result`] once that is over.

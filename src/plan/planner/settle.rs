@@ -8,7 +8,7 @@ use crate::plan::conditions::Access;
 use crate::plan::decide::gates::{self, DryRunPlan, Passage};
 use crate::plan::decide::health::{health_clock, stack_health, stuck_pods};
 use crate::plan::decide::permits::{self, Relief};
-use crate::plan::decide::{hooks, prune_facts, removals, share, winner, write};
+use crate::plan::decide::{hooks, owners, prune_facts, removals, share, winner, write};
 use crate::plan::effect::{Collection, Effect};
 use crate::plan::live::{Detail, runs_pods};
 use crate::plan::prune::{End, Removal, Sighting};
@@ -450,6 +450,14 @@ impl Planner {
             &mut self.record.removals.losses,
             &mut self.agenda,
         );
+        let is_surveyed = situation.is_surveyed;
+        if self
+            .pruner
+            .start_finding_dependents(is_surveyed, &mut self.agenda)
+        {
+            let query = owners::query(&self.view());
+            self.agenda.emit(Effect::FindDependents(query));
+        }
         for removal in lifted {
             self.lift(removal);
         }

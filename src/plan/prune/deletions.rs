@@ -1,10 +1,13 @@
-//! Orders the removals that nothing holds, and makes the last checks: the files once more, and the pods.
+//! Orders the removals that nothing holds, and makes the last checks: the files once more, the dependents and
+//! the pods.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::absence::after;
+use super::dependents::Dependents;
 use super::facts::{Deletability, Facts, ObjectFacts, Rank, Removal, Situation};
 use super::rules::is_used_by_pods;
 use super::switch::Rule;
@@ -13,9 +16,11 @@ use crate::plan::agenda::{Agenda, Subject};
 use crate::plan::effect::Effect;
 use crate::plan::order::Tier;
 
-/// How long a custom resource's finalizer may keep its operator from being deleted, and how long a deleted
-/// workload's pods get to go before they count as staying.
+/// How long a deleted custom resource keeps every lower rank waiting, and how long a deleted workload's pods get
+/// to go before they count as staying.
 const AFTERMATH: Duration = Duration::from_secs(5);
+/// For how many delays a custom resource's finalizers keep what was removed with it, which may be its operator.
+const FINALIZER_LIMIT: u32 = 20;
 /// Objects that fall due this close together are ordered as one batch.
 const BATCH: Duration = Duration::from_millis(500);
 /// How long a reading of the files vouches for the deletions that follow it.
@@ -30,8 +35,8 @@ pub struct Unheld<'a> {
     pub since: Instant,
     pub due: Instant,
     pub started: Option<Instant>,
-    /// False if the user named it, and so deletes it even from under a pod.
-    pub spares_pods: bool,
+    /// The user named it, and so deletes it even from under a pod or a finalizer.
+    pub is_named: bool,
 }
 
 /// What an object that is due still waits for.
@@ -40,6 +45,8 @@ pub enum Wait {
     Pod(ObjectId),
     /// An object in this Namespace or of this CRD, which cannot be deleted yet.
     Resident(ObjectId),
+    /// A custom resource that is being deleted.
+    Finalizers(ObjectId),
 }
 
 #[derive(Default)]
@@ -58,6 +65,39 @@ pub struct Deletions {
     pods: Pods,
     /// When the last workload or custom resource was deleted.
     workload_deleted: Option<Instant>,
+    finalizing: Option<Finalizing>,
+}
+
+/// Of the custom resources that wait for their finalizers, the one that was deleted last.
+struct Finalizing {
+    id: ObjectId,
+    deleted: Instant,
+    waited_for_until: Instant,
+}
+
+impl Finalizing {
+    fn among(candidates: &[Unheld], delay: Duration) -> Option<Self> {
+        let of = |candidate: &Unheld| {
+            let object = candidate.facts.object.as_ref()?;
+            if object.progress != Deletability::Terminating || object.rank.tier != Tier::Custom {
+                return None;
+            }
+            // An earlier run of the daemon may have deleted it.
+            let deleted = candidate.started.unwrap_or(candidate.since);
+            Some(Self {
+                id: candidate.facts.removal.object()?.clone(),
+                deleted,
+                waited_for_until: after(deleted, delay.saturating_mul(FINALIZER_LIMIT)),
+            })
+        };
+        candidates.iter().filter_map(of).max_by_key(|it| it.deleted)
+    }
+
+    fn may_need(&self, candidate: &Unheld, tier: Tier) -> bool {
+        matches!(tier, Tier::Workload | Tier::Config)
+            && candidate.since <= self.deleted + AFTERMATH
+            && !candidate.is_named
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -119,6 +159,7 @@ impl Deletions {
         &mut self,
         candidates: &[Unheld],
         awaits_pods: bool,
+        dependents: &mut Dependents,
         situation: &Situation,
         agenda: &mut Agenda,
     ) -> Schedule {
@@ -138,7 +179,9 @@ impl Deletions {
             .any(|candidate| candidate.depends_on_pods() && candidate.due <= now + BATCH);
         self.watch_pods(situation.may_delete && (needs_pods || awaits_pods), agenda);
 
-        let mut wakes = Vec::new();
+        self.finalizing = Finalizing::among(objects, situation.policy.delay)
+            .filter(|finalizing| finalizing.waited_for_until > now);
+        let mut wakes = Vec::from_iter(self.finalizing.as_ref().map(|it| it.waited_for_until));
         let (batch, waits) = self.next_batch(objects, &mut wakes, now);
         let lifts = candidates
             .iter()
@@ -149,6 +192,17 @@ impl Deletions {
             agenda.touch_at(wake, Subject::Removals);
         }
 
+        // An object may have become an owner while its delay ran.
+        let knows_dependents = batch.iter().all(|candidate| {
+            let shortly_before = candidate
+                .due
+                .checked_sub(2 * BATCH)
+                .unwrap_or(candidate.due);
+            dependents.is_known_since(shortly_before, now)
+        });
+        if !knows_dependents {
+            dependents.renew();
+        }
         // An event may have been lost, so the files are read once more before anything goes.
         let is_confirmed = batch
             .iter()
@@ -165,7 +219,7 @@ impl Deletions {
             };
         }
         // What a lower directory is about to bring may claim any of the batch.
-        if lifts.is_empty() {
+        if lifts.is_empty() && knows_dependents {
             self.queue = batch
                 .iter()
                 .filter_map(|candidate| candidate.facts.removal.object().cloned())
@@ -259,6 +313,11 @@ impl Deletions {
         if candidate.due > now {
             return Readiness::Soon(Some(candidate.due));
         }
+        if let Some(finalizing) = &self.finalizing
+            && finalizing.may_need(candidate, object.rank.tier)
+        {
+            return Readiness::Stuck(Some(Wait::Finalizers(finalizing.id.clone())));
+        }
         if !candidate.depends_on_pods() {
             return Readiness::Now;
         }
@@ -348,7 +407,7 @@ impl Unheld<'_> {
             .removal
             .object()
             .is_some_and(|id| is_used_by_pods(id.kind()));
-        is_live && is_mountable && self.spares_pods && Rule::InUse.applies()
+        is_live && is_mountable && !self.is_named && Rule::InUse.applies()
     }
 }
 
@@ -356,6 +415,9 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pod(pod) => write!(f, "{pod} still uses it"),
+            Self::Finalizers(id) => {
+                write!(f, "waits for the finalizers of {id}, which may need it")
+            }
             Self::Resident(resident) => write!(f, "waits for {resident}, which would go with it"),
         }
     }

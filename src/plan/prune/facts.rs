@@ -121,8 +121,20 @@ pub struct ObjectFacts {
     pub unlisted_residents: Option<GroupKind>,
     /// Its Namespace and its CRD, if those are removals too.
     pub prerequisites: Vec<ObjectId>,
+    pub ownership: Ownership,
     pub rank: Rank,
     pub progress: Deletability,
+}
+
+/// Deleting an owner deletes what it owns, directly or through other objects.
+#[derive(Clone, Debug, Default)]
+pub struct Ownership {
+    /// An object that it owns, and that must stay.
+    pub kept: Option<ObjectId>,
+    /// One of a protected kind that someone else made, such as a claim.
+    pub protected: Option<ObjectId>,
+    /// Those of its own owners that are removals too.
+    pub owners: Vec<ObjectId>,
 }
 
 /// The order of creation. Deletion goes the other way.
@@ -146,6 +158,8 @@ pub enum Deletability {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub enabled: bool,
+    /// For `apply` without `--prune`, which deletes nothing and still lets a lower directory take over.
+    pub keeps_orphans: bool,
     pub delay: Duration,
     pub whole_stacks: PrunePolicy,
     pub adopted: PrunePolicy,
@@ -163,6 +177,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             enabled: false,
+            keeps_orphans: false,
             delay: Duration::ZERO,
             whole_stacks: PrunePolicy::Prune,
             adopted: PrunePolicy::Hold,
@@ -179,6 +194,8 @@ pub struct Situation<'a> {
     pub rival: Option<Arc<str>>,
     /// A kind that has not been listed since the start, and at most how many unwanted objects that hides.
     pub unseen: Option<(GroupKind, usize)>,
+    /// Why the cluster cannot tell what the orphans own.
+    pub dependents_unknown: Option<Arc<str>>,
     /// Every kind has been listed, or has said why it cannot be.
     pub is_surveyed: bool,
     /// Nothing is unread or unlisted, so what is neither declared nor a removal is gone.

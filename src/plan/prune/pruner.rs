@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::absence::{Activity, after};
 use super::deletions::{Deletions, PodUsage};
+use super::dependents::{Dependent, Dependents};
 use super::facts::{Facts, Policy, Rank, Removal, Situation};
 use super::losses::{Beginnings, Losses};
 use super::rules::{self, Hold, Power};
@@ -30,7 +31,7 @@ const COST_OF_ONE: Duration = Duration::from_micros(20);
 /// # Guarantees
 ///
 /// - Nothing is handed out while a review is due, so every deletion rests on facts that are still true.
-/// - Nothing is handed out until the files have been read once more since it fell due.
+/// - Nothing is handed out until the files have been read, and the dependents found, once more since it fell due.
 /// - Deletions come in the reverse order of creation.
 #[derive(Default)]
 pub struct Pruner {
@@ -43,6 +44,7 @@ pub struct Pruner {
     losses_began: Beginnings,
     /// Since when no file has declared these Jobs, whose runs are recorded.
     undeclared_runs: HashMap<ObjectId, Instant>,
+    dependents: Dependents,
     deletions: Deletions,
     held: usize,
     next_review: Option<Instant>,
@@ -76,6 +78,9 @@ impl Pruner {
                 directory,
                 is_being_deleted,
             } => {
+                if removal.object().is_some() && !self.removals.contains_key(&removal) {
+                    self.dependents.note_new_orphan();
+                }
                 let tracked = self
                     .removals
                     .entry(removal)
@@ -132,20 +137,35 @@ impl Pruner {
         agenda.touch(Subject::Removals);
     }
 
-    /// The watch of pods ended with the connection.
-    pub fn forget_pods(&mut self, agenda: &mut Agenda) {
+    pub fn set_dependents(
+        &mut self,
+        started: Instant,
+        found: Result<Vec<Dependent>, String>,
+        agenda: &mut Agenda,
+    ) {
+        self.dependents.take_answer(started, found, agenda);
+    }
+
+    /// Has the dependents found again, with the next review.
+    pub fn renew_dependents(&mut self) {
+        self.dependents.renew();
+    }
+
+    /// The watch of pods and the search for dependents ended with the connection.
+    pub fn disconnect(&mut self, agenda: &mut Agenda) {
         self.deletions.forget_pods();
+        self.dependents.disconnect();
         agenda.touch(Subject::Removals);
     }
 
     /// Approves those of `chosen` whose holds `power` can lift, with whatever must go before them. Call it
-    /// straight after a review. Returns the objects that are now to be deleted.
+    /// straight after a review. Returns the removals that are now to go ahead.
     pub fn approve(
         &mut self,
         chosen: &[Removal],
         power: Power,
         agenda: &mut Agenda,
-    ) -> Vec<ObjectId> {
+    ) -> Vec<Removal> {
         let approved = self.approvable(chosen, power);
         let approved_objects: HashSet<_> = approved
             .iter()
@@ -157,7 +177,7 @@ impl Pruner {
         } else {
             HashMap::new()
         };
-        let mut to_delete = Vec::new();
+        let mut released = Vec::new();
         for (removal, tracked) in &mut self.removals {
             let is_approved = approved.contains(removal);
             if tracked.is_held() && !is_approved {
@@ -177,10 +197,10 @@ impl Pruner {
             } else {
                 continue;
             }
-            to_delete.extend(removal.object().cloned());
+            released.push(removal.clone());
         }
         agenda.touch(Subject::Removals);
-        to_delete
+        released
     }
 
     fn approvable<'a>(&self, chosen: &'a [Removal], power: Power) -> BTreeSet<&'a Removal> {
@@ -254,7 +274,9 @@ impl Pruner {
             tracked.set_holds(facts, holds, policy);
         }
         self.give_tokens(policy);
-        self.hold_prerequisites();
+        // Owners come first, since one that is held in turn holds its Namespace and its CRD.
+        self.hold_along(Rule::OwnsHeld, TrackedRemoval::owners);
+        self.hold_along(Rule::Residents, TrackedRemoval::prerequisites);
         self.held = self
             .removals
             .values()
@@ -278,6 +300,14 @@ impl Pruner {
             }
         }
         lifted
+    }
+
+    /// Call it after each review. Returns whether to ask the cluster what the orphans own.
+    pub fn start_finding_dependents(&mut self, is_surveyed: bool, agenda: &mut Agenda) -> bool {
+        if self.orphans().next().is_none() {
+            self.dependents.forget();
+        }
+        is_surveyed && self.dependents.start(agenda)
     }
 
     /// A token stands for what one stack holds for one reason.
@@ -307,9 +337,9 @@ impl Pruner {
         }
     }
 
-    /// A Namespace or CRD would take a held object with it.
-    fn hold_prerequisites(&mut self) {
-        if !Rule::Residents.applies() {
+    /// Holds the removals that would take a held object with them. `containers` names those of each object.
+    fn hold_along(&mut self, rule: Rule, containers: fn(&TrackedRemoval) -> &[ObjectId]) {
+        if !rule.applies() {
             return;
         }
         let mut first_residents = BTreeMap::new();
@@ -321,14 +351,14 @@ impl Pruner {
             let Some(resident) = removal.object() else {
                 continue;
             };
-            for prerequisite in tracked.prerequisites() {
+            for container in containers(tracked) {
                 first_residents
-                    .entry(prerequisite.clone())
+                    .entry(container.clone())
                     .or_insert_with(|| resident.clone());
             }
         }
-        for (prerequisite, resident) in first_residents {
-            if let Some(tracked) = self.removals.get_mut(&Removal::Object(prerequisite)) {
+        for (container, resident) in first_residents {
+            if let Some(tracked) = self.removals.get_mut(&Removal::Object(container)) {
                 tracked.hold_for(resident);
             }
         }
@@ -345,9 +375,13 @@ impl Pruner {
             .values()
             .flat_map(TrackedRemoval::holds)
             .any(Hold::is_about_pods);
-        let mut schedule = self
-            .deletions
-            .schedule(&candidates, awaits_pods, situation, agenda);
+        let mut schedule = self.deletions.schedule(
+            &candidates,
+            awaits_pods,
+            &mut self.dependents,
+            situation,
+            agenda,
+        );
         for (removal, tracked) in &mut self.removals {
             tracked.set_wait(removal.object().and_then(|id| schedule.waits.remove(id)));
         }
@@ -450,7 +484,11 @@ impl Pruner {
     }
 
     pub fn is_idle(&self, agenda: &Agenda) -> bool {
-        !agenda.has_removals_due() && self.deletions.is_idle()
+        !agenda.has_removals_due() && self.deletions.is_idle() && self.dependents.is_idle()
+    }
+
+    pub fn dependents(&self) -> &Dependents {
+        &self.dependents
     }
 
     pub fn held_count(&self) -> usize {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::dependents::often_owns_claims;
 use super::facts::{Facts, ObjectFacts, Place, Presence, Removal, Situation};
 use super::losses::{self, Losses, Scope};
 use super::switch::Rule;
@@ -14,6 +15,8 @@ pub enum Hold {
     AnnotatedToKeep,
     /// A Namespace or CRD, and an object that stays in it.
     Needed(ObjectId),
+    /// An object that it owns, and that must stay.
+    OwnsKept(ObjectId),
     NotAlone(Arc<str>),
     Paused,
     /// The stack or directory that could not be read.
@@ -21,15 +24,19 @@ pub enum Hold {
     /// What is wrong with the directory that it came from.
     Directory(Arc<str>),
     Protected(&'static str),
+    /// An object of a protected kind that it owns.
+    OwnsProtected(ObjectId),
     MassLoss(Scope),
     /// A kind that cannot be listed, on which the decision depends.
     Unlisted(GroupKind),
     /// Why pods cannot be listed.
     PodsUnlisted(Arc<str>),
+    /// Why what it owns cannot be found.
+    DependentsUnknown(Arc<str>),
     Unapplied,
     Disputed,
     PruningOff,
-    /// A Namespace or CRD, and a held object that would go with it. It ends when that object's hold does.
+    /// A Namespace, a CRD or an owner, and a held object that would go with it. It ends when that object's hold does.
     Contains(ObjectId),
 }
 
@@ -44,6 +51,21 @@ pub enum Power {
     Never,
 }
 
+/// The sorted holds of one removal as a sentence. Its protections make one clause.
+pub fn describe(holds: &[Hold]) -> String {
+    let mut text = String::new();
+    let mut previous = None;
+    for hold in holds {
+        text += &match (previous, hold) {
+            (None, _) => hold.to_string(),
+            (Some(&Hold::Protected(_)), Hold::Protected(why)) => format!(", and {why}"),
+            _ => format!("; {hold}"),
+        };
+        previous = Some(hold);
+    }
+    text
+}
+
 /// Every hold that applies, but for [`Hold::Contains`], which follows from the holds of others.
 pub fn holds(
     facts: &Facts,
@@ -54,6 +76,7 @@ pub fn holds(
     let mut holds = Vec::new();
     holds.extend(unread(facts, situation));
     holds.extend(directory(&facts.place));
+    holds.extend((!situation.policy.enabled).then_some(Hold::PruningOff));
     holds.extend(losses.holding(facts).map(Hold::MassLoss));
     if let Some((kind, _)) = situation
         .unseen
@@ -87,24 +110,29 @@ fn holds_of_deletion(id: &ObjectId, object: &ObjectFacts, situation: &Situation)
             .has_unknown_annotation
             .then_some("it has an unknown trueup/ key, which may be a misspelt trueup/prune"),
     ];
+    let dependents_unknown = situation
+        .dependents_unknown
+        .clone()
+        .filter(|_| often_owns_claims(id.kind()));
     let protections = protections
         .into_iter()
         .flatten()
+        .map(Hold::Protected)
+        .chain(object.ownership.protected.clone().map(Hold::OwnsProtected))
+        .chain(dependents_unknown.map(Hold::DependentsUnknown))
         .filter(|_| object.prune != Some(true));
     let others = [
         (object.prune == Some(false)).then_some(Hold::AnnotatedToKeep),
         object.needed_by.clone().map(Hold::Needed),
+        object.ownership.kept.clone().map(Hold::OwnsKept),
         situation.rival.clone().map(Hold::NotAlone),
         object.paused.then_some(Hold::Paused),
         object.unlisted_residents.clone().map(Hold::Unlisted),
         object.unapplied.then_some(Hold::Unapplied),
         object.disputed.then_some(Hold::Disputed),
-        (!situation.policy.enabled).then_some(Hold::PruningOff),
+        situation.policy.keeps_orphans.then_some(Hold::PruningOff),
     ];
-    protections
-        .map(Hold::Protected)
-        .chain(others.into_iter().flatten())
-        .collect()
+    protections.chain(others.into_iter().flatten()).collect()
 }
 
 /// Its own lost directory is the next rule's business, which a plain approval lifts.
@@ -174,6 +202,7 @@ impl Hold {
         match self {
             Self::AnnotatedToKeep
             | Self::Needed(_)
+            | Self::OwnsKept(_)
             | Self::Contains(_)
             | Self::NotAlone(_)
             | Self::Paused => Power::Never,
@@ -192,6 +221,10 @@ impl Hold {
                 "Restore the file, or delete the object with kubectl.".into()
             }
             (Self::Needed(_), _) => "Declare it again, or remove what needs it first.".into(),
+            (Self::OwnsKept(_), _) => {
+                "Restore the file, or delete the object with `kubectl delete --cascade=orphan`."
+                    .into()
+            }
             (Self::NotAlone(_), _) => {
                 "Give each daemon its own `name`, or turn on leaderElection.".into()
             }
@@ -199,7 +232,7 @@ impl Hold {
             (Self::Paused, _) => "Run: trueup resume".into(),
             (Self::Unread(_), Removal::Cover(_)) => "Fix that first.".into(),
             (Self::Unread(_), _) => format!("Fix that, or run: trueup prune {removal} --yes"),
-            (Self::Unlisted(_) | Self::PodsUnlisted(_), _) => {
+            (Self::Unlisted(_) | Self::PodsUnlisted(_) | Self::DependentsUnknown(_), _) => {
                 "Fix that, or run: trueup prune --yes".into()
             }
             _ => "Restore the file, or run: trueup prune --yes".into(),
@@ -210,6 +243,8 @@ impl Hold {
         match self {
             Self::AnnotatedToKeep => Rule::Keep,
             Self::Needed(_) => Rule::Needed,
+            Self::OwnsKept(_) => Rule::OwnsKept,
+            Self::OwnsProtected(_) | Self::DependentsUnknown(_) => Rule::OwnsProtected,
             Self::Contains(_) => Rule::Residents,
             Self::NotAlone(_) => Rule::Alone,
             Self::Paused => Rule::Paused,
@@ -233,6 +268,17 @@ impl fmt::Display for Hold {
         match self {
             Self::AnnotatedToKeep => f.write_str("it is annotated never to be pruned"),
             Self::Needed(resident) => write!(f, "{resident} needs it"),
+            Self::OwnsKept(id) => write!(
+                f,
+                "it owns {id}, which must stay and would be deleted with it"
+            ),
+            Self::OwnsProtected(id) => write!(
+                f,
+                "it owns {id}, which is protected and would be deleted with it"
+            ),
+            Self::DependentsUnknown(why) => {
+                write!(f, "it may own a claim, and that cannot be checked: {why}")
+            }
             Self::Contains(held) => write!(f, "it would take {held} with it, which is held"),
             Self::NotAlone(why) | Self::Directory(why) => f.write_str(why),
             Self::Paused => f.write_str("its stack is paused"),

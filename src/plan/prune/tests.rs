@@ -48,6 +48,7 @@ fn situation(policy: &Policy) -> Situation<'_> {
         unread: Vec::new(),
         rival: None,
         unseen: None,
+        dependents_unknown: None,
         is_surveyed: true,
         is_complete: true,
         is_settled: true,
@@ -237,7 +238,7 @@ fn each_state_of_the_files_gives_its_hold_to_deletions_and_overrides_alike() {
 }
 
 #[test]
-fn the_config_holds_deletions_but_not_the_end_of_an_override() {
+fn the_config_holds_deletions_and_the_end_of_an_override() {
     let adopted = Facts {
         object: Some(ObjectFacts {
             adopted: true,
@@ -275,7 +276,7 @@ fn the_config_holds_deletions_but_not_the_end_of_an_override() {
                 ..policy()
             }
         ),
-        []
+        [Hold::PruningOff]
     );
 }
 

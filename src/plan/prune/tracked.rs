@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::absence::{Absence, Activity};
 use super::deletions::{Unheld, Wait};
 use super::facts::{Deletability, Facts, ObjectFacts, Policy, Rank, Removal};
-use super::rules::{Hold, Power};
+use super::rules::{Hold, Power, describe};
 use crate::object::{ObjectId, StackName};
 use crate::plan::agenda::{Agenda, Now, Subject};
 use crate::plan::effect::Effect;
@@ -77,6 +77,12 @@ impl TrackedRemoval {
             .map_or(&[], |object| &object.prerequisites)
     }
 
+    /// Its owners, if those are removals too.
+    pub fn owners(&self) -> &[ObjectId] {
+        self.object_facts()
+            .map_or(&[], |object| &object.ownership.owners)
+    }
+
     pub fn rank(&self) -> Option<Rank> {
         Some(self.object_facts()?.rank)
     }
@@ -100,18 +106,13 @@ impl TrackedRemoval {
             since: self.absence.since(),
             due: self.due(policy),
             started: self.started,
-            spares_pods: self.power() != Some(Power::Named),
+            is_named: self.power() == Some(Power::Named),
         })
     }
 
     pub fn held(&self, removal: &Removal) -> Option<Held> {
         let remedy = self.holds.first()?.remedy(removal);
-        let reasons = self
-            .holds
-            .iter()
-            .map(Hold::to_string)
-            .collect::<Vec<_>>()
-            .join("; ");
+        let reasons = describe(&self.holds);
         let reason = match removal {
             Removal::Object(_) => reasons,
             Removal::Override(_) => {
@@ -215,7 +216,7 @@ impl TrackedRemoval {
         }
     }
 
-    /// For a Namespace or CRD, which would take this held object with it.
+    /// For a Namespace, a CRD or an owner, which would take this held object with it.
     pub fn hold_for(&mut self, resident: ObjectId) {
         self.holds.push(Hold::Contains(resident));
     }

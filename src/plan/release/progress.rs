@@ -52,6 +52,9 @@ pub struct HookFailure {
     pub content: Checksum,
     pub why: String,
     pub seen: Timestamp,
+    /// Its object had gone by itself when that was seen.
+    #[serde(default)]
+    pub was_gone: bool,
 }
 
 /// One change of a release's progress.

@@ -4,6 +4,7 @@ use super::hooks::hook_problem;
 use super::paused::pending_changes;
 use super::problems::{apply_problem, explain_health, object_error, with_short_path};
 use crate::object::{Diagnostic, ObjectId, StackName};
+use crate::plan::decide::crds;
 use crate::plan::decide::health::{health, remedy};
 use crate::plan::decide::object::standing_removal;
 use crate::plan::desired::{Declaration, Unread};
@@ -55,7 +56,11 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
         Some(files) if is_held_back(rollout) => files.objects.len(),
         _ => tally.objects as usize,
     };
-    let warnings = declared.warnings.iter().take(MOST_PROBLEMS);
+    let warnings = declared
+        .warnings
+        .iter()
+        .cloned()
+        .chain(crds::warnings(view, name));
     Some(StackStatus {
         name: name.clone(),
         state: view.rollouts.summary(name).state,
@@ -72,7 +77,8 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
         errors,
         unhealthy,
         warnings: warnings
-            .map(|warning| with_short_path(view, warning.clone()))
+            .take(MOST_PROBLEMS)
+            .map(|warning| with_short_path(view, warning))
             .collect(),
     })
 }

@@ -50,6 +50,14 @@ impl Number {
     }
 }
 
+/// What the garbage collector would delete with an owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owned {
+    /// One that a controller made.
+    Claim,
+    Object(Number),
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Folder {
     pub objects: BTreeMap<Number, u8>,

@@ -7,7 +7,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::json;
 
-use super::disk::{Disk, Folder, INVALID, KINDS, LOWER, Number, OBJECTS, STACKS, Stack, UPPER};
+use super::disk::{
+    Disk, Folder, INVALID, KINDS, LOWER, Number, OBJECTS, Owned, STACKS, Stack, UPPER,
+};
 use super::judge::{DELAY, Event, Judge, LONG_QUIET, Settings, Subject, Verdict};
 use super::world::{Audited, DIRECTORIES, Files, World, id_of};
 use crate::object::{GroupKind, Object, ObjectId, Origin, PrunePolicy};
@@ -17,6 +19,8 @@ pub struct History {
     pub world: World,
     pub disk: Disk,
     rng: Rng,
+    /// Apart from `rng`, so that the seeds of rare histories keep their meaning.
+    owners_rng: Option<Rng>,
     judge: Judge,
     settings: Settings,
     tokens: Vec<String>,
@@ -27,7 +31,7 @@ pub struct History {
 }
 
 impl History {
-    /// With one seed in four, the two directories are the paths of a source.
+    /// With one seed in four, the two directories are the paths of a source. With one in five, objects become owners.
     pub fn new(seed: u64) -> Self {
         let mut disk = Disk::default();
         for directory in &mut disk.0 {
@@ -37,6 +41,7 @@ impl History {
             world: World::new(seed),
             disk,
             rng: Rng::with_seed(!seed),
+            owners_rng: seed.is_multiple_of(5).then(|| Rng::with_seed(seed)),
             judge: Judge::default(),
             settings: Settings::default(),
             tokens: Vec::new(),
@@ -57,6 +62,7 @@ impl History {
         }
         self.save()?;
         for _ in 0..30 {
+            self.make_an_owner()?;
             self.disturb()?;
             let seconds = [0, 0, 1, 6, 20, 31, 65, 100, LONG_QUIET.as_secs()][self.rng.usize(..9)];
             self.pass(Duration::from_secs(seconds))?;
@@ -168,6 +174,29 @@ impl History {
             15..=17 => self.mishap(),
             _ => self.mend(),
         }
+    }
+
+    fn make_an_owner(&mut self) -> Verdict {
+        let Some(rng) = &mut self.owners_rng else {
+            return Ok(());
+        };
+        let live: Vec<_> = self
+            .world
+            .cluster
+            .keys()
+            .map(|id| number_of(id.name()))
+            .collect();
+        let (Some(&owner), Some(&other)) = (rng.choice(&live), rng.choice(&live)) else {
+            return Ok(());
+        };
+        let owned = if owner == other || rng.bool() {
+            self.world.own(id(owner), None);
+            Owned::Claim
+        } else {
+            self.world.own(id(owner), Some(id(other)));
+            Owned::Object(other)
+        };
+        self.tell(Event::Owns(owner, owned))
     }
 
     fn edit(&mut self) -> Verdict {
@@ -323,6 +352,11 @@ impl History {
         self.configure()
     }
 
+    pub fn turn_pruning_off(&mut self) -> Verdict {
+        self.settings.pruning_off = true;
+        self.configure()
+    }
+
     fn configure(&mut self) -> Verdict {
         let policy = |prunes| {
             if prunes {
@@ -333,6 +367,7 @@ impl History {
         };
         let prune = PruneOptions {
             enabled: !self.settings.pruning_off,
+            keeps_orphans: false,
             delay: DELAY,
             whole_stacks: policy(!self.settings.holds_whole_stacks),
             adopted: policy(self.settings.prunes_adopted),
@@ -458,6 +493,8 @@ impl History {
         }
         self.mend()?;
         self.run_pods(BTreeSet::new())?;
+        self.world.owned.clear();
+        self.tell(Event::NothingIsOwned)?;
         // A lifted cover can leave orphans, and their end a Namespace that nothing needs.
         for _ in 0..3 {
             self.pass(LONG_QUIET)?;
@@ -526,7 +563,7 @@ impl History {
                     } else {
                         Vec::new()
                     },
-                    rollback: false,
+                    ..Files::default()
                 };
                 stacks.insert((*stack).into(), files);
             }

@@ -7,13 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::disk::{Disk, INVALID, Kind, LOWER, Number, OBJECTS, STACKS, Stack, UPPER};
+use super::disk::{Disk, INVALID, Kind, LOWER, Number, OBJECTS, Owned, STACKS, Stack, UPPER};
 
 pub const DELAY: Duration = Duration::from_secs(30);
 /// A busy directory puts a deletion off by 20 delays. The daemon may see the start of that a little later.
 const BUSY_LIMIT: Duration = Duration::from_secs(18 * 30);
 /// After this long with no event, every delay and every retry has run out.
 pub const LONG_QUIET: Duration = Duration::from_secs(700);
+/// The daemon may go by an answer about owners that is this old.
+const OWNERS_LAG: Duration = Duration::from_secs(30);
 const QUIET_BEFORE_ADOPTING: Duration = Duration::from_secs(2);
 
 pub type Verdict = Result<(), String>;
@@ -59,6 +61,9 @@ pub enum Event {
     PodsUse(BTreeSet<Number>),
     WritesFail(bool),
     DeletedByHand(Number),
+    /// A controller makes this live object an owner.
+    Owns(Number, Owned),
+    NothingIsOwned,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +124,8 @@ pub struct Judge {
     writes_fail: bool,
     unlistable: Option<(Kind, Duration)>,
     used: BTreeMap<Number, Duration>,
+    /// Since when each owner has had each dependent.
+    owned: BTreeMap<(Number, Owned), Duration>,
 }
 
 impl Judge {
@@ -152,7 +159,14 @@ impl Judge {
             Event::Standby => self.standby = true,
             Event::TakeOver { other_files } => self.take_over(other_files),
             Event::Rival(present) => self.rival = present,
-            Event::Unlistable(kind) => self.unlistable = kind.map(|kind| (kind, self.now)),
+            Event::Unlistable(kind) => {
+                for ((_, owned), since) in &mut self.owned {
+                    if is_hidden(*owned, self.unlistable) {
+                        *since = self.now;
+                    }
+                }
+                self.unlistable = kind.map(|kind| (kind, self.now));
+            }
             Event::PodsUse(used) => {
                 let since = |number| (number, self.used.get(&number).copied().unwrap_or(self.now));
                 self.used = used.into_iter().map(since).collect();
@@ -166,8 +180,12 @@ impl Judge {
                         absence.may_be_held = true;
                     }
                 }
-                self.live.remove(&number);
+                self.forget(number);
             }
+            Event::Owns(owner, owned) => {
+                self.owned.entry((owner, owned)).or_insert(self.now);
+            }
+            Event::NothingIsOwned => self.owned.clear(),
         }
         self.review();
     }
@@ -191,7 +209,7 @@ impl Judge {
         if self.approval(Subject::Object(number)) != Approval::None {
             self.last_approved_delete = Some(self.now);
         }
-        self.live.remove(&number);
+        self.forget(number);
         self.review();
         verdict.map_err(|why| format!("{} {number:?} was deleted, but {why}", number.kind()))
     }
@@ -286,6 +304,7 @@ impl Judge {
             self.resident_of(number).is_none(),
             "an object in it is still wanted, or still there",
         )?;
+        self.may_delete_what_it_owns(number)?;
         let approval = self.approval(subject);
         let in_use = self
             .used
@@ -307,6 +326,36 @@ impl Judge {
             )?;
         }
         self.objection_to_ending(subject)
+    }
+
+    fn may_delete_what_it_owns(&self, owner: Number) -> Verdict {
+        for ((_, owned), since) in self.owned.iter().filter(|((of, _), _)| *of == owner) {
+            if self.now - *since <= OWNERS_LAG || is_hidden(*owned, self.unlistable) {
+                continue;
+            }
+            let Owned::Object(number) = *owned else {
+                let is_approved = self.approval(Subject::Object(owner)) != Approval::None;
+                ensure(
+                    is_approved || owner.prune() == Some(true),
+                    "it owns a claim",
+                )?;
+                continue;
+            };
+            let stays = self.disk.wants(number) || number.prune() == Some(false);
+            ensure(!stays, "it owns an object that must stay")?;
+            let subject = Subject::Object(number);
+            let is_held = self.hold(subject, &self.absences[&subject]).is_some();
+            let is_approved = self.approval(subject) != Approval::None
+                || self.settings.approved.contains(&subject);
+            ensure(!is_held || is_approved, "it owns an object that is held")?;
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, number: Number) {
+        self.live.remove(&number);
+        self.owned
+            .retain(|(owner, owned), _| *owner != number && *owned != Owned::Object(number));
     }
 
     fn may_write(
@@ -700,6 +749,7 @@ impl Judge {
         });
         let stays = number.prune() == Some(false)
             || self.used.contains_key(&number)
+            || self.owned.keys().any(|(owner, _)| *owner == number)
             || self.ever_disputed.contains(&number)
             || self.resident_of(number).is_some()
             || self.live.get(&number).is_some_and(|live| waits(live.stack));
@@ -782,6 +832,11 @@ impl Judge {
             .filter(|subject| chosen(*subject))
             .collect()
     }
+}
+
+/// The daemon cannot see the owners of an object whose kind it cannot list.
+fn is_hidden(owned: Owned, unlistable: Option<(Kind, Duration)>) -> bool {
+    matches!((owned, unlistable), (Owned::Object(number), Some((kind, _))) if number.kind() == kind)
 }
 
 fn ensure(holds: bool, otherwise: &str) -> Verdict {

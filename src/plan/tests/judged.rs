@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::disk::{LOWER, Number};
+use super::disk::{LOWER, Number, UPPER};
 use super::history::History;
 use super::judge::{LONG_QUIET, Verdict};
 use crate::plan::prune::Rule;
@@ -88,6 +88,9 @@ fn the_judge_notices_when_any_one_rule_is_taken_out() {
         Unread,
         Directory,
         Protected,
+        OwnsKept,
+        OwnsHeld,
+        OwnsProtected,
         MassLoss,
         LastingLoss,
         WholeStack,
@@ -172,4 +175,31 @@ fn a_mass_loss_stays_held_when_its_empty_folder_is_removed() {
         history.pass(LONG_QUIET)
     });
     assert_eq!(history.world.deleted, []);
+}
+
+#[test]
+fn with_pruning_off_a_lower_directory_takes_over_only_when_it_is_released() {
+    let mut history = judged(0, |history| {
+        deploy(history, "a", &PLAIN[..2])?;
+        deploy(history, "b", &PLAIN[2..4])?;
+        history.declare(
+            UPPER,
+            "a",
+            [Number(PLAIN[0]), Number(PLAIN[1])].into_iter(),
+            1,
+        );
+        history.declare(UPPER, "c", [Number(PLAIN[2])].into_iter(), 1);
+        history.declare(UPPER, "d", [Number(PLAIN[4])].into_iter(), 1);
+        history.save()?;
+        history.pass(MINUTE)?;
+        history.turn_pruning_off()?;
+        history.disk.0[UPPER]
+            .stacks
+            .retain(|stack, _| *stack == "d");
+        history.save()?;
+        history.pass(LONG_QUIET)?;
+        history.confirm(None)?;
+        history.pass(MINUTE)
+    });
+    assert!(history.world.planner.status().converged);
 }

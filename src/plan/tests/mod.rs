@@ -4,11 +4,14 @@
 //! - `judge`: says whether each request was allowed. It shares no code with the planner.
 //! - `history`: plays the same events to both, on the files of `disk`.
 //! - `judged`, `stories`: the tests.
+//! - `crds`, `runs`: random histories of a chart's CRD and of a Job that deletes itself, each with a judge of its own.
 
+mod crds;
 mod disk;
 mod history;
 mod judge;
 mod judged;
 mod probation;
+mod runs;
 mod stories;
 mod world;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::world::{DIRECTORY, World, id_of};
-use crate::object::{Object, Origin};
+use crate::object::{Chart, CrdPolicy, Object, Origin, OwnCrds, Release};
 use crate::plan::live::Health;
 use crate::plan::{Access, KindEvent, NodeReport};
 
@@ -134,6 +134,7 @@ pub fn manifest(
 ) -> Arc<Object> {
     let api_version = match kind {
         "Job" => "batch/v1",
+        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "DaemonSet" | "Deployment" => "apps/v1",
         _ => "v1",
     };
@@ -151,6 +152,26 @@ pub fn manifest(
         )
         .unwrap(),
     )
+}
+
+/// A chart's first release, with no CRD and no hook.
+pub fn release(name: &str) -> Release {
+    Release {
+        chart: Chart {
+            release: name.into(),
+            namespace: "ns".into(),
+            inputs: Default::default(),
+        },
+        revision: 1,
+        order: None,
+        is_inherited: false,
+        own_crds: OwnCrds::Established,
+        crds: Default::default(),
+        crd_policy: CrdPolicy::Own,
+        hooks: Vec::new(),
+        skipped: Vec::new(),
+        wait: true,
+    }
 }
 
 fn config(stack: &str, name: &str, content: &str) -> Arc<Object> {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -21,6 +21,8 @@ pub struct Files {
     pub mask: bool,
     pub depends_on: Vec<StackName>,
     pub rollback: bool,
+    /// Set if the objects are a chart's output.
+    pub release: Option<Arc<Release>>,
 }
 
 impl PartialEq for Files {
@@ -42,6 +44,7 @@ pub enum Audited {
 enum Event {
     Kind(GroupKind, KindEvent),
     Pods,
+    Dependents(Instant, Vec<Dependent>),
 }
 
 pub struct World {
@@ -56,6 +59,8 @@ pub struct World {
     pub cluster: BTreeMap<ObjectId, (Live, Option<Checksum>)>,
     /// What a first list of pods shows.
     pub pods: Vec<PodReport>,
+    /// Each owner, with an object of ours that it owns, or `None` for a claim that a controller made.
+    pub owned: BTreeSet<(ObjectId, Option<ObjectId>)>,
     pub audit: Vec<Audited>,
     pub deleted: Vec<ObjectId>,
     pub writes: usize,
@@ -105,6 +110,7 @@ impl World {
             is_source: false,
             cluster: BTreeMap::new(),
             pods: Vec::new(),
+            owned: BTreeSet::new(),
             audit: Vec::new(),
             deleted: Vec::new(),
             writes: 0,
@@ -208,6 +214,34 @@ impl World {
         if !self.cluster.contains_key(&id) {
             self.foreign.insert(id);
         }
+    }
+
+    pub fn own(&mut self, owner: ObjectId, dependent: Option<ObjectId>) {
+        if let Some(id) = &dependent {
+            let (live, content) = self.cluster[id].clone();
+            self.put(
+                id,
+                Live {
+                    has_owner: true,
+                    ..live
+                },
+                content,
+            );
+        }
+        self.owned.insert((owner, dependent));
+    }
+
+    /// Someone else applies a CRD of this name, with a schema of their own.
+    pub fn replace_schema(&mut self, id: &ObjectId) {
+        let Some((live, _)) = self.cluster.get(id).cloned() else {
+            return self.create_by_hand(id.clone());
+        };
+        let live = Live {
+            fields: Some(self.version),
+            has_our_schema: false,
+            ..live
+        };
+        self.put(id, live, None);
     }
 
     /// `trueup prune --yes`. A refusal changes nothing.
@@ -328,6 +362,8 @@ impl World {
         self.planner.settle();
         let kinds = self.planner.record().kinds.clone();
         self.planner.confirm_recorded(&kinds);
+        let releases = self.planner.record().releases.clone();
+        self.planner.confirm_releases(&releases);
         while let Some(action) = self.planner.next_action() {
             let outcome = self.perform(&action);
             self.replies.push((action, outcome));
@@ -346,6 +382,9 @@ impl World {
         }
         match self.events.pop_front() {
             Some(Event::Kind(kind, event)) => self.planner.take_kind_event(&kind, event),
+            Some(Event::Dependents(started, found)) => {
+                self.planner.set_dependents(started, Ok(found))
+            }
             Some(Event::Pods) if self.watches_pods => {
                 let pod = ObjectId::new(GroupKind::new("", "Pod"), Some("default"), "web");
                 let used = self.used_by_pods.iter().map(|id| (id.clone(), pod.clone()));
@@ -385,6 +424,11 @@ impl World {
             Effect::WatchPods(wanted) => {
                 self.watches_pods = wanted;
                 self.events.push_back(Event::Pods);
+            }
+            Effect::FindDependents(query) => {
+                let found = self.dependents(&query);
+                self.events
+                    .push_back(Event::Dependents(query.started, found));
             }
             Effect::Follow(Collection::Pods) => self
                 .planner
@@ -428,6 +472,29 @@ impl World {
         }
     }
 
+    /// As the real search, it finds only claims and what the query names.
+    fn dependents(&self, query: &OwnerQuery) -> Vec<Dependent> {
+        let claim = ObjectId::new(
+            GroupKind::new("", "PersistentVolumeClaim"),
+            Some("default"),
+            "made",
+        );
+        let mut found = Vec::new();
+        for (owner, owned) in &self.owned {
+            let id = owned.as_ref().unwrap_or(&claim);
+            let is_searched = is_protected_kind(id.kind())
+                || query.applied.iter().any(|(applied, _)| applied == id);
+            if is_searched && query.owners.iter().any(|(asked, _)| asked == owner) {
+                found.push(Dependent {
+                    id: id.clone(),
+                    owner: owner.clone(),
+                    prune: self.cluster.get(id).and_then(|(live, _)| live.prune),
+                });
+            }
+        }
+        found
+    }
+
     fn list(&mut self, kind: GroupKind) {
         self.events
             .retain(|event| !matches!(event, Event::Kind(earlier, _) if *earlier == kind));
@@ -440,7 +507,7 @@ impl World {
         let resource = Resource {
             plural: "things".into(),
             version: "v1".into(),
-            namespaced: !kind.is_namespace(),
+            namespaced: !kind.is_namespace() && !kind.is_crd(),
         };
         let of_kind = self.cluster.iter().filter(|(id, _)| *id.kind() == kind);
         let objects = of_kind
@@ -497,13 +564,20 @@ impl World {
                     "its folder is still changing",
                 ))
             }
+            Work::Write(write)
+                if self.foreign.contains(id) && write.adoption == Adoption::Never =>
+            {
+                Outcome::Failed(Failure::new(FailureKind::Left, "it is left alone"))
+            }
             Work::Write(write) => self.apply(action, write),
         }
     }
 
     fn apply(&mut self, action: &Action, write: &Write) -> Outcome {
         let (id, object) = (&action.id, &write.object);
-        self.writes += 1;
+        // A new owner moves the version with nothing else to show for it, which rightly gets a dry run.
+        let has_owner = self.cluster.get(id).is_some_and(|(live, _)| live.has_owner);
+        self.writes += usize::from(!(has_owner && write.purpose == Purpose::Verify));
         let adopting = self.foreign.remove(id);
         self.audit.push(Audited::Wrote {
             object: object.clone(),
@@ -523,8 +597,14 @@ impl World {
             uid,
             adopted,
             fields: Some(0),
+            has_owner: self
+                .owned
+                .iter()
+                .any(|(_, owned)| owned.as_ref() == Some(id)),
+            has_our_schema: id.kind().is_crd(),
+            is_hook: object.annotations.is_hook,
             health: reports_health(id.kind()).then(|| {
-                if id.kind().group().is_empty() {
+                if id.kind().group().is_empty() || id.kind().is_crd() {
                     Health::Ready
                 } else {
                     Health::Progressing("starting".into())
@@ -553,6 +633,8 @@ impl World {
     }
 
     fn remove(&mut self, id: &ObjectId) {
+        self.owned
+            .retain(|(owner, owned)| owner != id && owned.as_ref() != Some(id));
         self.version += 1;
         if let Some((live, _)) = self.cluster.remove(id) {
             self.tell(
@@ -597,6 +679,7 @@ fn read(files: &Files) -> Reading {
     Reading::Read(Content {
         objects: files.objects.clone(),
         settings,
+        release: files.release.clone(),
         ..Default::default()
     })
 }

@@ -74,6 +74,31 @@ fn a_failed_hook_that_its_time_to_live_deletes_waits_for_a_person() {
 }
 
 #[test]
+fn a_hook_that_ends_and_is_deleted_unseen_has_not_succeeded() {
+    let node = with_chart("failed-hook");
+    let expiring = hook("migrate", "pre-install").with("/spec/ttlSecondsAfterFinished", 600);
+    node.write("app/templates/migrate.yaml", expiring);
+    let (api, daemon) = (node.api(), node.start());
+    node.status_when("the hook runs", |status| {
+        mentions(status, "has not finished")
+    });
+    node.sync();
+    daemon.stop();
+    end_job(&api, "migrate", false);
+    api.delete("Job/migrate");
+
+    let _daemon = node.start();
+    let problem = node.problem("app", "its outcome was not seen");
+    assert!(mentions(&problem, "trueup sync --render app"), "{problem}");
+    node.stays_quiet();
+    assert!(!api.exists("ConfigMap/settings"));
+    node.run(&["sync", "--render", "app"]);
+    await_jobs(&node, &["migrate"; 2]);
+    end_job(&api, "migrate", true);
+    node.stack_in_state("app", "ready");
+}
+
+#[test]
 fn a_kill_in_any_phase_repeats_no_hook_even_if_the_state_directory_goes_too() {
     let node = with_chart("failed-hook");
     let names = ["a", "b", "c", "d"];

@@ -1,6 +1,7 @@
 //! Helm's life cycle. Where Helm can say what is right, the real `helm install` and `helm upgrade` run beside trueup.
 
 mod against_helm;
+mod crds;
 mod failures;
 mod renders;
 mod settings;

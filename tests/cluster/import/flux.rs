@@ -407,3 +407,71 @@ fn repositories_are_carried_over_and_all_that_is_not_is_listed() {
         json!({"repository": "oci://registry.example/charts", "chart": "cache", "version": "2.0.0+1", "release": "cache"})
     );
 }
+
+#[test]
+fn a_policy_for_crds_is_carried_over() {
+    let node = bootstrapped();
+    let chart = echo_chart(&node);
+    let table = [
+        ("usual", json!({}), json!({}), None),
+        (
+            "create",
+            json!({"crds": "Create"}),
+            json!({"crds": "Skip"}),
+            None,
+        ),
+        (
+            "replace",
+            json!({"crds": "CreateReplace"}),
+            json!({"crds": "CreateReplace"}),
+            Some("replace"),
+        ),
+        (
+            "later",
+            json!({}),
+            json!({"crds": "CreateReplace"}),
+            Some("replace"),
+        ),
+        (
+            "skip",
+            json!({"crds": "Skip"}),
+            json!({"crds": "Skip"}),
+            Some("skip"),
+        ),
+        (
+            "deprecated",
+            json!({"skipCRDs": true}),
+            json!({}),
+            Some("skip"),
+        ),
+        (
+            "only-once",
+            json!({"crds": "CreateReplace"}),
+            json!({}),
+            None,
+        ),
+    ];
+    let releases = table.each_ref().map(|(name, install, upgrade, _)| {
+        release(
+            name,
+            json!({"chart": chart, "install": install, "upgrade": upgrade}),
+        )
+    });
+    commit(&node, "cluster/releases.yaml", &releases);
+    let report = import(&node, "flux", "repo/cluster");
+    for (name, .., policy) in table {
+        assert_eq!(
+            settings(&node, name)["helm"]["crds"],
+            json!(policy),
+            "{name}"
+        );
+    }
+    assert_omissions(
+        &report,
+        &[
+            &["Flux itself"],
+            &["GitRepository"],
+            &["only-once", "spec.install.crds"],
+        ],
+    );
+}

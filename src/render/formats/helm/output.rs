@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use super::hooks::{HookMarks, skipped_warning};
 use super::staged::{FOLDER, StagedChart};
 use crate::object::text::{Reader, RepeatedKeys};
-use crate::object::{Diagnostic, Hook, HookRole, Object, Origin, OwnCrds, Release, keys};
+use crate::object::{
+    CrdPolicy, Diagnostic, Hook, HookRole, Object, Origin, OwnCrds, Release, keys,
+};
 use crate::render::cache::ProgramOutput;
 use crate::render::names;
 use crate::render::options::{Expansion, ManifestText};
@@ -123,6 +125,9 @@ impl ChartOutput<'_> {
         let mut skipped = Vec::new();
         let mut first_rewritten = None;
         for part in parts(&self.output.text) {
+            if part.is_in_crds() && settings.crds == CrdPolicy::Skip {
+                continue;
+            }
             let read = self.read_part(&part, &marks);
             if part.is_in_crds() {
                 crds.extend(read.rendered.objects.iter().map(|crd| crd.declared.clone()));
@@ -161,6 +166,7 @@ impl ChartOutput<'_> {
             is_inherited: rendered_as.is_none(),
             own_crds: rendered_as.map_or(OwnCrds::Established, |release| release.own_crds),
             crds,
+            crd_policy: settings.crds,
             hooks,
             skipped,
             wait: settings.wait,
