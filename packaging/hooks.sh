@@ -19,7 +19,7 @@ installed() {
 }
 
 removing() {
-    if systemd_runs; then systemctl stop trueup-node.service trueup.service || true; fi
+    if systemd_runs; then systemctl stop trueup-shutdown.service trueup-node.service trueup.service || true; fi
     systemctl --no-reload --quiet disable trueup-node.service trueup.service || true
     # Pods outlive the units, and afterwards there would be no command to end them.
     [ ! -d /run/trueup-node ] || trueup node reset --config /etc/trueup/config.yaml || true

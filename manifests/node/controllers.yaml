@@ -8,14 +8,14 @@ provisioner: trueup/local
 reclaimPolicy: Delete
 volumeBindingMode: WaitForFirstConsumer
 ---
-# For the volumes and the load balancer.
+# For the volumes, the load balancer and the ceilings on pods' memory.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: trueup:node
 rules:
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, services]
+    resources: [persistentvolumeclaims, pods, services]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [persistentvolumes]

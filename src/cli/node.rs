@@ -29,6 +29,11 @@ enum Action {
 Examples:
   trueup node run    It waits for the daemon; pods outlive both")]
     Run,
+    /// Stop the pods, each within its grace period, before the machine shuts down
+    #[command(after_help = "\
+Examples:
+  trueup node stop-pods    They start again with the next `trueup node run`")]
+    StopPods,
     /// End the pods, and clear their mounts, links and rules
     #[command(after_help = "\
 Examples:
@@ -51,6 +56,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     node::require_root()?;
     match args.action {
         Action::Run => run_node(context)?,
+        Action::StopPods => stop_pods(context)?,
         Action::Reset { volumes: true } => reset(context, Volumes::Delete)?,
         Action::Reset { volumes: false } => reset(context, Volumes::Keep)?,
     }
@@ -69,6 +75,20 @@ fn run_node(context: &Context) -> anyhow::Result<()> {
         return Err(BadConfig(vec![error]).into());
     }
     daemon::node::run(context.flags.clone(), accepted)
+}
+
+fn stop_pods(context: &Context) -> anyhow::Result<()> {
+    // A broken config must not cost the pods their grace period.
+    let accepted = RootConfig::read(&context.flags, Trust::RootOnly);
+    let config = accepted.map_or_else(|_| Config::default(), |it| it.config().clone());
+    let ended = node::stop_pods(&config)?;
+    match context.output {
+        OutputFormat::Json => output::print_json(&json!({"containersEnded": ended})),
+        OutputFormat::Text => output::print(format!(
+            "The pods are stopped. Containers ended: {ended}.\n"
+        )),
+    }?;
+    Ok(())
 }
 
 fn reset(context: &Context, volumes: Volumes) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! containerd, with a socket and folders of its own, so that it can run beside the system's or Docker's.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,27 +9,19 @@ use serde_json::{Value, json};
 use super::machine::{Capability, runs_systemd};
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
+use super::runtime::{CONFIG, PAUSE, runc_root};
 use super::scratch::Unusable;
 use super::{images, network, space};
 use crate::panics::blocking;
 use crate::supervise::{LogRules, Probe, ServerSpec, Serving};
 
 pub const NAME: &str = "containerd";
-/// The only one of containerd's namespaces that the kubelet sees.
-pub const NAMESPACE: &str = "k8s.io";
-/// The image that holds each pod's namespaces open.
-pub const PAUSE: &str = "localhost/trueup/pause:1";
 
 const LOG_RULES: LogRules = LogRules {
     // The kubelet asks after each container that it has just removed.
     is_harmless: |text| text.contains("when try to find container"),
     ..LogRules::NONE
 };
-
-/// Where runc keeps its state, in a folder for each namespace.
-pub fn runc_root() -> PathBuf {
-    in_run_dir("runc")
-}
 
 pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
     let its_round = round.clone();
@@ -46,7 +38,7 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     round.registries().write_hosts(&in_run_dir("registries"))?;
     let cni = network::cni_config(round.config().node.pod_cidr);
     round.write("cni/trueup.conflist", &cni.to_string())?;
-    let config = round.write("containerd.toml", &config(round)?)?;
+    let config = round.write(CONFIG, &config(round)?)?;
     let mut command = round.programs().command(NAME)?;
     command.arg("--config").arg(config);
     let probe = Probe::new(|| async {

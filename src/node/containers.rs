@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde::Deserialize;
 
-use super::containerd;
 use super::paths::CONTAINERD_SOCKET;
 use super::programs::Programs;
+use super::runtime;
 
-/// From SIGTERM to SIGKILL.
-const GRACE: Duration = Duration::from_secs(10);
+const LIST_ATTEMPTS: u32 = 5;
 
 #[derive(Deserialize)]
 pub struct Container {
     id: String,
+    pid: i32,
     status: String,
     #[serde(default)]
     rootfs: PathBuf,
@@ -26,6 +26,23 @@ pub struct Container {
 }
 
 impl Container {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Whether its first process is still there.
+    pub fn is_alive(&self) -> bool {
+        Pid::from_raw(self.pid).is_some_and(|pid| test_kill_process(pid).is_ok())
+    }
+
+    /// A command that runs the arguments which the caller adds inside the container.
+    pub fn exec(&self, programs: &Programs) -> anyhow::Result<Command> {
+        let mut command = programs.command("runc")?;
+        command.arg("--root").arg(runc_state());
+        command.args(["exec", &self.id]);
+        Ok(command)
+    }
+
     /// A pod's sandbox only holds its namespaces open, and is no workload.
     pub fn is_running_workload(&self) -> bool {
         self.status == "running" && self.annotation("container-type") != "sandbox"
@@ -59,7 +76,7 @@ impl Container {
 }
 
 fn runc_state() -> PathBuf {
-    containerd::runc_root().join(containerd::NAMESPACE)
+    runtime::runc_root().join(runtime::NAMESPACE)
 }
 
 fn runc(programs: &Programs, args: &[&str]) -> anyhow::Result<String> {
@@ -79,30 +96,24 @@ pub fn list(programs: &Programs) -> anyhow::Result<Vec<Container>> {
     if !any_was_started() {
         return Ok(Vec::new());
     }
-    let listed: Option<_> = serde_json::from_str(&runc(programs, &["list", "--format", "json"])?)?;
+    let ask = || runc(programs, &["list", "--format", "json"]);
+    // runc fails if a container is deleted while it lists them.
+    let printed = (1..LIST_ATTEMPTS).fold(ask(), |outcome, _| outcome.or_else(|_| ask()))?;
+    let listed: Option<_> = serde_json::from_str(&printed)?;
     Ok(listed.unwrap_or_default())
 }
 
-/// Ends every container and its shim, and gives the number of workloads that were running.
-pub fn end_all(programs: &Programs) -> anyhow::Result<usize> {
-    let mut running = list(programs)?;
-    running.retain(Container::is_running_workload);
-    for container in &running {
-        container.signal(programs, "TERM");
-    }
-    let deadline = Instant::now() + GRACE;
-    while Instant::now() < deadline && list(programs)?.iter().any(Container::is_running_workload) {
-        std::thread::sleep(Duration::from_millis(200));
-    }
+/// Kills every container that is left, and its shim.
+pub fn delete_all(programs: &Programs) -> anyhow::Result<()> {
     for container in list(programs)? {
         runc(programs, &["delete", "--force", &container.id])?;
     }
-    end_shims()?;
-    Ok(running.len())
+    // Ours are told from Docker's by the socket on their command line.
+    kill_processes("containerd-shim-runc-v2", CONTAINERD_SOCKET)
 }
 
-/// Ours are told from Docker's by the socket on their command line.
-fn end_shims() -> anyhow::Result<()> {
+/// Those of this program that have this argument.
+pub fn kill_processes(program: &str, argument: &str) -> anyhow::Result<()> {
     for process in fs::read_dir("/proc")?.flatten() {
         let pid = process
             .file_name()
@@ -110,9 +121,8 @@ fn end_shims() -> anyhow::Result<()> {
             .and_then(|name| Pid::from_raw(name.parse().ok()?));
         let line = fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
         let words: Vec<_> = line.split('\0').collect();
-        let is_our_shim =
-            words[0].ends_with("containerd-shim-runc-v2") && words.contains(&CONTAINERD_SOCKET);
-        if let Some(pid) = pid.filter(|_| is_our_shim) {
+        let is_meant = words[0].ends_with(program) && words.contains(&argument);
+        if let Some(pid) = pid.filter(|_| is_meant) {
             let _ = kill_process(pid, Signal::KILL);
         }
     }

@@ -1,17 +1,23 @@
 //! The kubelet.
 
+use std::fs::{self, File};
+use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Context;
 use serde_json::{Value, json};
 
-use super::dns;
 use super::machine::{Capability, runs_systemd};
 use super::network::accepts_connections;
-use super::paths::{CONTAINERD_SOCKET, RUN_DIR};
+use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
+use super::shields::Reserve;
+use super::{containers, dns};
 use crate::config::Footprint;
 use crate::control_plane::{CLUSTER_DOMAIN, NodeRole};
+use crate::object::Diagnostic;
 use crate::panics::blocking;
 use crate::programs::Tool;
 use crate::supervise::{Flags, LogRules, ServerSpec, Serving};
@@ -19,6 +25,9 @@ use crate::supervise::{Flags, LogRules, ServerSpec, Serving};
 pub const NAME: &str = Tool::Kubelet.name();
 pub const PORT: u16 = 10250;
 pub const HEALTH_PORT: u16 = 10248;
+const CONFIG: &str = "kubelet.json";
+/// While this file is in the run directory, the kubelet is not started.
+const HELD: &str = "pods-stopped";
 
 const LOG_RULES: LogRules = LogRules {
     // It says the first after each deletion of a pod, and the others as it starts.
@@ -44,18 +53,42 @@ const LOG_RULES: LogRules = LogRules {
 };
 
 pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
+    until_released(&round).await;
     let spec = blocking(move || prepare(&round)).await?;
     Ok(Serving::until(spec.start().await?, std::future::pending()))
+}
+
+/// Kills the kubelet from outside the node's process, and keeps it down until [`release`]. Blocks.
+pub fn hold() -> anyhow::Result<()> {
+    let marker = in_run_dir(HELD);
+    File::create(&marker).with_context(|| format!("cannot write {}", marker.display()))?;
+    containers::kill_processes(NAME, &format!("--config={}", in_run_dir(CONFIG).display()))
+}
+
+/// For each start of the node's process. Blocks.
+pub fn release() -> io::Result<()> {
+    let marker = in_run_dir(HELD);
+    if marker.exists() {
+        fs::remove_file(marker)?;
+    }
+    Ok(())
+}
+
+async fn until_released(round: &Round) {
+    while in_run_dir(HELD).exists() {
+        let problem = Diagnostic::new("the pods were stopped for a shutdown")
+            .with_remedy("to start them again, run `systemctl restart trueup-node`");
+        round.report(HELD, &[problem]);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    round.report(HELD, &[]);
 }
 
 fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     let node = &round.config().node;
     let mut flags = Flags::default();
     flags
-        .path(
-            "config",
-            round.write("kubelet.json", &config(round)?.to_string())?,
-        )
+        .path("config", round.write(CONFIG, &config(round)?.to_string())?)
         .path(
             "kubeconfig",
             round.write("kubelet.kubeconfig", &round.kubeconfig(NodeRole::Kubelet))?,
@@ -86,6 +119,7 @@ fn config(round: &Round) -> anyhow::Result<Value> {
         // On a box of 512 MB the default would leave nothing for pods.
         Footprint::Small => "20Mi",
     };
+    let reserve = Reserve::of_this_machine(round.footprint())?;
     Ok(json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -110,5 +144,9 @@ fn config(round: &Round) -> anyhow::Result<Value> {
         // `node-disk` and `node-images` look after the disk, so the kubelet evicts only for memory.
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": least_free_memory},
+        // By default, no pod without requests could start for five minutes after an eviction.
+        "evictionPressureTransitionPeriod": "15s",
+        "systemReserved": {"memory": reserve.memory.to_string(), "pid": reserve.process_ids.to_string()},
+        "podPidsLimit": reserve.process_ids_per_pod,
     }))
 }

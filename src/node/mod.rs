@@ -8,7 +8,7 @@
 //!   image archives are read from it as bytes, and nothing else.
 //! - The *report* is what this part tells the daemon, for the status.
 //!
-//! Containers belong to their shims, and outlive every service here. Only [`reset`] ends them.
+//! Containers belong to their shims, and outlive every service here. [`stop_pods`] and [`reset`] end them.
 
 mod containerd;
 mod containers;
@@ -26,14 +26,19 @@ mod paths;
 mod preflight;
 mod prepare;
 mod programs;
+mod quantity;
 mod registries;
 pub mod report;
 mod reset;
 mod round;
+mod runtime;
 mod scratch;
 mod services;
+mod shields;
+mod shutdown;
 mod space;
 mod state_dir;
+mod termination;
 mod trust;
 mod volumes;
 
@@ -46,5 +51,6 @@ pub use programs::{Programs, install};
 pub use reset::{Volumes, reset};
 pub use round::Inputs;
 pub use services::services;
+pub use shutdown::stop_pods;
 pub use state_dir::Owner;
 pub use trust::Trust;

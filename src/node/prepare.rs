@@ -8,9 +8,9 @@ use rustix::fs::Mode;
 
 use super::machine::{Machine, NodeLock};
 use super::paths::{create_public_dir, data_dir_in_use};
-use super::preflight;
 use super::programs::Programs;
 use super::trust::Trust;
+use super::{kubelet, preflight};
 use crate::config::Config;
 
 /// Runs the preflight, and only then creates the node's folders and installs its programs. Blocks.
@@ -21,6 +21,7 @@ pub fn prepare(config: &Config, trust: Trust, lock: Option<NodeLock>) -> anyhow:
     // containerd inherits it. Under a strict one, only root could enter a container's file system.
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let lock = lock.map_or_else(NodeLock::create, Ok)?;
+    kubelet::release()?;
     let data_dir = &config.node.data_dir;
     create_public_dir(data_dir)?;
     trust.check(data_dir)?;

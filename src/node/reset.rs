@@ -7,8 +7,9 @@ use super::machine::{NodeLock, require_root, runs_systemd};
 use super::mounts::{remove_folder, unmount_below};
 use super::paths::{DataDir, RUN_DIR, data_dir_in_use};
 use super::programs::Programs;
+use super::runtime::TemporaryContainerd;
 use super::trust::Trust;
-use super::{containers, network};
+use super::{containers, network, termination};
 use crate::config::Config;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +25,10 @@ pub fn reset(config: &Config, volumes: Volumes) -> anyhow::Result<usize> {
     let programs = Programs::new(config, Trust::RootOnly);
     let mut ended = 0;
     if lock.is_some() {
-        ended = containers::end_all(&programs)?;
+        let containerd = TemporaryContainerd::start(&programs);
+        ended = termination::end_workloads(&programs)?;
+        drop(containerd);
+        containers::delete_all(&programs)?;
         let data_dir = DataDir::new(&data_dir_in_use());
         for folder in [RUN_DIR.into(), data_dir.kubelet(), data_dir.containerd()] {
             unmount_below(&programs, &folder)?;

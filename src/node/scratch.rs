@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, Notify};
 use super::images::Salvage;
 use super::paths::{DataDir, RUN_DIR, in_run_dir};
 use super::round::Round;
-use super::{containers, mounts, network};
+use super::{containers, mounts, network, termination};
 use crate::disk::{RESERVE, Room, sync};
 use crate::panics::blocking;
 use crate::supervise::{Ready, StartError};
@@ -175,7 +175,8 @@ fn doubt_note(data_dir: &DataDir) -> PathBuf {
 fn drop_containerds(round: &Round) -> anyhow::Result<()> {
     let (programs, data_dir) = (round.programs(), round.data_dir());
     if containers::any_was_started() {
-        containers::end_all(programs)?;
+        termination::end_workloads(programs)?;
+        containers::delete_all(programs)?;
         // The rules of hostPorts would lead to the old pods.
         network::tear_down(programs)?;
     }

@@ -9,7 +9,7 @@ use super::machine::Machine;
 use super::round::{Inputs, Round};
 use super::{
     containerd, controller, dns, images, kube_proxy, kubelet, load_balancer, network, scratch,
-    space, volumes,
+    shields, space, volumes,
 };
 use crate::control_plane::Network;
 use crate::status::Board;
@@ -50,6 +50,7 @@ pub fn services(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Vec<Serv
             .after(NETWORK)
             .after(APISERVER),
         task(volumes::NAME, round, volumes::run).after(APISERVER),
+        task(shields::NAME, round, shields::run).after(APISERVER),
     ];
     let config = round.config();
     if config.node.load_balancer.enabled {

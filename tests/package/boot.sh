@@ -29,7 +29,7 @@ cat >"$guest/etc/systemd/system/check.service" <<END
 [Unit]
 Requires=multi-user.target
 After=multi-user.target
-SuccessAction=poweroff-force
+SuccessAction=poweroff
 FailureAction=poweroff-force
 
 [Service]

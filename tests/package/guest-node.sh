@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs as root inside the guest that boot.sh starts: a pod under both units, with cgroup v2 and no network.
+# Runs as root inside the guest that boot.sh starts: pods under the units, up to a shutdown, with cgroup v2 and no network.
 set -eu
 export SYSTEMD_PAGER=cat SYSTEMD_COLORS=0 NO_COLOR=1 HOME=/root
 trap '[ $? = 0 ] || { trueup status --all; journalctl -u trueup -u trueup-node -o cat -n 120; }' EXIT
@@ -32,8 +32,9 @@ trueup status --wait 5m --healthy
 before=$(web_server)
 grep 'kubepods.slice' "/proc/$before/cgroup"
 
-claim 'it outlives a restart of both units'
-systemctl restart trueup trueup-node
+claim 'it outlives a restart of every unit'
+systemctl is-active trueup-shutdown
+systemctl restart trueup trueup-node trueup-shutdown
 page_answers
 eventually node_is_back
 [ "$(web_server)" = "$before" ]
@@ -53,4 +54,43 @@ trueup node reset
 [ "$(grep -c trueup-node /proc/mounts)" = 0 ]
 [ "$(iptables-save | grep -c 'KUBE\|trueup')" = 0 ]
 systemctl is-active containerd
-echo 'ALL CHECKS PASSED'
+
+claim 'a pod with no limits has a ceiling, and the kernel would spare the control plane'
+cat >/etc/trueup/manifests.d/slow.yaml <<'END'
+apiVersion: v1
+kind: Pod
+metadata: {name: slow, namespace: shop}
+spec:
+  terminationGracePeriodSeconds: 180
+  volumes: [{name: diary, hostPath: {path: /check}}]
+  containers:
+  - name: main
+    image: localhost/trueup/busybox:1
+    volumeMounts: [{name: diary, mountPath: /check}]
+    command:
+    - sh
+    - -c
+    - |
+      exec >>/check/diary 2>&1
+      # That is longer than systemd waits for a unit by default. The apiserver answers plain HTTP with 400.
+      trap 'echo stopping; sleep 100; wget -O- http://kubernetes.default.svc.cluster.local:443; echo saved; exit' TERM
+      echo started
+      while :; do sleep 1000 & wait; done
+END
+systemctl start trueup-node
+eventually grep -qs started /check/diary
+pod=$(k get pod slow -o 'jsonpath={.metadata.uid}' | tr - _)
+pod=/sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod$pod.slice
+grep . "$pod/memory.max" "$pod/pids.max" /sys/fs/cgroup/kubepods.slice/memory.max
+[ "$(cat "$pod/memory.max")" -lt "$(cat /sys/fs/cgroup/kubepods.slice/memory.max)" ]
+[ "$(cat "$pod/pids.max")" != max ]
+[ "$(cat "$(dirname "$(grep -lx kube-apiserver /proc/[0-9]*/comm 2>/dev/null)")/oom_score_adj")" -lt 0 ]
+
+claim 'at the shutdown it gets its grace period, with DNS and the apiserver'
+cat >/check/verdict.sh <<'END'
+cat /check/diary
+grep -q ' 400 ' /check/diary && [ "$(tail -n 1 /check/diary)" = saved ] && echo 'ALL CHECKS PASSED'
+END
+# The machine shuts down when this script ends, and this unit stops after trueup's.
+systemd-run --remain-after-exit -p Before=trueup.service -p Before=trueup-node.service \
+    -p 'ExecStop=/bin/sh -c "sh /check/verdict.sh >/dev/ttyS1"' true

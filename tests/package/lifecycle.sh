@@ -41,7 +41,7 @@ main_job() {
 }
 
 dpkg --no-triggers -i "$OVERLAYS/older.deb"
-systemd-analyze verify --man=no /usr/lib/systemd/system/trueup.service /usr/lib/systemd/system/trueup-node.service
+systemd-analyze verify --man=no /usr/lib/systemd/system/trueup*.service
 cp -r "$OVERLAYS/examples/." /etc/trueup/manifests.d
 echo "controlPlane: {port: $port, controllerManager: {enabled: false}, scheduler: {enabled: false}}" >>/etc/trueup/config.yaml
 first=$(main_job)

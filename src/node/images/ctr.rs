@@ -5,15 +5,14 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
-use crate::node::containerd::NAMESPACE;
-use crate::node::paths::CONTAINERD_SOCKET;
-use crate::node::programs::{HELPER_LIMIT, Programs};
+use crate::node::programs::Programs;
+use crate::node::runtime::{ctr, ctr_command};
 use crate::object::Checksum;
 use crate::programs::Version;
 use crate::supervise;
@@ -32,18 +31,6 @@ pub struct Target {
     #[serde(default)]
     pub media_type: String,
     pub digest: Checksum,
-}
-
-fn command(programs: &Programs, args: &[&str]) -> anyhow::Result<Command> {
-    let mut command = programs.command("ctr")?;
-    command.args(["--address", CONTAINERD_SOCKET, "--namespace", NAMESPACE]);
-    command.args(args);
-    Ok(command)
-}
-
-fn run(programs: &Programs, args: &[&str]) -> anyhow::Result<String> {
-    let mut command = command(programs, args)?;
-    Ok(supervise::output(&mut command, HELPER_LIMIT)?)
 }
 
 /// The words of each line below a table's heading.
@@ -68,25 +55,25 @@ pub fn images(programs: &Programs) -> anyhow::Result<Images> {
         };
         Some((name.into(), target))
     };
-    let table = run(programs, &["images", "list"])?;
+    let table = ctr(programs, &["images", "list"])?;
     Ok(rows(&table).filter_map(image).collect())
 }
 
 /// The image of each container, also of those that have ended.
 pub fn containers_images(programs: &Programs) -> anyhow::Result<Vec<String>> {
-    let table = run(programs, &["containers", "list"])?;
+    let table = ctr(programs, &["containers", "list"])?;
     let images = rows(&table).filter_map(|row| Some(row.get(1)?.to_string()));
     Ok(images.collect())
 }
 
 /// The room is free once this returns.
 pub fn remove(programs: &Programs, names: &[&str]) -> anyhow::Result<()> {
-    run(programs, &[&["images", "remove", "--sync"], names].concat()).map(drop)
+    ctr(programs, &[&["images", "remove", "--sync"], names].concat()).map(drop)
 }
 
 /// containerd calls a layer a committed snapshot.
 pub fn layer_keys(programs: &Programs) -> anyhow::Result<BTreeSet<String>> {
-    let table = run(programs, &["snapshots", "list"])?;
+    let table = ctr(programs, &["snapshots", "list"])?;
     let layers = rows(&table).filter(|row| row.last() == Some(&"Committed"));
     Ok(layers.map(|row| row[0].into()).collect())
 }
@@ -100,9 +87,9 @@ pub fn layer_folder(programs: &Programs, key: &str) -> anyhow::Result<PathBuf> {
         options: Vec<String>,
     }
     let view = format!("trueup-{}", hex::encode(crate::disk::random::<8>()));
-    let printed = run(programs, &["snapshots", "view", "--mounts", &view, key])?;
+    let printed = ctr(programs, &["snapshots", "view", "--mounts", &view, key])?;
     // Nothing holds the view, so containerd may have collected it already.
-    let _ = run(programs, &["snapshots", "remove", &view]);
+    let _ = ctr(programs, &["snapshots", "remove", &view]);
     let [mount]: [Mount; 1] = serde_json::from_str(&printed)?;
     let mut options = mount.options.iter();
     let lower = options.find_map(|option| option.strip_prefix("lowerdir=")?.split(':').next());
@@ -116,7 +103,7 @@ pub fn import(programs: &Programs, archive: File) -> anyhow::Result<BTreeSet<Str
     for image in printed.lines().filter_map(Unpacked::parse) {
         if image.name != image.by_digest {
             let tag = ["images", "tag", "--force", image.name, &image.by_digest];
-            run(programs, &tag)?;
+            ctr(programs, &tag)?;
         }
         names.insert(image.name.into());
     }
@@ -125,7 +112,7 @@ pub fn import(programs: &Programs, archive: File) -> anyhow::Result<BTreeSet<Str
 
 /// Gives what `ctr` printed.
 pub fn import_plain(programs: &Programs, tar: Stdio) -> anyhow::Result<String> {
-    let mut import = command(programs, &["images", "import"])?;
+    let mut import = ctr_command(programs, &["images", "import"])?;
     // From 2.0 it leaves the work to the server unless told, and then prints progress bars and not names.
     let version = Version::first_in(&programs.output("ctr", &["--version"])?);
     if version.is_some_and(|version| version >= Version(2, 0, 0)) {

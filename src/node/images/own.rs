@@ -11,8 +11,8 @@ use tar::{Builder, EntryType, Header};
 
 use crate::disk::{create_private_dir, write_atomic};
 use crate::host;
-use crate::node::containerd::PAUSE;
 use crate::node::programs::Programs;
+use crate::node::runtime::PAUSE;
 use crate::object::Checksum;
 
 /// A shell and a web server, for the example and for looking into a node that has no registry.

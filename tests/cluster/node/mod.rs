@@ -13,6 +13,8 @@ mod preflight;
 mod processes;
 mod restarts;
 mod sccs;
+mod shields;
+mod shutdown;
 mod volumes;
 mod workloads;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// An uncompressed layer.
@@ -35,6 +35,11 @@ pub fn sha256(bytes: &[u8]) -> String {
 }
 
 pub fn write_archive(file: &Path, image: &str, layers: &[Layer]) {
+    write_archive_with(file, image, layers, json!({}));
+}
+
+/// `settings` are what a Dockerfile sets, such as `StopSignal`.
+pub fn write_archive_with(file: &Path, image: &str, layers: &[Layer], settings: Value) {
     let sums: Vec<_> = layers.iter().map(|layer| sha256(&layer.0)).collect();
     let digests: Vec<_> = sums.iter().map(|sum| format!("sha256:{sum}")).collect();
     let architecture = match std::env::consts::ARCH {
@@ -44,7 +49,7 @@ pub fn write_archive(file: &Path, image: &str, layers: &[Layer]) {
     };
     let rootfs = json!({"type": "layers", "diff_ids": digests});
     let config =
-        json!({"architecture": architecture, "os": "linux", "config": {}, "rootfs": rootfs})
+        json!({"architecture": architecture, "os": "linux", "config": settings, "rootfs": rootfs})
             .to_string();
     let manifest =
         json!([{"Config": "config.json", "RepoTags": [image], "Layers": sums}]).to_string();
