@@ -7,6 +7,7 @@ mod config_maps;
 mod contenders;
 mod node;
 mod pods;
+mod power_cut;
 mod process;
 mod report;
 mod sets;
@@ -53,6 +54,8 @@ enum Scenario {
     Pods,
     /// As root: a small node in a cgroup of 512 MiB for --duration, with an edit every minute
     Confined,
+    /// As root: a box with 1 GB of images, from its boot until a pod answers, after a power cut and after a clean stop
+    PowerCut,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
@@ -132,6 +135,7 @@ fn main() {
                 Scenario::Node => node::footprint(&report, options.duration),
                 Scenario::Pods => pods::run(&report, options.duration),
                 Scenario::Confined => pods::run_in_little_memory(&report, options.duration),
+                Scenario::PowerCut => power_cut::run(&report),
                 Scenario::Churn => churn::run(&report, options.duration, round as u64),
                 _ => {}
             }
