@@ -57,3 +57,35 @@ fn is_secret(object: &Value) -> bool {
 fn gist(text: &str) -> String {
     text.replace(|c: char| c.is_whitespace() || "'\"$".contains(c), "")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_is_found_whole_as_a_file_of_values_and_as_one_value() {
+        let values = json!({"pin": "'1234'", "values.yaml": "password: ${a}\n", "none": ""});
+        let secret = json!({"kind": "Secret", "stringData": values});
+        let public = json!({"kind": "ConfigMap", "data": {"site": "oslo"}});
+        let secrets = SecretValues::of([&secret, &public]);
+        for (text, expected) in [
+            (
+                "{kind: List, items: [{kind: Secret, data: {a: Yg==}}]}",
+                true,
+            ),
+            ("password: $${a}\n", true),
+            ("helm: {values: {pin: 1234}}", true),
+            ("vars: {SITE: oslo, EMPTY: ''}", false),
+            ("valuesFrom: [{kind: Secret, name: a}]", false),
+            (
+                "kind: Secret\ndata:\n  a: ENC[AES256_GCM,data:AA==]\nsops:\n  mac: a\n",
+                false,
+            ),
+            ("", false),
+        ] {
+            assert_eq!(secrets.are_in("a.yaml", text.into()), expected, "{text}");
+        }
+    }
+}

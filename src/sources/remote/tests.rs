@@ -216,6 +216,44 @@ fn an_archive_past_a_limit_is_refused_before_its_content_is_read() {
 }
 
 #[test]
+fn links_that_take_long_to_follow_or_repeat_too_much_are_refused() {
+    let mut tree = Tree::default();
+    tree.add_link("0", ".").unwrap();
+    for number in 1..40 {
+        let target = format!("{}{}", "./".repeat(500), number - 1);
+        tree.add_link(&number.to_string(), &target).unwrap();
+    }
+    assert_eq!(tree.finish(), Ok(()));
+    for number in 0..200 {
+        tree.add_link(&format!("to-{number}"), "38").unwrap();
+    }
+    assert!(
+        tree.finish()
+            .unwrap_err()
+            .to_string()
+            .contains("too many steps")
+    );
+
+    let mut tree = Tree::default();
+    tree.add_file("large", 1 << 20, &mut std::io::repeat(0))
+        .unwrap();
+    let mut read_after = |links: std::ops::Range<u32>| {
+        for number in links {
+            tree.add_link(&format!("site/{number}"), "../large")
+                .unwrap();
+        }
+        tree.check_as_read(&["site".into()])
+    };
+    assert_eq!(read_after(0..256), Ok(()));
+    assert!(
+        read_after(256..257)
+            .unwrap_err()
+            .to_string()
+            .contains("256 MiB")
+    );
+}
+
+#[test]
 fn a_damaged_archive_is_refused_or_gives_the_same_files() {
     let files = [("a.yaml", "first"), ("b/c.yaml", "second")];
     let plain = archive_of(&files.map(|(name, text)| (EntryType::Regular, name, text)));

@@ -119,6 +119,72 @@ fn the_unused_copies_of_one_source_give_way_to_another() {
 }
 
 #[test]
+#[ignore = "needs root and docker-registry"]
+fn an_artifact_that_does_not_fit_or_is_refused_leaves_no_layer_behind() {
+    let node = Sandbox::attached();
+    let publisher = Publisher::new(&node);
+    let registry = publisher.start_registry(json!({}));
+    let disk = SmallDisk::with_room(&node, 10);
+    let repository = format!("{}/fleet", registry.address);
+    let push = |files: &str| {
+        publisher.sh(&format!(
+            "rm -rf files; mkdir files; cd files; map a 1 > a.yaml; {files}
+             oras push --plain-http {repository}:latest * >&2; oras resolve --plain-http {repository}:latest"
+        ))
+    };
+    node.follow(json!({"oci": {"url": format!("oci://{repository}"), "plainHttp": true}}));
+    let _daemon = node.start();
+    // The first fits as layers but not twice, and each layer of the second would fit alone.
+    for layers in [3, 8] {
+        push(&format!(
+            "for n in $(seq {layers}); do head -c 3M /dev/urandom > $n; done"
+        ));
+        node.refuses("has no room for it");
+        disk.is_emptied();
+    }
+    node.takes(&push(":"));
+}
+
+#[test]
+#[ignore = "needs root and curl"]
+fn a_chart_that_no_stack_uses_gives_way_and_one_in_use_does_not() {
+    let (node, web) = (Sandbox::attached(), Web::http());
+    let publisher = Publisher::new(&node);
+    let disk = SmallDisk::with_room(&node, 2);
+    publisher.sh(
+        r#"mkdir -p web/templates; map '"{{ .Release.Name }}"' '{{ .Chart.Version }}' > web/templates/a.yaml
+           pack() { echo "{apiVersion: v2, name: web, version: $1}" > web/Chart.yaml; helm package web -d charts; }
+           head -c 1M /dev/urandom > web/filler; pack 1.0.0; pack 2.0.0; pack 3.0.0
+           for n in 1 2; do head -c 4M /dev/urandom > web/$n; done; pack 4.0.0; helm repo index charts"#,
+    );
+    let charts = publisher.home.join("charts");
+    web.answer(move |request| {
+        WebReply::file(request, &fs::read(charts.join(&request.path[1..])).unwrap())
+    });
+    let use_chart = |stack: &str, version: &str| {
+        let helm = json!({"repository": web.url, "chart": "web", "version": version});
+        node.write(format!("{stack}/trueup.yaml"), json!({"helm": helm}));
+    };
+    use_chart("stays", "1.0.0");
+    let _daemon = node.launch();
+    for version in ["2.0.0", "3.0.0"] {
+        use_chart("moves", version);
+        node.api().await_value("moves", version);
+    }
+    // Each is there as a download, and as the chart.
+    assert_eq!(disk.used(), 6);
+
+    use_chart("large", "4.0.0");
+    node.problem("large", "has no room for it");
+    assert_eq!(disk.used(), 2);
+    web.answer(|_| WebReply::status(503));
+    for (stack, version) in [("first", "1.0.0"), ("third", "3.0.0")] {
+        use_chart(stack, version);
+        node.api().await_value(stack, version);
+    }
+}
+
+#[test]
 #[ignore = "needs root, git and ssh-keygen"]
 fn a_commit_that_does_not_fit_or_is_refused_costs_no_room_and_can_be_reverted() {
     let (node, web) = (Sandbox::attached(), Web::http());

@@ -230,6 +230,8 @@ impl<'a> Repository<'a> {
     pub fn keep(&self, offer: &str) {
         let _ = self.0.run(&["update-ref", CURRENT, offer]);
         let _ = self.0.run(&["gc", "--auto", "--quiet"]);
+        // It may have been stopped for lack of room.
+        remove_leftovers(&self.0.repository());
     }
 
     /// As after a power cut. Returns whether it did, and the next fetch then starts afresh.
