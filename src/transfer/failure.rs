@@ -60,6 +60,14 @@ impl Failure {
         }
     }
 
+    /// To be tried again soon, since someone else is seeing to its cause.
+    pub fn may_pass(self) -> Self {
+        Self {
+            retry: Retry::Soon,
+            ..self
+        }
+    }
+
     /// Whether the same offer would fail again.
     pub fn is_refusal(&self) -> bool {
         self.retry == Retry::AsUsual

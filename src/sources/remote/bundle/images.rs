@@ -102,7 +102,7 @@ impl<'a> ImageFolder<'a> {
             // The next sweep removes it.
             let _ = ROOM_WANTED.write_json(&self.path.join(ROOM_WANTED.name), &image.size);
             let title = image.annotation(Descriptor::TITLE).unwrap_or_default();
-            Failure::transient(format!("{title}: {error}"))
+            Failure::no_room(&format!("{title}: {error}")).may_pass()
         })
     }
 

@@ -43,6 +43,7 @@ fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
     let signed = bundle.authenticate(&signers(fetch))?;
     let mut accepted = accept(fetch, &signed, offer, bundle.proof()?)?;
 
+    fetch.ask_for_room(signed.files.size)?;
     let scratch = Scratch::new(fetch.workshop("scratch"))?;
     let files = scratch.path().join("files");
     bundle.copy(&signed.files, &mut File::create(&files).at(&files)?)?;
