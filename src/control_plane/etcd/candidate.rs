@@ -11,6 +11,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tokio::time::error::Elapsed;
 
 use super::files::{self, DATABASE, LOG};
+use super::room;
 use super::server::{self, EtcdStartError, MEMBER, PEER_URL, RunningEtcd, blames_the_machine};
 use crate::config::Config;
 use crate::disk::{Layout, create_private_dir, hand_over, sync};
@@ -177,6 +178,7 @@ impl CandidateDir {
         let root = self.layout.root();
         hand_over(&self.path, &root.metadata()?)?;
         if data.exists() {
+            room::release_unused_log(data);
             fs::rename(&self.path, kept)?;
             let exchanged = renameat_with(CWD, kept, CWD, data, RenameFlags::EXCHANGE);
             // Not every file system can exchange.

@@ -69,6 +69,8 @@ pub struct Repair<'a> {
 impl Repair<'_> {
     /// Either replaces the data directory and leaves a [`Repaired`] in it, or changes nothing.
     pub async fn run(&self) -> anyhow::Result<()> {
+        let data = self.layout.etcd_data();
+        blocking(move || room::release_unused_log(&data)).await;
         let outcome = self.compare_and_replace().await;
         CandidateDir::clear(self.layout).await;
         let sample = self.sample();

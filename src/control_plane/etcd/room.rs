@@ -1,6 +1,13 @@
 //! Free space. etcd crashes when its disk fills, so whatever copies its data asks here first.
 
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+use rustix::fs::{FallocateFlags, Mode, OFlags, fallocate};
+
+use super::files::LOG;
 
 use anyhow::ensure;
 
@@ -24,4 +31,37 @@ pub fn require(folder: &Path, needed: u64) -> anyhow::Result<()> {
         needed >> 20
     );
     Ok(())
+}
+
+/// Gives the disk back what etcd has allocated ahead for the log in `data`, up to 128 MB, and changes no byte. No etcd
+/// may run on it. A failure costs only that room.
+pub fn release_unused_log(data: &Path) {
+    for entry in fs::read_dir(data.join(LOG)).into_iter().flatten().flatten() {
+        if let Err(error) = punch_out_zeros(&entry.path()) {
+            tracing::debug!("cannot shrink {}: {error}", entry.path().display());
+        }
+    }
+}
+
+fn punch_out_zeros(path: &Path) -> io::Result<()> {
+    const BLOCK: usize = 1 << 20;
+    let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let (mut block, zeros) = (vec![0; BLOCK], vec![0; BLOCK]);
+    let length = file.metadata()?.len();
+    for offset in (0..length).step_by(BLOCK) {
+        let size = (length - offset).min(BLOCK as u64);
+        let block = &mut block[..size as usize];
+        file.read_exact_at(block, offset)?;
+        if *block == zeros[..block.len()] {
+            fallocate(
+                &file,
+                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                offset,
+                size,
+            )?;
+        }
+    }
+    // ext4 counts the blocks as free only once its journal is written.
+    file.sync_all()
 }

@@ -1,7 +1,7 @@
 //! What a repair takes, and when it changes nothing.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 
 use super::node::*;
 use crate::support::*;
@@ -151,6 +151,22 @@ fn a_database_that_is_lost_between_a_restore_and_the_next_start_comes_back() {
     Damage::Zeroed.strike(&node.path(DATABASE));
     let _daemon = node.start();
     assert_eq!((node.count_keys("old"), node.count_keys("new")), (15, 15));
+}
+
+#[test]
+fn data_that_is_set_aside_keeps_its_bytes_but_not_the_room_that_its_log_had_taken_ahead() {
+    let node = node_with_data();
+    node.sandbox.run(&["backup", "backup.tar.gz"]).succeeds();
+    let log = fs::read(node.path(FIRST_LOG)).unwrap();
+    Damage::Zeroed.strike(&node.path(DATABASE));
+    node.start().stop();
+    node.sandbox.run(&["restore", "backup.tar.gz"]).succeeds();
+    let log_in = |kept| node.path(FIRST_LOG.replacen("etcd", kept, 1));
+    assert!(fs::read(log_in("etcd.damaged-1")).unwrap() == log);
+    for kept in ["etcd.damaged-1", "etcd.before-restore-1"] {
+        let taken = log_in(kept).metadata().unwrap().blocks() * 512;
+        assert!(taken < 4 << 20, "{kept} takes {taken} bytes");
+    }
 }
 
 #[test]
