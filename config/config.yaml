@@ -79,6 +79,8 @@
 #  port: 6443
 #  ## More names and addresses for the apiserver's certificate.
 #  subjectAltNames: []
+#  ## Raising it ends every kubeconfig that was printed before.
+#  credentialsSerial: 0
 #  ## Or small: less memory for the control plane and the node, and more CPU time.
 #  footprint: normal
 #  ## With servers, that etcd cluster replaces the embedded one. (restart)

@@ -150,6 +150,8 @@ sections! {
         port: u16 = 6443,
         /// More host names and addresses for the apiserver's certificate.
         subject_alt_names: Vec<String> = Vec::new(),
+        /// Raising it ends every kubeconfig that was printed before.
+        credentials_serial: u64 = 0,
         /// With `small`, the control plane and the node take less memory, for more CPU time.
         footprint: Footprint = Footprint::Normal,
         etcd: Etcd = Etcd::default(),

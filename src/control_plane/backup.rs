@@ -17,7 +17,7 @@ use crate::disk::{
     Format, Layout, LockError, ReadError, StateLock, commit_draft, create_private_file,
     numbered_aside,
 };
-use crate::pki::Keys;
+use crate::pki::{Keys, Serial};
 use crate::programs::Tool;
 use crate::status::Timestamp;
 
@@ -38,6 +38,9 @@ pub struct BackupManifest {
     /// Of trueup's own node, if it has one. Backups of release 0.1.0 have it only in their data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
+    /// So that ended credentials stay ended on a spare, whatever its config says.
+    #[serde(default)]
+    credentials_serial: u64,
 }
 
 pub struct Restored {
@@ -66,6 +69,7 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<BackupManifest
         time: Timestamp::now(),
         has_data,
         versions,
+        credentials_serial: Serial::read(&layout)?.0,
         node_name: NodeName::stored(config).map(|name| name.as_str().into()),
     };
 
@@ -141,6 +145,7 @@ pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
             layout.etcd_data().display()
         );
     }
+    Serial(manifest.credentials_serial).raise(&layout)?;
     keys.keep_at(&layout.pki(Layout::KEYS))?;
     keys.keep_at(&layout.etcd_data().join(Layout::KEYS))?;
     Ok(Restored { manifest, kept })

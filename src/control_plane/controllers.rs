@@ -10,7 +10,7 @@ use super::{credentials, logs};
 use crate::config::{Config, Footprint};
 use crate::disk::Layout;
 use crate::programs::Tool;
-use crate::supervise::{Exit, Flags, Probe, Ready, ServerSpec, Serving, run_server};
+use crate::supervise::{Exit, Flags, Probe, Ready, ServerSpec, Serving, flag_value, run_server};
 
 /// They serve no port that could be asked, so one that outlives its checks of flags and files is ready.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -40,6 +40,15 @@ impl Controller {
         match self {
             Self::Manager => {
                 add_manager_flags(&mut flags, layout);
+                // That flag stands for all signers, and cannot be combined with those of single ones.
+                if flag_value(
+                    &settings.extra_args.controller_manager,
+                    "cluster-signing-cert-file",
+                )
+                .is_none()
+                {
+                    add_signer_flags(&mut flags, layout);
+                }
                 if settings.footprint == Footprint::Small {
                     // It only adds warnings to a policy's status, but has both servers hold every OpenAPI schema.
                     flags.set(
@@ -69,13 +78,26 @@ fn add_manager_flags(flags: &mut Flags, layout: &Layout) {
             layout.pki("service-account.key"),
         )
         .path("root-ca-file", layout.pki("ca.crt"))
-        .path("cluster-signing-cert-file", layout.pki("ca.crt"))
-        .path("cluster-signing-key-file", layout.pki("ca.key"))
         // It creates this folder, by default under /usr.
         .path(
             "flex-volume-plugin-dir",
             layout.run().join("volume-plugins"),
         );
+}
+
+/// The signers of CertificateSigningRequests, each with the authority that its certificates are checked against.
+fn add_signer_flags(flags: &mut Flags, layout: &Layout) {
+    for (signer, authority) in [
+        ("kube-apiserver-client", "client-ca"),
+        ("kubelet-client", "client-ca"),
+        ("kubelet-serving", "ca"),
+        ("legacy-unknown", "ca"),
+    ] {
+        for (part, ending) in [("cert", "crt"), ("key", "key")] {
+            let file = layout.pki(&format!("{authority}.{ending}"));
+            flags.path(&format!("cluster-signing-{signer}-{part}-file"), file);
+        }
+    }
 }
 
 pub async fn run(
@@ -84,12 +106,17 @@ pub async fn run(
     ready: Ready,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let args = controller.arguments(&plane.config(), &plane.layout);
-    let footprint = plane.config().control_plane.footprint;
-    let edited = plane.until_config(|now| {
-        controller.arguments(now, &plane.layout) != args || now.control_plane.footprint != footprint
-    });
-    let Some(args) = &args else {
+    let launch = |config: &Config| {
+        let args = controller.arguments(config, &plane.layout)?;
+        Some((
+            args,
+            config.control_plane.footprint,
+            credentials::serial(config),
+        ))
+    };
+    let running = launch(&plane.config());
+    let edited = plane.until_config(|now| launch(now) != running);
+    let Some((args, ..)) = &running else {
         ready.turned_off();
         return match stop.run_until_cancelled(edited).await {
             Some(()) => Err(Exit::Restart("it was turned on".into()).into()),

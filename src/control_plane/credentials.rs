@@ -8,11 +8,15 @@ use super::network::Network;
 use crate::config::{Config, Node};
 use crate::disk::Layout;
 use crate::object::is_dns_subdomain;
-use crate::pki::{Authority, CertSpec, CertSubject, Keys, issue_kubeconfig};
+use crate::pki::{Authority, CertSpec, CertSubject, Keys, Serial, issue_kubeconfig};
 use crate::programs::Tool;
 
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 const MASTERS: &str = "system:masters";
+
+pub fn serial(config: &Config) -> Serial {
+    Serial(config.control_plane.credentials_serial)
+}
 
 /// With the credentials of the daemon, the admin and the node, which are of no use without the apiserver.
 pub fn for_apiserver(config: &Config) -> Vec<CertSpec> {
@@ -122,7 +126,8 @@ pub fn kubeconfig(
         config.embedded(),
         "trueup is attached to another cluster, and holds no keys for it"
     );
-    let keys = Keys::read(&Layout::new(&config.state_dir))?.with_context(|| {
+    let layout = Layout::new(&config.state_dir);
+    let keys = Keys::read(&layout)?.with_context(|| {
         format!(
             "{} holds no control plane; start `trueup run` first, or give its --state-dir",
             config.state_dir.display()
@@ -133,5 +138,6 @@ pub fn kubeconfig(
         Holder::Admin => (admin(), network.local_url()),
         Holder::Node(name) => (kubelet(name), network.outside_url()),
     };
-    issue_kubeconfig(&keys, server.unwrap_or(&url), &subject)
+    let serial = Serial::read(&layout)?.max(serial(config));
+    issue_kubeconfig(&keys, serial, server.unwrap_or(&url), &subject)
 }

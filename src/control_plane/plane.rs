@@ -4,13 +4,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
 
+use super::credentials;
 use super::server_programs::ServerPrograms;
 use crate::config::Config;
 use crate::disk::Layout;
+use crate::object::Diagnostic;
 use crate::panics::blocking;
-use crate::pki::{CertSpec, Pki, Renewal};
+use crate::pki::{CertSpec, Pki, Renewal, Serial};
 use crate::programs::{FoundProgram, Tool};
-use crate::status::{Board, Timestamp};
+use crate::status::{Board, Notice, Timestamp};
 
 pub struct Plane {
     pub board: Board,
@@ -81,11 +83,28 @@ impl Plane {
 
     pub async fn ensure_certificates(&self, specs: Vec<CertSpec>) -> anyhow::Result<Renewal> {
         let pki = self.pki.clone();
-        blocking(move || {
+        let config = self.config();
+        let configured = credentials::serial(&config);
+        let (in_force, renewal) = blocking(move || {
             let mut pki = pki.lock().unwrap_or_else(PoisonError::into_inner);
-            pki.ensure(&specs, Timestamp::now())
+            let in_force = pki.raise_serial(configured)?;
+            anyhow::Ok((in_force, pki.ensure(&specs, Timestamp::now())?))
         })
-        .await
+        .await?;
+        let lowered = (configured < in_force).then(|| {
+            let Serial(in_force) = in_force;
+            let message = format!(
+                "controlPlane.credentialsSerial cannot go back, so {in_force} stays in force"
+            );
+            let remedy = format!("set it to {in_force}, or higher to end the present kubeconfigs");
+            Notice::warning(
+                Diagnostic::new(message)
+                    .in_file(&config.file)
+                    .with_remedy(remedy),
+            )
+        });
+        self.board.notice("credentials-serial", lowered);
+        Ok(renewal)
     }
 
     /// etcd may have gone back in time, which the other servers' watch caches cannot follow.

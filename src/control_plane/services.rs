@@ -101,7 +101,10 @@ fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<
     };
     let (programs, mut pki) = opened?;
     // Now, so that the loop finds its kubeconfig while etcd starts. The apiserver's service tries again.
-    if let Err(error) = pki.ensure(&credentials::for_apiserver(&config), Timestamp::now()) {
+    let raised = pki.raise_serial(credentials::serial(&config));
+    let issued =
+        raised.and_then(|_| pki.ensure(&credentials::for_apiserver(&config), Timestamp::now()));
+    if let Err(error) = issued {
         tracing::debug!("cannot issue the certificates yet: {error:#}");
     }
     Ok(Plane::new(edits, board, layout, programs, pki))

@@ -19,6 +19,7 @@ pub(super) const LARGEST_FILE: u64 = 64 << 10;
 #[derive(Clone, PartialEq)]
 pub struct Credentials {
     authority: String,
+    client_authority: String,
     by_role: BTreeMap<NodeRole, Credential>,
 }
 
@@ -48,6 +49,7 @@ impl Credentials {
         }
         Ok(Self {
             authority: read("ca.crt".into())?,
+            client_authority: read("client-ca.crt".into())?,
             by_role,
         })
     }
@@ -57,8 +59,9 @@ impl Credentials {
         NodeName::in_kubelet_certificate(&self.of(NodeRole::Kubelet).certificate)
     }
 
+    /// The kubelet checks its callers against it.
     pub(super) fn authority(&self) -> &str {
-        &self.authority
+        &self.client_authority
     }
 
     pub(super) fn of(&self, role: NodeRole) -> &Credential {

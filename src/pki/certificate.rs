@@ -9,7 +9,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
 };
-use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use ring::signature::{ECDSA_P256_SHA256_ASN1, ED25519, UnparsedPublicKey, VerificationAlgorithm};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
@@ -67,6 +67,10 @@ impl CertSubject {
         }
     }
 
+    pub(super) fn is_client(&self) -> bool {
+        self.usage == ExtendedKeyUsagePurpose::ClientAuth
+    }
+
     pub fn in_group(mut self, group: &'static str) -> Self {
         self.group = Some(group);
         self
@@ -109,14 +113,20 @@ impl CertSubject {
 
 impl Credential {
     pub fn authority(name: &str) -> anyhow::Result<Self> {
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        Self::authority_with(
+            name,
+            &KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+        )
+    }
+
+    pub(super) fn authority_with(name: &str, key: &KeyPair) -> anyhow::Result<Self> {
         let mut params = CertSubject::client(name).params(END_OF_9999)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params
             .key_usages
             .extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
         Ok(Self {
-            certificate: params.self_signed(&key)?.pem(),
+            certificate: params.self_signed(key)?.pem(),
             key: key.serialize_pem(),
         })
     }
@@ -177,9 +187,12 @@ pub fn common_name(certificate: &str) -> Option<String> {
 fn is_signed_by(certificate: &X509Certificate, signer: &X509Certificate) -> bool {
     let key = &signer.public_key().subject_public_key.data;
     let signed = certificate.tbs_certificate.as_ref();
-    UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, key)
-        .verify(signed, &certificate.signature_value.data)
-        .is_ok()
+    let algorithms: [&dyn VerificationAlgorithm; 2] = [&ECDSA_P256_SHA256_ASN1, &ED25519];
+    algorithms.into_iter().any(|algorithm| {
+        let key = UnparsedPublicKey::new(algorithm, key);
+        key.verify(signed, &certificate.signature_value.data)
+            .is_ok()
+    })
 }
 
 fn text_of(name: &GeneralName) -> Option<String> {

@@ -7,6 +7,7 @@ use super::certificate::Credential;
 use super::keys::Keys;
 use super::kubeconfig;
 use super::renewal::Renewal;
+use super::serial::Serial;
 use super::spec::{Authority, CertFiles, CertSpec};
 use crate::disk::{Layout, write_if_changed};
 use crate::status::Timestamp;
@@ -14,21 +15,45 @@ use crate::status::Timestamp;
 pub struct Pki {
     layout: Layout,
     keys: Keys,
+    serial: Serial,
+    client_authority: Credential,
 }
 
 impl Pki {
     /// Makes the keys at a first start. The caller holds the state lock.
     pub fn open(layout: &Layout) -> anyhow::Result<Self> {
+        let serial = Serial::read(layout)?;
+        let keys = Keys::open(layout)?;
         Ok(Self {
             layout: layout.clone(),
-            keys: Keys::open(layout)?,
+            client_authority: serial.client_authority(&keys)?,
+            keys,
+            serial,
         })
+    }
+
+    /// Gives the serial in force. If that has risen, [`Self::ensure`] issues every client's credential anew.
+    pub fn raise_serial(&mut self, configured: Serial) -> anyhow::Result<Serial> {
+        let serial = self.serial.max(configured);
+        serial.raise(&self.layout)?;
+        if serial != self.serial {
+            tracing::info!(
+                "ending every credential from before the serial {}",
+                serial.0
+            );
+            self.client_authority = serial.client_authority(&self.keys)?;
+            self.serial = serial;
+        }
+        Ok(serial)
     }
 
     /// Writes the files of the keys and of `specs`, and leaves alone those that are right. It takes `&mut self`
     /// because two calls at once would write the same drafts.
     pub fn ensure(&mut self, specs: &[CertSpec], now: Timestamp) -> anyhow::Result<Renewal> {
         self.keys.export(&self.layout)?;
+        let Credential { certificate, key } = &self.client_authority;
+        write_if_changed(&self.layout.pki("client-ca.key"), key)?;
+        write_if_changed(&self.layout.pki("client-ca.crt"), certificate)?;
         let mut earliest = Renewal::NEVER;
         for spec in specs {
             earliest = earliest.min(self.ensure_one(spec, now)?);
@@ -69,6 +94,7 @@ impl Pki {
         now: Timestamp,
     ) -> anyhow::Result<(Credential, Renewal)> {
         let authority = match spec.authority {
+            Authority::Cluster if spec.subject.is_client() => &self.client_authority,
             Authority::Cluster => &self.keys.ca,
             Authority::FrontProxy => &self.keys.front_proxy_ca,
         };

@@ -6,15 +6,19 @@ use serde_json::json;
 
 use super::certificate::{CertSubject, Credential};
 use super::keys::Keys;
+use super::serial::Serial;
 use crate::status::Timestamp;
 
 /// A kubeconfig with a new credential, for the apiserver at the URL `server`. It writes nothing.
 pub fn issue_kubeconfig(
     keys: &Keys,
+    serial: Serial,
     server: &str,
     subject: &CertSubject,
 ) -> anyhow::Result<String> {
-    let user = keys.ca.issue(subject, Timestamp::now())?;
+    let user = serial
+        .client_authority(keys)?
+        .issue(subject, Timestamp::now())?;
     Ok(text(server, &keys.ca.certificate, &user))
 }
 

@@ -2,6 +2,7 @@
 //!
 //! - The [`Keys`] are the secrets that cannot be made again: two certificate *authorities*, the key that signs
 //!   service-account tokens, and the key that encrypts Secrets. They are never replaced while etcd has data.
+//! - Clients' certificates come from a third authority, which follows from the keys and a [`Serial`].
 //! - A *credential* is a certificate with its private key, and its [`CertSubject`] says whose it is.
 //! - A [`CertSpec`] asks for a credential in a file. [`Pki::ensure`] issues those that are missing, damaged,
 //!   outdated or due, and gives the [`Renewal`] at which to call it again.
@@ -13,6 +14,7 @@ mod issuer;
 mod keys;
 mod kubeconfig;
 mod renewal;
+mod serial;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -22,4 +24,5 @@ pub use issuer::Pki;
 pub use keys::Keys;
 pub use kubeconfig::{issue_kubeconfig, text as kubeconfig_text};
 pub use renewal::Renewal;
+pub use serial::Serial;
 pub use spec::{Authority, CertSpec};

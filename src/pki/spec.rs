@@ -12,7 +12,7 @@ pub struct CertSpec {
 
 #[derive(Clone, Copy)]
 pub enum Authority {
-    /// `pki/ca.crt`, which every part of the cluster trusts.
+    /// `pki/ca.crt` for a server, and `pki/client-ca.crt` for a client.
     Cluster,
     /// `pki/front-proxy-ca.crt`. Aggregated APIs believe the user names that its clients forward.
     FrontProxy,

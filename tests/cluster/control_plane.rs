@@ -1,5 +1,7 @@
 //! The embedded control plane: its processes, and who may do what.
 
+pub mod credentials;
+
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;

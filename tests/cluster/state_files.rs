@@ -193,48 +193,74 @@ fn the_record_in_the_cluster_is_rebuilt_when_lost_and_left_alone_when_newer() {
     assert_eq!(api.object(&id), newer);
 }
 
-/// Puts keys that are no secret where the daemon would make its own.
-fn use_public_keys(sandbox: &Sandbox) {
-    let key = b"a public key, only for fixtures!";
-    let checksum: String = Sha256::digest(key)
+/// A stored file of version 1.
+pub fn in_envelope(format: &str, payload: &str) -> String {
+    let checksum: String = Sha256::digest(payload)
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
-    fs::create_dir_all(&sandbox.state_dir).unwrap();
-    let file = [format!("trueup key 1 {checksum}\n").as_bytes(), key].concat();
-    fs::write(sandbox.state_dir.join("store.key"), file).unwrap();
+    format!("trueup {format} 1 {checksum}\n{payload}")
+}
+
+pub fn public_store_key() -> String {
+    in_envelope("key", "a public key, only for fixtures!")
+}
+
+/// Its key is all zeros.
+pub fn public_record() -> String {
     let record = json!({
         "version": 1, "cluster": "", "key": format!("sha256:{}", "0".repeat(64)),
         "kinds": [], "runs": {}, "disputed": [], "mark": {"daemon": "fixture"},
     });
-    sandbox
-        .api()
-        .apply(&record_secret(sandbox, &record.to_string()));
+    record.to_string()
 }
 
-/// `TRUEUP_TEST_SAVE_FIXTURE=1` adds this release's state directory to those that later ones must open.
+/// Puts keys that are no secret where the daemon would make its own.
+fn use_public_keys(sandbox: &Sandbox) {
+    sandbox.write(sandbox.state_dir.join("store.key"), public_store_key());
+    sandbox
+        .api()
+        .apply(&record_secret(sandbox, &public_record()));
+}
+
+fn fixtures(kind: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(kind)
+}
+
+/// Each release's fixture of this kind.
+pub fn releases_in(kind: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(fixtures(kind)).unwrap();
+    let releases: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    assert!(!releases.is_empty());
+    releases
+}
+
+/// The new, empty folder for the release that `TRUEUP_TEST_SAVE_FIXTURE` names, if it names one.
+pub fn fixture_to_save(kind: &str) -> Option<PathBuf> {
+    let folder = fixtures(kind).join(std::env::var_os("TRUEUP_TEST_SAVE_FIXTURE")?);
+    fs::create_dir_all(fixtures(kind)).unwrap();
+    fs::create_dir(&folder).expect("a release's fixture is never written again");
+    Some(folder)
+}
+
 #[test]
 fn the_state_directories_of_all_releases_open() {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/state");
     let api = crate::support::shared_cluster()
         .api()
         .in_namespace("fixture");
     api.create(&namespace("fixture"));
-    if std::env::var_os("TRUEUP_TEST_SAVE_FIXTURE").is_some() {
+    if let Some(fixture) = fixture_to_save("state") {
         let sandbox = Sandbox::attached();
         use_public_keys(&sandbox);
         let mut files = use_everything(&sandbox, "fixture");
         files.remove(Path::new("store.key"));
-        put_back(&fixtures.join(env!("CARGO_PKG_VERSION")), &files);
+        put_back(&fixture, &files);
         api.delete("ConfigMap/a");
     }
 
-    let releases: Vec<_> = fs::read_dir(fixtures)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
-    assert!(!releases.is_empty());
-    for release in releases {
+    for release in releases_in("state") {
         let sandbox = Sandbox::attached();
         put_back(&sandbox.state_dir, &snapshot(&release));
         use_public_keys(&sandbox);

@@ -169,7 +169,7 @@ fn add_small_flags(flags: &mut Flags) {
 
 fn add_identity_flags(flags: &mut Flags, layout: &Layout) {
     let files = [
-        ("client-ca-file", "ca.crt"),
+        ("client-ca-file", "client-ca.crt"),
         ("tls-cert-file", "apiserver.crt"),
         ("tls-private-key-file", "apiserver.key"),
         ("kubelet-client-certificate", "kubelet-client.crt"),

@@ -83,6 +83,8 @@ async fn until_edited(
         let config = edits.borrow_and_update().clone();
         let now = &config.control_plane;
         if now.subject_alt_names != before.subject_alt_names
+            // It would take a new authority while it runs, but keep the watches of those that it should now refuse.
+            || credentials::serial(&config) != credentials::serial(started_with)
             || now.etcd != before.etcd
             || now.footprint != before.footprint
         {

@@ -3,7 +3,7 @@
 mod each_file;
 mod node;
 mod power_cuts;
-mod released;
+pub mod released;
 mod repairs;
 mod upkeep;
 mod values;

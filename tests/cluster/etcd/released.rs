@@ -4,14 +4,14 @@
 //! public.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::node::*;
+use crate::state_files::{fixture_to_save, in_envelope, public_record, releases_in};
 use crate::support::objects::*;
 use crate::support::*;
 
@@ -19,7 +19,7 @@ use crate::support::*;
 const COUNT: usize = 15;
 
 /// Version 1 of the format `control-plane-keys`.
-fn keys_file() -> String {
+pub fn keys_file() -> String {
     let read =
         |name: &str| fs::read_to_string(shared_cluster().state_dir.join("pki").join(name)).unwrap();
     let authority = |name| json!({"certificate": read(&format!("{name}.crt")), "key": read(&format!("{name}.key"))});
@@ -29,11 +29,7 @@ fn keys_file() -> String {
         "serviceAccount": read("service-account.key"),
         "encryption": BASE64_STANDARD.encode("a public key, only for fixtures!"),
     });
-    let checksum: String = Sha256::digest(keys.to_string())
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    format!("trueup control-plane-keys 1 {checksum}\n{keys}")
+    in_envelope("control-plane-keys", &keys.to_string())
 }
 
 fn objects(prefix: &str) -> Vec<Value> {
@@ -80,6 +76,10 @@ fn fixture_node() -> Sandbox {
 fn save(fixture: &Path) {
     let sandbox = fixture_node();
     sandbox.write(sandbox.state_dir.join("pki/keys"), keys_file());
+    sandbox.write(
+        sandbox.state_dir.join("record"),
+        in_envelope("record", &public_record()),
+    );
     let create = |prefix| {
         let api = sandbox.api();
         for object in objects(prefix) {
@@ -96,7 +96,6 @@ fn save(fixture: &Path) {
     create("late");
     daemon.stop();
 
-    fs::create_dir(fixture).expect("a release's fixture is never written again");
     let data = ["--sparse", "--exclude=keys", "etcd", SNAPSHOT];
     tar(
         "-cf",
@@ -121,20 +120,13 @@ fn node_on_data_of(release: &Path) -> Sandbox {
     sandbox
 }
 
-/// `TRUEUP_TEST_SAVE_FIXTURE=1` adds this release's data to those that later ones must open.
 #[test]
-#[ignore = "needs etcd 3.4 or 3.5, which `trueup setup` installs only from conda-forge"]
+#[ignore = "needs etcd 3.5, and one on PATH may be of any version"]
 fn the_etcd_data_and_backups_of_all_releases_open_whole() {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/etcd");
-    if std::env::var_os("TRUEUP_TEST_SAVE_FIXTURE").is_some() {
-        save(&fixtures.join(env!("CARGO_PKG_VERSION")));
+    if let Some(fixture) = fixture_to_save("etcd") {
+        return save(&fixture);
     }
-    let releases: Vec<PathBuf> = fs::read_dir(fixtures)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
-    assert!(!releases.is_empty());
-    for release in releases {
+    for release in releases_in("etcd") {
         // As it was left, and with the database lost before this release has ever run on it.
         for lose_database in [false, true] {
             let sandbox = node_on_data_of(&release);

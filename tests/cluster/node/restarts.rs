@@ -1,4 +1,7 @@
-//! What pods and their data outlive: the end of any process, a reboot and a reset.
+//! What pods and their data outlive: the end of any process, a reboot, a reset, new credentials and an upgrade.
+
+mod credentials;
+mod released;
 
 use super::processes::{await_every_process, containers, kill};
 use super::{await_notice, await_page, database, declare, in_pod, service, web_server, workload};
