@@ -60,7 +60,7 @@ impl Credentials {
     }
 
     /// The kubelet checks its callers against it.
-    pub(super) fn authority(&self) -> &str {
+    pub(super) fn client_authority(&self) -> &str {
         &self.client_authority
     }
 

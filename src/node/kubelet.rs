@@ -126,7 +126,7 @@ fn config(round: &Round) -> anyhow::Result<Value> {
         "address": node.internal_address(),
         "port": PORT,
         "healthzPort": HEALTH_PORT,
-        "authentication": {"x509": {"clientCAFile": round.write("ca.crt", credentials.authority())?}},
+        "authentication": {"x509": {"clientCAFile": round.write("client-ca.crt", credentials.client_authority())?}},
         "tlsCertFile": round.write("kubelet.crt", &serving.certificate)?,
         "tlsPrivateKeyFile": round.write("kubelet.key", &serving.key)?,
         "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
