@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde_json::{Value, json};
 
+use super::ladder::Unusable;
 use super::machine::{Capability, runs_systemd};
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
 use super::runtime::{CONFIG, PAUSE, runc_root};
-use super::scratch::Unusable;
 use super::{images, network, space};
 use crate::panics::blocking;
 use crate::supervise::{LogRules, Probe, ServerSpec, Serving};

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
+use super::doubt::Doubt;
 use super::paths::{RUN_DIR, create_public_dir};
 use super::programs::Programs;
-use super::scratch::Doubt;
 use super::state_dir::Owner;
 use super::trust::Trust;
 

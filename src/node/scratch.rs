@@ -8,58 +8,29 @@ use std::convert::Infallible;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use tokio::sync::{Mutex, Notify};
 
 use super::images::Salvage;
 use super::paths::{DataDir, RUN_DIR, in_run_dir};
 use super::round::Round;
-use super::{containers, mounts, network, termination};
+use super::{containers, doubt, mounts, network, termination};
 use crate::disk::{RESERVE, Room, sync};
 use crate::panics::blocking;
-use crate::supervise::{Ready, StartError};
+use crate::supervise::Ready;
 
 pub const NAME: &str = "node-scratch";
 /// Where the CNI library keeps what it did for each pod, whatever the runtime. It never syncs those files.
 const CNI_CACHE: &str = "/var/lib/cni/results";
-/// This many early exits in a row call a program's scratch into doubt.
-const FAILURES_TO_DOUBT: u32 = 3;
-const EARLY: Duration = Duration::from_secs(20);
-
-/// A program runs, but cannot use its files.
-#[derive(Debug, thiserror::Error)]
-#[error("it cannot use its files: {0}")]
-pub struct Unusable(pub String);
-
-/// The wish for a round that throws containerd's scratch away.
-#[derive(Default)]
-pub struct Doubt {
-    wish: Notify,
-    was_raised: AtomicBool,
-}
-
-impl Doubt {
-    pub async fn raised(&self) {
-        self.wish.notified().await;
-    }
-
-    fn raise(&self) {
-        self.was_raised.store(true, Ordering::Relaxed);
-        self.wish.notify_one();
-    }
-}
 
 /// The first service of a round.
 pub async fn clean(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
     blocking(move || {
         let data_dir = round.data_dir();
         if has_lost_index(&data_dir) {
-            note_doubt(&data_dir, "containerd has lost its index")?;
+            doubt::note(&data_dir, "containerd has lost its index")?;
         }
-        if doubt_note(&data_dir).exists() {
+        if doubt::note_file(&data_dir).exists() {
             drop_containerds(&round).context("cannot throw containerd's files away")?;
         } else if !containers::any_was_started() {
             drop_cni_cache()?;
@@ -71,13 +42,6 @@ pub async fn clean(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible
     std::future::pending().await
 }
 
-/// Ends the round, so that the next one throws containerd's scratch away. Blocks.
-pub fn doubt_containerds(round: &Round, why: &str) -> anyhow::Result<()> {
-    note_doubt(&round.data_dir(), why)?;
-    round.machine().doubt().raise();
-    Ok(())
-}
-
 /// The ladder's step for a containerd that will not start. Gives whether it was taken. Blocks.
 pub fn containerd_keeps_failing(round: &Round) -> anyhow::Result<bool> {
     // Running containers are worth more than a guess, so other causes are ruled out first.
@@ -85,11 +49,14 @@ pub fn containerd_keeps_failing(round: &Round) -> anyhow::Result<bool> {
     let check = ["--config", &config.to_string_lossy(), "config", "dump"];
     let takes_config = round.programs().output("containerd", &check).is_ok();
     let has_room = Room::of(round.data_dir().root())?.free >= RESERVE / 2;
-    let was_tried = round.machine().doubt().was_raised.load(Ordering::Relaxed)
-        && Salvage::new(&round.data_dir()).is_pending();
+    let was_tried =
+        round.machine().doubt().was_raised() && Salvage::new(&round.data_dir()).is_pending();
     let is_suspect = takes_config && has_room && !was_tried;
     if is_suspect {
-        doubt_containerds(round, "containerd does not start")?;
+        round
+            .machine()
+            .doubt()
+            .raise(&round.data_dir(), "containerd does not start")?;
     }
     Ok(is_suspect)
 }
@@ -105,70 +72,11 @@ pub fn kubelet_keeps_failing(round: &Round) -> anyhow::Result<bool> {
     Ok(true)
 }
 
-/// What a program that will not start climbs: it is restarted, its scratch is dropped, and its failure is reported.
-#[derive(Clone)]
-pub struct Ladder {
-    /// Gives whether it did. Blocks.
-    drop_scratch: fn(&Round) -> anyhow::Result<bool>,
-    rung: Arc<Mutex<Rung>>,
-}
-
-#[derive(Clone, Copy)]
-enum Rung {
-    Restarts(u32),
-    Dropped,
-}
-
-impl Ladder {
-    pub fn new(drop_scratch: fn(&Round) -> anyhow::Result<bool>) -> Self {
-        Self {
-            drop_scratch,
-            rung: Arc::new(Mutex::new(Rung::Restarts(0))),
-        }
-    }
-
-    /// Takes the failure of an attempt that `began` then.
-    pub async fn climb(&self, round: Arc<Round>, began: Instant, error: &anyhow::Error) {
-        let mut rung = self.rung.lock().await;
-        let hung = matches!(error.downcast_ref(), Some(StartError::NotReady { .. }));
-        // One that was killed, or never ran, says nothing of its files.
-        let gave_up = matches!(error.downcast_ref(), Some(StartError::Exited { .. }))
-            || error.is::<Unusable>();
-        let failures = match *rung {
-            _ if !hung && began.elapsed() > EARLY => 0,
-            Rung::Restarts(earlier) if hung || gave_up => earlier + 1,
-            _ => return,
-        };
-        *rung = Rung::Restarts(failures);
-        if failures >= FAILURES_TO_DOUBT {
-            let drop_scratch = self.drop_scratch;
-            match blocking(move || drop_scratch(&round)).await {
-                Ok(true) => *rung = Rung::Dropped,
-                Ok(false) => {}
-                Err(error) => tracing::warn!("{error:#}"),
-            }
-        }
-    }
-}
-
 /// containerd would take that for a first start, and delete every blob as belonging to no image.
 fn has_lost_index(data_dir: &DataDir) -> bool {
     let is_lost = |file: &PathBuf| file.metadata().map_or(true, |found| found.len() == 0);
     let has_blobs = fs::read_dir(data_dir.blobs()).is_ok_and(|mut blobs| blobs.next().is_some());
     has_blobs && data_dir.containerd_databases().iter().any(is_lost)
-}
-
-fn note_doubt(data_dir: &DataDir, why: &str) -> std::io::Result<()> {
-    tracing::warn!(
-        "{why}; containerd's index and layers are made again, and all containers restart"
-    );
-    // It is empty, so that it fits on a full disk.
-    File::create(doubt_note(data_dir))?;
-    sync(data_dir.root())
-}
-
-fn doubt_note(data_dir: &DataDir) -> PathBuf {
-    data_dir.root().join("containerd.doubted")
 }
 
 /// It can be cut short at any point: the note goes last.
@@ -194,7 +102,7 @@ fn drop_containerds(round: &Round) -> anyhow::Result<()> {
         }
     }
     rustix::fs::syncfs(File::open(data_dir.containerd())?)?;
-    fs::remove_file(doubt_note(&data_dir))?;
+    fs::remove_file(doubt::note_file(&data_dir))?;
     Ok(sync(data_dir.root())?)
 }
 

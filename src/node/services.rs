@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::ladder::Ladder;
 use super::machine::Machine;
 use super::round::{Inputs, Round};
 use super::{
@@ -99,7 +100,7 @@ fn server<F>(
 where
     F: Future<Output = anyhow::Result<Serving<'static>>> + Send + 'static,
 {
-    let (round, ladder) = (round.clone(), scratch::Ladder::new(drop_scratch));
+    let (round, ladder) = (round.clone(), Ladder::new(drop_scratch));
     Service::new(name, move |ready, stop| {
         let (round, ladder) = (round.clone(), ladder.clone());
         async move {

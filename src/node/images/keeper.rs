@@ -18,7 +18,7 @@ use super::unused;
 use crate::disk::{ImportNote, Room, Stamp};
 use crate::node::paths::{DataDir, create_public_dir};
 use crate::node::round::Round;
-use crate::node::{containers, scratch, space};
+use crate::node::{containers, space};
 use crate::object::{Checksum, Diagnostic};
 use crate::panics::blocking;
 use crate::supervise::Ready;
@@ -50,7 +50,7 @@ pub async fn run(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> 
         let its_round = round.clone();
         std::thread::Builder::new().spawn(move || found.send(find_damage(&its_round, &layers)))?;
         if let Some(damage) = answer.await?? {
-            blocking(move || scratch::doubt_containerds(&round, &damage)).await?;
+            blocking(move || round.machine().doubt().raise(&round.data_dir(), &damage)).await?;
         }
         anyhow::Ok(())
     };
@@ -168,7 +168,8 @@ impl Keeper {
             // Without it, only the images that came last are missed by the salvage.
             let _ = catalog.write(&data_dir);
             let why = "the machine stopped before an image was known to be on the disk";
-            return scratch::doubt_containerds(&round, why).map(|()| None);
+            round.machine().doubt().raise(&data_dir, why)?;
+            return Ok(None);
         }
         // The same layers are about to be unpacked again, and must not pass for the synced ones after a power cut.
         if Salvage::new(&data_dir).is_pending() && catalog != saved_catalog {
