@@ -74,8 +74,10 @@ impl Site {
         self.host.cut_power();
     }
 
-    /// Stops both units, and writes the disk's cache out.
+    /// Stops the pods and then both units, as systemd would, and writes the disk's cache out.
     pub fn shut_down(&mut self) {
+        // systemd goes on whatever its exit code.
+        self.host.sh("trueup node stop-pods");
         stop(&self.host, self.node.take(), "trueup node", Signal::TERM);
         self.stop_daemon(Signal::TERM);
         self.host.power_off();
