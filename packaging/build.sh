@@ -54,6 +54,7 @@ generate() {
 lay_out() {
     put "$binary" usr/bin/trueup 755
     for unit in "$root"/systemd/*.service; do put "$unit" "usr/lib/systemd/system/${unit##*/}"; done
+    put "$root/systemd/cri-containerd-.scope.d/trueup.conf" usr/lib/systemd/system/cri-containerd-.scope.d/trueup.conf
     put "$root/systemd/trueup.sysusers" usr/lib/sysusers.d/trueup.conf
     put "$root/config/config.yaml" etc/trueup/config.yaml
     mkdir -p "$tree/etc/trueup/config.d" "$tree/etc/trueup/images" "$tree/usr/lib/trueup/manifests.d" "$tree/usr/lib/trueup/images"

@@ -41,6 +41,7 @@ mv "%{buildroot}/usr/share/zsh/vendor-completions" "%{buildroot}/usr/share/zsh/s
 /usr/lib/systemd/system/trueup.service
 /usr/lib/systemd/system/trueup-node.service
 /usr/lib/systemd/system/trueup-shutdown.service
+/usr/lib/systemd/system/cri-containerd-.scope.d
 /usr/lib/sysusers.d/trueup.conf
 /usr/share/bash-completion/completions/trueup
 /usr/share/fish/vendor_completions.d/trueup.fish

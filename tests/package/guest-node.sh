@@ -73,7 +73,7 @@ spec:
     - |
       exec >>/check/diary 2>&1
       # That is longer than systemd waits for a unit by default. The apiserver answers plain HTTP with 400.
-      trap 'echo stopping; sleep 100; wget -O- http://kubernetes.default.svc.cluster.local:443; echo saved; exit' TERM
+      trap 'echo stopping; sleep 100 || exit; wget -O- http://kubernetes.default.svc.cluster.local:443; echo saved; exit' TERM
       echo started
       while :; do sleep 1000 & wait; done
 END
