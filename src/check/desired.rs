@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::stack_folder::StackFolder;
 use crate::config::Config;
-use crate::object::{Diagnostic, Object, SourceUpdate, StackName};
+use crate::object::{Diagnostic, Object, SourceUpdate, StackName, UnpinnedChart};
 use crate::plan::{self, Resolved};
 use crate::sources::{self, ClusterUse};
 
@@ -16,6 +16,7 @@ pub struct DesiredSet {
     pub resolved: Resolved,
     /// Each stack's file or folder.
     pub paths: BTreeMap<StackName, Arc<str>>,
+    pub unpinned: Vec<UnpinnedChart>,
 }
 
 impl DesiredSet {
@@ -26,8 +27,13 @@ impl DesiredSet {
             SourceUpdate::Stack { name, path, .. } => Some((name.clone(), path.clone())),
             _ => None,
         };
+        let unpinned = |update: &SourceUpdate| match update {
+            SourceUpdate::Inputs(inputs) => Some(inputs.unpinned.clone()),
+            _ => None,
+        };
         Self {
             paths: updates.iter().filter_map(path).collect(),
+            unpinned: updates.iter().find_map(unpinned).unwrap_or_default(),
             resolved: plan::resolve(updates),
         }
     }

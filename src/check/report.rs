@@ -6,7 +6,7 @@ use super::desired::DesiredSet;
 use super::{foreign, unexpanded};
 use crate::config::Config;
 use crate::object::suggest::nearest;
-use crate::object::{Checksum, Diagnostic};
+use crate::object::{Checksum, Diagnostic, UnpinnedChart};
 use crate::{render, sources};
 
 #[derive(Serialize)]
@@ -16,6 +16,7 @@ pub struct CheckReport {
     pub stacks: usize,
     /// As in the status.
     pub inputs: Checksum,
+    pub unpinned_charts: Vec<UnpinnedChart>,
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     pub skipped: Vec<Diagnostic>,
@@ -32,6 +33,7 @@ impl CheckReport {
             objects: desired.resolved.objects.len(),
             stacks: desired.resolved.stacks.len(),
             inputs: desired.resolved.inputs,
+            unpinned_charts: desired.unpinned.clone(),
             errors: desired.errors(|_| true),
             warnings,
             skipped,

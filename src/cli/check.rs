@@ -7,6 +7,7 @@ use super::output::{self, OutputFormat, Screen};
 use super::vars::VarArgs;
 use super::view::count;
 use crate::check::{self, CheckReport, Missing};
+use crate::object::UnpinnedChart;
 
 /// Report every error in the config and the files, with no cluster
 #[derive(clap::Args)]
@@ -50,10 +51,22 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
             output::print(describe(Level::Skipped, &report.skipped, screen))?;
             output::print(describe(Level::Warning, &report.warnings, screen))?;
             output::print(describe(Level::Error, &report.errors, screen))?;
+            output::print(digests_to_pin(&report))?;
             output::print(verdict(&report, passes) + "\n")?;
         }
     }
     Ok(CommandExit::success_if(passes))
+}
+
+/// They are no warnings, since only a signed source needs them.
+fn digests_to_pin(report: &CheckReport) -> String {
+    let line = |chart: &UnpinnedChart| {
+        let (stack, digest) = (output::escape(&chart.stack), chart.digest?);
+        Some(format!(
+            "To pin the chart of {stack}, set helm.digest: {digest}\n"
+        ))
+    };
+    report.unpinned_charts.iter().filter_map(line).collect()
 }
 
 fn verdict(report: &CheckReport, passes: bool) -> String {

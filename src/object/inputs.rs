@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::checksum::Checksum;
+use super::stack_name::StackName;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inputs {
@@ -10,6 +11,19 @@ pub struct Inputs {
     pub checksum: Checksum,
     /// In layer order.
     pub sources: Vec<SourceRevision>,
+    #[serde(skip)]
+    pub unpinned: Vec<UnpinnedChart>,
+}
+
+/// A stack's chart from a repository that has no `helm.digest`, so that no signature covers it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct UnpinnedChart {
+    pub stack: StackName,
+    /// The one to pin. `None` while the chart is not there.
+    pub digest: Option<Checksum>,
+    /// The stack's source, if that would otherwise be verified.
+    #[serde(skip)]
+    pub signed_source: Option<String>,
 }
 
 /// What one source, or one directory with a `_revision`, holds.
@@ -22,6 +36,6 @@ pub struct SourceRevision {
     pub revision: Option<String>,
     /// Seconds since 1970.
     pub fetched_at: Option<u64>,
-    /// Its signature was checked.
+    /// A key that is trusted now covers all that its stacks are made from.
     pub verified: bool,
 }

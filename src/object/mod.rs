@@ -44,7 +44,7 @@ pub use diagnostic::{Diagnostic, Origin};
 pub use dns::{is_dns_label, is_dns_subdomain};
 pub use hook::{Hook, HookEvent, HookRole};
 pub use id::{GroupKind, ObjectId, ObjectRef};
-pub use inputs::{Inputs, SourceRevision};
+pub use inputs::{Inputs, SourceRevision, UnpinnedChart};
 pub use layer::{Layer, LayerKind, LayerRank, LayerState, Layers};
 pub use manifest::Object;
 pub use mask::{MASK, mask};

@@ -11,7 +11,7 @@ use super::rendered::Rendered;
 use super::variables::Variables;
 use crate::config::VersionRange;
 use crate::object::text::{Expand, Reader, RepeatedKeys};
-use crate::object::{CrdPolicy, GroupKind, ObjectId, ObjectRef, StackSettings};
+use crate::object::{Checksum, CrdPolicy, GroupKind, ObjectId, ObjectRef, StackSettings};
 
 /// A stack's `trueup.yaml`, checked.
 #[derive(PartialEq)]
@@ -48,6 +48,8 @@ pub struct HelmSettings {
     /// With this, `chart` is a name, until `sources` has put the path of the fetched chart in its place.
     pub repository: Option<String>,
     pub version: Option<VersionRange>,
+    /// Of the chart's archive.
+    pub digest: Option<Checksum>,
     pub release: Option<String>,
     pub values_files: Vec<String>,
     pub values: Map<String, Value>,
@@ -63,6 +65,7 @@ impl Default for HelmSettings {
             chart: None,
             repository: None,
             version: None,
+            digest: None,
             release: None,
             values_files: Vec::new(),
             values: Map::new(),

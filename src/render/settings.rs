@@ -25,6 +25,7 @@ const HELM_KEYS: &[&str] = &[
     "chart",
     "repository",
     "version",
+    "digest",
     "release",
     "valuesFiles",
     "values",
@@ -192,6 +193,10 @@ impl SettingsReader<'_> {
                 };
                 helm.version =
                     self.typed(at, value, "a version or a range, such as 1.2.3 or 1.x")?;
+            }
+            "digest" => {
+                let expected = "sha256: and 64 hex digits, as `trueup check` prints it";
+                helm.digest = Some(self.typed(at, value, expected)?);
             }
             "release" => helm.release = Some(self.typed(at, value, "a name")?),
             "valuesFiles" => helm.values_files = self.typed(at, value, "a list of paths")?,

@@ -158,6 +158,11 @@ impl Charts {
         self.users_where(|chart| self.pulls.get(chart).is_some_and(|pull| pull.is_awaited))
     }
 
+    /// The stacks whose chart has no `helm.digest`.
+    pub fn unpinned_users(&self) -> Vec<StackName> {
+        self.users_where(|chart| chart.digest.is_none())
+    }
+
     fn users_where(&self, is_it: impl Fn(&RemoteChart) -> bool) -> Vec<StackName> {
         let users = self.users.iter().filter(|(_, chart)| is_it(chart));
         users.map(|(stack, _)| stack.clone()).collect()
@@ -318,6 +323,10 @@ impl PullState {
 
 fn remote_chart(helm: &HelmSettings) -> Result<Option<RemoteChart>, Diagnostic> {
     match (&helm.repository, &helm.chart, &helm.version) {
+        (None, _, None) if helm.digest.is_some() => Err(Diagnostic::new(
+            "`helm.digest` has no effect on a local chart",
+        )
+        .with_remedy("remove it, or set `helm.repository`")),
         (None, _, None) => Ok(None),
         (None, _, Some(_)) => Err(
             Diagnostic::new("`helm.version` has no effect on a local chart")
@@ -329,7 +338,7 @@ fn remote_chart(helm: &HelmSettings) -> Result<Option<RemoteChart>, Diagnostic> 
             repository: repository.clone(),
             name: name.clone(),
             version: version.clone().unwrap_or_else(VersionRange::any),
-            digest: None,
+            digest: helm.digest,
         })),
     }
 }

@@ -10,7 +10,10 @@ use super::observer::FileAccess;
 use super::site::{self, SiteVariables};
 use super::stack::{LocalStack, Surroundings};
 use crate::config::Config;
-use crate::object::{Checksum, Inputs, Layers, Reading, SourceUpdate, StackName};
+use crate::object::{
+    Checksum, Diagnostic, Inputs, Layers, Reading, SourceRevision, SourceUpdate, StackName,
+    UnpinnedChart,
+};
 use crate::render::{RenderEvent, RenderQueue, Variables, VariablesFile};
 use crate::sources::charts::Charts;
 use crate::sources::order;
@@ -243,15 +246,48 @@ impl Catalog {
             entry.checksum = entry.stack.as_ref().map(of_stack).unwrap_or_default();
             self.checksum.include(&entry.checksum);
         }
+        let mut sources = self.directories.revisions();
+        let unpinned = self.unpinned_charts(&sources);
+        for source in &mut sources {
+            let is_its = |chart: &UnpinnedChart| chart.signed_source.as_ref() == Some(&source.name);
+            source.verified &= !unpinned.iter().any(is_its);
+        }
         let inputs = Inputs {
             checksum: Checksum::of(self.checksum),
-            sources: self.directories.revisions(),
+            sources,
+            unpinned,
         };
         if inputs == *self.sent_inputs {
             return None;
         }
         self.sent_inputs = Arc::new(inputs);
         Some(SourceUpdate::Inputs(self.sent_inputs.clone()))
+    }
+
+    fn unpinned_charts(&self, sources: &[SourceRevision]) -> Vec<UnpinnedChart> {
+        let is_signed = |name: &&str| sources.iter().any(|it| it.name == *name && it.verified);
+        let describe = |stack: StackName| {
+            let read = self.stacks.get(&stack).and_then(|it| it.stack.as_ref());
+            let source = self.directories.source_of(&stack);
+            UnpinnedChart {
+                digest: read.and_then(LocalStack::chart_digest),
+                signed_source: source.filter(is_signed).map(Into::into),
+                stack,
+            }
+        };
+        let users = self.charts.unpinned_users();
+        users.into_iter().map(describe).collect()
+    }
+
+    /// Says why a source whose signature is good is not verified.
+    pub fn unpinned_warning(&self) -> Option<Diagnostic> {
+        self.sent_inputs.unpinned.iter().find_map(|chart| {
+            let (source, stack) = (chart.signed_source.as_ref()?, &chart.stack);
+            let warning = Diagnostic::new(format!(
+                "source {source} is not verified, since its signature does not cover the chart of the stack {stack}"
+            ));
+            Some(warning.with_remedy(format!("set `helm.digest` to {}", chart.digest?)))
+        })
     }
 
     fn stack_update(&mut self, name: StackName, renders: &mut RenderQueue) -> Option<SourceUpdate> {

@@ -192,6 +192,13 @@ impl Directories {
         revisions
     }
 
+    /// The name of the source that the stack comes from, if it does.
+    pub fn source_of(&self, stack: &StackName) -> Option<&str> {
+        let link = self.place(stack)?.snapshot?;
+        let mut sources = self.configured.iter().filter_map(Directory::source);
+        Some(&sources.find(|source| source.link == link)?.name)
+    }
+
     pub fn unfetched_source(&self) -> Option<&str> {
         let without_revision = self
             .configured

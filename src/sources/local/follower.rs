@@ -258,6 +258,8 @@ impl DirectoryFollower {
             .catalog
             .take_updates(&mut self.files, &mut self.renders);
         self.report_polling();
+        let unpinned = self.catalog.unpinned_warning();
+        self.board.notice("unpinned", unpinned.map(Notice::warning));
         if updates.is_empty() && !self.owes_batch {
             return None;
         }

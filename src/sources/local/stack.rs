@@ -37,6 +37,8 @@ pub struct LocalStack {
     /// Of its files that are in no tree: its settings, and the inputs of its job.
     checksum: Checksum,
     uses_variables: bool,
+    /// Of its chart, if that is from a repository and is there. Boxed, since few of 10,000 stacks have one.
+    chart_digest: Option<Box<Checksum>>,
 }
 
 /// What a stack is read with, besides its files.
@@ -108,6 +110,7 @@ impl LocalStack {
             sums: None,
             checksum: Checksum::default(),
             uses_variables: false,
+            chart_digest: None,
         };
         stack.body = match shape {
             StackShape::Frozen => StackBody::Frozen { skip: None },
@@ -214,6 +217,7 @@ impl LocalStack {
         } else {
             observer.filled().forget(&settings);
         }
+        self.chart_digest = chart.as_ref().map(|chart| chart.digest.into());
         let chart_path = chart.as_ref().map(|chart| chart.path.to_string_lossy());
         let render = self.gather(place, listing, chart_path.as_deref(), observer)?;
         if let Some((chart, render)) = chart.as_ref().zip(render.as_ref())
@@ -299,6 +303,10 @@ impl LocalStack {
 
     pub fn path(&self) -> &Arc<str> {
         &self.path
+    }
+
+    pub fn chart_digest(&self) -> Option<Checksum> {
+        self.chart_digest.as_deref().copied()
     }
 
     pub fn uses_variables(&self) -> bool {

@@ -5,17 +5,34 @@ use std::fs;
 use serde_json::json;
 
 use super::{BASIC, PASSWORD, keeps_password_to_itself};
-use crate::support::Sandbox;
 use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
+use crate::support::{Sandbox, mentions};
 
 /// Into `charts`. Its one ConfigMap is named after the release, and holds the version.
-fn package(publisher: &Publisher, version: &str) {
+pub(super) fn package(publisher: &Publisher, version: &str) {
     publisher.sh(&format!(
         r#"mkdir -p web/templates; echo '{{apiVersion: v2, name: web, version: {version}}}' > web/Chart.yaml
            map '"{{{{ .Release.Name }}}}"' '{{{{ .Chart.Version }}}}' > web/templates/a.yaml
            helm package web -d charts; helm repo index charts"#
     ));
+}
+
+/// Serves the publisher's `charts`, and returns the repository's URL.
+pub(super) fn serve_charts(publisher: &Publisher, web: &Web) -> String {
+    let home = publisher.home.clone();
+    web.answer(
+        move |request| match fs::read(home.join(&request.path[1..])) {
+            Ok(bytes) => WebReply::file(request, &bytes),
+            Err(_) => WebReply::status(404),
+        },
+    );
+    format!("{}/charts", web.url)
+}
+
+pub(super) fn digest_of(publisher: &Publisher, version: &str) -> String {
+    let sum = publisher.sh(&format!("sha256sum charts/web-{version}.tgz"));
+    format!("sha256:{}", &sum[..64])
 }
 
 fn use_chart(node: &Sandbox, stack: &str, repository: &str, version: &str) {
@@ -91,4 +108,71 @@ fn a_stack_of_a_source_takes_a_chart_from_a_registry() {
     node.follow(json!({"git": {"url": publisher.home.join("fleet.git")}}));
     let _daemon = node.launch();
     assert_eq!(node.api().value("till"), "1.2.0+shop.1");
+
+    let pin = |stack: &str, version: &str| {
+        let digest = digest_of(&publisher, version);
+        let helm =
+            json!({"repository": repository, "chart": "web", "version": "2.0.0", "digest": digest});
+        node.write(format!("{stack}/trueup.yaml"), json!({"helm": helm}));
+    };
+    pin("right", "2.0.0");
+    node.api().await_value("right", "2.0.0");
+    pin("wrong", "1.2.0+shop.1");
+    node.problem("wrong", "and `helm.digest` is");
+}
+
+#[test]
+#[ignore = "needs git and curl"]
+fn a_source_is_verified_only_if_its_charts_are_pinned_and_a_swapped_chart_shows() {
+    let node = Sandbox::attached();
+    let (publisher, web) = (Publisher::with_repository(&node), Web::http());
+    package(&publisher, "1.0.0");
+    let (repository, digest) = (
+        serve_charts(&publisher, &web),
+        digest_of(&publisher, "1.0.0"),
+    );
+    let signers = publisher.ssh_key("key");
+    let release = |version: &str, more: &str| {
+        let helm = format!(
+            r#"helm: {{repository: "{repository}", chart: web, version: {version}{more}}}"#
+        );
+        publisher.signed_commit(
+            "key",
+            &format!("mkdir -p till; echo '{helm}' > till/trueup.yaml"),
+        )
+    };
+    release("1.0.0", "");
+    let git = json!({"url": publisher.home.join("fleet.git")});
+    node.follow(json!({"git": git, "verify": {"allowedSigners": signers}}));
+    let daemon = node.launch();
+    let unpinned = node.status();
+    assert_eq!(unpinned["sources"][0]["verified"], false);
+    assert!(mentions(&unpinned["notices"], &digest), "{unpinned}");
+    let check = ["check", "--strict", "--dir", "publisher/work"];
+    node.run(&check).succeeds().says(&digest);
+
+    // The box needs no server to pin the chart that it has.
+    web.answer(|_| WebReply::status(503));
+    let pinned = release("1.0.0", &format!(r#", digest: "{digest}""#));
+    assert_eq!(node.takes(&pinned)["verified"], true);
+    assert_eq!(node.converge()["notices"], json!([]));
+    serve_charts(&publisher, &web);
+    package(&publisher, "1.1.0");
+    node.takes(&release("1.x", &format!(r#", digest: "{digest}""#)));
+    node.converge();
+    assert_eq!(node.api().value("till"), "1.0.0");
+
+    node.takes(&release("1.0.0", &format!(r#", digest: "{digest}""#)));
+    daemon.stop();
+    publisher.sh(
+        "map swapped 1 > web/templates/b.yaml; helm package web --version 1.0.0 -d charts; helm repo index charts",
+    );
+    fs::remove_dir_all(node.state_dir.join("charts")).unwrap();
+    let _daemon = node.start();
+    node.problem("till", &format!("`helm.digest` is {digest}"));
+    assert!(!node.api().exists("ConfigMap/swapped"));
+
+    node.takes(&release("1.0.0", ""));
+    assert_ne!(node.converge()["inputs"], unpinned["inputs"]);
+    assert!(node.api().exists("ConfigMap/swapped"));
 }

@@ -54,9 +54,10 @@ fn a_tag_with_no_signature_proves_no_version() {
     let on_a_branch = "git checkout -q -b next HEAD~; map a 2 > a.yaml";
     node.takes(&release(&publisher, "v1.0.1", on_a_branch));
 
-    // A box that has lost its repository still finds what two branches have in common.
+    // A box that has to replace its repository still finds what two branches have in common.
     daemon.stop();
-    fs::remove_dir_all(node.state_dir.join("sources/fleet/git")).unwrap();
+    let config = node.state_dir.join("sources/fleet/git/repository/config");
+    fs::write(config, "[co").unwrap();
     let third = release(
         &publisher,
         "v1.1.0",

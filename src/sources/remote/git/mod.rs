@@ -31,7 +31,12 @@ pub fn fetch(fetch: &Fetch, source: &GitSource) -> Result<(), Failure> {
     }
     let git = Git::prepare(fetch, source)?;
     let repository = Repository::open(&git)?;
-    let wanted = resolve(&repository, source, pinned)?;
+    let was_damaged = || !fetch.cancellation.is_cancelled() && repository.remove_if_damaged();
+    // git lists no tags from within a repository whose config is damaged.
+    let wanted = match resolve(&repository, source, pinned.clone()) {
+        Err(_) if was_damaged() => resolve(&Repository::open(&git)?, source, pinned)?,
+        wanted => wanted?,
+    };
     // To ask before the fetch costs a request, so only a try after a refusal does.
     let mut listed = String::new();
     if fetch.has_refused_lately() {
@@ -39,7 +44,7 @@ pub fn fetch(fetch: &Fetch, source: &GitSource) -> Result<(), Failure> {
         fetch.repeat_refusal(&listed)?;
     }
     let mut outcome = fetch_wanted(fetch, source, &repository, &wanted);
-    if outcome.is_err() && !fetch.cancellation.is_cancelled() && repository.remove_if_damaged() {
+    if outcome.is_err() && was_damaged() {
         outcome = fetch_wanted(fetch, source, &Repository::open(&git)?, &wanted);
     }
     match &outcome {
