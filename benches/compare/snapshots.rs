@@ -24,7 +24,7 @@ pub fn run(report: &Report, size: usize, layout: Layout) {
     let git = json!({"url": publisher.home.join("fleet.git")});
     let restart = || {
         let (running, time) = Running::converged(node);
-        let source = node.status()["sources"][0].take();
+        let source = node.status()["sources"][0].clone();
         running.daemon.stop();
         (time, source)
     };
