@@ -98,7 +98,11 @@
 #  name: null
 #  ## null: the first of podCidr, which works with no network.
 #  address: null
-#  podCidr: 10.42.0.0/24
+#  podCidr: 10.213.0.0/24
+#  ## The links on which published ports answer, such as eth0 or wlan*. Empty: all.
+#  publishOn: []
+#  ## null: the least of the machine's links.
+#  mtu: null
 #  dataDir: /var/lib/trueup-node
 #  ## Image archives in these are imported.
 #  imageDirs: [/usr/lib/trueup/images, /etc/trueup/images]

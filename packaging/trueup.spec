@@ -14,7 +14,7 @@ Requires: systemd
 Requires(post): systemd, coreutils
 Recommends: curl, git-core, openssh-clients
 # For the node. Beside k3s or MicroShift, none of them is needed.
-Recommends: (containerd >= 1.6 or containerd.io), runc, containernetworking-plugins, catatonit, iptables-nft, iproute, util-linux, kmod
+Recommends: (containerd >= 1.6 or containerd.io), runc, containernetworking-plugins, catatonit, iptables-nft, nftables, iproute, util-linux, kmod
 Suggests: busybox
 
 %description

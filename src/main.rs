@@ -40,5 +40,5 @@ mod transfer;
 fn main() -> std::process::ExitCode {
     heap::configure();
     panics::hide_messages();
-    cli::main()
+    node::run_as_cni_plugin().unwrap_or_else(cli::main)
 }

@@ -7,6 +7,7 @@ mod config_maps;
 mod contenders;
 mod node;
 mod pods;
+mod policies;
 mod power_cut;
 mod process;
 mod report;
@@ -56,6 +57,8 @@ enum Scenario {
     Confined,
     /// As root: a box with 1 GB of images, from its boot until a pod answers, after a power cut and after a clean stop
     PowerCut,
+    /// As root: a node with as many pods as the first of --sizes, with no NetworkPolicy and with two for each pod
+    Policies,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
@@ -136,6 +139,7 @@ fn main() {
                 Scenario::Pods => pods::run(&report, options.duration),
                 Scenario::Confined => pods::run_in_little_memory(&report, options.duration),
                 Scenario::PowerCut => power_cut::run(&report),
+                Scenario::Policies => policies::run(&report, options.sizes[0] as usize),
                 Scenario::Churn => churn::run(&report, options.duration, round as u64),
                 _ => {}
             }

@@ -68,6 +68,9 @@ pub fn gather(
     }
     apply_flags(&mut config, flags, environment)?;
     keep_last_of_each(&mut config.directories);
+    if is_unset("/node/podCidr") {
+        config.node.pod_cidr = config.node.default_pod_cidr();
+    }
     if is_unset("/components/defaultSccs/enabled") {
         config.components.default_sccs.enabled = config.embedded();
     }

@@ -3,10 +3,53 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
+use anyhow::Context;
+
+use super::Cidr;
 use super::settings::{Config, Node};
+use crate::disk::Format;
 use crate::object::Diagnostic;
 
+pub(super) const DEFAULT_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 213, 0, 0), 24);
+/// The default of the release 0.2.0. NetworkManager gives the same range to its first hotspot.
+const EARLIER_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 42, 0, 0), 24);
+/// In `node.dataDir`, of a node that first ran with today's default. Only its presence counts.
+const DEFAULT_NOTE: Format = Format {
+    name: "default-range",
+    version: 1,
+};
+
 impl Node {
+    /// A node keeps the default with which it first ran. Any user can tell which that is. Blocks.
+    pub(super) fn default_pod_cidr(&self) -> Cidr {
+        let exists = |name| self.data_dir.join(name).exists();
+        // A new node writes its note before these, so in this order its first start cannot mislead the daemon.
+        let has_run = exists("ranges") || exists("kubelet");
+        match has_run && !exists(DEFAULT_NOTE.name) {
+            true => EARLIER_POD_CIDR,
+            false => DEFAULT_POD_CIDR,
+        }
+    }
+
+    /// Before a node writes anything else. Blocks.
+    pub fn note_default_pod_cidr(&self) -> anyhow::Result<()> {
+        let file = self.data_dir.join(DEFAULT_NOTE.name);
+        if file.exists() || self.default_pod_cidr() != DEFAULT_POD_CIDR {
+            return Ok(());
+        }
+        let written = DEFAULT_NOTE.write_json(&file, &DEFAULT_POD_CIDR);
+        written.with_context(|| format!("cannot write {}", file.display()))
+    }
+
+    /// Whether published ports answer on the link of this name.
+    pub fn publishes_on(&self, link: &str) -> bool {
+        let fits = |pattern: &String| match pattern.strip_suffix('*') {
+            Some(start) => link.starts_with(start),
+            None => link == pattern,
+        };
+        self.publish_on.is_empty() || self.publish_on.iter().any(fits)
+    }
+
     /// The machine's address on the pods' bridge. It is there whatever becomes of the other interfaces.
     pub fn gateway(&self) -> Ipv4Addr {
         self.pod_cidr.first_address()

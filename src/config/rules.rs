@@ -63,8 +63,13 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
         ["node", "podCidr"] => (
             text.parse::<Cidr>()
                 .is_ok_and(|range| (8..=28).contains(&range.prefix())),
-            "a range from /8 to /28, such as 10.42.0.0/24",
+            "a range from /8 to /28, such as 10.213.0.0/24",
         ),
+        ["node", "publishOn"] => (
+            is_link_pattern(text),
+            "a list of links' names as `ip -brief address` shows them, such as eth0; wlan* stands for all that start so",
+        ),
+        ["node", "mtu"] => (value.as_u64().is_some_and(|mtu| mtu >= 576), "576 or more"),
         ["node", "registries", "mirrors", registry] => (
             is_registry(registry) && is_mirror(text),
             "named after a registry, such as docker.io, and list URLs with no login, such as https://10.0.0.1:5000",
@@ -161,4 +166,11 @@ pub fn is_variable_name(name: &str) -> bool {
     !name.starts_with(|c: char| c.is_ascii_digit())
         && !name.is_empty()
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// It goes into firewall rules. An address is the likeliest mistake.
+fn is_link_pattern(text: &str) -> bool {
+    let name = text.strip_suffix('*').unwrap_or(text);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    (1..=15).contains(&name.len()) && name.chars().all(is_plain) && name.parse::<IpAddr>().is_err()
 }

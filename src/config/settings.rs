@@ -186,7 +186,11 @@ sections! {
         address: Option<Ipv4Addr> = None,
         /// The pods' addresses.
         #[schemars(with = "String")]
-        pod_cidr: Cidr = Cidr::around(Ipv4Addr::new(10, 42, 0, 0), 24),
+        pod_cidr: Cidr = super::node::DEFAULT_POD_CIDR,
+        /// The links on which NodePorts, hostPorts and LoadBalancers answer, such as `eth0` or `wlan*`. Empty: all.
+        publish_on: Vec<String> = Vec::new(),
+        /// The pods' MTU, in place of the least of the machine's links.
+        mtu: Option<u16> = None,
         /// Where images, containers, volumes and the node's programs are kept.
         data_dir: PathBuf = "/var/lib/trueup-node".into(),
         /// Image archives in these folders are imported.

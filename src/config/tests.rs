@@ -219,6 +219,9 @@ fn values_that_could_not_work_are_refused() {
         ("node: {name: Press_07}", "`node.name` must be"),
         ("node: {address: 127.0.0.1}", "that pods can reach"),
         ("node: {podCidr: 10.42.0.0}", "an IPv4 range"),
+        ("node: {publishOn: [192.0.2.10]}", "links' names"),
+        ("node: {publishOn: ['eth0\" accept']}", "links' names"),
+        ("node: {mtu: 100}", "576 or more"),
         ("node: {podCidr: 10.42.0.0/30}", "from /8 to /28"),
         ("node: {registries: {mirrors: {a.test: [b.test]}}}", "URLs"),
         (

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::ladder::Unusable;
@@ -36,8 +35,6 @@ pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
 fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     round.report("node-registries", round.registries().problems());
     round.registries().write_hosts(&in_run_dir("registries"))?;
-    let cni = network::cni_config(round.config().node.pod_cidr);
-    round.write("cni/trueup.conflist", &cni.to_string())?;
     let config = round.write(CONFIG, &config(round)?)?;
     let mut command = round.programs().command(NAME)?;
     command.arg("--config").arg(config);
@@ -55,7 +52,7 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
 fn config(round: &Round) -> anyhow::Result<String> {
     const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
     let programs = round.programs();
-    let plugins = programs.cni_folder().context("the CNI plugins are gone")?;
+    let plugins = network::link_plugins(programs)?;
     let base_spec = space::base_runtime_spec(programs)?;
     let base_spec = round.write("base-spec.json", &base_spec.to_string())?;
     let top = json!({

@@ -128,3 +128,8 @@ pub fn kill_processes(program: &str, argument: &str) -> anyhow::Result<()> {
     }
     Ok(())
 }
+
+/// The kubelet then stops the pod's containers, and starts them in a new sandbox. One that has ended is left as it is.
+pub fn end_sandbox(programs: &Programs, id: &str) {
+    let _ = runc(programs, &["kill", id, "KILL"]);
+}

@@ -28,17 +28,25 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// CoreDNS refuses more.
 const MOST_SERVERS: usize = 15;
 
-/// What the machine's `resolv.conf` says.
+/// With no other server, CoreDNS is the root, and so can say that a name does not exist.
+const EMPTY_ROOT_ZONE: &str = ". 5 IN SOA ns.invalid. hostmaster.invalid. 1 7200 1800 86400 5\n";
+
+/// What the machine's `resolv.conf` and `hosts` say.
 #[derive(Debug, Default, PartialEq)]
 struct Upstream {
     servers: Vec<IpAddr>,
     search: Vec<String>,
+    hosts: String,
 }
 
 impl Upstream {
     fn read(gateway: Ipv4Addr) -> Self {
         let text = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-        Self::parse(&text, gateway)
+        let hosts = fs::read("/etc/hosts").unwrap_or_default();
+        Self {
+            hosts: String::from_utf8_lossy(&hosts).into(),
+            ..Self::parse(&text, gateway)
+        }
     }
 
     fn parse(text: &str, gateway: Ipv4Addr) -> Self {
@@ -89,7 +97,7 @@ pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
         while blocking(move || Upstream::read(gateway)).await == upstream {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        "/etc/resolv.conf changed"
+        "/etc/resolv.conf or /etc/hosts changed"
     };
     Ok(Serving::until(spec.start().await?, outdated))
 }
@@ -99,8 +107,13 @@ fn prepare(round: &Round, upstream: &Upstream) -> anyhow::Result<ServerSpec> {
     write_pods_resolv_conf(round)?;
     let kubeconfig = round.write("dns/kubeconfig", &round.kubeconfig(NodeRole::Dns))?;
     let corefile = round.write("dns/Corefile", &corefile(gateway, &kubeconfig, upstream))?;
+    let node = &round.config().node;
+    let hosts = hosts_for_pods(&upstream.hosts, &node.node_name(), node.internal_address());
+    let hosts = round.write("dns/hosts", &hosts)?;
+    let root_zone = round.write("dns/root.zone", EMPTY_ROOT_ZONE)?;
     let folder = in_run_dir("dns");
-    for (path, mode) in [(&kubeconfig, 0o640), (&corefile, 0o640), (&folder, 0o750)] {
+    let files = [&kubeconfig, &corefile, &hosts, &root_zone].map(|file| (file, 0o640));
+    for (path, mode) in files.into_iter().chain([(&folder, 0o750)]) {
         chown(path, None, Some(USER.gid))?;
         fs::set_permissions(path, Permissions::from_mode(mode))?;
     }
@@ -116,6 +129,27 @@ fn prepare(round: &Round, upstream: &Upstream) -> anyhow::Result<ServerSpec> {
     Ok(round.server(NAME, command, folder, accepts_connections(gateway, PORT)))
 }
 
+/// The node's name leads to its address, which does not change. To a pod, a loopback address would mean the pod itself.
+fn hosts_for_pods(machines: &str, node_name: &str, node_address: Ipv4Addr) -> String {
+    let mut hosts = format!("{node_address} {node_name}\n");
+    for line in machines.trim_start_matches('\u{feff}').lines() {
+        let mut words = line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace();
+        let address = words.next().and_then(|word| word.parse::<Ipv4Addr>().ok());
+        let Some(address) = address.filter(|address| !address.is_loopback()) else {
+            continue;
+        };
+        for name in words.filter(|name| !name.eq_ignore_ascii_case(node_name)) {
+            hosts += &format!("{address} {name}\n");
+        }
+    }
+    hosts
+}
+
+/// The files that it names lie in the folder in which CoreDNS runs.
 fn corefile(gateway: Ipv4Addr, kubeconfig: &Path, upstream: &Upstream) -> String {
     let servers = upstream
         .servers
@@ -126,7 +160,7 @@ fn corefile(gateway: Ipv4Addr, kubeconfig: &Path, upstream: &Upstream) -> String
         // A failure, unlike an unknown name, would end a resolver's way through its search list.
         (
             String::new(),
-            "template ANY ANY {\n    rcode NXDOMAIN\n  }".to_owned(),
+            "file root.zone {\n    reload 0\n  }".to_owned(),
         )
     } else {
         let forward = format!("forward . {servers}");
@@ -146,6 +180,11 @@ fn corefile(gateway: Ipv4Addr, kubeconfig: &Path, upstream: &Upstream) -> String
 }}
 . {{
   bind {gateway}
+  hosts hosts {{
+    ttl 30
+    reload 0
+    fallthrough
+  }}
   {other_names}
 }}
 "
@@ -166,6 +205,7 @@ mod tests {
                 "2001:db8::1".parse().unwrap(),
             ],
             search: vec!["a.test".into(), "b.test".into()],
+            hosts: String::new(),
         };
         assert_eq!(Upstream::parse(text, Ipv4Addr::new(10, 42, 0, 1)), expected);
     }

@@ -25,8 +25,14 @@ const LOG_RULES: LogRules = LogRules {
 };
 
 pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
+    let mut flushes = round.firewall_flushes().subscribe();
     let spec = blocking(move || prepare(&round)).await?;
-    Ok(Serving::until(spec.start().await?, std::future::pending()))
+    // By itself it notices that only after 30 s, and after `iptables -F` not at all.
+    let outdated = async move {
+        let _ = flushes.changed().await;
+        "the firewall was flushed"
+    };
+    Ok(Serving::until(spec.start().await?, outdated))
 }
 
 fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
@@ -41,8 +47,10 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
         "clientConnection": {"kubeconfig": kubeconfig},
         "hostnameOverride": node.node_name(),
         "bindAddress": node.internal_address(),
-        // The CNI plugins need iptables anyway, and only this mode serves NodePorts on 127.0.0.1.
+        // Only in this mode can a rule of ours lead 127.0.0.1 to the NodePorts.
         "mode": "iptables",
+        // Its own way to do that opens loopback on every link, behind one rule that a flush removes.
+        "iptables": {"localhostNodePorts": false},
         "clusterCIDR": node.pod_cidr,
         // The kernel sizes the table by the machine's memory, and in a container it cannot be set.
         "conntrack": {"maxPerCore": 0},

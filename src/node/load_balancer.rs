@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::controller::keep_working;
-use super::network::{self, AddressChanges, Protocol};
+use super::network::{self, Changes, Protocol};
 use super::round::Round;
 use super::{dns, kubelet};
 use crate::cluster::{Call, Connection, Mirror, Mirrored, Query, encode};
@@ -23,8 +23,6 @@ use crate::supervise::Ready;
 pub const NAME: &str = "node-load-balancer";
 /// Nothing tells when a process lets go of a port, or takes one, as an sshd that starts after us does.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
-/// How the links start that lead to containers and virtual machines, and not to the outside.
-const INNER_LINKS: [&str; 7] = ["trueup", "docker", "br-", "cni", "podman", "veth", "virbr"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct Port {
@@ -79,7 +77,7 @@ pub async fn run(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> 
 }
 
 async fn follow(round: &Arc<Round>, connection: Connection) -> anyhow::Result<Infallible> {
-    let changes = AddressChanges::subscribe()?;
+    let changes = Changes::of_addresses()?;
     let query = Query::all("/api/v1/services").with_fields("spec.type=LoadBalancer");
     let mut services = Mirror::<Service>::new(connection.clone(), query);
     services.changed().await?;
@@ -114,10 +112,8 @@ fn offered_addresses(config: &Config, found: &[network::Address]) -> Vec<Ipv4Add
         return vec![address];
     }
     let is_outer = |found: &&network::Address| {
-        let is_inner = INNER_LINKS
-            .iter()
-            .any(|start| found.link.starts_with(start));
-        !is_inner && !found.address.is_loopback() && !found.address.is_link_local()
+        let is_usable = !found.address.is_loopback() && !found.address.is_link_local();
+        is_usable && !found.is_inner() && config.node.publishes_on(&found.link)
     };
     let outer = found.iter().filter(is_outer).map(|found| found.address);
     outer.chain([config.node.gateway()]).collect()

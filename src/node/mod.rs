@@ -46,6 +46,7 @@ mod volumes;
 
 pub use credentials::Credentials;
 pub use machine::{Machine, NodeLock, command_as, require_root};
+pub use network::run_as_cni_plugin;
 pub use paths::create_public_dir;
 pub use preflight::{Unfit, has_run};
 pub use prepare::prepare;

@@ -174,10 +174,14 @@ fn missing_modules(programs: &Programs) -> Vec<Diagnostic> {
 fn missing_network_features(programs: &Programs) -> Vec<Diagnostic> {
     let nat = "-t nat -A OUTPUT -m comment --comment test -m addrtype --dst-type LOCAL -m conntrack --ctstate NEW \
                -m mark --mark 1 -m statistic --mode random --probability 0.5 -j DNAT --to-destination 192.0.2.1";
+    let nftables = "add table inet t ; add chain inet t c { type nat hook output priority 0 ; } ; \
+                    add rule inet t c fib daddr type local ct status dnat dnat ip to 192.0.2.1 ; \
+                    add chain inet t f ; add rule inet t f meta iifkind \"bridge\" reject";
     let trials = [
         ("bridges", "ip", "link add type bridge"),
         ("veth links", "ip", "link add type veth"),
         ("NAT with iptables", "iptables", nat),
+        ("NAT and filters with nftables", "nft", nftables),
     ];
     let mut problems = Vec::new();
     for (feature, program, args) in trials {

@@ -29,6 +29,7 @@ pub fn prepare(config: &Config, trust: Trust, lock: Option<NodeLock>) -> anyhow:
     if !data_dir_in_use().is_symlink() {
         symlink(data_dir, data_dir_in_use())?;
     }
+    config.node.note_default_pod_cidr()?;
     preflight::remember_ranges(config)?;
     programs.install_missing()?;
     Ok(Machine::new(programs, trust, lock))

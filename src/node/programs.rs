@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::paths::{DataDir, create_public_dir};
+use super::paths::{DataDir, RUN_DIR, create_public_dir};
 use super::trust::Trust;
 use crate::config::Config;
 use crate::object::Diagnostic;
@@ -26,13 +27,13 @@ const SYSTEM_FOLDERS: [&str; 6] = [
     "/usr/libexec/podman",
 ];
 const CNI_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
-const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
+pub const CNI_PLUGINS: [&str; 3] = ["bridge", "host-local", "loopback"];
 
 /// Those that trueup can install.
 const TOOLS: [Tool; 3] = [Tool::Kubelet, Tool::KubeProxy, Tool::CoreDns];
 
 /// Those that come from the distribution, each with its package.
-const PACKAGED: [(&str, &str); 12] = [
+const PACKAGED: [(&str, &str); 14] = [
     ("containerd", "containerd"),
     ("containerd-shim-runc-v2", "containerd"),
     ("ctr", "containerd"),
@@ -41,8 +42,10 @@ const PACKAGED: [(&str, &str); 12] = [
     ("iptables", "iptables"),
     ("iptables-restore", "iptables"),
     ("iptables-save", "iptables"),
+    ("nft", "nftables"),
     ("ip", "iproute2"),
     ("mount", "util-linux"),
+    ("nsenter", "util-linux"),
     ("setpriv", "util-linux"),
     ("unshare", "util-linux"),
 ];
@@ -153,6 +156,15 @@ impl Programs {
             self.command(name)?.args(args),
             HELPER_LIMIT,
         )?)
+    }
+
+    /// Runs a helper to its end, with this as its input. Blocks.
+    pub fn feed(&self, name: &str, args: &[&str], input: &str) -> anyhow::Result<()> {
+        let mut file = tempfile::tempfile_in(RUN_DIR)?;
+        file.write_all(input.as_bytes())?;
+        file.rewind()?;
+        supervise::output(self.command(name)?.args(args).stdin(file), HELPER_LIMIT)?;
+        Ok(())
     }
 
     /// The first folder that has every plugin. It is not the first `bridge`, since iproute2 has one too.

@@ -72,6 +72,7 @@ async fn send(mut stream: UnixStream, board: Board) -> anyhow::Result<()> {
         let report = NodeReport {
             services: now.services,
             notices: now.notices.into_values().collect(),
+            policies: now.node.policies,
         };
         let line = serde_json::to_string(&report)? + "\n";
         stream.write_all(line.as_bytes()).await?;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
+use tokio::sync::watch;
+
 use super::credentials::{Credentials, LARGEST_FILE};
 use super::machine::Machine;
 use super::paths::{DataDir, in_run_dir};
@@ -16,7 +18,7 @@ use crate::config::{Config, Footprint};
 use crate::control_plane::{EtcdPosition, Network, NodeRole};
 use crate::disk::write_if_changed;
 use crate::object::Diagnostic;
-use crate::status::{Board, Notice};
+use crate::status::{Board, Notice, PolicyReport};
 use crate::supervise::{Probe, ServerSpec};
 
 /// All that the services are started with. It holds secrets.
@@ -87,6 +89,7 @@ pub struct Round {
     machine: Arc<Machine>,
     inputs: Inputs,
     board: Board,
+    firewall_flushes: watch::Sender<()>,
 }
 
 impl Round {
@@ -95,6 +98,7 @@ impl Round {
             machine,
             inputs,
             board,
+            firewall_flushes: watch::Sender::new(()),
         }
     }
 
@@ -116,6 +120,11 @@ impl Round {
 
     pub fn registries(&self) -> &RegistryAccess {
         &self.inputs.registries
+    }
+
+    /// Changes each time that the rules in iptables are found to have been flushed.
+    pub fn firewall_flushes(&self) -> &watch::Sender<()> {
+        &self.firewall_flushes
     }
 
     pub fn data_dir(&self) -> DataDir {
@@ -153,12 +162,30 @@ impl Round {
 
     /// Shows the first of one service's problems in the status, until it reports none.
     pub fn report(&self, service: &'static str, problems: &[Diagnostic]) {
+        self.post(service, problems, Notice::warning);
+    }
+
+    /// As [`Self::report`], for problems with which the box does not count as converged.
+    pub fn report_blocking(&self, service: &'static str, problems: &[Diagnostic]) {
+        self.post(service, problems, Notice::blocking);
+    }
+
+    pub fn report_policies(&self, policies: Option<Arc<PolicyReport>>) {
+        self.board.edit(|posted| posted.node.policies = policies);
+    }
+
+    fn post(
+        &self,
+        service: &'static str,
+        problems: &[Diagnostic],
+        as_notice: fn(Diagnostic) -> Notice,
+    ) {
         let notice = problems.split_first().map(|(first, others)| {
             let mut first = first.clone();
             if !others.is_empty() {
                 first.message += &format!(" (and {} more of this kind)", others.len());
             }
-            Notice::warning(first)
+            as_notice(first)
         });
         self.board.notice(service, notice);
     }

@@ -20,8 +20,6 @@ use crate::panics::blocking;
 use crate::supervise::Ready;
 
 pub const NAME: &str = "node-scratch";
-/// Where the CNI library keeps what it did for each pod, whatever the runtime. It never syncs those files.
-const CNI_CACHE: &str = "/var/lib/cni/results";
 
 /// The first service of a round.
 pub async fn clean(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
@@ -85,8 +83,6 @@ fn drop_containerds(round: &Round) -> anyhow::Result<()> {
     if containers::any_was_started() {
         termination::end_workloads(programs)?;
         containers::delete_all(programs)?;
-        // The rules of hostPorts would lead to the old pods.
-        network::tear_down(programs)?;
     }
     mounts::unmount_below(programs, Path::new(RUN_DIR))?;
     for state in ["containerd", "runc", "addresses"] {
@@ -109,7 +105,9 @@ fn drop_containerds(round: &Round) -> anyhow::Result<()> {
 /// With no container there is nothing to take down, and one empty file would keep its pod from ever starting.
 fn drop_cni_cache() -> anyhow::Result<()> {
     let prefix = format!("{}-", network::NETWORK_NAME);
-    remove_files(Path::new(CNI_CACHE), |name| name.starts_with(&prefix))
+    remove_files(Path::new(network::CNI_CACHE), |name| {
+        name.starts_with(&prefix)
+    })
 }
 
 fn remove_files(folder: &Path, is_meant: impl Fn(&str) -> bool) -> anyhow::Result<()> {

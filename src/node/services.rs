@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::ladder::Ladder;
 use super::machine::Machine;
+use super::network::{Firewall, firewall, host_firewall, policy, probe};
 use super::round::{Inputs, Round};
 use super::{
     containerd, controller, dns, images, kube_proxy, kubelet, load_balancer, network, scratch,
@@ -22,10 +23,15 @@ const APISERVER: &str = "node-apiserver";
 /// Does no I/O.
 pub fn services(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Vec<Service> {
     let round = &Arc::new(Round::new(machine, inputs, board));
+    let firewall = Firewall::default();
     let mut services = vec![
         task(space::NAME, round, space::run),
         task(scratch::NAME, round, scratch::clean),
-        task(NETWORK, round, network::keep_up).after(scratch::NAME),
+        task(firewall::NAME, round, with(&firewall, firewall::run)).after(scratch::NAME),
+        task(NETWORK, round, with(&firewall, network::keep_up)).after(firewall::NAME),
+        task(host_firewall::NAME, round, host_firewall::keep_open).after(firewall::NAME),
+        task(policy::NAME, round, with(&firewall, policy::follow)).after(APISERVER),
+        task(probe::NAME, round, with(&firewall, probe::run)).unlisted(),
         // A program that finds no apiserver backs off for seconds, so it is quicker to start it later.
         task(APISERVER, round, controller::await_apiserver).unlisted(),
         server(
@@ -66,6 +72,14 @@ pub fn services(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Vec<Serv
         services.push(task("node-relay", round, relay).after(NETWORK));
     }
     services
+}
+
+fn with<F>(
+    firewall: &Firewall,
+    run: fn(Firewall, Arc<Round>, Ready) -> F,
+) -> impl Fn(Arc<Round>, Ready) -> F + use<F> {
+    let firewall = firewall.clone();
+    move |round, ready| run(firewall.clone(), round, ready)
 }
 
 /// A service that has nothing to clean up.

@@ -116,7 +116,7 @@ fn execute(engine: &mut Engine, request: Request) -> Response {
         Request::Ping => Response::Now(Reply::Done("alive".into())),
         Request::Status => status(engine),
         Request::Objects { target } => match planner.object_statuses(&target) {
-            Ok(objects) => Response::Now(Reply::Objects(objects)),
+            Ok(objects) => Response::Now(Reply::Objects(engine.with_policies(objects))),
             Err(error) => refuse(error),
         },
         Request::Sync => within_pass_limit(Awaited::Pass { scan: sync(engine) }),

@@ -21,7 +21,7 @@ use crate::config::Config;
 use crate::object::Diagnostic;
 use crate::plan::{Access, Effect, FailureKind, Now, Options, Outcome, Planner};
 use crate::sources::{SourceBatch, Sources};
-use crate::status::{Board, Notice, Role, Status, Summary, Timestamp};
+use crate::status::{Board, Notice, ObjectStatus, Role, Status, Summary, Timestamp};
 use crate::store::{File, Store};
 use crate::timing::sleep_until;
 
@@ -689,6 +689,17 @@ impl Engine {
             checksums: posted.checksums,
             ..planned
         }
+    }
+
+    /// Adds what our own node enforces.
+    pub fn with_policies(&self, mut objects: Vec<ObjectStatus>) -> Vec<ObjectStatus> {
+        if self.config.node.enabled {
+            let node = self.board.subscribe().borrow().node.clone();
+            for object in &mut objects {
+                node.add_policies_to(object);
+            }
+        }
+        objects
     }
 
     fn differing_files(&self) -> Option<Diagnostic> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::admission::AdmissionPost;
+use super::policies::PolicyReport;
 use super::report::{Notice, ServiceStatus};
 use crate::object::Checksum;
 
@@ -30,6 +31,8 @@ pub struct Posted {
 pub struct NodeReport {
     pub services: Vec<ServiceStatus>,
     pub notices: Vec<Notice>,
+    /// `None` while its firewall does not know the cluster.
+    pub policies: Option<Arc<PolicyReport>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,11 +65,9 @@ impl Board {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.0
-            .borrow()
-            .notices
-            .values()
-            .any(|notice| notice.blocking)
+        let posted = self.0.borrow();
+        let mut notices = posted.notices.values().chain(&posted.node.notices);
+        notices.any(|notice| notice.blocking)
     }
 
     pub fn holds_pods_outside(&self) -> Option<Arc<[String]>> {

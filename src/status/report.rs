@@ -323,6 +323,9 @@ pub struct ObjectStatus {
     pub last_drift: Option<Drift>,
     pub hand_edits: Vec<HandEdit>,
     pub held: Option<Held>,
+    /// Who may connect to its pods. Only for a workload that has some on our own node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reachable_from: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ deb=$1 work=$2 script=${3:-guest.sh}
 guest=$work/root
 
 if [ ! -e "$guest/vmlinuz" ]; then
-    for_node=containerd,runc,containernetworking-plugins,catatonit,iptables,iproute2,busybox
+    for_node=containerd,runc,containernetworking-plugins,catatonit,iptables,nftables,iproute2,busybox
     debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,udev,linux-image-cloud-amd64,$for_node bookworm "$guest"
 fi
 

@@ -51,6 +51,9 @@ pub fn object(mut page: Page, object: &ObjectStatus) -> String {
     ] {
         page.paragraph(Tone::Faint, label, &text);
     }
+    for source in object.reachable_from.iter().flatten() {
+        page.paragraph(Tone::Faint, "open to", source);
+    }
     page.gap();
     if let Some(problem) = &object.problem {
         let concerns = if object.converged {

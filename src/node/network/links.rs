@@ -1,21 +1,73 @@
-//! The machine's IPv4 addresses and routes.
+//! The machine's links, IPv4 addresses and routes.
 
-use std::io;
 use std::net::Ipv4Addr;
 
-use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::Deserialize;
-use tokio::net::UdpSocket;
 
 use super::cni::BRIDGE;
 use crate::config::Cidr;
 use crate::node::programs::Programs;
 
+/// How the links start that lead to containers and virtual machines, and not to the outside.
+const INNER_LINKS: [&str; 7] = ["trueup", "docker", "br-", "cni", "podman", "veth", "virbr"];
+/// Every IPv4 host takes packets of the first size, and few networks any beyond the second.
+const MTU_RANGE: (u32, u32) = (576, 1500);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Link {
+    #[serde(rename = "ifindex")]
+    pub index: u32,
+    #[serde(rename = "ifname")]
+    pub name: String,
+    pub mtu: u32,
+    pub master: Option<String>,
+    flags: Vec<String>,
+    addr_info: Vec<Assigned>,
+}
+
+#[derive(Deserialize)]
+struct Assigned {
+    local: Ipv4Addr,
+    prefixlen: u8,
+}
+
+impl Link {
+    pub fn is_up(&self) -> bool {
+        self.flags.iter().any(|flag| flag == "UP")
+    }
+}
+
 pub struct Address {
     pub link: String,
+    /// Of its link.
+    pub index: u32,
+    /// Of its link, if that is up.
+    mtu: Option<u32>,
     pub address: Ipv4Addr,
     pub range: Cidr,
+}
+
+impl Address {
+    /// Whether it is on loopback or on the pods' bridge.
+    pub fn is_on_own_link(&self) -> bool {
+        self.link == BRIDGE || self.link == "lo"
+    }
+
+    /// Whether it is on a link of containers or virtual machines.
+    pub fn is_inner(&self) -> bool {
+        INNER_LINKS.iter().any(|start| self.link.starts_with(start))
+    }
+}
+
+/// What fits through every link to the outside. Mobile networks and tunnels often drop more without a word.
+pub fn least_mtu(addresses: &[Address]) -> u32 {
+    let (least, most) = MTU_RANGE;
+    let outer = addresses.iter().filter(|it| !it.is_inner());
+    outer
+        .filter_map(|it| it.mtu)
+        .fold(most, u32::min)
+        .max(least)
 }
 
 pub struct Route {
@@ -30,25 +82,22 @@ impl Route {
     }
 }
 
+/// Blocks.
+pub fn all(programs: &Programs) -> anyhow::Result<Vec<Link>> {
+    let listed = programs.output("ip", &["-json", "link"])?;
+    Ok(serde_json::from_str(&listed)?)
+}
+
 /// In the order of their links. Blocks.
 pub fn addresses(programs: &Programs) -> anyhow::Result<Vec<Address>> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Link {
-        ifname: String,
-        addr_info: Vec<Assigned>,
-    }
-    #[derive(Deserialize)]
-    struct Assigned {
-        local: Ipv4Addr,
-        prefixlen: u8,
-    }
     let links: Vec<Link> =
         serde_json::from_str(&programs.output("ip", &["-4", "-json", "address"])?)?;
     let mut addresses = Vec::new();
     for link in links {
         addresses.extend(link.addr_info.iter().map(|assigned| Address {
-            link: link.ifname.clone(),
+            link: link.name.clone(),
+            index: link.index,
+            mtu: link.is_up().then_some(link.mtu),
             address: assigned.local,
             range: Cidr::around(assigned.local, assigned.prefixlen),
         }));
@@ -73,26 +122,4 @@ pub fn routes(programs: &Programs) -> anyhow::Result<Vec<Route>> {
         })
     };
     Ok(listed.into_iter().filter_map(route).collect())
-}
-
-/// The kernel's word that an address has come or gone.
-pub struct AddressChanges(UdpSocket);
-
-impl AddressChanges {
-    pub fn subscribe() -> io::Result<Self> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket =
-            rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, None)?;
-        rustix::net::bind(
-            &socket,
-            &SocketAddrNetlink::new(0, libc::RTMGRP_IPV4_IFADDR as u32),
-        )?;
-        // tokio has no netlink socket, and any datagram socket is read alike.
-        Ok(Self(UdpSocket::from_std(socket.into())?))
-    }
-
-    pub async fn next(&self) {
-        // An error means that messages were lost, which is a change too.
-        let _ = self.0.recv(&mut [0; 1]).await;
-    }
 }

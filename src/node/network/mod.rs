@@ -1,14 +1,34 @@
-//! The pods' network, which needs no other: a bridge with the gateway's address, a route for Services, and NAT.
+//! The pods' network, which needs no other: a bridge with the gateway's address, a route for Services, and a firewall.
+//!
+//! - The *table* is the one nftables table that is ours. It closes the box to its neighbours, does the pods' NAT and
+//!   holds the NetworkPolicies. The *firewall* is the service that writes it.
+//! - The *host firewall* is whatever else filters on this machine.
+//! - An *attachment* is one pod's address and link. The *plugin* reports it, and waits until the table knows it.
+//! - A *claim* is a port of the machine that a manifest asks for. It is *held* if a program of the machine has it.
 
+mod attachments;
 mod bridge;
+mod claims;
 mod cni;
+mod conntrack;
+pub mod firewall;
+mod forwarding;
+pub mod host_firewall;
+mod iptables;
 mod links;
+mod netlink;
+mod plugin;
+pub mod policy;
 mod ports;
+pub mod probe;
 mod relay;
-mod rules;
+mod table;
 
 pub use bridge::{keep_up, missing_modules, tear_down};
-pub use cni::{BRIDGE, NETWORK_NAME, cni_config};
-pub use links::{Address, AddressChanges, addresses, routes};
+pub use cni::{BRIDGE, CNI_CACHE, NETWORK_NAME, link_plugins};
+pub use firewall::Firewall;
+pub use links::{Address, addresses, routes};
+pub use netlink::Changes;
+pub use plugin::run_as_cni_plugin;
 pub use ports::{Protocol, accepts_connections};
 pub use relay::relay;

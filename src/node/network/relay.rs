@@ -7,6 +7,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use anyhow::Context;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -38,6 +39,16 @@ async fn pass_on(mut client: TcpStream, to: SocketAddr) -> io::Result<()> {
     }
     // A pod that is deleted closes nothing.
     rustix::net::sockopt::set_socket_keepalive(&client, true)?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await?;
-    Ok(())
+    let ((mut requests, mut to_client), (mut answers, mut to_server)) =
+        (client.split(), server.split());
+    let pass_requests = async {
+        tokio::io::copy(&mut requests, &mut to_server).await?;
+        to_server.shutdown().await?;
+        std::future::pending().await
+    };
+    // The apiserver has the last word. A client that never closes must not keep its place.
+    tokio::select! {
+        failed = pass_requests => failed,
+        passed = tokio::io::copy(&mut answers, &mut to_client) => passed.map(drop),
+    }
 }

@@ -132,6 +132,7 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
         last_drift: entry.drift().cloned(),
         hand_edits: hand_edits_of(view, id),
         held: view.pruner.held(&Removal::Object(id.clone())),
+        reachable_from: None,
     }
 }
 

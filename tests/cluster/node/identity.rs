@@ -56,7 +56,7 @@ fn a_running_node_follows_an_etcd_that_was_swapped_restored_or_lost() {
 #[test]
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn a_box_boots_under_another_host_name_with_a_typo_and_an_obstacle() {
-    const PAGE: &str = "http://10.42.0.1:8080";
+    const PAGE: &str = "http://10.213.0.1:8080";
     let mut host = TestHost::boot();
     let page = [
         workload("Deployment", "web", web_server("${NODE_NAME}")),

@@ -13,8 +13,8 @@ use crate::support::objects::config_map;
 use crate::support::{TestHost, eventually, setting};
 
 const KILLS_A_HOST: u64 = 25;
-const DATABASE: &str = "http://10.42.0.1:5432";
-const WEB: &str = "http://10.42.0.1:8000";
+const DATABASE: &str = "http://10.213.0.1:5432";
+const WEB: &str = "http://10.213.0.1:8000";
 
 #[test]
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]

@@ -9,6 +9,7 @@ mod identity;
 mod images;
 mod joining;
 mod kills;
+mod network;
 mod preflight;
 mod processes;
 mod restarts;
@@ -98,13 +99,13 @@ fn await_page(host: &TestHost, url: &str, page: &str) {
     });
 }
 
-/// Waits until the script succeeds in a pod, such as `db-0` or `deploy/web`, and gives what it printed.
+/// Waits until the script succeeds in a pod, such as `db-0` or `-nshop deploy/web`, and gives what it printed.
 #[track_caller]
 fn in_pod(host: &TestHost, pod: &str, script: &str) -> String {
     eventually(&format!("`{script}` works in {pod}"), || {
         let mut kubectl = host.sandbox.kubectl_command();
-        let output =
-            Output::of(kubectl.args(["exec", pod, "--", "timeout", "10", "sh", "-ec", script]));
+        kubectl.arg("exec").args(pod.split(' '));
+        let output = Output::of(kubectl.args(["--", "timeout", "10", "sh", "-ec", script]));
         match output.code {
             0 => Ok(output.stdout.trim_end().to_owned()),
             _ => Err(output.text()),

@@ -57,12 +57,12 @@ fn each_obstacle_is_named_with_its_remedy_before_anything_is_changed() {
     nothing_that_the_daemons_user_can_change_is_used(&host);
 
     let crowded = "busybox httpd -p 53; busybox httpd -p 10250
-                   ip address add 10.42.0.200/16 dev eth0; ip route add 10.100.0.0/24 dev eth0";
+                   ip address add 10.213.0.200/16 dev eth0; ip route add 10.100.0.0/24 dev eth0";
     refused(&host, crowded)
         .exits(1)
-        .says("TCP port 53 on 10.42.0.1 is in use")
+        .says("TCP port 53 on 10.213.0.1 is in use")
         .says("TCP port 10250")
-        .says("10.42.0.0/24 overlaps 10.42.0.0/16 on eth0; set node.podCidr")
+        .says("10.213.0.0/24 overlaps 10.213.0.0/16 on eth0; set node.podCidr")
         .says("10.96.0.0/12 overlaps 10.100.0.0/24");
 }
 

@@ -7,7 +7,7 @@ use super::processes::{await_every_process, containers, kill};
 use super::{await_notice, await_page, database, declare, in_pod, service, web_server, workload};
 use crate::support::{Signal, TestHost, eventually, setting};
 
-const DATABASE: &str = "http://10.42.0.1:5432";
+const DATABASE: &str = "http://10.213.0.1:5432";
 /// All that a node may change on its host, less its own folders.
 const TRACES: &str = "ip -brief link | cut -d ' ' -f 1; ip route; cut -d ' ' -f 2 /proc/self/mounts
                       (iptables-save; ip6tables-save) | grep -e '^-A' -e '^:[^ ]* -' || true
@@ -47,7 +47,7 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
     host.start();
     await_database_after_reboot(&host);
     await_page(&host, DATABASE, "started\nstarted");
-    await_page(&host, "http://10.42.0.1:8081", "hello");
+    await_page(&host, "http://10.213.0.1:8081", "hello");
 
     assert!(
         host.sandbox

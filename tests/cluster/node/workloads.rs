@@ -21,7 +21,7 @@ fn a_node_with_no_network_runs_workloads_and_follows_the_network_when_it_comes()
 
     each_kind_has_run(&host);
     pods_reach_each_other_and_the_apiserver(&host);
-    each_kind_of_service_answers(&host, "10.42.0.1");
+    each_kind_of_service_answers(&host, "10.213.0.1");
     programs_have_no_more_rights_than_they_need(&host);
     a_neighbour_reaches_the_services_under_each_new_address(&host);
     dns_follows_the_machines_name_server(&host);
@@ -210,7 +210,7 @@ fn a_neighbour_reaches_the_services_under_each_new_address(host: &TestHost) {
         ))
         .succeeds();
         eventually("the Service has the address", || {
-            load_balancer_addresses(host, "outer") == [address, "10.42.0.1"]
+            load_balancer_addresses(host, "outer") == [address, "10.213.0.1"]
         });
         for (port, page) in [(80, "first"), (30080, "first"), (8081, "agent")] {
             let curl = format!("ip netns exec neighbour curl -fsS --max-time 3 {address}:{port}");

@@ -1,30 +1,42 @@
 //! Another machine on a test host's network. It outlasts the host's reboots, and reaches nothing else.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
-use std::os::fd::AsFd;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-
-use super::{Daemon, Output, TestHost, eventually};
+use super::{Daemon, Network, Output, TestHost, eventually};
 
 pub struct Neighbour {
     /// Keeps the network namespace alive.
     holder: Daemon,
-    network: File,
+    network: Network,
+    /// Whether it is on the host's `eth1`, and not on `eth0`.
+    is_second: bool,
 }
 
 impl Neighbour {
     pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 20);
     /// The test host's address.
     pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 10);
+    pub const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 20);
+    pub const SECOND_HOST: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 10);
+    /// Of [`Self::serving`].
+    pub const PORT: u16 = 8000;
 
     pub fn of(host: &TestHost) -> Self {
+        Self::new(host, false)
+    }
+
+    /// It gives the host another link.
+    pub fn on_second_network(host: &TestHost) -> Self {
+        Self::new(host, true)
+    }
+
+    fn new(host: &TestHost, is_second: bool) -> Self {
         let mut command = Command::new("unshare");
         command.args(["--net", "sleep", "infinity"]);
         let holder = Daemon::spawn(command, &host.sandbox.log_file);
@@ -35,31 +47,71 @@ impl Neighbour {
         });
         let neighbour = Self {
             holder,
-            network: File::open(link).unwrap(),
+            network: Network::open(link),
+            is_second,
         };
         neighbour.plug_into(host);
         neighbour
     }
 
-    /// Takes the far end of the host's cable, which is a new one at each boot.
+    /// Takes the far end of the host's cable, which is a new one at each boot. It sends all to the host, even what is
+    /// meant for 127.0.0.1.
     pub fn plug_into(&self, host: &TestHost) {
         // The last boot's cable may be gone already.
         Output::of(&mut self.command(["ip", "link", "delete", "wire0"]));
-        let mut hand_over = in_network_of(host.init());
-        hand_over.args([
-            "ip",
-            "link",
-            "set",
-            "wire0",
-            "netns",
-            &self.holder.pid().to_string(),
-        ]);
-        Output::of(&mut hand_over).succeeds();
+        let pid = self.holder.pid();
+        let (hand_over, gateway) = match self.is_second {
+            false => (format!("ip link set wire0 netns {pid}"), Self::HOST),
+            true => (
+                format!(
+                    "ip link add eth1 type veth peer name wire0 netns {pid}
+                     ip address add {}/24 dev eth1; ip link set eth1 up",
+                    Self::SECOND_HOST
+                ),
+                Self::SECOND_HOST,
+            ),
+        };
+        Output::of(in_network_of(host.init()).args(["sh", "-ec", &hand_over])).succeeds();
         let script = format!(
-            "ip address add {}/24 dev wire0; ip link set wire0 up",
-            Self::ADDRESS
+            "ip address add {}/24 dev wire0; ip link set wire0 up; ip route add default via {gateway}
+             echo 1 >/proc/sys/net/ipv4/conf/wire0/route_localnet",
+            self.server().ip()
         );
         Output::of(&mut self.command(["sh", "-ec", &script])).succeeds();
+    }
+
+    /// Has it answer on [`Self::server`] with `neighbour`, or for `/large` with 300,000 bytes.
+    pub fn serving(self) -> Self {
+        let listener =
+            self.within(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, Self::PORT)).unwrap());
+        let answer = |mut client: &TcpStream| {
+            client.set_read_timeout(Some(Duration::from_secs(5)))?;
+            let lines = BufReader::new(client).lines().map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            let page = match head.starts_with("GET /large") {
+                true => "x".repeat(300_000),
+                false => "neighbour".into(),
+            };
+            client.write_all(format!("HTTP/1.0 200 OK\r\n\r\n{page}").as_bytes())
+        };
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                thread::spawn(move || answer(&client));
+            }
+        });
+        self
+    }
+
+    pub fn server(&self) -> SocketAddr {
+        match self.is_second {
+            false => (Self::ADDRESS, Self::PORT).into(),
+            true => (Self::SECOND_ADDRESS, Self::PORT).into(),
+        }
+    }
+
+    /// Those of the targets that take a connection from it.
+    pub fn reaches(&self, targets: &[SocketAddr]) -> Vec<SocketAddr> {
+        self.network.reaches(targets)
     }
 
     pub fn command(&self, line: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
@@ -70,14 +122,7 @@ impl Neighbour {
 
     /// The sockets that `work` opens are the neighbour's, also after it has returned.
     pub fn within<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        thread::scope(|scope| {
-            let moved = scope.spawn(|| {
-                move_into_link_name_space(self.network.as_fd(), Some(LinkNameSpaceType::Network))
-                    .unwrap();
-                work()
-            });
-            moved.join().unwrap()
-        })
+        self.network.within(work)
     }
 
     /// The body of a page on the test host, without its final line break.

@@ -17,6 +17,7 @@ impl Judge {
     pub fn at_opening(site: &mut Site) -> Self {
         the_next_commit_lands(site);
         no_write_is_lost(&site.client);
+        only_what_is_published_answers(site);
         site.journal.note("the shop is open");
         Self {
             starts: wait("the shop answers", || site.client.starts()),
@@ -39,6 +40,7 @@ impl Judge {
         the_next_commit_lands(site);
         // The database may have been replaced since.
         no_write_is_lost(&site.client);
+        only_what_is_published_answers(site);
         for page in site.client.pages_seen() {
             assert!(
                 site.office.has_signed(&page),
@@ -63,6 +65,18 @@ fn the_next_commit_lands(site: &mut Site) {
         }
         Ok(())
     });
+}
+
+fn only_what_is_published_answers(site: &Site) {
+    wait(
+        "the plant reaches the page, and not the database",
+        || match site.neighbours.plant_reaches_only_the_page() {
+            true => Ok(()),
+            false => Err(io::ErrorKind::Other.into()),
+        },
+    );
+    let leaks = site.neighbours.leaks();
+    assert!(leaks.is_empty(), "the box was open: {leaks:?}");
 }
 
 fn no_write_is_lost(client: &Client) {

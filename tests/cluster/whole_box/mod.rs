@@ -10,6 +10,7 @@ mod client;
 mod faults;
 mod journal;
 mod judge;
+mod neighbours;
 mod office;
 mod shop;
 mod site;

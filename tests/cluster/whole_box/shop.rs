@@ -75,7 +75,11 @@ pub fn database() -> Vec<Value> {
             json!([{"name": "data", "mountPath": "/data"}]),
         );
     let service = service("db", "NodePort", 5432).with("/spec/ports/0/nodePort", DATABASE_PORT);
-    vec![set, service]
+    let from_office = json!([{"from": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}]);
+    let policy = object("networking.k8s.io/v1", "NetworkPolicy", "db")
+        .with("/spec/podSelector/matchLabels/app", "db")
+        .with("/spec/ingress", from_office);
+    vec![set, service, policy]
 }
 
 /// A workload of one pod that runs a shell script. It sets no requests and no limits, as many do not.

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::client::Client;
 use super::journal::Journal;
+use super::neighbours::Neighbours;
 use super::office::Office;
 use super::units::Unit;
 use crate::support::{DAEMON_USER, Hardware, Neighbour, Signal, TestHost, eventually_within};
@@ -28,6 +29,7 @@ pub struct Site {
     pub client: Arc<Client>,
     pub office: Office,
     pub neighbour: Arc<Neighbour>,
+    pub neighbours: Arc<Neighbours>,
     /// The box has it from its next boot on.
     pub host_name: String,
     /// Whether a fault of this burst has hit the box's copy of its config.
@@ -49,11 +51,13 @@ impl Site {
         ))
         .succeeds();
         host.sandbox.configure(json!({"prune": {"delay": "2s"}}));
-        let neighbour = Arc::new(Neighbour::of(&host));
+        let neighbour = Arc::new(Neighbour::of(&host).serving());
+        let plant = Neighbour::on_second_network(&host).serving();
         let mut site = Self {
             journal: Journal::new(seed, &host.sandbox.log_file),
             client: Client::start(neighbour.clone()),
             office: Office::open(&host.sandbox, &neighbour),
+            neighbours: Neighbours::start(neighbour.clone(), plant),
             neighbour,
             host_name: "node1".into(),
             lost_config_copy: false,
@@ -96,6 +100,7 @@ impl Site {
         self.host.power_on();
         self.apply_host_name();
         self.neighbour.plug_into(&self.host);
+        self.neighbours.plant.plug_into(&self.host);
         self.client.set_power_cut(false);
     }
 

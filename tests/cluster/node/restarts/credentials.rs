@@ -18,7 +18,7 @@ fn kubelets_answer(host: &TestHost, kubeconfig: &std::path::Path) -> String {
         BASE64_STANDARD.decode(encoded).unwrap()
     });
     fs::write(host.sandbox.root.join("client.pem"), pem.concat()).unwrap();
-    let ask = "curl -s --cacert state/pki/ca.crt --cert client.pem -o /dev/null -w '%{http_code}' https://10.42.0.1:10250/pods";
+    let ask = "curl -s --cacert state/pki/ca.crt --cert client.pem -o /dev/null -w '%{http_code}' https://10.213.0.1:10250/pods";
     host.sh(ask).stdout
 }
 

@@ -6,6 +6,7 @@ mod damage;
 mod etcd;
 mod greed;
 mod machine;
+mod network;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -44,6 +45,9 @@ static ALL: &[Fault] = &[
     fault("kill-shim", machine::kill_shim, &[Offline]),
     fault("full-disk", machine::fill_disk, &[Offline]),
     fault("host-name", machine::rename, &[Offline]),
+    fault("firewall-flush", network::flush_firewall, &[Offline, Bystanders]),
+    fault("deleted-bridge", network::delete_bridge, &[Offline, Bystanders]),
+    fault("deleted-pod-link", network::delete_pods_link, &[Offline]),
     fault("zeroed-cni-cache", damage::cni_cache, &[Offline]),
     fault("zeroed-containerd-index", damage::containerd_index, &[Offline]),
     fault("zeroed-kubelet-checkpoints", damage::kubelet_checkpoints, &[Offline]),

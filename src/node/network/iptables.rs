@@ -1,69 +1,47 @@
-//! The node's firewall rules: our own few, and the removal of those of kube-proxy and the CNI plugins.
+//! Takes rules out of iptables: our own few, and those of kube-proxy and of the CNI plugin `portmap`.
 
 use std::collections::BTreeSet;
-use std::io::{Seek, Write};
+use std::fs;
 
-use super::cni::{BRIDGE, NETWORK_NAME};
-use crate::config::Cidr;
-use crate::node::paths::RUN_DIR;
-use crate::node::programs::{HELPER_LIMIT, Programs};
-use crate::supervise;
+use super::cni::NETWORK_NAME;
+use crate::node::programs::Programs;
 
-const COMMENT: &str = "trueup-node";
+/// On each rule of ours.
+pub const COMMENT: &str = "trueup-node";
 
-/// Adds those that are missing. Blocks.
-pub fn add(programs: &Programs, pods: Cidr) -> anyhow::Result<()> {
-    let rules = [
-        (
-            "nat",
-            format!("POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE"),
-        ),
-        // Docker and ufw drop whatever is forwarded and not accepted by name.
-        ("filter", format!("FORWARD -i {BRIDGE} -j ACCEPT")),
-        (
-            "filter",
-            format!(
-                "FORWARD -o {BRIDGE} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT"
-            ),
-        ),
-    ];
-    for (table, rule) in rules {
-        let iptables = |action| {
-            let mut args = vec!["--wait", "--table", table, action];
-            args.extend(rule.split(' '));
-            args.extend(["-m", "comment", "--comment", COMMENT]);
-            programs.output("iptables", &args)
-        };
-        if iptables("--check").is_err() {
-            iptables("--append")?;
-        }
-    }
-    Ok(())
+#[derive(Clone, Copy, PartialEq)]
+enum KubeProxy {
+    Stays,
+    Goes,
 }
 
 /// Every other rule stays as it is. Blocks.
 pub fn remove(programs: &Programs) -> anyhow::Result<()> {
-    remove_with(programs, "iptables")?;
+    remove_with(programs, "iptables", &[], KubeProxy::Goes)?;
     // kube-proxy makes its chains for IPv6 too, where the kernel has that.
-    if let Err(error) = remove_with(programs, "ip6tables") {
+    if let Err(error) = remove_with(programs, "ip6tables", &[], KubeProxy::Goes) {
         tracing::debug!("no IPv6 rules were removed: {error:#}");
     }
     Ok(())
 }
 
-fn remove_with(programs: &Programs, iptables: &str) -> anyhow::Result<()> {
-    let saved = programs.output(&format!("{iptables}-save"), &[])?;
-    let mut script = tempfile::tempfile_in(RUN_DIR)?;
-    for table in saved.split_inclusive("\nCOMMIT\n") {
-        script.write_all(removal_script(table).as_bytes())?;
-    }
-    script.rewind()?;
-    let mut restore = programs.command(&format!("{iptables}-restore"))?;
-    supervise::output(
-        restore.args(["--wait", "--noflush"]).stdin(script),
-        HELPER_LIMIT,
-    )?;
-    Ok(())
+/// For pods that have outlived the release 0.2.0, which did its NAT here and had loopback open on every link. Blocks.
+pub fn remove_earlier_nat(programs: &Programs) -> anyhow::Result<()> {
+    fs::write("/proc/sys/net/ipv4/conf/all/route_localnet", "0")?;
+    remove_with(programs, "iptables", &["-t", "nat"], KubeProxy::Stays)
+}
+
+fn remove_with(
+    programs: &Programs,
+    iptables: &str,
+    tables: &[&str],
+    kube_proxy: KubeProxy,
+) -> anyhow::Result<()> {
+    let saved = programs.output(&format!("{iptables}-save"), tables)?;
+    let tables = saved.split_inclusive("\nCOMMIT\n");
+    let script: String = tables.map(|it| removal_script(it, kube_proxy)).collect();
+    let restore = format!("{iptables}-restore");
+    programs.feed(&restore, &["--wait", "--noflush"], &script)
 }
 
 /// One line of `iptables-save`, after its `-A`.
@@ -86,7 +64,7 @@ impl<'a> Rule<'a> {
 }
 
 /// Input for `iptables-restore --noflush` that takes what is ours out of one table of `iptables-save`.
-fn removal_script(table: &str) -> String {
+fn removal_script(table: &str, kube_proxy: KubeProxy) -> String {
     let Some(header) = table.lines().find(|line| line.starts_with('*')) else {
         return String::new();
     };
@@ -100,7 +78,7 @@ fn removal_script(table: &str) -> String {
         .iter()
         .any(|rule| rule.chain() == "CNI-HOSTPORT-DNAT" && !rule.is_for_our_pod());
     let is_ours = |chain: &&str| {
-        chain.starts_with("KUBE-")
+        (chain.starts_with("KUBE-") && kube_proxy == KubeProxy::Goes)
             || (chain.starts_with("CNI-HOSTPORT-") && !others_map_ports)
             || rules
                 .iter()
@@ -160,6 +138,6 @@ COMMIT
 -X KUBE-SERVICES
 COMMIT
 "#;
-        assert_eq!(removal_script(saved), expected);
+        assert_eq!(removal_script(saved, KubeProxy::Goes), expected);
     }
 }
