@@ -9,6 +9,10 @@ use super::stack_name::StackName;
 pub struct Inputs {
     /// Of the stacks' names and files, before any variable or program has touched them.
     pub checksum: Checksum,
+    /// The sum for the files from which sensitive objects are made, as they lie on the disk. It stands for those objects
+    /// in the status's `checksum`.
+    #[serde(skip)]
+    pub of_sensitive: Checksum,
     /// In layer order.
     pub sources: Vec<SourceRevision>,
     #[serde(skip)]

@@ -15,6 +15,9 @@ pub struct Revision {
     pub inputs: Option<Arc<Inputs>>,
     /// Of the objects alone, so it is equal on nodes that want the same objects.
     pub content: Checksum,
+    /// The same, but a sensitive object counts only with its kind, so no guess at a value can be tested against it.
+    /// Even a name can follow from a value, as that of a Secret which kustomize generates.
+    pub public_content: Checksum,
     members: Checksum,
 }
 
@@ -25,16 +28,19 @@ impl Revision {
         objects: Vec<Arc<Object>>,
         settings: StackSettings,
     ) -> Self {
-        let (mut content, mut members) =
-            earlier.map(|e| (e.content, e.members)).unwrap_or_default();
+        let (mut content, mut public_content, mut members) = earlier
+            .map(|e| (e.content, e.public_content, e.members))
+            .unwrap_or_default();
         let (gone, fresh) =
             Self::difference(earlier.map_or(&[], |earlier| &earlier.objects), &objects);
         for object in gone {
             content.exclude(&Self::content_of(object));
+            public_content.exclude(&Self::public_content_of(object));
             members.exclude(&Self::member(object));
         }
         for object in fresh {
             content.include(&Self::content_of(object));
+            public_content.include(&Self::public_content_of(object));
             members.include(&Self::member(object));
         }
         Self {
@@ -42,6 +48,7 @@ impl Revision {
             settings,
             inputs: None,
             content,
+            public_content,
             members,
         }
     }
@@ -75,6 +82,13 @@ impl Revision {
     /// Identifies one declaration: this content, in this file.
     pub fn member(object: &Object) -> Checksum {
         Checksum::of_parts([&Self::content_of(object).0, object.origin.source.as_bytes()])
+    }
+
+    fn public_content_of(object: &Object) -> Checksum {
+        if object.sensitive {
+            return Checksum::of(object.kind().kind());
+        }
+        Self::content_of(object)
     }
 
     fn content_of(object: &Object) -> Checksum {

@@ -179,12 +179,10 @@ impl RecordKeeper {
     /// For a standby whose files have the checksum `ours`, if the leader's have another.
     pub fn differing_files(&self, ours: Checksum) -> Option<Diagnostic> {
         let leader = &self.signed()?.writer;
-        let theirs = leader.files.filter(|theirs| *theirs != ours)?;
+        leader.files.filter(|theirs| *theirs != ours)?;
         let diagnostic = Diagnostic::new(format!(
-            "this standby's files ({}) differ from those of the leader, {} ({})",
-            &ours.hex()[..7],
+            "this standby's files differ from those of the leader, {}",
             leader.daemon,
-            &theirs.hex()[..7]
         ));
         Some(diagnostic.with_remedy("give all nodes the same files"))
     }

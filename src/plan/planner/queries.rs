@@ -199,7 +199,21 @@ impl Planner {
         self.stacks.rollouts.rejected()
     }
 
-    /// Equal on nodes that want the same objects.
+    /// Equal on nodes that have the same files for their sensitive objects, and otherwise want the same objects.
+    fn public_checksum(&self) -> Checksum {
+        let view = self.view();
+        let mut sum = self.desired.inputs().of_sensitive;
+        for latest in self
+            .desired
+            .stacks()
+            .filter_map(|(name, _)| view.latest_revision(name))
+        {
+            sum.include(&latest.public_content);
+        }
+        Checksum::of(sum)
+    }
+
+    /// Equal on nodes that want the same objects. It follows from secret values too, so it is never shown.
     pub fn files_checksum(&self) -> Checksum {
         self.stacks.rollouts.files_checksum()
     }
@@ -252,7 +266,7 @@ impl Planner {
             converged: summary.converged,
             healthy: summary.healthy,
             objects: summary.objects,
-            checksum: self.files_checksum(),
+            checksum: self.public_checksum(),
             inputs: inputs.checksum,
             sources: inputs.sources.iter().map(Into::into).collect(),
             paused: self.conditions.pauses().of_all().cloned(),

@@ -32,6 +32,8 @@ pub struct Catalog {
     sent_layers: Option<Layers>,
     /// The sum of every entry's `checksum`.
     checksum: Checksum,
+    /// The sum of every entry's `of_sensitive`.
+    of_sensitive: Checksum,
     sent_inputs: Arc<Inputs>,
 }
 
@@ -45,6 +47,8 @@ struct CatalogEntry {
     renders: u64,
     /// Of its name and files.
     checksum: Checksum,
+    /// If its last good reading has a sensitive object: of its name and files then, and of the encrypted variables.
+    of_sensitive: Checksum,
 }
 
 /// Whether an event had files read again.
@@ -66,6 +70,7 @@ impl Catalog {
             sent_covers: BTreeMap::new(),
             sent_layers: None,
             checksum: Checksum::default(),
+            of_sensitive: Checksum::default(),
             sent_inputs: Arc::default(),
         }
     }
@@ -222,7 +227,8 @@ impl Catalog {
             self.sent_layers = Some(layers.clone());
             updates.push(SourceUpdate::Layers(layers));
         }
-        updates.extend(self.inputs_update());
+        self.sum_up_files();
+        let place_of_inputs = updates.len();
         for owner in files.watcher.take_activity() {
             updates.extend(self.activity_update(owner));
         }
@@ -230,10 +236,14 @@ impl Catalog {
             updates.extend(self.cover_update(&name));
             updates.extend(self.stack_update(name, renders));
         }
+        // It follows from the readings, and the planner needs it before them.
+        if let Some(inputs) = self.inputs_update() {
+            updates.insert(place_of_inputs, inputs);
+        }
         updates
     }
 
-    fn inputs_update(&mut self) -> Option<SourceUpdate> {
+    fn sum_up_files(&mut self) {
         for name in &self.touched {
             let Some(entry) = self.stacks.get_mut(name) else {
                 continue;
@@ -246,6 +256,9 @@ impl Catalog {
             entry.checksum = entry.stack.as_ref().map(of_stack).unwrap_or_default();
             self.checksum.include(&entry.checksum);
         }
+    }
+
+    fn inputs_update(&mut self) -> Option<SourceUpdate> {
         let mut sources = self.directories.revisions();
         let unpinned = self.unpinned_charts(&sources);
         for source in &mut sources {
@@ -254,6 +267,7 @@ impl Catalog {
         }
         let inputs = Inputs {
             checksum: Checksum::of(self.checksum),
+            of_sensitive: self.of_sensitive,
             sources,
             unpinned,
         };
@@ -294,12 +308,23 @@ impl Catalog {
         let entry = self.stacks.get_mut(&name)?;
         let Some(stack) = &entry.stack else {
             let was_sent = entry.sent.is_some();
+            self.of_sensitive.exclude(&entry.of_sensitive);
             renders.keep_only(&name, &[]);
             self.stacks.remove(&name);
             return was_sent.then_some(SourceUpdate::Removed(name));
         };
         let reading = stack.reading(|job| renders.status(&name, job));
         renders.keep_only(&name, &stack.jobs());
+        if let Reading::Read(content) = &reading {
+            self.of_sensitive.exclude(&entry.of_sensitive);
+            entry.of_sensitive = Checksum::default();
+            if content.objects.iter().any(|object| object.sensitive) {
+                let variables =
+                    encrypted_variables(&self.directories).filter(|_| stack.uses_variables());
+                entry.of_sensitive = Checksum::of_parts(variables.chain([entry.checksum]));
+            }
+            self.of_sensitive.include(&entry.of_sensitive);
+        }
         let hash = hash_of(stack, entry.renders, &reading);
         if entry.sent == Some(hash) {
             return None;
@@ -335,6 +360,17 @@ impl Catalog {
             path,
         })
     }
+}
+
+/// The digests of their files, which hold only ciphertext.
+fn encrypted_variables(directories: &Directories) -> impl Iterator<Item = Checksum> {
+    directories
+        .variables_files()
+        .flatten()
+        .filter_map(|file| match file {
+            VariablesFile::Encrypted(job) => Some(job.spec.inputs.first()?.digest),
+            _ => None,
+        })
 }
 
 /// Objects count by address. A new object may get the address of a freed one, so the stack's edition and its number

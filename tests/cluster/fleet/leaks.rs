@@ -1,8 +1,9 @@
 //! What must reach no stick, no other server and no checksum.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::BASIC;
+use crate::sops::Key;
 use crate::support::Sandbox;
 use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
@@ -77,4 +78,53 @@ fn a_server_that_the_registry_redirects_to_cannot_ask_for_the_password() {
         assert_eq!(request.header("authorization"), "", "{request:?}");
     }
     assert!(error.contains("redirects to another server"), "{error}");
+}
+
+/// Whoever guesses has the repository, and so can run a box whose files are equal but for the ciphertext.
+#[test]
+fn a_right_guess_at_an_encrypted_value_gives_other_checksums_and_equal_files_give_equal_ones() {
+    let node = Sandbox::attached();
+    let key = Key::new(&node, "age.key");
+    node.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    node.write("shop/trueup.yaml", "substitute: true");
+    node.write("shop/a.yaml", node.config_map("a", "${PIN}"));
+    let encrypt_variable = || key.encrypt(&node, "_vars.yaml", "PIN: sesame");
+    let encrypt_file = || key.encrypt(&node, "b.yaml", &node.config_map("b", "sesame"));
+    encrypt_variable();
+    encrypt_file();
+    let daemon = node.launch();
+    let checksums = || -> [Value; 2] {
+        let status = node.sync();
+        ["checksum", "inputs"].map(|name| status[name].clone())
+    };
+    let first = checksums();
+    encrypt_file();
+    let second = checksums();
+    assert!(first[0] != second[0] && first[1] != second[1], "{first:?}");
+    encrypt_variable();
+    let third = checksums();
+    assert_ne!(second[0], third[0]);
+
+    // With a new state directory and a new key of its own, it is another box.
+    daemon.stop();
+    node.api().delete(&format!(
+        "Secret/kube-system/trueup-{}",
+        node.config()["name"].as_str().unwrap()
+    ));
+    std::fs::remove_dir_all(&node.state_dir).unwrap();
+    let _daemon = node.launch();
+    assert_eq!(checksums(), third);
+
+    // Nothing that is published follows from the value, as this one shows that is not encrypted.
+    node.configure(json!({"vars": {"PIN": "guess"}}));
+    node.write(
+        "shop/a.yaml",
+        "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {pin: '${PIN}'}}".replace(
+            "name: a",
+            &format!("name: a, namespace: {}", node.namespace),
+        ),
+    );
+    let guessed = checksums();
+    node.configure(json!({"vars": {"PIN": "another"}}));
+    assert_eq!(checksums(), guessed);
 }
