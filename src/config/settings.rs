@@ -14,6 +14,8 @@ use super::sources::{HelmRepository, Source};
 use super::urls::HttpUrl;
 use crate::object::{HandEdits, PrunePolicy, Window};
 
+pub(super) const DEFAULT_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 213, 0, 0), 24);
+
 /// Declares sections of the config: each key with its type and its default.
 macro_rules! sections {
     ($($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $key:ident: $type:ty = $default:expr,)* })*) => {$(
@@ -186,7 +188,7 @@ sections! {
         address: Option<Ipv4Addr> = None,
         /// The pods' addresses.
         #[schemars(with = "String")]
-        pod_cidr: Cidr = super::node::DEFAULT_POD_CIDR,
+        pod_cidr: Cidr = DEFAULT_POD_CIDR,
         /// The links on which NodePorts, hostPorts and LoadBalancers answer, such as `eth0` or `wlan*`. Empty: all.
         publish_on: Vec<String> = Vec::new(),
         /// The pods' MTU, in place of the least of the machine's links.

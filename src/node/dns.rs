@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::network::accepts_connections;
+use super::network::{DNS_PORT, accepts_connections};
 use super::paths::in_run_dir;
 use super::round::Round;
 use super::state_dir::Owner;
@@ -17,7 +17,7 @@ use crate::programs::Tool;
 use crate::supervise::{ServerSpec, Serving};
 
 pub const NAME: &str = Tool::CoreDns.name();
-pub const PORT: u16 = 53;
+pub const PORT: u16 = DNS_PORT;
 /// It parses what any pod sends, so it is not root. Distributions give this id to nobody, not even to `nobody`.
 const USER: Owner = Owner {
     uid: 65353,

@@ -10,7 +10,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::machine::{Capability, runs_systemd};
-use super::network::accepts_connections;
+use super::network::{KUBELET_PORT, accepts_connections};
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
 use super::shields::Reserve;
@@ -23,7 +23,7 @@ use crate::programs::Tool;
 use crate::supervise::{Flags, LogRules, ServerSpec, Serving};
 
 pub const NAME: &str = Tool::Kubelet.name();
-pub const PORT: u16 = 10250;
+pub const PORT: u16 = KUBELET_PORT;
 pub const HEALTH_PORT: u16 = 10248;
 const CONFIG: &str = "kubelet.json";
 /// While this file is in the run directory, the kubelet is not started.

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::ladder::Ladder;
 use super::machine::Machine;
-use super::network::{Firewall, firewall, host_firewall, policy, probe};
+use super::network::{Firewall, firewall, follower, host_firewall, probe};
 use super::round::{Inputs, Round};
 use super::{
     containerd, controller, dns, images, kube_proxy, kubelet, load_balancer, network, scratch,
@@ -30,7 +30,7 @@ pub fn services(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Vec<Serv
         task(firewall::NAME, round, with(&firewall, firewall::run)).after(scratch::NAME),
         task(NETWORK, round, with(&firewall, network::keep_up)).after(firewall::NAME),
         task(host_firewall::NAME, round, host_firewall::keep_open).after(firewall::NAME),
-        task(policy::NAME, round, with(&firewall, policy::follow)).after(APISERVER),
+        task(follower::NAME, round, with(&firewall, follower::run)).after(APISERVER),
         task(probe::NAME, round, with(&firewall, probe::run)).unlisted(),
         // A program that finds no apiserver backs off for seconds, so it is quicker to start it later.
         task(APISERVER, round, controller::await_apiserver).unlisted(),

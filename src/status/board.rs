@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::admission::AdmissionPost;
 use super::policies::PolicyReport;
-use super::report::{Notice, ServiceStatus};
+use super::report::{Notice, ObjectStatus, ServiceStatus};
 use crate::object::Checksum;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +33,12 @@ pub struct NodeReport {
     pub notices: Vec<Notice>,
     /// `None` while its firewall does not know the cluster.
     pub policies: Option<Arc<PolicyReport>>,
+}
+
+impl NodeReport {
+    pub fn add_policies_to(&self, status: &mut ObjectStatus) {
+        PolicyReport::add_to(self.policies.as_deref(), status);
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::board::NodeReport;
 use super::report::ObjectStatus;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,10 +24,9 @@ pub struct EnforcedPolicy {
     pub admits: Vec<String>,
 }
 
-impl NodeReport {
+impl PolicyReport {
     /// Says whether a NetworkPolicy is in force, and who may reach a workload.
-    pub fn add_policies_to(&self, status: &mut ObjectStatus) {
-        let report = self.policies.as_deref();
+    pub(super) fn add_to(report: Option<&Self>, status: &mut ObjectStatus) {
         status.reachable_from = report.and_then(|it| it.reachable_from(&status.object));
         if !status.object.starts_with("NetworkPolicy/") {
             return;
@@ -43,9 +41,7 @@ impl NodeReport {
             Some(pods) => format!("in force for {pods} pods"),
         });
     }
-}
 
-impl PolicyReport {
     fn reachable_from(&self, workload: &str) -> Option<Vec<String>> {
         let pods = self.workloads.get(workload)?;
         if pods.iter().any(Vec::is_empty) {

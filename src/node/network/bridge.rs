@@ -11,10 +11,10 @@ use tokio::time::{sleep, timeout};
 
 use super::attachments::Attachment;
 use super::cni::{self, BRIDGE};
-use super::firewall::{self, Firewall};
 use super::links::{self, Link};
 use super::netlink::Changes;
-use super::{host_firewall, iptables};
+use super::wanted::Firewall;
+use super::{firewall, host_firewall, iptables};
 use crate::control_plane::Network;
 use crate::node::containers;
 use crate::node::programs::Programs;
@@ -139,13 +139,9 @@ fn reconnect(
     Ok(())
 }
 
-pub fn exists(programs: &Programs) -> bool {
-    programs.output("ip", &["link", "show", BRIDGE]).is_ok()
-}
-
 /// Leaves the machine's routing and firewall as the node found them. Blocks.
 pub fn tear_down(programs: &Programs) -> anyhow::Result<()> {
-    let has_bridge = exists(programs);
+    let has_bridge = links::has_bridge(programs);
     // With no trace of our node, any rules of a kube-proxy are another distribution's.
     if !has_bridge && !firewall::has_run() {
         return Ok(());

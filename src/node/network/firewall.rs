@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
 use super::attachments::{self, Attachment, Attachments};
 use super::claims::{Claim, Held};
@@ -15,10 +14,10 @@ use super::conntrack::{self, Flow};
 use super::forwarding::Forwarding;
 use super::links::{self, Address};
 use super::netlink::Changes;
-use super::policy::{self, Cluster};
-use super::ports::Protocol;
+use super::policy;
 use super::table::{Rules, STAMP_CHAIN, Surroundings, TABLE};
-use super::{bridge, iptables, plugin};
+use super::wanted::{Firewall, Wanted, is_for_host_port};
+use super::{iptables, plugin};
 use crate::control_plane::Network;
 use crate::disk::Format;
 use crate::node::paths::in_run_dir;
@@ -41,100 +40,6 @@ const PORT_INTERVAL: Duration = Duration::from_secs(5);
 /// A table that is gone again right after so many writes is being fought over.
 const MOST_LOSSES: u32 = 5;
 
-/// How the node's services say what the table should hold.
-#[derive(Clone, Default)]
-pub struct Firewall {
-    wanted: watch::Sender<Wanted>,
-    /// The serial of what is in the kernel.
-    in_force: watch::Sender<u64>,
-}
-
-#[derive(Clone, Default)]
-struct Wanted {
-    serial: u64,
-    attachments: Arc<Attachments>,
-    /// `None` until the apiserver has answered.
-    cluster: Option<Arc<Cluster>>,
-}
-
-impl Firewall {
-    pub fn attachments(&self) -> Arc<Attachments> {
-        self.wanted.borrow().attachments.clone()
-    }
-
-    pub(super) fn set_cluster(&self, cluster: Cluster) {
-        self.want(|wanted| wanted.cluster = Some(cluster.into()));
-    }
-
-    /// Returns when the rules know the pod, as a subject and as a peer, and nothing is left of its address's last holder.
-    pub(super) async fn attach(&self, pod: Attachment) -> anyhow::Result<()> {
-        let knows_it = |wanted: &Wanted| (wanted.cluster.as_ref()).is_some_and(|it| it.knows(&pod));
-        self.wanted.subscribe().wait_for(knows_it).await?;
-        let serial = self.want(|wanted| {
-            Arc::make_mut(&mut wanted.attachments).insert(pod.address, pod.clone());
-        });
-        let mut in_force = self.in_force.subscribe();
-        in_force.wait_for(|written| *written >= serial).await?;
-        let is_stale = move |flow: &Flow| flow.has_end(pod.address) || is_for_host_port(flow, &pod);
-        let forgotten = blocking(move || conntrack::forget(is_stale)).await;
-        forgotten.context("cannot clear the connections of the address's last pod")
-    }
-
-    pub(super) fn detach(&self, sandbox: &str) {
-        self.want(|wanted| {
-            Arc::make_mut(&mut wanted.attachments).retain(|_, pod| pod.sandbox != sandbox);
-        });
-    }
-
-    fn want(&self, edit: impl FnOnce(&mut Wanted)) -> u64 {
-        self.wanted.send_modify(|wanted| {
-            edit(wanted);
-            wanted.serial += 1;
-        });
-        self.wanted.borrow().serial
-    }
-
-    async fn keep_written(&self, round: &Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
-        let link_changes = Changes::of_addresses_and_forwarding()?;
-        let mut rule_changes = Changes::of_nftables()?;
-        let mut wishes = self.wanted.subscribe();
-        let its_round = round.clone();
-        let mut writer = blocking(move || Writer::new(its_round)).await?;
-        let mut losses = 0;
-        loop {
-            let wanted = wishes.borrow_and_update().clone();
-            let serial = wanted.serial;
-            let has_written;
-            (writer, has_written) = blocking(move || {
-                let has_written = writer.bring_up_to(&wanted)?;
-                anyhow::Ok((writer, has_written))
-            })
-            .await?;
-            self.in_force.send_replace(serial);
-            round.report_blocking(NAME, &[]);
-            ready.signal();
-            if has_written {
-                // The old subscription is full of our own write. The stamp shows what was done to the table meanwhile.
-                rule_changes = Changes::of_nftables()?;
-                writer = blocking(move || writer.checked()).await;
-                if writer.written.is_none() {
-                    losses += 1;
-                    ensure!(losses < MOST_LOSSES, "another program keeps deleting them");
-                    continue;
-                }
-                losses = 0;
-            }
-            tokio::select! {
-                biased;
-                () = rule_changes.next_in_table(TABLE) => writer.written = None,
-                () = link_changes.next() => writer.addresses = None,
-                changed = wishes.changed() => changed?,
-                () = tokio::time::sleep(PORT_INTERVAL), if writer.has_claims => {}
-            }
-        }
-    }
-}
-
 /// Ready once the box is closed.
 pub async fn run(
     firewall: Firewall,
@@ -142,11 +47,11 @@ pub async fn run(
     ready: Ready,
 ) -> anyhow::Result<Infallible> {
     let attachments = blocking(attachments::of_running_pods).await;
-    firewall.want(|wanted| wanted.attachments = attachments.into());
+    firewall.set_attachments(attachments);
     let listener = plugin::listen()?;
     let Err(error) = tokio::select! {
         failed = plugin::serve(listener, &firewall) => failed,
-        failed = firewall.keep_written(&round, ready) => failed,
+        failed = keep_written(&firewall, &round, ready) => failed,
     };
     let problem = format!("the firewall's rules are not up to date: {error:#}");
     round.report_blocking(NAME, &[Diagnostic::new(problem)]);
@@ -154,10 +59,48 @@ pub async fn run(
     Err(error)
 }
 
-/// A sender that never pauses, such as a syslog client, would go on missing a port that is translated only since.
-fn is_for_host_port(flow: &Flow, pod: &Attachment) -> bool {
-    let mut ports = pod.host_ports.iter();
-    ports.any(|it| it.protocol == Protocol::Udp && flow.is_udp_to(it.port))
+async fn keep_written(
+    firewall: &Firewall,
+    round: &Arc<Round>,
+    ready: Ready,
+) -> anyhow::Result<Infallible> {
+    let link_changes = Changes::of_addresses_and_forwarding()?;
+    let mut rule_changes = Changes::of_nftables()?;
+    let mut wishes = firewall.subscribe();
+    let its_round = round.clone();
+    let mut writer = blocking(move || Writer::new(its_round)).await?;
+    let mut losses = 0;
+    loop {
+        let wanted = wishes.borrow_and_update().clone();
+        let serial = wanted.serial;
+        let has_written;
+        (writer, has_written) = blocking(move || {
+            let has_written = writer.bring_up_to(&wanted)?;
+            anyhow::Ok((writer, has_written))
+        })
+        .await?;
+        firewall.mark_in_force(serial);
+        round.report_blocking(NAME, &[]);
+        ready.signal();
+        if has_written {
+            // The old subscription is full of our own write. The stamp shows what was done to the table meanwhile.
+            rule_changes = Changes::of_nftables()?;
+            writer = blocking(move || writer.checked()).await;
+            if writer.written.is_none() {
+                losses += 1;
+                ensure!(losses < MOST_LOSSES, "another program keeps deleting them");
+                continue;
+            }
+            losses = 0;
+        }
+        tokio::select! {
+            biased;
+            () = rule_changes.next_in_table(TABLE) => writer.written = None,
+            () = link_changes.next() => writer.addresses = None,
+            changed = wishes.changed() => changed?,
+            () = tokio::time::sleep(PORT_INTERVAL), if writer.has_claims => {}
+        }
+    }
 }
 
 /// What the next process needs, to write the same table while the apiserver is down.
@@ -194,7 +137,7 @@ struct Writer {
 impl Writer {
     fn new(round: Arc<Round>) -> anyhow::Result<Self> {
         let note = Note::read();
-        if note.is_none() && bridge::exists(round.programs()) {
+        if note.is_none() && links::has_bridge(round.programs()) {
             iptables::remove_earlier_nat(round.programs())?;
         }
         Ok(Self {

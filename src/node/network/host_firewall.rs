@@ -10,11 +10,10 @@ use tokio::time::{sleep, timeout};
 use super::cni::BRIDGE;
 use super::iptables::COMMENT;
 use super::netlink::Changes;
-use super::ports::Protocol;
+use super::ports::{DNS_PORT, KUBELET_PORT, Protocol};
 use crate::config::Config;
 use crate::node::programs::Programs;
 use crate::node::round::Round;
-use crate::node::{dns, kubelet};
 use crate::object::Diagnostic;
 use crate::panics::blocking;
 use crate::supervise::Ready;
@@ -84,7 +83,7 @@ fn make_way(round: &Round, replace_all: bool) -> anyhow::Result<bool> {
 /// The rules for `INPUT` and for `FORWARD`. Pods get no other port of the machine that its firewall closes.
 fn accepted(config: &Config) -> ([String; 4], [String; 2]) {
     let known = "-m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT";
-    let (dns, kubelet, apiserver) = (dns::PORT, kubelet::PORT, config.control_plane.port);
+    let (dns, kubelet, apiserver) = (DNS_PORT, KUBELET_PORT, config.control_plane.port);
     let node = config.node.internal_address();
     let input = [
         format!("-i {BRIDGE} {known}"),

@@ -83,6 +83,11 @@ impl Route {
 }
 
 /// Blocks.
+pub fn has_bridge(programs: &Programs) -> bool {
+    programs.output("ip", &["link", "show", BRIDGE]).is_ok()
+}
+
+/// Blocks.
 pub fn all(programs: &Programs) -> anyhow::Result<Vec<Link>> {
     let listed = programs.output("ip", &["-json", "link"])?;
     Ok(serde_json::from_str(&listed)?)

@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 
 use super::attachments::Attachment;
 use super::cni::{CNI_VERSION, PLUGIN};
-use super::firewall::Firewall;
+use super::wanted::Firewall;
 use crate::node::paths::in_run_dir;
 
 /// The kubelet gives a sandbox four minutes, and then tries again.

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::supervise::Probe;
 
+pub const DNS_PORT: u16 = 53;
+pub const KUBELET_PORT: u16 = 10250;
 /// No program listens on it by name, so its ports are taken only by those that listen on every address.
 const UNUSED_LOOPBACK: Ipv4Addr = Ipv4Addr::new(127, 42, 42, 42);
 

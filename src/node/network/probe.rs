@@ -12,9 +12,9 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::attachments::Attachments;
 use super::cni::BRIDGE;
-use super::firewall::Firewall;
+use super::ports::DNS_PORT;
+use super::wanted::Firewall;
 use crate::control_plane::Network;
-use crate::node::dns;
 use crate::node::round::Round;
 use crate::object::Diagnostic;
 use crate::panics::blocking;
@@ -46,7 +46,7 @@ pub async fn run(
 /// A server that is down is for its own service to report.
 fn look(round: &Round, pods: &Attachments) -> Option<Diagnostic> {
     let gateway = round.config().node.gateway();
-    let mut servers = vec![("DNS", SocketAddr::from((gateway, dns::PORT)))];
+    let mut servers = vec![("DNS", SocketAddr::from((gateway, DNS_PORT)))];
     if let Some(apiserver) = Network::of(round.config()).relayed_apiserver() {
         servers.push(("the apiserver", (gateway, apiserver.port()).into()));
     }

@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::attachments::Attachments;
 use super::cni::BRIDGE;
-use super::ports::Protocol;
+use super::ports::{KUBELET_PORT, Protocol};
 use crate::config::{Cidr, Node};
-use crate::node::kubelet;
 
 pub const TABLE: &str = "trueup";
 /// Its one rule has the table's digest as a comment.
@@ -127,7 +126,7 @@ impl Surroundings<'_> {
                 &format!("iifname \"{BRIDGE}\" accept"),
                 "ct direction reply accept",
                 &format!("ip daddr {gateway} drop"),
-                &format!("ip daddr {address} tcp dport {} drop", kubelet::PORT),
+                &format!("ip daddr {address} tcp dport {KUBELET_PORT} drop"),
                 // A box that was moved to a network within one of our ranges must stay in reach.
                 "fib daddr type local accept",
                 "fib daddr type broadcast accept",

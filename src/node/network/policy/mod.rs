@@ -9,6 +9,6 @@ mod compile;
 mod describe;
 mod objects;
 
-pub use cluster::{Cluster, NAME, follow};
+pub use cluster::Cluster;
 pub use compile::compile;
 pub use describe::describe;
