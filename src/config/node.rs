@@ -10,7 +10,7 @@ use super::settings::{Config, DEFAULT_POD_CIDR, Node};
 use crate::disk::Format;
 use crate::object::Diagnostic;
 
-/// The default of the release 0.2.0. NetworkManager gives the same range to its first hotspot.
+/// The default of the release 0.1.0. NetworkManager gives the same range to its first hotspot.
 const EARLIER_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 42, 0, 0), 24);
 /// In `node.dataDir`, of a node that first ran with today's default. Only its presence counts.
 const DEFAULT_NOTE: Format = Format {

@@ -25,7 +25,7 @@ pub fn remove(programs: &Programs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For pods that have outlived the release 0.2.0, which did its NAT here and had loopback open on every link. Blocks.
+/// For pods that have outlived the release 0.1.0, which did its NAT here and had loopback open on every link. Blocks.
 pub fn remove_earlier_nat(programs: &Programs) -> anyhow::Result<()> {
     fs::write("/proc/sys/net/ipv4/conf/all/route_localnet", "0")?;
     remove_with(programs, "iptables", &["-t", "nat"], KubeProxy::Stays)
