@@ -100,6 +100,17 @@ impl Catalog {
         &mut self.charts
     }
 
+    /// Names the first few stacks of one source that replace their namesakes in another, as of the last updates.
+    pub fn replacements_across_sources(&self) -> Option<Diagnostic> {
+        const MOST: usize = 10;
+        let covered = self.sent_covers.keys();
+        let replacements =
+            covered.filter_map(|stack| self.directories.replacement_across_sources(stack));
+        let named: Vec<_> = replacements.take(MOST).collect();
+        let remedy = "if both are meant to run, rename one";
+        (!named.is_empty()).then(|| Diagnostic::new(named.join("; ")).with_remedy(remedy))
+    }
+
     /// Compares every file with what was read before.
     pub fn scan(&mut self, files: &mut FileAccess, renders: &mut RenderQueue) {
         let mut names = self.directories.scan(order::positions(&self.config), files);

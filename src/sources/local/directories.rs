@@ -228,6 +228,25 @@ impl Directories {
         covers.then(|| top.path.clone())
     }
 
+    /// Says so if this stack of one source replaces its namesake in another. Two teams can pick one name by chance.
+    pub fn replacement_across_sources(&self, stack: &StackName) -> Option<String> {
+        let highest_first = self.configured.iter().rev();
+        let mut declaring =
+            highest_first.filter(|directory| declaration(directory, stack).is_some());
+        let top = declaring.next()?;
+        if declaration(top, stack)?.kind == Some(PathKind::Masked) {
+            return None;
+        }
+        let upper = &top.source()?.name;
+        let lower = &declaring
+            .filter_map(Directory::source)
+            .find(|source| source.name != *upper)?
+            .name;
+        Some(format!(
+            "stack {stack} of source {upper} replaces the one of source {lower}"
+        ))
+    }
+
     /// `None` if no directory has the stack, or the highest masks it.
     pub fn place(&self, stack: &StackName) -> Option<Placement> {
         let highest_first = || self.configured.iter().rev();

@@ -260,6 +260,9 @@ impl DirectoryFollower {
         self.report_polling();
         let unpinned = self.catalog.unpinned_warning();
         self.board.notice("unpinned", unpinned.map(Notice::warning));
+        let replacements = self.catalog.replacements_across_sources();
+        self.board
+            .notice("namesakes", replacements.map(Notice::warning));
         if updates.is_empty() && !self.owes_batch {
             return None;
         }

@@ -154,3 +154,26 @@ fn a_variable_that_leads_to_a_missing_folder_reverts_nothing() {
         node.api().await_value("till", "EUR");
     }
 }
+
+#[test]
+#[ignore = "needs curl"]
+fn the_status_says_when_a_stack_of_one_source_replaces_that_of_another() {
+    let shop = Shop::new("oslo", &[]);
+    let node = &shop.node;
+    let _daemon = node.launch();
+    assert!(!mentions(&node.sync()["notices"], "replaces"));
+
+    let fleet = node.config()["sources"][0].clone();
+    let other = json!({"name": "vendor", "archive": fleet["archive"], "paths": ["vendor"]});
+    shop.publish("mkdir vendor; map own vendor > vendor/own.yaml");
+    node.configure(json!({"sources": [fleet, other]}));
+    node.api().await_value("own", "vendor");
+    let notices = &node.converge()["notices"];
+    assert!(
+        mentions(
+            notices,
+            "stack own of source vendor replaces the one of source fleet"
+        ),
+        "{notices}"
+    );
+}
