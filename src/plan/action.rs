@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::denial::Denial;
 use super::hashes::{Stamp, UidHash};
-use super::live::{Live, Resource};
+use super::live::Live;
+use super::resource::Resource;
 use crate::object::{Chart, Checksum, Diagnostic, Object, ObjectId, StackName, Uid};
 use crate::timing::doubling;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::prune::OwnerQuery;
+use super::resource::Resource;
 use crate::object::{Diagnostic, GroupKind, ObjectId, RenderOrder, Revision, StackName, Uid};
 use crate::status::{Change, Held};
 
@@ -28,6 +28,15 @@ pub struct Search {
     pub preferred_version: Option<Arc<str>>,
     /// Its CRD is ours and not yet established. Once it is, the watch is started again, so it need not poll.
     pub awaits_definition: bool,
+}
+
+/// Asks which objects of protected kinds, and which of `applied`, have one of `owners` above them.
+#[derive(Debug)]
+pub struct OwnerQuery {
+    pub started: Instant,
+    pub owners: Vec<(ObjectId, Uid)>,
+    /// Our own objects that have an owner.
+    pub applied: Vec<(ObjectId, Arc<Resource>)>,
 }
 
 #[derive(Debug)]

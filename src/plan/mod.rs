@@ -56,6 +56,7 @@ mod planner;
 mod prune;
 mod record;
 mod release;
+mod resource;
 mod rollout;
 mod running;
 mod scheduler;
@@ -72,18 +73,19 @@ pub use conditions::{Access, FailedCreates, Options, Peers};
 pub use decide::preview::{Intent, Resolved};
 pub use denial::{Denial, DenialInputs, PolicyParams};
 pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_target, used_by_pod};
-pub use effect::{Collection, Effect, Reference, Search};
+pub use effect::{Collection, Effect, OwnerQuery, Reference, Search};
 pub use hashes::Stamp;
 pub use live::{
-    Baseline, Detail, HandEditor, KindEvent, Live, OtherManager, Resource, assess, reports_health,
+    Baseline, Detail, HandEditor, KindEvent, Live, OtherManager, assess, reports_health,
 };
 pub use memory::{Memory, Overrides};
 pub use planner::{Planner, resolve};
 pub use prune::{
-    Dependent, OwnerQuery, PodUsage, Policy as PruneOptions, is_protected_kind, often_owns_claims,
+    Dependent, PodUsage, Policy as PruneOptions, is_protected_kind, often_owns_claims,
 };
 pub use record::{Record, Removals};
 pub use release::Releases;
+pub use resource::Resource;
 pub use running::{
     ContainerTrouble, Exit, Locality, NodeReport, PodEvent, PodPhase, PodReport, PodWarning,
     Trouble, Unlisted,

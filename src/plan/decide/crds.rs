@@ -1,27 +1,12 @@
 //! The CRDs in a chart's `crds/` under `helm.crds: own`, which must not replace a schema that someone else wrote.
 
-use super::phases::is_chart;
+use super::phases::is_copy;
 use super::winner::published_checksum;
-use crate::object::{CrdPolicy, Diagnostic, Object, ObjectId, Release, StackName};
+use crate::object::{Diagnostic, Object, ObjectId, StackName};
 use crate::plan::action::FailureKind;
 use crate::plan::live::Live;
 use crate::plan::table::Wanted;
 use crate::plan::view::View;
-
-/// Whether this stack's declaration is only a copy, which gives way to any other CRD of its name.
-pub fn is_copy(view: &View, stack: &str, object: &Object) -> bool {
-    if !object.kind().is_crd() {
-        return false;
-    }
-    let Some(release) = view.desired.stack(stack).and_then(|it| it.release.as_ref()) else {
-        // A stored revision does not say which of its CRDs came from `crds/`.
-        return is_chart(view, stack);
-    };
-    let ships = |release: &Release| release.crds.contains(&object.declared);
-    let enforced = view.charts.enforced(stack);
-    release.crd_policy == CrdPolicy::Own
-        && (ships(release) || enforced.is_some_and(|enforced| ships(&enforced.release)))
-}
 
 /// Whether the wanted CRD is a copy, and the live one is not its release's to change.
 pub fn is_of_another(view: &View, live: &Live, wanted: &Wanted) -> bool {

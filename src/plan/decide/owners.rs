@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::removals::must_stay;
 use crate::object::ObjectId;
-use crate::plan::prune::{OwnerQuery, Ownership, Removal, is_protected_kind};
+use crate::plan::effect::OwnerQuery;
+use crate::plan::prune::{Ownership, Removal, is_protected_kind};
 use crate::plan::view::View;
 
 pub fn query(view: &View) -> OwnerQuery {

@@ -1,6 +1,6 @@
 //! Which objects are hooks, and what the phase of a chart's release means for the others.
 
-use crate::object::{Chart, Hook, Mode, Object, ObjectId, Release};
+use crate::object::{Chart, CrdPolicy, Hook, Mode, Object, ObjectId, Release};
 use crate::plan::action::Purpose;
 use crate::plan::charts::Enforced;
 use crate::plan::live::Live;
@@ -19,6 +19,21 @@ pub fn is_chart(view: &View, name: &str) -> bool {
             || view.charts.enforced(name).is_some()
             || (declared.unread.is_some() && view.record.releases.get(name).is_some())
     })
+}
+
+/// Whether this stack's declaration of a CRD is only a copy, which gives way to any other CRD of its name.
+pub fn is_copy(view: &View, stack: &str, object: &Object) -> bool {
+    if !object.kind().is_crd() {
+        return false;
+    }
+    let Some(release) = view.desired.stack(stack).and_then(|it| it.release.as_ref()) else {
+        // A stored revision does not say which of its CRDs came from `crds/`.
+        return is_chart(view, stack);
+    };
+    let ships = |release: &Release| release.crds.contains(&object.declared);
+    let enforced = view.charts.enforced(stack);
+    release.crd_policy == CrdPolicy::Own
+        && (ships(release) || enforced.is_some_and(|enforced| ships(&enforced.release)))
 }
 
 /// The chart that Helm would name on this object. It names none on a hook, in `crds/`, or on a Namespace that it made.

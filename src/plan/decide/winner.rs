@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::crds::is_copy;
-use super::phases::is_hook;
+use super::phases::{is_copy, is_hook};
 use crate::object::{Checksum, Diagnostic, LayerRank, Mode, Object, ObjectId, StackName};
 use crate::plan::desired::references::References;
 use crate::plan::hashes::Stamp;

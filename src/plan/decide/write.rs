@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::crds::is_copy;
 use super::difference::{ceded_fields, reverts_hand_edits};
 use super::object::{Task, decide};
 use super::phases::chart_of;
+use super::phases::is_copy;
 use super::winner::{published_checksum, wanted};
 use crate::object::{Checksum, Object, ObjectId, StackName};
 use crate::plan::action::{Action, Adoption, LastWritten, Purpose, Work, Write};

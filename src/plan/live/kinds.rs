@@ -7,15 +7,7 @@ use super::object::Live;
 use crate::object::{GroupKind, Object, ObjectId, Scopes};
 use crate::plan::agenda::{Agenda, Need, Subject};
 use crate::plan::effect::{Effect, Search};
-
-/// How the cluster serves a kind.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resource {
-    pub plural: String,
-    /// One that is known to be served.
-    pub version: String,
-    pub namespaced: bool,
-}
+use crate::plan::resource::Resource;
 
 /// What the list and watch of one kind report.
 #[derive(Debug)]

@@ -9,5 +9,5 @@ mod object;
 pub use baseline::Baseline;
 pub use detail::{Detail, OrderedUpdate, runs_pods};
 pub use health::{Health, assess, reports_health};
-pub use kinds::{KindEvent, KindState, Kinds, Resource};
+pub use kinds::{KindEvent, KindState, Kinds};
 pub use object::{HandEditor, Live, OtherManager};

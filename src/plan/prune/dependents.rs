@@ -6,24 +6,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::object::{GroupKind, ObjectId, Uid};
+use crate::object::{GroupKind, ObjectId};
 use crate::plan::agenda::{Agenda, Subject};
-use crate::plan::live::Resource;
 use crate::plan::order::Tier;
 
 /// How long an answer vouches for the deletions that follow it.
 const ANSWER_LIFE: Duration = Duration::from_secs(30);
 /// An answer that may hold a deletion is renewed this often, so that the hold ends with its cause.
 const RENEWAL: Duration = Duration::from_secs(60);
-
-/// Asks which objects of protected kinds, and which of `applied`, have one of `owners` above them.
-#[derive(Debug)]
-pub struct OwnerQuery {
-    pub started: Instant,
-    pub owners: Vec<(ObjectId, Uid)>,
-    /// Our own objects that have an owner.
-    pub applied: Vec<(ObjectId, Arc<Resource>)>,
-}
 
 #[derive(Clone, Debug)]
 pub struct Dependent {

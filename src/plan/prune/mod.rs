@@ -20,7 +20,7 @@ mod tests;
 mod tracked;
 
 pub use deletions::PodUsage;
-pub use dependents::{Dependent, OwnerQuery, often_owns_claims};
+pub use dependents::{Dependent, often_owns_claims};
 pub use facts::{
     Deletability, Facts, ObjectFacts, Ownership, Place, Policy, Presence, Rank, Removal, Situation,
     StackSize,
