@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::shop::{self, Release};
-use crate::support::objects::config_map;
+use crate::support::objects::config_maps;
 use crate::support::upstream::Publisher;
 use crate::support::{Daemon, Neighbour, Sandbox};
 
@@ -51,7 +51,8 @@ impl Office {
             release: Release::default(),
             signed_pages: BTreeSet::new(),
         };
-        office.write("about", &[config_map("about", "a shop")]);
+        // With these, dropping the guests of one burst is no mass loss, which would wait for an approval.
+        office.write("about", &config_maps("about", 20, "a shop"));
         office.commit();
         office.send_new_image();
         office
