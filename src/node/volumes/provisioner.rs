@@ -1,6 +1,6 @@
 //! Keeps the folders, the ledger and the cluster's volumes in step with the claims.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ use crate::panics::blocking;
 use crate::supervise::Ready;
 
 pub const NAME: &str = "node-volumes";
+const UNCLAIMED: &str = "node-volumes-unclaimed";
 const CLAIMS: &str = "/api/v1/persistentvolumeclaims";
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
@@ -46,6 +47,7 @@ async fn follow(round: &Round, connection: Connection) -> anyhow::Result<Infalli
             .pass(claims.objects(), volumes.objects())
             .await?;
         round.report(NAME, &problems);
+        round.report(UNCLAIMED, &provisioner.unclaimed(claims.objects()));
         let interval = match problems[..] {
             [] => LOOK_INTERVAL,
             _ => RETRY_INTERVAL,
@@ -139,6 +141,23 @@ impl Provisioner {
             }
         }
         Ok(problems)
+    }
+
+    /// Data whose claim went with etcd, and was not declared again. Nobody has approved its deletion.
+    fn unclaimed(&self, claims: &BTreeMap<ObjectId, Claim>) -> Vec<Diagnostic> {
+        let present: BTreeSet<_> = claims.values().map(Claim::key).collect();
+        let is_unclaimed = |(claim, holding): &(&String, &Holding)| {
+            !present.contains(*claim)
+                && self.folders.on_disk.contains(&holding.folder)
+                && !self.folders.in_cluster.contains(&holding.folder)
+        };
+        let problem = |(claim, holding): (&String, &Holding)| {
+            Diagnostic::new(format!("this holds the data of the claim {claim}, which the cluster does not have"))
+                .in_file(self.root.join(&holding.folder))
+                .with_remedy("declare the claim again, with a pod, to get the data back or to delete it with the claim; or delete the folder")
+        };
+        let holdings = self.ledger.claims().iter();
+        holdings.filter(is_unclaimed).map(problem).collect()
     }
 
     async fn survey(&mut self, in_cluster: impl Iterator<Item = &str>) -> anyhow::Result<()> {

@@ -49,6 +49,12 @@ fn a_claim_keeps_its_data_until_it_is_deleted_on_purpose() {
 
     it_starts_empty_only_when_told_to(&host);
     assert_eq!(mark(&host), "none");
+
+    // Nobody has approved the deletion of a claim that goes with etcd.
+    host.end("trueup run", Signal::TERM);
+    host.sandbox.write("db.yaml", "# closed\n");
+    start_without_etcd(&host);
+    await_notice(&host, "the data of the claim default/data-db-0");
 }
 
 fn mark(host: &TestHost) -> String {
@@ -63,15 +69,19 @@ fn volume_name(host: &TestHost) -> Value {
 fn its_data_outlives_etcd(host: &TestHost) {
     let before = volume_name(host);
     host.end("trueup run", Signal::TERM);
+    start_without_etcd(host);
+    host.await_ready_node();
+    host.await_health();
+    assert_ne!(volume_name(host), before);
+}
+
+fn start_without_etcd(host: &TestHost) {
     let state = &host.sandbox.state_dir;
     fs::remove_dir_all(state.join("etcd/member")).unwrap();
     for snapshot in ["etcd.snapshot", "etcd/previous.snapshot"] {
         let _ = fs::remove_file(state.join(snapshot));
     }
     host.start_daemon();
-    host.await_ready_node();
-    host.await_health();
-    assert_ne!(volume_name(host), before);
 }
 
 fn its_pod_waits_while_the_disk_is_away(host: &TestHost) {

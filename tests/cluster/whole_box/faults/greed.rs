@@ -1,5 +1,6 @@
 //! Pods that take all they can get. Each stays in the source until the judge's next commit.
 
+use std::fs;
 use std::net::TcpListener;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -8,8 +9,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::aim;
-use crate::support::Neighbour;
 use crate::support::objects::{Manifest, claim};
+use crate::support::{Neighbour, eventually};
 use crate::whole_box::shop;
 use crate::whole_box::site::Site;
 
@@ -30,6 +31,14 @@ pub fn fill_volume(site: &mut Site, rng: &mut Rng) {
         volume,
         Some(claim),
     );
+    // If the next burst lost etcd before that, the hoard would rightly stay, with no claim left to delete it by.
+    site.when_judged(move |site| {
+        let volumes = site.host.path("/var/lib/trueup-node/volumes");
+        eventually("the pruned claim's volume is deleted", || {
+            let mut folders = fs::read_dir(&volumes).unwrap().flatten();
+            !folders.any(|folder| folder.file_name().to_string_lossy().ends_with(&name))
+        });
+    });
 }
 
 /// It writes to an `emptyDir`, or to its own root.
