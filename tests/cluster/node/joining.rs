@@ -76,6 +76,12 @@ fn start_a_runtime(host: &TestHost) {
     };
     eventually("the images are in", has_images);
     host.end("trueup node", Signal::TERM);
+    // The node's own plugin gives a pod its network only while the node runs.
+    let ipam = json!({"type": "host-local", "dataDir": "/run/leases", "ranges": [[{"subnet": "10.88.0.0/24"}]]});
+    let plugins = json!([{"type": "bridge", "bridge": "pods0", "ipam": ipam}]);
+    let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": plugins});
+    let file = host.path("/run/trueup-node/cni/trueup.conflist");
+    fs::write(file, network.to_string()).unwrap();
     host.sh("mkdir -p /run/containerd; ln -s /run/trueup-node/containerd.sock /run/containerd/containerd.sock").succeeds();
     host.spawn(host.command(["containerd", "--config", "/run/trueup-node/containerd.toml"]));
     eventually("containerd answers", has_images);
