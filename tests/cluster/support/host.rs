@@ -369,6 +369,10 @@ impl TestHost {
     pub fn power_off(&mut self) {
         *self.network.lock().unwrap() = None;
         if let Some(mut boot) = self.boot.take() {
+            // nsenter stops itself when its child is stopped, and the host cannot end until it has reaped that child.
+            for process in self.started.get_mut().unwrap() {
+                process.signal(Signal::CONT);
+            }
             drop(boot.script.stdin.take());
             let _ = boot.script.wait();
         }
