@@ -102,7 +102,10 @@ fn a_stopped_node_is_backed_up_and_comes_up_elsewhere_and_a_damaged_backup_chang
 
     let whole = fs::read(old.root.join("backup.tar.gz")).unwrap();
     let mut flipped = whole.clone();
-    flipped[whole.len() / 2] ^= 1;
+    // One bit would not do: it may only move a reference within a run of zeros, which unpacks to the same bytes.
+    for byte in &mut flipped[whole.len() / 2..][..64] {
+        *byte = !*byte;
+    }
     for damaged in [
         &whole[..whole.len() - 4],
         &whole[..whole.len() / 2],

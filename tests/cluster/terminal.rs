@@ -126,6 +126,8 @@ fn history_compares_revisions_and_a_pause_and_a_rollback_say_what_comes_next() {
         .says("trueup rollback shop 2");
     sandbox.run(&["rollback", "shop", "2"]).succeeds();
     sandbox.converge();
+    // A deletion that is still to come does not keep a box from being converged.
+    sandbox.api().await_gone("ConfigMap/old");
 
     sandbox.run(&["pause", "shop"]).succeeds();
     declare("web:3", "MARKER-2", "new");
