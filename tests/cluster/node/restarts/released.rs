@@ -185,7 +185,7 @@ fn the_boxes_of_all_releases_open_whole() {
         assert!(mentions(&git["error"], "does not descend"), "{git}");
         // Its signature still counts, but does not cover its chart, which that release could not pin.
         assert_eq!(git["verified"], false);
-        machine.try_sh("trueup status").says("helm.digest");
+        machine.try_sh("trueup status --all").says("helm.digest");
         machine.sh(&format!(
             "install -m 644 {release}/bundle.tar /var/lib/centre/stick.tar"
         ));
