@@ -25,6 +25,8 @@ pub const KUBERNETES: LogRules = LogRules {
         [
             "not an metav1.Status",
             "\"Unhandled Error\" err=<",
+            // Its repair loop can see a new Service before that Service's address.
+            "is not allocated; repairing",
             "valueUnstructured",
             ", got &{",
         ]
