@@ -18,6 +18,8 @@ pub const KUBERNETES: LogRules = LogRules {
             // After each `kubectl exec`.
             || text.starts_with("Error on socket receive")
             || text.starts_with("transport: loopyWriter.run returning")
+            // Its repair loop can see a new Service before that Service's address.
+            || text.contains("is not allocated; repairing")
     },
     // It repeats its refusal of a value of the wrong type, which the client has been sent anyway. Of several
     // such values, each gets a line of its own after `err=<`.
@@ -25,8 +27,6 @@ pub const KUBERNETES: LogRules = LogRules {
         [
             "not an metav1.Status",
             "\"Unhandled Error\" err=<",
-            // Its repair loop can see a new Service before that Service's address.
-            "is not allocated; repairing",
             "valueUnstructured",
             ", got &{",
         ]
