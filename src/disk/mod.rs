@@ -13,6 +13,7 @@
 mod allowance;
 mod aside;
 mod atomic;
+mod children;
 mod cipher;
 mod format;
 mod images;
@@ -28,6 +29,7 @@ pub use atomic::{
     commit_draft, create_private_dir, create_private_file, hand_over, sync, write_atomic,
     write_if_changed,
 };
+pub use children::children;
 pub use cipher::{Cipher, random};
 pub use format::{Format, ReadError};
 pub use images::{ImportNote, NamedImages, ROOM_WANTED, Stamp};

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::checksum_of;
+use crate::disk::{checksum_of, children};
 use crate::node::paths::DataDir;
 use crate::object::Checksum;
 
@@ -45,8 +45,7 @@ pub fn damaged_layers(data_dir: &DataDir, layers: &BTreeMap<String, Layer>) -> V
 }
 
 pub fn damaged_blob(data_dir: &DataDir) -> Option<PathBuf> {
-    let entries = fs::read_dir(data_dir.blobs()).into_iter().flatten();
-    let mut blobs = entries.flatten().map(|entry| entry.path());
+    let mut blobs = children(data_dir.blobs());
     // containerd may have removed one since it was listed.
     blobs.find(|blob| !is_whole_blob(blob).unwrap_or_else(|it| it.kind() == ErrorKind::NotFound))
 }

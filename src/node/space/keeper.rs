@@ -11,7 +11,7 @@ use super::ballast::Ballast;
 use super::gate::{Gate, Stopped};
 use super::logs;
 use super::usage::{Survey, Usage};
-use crate::disk::{RESERVE, Room};
+use crate::disk::{RESERVE, Room, children};
 use crate::node::containers::{self, Container};
 use crate::node::mounts;
 use crate::node::paths::DataDir;
@@ -157,7 +157,7 @@ impl Keeper {
         }
         if !ephemeral.is_empty() {
             tracing::warn!("{filler}, and fills the disk; it starts again without that");
-            for path in ephemeral.iter().cloned().flat_map(logs::children) {
+            for path in ephemeral.iter().flat_map(children) {
                 // What stays, as below a mount, goes with the pod.
                 if fs::remove_file(&path).is_err() {
                     let _ = mounts::remove_folder(&path);

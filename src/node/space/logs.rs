@@ -1,8 +1,10 @@
 //! Pods' logs, which give way before any pod does.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use crate::disk::children;
 
 const FOLDER: &str = "/var/log/pods";
 /// A log this small frees nothing, and may hold a container's last words.
@@ -11,7 +13,7 @@ const SMALL: u64 = 1 << 20;
 /// Empties the large logs that lie on the disk of `place`, and gives the bytes that they held. Blocks.
 pub fn empty_large(place: &Path) -> u64 {
     let device = place.metadata().map(|found| found.dev()).ok();
-    let pods = children(FOLDER.into());
+    let pods = children(FOLDER);
     let mut freed = 0;
     for log in pods.flat_map(children).flat_map(children) {
         let Ok(found) = log.symlink_metadata() else {
@@ -27,9 +29,4 @@ pub fn empty_large(place: &Path) -> u64 {
         }
     }
     freed
-}
-
-pub fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
 }

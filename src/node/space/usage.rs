@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::BinaryBytes;
 
-use super::logs::children;
+use crate::disk::children;
 use crate::node::containers::Container;
 use crate::node::mounts;
 use crate::node::paths::DataDir;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inventory::Inventory;
 use super::mark::{Mark, Reached};
-use crate::disk::{self, Format, ReadError};
+use crate::disk::{self, Format, ReadError, children};
 use crate::object::Checksum;
 
 const ABOUT: Format = Format {
@@ -98,7 +98,7 @@ impl Snapshots {
 
     /// Those of sources that have left the config too.
     pub fn all(state_dir: &Path) -> impl Iterator<Item = Self> {
-        let folders = children(&state_dir.join(ALL));
+        let folders = children(state_dir.join(ALL));
         folders.filter_map(|folder| Some(Self::of(state_dir, folder.file_name()?)))
     }
 
@@ -137,7 +137,7 @@ impl Snapshots {
 
     /// The current one, the one before it, and any whose swap was cut short.
     pub fn kept(&self) -> impl Iterator<Item = About> + use<> {
-        let folders = children(&self.folder.join("snapshots"));
+        let folders = children(self.folder.join("snapshots"));
         let files = folders.map(|folder| folder.join("about"));
         let files = files.chain([self.second_about.clone()]);
         files.filter_map(|file| ABOUT.read_json(&file).ok()?)
@@ -148,7 +148,7 @@ impl Snapshots {
         let Ok(current) = fs::read_link(self.link()) else {
             return Vec::new();
         };
-        let trees = children(&self.folder.join("snapshots")).map(|folder| folder.join("tree"));
+        let trees = children(self.folder.join("snapshots")).map(|folder| folder.join("tree"));
         trees
             .filter(|tree| *tree != self.folder.join(&current))
             .collect()
@@ -243,11 +243,6 @@ fn remove_all_but(all: &Path, kept: &Path) -> io::Result<()> {
         fs::remove_dir_all(folder)?;
     }
     Ok(())
-}
-
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
 }
 
 #[cfg(test)]
