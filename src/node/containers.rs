@@ -22,7 +22,22 @@ pub struct Container {
     #[serde(default)]
     rootfs: PathBuf,
     #[serde(default)]
+    bundle: PathBuf,
+    #[serde(default)]
     annotations: BTreeMap<String, String>,
+}
+
+/// The part of a container's OCI runtime spec that says what it mounts.
+#[derive(Default, Deserialize)]
+struct RuntimeSpec {
+    mounts: Vec<SpecMount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SpecMount {
+    source: PathBuf,
+    options: Vec<String>,
 }
 
 impl Container {
@@ -62,6 +77,30 @@ impl Container {
     /// Where its root is mounted.
     pub fn rootfs(&self) -> &Path {
         &self.rootfs
+    }
+
+    /// The paths of the machine that it can write to. There are none if it has ended since it was listed.
+    pub fn writable_binds(&self) -> impl Iterator<Item = PathBuf> {
+        let text = fs::read(self.bundle.join("config.json")).unwrap_or_default();
+        let spec: RuntimeSpec = serde_json::from_slice(&text).unwrap_or_default();
+        let is_writable_bind = |mount: &SpecMount| {
+            let has = |option| mount.options.iter().any(|it| it == option);
+            has("rbind") && has("rw")
+        };
+        let binds = spec.mounts.into_iter().filter(is_writable_bind);
+        binds.map(|mount| mount.source)
+    }
+
+    /// The bytes that its processes, and the children that they have waited for, have written to any disk.
+    pub fn bytes_written(&self, programs: &Programs) -> u64 {
+        let listed = runc(programs, &["ps", "--format", "json", &self.id]).unwrap_or_default();
+        let pids: Vec<u32> = serde_json::from_str(&listed).unwrap_or_default();
+        let written = |pid| -> Option<u64> {
+            let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+            let mut lines = counters.lines();
+            lines.find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok())
+        };
+        pids.into_iter().filter_map(written).sum()
     }
 
     /// It may have ended by itself since it was listed, so a failure does not count.

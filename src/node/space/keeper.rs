@@ -123,7 +123,8 @@ impl Keeper {
         }
         let containers = containers::list(self.round.programs())?;
         let room = self.room()?;
-        let survey = Survey::take(&self.data_dir, &containers, self.with_ballast(room))?;
+        let (programs, free) = (self.round.programs(), self.with_ballast(room));
+        let survey = Survey::take(&self.data_dir, programs, &containers, free)?;
         let earlier = self.survey.take().map(|(earlier, _)| earlier);
         // A fast writer may have reached the reserve during the survey.
         if let Some(earlier) = earlier.filter(|_| self.room().is_ok_and(|now| now.free < RESERVE)) {

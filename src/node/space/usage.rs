@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +11,7 @@ use crate::disk::children;
 use crate::node::containers::Container;
 use crate::node::mounts;
 use crate::node::paths::DataDir;
+use crate::node::programs::Programs;
 use crate::node::volumes::Ledger;
 
 /// Growth below this is a pod's ordinary work, whoever else is quiet.
@@ -26,12 +26,16 @@ pub enum Consumer {
     Claim(String),
     /// A pod's `emptyDir` volumes, and what its containers write to their own root.
     Pod { uid: String, name: String },
+    /// A pod's writable `hostPath` volumes, to which the machine's programs can write too.
+    HostPaths { uid: String, name: String },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Usage {
     bytes: u64,
     claimed: u64,
+    /// For what others can write to as well: how much the pod itself has written so far.
+    written: Option<u64>,
     /// The running pods that can write to it: their names, by uid.
     pub writers: BTreeMap<String, String>,
     /// Its folders, if a new pod would start without what they hold.
@@ -50,10 +54,14 @@ pub struct Share<'a>(&'a Consumer, pub &'a Usage);
 
 impl Survey {
     /// It walks every volume, so it is taken only when the free room has changed much. Blocks.
-    pub fn take(data_dir: &DataDir, containers: &[Container], room: u64) -> anyhow::Result<Self> {
+    pub fn take(
+        data_dir: &DataDir,
+        programs: &Programs,
+        containers: &[Container],
+        room: u64,
+    ) -> anyhow::Result<Self> {
         let device = data_dir.root().metadata()?.dev();
         let running = || containers.iter().filter(|it| it.is_running_workload());
-        let writer = |it: &Container| (it.pod_uid().to_owned(), it.pod_name());
         let volumes_of = |it: &Container| data_dir.kubelet_pod(it.pod_uid()).join("volumes");
         let mut consumers = BTreeMap::new();
         for (claim, holding) in Ledger::read(data_dir)?.claims() {
@@ -81,6 +89,28 @@ impl Survey {
                 }
             }
         }
+        let own = data_dir.root().canonicalize()?;
+        let mut counted = BTreeSet::new();
+        for container in running() {
+            let is_on_disk = |path: &PathBuf| path.metadata().is_ok_and(|it| it.dev() == device);
+            let binds = container.writable_binds().filter(is_on_disk);
+            let host_paths: Vec<_> = binds.filter(|path| !path.starts_with(&own)).collect();
+            if host_paths.is_empty() {
+                continue;
+            }
+            let (uid, name) = writer(container);
+            let written = container.bytes_written(programs);
+            let usage = consumers.entry(Consumer::HostPaths { uid, name });
+            let usage: &mut Usage = usage.or_default();
+            usage.writers.extend([writer(container)]);
+            *usage.written.get_or_insert(0) += written;
+            // An agent may mount the whole machine, and is not worth a walk unless it writes.
+            for path in host_paths.into_iter().filter(|_| written >= LEAST_GROWTH) {
+                if counted.insert((container.pod_uid(), path.clone())) {
+                    usage.bytes += size_of(&path, device);
+                }
+            }
+        }
         Ok(Self { room, consumers })
     }
 
@@ -94,8 +124,8 @@ impl Survey {
     pub fn filler(&self, earlier: &Self) -> Option<Share<'_>> {
         let least = LEAST_GROWTH.max(earlier.room.saturating_sub(self.room) / 4);
         let has_grown = |Share(consumer, now): &Share| {
-            let before = earlier.consumers.get(consumer).map_or(0, |it| it.bytes);
-            !now.writers.is_empty() && now.bytes.saturating_sub(before) >= least
+            let before = earlier.consumers.get(consumer).cloned();
+            !now.writers.is_empty() && now.growth_since(&before.unwrap_or_default()) >= least
         };
         let excess = |Share(_, it): &Share| i128::from(it.bytes) - i128::from(it.claimed);
         self.shares().filter(has_grown).max_by_key(excess)
@@ -104,6 +134,15 @@ impl Survey {
     fn shares(&self) -> impl Iterator<Item = Share<'_>> {
         let consumers = self.consumers.iter();
         consumers.map(|(consumer, usage)| Share(consumer, usage))
+    }
+}
+
+impl Usage {
+    /// The part of its growth that its writers can have caused.
+    fn growth_since(&self, before: &Self) -> u64 {
+        let written = self.written.unwrap_or(u64::MAX);
+        let written = written.saturating_sub(before.written.unwrap_or(0));
+        self.bytes.saturating_sub(before.bytes).min(written)
     }
 }
 
@@ -120,22 +159,28 @@ impl fmt::Display for Share<'_> {
             Consumer::Pod { name, .. } => {
                 write!(f, "the pod {name} holds {bytes} outside any claim")
             }
+            Consumer::HostPaths { name, .. } => {
+                write!(f, "the hostPath volumes of the pod {name} hold {bytes}")
+            }
         }
     }
 }
 
-/// What a folder takes of one disk. Files come and go meanwhile, so what cannot be read counts as nothing.
-fn size_of(folder: &Path, device: u64) -> u64 {
-    let (mut total, mut folders) = (0, vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Some(found) = entry.metadata().ok().filter(|it| it.dev() == device) else {
-                continue;
-            };
-            total += LEAST_FILE_SIZE.max(found.blocks() * 512);
-            if found.is_dir() {
-                folders.push(entry.path());
-            }
+/// Its pod's uid and name.
+fn writer(container: &Container) -> (String, String) {
+    (container.pod_uid().to_owned(), container.pod_name())
+}
+
+/// What a file or folder takes of one disk. Files come and go meanwhile, so what cannot be read counts as nothing.
+fn size_of(path: &Path, device: u64) -> u64 {
+    let (mut total, mut paths) = (0, vec![path.to_owned()]);
+    while let Some(path) = paths.pop() {
+        let Some(found) = path.symlink_metadata().ok().filter(|it| it.dev() == device) else {
+            continue;
+        };
+        total += LEAST_FILE_SIZE.max(found.blocks() * 512);
+        if found.is_dir() {
+            paths.extend(children(path));
         }
     }
     total
@@ -181,6 +226,31 @@ mod tests {
             let found = now.filler(&survey(before)).map(|it| it.0.clone());
             let expected = filler.map(|name| Consumer::Claim(name.into()));
             assert_eq!(found, expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_pod_is_not_blamed_for_what_the_machine_writes_to_its_host_path() {
+        let survey = |room: u64, bytes: u64, written: u64| {
+            let (uid, name) = ("1".to_owned(), "agent".to_owned());
+            let usage = Usage {
+                bytes: bytes << 20,
+                written: Some(written << 20),
+                writers: [(uid.clone(), name.clone())].into(),
+                ..Usage::default()
+            };
+            Survey {
+                room: room << 20,
+                consumers: [(Consumer::HostPaths { uid, name }, usage)].into(),
+            }
+        };
+        let before = survey(300, 50, 900);
+        for (case, now, is_filler) in [
+            ("the pod fills it", survey(90, 260, 1110), true),
+            ("the machine fills it", survey(90, 260, 903), false),
+            ("the pod only overwrites", survey(90, 50, 1110), false),
+        ] {
+            assert_eq!(now.filler(&before).is_some(), is_filler, "{case}");
         }
     }
 }

@@ -94,6 +94,16 @@ fn the_pod_that_fills_the_disk_stops_until_a_job_has_made_room() {
     });
     assert_eq!(in_pod(&host, "db-0", leaker), "afresh");
     eventually("the room is back", || host.disk().free_bytes() > 400 * MIB);
+
+    let spool = json!({"path": "/var/lib/spool", "type": "DirectoryOrCreate"});
+    let mut spooler = pod_spec("while :; do cat /dev/zero >>/spool/hoard; sleep 0.2; done");
+    spooler["containers"][0]["volumeMounts"] = json!([{"name": "spool", "mountPath": "/spool"}]);
+    spooler["volumes"] = json!([{"name": "spool", "hostPath": spool}]);
+    host.sandbox.kubectl(&["delete", "events", "--all"]);
+    let spooler = workload("Deployment", "spooler", spooler);
+    declare(&host, "spooler", &[spooler]);
+    the_writer_is_held(&host);
+    await_notice(&host, "the hostPath volumes of the pod default/spooler-");
 }
 
 fn the_writer_is_held(host: &TestHost) {
@@ -102,8 +112,9 @@ fn the_writer_is_held(host: &TestHost) {
         let events = host.sandbox.kubectl(&["get", "events"]).stdout;
         events.contains("waits for room")
     });
-    eventually("the reserve is free", || {
-        host.disk().free_bytes() >= 96 * MIB
+    // If the writer took the last byte, the ballast makes good only the reserve, and the box lives off that.
+    eventually("most of the reserve is free", || {
+        host.disk().free_bytes() >= 64 * MIB
     });
     await_page(host, PAGE, "hello");
 }
