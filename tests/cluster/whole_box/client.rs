@@ -81,6 +81,11 @@ impl Client {
         Ok([of(PAGE_PORT)?, of(DATABASE_PORT)?])
     }
 
+    /// The database's words from [`Self::starts`], of each run that it had the time to close.
+    pub fn closed_runs(&self) -> io::Result<String> {
+        self.neighbour.get(DATABASE_PORT, "/closed")
+    }
+
     pub fn acknowledged(&self) -> BTreeSet<u64> {
         self.ledger().acknowledged.clone()
     }

@@ -70,6 +70,7 @@ fn play(site: &mut Site, burst: &Burst) {
         sleep(Duration::from_millis(rng.u64(..21).pow(3)));
         site.journal.begin_fault(fault.name);
         (fault.play)(site, rng);
+        site.is_sound = false;
     }
     site.end_burst();
 }

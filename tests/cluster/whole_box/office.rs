@@ -54,7 +54,7 @@ impl Office {
         // With these, dropping the guests of one burst is no mass loss, which would wait for an approval.
         office.write("about", &config_maps("about", 20, "a shop"));
         office.commit();
-        office.send_new_image();
+        office.send_new_image(8);
         office
     }
 
@@ -77,10 +77,10 @@ impl Office {
     }
 
     /// Puts the next image on the stick, and gives its number.
-    pub fn send_new_image(&mut self) -> u32 {
+    pub fn send_new_image(&mut self, mebibytes: usize) -> u32 {
         self.release.image += 1;
         let number = self.release.image;
-        shop::write_image(&self.publisher.home.join("shop.tar"), number);
+        shop::write_image(&self.publisher.home.join("shop.tar"), number, mebibytes);
         self.publisher.sh(&format!(
             "mkdir -p stick files; map stick {number} >files/stick.yaml
              trueup bundle create --dir files --image shop.tar --serial {number} --sign-key key site.tar

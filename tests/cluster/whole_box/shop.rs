@@ -13,7 +13,6 @@ use crate::support::objects::{Manifest, claim, object, workload};
 pub const PAGE_PORT: u16 = 80;
 /// A NodePort.
 pub const DATABASE_PORT: u16 = 30432;
-const GOODS_BYTES: usize = 8 << 20;
 
 /// Like most programs, it crashes if its image is damaged.
 const PAGE: &str = r#"cd /shop; sha256sum -c sums; mkdir /www
@@ -21,7 +20,8 @@ cat /proc/sys/kernel/random/uuid >/www/started
 echo "release $RELEASE of image `cat image`" >/www/index.html
 exec httpd -f -p 8080 -h /www"#;
 
-/// It answers a write only once that is synced. A write that was cut short lacks its semicolon.
+/// It answers a write only once that is synced. A write that was cut short lacks its semicolon. Closing takes it a
+/// second, and it notes each run that it has closed.
 const DATABASE: &str = r#"mkdir /tmp/cgi-bin; cd /tmp/cgi-bin
 cat /proc/sys/kernel/random/uuid >../started
 cat >write <<'END'
@@ -33,7 +33,10 @@ cat >read <<'END'
 printf 'Content-Type: text/plain\r\n\r\n'; cat /data/sales; printf '\nend'
 END
 chmod +x write read
-exec httpd -f -p 8080 -h /tmp"#;
+ln -s /data/closed ../closed
+trap 'sleep 1; cat /tmp/started >>/data/closed; sync /data/closed /data; exit' TERM
+httpd -f -p 8080 -h /tmp &
+wait"#;
 
 /// One version of the page.
 #[derive(Clone, Copy, Default)]
@@ -65,6 +68,7 @@ pub fn database() -> Vec<Value> {
     template["spec"]["resources"]["requests"]["storage"] = "10Mi".into();
     let set = running("StatefulSet", "db", DATABASE)
         .with("/spec/serviceName", "db")
+        .with("/spec/template/spec/terminationGracePeriodSeconds", 10)
         .with("/spec/volumeClaimTemplates", json!([template]))
         .with(
             "/spec/template/spec/securityContext",
@@ -108,8 +112,8 @@ pub fn goods(image: u32) -> String {
 }
 
 /// All images share the first of their three layers.
-pub fn write_image(file: &Path, number: u32) {
-    let (name, bytes) = (goods(number), noise(number.into(), GOODS_BYTES));
+pub fn write_image(file: &Path, number: u32, mebibytes: usize) {
+    let (name, bytes) = (goods(number), noise(number.into(), mebibytes << 20));
     let label = number.to_string();
     let sums = format!(
         "{}  /{name}\n{}  image\n",

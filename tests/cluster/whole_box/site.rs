@@ -34,6 +34,10 @@ pub struct Site {
     pub host_name: String,
     /// Whether a fault of this burst has hit the box's copy of its config.
     pub lost_config_copy: bool,
+    /// No fault has come since the last judgement.
+    pub is_sound: bool,
+    /// The ConfigMaps that the apiserver has acknowledged since etcd's data was last damaged or replaced.
+    pub acknowledged_objects: Vec<String>,
     with_the_burst: VecDeque<Ending>,
     with_the_judgement: Vec<Ending>,
     daemon: Option<Unit>,
@@ -61,6 +65,8 @@ impl Site {
             neighbour,
             host_name: "node1".into(),
             lost_config_copy: false,
+            is_sound: true,
+            acknowledged_objects: Vec::new(),
             with_the_burst: VecDeque::new(),
             with_the_judgement: Vec::new(),
             daemon: None,
@@ -162,6 +168,7 @@ impl Site {
         for end in std::mem::take(&mut self.with_the_judgement) {
             end(self);
         }
+        self.is_sound = true;
     }
 }
 

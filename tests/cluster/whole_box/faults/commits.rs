@@ -1,4 +1,4 @@
-//! Commits that the box must refuse, or outlast.
+//! Commits and bundles that the box must refuse, or outlast.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::aim;
 use crate::support::images::noise;
 use crate::whole_box::shop::{self, Release};
 use crate::whole_box::site::Site;
@@ -38,6 +39,15 @@ pub fn break_page(site: &mut Site, rng: &mut Rng) {
             .write("page", &shop::page(site.office.release()));
         site.office.commit();
     });
+}
+
+/// A dozen of these fill the disk, unless the earlier ones go.
+pub fn send_large_image(site: &mut Site, _: &mut Rng) {
+    site.office.send_new_image(40);
+    let wanted = site.office.publish_release().to_string();
+    let has_started = aim(20, || site.client.page().is_ok_and(|page| page == wanted));
+    site.journal
+        .detail(format!("{wanted} has started: {has_started}"));
 }
 
 /// Someone who can push, and lacks the key, changes the page and drops the database. The commit may be large.

@@ -77,6 +77,7 @@ pub fn state(site: &mut Site, rng: &mut Rng) {
 }
 
 pub fn etcd(site: &mut Site, rng: &mut Rng) {
+    site.acknowledged_objects.clear();
     zero(site, rng, Hit::One, |path| {
         path.starts_with("trueup/etcd/member/") && !path.ends_with(".tmp")
             || path.starts_with("trueup/") && path.ends_with(".snapshot")

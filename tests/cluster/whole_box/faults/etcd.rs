@@ -1,13 +1,69 @@
-//! An etcd that is lost, or goes back to an earlier time.
+//! An etcd that loses its power while it writes, is lost, or goes back to an earlier time.
 
 use std::fs;
 use std::os::unix::fs::chown;
 use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fastrand::Rng;
+use serde_json::Value;
 
+use super::aim;
+use crate::support::objects::config_map;
 use crate::support::{DAEMON_USER, Output, Signal, eventually};
 use crate::whole_box::site::Site;
+
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+/// While eight clients create objects.
+pub fn cut_power_in_writes(site: &mut Site, rng: &mut Rng) {
+    let sandbox = &site.host.sandbox;
+    let has_kubeconfig = || fs::read(&sandbox.kubeconfig).is_ok_and(|it| it.ends_with(b"\n"));
+    if !aim(20, || has_kubeconfig() && sandbox.api().is_ready()) {
+        return site.journal.detail("the apiserver does not answer");
+    }
+    let (api, burst) = (sandbox.api(), rng.u32(..));
+    let (acknowledged, is_cut) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+    let write = |client: u8| {
+        // Bounded, so that a panic of the test ends it too.
+        for number in (0..500).take_while(|_| !is_cut.load(Ordering::Relaxed)) {
+            let name = format!("written-{burst}-{client}-{number}");
+            if api.send("POST", CONFIG_MAPS, &config_map(&name, "")).code == 201 {
+                acknowledged.lock().unwrap().push(name);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for client in 0..8 {
+            scope.spawn(move || write(client));
+        }
+        aim(5, || acknowledged.lock().unwrap().len() > 20);
+        // An answer that comes after this may be one that a real cut would have prevented.
+        let mut before_the_cut = acknowledged.lock().unwrap();
+        site.cut_power();
+        is_cut.store(true, Ordering::Relaxed);
+        site.journal
+            .detail(format!("{} were acknowledged", before_the_cut.len()));
+        site.acknowledged_objects.append(&mut before_the_cut);
+    });
+    site.boot();
+    site.when_judged(|site| {
+        for name in std::mem::take(&mut site.acknowledged_objects) {
+            let path = format!("{CONFIG_MAPS}/{name}");
+            let code = eventually("the apiserver answers", || {
+                let code = site
+                    .host
+                    .sandbox
+                    .api()
+                    .send("GET", &path, &Value::Null)
+                    .code;
+                [200, 404].into_iter().find(|known| *known == code)
+            });
+            assert_eq!(code, 200, "{name} was acknowledged, and is lost");
+        }
+    });
+}
 
 pub fn lose_while_off(site: &mut Site, rng: &mut Rng) {
     site.cut_power();
@@ -37,6 +93,7 @@ pub fn restore_under_node(site: &mut Site, rng: &mut Rng) {
 
 /// With its daily snapshots left, etcd goes back to one of them. Without, it starts empty.
 fn lose(site: &mut Site, rng: &mut Rng) {
+    site.acknowledged_objects.clear();
     let state = site.host.sandbox.state_dir.clone();
     // An earlier fault may have taken any of these.
     let _ = fs::remove_dir_all(state.join("etcd/member"));
@@ -50,6 +107,7 @@ fn lose(site: &mut Site, rng: &mut Rng) {
 }
 
 fn restore(site: &mut Site, rng: &mut Rng) {
+    site.acknowledged_objects.clear();
     let backup = backup_file(site, rng.usize(..count_backups(site)));
     // Another fault may have spoiled the box's own config.
     let config = backup.with_file_name("config.yaml");

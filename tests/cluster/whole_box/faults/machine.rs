@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::aim;
-use crate::support::{Signal, TestHost};
+use crate::support::{Signal, TestHost, eventually};
 use crate::whole_box::shop;
 use crate::whole_box::site::Site;
 
@@ -30,7 +30,7 @@ pub fn cut_power_in_rollout(site: &mut Site, rng: &mut Rng) {
 
 /// While a new image is unpacked, or just after.
 pub fn cut_power_in_import(site: &mut Site, rng: &mut Rng) {
-    let image = site.office.send_new_image();
+    let image = site.office.send_new_image(8);
     site.office.publish_release();
     let layers = site.host.disk().folder().join(UNPACKED_LAYERS);
     let is_unpacking = aim(20, || {
@@ -44,8 +44,17 @@ pub fn cut_power_in_import(site: &mut Site, rng: &mut Rng) {
 }
 
 pub fn reboot(site: &mut Site, _: &mut Rng) {
+    // After another fault, the database may be about to die whatever the shutdown does.
+    let running = site.client.starts().ok().filter(|_| site.is_sound);
     site.shut_down();
     site.boot();
+    if let Some([_, run]) = running {
+        site.when_judged(move |site| {
+            eventually("the database was given the time to close", || {
+                site.client.closed_runs().is_ok_and(|it| it.contains(&run))
+            });
+        });
+    }
 }
 
 pub fn kill_trueup(site: &mut Site, rng: &mut Rng) {

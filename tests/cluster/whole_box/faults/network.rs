@@ -20,7 +20,7 @@ pub fn delete_bridge(site: &mut Site, _: &mut Rng) {
 
 pub fn delete_pods_link(site: &mut Site, rng: &mut Rng) {
     let end = rng.choice(["head", "tail"]).unwrap();
-    let link = format!("$(ls /sys/class/net/trueup0/brif | {end} -n 1)");
+    let link = format!("$(ip -br link show master trueup0 | cut -d@ -f1 | {end} -n 1)");
     run(site, &format!("ip link delete {link}"));
 }
 
