@@ -18,10 +18,18 @@ pub struct PolicyReport {
 #[serde(default)]
 pub struct EnforcedPolicy {
     pub object: String,
+    pub edition: Edition,
     /// How many it selects.
     pub pods: usize,
     /// Its ingress rules, in words.
     pub admits: Vec<String>,
+}
+
+/// Tells an object from an earlier one of its name, and from itself before an edit of its spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edition {
+    pub uid: String,
+    pub generation: i64,
 }
 
 impl PolicyReport {
@@ -32,7 +40,7 @@ impl PolicyReport {
             return;
         }
         let mut policies = report.into_iter().flat_map(|it| &it.policies);
-        let enforced = policies.find(|it| it.object == status.object);
+        let enforced = policies.find(|it| Some(&it.edition) == status.edition.as_ref());
         status.healthy &= enforced.is_some();
         status.health = Some(match enforced.map(|it| it.pods) {
             None => "the node has not reported it as in force".into(),

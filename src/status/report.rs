@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::policies::Edition;
 use super::timestamp::Timestamp;
 use crate::object::{Checksum, Diagnostic, SourceRevision, StackName};
 
@@ -326,6 +327,9 @@ pub struct ObjectStatus {
     /// Who may connect to its pods. Only for a workload that has some on our own node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reachable_from: Option<Vec<String>>,
+    /// Of the live object, to compare with what the node enforces.
+    #[serde(skip)]
+    pub edition: Option<Edition>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

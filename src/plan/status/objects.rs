@@ -13,7 +13,7 @@ use crate::plan::prune::Removal;
 use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
 use crate::plan::windows;
-use crate::status::{HandEdit, ObjectState, ObjectStatus, PendingDeletion};
+use crate::status::{Edition, HandEdit, ObjectState, ObjectStatus, PendingDeletion};
 
 /// Of the objects of a stack, or of those that a reference such as `Deployment/web` matches.
 pub fn object_statuses(view: &View, target: &str) -> Result<Vec<ObjectStatus>, CommandError> {
@@ -133,6 +133,10 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
         hand_edits: hand_edits_of(view, id),
         held: view.pruner.held(&Removal::Object(id.clone())),
         reachable_from: None,
+        edition: entry.live().map(|live| Edition {
+            uid: live.uid.to_string(),
+            generation: live.generation,
+        }),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::cluster::Cluster;
 use super::objects::{Direction, Metadata, Peer, Port, Ports, Rule};
 use crate::node::network::attachments::Attachments;
-use crate::status::{EnforcedPolicy, PolicyReport};
+use crate::status::{Edition, EnforcedPolicy, PolicyReport};
 
 pub fn describe(cluster: &Cluster, attachments: &Attachments) -> PolicyReport {
     let members = cluster.members(attachments);
@@ -21,6 +21,10 @@ pub fn describe(cluster: &Cluster, attachments: &Attachments) -> PolicyReport {
         let rules = ingress.into_iter().flatten();
         report.policies.push(EnforcedPolicy {
             object: id.to_string(),
+            edition: Edition {
+                uid: policy.metadata.uid.clone(),
+                generation: policy.metadata.generation,
+            },
             pods,
             admits: (rules.map(|it| rule(it, &policy.metadata.namespace))).collect(),
         });

@@ -18,6 +18,7 @@ pub struct Metadata {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    pub generation: i64,
     pub labels: Labels,
     pub annotations: Annotations,
     pub owner_references: Vec<Owner>,
