@@ -8,14 +8,17 @@ provisioner: trueup/local
 reclaimPolicy: Delete
 volumeBindingMode: WaitForFirstConsumer
 ---
-# For the volumes, the load balancer and the ceilings on pods' memory.
+# For the volumes, the load balancer, the firewall and the ceilings on pods' memory.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: trueup:node
 rules:
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, pods, services]
+    resources: [namespaces, persistentvolumeclaims, pods, services]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [persistentvolumes]

@@ -12,6 +12,7 @@ use crate::pki::{Authority, CertSpec, CertSubject, Keys, Serial, issue_kubeconfi
 use crate::programs::Tool;
 
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
+pub const NODE_USER: &str = "trueup:node";
 const MASTERS: &str = "system:masters";
 
 pub fn serial(config: &Config) -> Serial {
@@ -83,7 +84,7 @@ impl NodeRole {
             }
             Self::KubeProxy => CertSubject::client("system:kube-proxy"),
             Self::Dns => CertSubject::client("trueup:dns"),
-            Self::Controllers => CertSubject::client("trueup:node"),
+            Self::Controllers => CertSubject::client(NODE_USER),
         }
     }
 }

@@ -72,10 +72,18 @@ impl Launch {
         if let Some(policy) = &self.documents.audit_policy {
             document("audit-policy-file", "audit-policy.yaml", policy)?;
         }
+        let has_firewall_rights =
+            config.node.enabled && !self.sets_any(&["authorization-mode", "authorization-config"]);
+        if has_firewall_rights {
+            document(
+                "authorization-policy-file",
+                "authorization.jsonl",
+                &firewall_rights(),
+            )?;
+        }
         // These flags cannot be combined with the document.
-        let by_flags = ["anonymous-auth", "oidc-issuer-url", "authentication-config"]
-            .iter()
-            .any(|flag| flag_value(&self.extra_args, flag).is_some());
+        let by_flags =
+            self.sets_any(&["anonymous-auth", "oidc-issuer-url", "authentication-config"]);
         if version >= Version(1, 32, 0) && !by_flags {
             document(
                 "authentication-config",
@@ -85,6 +93,12 @@ impl Launch {
         } else {
             flags.set("anonymous-auth", false);
         }
+        let authorizers = if has_firewall_rights {
+            "Node,RBAC,ABAC"
+        } else {
+            "Node,RBAC"
+        };
+        flags.set("authorization-mode", authorizers);
         if self.documents.audit_policy.is_some() {
             let folder = layout.root().join("audit");
             create_private_dir(&folder)?;
@@ -95,12 +109,32 @@ impl Launch {
         }
         Ok(flags.with(&self.extra_args))
     }
+
+    fn sets_any(&self, flags: &[&str]) -> bool {
+        (flags.iter()).any(|flag| flag_value(&self.extra_args, flag).is_some())
+    }
 }
 
 fn anonymous_health_checks() -> String {
     let conditions = ["/healthz", "/livez", "/readyz"].map(|path| json!({"path": path}));
     let anonymous = json!({"enabled": true, "conditions": conditions});
     json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "anonymous": anonymous}).to_string()
+}
+
+/// No pod starts until the node's firewall has read these. A role would have to wait for the loop, which may be paused.
+fn firewall_rights() -> String {
+    let right = |(group, resource)| {
+        let spec = json!({"user": credentials::NODE_USER, "readonly": true, "namespace": "*", "apiGroup": group, "resource": resource});
+        let policy = json!({"apiVersion": "abac.authorization.kubernetes.io/v1beta1", "kind": "Policy", "spec": spec});
+        format!("{policy}\n")
+    };
+    let resources = [
+        ("", "namespaces"),
+        ("", "pods"),
+        ("", "services"),
+        ("networking.k8s.io", "networkpolicies"),
+    ];
+    resources.map(right).concat()
 }
 
 fn add_serving_flags(flags: &mut Flags, config: &Config) {
@@ -184,7 +218,6 @@ fn add_identity_flags(flags: &mut Flags, layout: &Layout) {
         flags.path(flag, layout.pki(file));
     }
     flags
-        .set("authorization-mode", "Node,RBAC")
         .set("enable-admission-plugins", "NodeRestriction")
         .set(
             "service-account-issuer",

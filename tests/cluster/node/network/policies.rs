@@ -34,6 +34,61 @@ fn real_connections_follow_the_policies() {
     policies_hold_through_restarts_and_flushes(&host, &grid);
 }
 
+#[test]
+#[ignore = "needs root, and containerd and the other packages of .ci/run"]
+fn a_policy_is_in_force_only_once_the_node_has_its_present_rules() {
+    let host = TestHost::boot();
+    let declare_for = |app: &str| {
+        let spec = json!({"podSelector": {"matchLabels": {"app": app}}});
+        declare(&host, "db", &[policy("default", "db", spec)]);
+        let label = "/spec/podSelector/matchLabels/app";
+        host.sandbox
+            .api()
+            .await_field("NetworkPolicy/db", label, app);
+    };
+    let status = || {
+        host.sandbox
+            .run(&["status", "netpol/db", "-o", "json"])
+            .json()
+    };
+    let is_doubted_after = |change: &dyn Fn()| {
+        eventually("it is in force", || status()["healthy"] == true);
+        host.freeze_node_during(|| {
+            change();
+            eventually("it is applied, and not in force", || {
+                let status = status();
+                status["converged"] == true && status["healthy"] == false
+            });
+        });
+    };
+    host.start();
+    declare_for("db");
+    // The loop makes it again, with the same generation.
+    is_doubted_after(&|| host.sandbox.api().delete("NetworkPolicy/db"));
+    is_doubted_after(&|| declare_for("cache"));
+    eventually("the edit is in force", || status()["healthy"] == true);
+}
+
+#[test]
+#[ignore = "needs root, and containerd and the other packages of .ci/run"]
+fn pods_get_their_network_while_the_loop_is_paused_and_the_nodes_roles_are_gone() {
+    let host = TestHost::boot();
+    host.start_daemon();
+    host.sandbox.converge();
+    host.sandbox.run(&["pause"]).succeeds();
+    let api = host.sandbox.api();
+    for binding in api.list("ClusterRoleBinding") {
+        if binding["subjects"][0]["name"] == "trueup:node" {
+            let name = binding["metadata"]["name"].as_str().unwrap();
+            api.delete(&format!("ClusterRoleBinding/{name}"));
+        }
+    }
+    assert!(!api.exists("ClusterRoleBinding/trueup:node"));
+    host.start_node();
+    create_pod(&api, "default", "a");
+    host.pod_network("default/a");
+}
+
 fn by_the_model(grid: &Grid, policies: &[Value]) -> BTreeSet<Probe> {
     let ends = grid.ends();
     let end = |name: &str| &ends[grid.pods.iter().position(|it| it.name == name).unwrap()];
