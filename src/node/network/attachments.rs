@@ -25,6 +25,8 @@ pub struct Attachment {
     pub address: Ipv4Addr,
     /// The machine's end of its veth pair.
     pub link: String,
+    /// Of the pod's end.
+    pub mac: String,
     /// The file of its network namespace.
     pub network: PathBuf,
     pub host_ports: Vec<HostPort>,
@@ -49,6 +51,7 @@ impl Attachment {
     ) -> Option<Self> {
         let interfaces = result["interfaces"].as_array()?;
         let is_veth = |it: &&Value| it["sandbox"].is_null() && it["name"] != BRIDGE;
+        let inner = interfaces.iter().find(|it| it["sandbox"].is_string())?;
         let (address, _prefix) = result["ips"][0]["address"].as_str()?.split_once('/')?;
         let mappings = capabilities["portMappings"].as_array();
         let arg = |name| args.get(name).cloned().unwrap_or_default();
@@ -59,7 +62,8 @@ impl Attachment {
             uid: arg("K8S_POD_UID"),
             address: address.parse().ok()?,
             link: interfaces.iter().find(is_veth)?["name"].as_str()?.into(),
-            network: (interfaces.iter().find_map(|it| it["sandbox"].as_str()))?.into(),
+            mac: inner["mac"].as_str()?.into(),
+            network: inner["sandbox"].as_str()?.into(),
             host_ports: (mappings.into_iter().flatten())
                 .filter_map(HostPort::from_cni)
                 .collect(),

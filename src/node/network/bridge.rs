@@ -14,7 +14,7 @@ use super::cni::{self, BRIDGE};
 use super::links::{self, Link};
 use super::netlink::Changes;
 use super::wanted::Firewall;
-use super::{firewall, host_firewall, iptables};
+use super::{earlier, firewall, host_firewall, iptables};
 use crate::control_plane::Network;
 use crate::node::containers;
 use crate::node::programs::Programs;
@@ -147,7 +147,7 @@ pub fn tear_down(programs: &Programs) -> anyhow::Result<()> {
         return Ok(());
     }
     if !firewall::has_run() {
-        iptables::remove_earlier_nat(programs)?;
+        earlier::undo(programs)?;
     }
     iptables::remove(programs)?;
     host_firewall::leave_firewalld(programs);

@@ -15,9 +15,9 @@ use super::forwarding::Forwarding;
 use super::links::{self, Address};
 use super::netlink::Changes;
 use super::policy;
-use super::table::{Rules, STAMP_CHAIN, Surroundings, TABLE};
+use super::table::{self, Rules, STAMP_CHAIN, Surroundings, TABLE};
 use super::wanted::{Firewall, Wanted, is_for_host_port};
-use super::{iptables, plugin};
+use super::{earlier, plugin, routing_rules};
 use crate::control_plane::Network;
 use crate::disk::Format;
 use crate::node::paths::in_run_dir;
@@ -138,7 +138,7 @@ impl Writer {
     fn new(round: Arc<Round>) -> anyhow::Result<Self> {
         let note = Note::read();
         if note.is_none() && links::has_bridge(round.programs()) {
-            iptables::remove_earlier_nat(round.programs())?;
+            earlier::undo(round.programs())?;
         }
         Ok(Self {
             round,
@@ -154,6 +154,7 @@ impl Writer {
     fn bring_up_to(&mut self, wanted: &Wanted) -> anyhow::Result<bool> {
         let round = self.round.clone();
         let mut note = self.note.clone();
+        let have_links_changed = self.addresses.is_none();
         let addresses = match self.addresses.take() {
             Some(addresses) => addresses,
             None => links::addresses(round.programs())?,
@@ -181,6 +182,10 @@ impl Writer {
         }
         if is_outdated {
             self.write(table, &wanted.attachments)?;
+        }
+        if have_links_changed || note.forwarding != self.note.forwarding {
+            let pods = round.config().node.pod_cidr;
+            routing_rules::keep(round.programs(), pods, &note.forwarding.opened)?;
         }
         note.forwarding.open(&addresses);
 
@@ -240,11 +245,12 @@ pub fn has_run() -> bool {
 
 /// Closes the links first, so that the machine never routes. Blocks.
 pub fn tear_down(programs: &Programs) -> anyhow::Result<()> {
-    let Some(note) = Note::read() else {
+    if !has_run() {
         return Ok(());
-    };
+    }
+    let note = Note::read().unwrap_or_default();
     let links = links::all(programs)?.into_iter();
     note.forwarding.undo(links.map(|it| (it.index, it.name)));
-    let script = format!("table inet {TABLE}\ndelete table inet {TABLE}\n");
-    programs.feed("nft", &["-f", "-"], &script)
+    routing_rules::remove(programs)?;
+    programs.feed("nft", &["-f", "-"], &table::deletion())
 }

@@ -9,55 +9,87 @@ use serde::{Deserialize, Serialize};
 use super::cni::BRIDGE;
 use super::links::Address;
 
+const FORWARDING: &str = "forwarding";
+const REVERSE_FILTER: &str = "rp_filter";
+/// Without it the reverse path filter looks a packet up as unmarked, and our routing rules refuse it.
+const FILTER_SEES_MARK: &str = "src_valid_mark";
+
 /// What the node has changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Forwarding {
     /// The links that forward only for the pods' sake, by index, which a renaming leaves as it is.
     pub opened: BTreeSet<u32>,
+    /// Those on which it has also turned on [`FILTER_SEES_MARK`].
+    seeing_marks: BTreeSet<u32>,
     was_routing: bool,
 }
 
 impl Forwarding {
     /// Takes in the links that are yet to be opened. The rules have to know of them first.
     pub fn survey(&mut self, addresses: &[Address]) {
-        let is_routing = is_on("all");
+        let is_routing = is_on("all", FORWARDING);
         // Someone, such as Docker, has since asked for forwarding on every link.
         if is_routing && !self.was_routing {
             self.opened.clear();
         }
         self.was_routing = is_routing;
-        let outer = addresses.iter().filter(|it| !it.is_on_own_link());
-        let closed = outer.filter(|it| !is_on(&it.link));
-        self.opened.extend(closed.map(|it| it.index));
+        for found in addresses.iter().filter(|it| !it.is_on_own_link()) {
+            if !is_on(&found.link, FORWARDING) {
+                self.opened.insert(found.index);
+            }
+            if self.opened.contains(&found.index) && !is_on(&found.link, FILTER_SEES_MARK) {
+                self.seeing_marks.insert(found.index);
+            }
+        }
     }
 
-    pub fn open(&self, addresses: &[Address]) {
-        for found in addresses {
-            if (found.link == BRIDGE || self.opened.contains(&found.index)) && !is_on(&found.link) {
-                turn(&found.link, "1");
+    pub fn open(&mut self, addresses: &[Address]) {
+        for Address { link, index, .. } in addresses {
+            if link == BRIDGE || self.opened.contains(index) {
+                turn_on(link, FILTER_SEES_MARK, "1");
+                turn_on(link, FORWARDING, "1");
+            } else if self.seeing_marks.remove(index) {
+                turn(link, FILTER_SEES_MARK, "0");
+            }
+            if link == BRIDGE {
+                // The way back to a pod is refused for an unmarked packet, so this stops what pods send out after a
+                // flush. A routing rule for the bridge would need the filter to see marks on every link of the machine.
+                turn_on(link, REVERSE_FILTER, "2");
             }
         }
     }
 
     pub fn undo(mut self, links: impl Iterator<Item = (u32, String)>) {
         self.survey(&[]);
-        for (_, name) in links.filter(|(index, _)| self.opened.contains(index)) {
-            turn(&name, "0");
+        for (index, name) in links {
+            if self.opened.contains(&index) {
+                turn(&name, FORWARDING, "0");
+            }
+            if self.seeing_marks.contains(&index) {
+                turn(&name, FILTER_SEES_MARK, "0");
+            }
         }
     }
 }
 
-fn switch(link: &str) -> String {
-    format!("/proc/sys/net/ipv4/conf/{link}/forwarding")
+fn file(link: &str, setting: &str) -> String {
+    format!("/proc/sys/net/ipv4/conf/{link}/{setting}")
 }
 
-fn is_on(link: &str) -> bool {
-    fs::read_to_string(switch(link)).is_ok_and(|value| value.trim() != "0")
+fn is_on(link: &str, setting: &str) -> bool {
+    fs::read_to_string(file(link, setting)).is_ok_and(|value| value.trim() != "0")
 }
 
-fn turn(link: &str, value: &str) {
+fn turn_on(link: &str, setting: &str, value: &str) {
+    if !is_on(link, setting) {
+        turn(link, setting, value);
+    }
+}
+
+fn turn(link: &str, setting: &str, value: &str) {
     // The link may have gone or been renamed since it was listed, and then another survey follows.
-    if let Err(error) = fs::write(switch(link), value) {
-        tracing::warn!("cannot write {}: {error}", switch(link));
+    if let Err(error) = fs::write(file(link, setting), value) {
+        tracing::warn!("cannot write {}: {error}", file(link, setting));
     }
 }

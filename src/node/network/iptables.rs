@@ -1,7 +1,6 @@
 //! Takes rules out of iptables: our own few, and those of kube-proxy and of the CNI plugin `portmap`.
 
 use std::collections::BTreeSet;
-use std::fs;
 
 use super::cni::NETWORK_NAME;
 use crate::node::programs::Programs;
@@ -25,9 +24,8 @@ pub fn remove(programs: &Programs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For pods that have outlived the release 0.1.0, which did its NAT here and had loopback open on every link. Blocks.
+/// For pods that have outlived the release 0.1.0, which did its NAT here. Blocks.
 pub fn remove_earlier_nat(programs: &Programs) -> anyhow::Result<()> {
-    fs::write("/proc/sys/net/ipv4/conf/all/route_localnet", "0")?;
     remove_with(programs, "iptables", &["-t", "nat"], KubeProxy::Stays)
 }
 

@@ -1,7 +1,8 @@
 //! The pods' network, which needs no other: a bridge with the gateway's address, a route for Services, and a firewall.
 //!
-//! - The *table* is the one nftables table that is ours. It closes the box to its neighbours, does the pods' NAT and
-//!   holds the NetworkPolicies. The *firewall* is the service that writes it.
+//! - The *table* is our part of nftables. It closes the box to its neighbours, does the pods' NAT, holds the
+//!   NetworkPolicies and ties each pod's address to its link. The *firewall* is the service that writes it.
+//! - The *routing rules* keep the box closed while the table is gone.
 //! - The *host firewall* is whatever else filters on this machine.
 //! - An *attachment* is one pod's address and link. The *plugin* reports it, and waits until the table knows it.
 //! - A *claim* is a port of the machine that a manifest asks for. It is *held* if a program of the machine has it.
@@ -11,6 +12,7 @@ mod bridge;
 mod claims;
 mod cni;
 mod conntrack;
+mod earlier;
 pub mod firewall;
 pub mod follower;
 mod forwarding;
@@ -23,6 +25,7 @@ mod policy;
 mod ports;
 pub mod probe;
 mod relay;
+mod routing_rules;
 mod table;
 mod wanted;
 

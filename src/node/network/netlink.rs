@@ -34,7 +34,11 @@ impl Changes {
     }
 
     pub fn of_addresses_and_forwarding() -> io::Result<Self> {
-        let groups = [libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV4_NETCONF];
+        let groups = [
+            libc::RTNLGRP_IPV4_IFADDR,
+            libc::RTNLGRP_IPV4_NETCONF,
+            libc::RTNLGRP_IPV4_RULE,
+        ];
         Self::subscribe(None, &groups)
     }
 

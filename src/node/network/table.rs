@@ -1,4 +1,6 @@
 //! The text of our nftables table. No text from a manifest gets into it: only addresses and numbers do.
+//!
+//! To the kernel it is two tables of one name, since only the family `bridge` sees the link of a pod.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::attachments::Attachments;
 use super::cni::BRIDGE;
 use super::ports::{KUBELET_PORT, Protocol};
+use super::routing_rules::MARK;
 use crate::config::{Cidr, Node};
 
 pub const TABLE: &str = "trueup";
@@ -23,6 +26,9 @@ pub struct Rules {
     /// Each is named after its content. The kernel is slow to make a set, so rules share them, and so do writes.
     sets: BTreeMap<String, BTreeSet<Ipv4Addr>>,
     chains: BTreeMap<String, Vec<String>>,
+    /// The one chain in the family `bridge`.
+    #[serde(skip)]
+    senders: Vec<String>,
 }
 
 impl Rules {
@@ -51,15 +57,21 @@ impl Rules {
     ///
     /// If the table is known to be `written`, its chains stay hooked in, so that no packet passes between old and new.
     pub fn script(&self, written: Option<&Self>) -> String {
-        let mut script = format!("table inet {TABLE}\n");
+        let mut script = String::new();
         match written {
             Some(written) => {
+                script += &format!("table inet {TABLE}\n");
                 script += &format!("flush table inet {TABLE}\n");
                 for name in (written.sets.keys()).filter(|name| !self.sets.contains_key(*name)) {
                     script += &format!("delete set inet {TABLE} {name}\n");
                 }
             }
-            None => script += &format!("delete table inet {TABLE}\n"),
+            None => script += &deletion(),
+        }
+        if written.is_none_or(|written| written.senders != self.senders) {
+            let (table, rules) = (format!("table bridge {TABLE}"), self.senders.join("\n"));
+            script += &format!("{table}\nflush {table}\n");
+            script += &format!("{table} {{\nchain senders {{\n{rules}\n}}\n}}\n");
         }
         script += &format!("table inet {TABLE} {{\n");
         for (name, addresses) in &self.sets {
@@ -79,6 +91,12 @@ impl Rules {
         let stamp = self.digest();
         script + &format!("chain {STAMP_CHAIN} {{\nreturn comment \"{stamp}\"\n}}\n}}\n")
     }
+}
+
+/// Input for `nft -f`. It succeeds also where there is nothing to delete.
+pub fn deletion() -> String {
+    let delete = |family| format!("table {family} {TABLE}\ndelete table {family} {TABLE}\n");
+    ["inet", "bridge"].map(delete).concat()
 }
 
 fn digest(value: &impl Hash) -> String {
@@ -108,7 +126,41 @@ impl Surroundings<'_> {
         self.limit_forwarding(&mut rules);
         self.keep_held_ports(&mut rules);
         self.translate(&mut rules);
+        self.mark_for_routing(&mut rules);
+        rules.senders = self.senders();
         rules
+    }
+
+    /// A pod with `NET_RAW` writes its own frames. It could pass for another pod, or draw that pod's traffic to itself.
+    fn senders(&self) -> Vec<String> {
+        let mut rules = vec!["type filter hook prerouting priority -300".to_owned()];
+        if self.attachments.is_empty() {
+            return rules;
+        }
+        let (mut links, mut ties) = (Vec::new(), Vec::new());
+        for pod in self.attachments.values() {
+            links.push(format!("\"{}\"", pod.link));
+            ties.push(format!("\"{}\" . {} . {}", pod.link, pod.mac, pod.address));
+        }
+        let (links, ties) = (links.join(", "), ties.join(", "));
+        // Any other frame, such as one with a VLAN tag, would cross the bridge unseen by the policies.
+        rules.extend([
+            format!("iifname != {{ {links} }} accept"),
+            format!("ether type ip iifname . ether saddr . ip saddr {{ {ties} }} accept"),
+            format!("ether type arp iifname . ether saddr . arp saddr ip {{ {ties} }} accept"),
+            "drop".into(),
+        ]);
+        rules
+    }
+
+    /// Last before routing, and only on the node's own traffic, since others may compare a packet's whole mark.
+    fn mark_for_routing(&self, rules: &mut Rules) {
+        let pods = self.node.pod_cidr;
+        let ours = [format!("iifname \"{BRIDGE}\""), format!("ip daddr {pods}")];
+        let published = (self.opened.iter()).map(|link| format!("iif {link} ct status dnat"));
+        let mark = |packets| format!("{packets} meta mark set meta mark | {MARK} accept");
+        rules.extend("marking", ["type filter hook prerouting priority 1000"]);
+        rules.extend("marking", ours.into_iter().chain(published).map(mark));
     }
 
     /// Before NAT, while a packet still has the address that its sender chose.

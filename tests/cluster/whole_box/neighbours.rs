@@ -19,7 +19,7 @@ pub struct Neighbours {
 #[derive(Default)]
 struct Leaks {
     found: Vec<String>,
-    /// From a flush until the judgement, only loopback has to stay closed.
+    /// From a flush until the judgement, the node's own servers on the gateway may answer.
     is_flushed: bool,
 }
 
@@ -62,21 +62,18 @@ impl Neighbours {
     fn try_all(&self) {
         let at = |address: Ipv4Addr, port| SocketAddr::from((address, port));
         let pod = |number| at(Ipv4Addr::from_bits(GATEWAY.to_bits() + number), 8080);
-        let inner = [
-            at(Ipv4Addr::LOCALHOST, 10248),
+        let servers = [
             at(GATEWAY, 53),
             at(GATEWAY, 10250),
             at(Ipv4Addr::new(10, 96, 0, 1), 443),
-            pod(1),
-            pod(2),
-            pod(3),
         ];
+        let inner = [at(Ipv4Addr::LOCALHOST, 10248), pod(1), pod(2), pod(3)];
         for (from, other) in [(&*self.office, &self.plant), (&self.plant, &self.office)] {
             let was_flushed = self.leaks.lock().unwrap().is_flushed;
-            let reached = from.reaches(&[&inner[..], &[other.server()]].concat());
+            let reached = from.reaches(&[&servers[..], &inner, &[other.server()]].concat());
             let mut leaks = self.leaks.lock().unwrap();
             for target in reached {
-                if target.ip().is_loopback() || !(was_flushed || leaks.is_flushed) {
+                if !servers.contains(&target) || !(was_flushed || leaks.is_flushed) {
                     let from = from.server().ip();
                     leaks.found.push(format!("{from} reached {target}"));
                 }

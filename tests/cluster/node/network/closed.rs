@@ -1,7 +1,7 @@
 //! A box between an office and a plant network. It stays closed, repairs its network, and fits the machine.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,11 +9,11 @@ use serde_json::json;
 use super::{PUBLISHED, declare_shop, the_shop_works};
 use crate::node::processes::containers;
 use crate::node::{await_notice, declare, in_pod, service, web_server, workload};
-use crate::support::objects::Manifest;
+use crate::support::objects::{Manifest, object};
 use crate::support::{GATEWAY, Neighbour, Output, Signal, TestHost, eventually, throughout};
 
 /// What decides where the machine sends packets, and which it takes.
-const ROUTING: &str = "cd /proc/sys/net/ipv4/conf; grep . all/* default/* eth0/* eth1/*; nft list tables | grep trueup || true";
+const ROUTING: &str = "cd /proc/sys/net/ipv4/conf; grep . all/* default/* eth0/* eth1/*; ip rule; nft list tables | grep trueup || true";
 
 struct Site {
     office: Neighbour,
@@ -36,6 +36,9 @@ fn neighbours_reach_only_what_is_published_whatever_befalls_the_network() {
              for port in 22 2222 30022; do busybox httpd -p $port -h /run/www; done
              echo '192.0.2.20 plc.plant.test plc # the press' >>/etc/hosts")
         .succeeds();
+    // As under ufw. The filter looks packets up by the node's routing rules.
+    host.sh("echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter")
+        .succeeds();
     let routing = host.sh(ROUTING).succeeds().stdout;
     declare_shop(host);
     host.start();
@@ -44,7 +47,8 @@ fn neighbours_reach_only_what_is_published_whatever_befalls_the_network() {
     site.is_closed();
 
     pods_resolve_the_machines_names(host);
-    site.a_flush_is_made_good_and_never_opens_loopback();
+    site.a_published_service_may_lead_to_another_machine();
+    site.a_flush_opens_nothing_and_is_made_good();
     site.deleted_links_come_back();
     site.pods_follow_a_small_mtu();
     site.no_manifest_takes_a_port_of_the_machine();
@@ -54,6 +58,8 @@ fn neighbours_reach_only_what_is_published_whatever_befalls_the_network() {
 
     host.end("trueup node", Signal::TERM);
     site.is_closed();
+    host.sh("nft delete table inet trueup").succeeds();
+    site.is_closed();
     host.sh("trueup node reset").succeeds();
     assert_eq!(host.sh(ROUTING).stdout, routing);
 }
@@ -61,34 +67,85 @@ fn neighbours_reach_only_what_is_published_whatever_befalls_the_network() {
 impl Site {
     #[track_caller]
     fn is_closed(&self) {
-        let web = self.host.sandbox.api().list("Pod").pop().unwrap();
-        let pod = format!("{}:8080", web["status"]["podIP"].as_str().unwrap());
         let apiserver = apiserver_port(&self.host);
-        let targets = [
-            &pod,
-            "10.96.0.80:80",
+        let servers = [
             "10.96.0.1:443",
             "10.96.0.10:53",
             &format!("{GATEWAY}:53"),
             &format!("{GATEWAY}:{apiserver}"),
             &format!("{GATEWAY}:10250"),
-            "127.0.0.1:9000",
         ];
-        let targets = targets.map(|target| target.parse().unwrap());
+        self.is_closed_with(&servers.map(|server| server.parse().unwrap()));
+    }
+
+    /// Tries a pod, its Service, loopback and the other network, and these.
+    #[track_caller]
+    fn is_closed_with(&self, more: &[SocketAddr]) {
+        let inner = ["10.96.0.80:80", "127.0.0.1:9000"].map(|it| it.parse().unwrap());
         for (from, other) in [(&self.office, &self.plant), (&self.plant, &self.office)] {
-            let targets = [&targets[..], &[other.server()]].concat();
+            let targets = [more, &inner, &[self.any_pod().1, other.server()]].concat();
             assert_eq!(from.reaches(&targets), [], "from {}", from.server());
         }
     }
 
-    fn a_flush_is_made_good_and_never_opens_loopback(&self) {
+    /// Its `NAMESPACE/NAME` and its server.
+    fn any_pod(&self) -> (String, SocketAddr) {
+        let pod = self.host.sandbox.api().list("Pod").pop().unwrap();
+        let name = format!("default/{}", pod["metadata"]["name"].as_str().unwrap());
+        let server = format!("{}:8080", pod["status"]["podIP"].as_str().unwrap());
+        (name, server.parse().unwrap())
+    }
+
+    fn a_published_service_may_lead_to_another_machine(&self) {
+        let plc = service("plc", "", "NodePort", 80).with("/spec/selector", json!(null));
+        let slice = object("discovery.k8s.io/v1", "EndpointSlice", "plc")
+            .with(
+                "/metadata/labels",
+                json!({"kubernetes.io/service-name": "plc"}),
+            )
+            .with("/addressType", "IPv4")
+            .with("/ports", json!([{"name": "http", "port": Neighbour::PORT}]))
+            .with(
+                "/endpoints",
+                json!([{"addresses": [Neighbour::SECOND_ADDRESS]}]),
+            );
+        declare(
+            &self.host,
+            "plc",
+            &[plc.with("/spec/ports/0/nodePort", 30090), slice],
+        );
+        let page = eventually("the office gets through", || self.office.get(30090, "/"));
+        assert_eq!(page, "neighbour");
+    }
+
+    fn a_flush_opens_nothing_and_is_made_good(&self) {
+        let rules = self.host.sh("ip rule | sort").stdout;
+        self.host.sh("ip rule delete pref 901 || true").succeeds();
+        eventually("the routing rule is back", || {
+            self.host.sh("ip rule | sort").stdout == rules
+        });
+        let (_, pod) = self.host.pod_network(&self.any_pod().0);
+        let sender = pod.within(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+        let receiver = (self.office).within(|| UdpSocket::bind(self.office.server()).unwrap());
+        receiver
+            .set_read_timeout(Some(Duration::from_millis(500)))
+            .unwrap();
+        let gets_out = || {
+            sender.send_to(b"?", self.office.server()).unwrap();
+            receiver.recv(&mut [0]).is_ok()
+        };
+        assert!(gets_out());
         let loopback = ["127.0.0.1:9000".parse().unwrap()];
         // The neighbour does get there if the machine lets it.
         let open = "echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet";
         // While the node is frozen, the moment after the flush lasts.
         self.host.freeze_node_during(|| {
-            self.host.sh("nft flush ruleset").succeeds();
-            assert_eq!(self.office.reaches(&loopback), []);
+            // The first leaves kube-proxy's rules.
+            for flush in ["nft delete table inet trueup", "nft flush ruleset"] {
+                self.host.sh(flush).succeeds();
+                self.is_closed_with(&[]);
+                assert!(!gets_out(), "{flush}");
+            }
             self.host.sh(open).succeeds();
             assert_eq!(self.office.reaches(&loopback), loopback);
             self.host.sh(&open.replace('1', "0")).succeeds();
@@ -176,12 +233,21 @@ impl Site {
     }
 
     fn the_box_routes_if_the_machine_says_so(&self) {
-        let targets = [self.plant.server(), "10.96.0.80:80".parse().unwrap()];
+        let targets = [
+            self.plant.server(),
+            "10.96.0.80:80".parse().unwrap(),
+            self.any_pod().1,
+        ];
         self.host
             .sh("echo 1 >/proc/sys/net/ipv4/ip_forward")
             .succeeds();
         eventually("the office reaches the plant, and no more", || {
             self.office.reaches(&targets) == targets[..1]
+        });
+        the_shop_works(&self.host, &self.office);
+        self.host.freeze_node_during(|| {
+            self.host.sh("nft flush ruleset").succeeds();
+            assert_eq!(self.office.reaches(&targets), targets[..1]);
         });
         self.host
             .sh("echo 0 >/proc/sys/net/ipv4/ip_forward")

@@ -3,9 +3,11 @@
 mod closed;
 mod firewalls;
 mod first_packet;
+mod forgery;
 mod grid;
 mod model;
 mod policies;
+mod upgrade;
 
 use serde_json::{Value, json};
 
