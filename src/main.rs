@@ -11,6 +11,7 @@ mod cli;
 mod cluster;
 mod components;
 mod config;
+mod connections;
 mod control_plane;
 mod daemon;
 mod diff;

@@ -9,7 +9,14 @@ use syn::visit::{self, Visit};
 
 /// Any room may import these. Among themselves, each may import those before it.
 const BASICS: &[&str] = &[
-    "heap", "host", "panics", "timing", "object", "status", "disk",
+    "heap",
+    "host",
+    "panics",
+    "timing",
+    "connections",
+    "object",
+    "status",
+    "disk",
 ];
 
 /// What else each room may import. A room comes after all that it imports, so there is no circle.

@@ -1,4 +1,5 @@
-//! The accept loop of both listeners.
+//! The accept loop of the control socket. Its callers are trusted and may wait long for an answer, so none is closed to
+//! make room.
 
 use std::time::Duration;
 

@@ -12,12 +12,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::accept::accept_all;
 use super::metrics;
 use crate::config::Config;
+use crate::connections::{LastUse, accept_all};
 use crate::object::Diagnostic;
 use crate::status::{Board, Handle, Notice, Reply, Request};
 
+const MOST_CONNECTIONS: usize = 64;
 const LOOP_PATIENCE: Duration = Duration::from_secs(5);
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 /// An address may appear only once the network is up.
@@ -60,16 +61,14 @@ async fn listen(address: Option<SocketAddr>, reconciler: &Handle, board: &Board)
         "serving metrics on http://{}/metrics",
         listener.local_addr().unwrap_or(address)
     );
-    accept_all(
-        || listener.accept(),
-        |(stream, _)| converse(stream, reconciler.clone()),
-    )
-    .await;
+    let answer = |stream, last_use| converse(stream, reconciler.clone(), last_use);
+    accept_all(&listener, MOST_CONNECTIONS, answer).await;
 }
 
-async fn converse(stream: TcpStream, reconciler: Handle) {
-    let reconciler = &reconciler;
+async fn converse(stream: TcpStream, reconciler: Handle, last_use: LastUse) {
+    let (reconciler, last_use) = (&reconciler, &last_use);
     let service = hyper::service::service_fn(|request| async move {
+        last_use.renew();
         let (head, _) = request.into_parts();
         Ok::<_, Infallible>(respond(&head.method, head.uri.path(), reconciler).await)
     });

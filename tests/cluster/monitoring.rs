@@ -11,9 +11,16 @@ use crate::support::{Output, Sandbox, eventually, free_port};
 
 /// The whole response, head and body.
 fn http(port: u16, request: &str) -> String {
-    let mut stream = eventually("the metrics port is open", || {
+    ask(connect(port), request)
+}
+
+fn connect(port: u16) -> TcpStream {
+    eventually("the metrics port is open", || {
         TcpStream::connect(("127.0.0.1", port))
-    });
+    })
+}
+
+fn ask(mut stream: TcpStream, request: &str) -> String {
     write!(stream, "{request} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
@@ -88,6 +95,20 @@ fn metrics_follow_the_status_and_name_no_stack() {
             "{request}"
         );
     }
+}
+
+#[test]
+fn idle_connections_to_the_metrics_port_give_way_to_a_probe_oldest_first() {
+    let sandbox = Sandbox::offline();
+    sandbox.configure(json!({"kubeconfig": sandbox.root.join("absent")}));
+    let port = serve_metrics(&sandbox);
+    let _daemon = sandbox.start();
+    let mut idle: Vec<_> = (0..100).map(|_| connect(port)).collect();
+    assert!(http(port, "GET /healthz").starts_with("HTTP/1.1 200"));
+    // Of 101 connections, the first 37 had to go. The probe has not waited for the next to time out.
+    assert!(ask(idle.remove(37), "GET /healthz").starts_with("HTTP/1.1 200"));
+    idle[36].set_nonblocking(true).unwrap();
+    assert_eq!(idle[36].read(&mut [0]).unwrap(), 0);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
@@ -15,7 +14,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -24,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::case::Hook;
 use super::reviewer::{ReviewError, Reviewer};
+use crate::connections::{LastUse, accept_all};
 use crate::pki::{CertSubject, Credential};
 use crate::status::Timestamp;
 
@@ -36,8 +36,6 @@ const MOST_CONNECTIONS: usize = 256;
 const EXCHANGE_LIMIT: Duration = Duration::from_secs(10);
 /// Longer than the apiserver keeps an idle connection, so that it never sends on one that is being closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
-/// `accept` fails at once, again and again, while the process is out of file descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Server {
     responder: Arc<Responder>,
@@ -61,15 +59,6 @@ struct Serving {
 struct Responder {
     reviewer: Reviewer,
     large_reviews: Semaphore,
-    /// Counts connections and requests, and so tells which came last.
-    clock: AtomicU64,
-}
-
-/// Dropping it closes the connection.
-struct Connection {
-    /// When it was opened, or its last request began.
-    last_used: Arc<AtomicU64>,
-    task: AbortOnDropHandle<()>,
 }
 
 impl Server {
@@ -78,7 +67,6 @@ impl Server {
             responder: Arc::new(Responder {
                 reviewer,
                 large_reviews: Semaphore::new(2),
-                clock: AtomicU64::new(0),
             }),
             is_shared,
             socket: None,
@@ -122,7 +110,10 @@ impl Server {
             return Ok(());
         }
         let listener = socket.listener.clone();
-        let accepting = accept_all(listener, acceptor(authority)?, self.responder.clone());
+        let (tls, responder) = (acceptor(authority)?, self.responder.clone());
+        let answer =
+            move |stream, last_use| converse(stream, tls.clone(), responder.clone(), last_use);
+        let accepting = async move { accept_all(&listener, MOST_CONNECTIONS, answer).await };
         socket.serving = Some(Serving {
             authority: authority.clone(),
             task: AbortOnDropHandle::new(tokio::spawn(accepting)),
@@ -148,44 +139,19 @@ fn acceptor(authority: &Credential) -> anyhow::Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-/// A panic ends one connection, and the apiserver fails that request.
-async fn accept_all(
-    listener: Arc<TcpListener>,
-    tls: TlsAcceptor,
-    responder: Arc<Responder>,
-) -> Infallible {
-    let mut open: Vec<Connection> = Vec::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        open.retain(|connection| !connection.task.is_finished());
-        // If a new one had to wait, any local process could keep the apiserver out by holding them all.
-        if open.len() >= MOST_CONNECTIONS {
-            open.sort_by_key(|connection| connection.last_used.load(Ordering::Relaxed));
-            open.remove(0);
-        }
-        let last_used = Arc::new(AtomicU64::new(responder.tick()));
-        let conversation = converse(stream, tls.clone(), responder.clone(), last_used.clone());
-        let task = AbortOnDropHandle::new(tokio::spawn(conversation));
-        open.push(Connection { last_used, task });
-    }
-}
-
 async fn converse(
     stream: TcpStream,
     tls: TlsAcceptor,
     responder: Arc<Responder>,
-    last_used: Arc<AtomicU64>,
+    last_use: LastUse,
 ) {
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = timeout(EXCHANGE_LIMIT, tls.accept(stream)).await else {
         return;
     };
-    let (responder, last_used) = (&responder, &last_used);
+    let (responder, last_use) = (&responder, &last_use);
     let service = hyper::service::service_fn(|request| async move {
-        last_used.store(responder.tick(), Ordering::Relaxed);
+        last_use.renew();
         let response = timeout(EXCHANGE_LIMIT, responder.respond(request)).await;
         let late = |_| {
             plain(
@@ -204,10 +170,6 @@ async fn converse(
 }
 
 impl Responder {
-    fn tick(&self) -> u64 {
-        self.clock.fetch_add(1, Ordering::Relaxed)
-    }
-
     async fn respond(&self, request: Request<Incoming>) -> Response<String> {
         let hook = Hook::at(request.uri().path()).filter(|_| request.method() == Method::POST);
         let Some(hook) = hook else {
