@@ -1,7 +1,7 @@
 //! What checking a source's snapshot adds to a restart.
 //!
-//! The same folder is read in turns as a source, and as a plain directory, which nothing checks. So the source's figure
-//! also has its first poll in it.
+//! The same folder is read in turns as a source, and as a plain directory, which nothing checks. The source's first
+//! poll is in its figure only if the restart takes over a second.
 
 use std::time::Duration;
 

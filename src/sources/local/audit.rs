@@ -174,6 +174,10 @@ impl Audits {
         has_found
     }
 
+    pub fn covers(&self, path: &str) -> bool {
+        self.all.iter().any(|audit| audit.inside(path).is_some())
+    }
+
     fn covering(&mut self, path: &str) -> Option<&mut Audit> {
         let mut all = self.all.iter_mut();
         all.find(|audit| audit.inside(path).is_some())

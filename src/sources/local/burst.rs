@@ -69,6 +69,10 @@ impl Burst {
         self.unsettled.remove(spot);
     }
 
+    pub fn has_unread(&self) -> bool {
+        !self.spots.is_empty()
+    }
+
     fn is_wide(&self) -> bool {
         self.width > 2
     }
@@ -101,7 +105,7 @@ impl Burst {
             return true;
         };
         let has_time = now < first + CEILING;
-        let has_unread = !self.spots.is_empty();
+        let has_unread = self.has_unread();
         if has_time && has_unread {
             return false;
         }

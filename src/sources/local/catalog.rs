@@ -28,6 +28,8 @@ pub struct Catalog {
     stacks: BTreeMap<StackName, Box<CatalogEntry>>,
     /// Stacks whose reading may have changed.
     touched: BTreeSet<StackName>,
+    /// Stacks of sources whose reading has given way to other changes.
+    unfinished: BTreeSet<StackName>,
     sent_covers: BTreeMap<StackName, Arc<str>>,
     sent_layers: Option<Layers>,
     /// The sum of every entry's `checksum`.
@@ -67,6 +69,7 @@ impl Catalog {
             charts,
             stacks: BTreeMap::new(),
             touched: BTreeSet::new(),
+            unfinished: BTreeSet::new(),
             sent_covers: BTreeMap::new(),
             sent_layers: None,
             checksum: Checksum::default(),
@@ -148,7 +151,7 @@ impl Catalog {
                 None => false,
             };
             if is_done {
-                self.touched.insert(name);
+                self.note_read(name);
             } else {
                 read_whole.insert(name);
             }
@@ -219,7 +222,32 @@ impl Catalog {
             }
             None => observer.forget_all(),
         }
+        self.note_read(name);
+    }
+
+    fn note_read(&mut self, name: StackName) {
+        let stack = self.stacks.get(&name).and_then(|it| it.stack.as_ref());
+        if stack.is_some_and(LocalStack::is_unfinished) {
+            self.unfinished.insert(name.clone());
+        }
         self.touched.insert(name);
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
+    /// Reads on in the stacks that gave way, until they must do so again.
+    pub fn resume(&mut self, files: &mut FileAccess) {
+        while !files.watcher.is_kept_waiting()
+            && let Some(name) = self.unfinished.pop_first()
+        {
+            let Some(stack) = self.stacks.get_mut(&name).and_then(|it| it.stack.as_mut()) else {
+                continue;
+            };
+            stack.resume(&mut files.observer(WatchOwner::Stack(name.clone())));
+            self.note_read(name);
+        }
     }
 
     /// What has changed since the last call. Queues the renders that it turns out to need.

@@ -205,6 +205,7 @@ impl DirectoryFollower {
                 () = wait_until(files_due) => self.read_changes(),
                 () = wait_until(self.poll_at), if may_scan => self.scan(),
                 () = mounts.changed(), if may_scan => self.catalog.notice_mounts(&mut self.files, &mut self.renders),
+                () = std::future::ready(()), if may_scan && self.catalog.is_unfinished() => self.resume(),
                 // The remaining branches end no burst.
                 event = self.renders.next() => {
                     if let Some(event) = event {
@@ -321,7 +322,13 @@ impl DirectoryFollower {
         self.files.resync = None;
     }
 
+    fn resume(&mut self) {
+        self.files.watcher.begin_reading();
+        self.catalog.resume(&mut self.files);
+    }
+
     fn read_changes(&mut self) {
+        self.files.watcher.begin_reading();
         let Some(changed) = self.files.watcher.take_changes(Instant::now()) else {
             self.scan();
             return;
@@ -341,6 +348,7 @@ impl DirectoryFollower {
         panics::fail_point("sources");
         let start = Instant::now();
         self.files.watcher.engage();
+        self.files.watcher.begin_reading();
         self.watch_age_key();
         self.catalog.scan(&mut self.files, &mut self.renders);
         let rest = POLL.max(start.elapsed() * POLL_REST);

@@ -152,6 +152,11 @@ impl Observer<'_> {
             && current() == Some(stamp)
     }
 
+    /// Whether this file of a source should be read later, so that changes elsewhere are read first.
+    pub fn must_give_way(&mut self, path: &str) -> bool {
+        self.audits.covers(path) && self.watcher.is_kept_waiting()
+    }
+
     /// Fails as busy while someone writes the file, and if it is not as its snapshot was written. Content with the `known` digest is taken as complete.
     pub fn read(&mut self, path: &str, known: Option<u64>) -> Result<StampedFile, ReadFailure> {
         let read = self.read_at_rest(path, known);

@@ -178,6 +178,10 @@ impl LocalStack {
                 let mut tree = self.inherit_tree(old);
                 let found = walk::manifests_in(&folder, listing, &mut place.ignores, observer);
                 tree.replace(&folder, found, &self.options, observer);
+                if sums.is_some() {
+                    // They are compared below with the digest of every file.
+                    tree.resume(&self.options, observer, |_, _| false);
+                }
                 StackBody::PlainFolder(tree, place.ignores)
             }
             // Not returned yet: in a half-done copy, the mismatch of the sums is the better explanation.
@@ -301,6 +305,20 @@ impl LocalStack {
         true
     }
 
+    /// Some of its files were put off for changes elsewhere.
+    pub fn is_unfinished(&self) -> bool {
+        self.body.tree().is_some_and(Tree::is_unfinished)
+    }
+
+    /// Reads on, until it must give way again.
+    pub fn resume(&mut self, observer: &mut Observer) {
+        if let StackBody::File(tree) | StackBody::PlainFolder(tree, _) = &mut self.body {
+            tree.resume(&self.options, observer, |observer, path| {
+                observer.must_give_way(path)
+            });
+        }
+    }
+
     pub fn path(&self) -> &Arc<str> {
         &self.path
     }
@@ -367,6 +385,12 @@ impl LocalStack {
             }
             StackBody::Job(_) => {}
             StackBody::File(tree) | StackBody::PlainFolder(tree, _) => {
+                if tree.is_unfinished() {
+                    return Reading::Pending {
+                        reason: "reading its files".into(),
+                        working: true,
+                    };
+                }
                 if let Some(path) = tree.busy_path() {
                     return being_written(path);
                 }

@@ -28,6 +28,8 @@ struct TreeFile {
     /// Set if it was read.
     digest: Option<Checksum>,
     stamp: Option<FileStamp>,
+    /// Its reading was put off, so the rest is as it was before.
+    is_put_off: bool,
     state: FileState,
 }
 
@@ -159,6 +161,31 @@ impl Tree {
         }
     }
 
+    pub fn is_unfinished(&self) -> bool {
+        self.files.iter().any(|file| file.is_put_off)
+    }
+
+    /// Reads the files that were put off, in order, until `must_stop` says so of one.
+    pub fn resume(
+        &mut self,
+        options: &Arc<StackOptions>,
+        observer: &mut Observer,
+        must_stop: impl Fn(&mut Observer, &str) -> bool,
+    ) {
+        for file in self.files.iter_mut().filter(|file| file.is_put_off) {
+            if must_stop(observer, &file.path) {
+                return;
+            }
+            let before = file.digest;
+            file.read(WalkEntry::File, options, observer);
+            if file.digest != before {
+                self.edition = EDITIONS.fetch_add(1, Ordering::Relaxed);
+                self.checksum.exclude(&before.unwrap_or_default());
+                self.checksum.include(&file.digest.unwrap_or_default());
+            }
+        }
+    }
+
     /// The files at and below `root`.
     fn range(&self, root: &str) -> Range<usize> {
         let start = self
@@ -176,6 +203,7 @@ impl TreeFile {
             path,
             digest: None,
             stamp: None,
+            is_put_off: false,
             state: FileState::Busy,
         }
     }
@@ -186,6 +214,14 @@ impl TreeFile {
             return;
         }
         self.stamp = None;
+        self.is_put_off = matches!(entry, WalkEntry::File) && observer.must_give_way(&self.path);
+        if !self.is_put_off {
+            self.read(entry, options, observer);
+        }
+    }
+
+    fn read(&mut self, entry: WalkEntry, options: &Arc<StackOptions>, observer: &mut Observer) {
+        self.is_put_off = false;
         let known = self.digest.take();
         let read = match entry {
             WalkEntry::File => observer.read(&self.path, known.map(|digest| digest.short())),

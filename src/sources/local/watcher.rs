@@ -24,6 +24,8 @@ use crate::render::names;
 const RECHECK: Duration = Duration::from_millis(250);
 /// `truncate` and `utimes` look like writes, and no close follows them.
 const ABANDONED: Duration = Duration::from_secs(600);
+/// For how long a reading goes on although other files have changed.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 /// What to watch in a folder.
 #[derive(Clone, Copy)]
@@ -61,6 +63,8 @@ pub struct FileWatcher {
     denied: HashSet<Box<str>>,
     rechecks: ChangedPaths,
     recheck_at: Option<Instant>,
+    /// When the reading that is under way began.
+    reading_since: Option<Instant>,
 }
 
 impl FileWatcher {
@@ -154,9 +158,25 @@ impl FileWatcher {
         Some(changed)
     }
 
+    /// Call before files are read that [`Self::is_kept_waiting`] may put off.
+    pub fn begin_reading(&mut self) {
+        self.reading_since = Some(Instant::now());
+    }
+
+    /// Whether a long reading is under way, and changes have come that it does not cover.
+    pub fn is_kept_waiting(&mut self) -> bool {
+        let is_long = |since: Instant| since.elapsed() >= PATIENCE;
+        if !self.reading_since.is_some_and(is_long) {
+            return false;
+        }
+        self.drain();
+        self.burst.has_unread()
+    }
+
     /// Call after a scan. Returns whether the files have come to rest, or have been given long enough.
     pub fn conclude(&mut self) -> bool {
         self.finished = HashSet::new();
+        self.reading_since = None;
         for descriptor in self.interests.take_unwanted() {
             if let Some(inotify) = &self.inotify {
                 // It fails if the folder has gone, which ended the watch already.

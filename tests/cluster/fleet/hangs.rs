@@ -10,7 +10,7 @@ use serde_json::json;
 use super::archives::Archive;
 use crate::support::upstream::Publisher;
 use crate::support::web::{Ending, Web};
-use crate::support::{Sandbox, eventually_within, mentions};
+use crate::support::{Sandbox, eventually, eventually_within, mentions};
 
 /// Fifteen folders, of which each but the first holds four links to the one before.
 const MAZE: &str = "mkdir 0; map a 1 > 0/a.yaml
@@ -40,6 +40,33 @@ fn a_maze_of_links_is_refused_in_a_source_and_in_a_directory() {
     node.write("local.yaml", node.config_map("local", "1"));
     node.api().await_value("local", "1");
     node.problem("maze", "links repeat more than the limit");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn an_edit_in_a_directory_overtakes_the_reading_of_a_huge_source() {
+    let (node, web) = (Sandbox::attached(), Web::http());
+    let publisher = Publisher::new(&node);
+    node.follow(json!({"archive": {"url": web.url}}));
+    let small = Archive::of(&publisher, "mkdir huge; map a 1 > huge/a.yaml");
+    small.serve(&web, Ending::Whole);
+    let _daemon = node.launch();
+    node.takes(&small.digest);
+
+    // Its last file is broken, so all of it is parsed and none of it is applied.
+    let huge = "mkdir huge; cd huge; for n in $(seq 200); do map c$n 1; done > 0.yaml
+        for n in $(seq 250); do cp 0.yaml $n.yaml; done; rm 0.yaml; echo 'kind: [' > z.yaml";
+    Archive::of(&publisher, huge).serve(&web, Ending::Whole);
+    let last = node.state_dir.join("sources/fleet/current/huge/z.yaml");
+    let mut sync = node.command(["sync", "--now"]).spawn().unwrap();
+    eventually("the source is swapped", || last.exists());
+    node.write("local.yaml", node.config_map("local", "1"));
+    node.api().await_value("local", "1");
+    assert!(!node.log().contains("z.yaml"), "{}", node.log());
+
+    node.problem("huge", "z.yaml");
+    sync.wait().unwrap();
+    assert_eq!(node.api().value("a"), "1");
 }
 
 /// The first connection gets so many bytes each second, without end. Later ones get the archive.
