@@ -23,8 +23,8 @@ pub async fn against_cluster(config: Config, stack: Option<&str>) -> anyhow::Res
         // The encrypted files of that time are gone, so nothing tells their values from the rest.
         return Ok(DiffReport::new(preview, None));
     }
-    let was_decrypted = |change: &Previewed| change.sensitive && !change.object.kind().is_secret();
-    if !preview.changes.iter().any(was_decrypted) {
+    let is_decrypted = |change: &Previewed| change.sensitive && !change.object.kind().is_secret();
+    if !preview.changes.iter().any(is_decrypted) {
         return Ok(DiffReport::new(preview, None));
     }
     let private = panics::blocking(move || sources::private_inputs(&config)).await;
@@ -47,7 +47,7 @@ async fn mark_formerly_decrypted(changes: &mut [Previewed], state_dir: PathBuf) 
     }
     let stacks = shown.iter().map(|change| change.stack.clone()).collect();
     let stored = panics::blocking(move || store::recent_revisions(&state_dir, &stacks)).await;
-    // A diff also runs away from the box, and as a user who cannot read its state directory.
+    // These tell of what release 0.1.0 applied, which noted nothing in the record. Not every user can read them.
     let stored = stored.unwrap_or_default();
     let objects = stored.iter().flat_map(|revision| &revision.objects);
     let decrypted: HashSet<_> = objects
@@ -56,7 +56,8 @@ async fn mark_formerly_decrypted(changes: &mut [Previewed], state_dir: PathBuf) 
         .collect();
     let mut has_any = false;
     for change in shown {
-        change.sensitive = decrypted.contains(&(change.object.kind(), change.object.name()));
+        change.sensitive = change.was_decrypted
+            || decrypted.contains(&(change.object.kind(), change.object.name()));
         has_any |= change.sensitive;
     }
     has_any

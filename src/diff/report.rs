@@ -64,6 +64,7 @@ impl ObjectDiff {
             stack,
             sensitive,
             diff,
+            ..
         } = previewed;
         let (action, message, versions) = match diff {
             PlannedChange::Create => (DiffAction::Create, None, None),

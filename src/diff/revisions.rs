@@ -31,6 +31,7 @@ pub fn between_revisions(
             object,
             stack: stack.into(),
             sensitive,
+            was_decrypted: false,
             diff,
         });
     };

@@ -20,9 +20,12 @@ pub struct Record {
     pub key: Checksum,
     /// Every kind ever applied.
     pub kinds: BTreeSet<GroupKind>,
-    pub runs: BTreeMap<ObjectId, Run>,
+    pub runs: Runs,
     /// Objects that an earlier leader's files had and this one's lack.
     pub disputed: BTreeSet<ObjectKey>,
+    /// Objects other than Secrets whose live content may come from decrypted text, which `diff` must not show.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub decrypted: BTreeSet<ObjectKey>,
     /// Stored beside the rest, in a format of its own.
     #[serde(skip)]
     pub removals: Removals,
@@ -42,12 +45,14 @@ pub struct Removals {
     pub(super) ignored: BTreeSet<ObjectId>,
 }
 
+pub type Runs = BTreeMap<ObjectId, Run>;
+
 /// A Job or hook that was started with this content, and so must not be started again.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub content: Checksum,
     pub failed: bool,
-    /// It was still running when it was last seen. If it is gone, its outcome is unknown.
+    /// It was about to be created, or still running, when this was noted. If it is gone, its outcome is unknown.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
     #[serde(default)]
@@ -64,11 +69,8 @@ impl Record {
         keyed
     }
 
-    /// The run of exactly this content.
-    pub(super) fn run_of(&self, id: &ObjectId, object: &Object) -> Option<&Run> {
-        self.runs
-            .get(id)
-            .filter(|run| run.content == object.checksum)
+    pub fn was_decrypted(&self, id: &ObjectId) -> bool {
+        self.decrypted.contains(&ObjectKey::of(id))
     }
 
     /// Nothing has run or been disputed in a cluster that we have not seen before.
@@ -90,6 +92,7 @@ impl Record {
         self.releases = theirs.releases.clone();
         self.kinds.extend(theirs.kinds.iter().cloned());
         self.disputed.extend(&theirs.disputed);
+        self.decrypted.extend(&theirs.decrypted);
         self.removals.merge(&theirs.removals);
         for (id, run) in &theirs.runs {
             let is_news = |ours: &Run| match (ours.unfinished, run.unfinished) {
@@ -121,6 +124,13 @@ impl Removals {
 }
 
 impl Run {
+    pub(super) fn unfinished(object: &Object) -> Self {
+        Self {
+            unfinished: true,
+            ..Self::of(object, None)
+        }
+    }
+
     pub(super) fn of(object: &Object, health: Option<&Health>) -> Self {
         Self {
             content: object.checksum,

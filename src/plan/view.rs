@@ -9,12 +9,12 @@ use super::desired::Desired;
 use super::error::CommandError;
 use super::live::Kinds;
 use super::prune::{Pruner, Removal};
-use super::record::Record;
+use super::record::{Record, Run};
 use super::rollout::Rollouts;
 use super::running::{Nodes, Pods};
 use super::table::Table;
 use super::windows::{self, Admissions};
-use crate::object::{Checksum, Layer, LayerState, Revision, StackName, Window};
+use crate::object::{Checksum, Layer, LayerState, Object, ObjectId, Revision, StackName, Window};
 
 pub struct View<'a> {
     pub agenda: &'a Agenda,
@@ -35,6 +35,12 @@ impl<'a> View<'a> {
     /// What the stack's files declare, or last did.
     pub fn latest_revision(&self, name: &StackName) -> Option<&'a Arc<Revision>> {
         self.rollouts.get(name)?.latest(self.desired.stack(name)?)
+    }
+
+    /// The run of exactly this content, unless it is known not to have begun.
+    pub fn run_of(&self, id: &ObjectId, object: &Object) -> Option<&'a Run> {
+        let run = self.record.runs.get(id)?;
+        (run.content == object.checksum && !self.table.launches().is_ahead(id, run)).then_some(run)
     }
 
     /// Every kind that matters has been listed, or has said why it cannot be.

@@ -359,6 +359,9 @@ impl Engine {
     fn keep_record(&mut self) {
         if let Some(stored) = self.keeper.stored_record() {
             self.planner.confirm_releases(&stored.releases);
+            if !self.keeper.is_writing() {
+                self.planner.confirm_runs(&stored.runs);
+            }
         }
         self.tell_keeper(KeeperEvent::Tick);
         if !self.planner.has_read_files() {

@@ -30,6 +30,8 @@ pub struct Previewed {
     pub object: ObjectId,
     pub stack: StackName,
     pub sensitive: bool,
+    /// The record says that its live content may come from decrypted text.
+    pub was_decrypted: bool,
     pub diff: PlannedChange,
 }
 
@@ -172,6 +174,7 @@ async fn preview_object(
         Intent::Blocked(why) => PlannedChange::Error(why),
     };
     Some(Previewed {
+        was_decrypted: engine.planner().record().was_decrypted(&object),
         object,
         stack,
         sensitive,

@@ -302,3 +302,27 @@ fn a_diff_shows_no_old_value_of_a_file_that_is_no_longer_encrypted() {
     node.write("app.yaml", node.config_map("a", "next"));
     node.run(&["diff"]).exits(1).says("public");
 }
+
+#[test]
+fn a_diff_shows_no_old_value_after_a_rename_or_without_the_state_directory() {
+    let node = Sandbox::attached();
+    let key = Key::new(&node, "age.key");
+    node.configure(json!({"sops": {"ageKeyFile": key.file}}));
+    key.encrypt(&node, "app.yaml", &node.config_map("a", MARKER));
+    node.write("plain.yaml", node.config_map("b", "never-secret"));
+    node.run(&["apply"]).succeeds();
+    node.remove("app.yaml");
+    node.write("renamed.yaml", node.config_map("a", "public"));
+    node.write("plain.yaml", node.config_map("b", "edited"));
+    let masks_only_what_was_decrypted = || {
+        let diff = node.run(&["diff"]).exits(1).says("never-secret").text();
+        assert!(!diff.contains(MARKER), "{diff}");
+    };
+    masks_only_what_was_decrypted();
+    fs::remove_dir_all(&node.state_dir).unwrap();
+    masks_only_what_was_decrypted();
+
+    node.run(&["apply"]).succeeds();
+    node.write("renamed.yaml", node.config_map("a", "next"));
+    node.run(&["diff"]).exits(1).says("public");
+}

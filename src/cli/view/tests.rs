@@ -206,6 +206,7 @@ fn previewed(object: &str, diff: PlannedChange) -> Previewed {
         object,
         stack: "shop".into(),
         sensitive: false,
+        was_decrypted: false,
         diff,
     }
 }

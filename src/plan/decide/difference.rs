@@ -15,7 +15,7 @@ pub fn difference(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) ->
         .baseline()
         .filter(|baseline| baseline.stamp == wanted.stamp);
     let Some(live) = entry.live() else {
-        if wanted.runs_once() && view.record.run_of(id, &wanted.object).is_some() {
+        if wanted.runs_once() && view.run_of(id, &wanted.object).is_some() {
             return None;
         }
         return Some(if baseline.is_some() {

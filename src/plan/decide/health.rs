@@ -19,7 +19,7 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
         return None;
     }
     let Some(live) = entry.live() else {
-        let run = view.record.run_of(id, &wanted.object)?;
+        let run = view.run_of(id, &wanted.object)?;
         return Some(if run.failed {
             Health::Failed("it failed, and was deleted".into())
         } else if run.unfinished {

@@ -11,6 +11,7 @@ use crate::object::{Checksum, Object, ObjectId, StackName};
 use crate::plan::action::{Action, Adoption, LastWritten, Purpose, Work, Write};
 use crate::plan::live::Live;
 use crate::plan::prune::{Rule, is_protected_kind};
+use crate::plan::record::Run;
 use crate::plan::table::{Claim, Entry, Wanted};
 use crate::plan::view::View;
 
@@ -20,6 +21,17 @@ pub fn due_write(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> 
         Task::Write(purpose) => write(view, id, entry, wanted, purpose),
         Task::RepairSuperseded => write(view, id, entry, entry.superseded()?, Purpose::Repair),
     }
+}
+
+/// The run that a write would begin, if that creates a Job that deletes itself.
+pub fn launch(entry: &Entry) -> Option<Run> {
+    let wanted = entry.wanted()?;
+    (wanted.deletes_itself() && entry.live().is_none()).then(|| Run::unfinished(&wanted.object))
+}
+
+/// Whether its write must wait until the cluster's record has its run.
+pub fn awaits_record(view: &View, id: &ObjectId, entry: &Entry) -> bool {
+    launch(entry).is_some() && !view.table.launches().is_stored(id)
 }
 
 /// For one object of the stack's proposed revision, which has this digest.

@@ -10,6 +10,8 @@ use crate::object::{Checksum, GroupKind, Object, ObjectId, hook_stamp};
 pub struct References {
     /// Once it has run, its absence is no drift.
     pub runs_once: bool,
+    /// A Job with a time to live.
+    pub deletes_itself: bool,
     /// The ServiceAccount without which the server refuses it, or a controller deletes it.
     pub account: Option<ObjectId>,
     /// For `restart-on-change`.
@@ -47,7 +49,8 @@ impl References {
                 references.account = account(&annotations["kubernetes.io/service-account.name"])
             }
             ("batch", "Job") => {
-                references.runs_once = is_hook || spec["ttlSecondsAfterFinished"].is_number()
+                references.deletes_itself = spec["ttlSecondsAfterFinished"].is_number();
+                references.runs_once = is_hook || references.deletes_itself;
             }
             ("autoscaling", _) => {
                 references.scales = scale_target(id.namespace(), &spec["scaleTargetRef"])

@@ -189,7 +189,10 @@ impl Kinds {
         agenda: &mut Agenda,
     ) {
         for (kind, tracked) in &mut self.kinds {
-            if tracked.claims > 0 && !recorded.contains(kind) {
+            // Nothing is written of a kind that has never been listed, so a later run need not fear for its objects.
+            if tracked.is_unavailable() && !tracked.may_have_been_applied() {
+                recorded.remove(kind);
+            } else if tracked.claims > 0 && !recorded.contains(kind) {
                 recorded.insert(kind.clone());
             }
             let should_watch = may_watch && tracked.is_needed();
@@ -311,13 +314,23 @@ impl Kinds {
             .filter(|kind| matches!(self.state(kind), KindState::Unavailable(_)))
     }
 
+    /// Those of the unavailable kinds of which we may have applied an object.
+    pub fn hiding_objects(&self) -> impl Iterator<Item = &GroupKind> {
+        let kinds = self.kinds.iter();
+        kinds
+            .filter(|(_, tracked)| tracked.is_unavailable() && tracked.may_have_been_applied())
+            .map(|(kind, _)| kind)
+    }
+
     /// A kind that an earlier run applied and this one has never listed.
     pub fn first_unseen(&self) -> Option<&GroupKind> {
-        let (kind, _) = self
-            .kinds
-            .iter()
-            .find(|(_, tracked)| tracked.is_inherited && !tracked.was_listed)?;
-        Some(kind)
+        self.all().find(|kind| self.is_unseen(kind))
+    }
+
+    pub fn is_unseen(&self, kind: &GroupKind) -> bool {
+        self.kinds
+            .get(kind)
+            .is_some_and(|tracked| tracked.is_inherited && !tracked.was_listed)
     }
 
     /// The running counts of claims and of live objects, for the kinds that have any.
@@ -349,6 +362,14 @@ impl KindState {
 impl TrackedKind {
     fn is_needed(&self) -> bool {
         self.claims > 0 || self.live > 0 || self.to_survey
+    }
+
+    fn is_unavailable(&self) -> bool {
+        matches!(self.state, KindState::Unavailable(_))
+    }
+
+    fn may_have_been_applied(&self) -> bool {
+        self.is_inherited || self.was_listed
     }
 
     fn is_being_listed(&self) -> bool {

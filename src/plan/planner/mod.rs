@@ -21,11 +21,11 @@ use super::decide::{permits, phases};
 use super::desired::Desired;
 use super::effect::Effect;
 use super::hashes::ObjectKey;
-use super::live::{KindEvent, Kinds};
+use super::live::{KindEvent, KindState, Kinds};
 use super::memory::Memory;
 use super::pauses::Pauses;
 use super::prune::{Dependent, PodUsage, Pruner};
-use super::record::Record;
+use super::record::{Record, Runs};
 use super::release::Releases;
 use super::rollout::Rollouts;
 use super::running::{NodeReport, Nodes, PodEvent, Pods, Unlisted};
@@ -476,7 +476,11 @@ impl Planner {
         if let KindEvent::Deleted(id, last) = &event {
             self.releaser().note_hook_deleted(id, last);
         }
+        let was_unavailable = matches!(self.cluster.kinds.state(kind), KindState::Unavailable(_));
         self.indexer().take_event(kind, event);
+        if was_unavailable && self.cluster.kinds.state(kind).is_complete() {
+            self.pruner.note_listed_kind();
+        }
     }
 
     /// Joins our copy of the record with what the cluster of this uid holds.
@@ -501,6 +505,14 @@ impl Planner {
         self.cluster
             .kinds
             .confirm_recorded(kinds, &self.record.kinds, &mut self.agenda);
+    }
+
+    /// The runs as the cluster's record has them, while no write of it is under way.
+    pub fn confirm_runs(&mut self, stored: &Runs) {
+        // A crash between this and the creation leaves a run that never began, so the Job waits in no queue.
+        for id in self.table.launches_mut().confirm(stored, &self.record.runs) {
+            self.scheduler.push_urgent(&id);
+        }
     }
 
     /// The releases as the cluster's record has them.

@@ -7,10 +7,12 @@ use crate::plan::agenda::{Due, Need, Subject};
 use crate::plan::conditions::Access;
 use crate::plan::decide::gates::{self, DryRunPlan, Passage};
 use crate::plan::decide::health::{health_clock, stack_health, stuck_pods};
+use crate::plan::decide::object::Task;
 use crate::plan::decide::permits::{self, Relief};
 use crate::plan::decide::{hooks, owners, prune_facts, removals, share, winner, write};
 use crate::plan::effect::{Collection, Effect};
-use crate::plan::live::{Detail, runs_pods};
+use crate::plan::hashes::ObjectKey;
+use crate::plan::live::{Detail, Live, runs_pods};
 use crate::plan::prune::{End, Removal, Sighting};
 use crate::plan::rollout::{DryRunState, Gate, StackSummary};
 use crate::plan::status::first_problem;
@@ -92,7 +94,11 @@ impl Planner {
         }
         self.choose_wanted(id);
         self.follow_removal(id);
-        let Some(assessment) = share::assess(&self.view(), id) else {
+        self.follow_decryption(id);
+        let assessment = share::assess(&self.view(), id);
+        let task = assessment.as_ref().and_then(|it| it.decision.task);
+        self.follow_launch(id, task);
+        let Some(assessment) = assessment else {
             self.set_share(id, None);
             self.tend_health(id);
             self.table
@@ -117,6 +123,36 @@ impl Planner {
         self.tend_health(id);
         if decision.task.is_some() {
             self.enqueue(id, &stack);
+        }
+    }
+
+    /// Has the run of a Job that deletes itself in the record for just as long as its creation is due or under way.
+    fn follow_launch(&mut self, id: &ObjectId, task: Option<Task>) {
+        let Some(entry) = self.table.get(id).filter(|entry| !entry.is_in_flight()) else {
+            return;
+        };
+        let run = write::launch(entry).filter(|_| matches!(task, Some(Task::Write(_))));
+        let launches = self.table.launches_mut();
+        match run {
+            Some(run) => launches.announce(id, run, &mut self.record.runs),
+            None => launches.withdraw(id, &mut self.record.runs),
+        }
+    }
+
+    /// Notes an object that is made from decrypted text, until other content is live in its place or it is gone.
+    fn follow_decryption(&mut self, id: &ObjectId) {
+        let Some(entry) = self.table.get(id).filter(|_| !id.kind().is_secret()) else {
+            return;
+        };
+        let decrypted = &mut self.record.decrypted;
+        if entry.wanted().is_some_and(|wanted| wanted.object.sensitive) {
+            decrypted.insert(ObjectKey::of(id));
+            return;
+        }
+        let is_known = self.cluster.kinds.state(id.kind()).is_complete() && !entry.is_in_flight();
+        let is_replaced = |live: &Live| entry.wanted().is_some_and(|it| it.stamp == live.stamp);
+        if !decrypted.is_empty() && is_known && entry.live().is_none_or(is_replaced) {
+            decrypted.remove(&ObjectKey::of(id));
         }
     }
 
@@ -624,6 +660,9 @@ impl Planner {
     fn start_write(&mut self, id: &ObjectId) -> Option<Action> {
         let entry = self.table.get(id).filter(|entry| !entry.is_in_flight())?;
         let action = write::due_write(&self.view(), id, entry, entry.wanted()?);
+        if action.is_some() && write::awaits_record(&self.view(), id, entry) {
+            return None;
+        }
         let entry = self.table.get_mut(id)?;
         if action.is_some() {
             entry.start_request();

@@ -55,6 +55,11 @@ impl Dependents {
         self.due = Some(Occasion::NewOrphan);
     }
 
+    /// The last question left out the objects of a kind that can be listed again.
+    pub fn note_listed_kind(&mut self) {
+        self.note_new_orphan();
+    }
+
     /// Has the question asked again, unless that is under way.
     pub fn renew(&mut self) {
         if self.running.is_none() {

@@ -135,6 +135,10 @@ pub struct Ownership {
     pub protected: Option<ObjectId>,
     /// Those of its own owners that are removals too.
     pub owners: Vec<ObjectId>,
+    /// A kind that cannot be listed, of which it may own an object of ours.
+    pub unlisted: Option<GroupKind>,
+    /// The search has failed, and it may be the owner that an object of ours has.
+    pub has_unsearched: bool,
 }
 
 /// The order of creation. Deletion goes the other way.

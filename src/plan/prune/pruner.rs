@@ -151,6 +151,11 @@ impl Pruner {
         self.dependents.renew();
     }
 
+    /// A kind that could not be listed can be again.
+    pub fn note_listed_kind(&mut self) {
+        self.dependents.note_listed_kind();
+    }
+
     /// The watch of pods and the search for dependents ended with the connection.
     pub fn disconnect(&mut self, agenda: &mut Agenda) {
         self.deletions.forget_pods();

@@ -121,7 +121,13 @@ fn holds_of_deletion(id: &ObjectId, object: &ObjectFacts, situation: &Situation)
         .chain(object.ownership.protected.clone().map(Hold::OwnsProtected))
         .chain(dependents_unknown.map(Hold::DependentsUnknown))
         .filter(|_| object.prune != Some(true));
+    let unsearched = situation
+        .dependents_unknown
+        .clone()
+        .filter(|_| object.ownership.has_unsearched);
     let others = [
+        unsearched.map(Hold::DependentsUnknown),
+        object.ownership.unlisted.clone().map(Hold::Unlisted),
         (object.prune == Some(false)).then_some(Hold::AnnotatedToKeep),
         object.needed_by.clone().map(Hold::Needed),
         object.ownership.kept.clone().map(Hold::OwnsKept),
@@ -277,7 +283,10 @@ impl fmt::Display for Hold {
                 "it owns {id}, which is protected and would be deleted with it"
             ),
             Self::DependentsUnknown(why) => {
-                write!(f, "it may own a claim, and that cannot be checked: {why}")
+                write!(
+                    f,
+                    "it may own a claim or an object that must stay, and that cannot be checked: {why}"
+                )
             }
             Self::Contains(held) => write!(f, "it would take {held} with it, which is held"),
             Self::NotAlone(why) | Self::Directory(why) => f.write_str(why),

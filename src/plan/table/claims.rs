@@ -74,6 +74,12 @@ impl Wanted {
             .as_ref()
             .is_some_and(|references| references.runs_once)
     }
+
+    pub fn deletes_itself(&self) -> bool {
+        self.references
+            .as_ref()
+            .is_some_and(|references| references.deletes_itself)
+    }
 }
 
 impl StackClaims {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::claims::{Claim, StackClaims, Wanted};
 use super::conflicts::Conflicts;
 use super::entry::Entry;
+use super::launches::Launches;
 use super::tally::{Progress, Share, Tally};
 use crate::object::{GroupKind, Object, ObjectId, Revision, StackName};
 use crate::plan::agenda::{Agenda, Need, Subject};
@@ -20,6 +21,7 @@ pub struct Table {
     /// A stack stays here until its last object has left its tally.
     stacks: HashMap<StackName, Box<StackRow>>,
     conflicts: Conflicts,
+    launches: Launches,
     /// How many entries have a claim.
     claimed: usize,
     /// How many are applied.
@@ -46,6 +48,7 @@ impl Table {
             entries: HashMap::new(),
             stacks: HashMap::new(),
             conflicts: Conflicts::default(),
+            launches: Launches::default(),
             claimed: 0,
             done: 0,
             restarters: HashSet::new(),
@@ -265,6 +268,14 @@ impl Table {
         self.entries
             .values_mut()
             .filter_map(|entry| entry.live_source_mut())
+    }
+
+    pub fn launches(&self) -> &Launches {
+        &self.launches
+    }
+
+    pub fn launches_mut(&mut self) -> &mut Launches {
+        &mut self.launches
     }
 
     /// At most how many objects of earlier runs no file and no list has accounted for; `None` if unknown.

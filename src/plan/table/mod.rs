@@ -7,6 +7,7 @@ mod claims;
 mod conflicts;
 mod entries;
 mod entry;
+mod launches;
 mod observe;
 mod outcome;
 mod retry;

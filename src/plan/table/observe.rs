@@ -110,6 +110,7 @@ impl Indexer<'_> {
                 // Deleted before it finished, which is drift like any other.
                 self.record.runs.remove(id);
             }
+            self.table.launches_mut().end(id);
         }
         self.set_live(id, None);
         self.table.entry(id).hurry_if_drifted();
@@ -127,6 +128,8 @@ impl Indexer<'_> {
     fn set_live(&mut self, id: &ObjectId, live: Option<Live>) {
         let entry = self.table.entry(id);
         let step = isize::from(live.is_some()) - isize::from(entry.live().is_some());
+        let is_as_wanted = (live.as_ref().zip(entry.wanted()))
+            .is_some_and(|(live, wanted)| live.stamp == wanted.stamp);
         entry.set_live(live, self.kinds.listing(id.kind()), self.agenda.now());
         self.kinds.count_live(id.kind(), step);
         if step < 0 {
@@ -134,6 +137,9 @@ impl Indexer<'_> {
             for claim in entry.claims().iter().filter(|claim| !claim.enforced) {
                 self.agenda.touch(Subject::DryRun(claim.stack.clone()));
             }
+        }
+        if is_as_wanted {
+            self.table.launches_mut().end(id);
         }
         self.agenda.wake(&Need::Live(id.clone()));
         self.table.touch_restarters(id, self.agenda);

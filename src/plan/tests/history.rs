@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::disk::{
-    Disk, Folder, INVALID, KINDS, LOWER, Number, OBJECTS, Owned, STACKS, Stack, UPPER,
+    Disk, Folder, INVALID, KINDS, Kind, LOWER, Number, OBJECTS, Owned, STACKS, Stack, UPPER,
 };
 use super::judge::{DELAY, Event, Judge, LONG_QUIET, Settings, Subject, Verdict};
 use super::world::{Audited, DIRECTORIES, Files, World, id_of};
@@ -189,14 +189,40 @@ impl History {
         let (Some(&owner), Some(&other)) = (rng.choice(&live), rng.choice(&live)) else {
             return Ok(());
         };
-        let owned = if owner == other || rng.bool() {
+        // The garbage collector follows no reference from one namespace into another.
+        let (above, below) = (id(owner), id(other));
+        let can_own = above.namespace().is_none() || above.namespace() == below.namespace();
+        let (is_hidden, restart) = (rng.bool(), rng.u8(..4));
+        let owned = if owner == other || rng.bool() || !can_own {
             self.world.own(id(owner), None);
             Owned::Claim
         } else {
             self.world.own(id(owner), Some(id(other)));
             Owned::Object(other)
         };
-        self.tell(Event::Owns(owner, owned))
+        self.tell(Event::Owns(owner, owned))?;
+        if is_hidden && owned != Owned::Claim {
+            self.remove_unseen_owner(owner, other.kind(), (restart < 2).then_some(restart == 0))?;
+        }
+        Ok(())
+    }
+
+    /// It leaves the files while the kind of what it owns cannot be listed. `restart` is with the state or without.
+    fn remove_unseen_owner(&mut self, owner: Number, kind: Kind, restart: Option<bool>) -> Verdict {
+        self.world.set_unlistable(Some(GroupKind::new("", kind)));
+        self.tell(Event::Unlistable(Some(kind)))?;
+        for directory in &mut self.disk.0 {
+            for folder in directory.stacks.values_mut() {
+                folder.objects.remove(&owner);
+            }
+        }
+        self.save()?;
+        if let Some(with_state) = restart {
+            self.restart(with_state)?;
+        }
+        self.pass(3 * DELAY)?;
+        self.world.set_unlistable(None);
+        self.tell(Event::Unlistable(None))
     }
 
     fn edit(&mut self) -> Verdict {

@@ -123,6 +123,7 @@ pub struct Judge {
     rival: bool,
     writes_fail: bool,
     unlistable: Option<(Kind, Duration)>,
+    unlistable_until: BTreeMap<Kind, Duration>,
     used: BTreeMap<Number, Duration>,
     /// Since when each owner has had each dependent.
     owned: BTreeMap<(Number, Owned), Duration>,
@@ -160,10 +161,8 @@ impl Judge {
             Event::TakeOver { other_files } => self.take_over(other_files),
             Event::Rival(present) => self.rival = present,
             Event::Unlistable(kind) => {
-                for ((_, owned), since) in &mut self.owned {
-                    if is_hidden(*owned, self.unlistable) {
-                        *since = self.now;
-                    }
+                if let Some((earlier, _)) = self.unlistable {
+                    self.unlistable_until.insert(earlier, self.now);
                 }
                 self.unlistable = kind.map(|kind| (kind, self.now));
             }
@@ -330,7 +329,7 @@ impl Judge {
 
     fn may_delete_what_it_owns(&self, owner: Number) -> Verdict {
         for ((_, owned), since) in self.owned.iter().filter(|((of, _), _)| *of == owner) {
-            if self.now - *since <= OWNERS_LAG || is_hidden(*owned, self.unlistable) {
+            if self.now - *since <= OWNERS_LAG {
                 continue;
             }
             let Owned::Object(number) = *owned else {
@@ -341,6 +340,9 @@ impl Judge {
                 )?;
                 continue;
             };
+            if self.may_be_overlooked(number, owner) {
+                continue;
+            }
             let stays = self.disk.wants(number) || number.prune() == Some(false);
             ensure(!stays, "it owns an object that must stay")?;
             let subject = Subject::Object(number);
@@ -350,6 +352,17 @@ impl Judge {
             ensure(!is_held || is_approved, "it owns an object that is held")?;
         }
         Ok(())
+    }
+
+    /// While its kind cannot be listed: a person has released its owner all the same, or neither the files nor the
+    /// state directory tell that it exists.
+    fn may_be_overlooked(&self, owned: Number, owner: Number) -> bool {
+        let is_unlistable = self.unlistable.is_some_and(|(it, _)| it == owned.kind());
+        let until = self.unlistable_until.get(owned.kind());
+        let is_hidden = is_unlistable || until.is_some_and(|time| self.now - *time <= OWNERS_LAG);
+        let is_released = self.approval(Subject::Object(owner)) != Approval::None;
+        let is_forgotten = !self.disk.wants(owned) && self.live[&owned].remembered.is_none();
+        is_hidden && (is_released || is_forgotten)
     }
 
     fn forget(&mut self, number: Number) {
@@ -832,11 +845,6 @@ impl Judge {
             .filter(|subject| chosen(*subject))
             .collect()
     }
-}
-
-/// The daemon cannot see the owners of an object whose kind it cannot list.
-fn is_hidden(owned: Owned, unlistable: Option<(Kind, Duration)>) -> bool {
-    matches!((owned, unlistable), (Owned::Object(number), Some((kind, _))) if number.kind() == kind)
 }
 
 fn ensure(holds: bool, otherwise: &str) -> Verdict {

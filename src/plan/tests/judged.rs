@@ -120,6 +120,15 @@ fn the_judge_notices_when_any_one_rule_is_taken_out() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn the_judge_notices_an_owner_that_goes_while_a_kind_cannot_be_listed() {
+    Rule::Unlisted.take_out();
+    let owner_seeds = (0..300).step_by(5);
+    let mut objections = owner_seeds.filter_map(|seed| History::new(seed).play().err());
+    assert!(objections.any(|it| it.contains("it owns an object that must stay")));
+}
+
+#[test]
 fn a_slow_copy_into_an_emptied_directory_deletes_nothing() {
     let history = judged(0, |history| {
         deploy(history, "a", &PLAIN)?;

@@ -11,6 +11,7 @@ mod disk;
 mod history;
 mod judge;
 mod judged;
+mod owners;
 mod probation;
 mod runs;
 mod stories;

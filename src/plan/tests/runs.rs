@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::stories::{manifest, release};
 use super::world::{World, id_of};
-use crate::object::{Hook, Release};
+use crate::object::{Hook, ObjectId, Release};
 use crate::plan::live::Health;
 
 /// Returns whether what waits was written in the end.
@@ -76,4 +76,44 @@ fn nothing_follows_a_job_that_has_not_succeeded() {
 fn nothing_follows_a_hook_that_has_not_succeeded() {
     let followed = (0..200).filter(|seed| play(*seed, true)).count();
     assert!(followed > 40, "{followed}");
+}
+
+fn declare_job(world: &mut World) -> ObjectId {
+    let spec = json!({"ttlSecondsAfterFinished": 0});
+    let job = manifest("a", "Job", "migrate", json!({}), spec);
+    world.files.entry("a".into()).or_default().objects = vec![job.clone()];
+    world.announce_changes();
+    id_of(&job)
+}
+
+#[test]
+fn a_job_is_not_run_again_after_a_crash_just_as_it_was_created() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        let job = declare_job(&mut world);
+        while !world.cluster.contains_key(&job) {
+            assert!(world.step());
+        }
+        world.report(&job, Health::Ready);
+        world.drift(&job, true);
+        world.crash();
+        world.run_out();
+        assert_eq!(world.writes, 1, "seed {seed}");
+        let status = format!("{:?}", world.planner.status());
+        assert!(status.contains("its outcome was not seen"), "{status}");
+    }
+}
+
+#[test]
+fn a_job_that_could_not_be_created_still_runs_after_a_crash() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        world.flakiness = 100;
+        let job = declare_job(&mut world);
+        world.run_out();
+        world.flakiness = 0;
+        world.crash();
+        world.run_out();
+        assert!(world.cluster.contains_key(&job), "seed {seed}");
+    }
 }

@@ -66,6 +66,10 @@ pub struct World {
     pub writes: usize,
     /// The share of requests that fail, in percent.
     pub flakiness: u8,
+    /// The search for dependents fails.
+    pub hides_dependents: bool,
+    /// The record as the cluster has it.
+    confirmed: Record,
     rng: Rng,
     options: Options,
     now: Now,
@@ -115,6 +119,8 @@ impl World {
             deleted: Vec::new(),
             writes: 0,
             flakiness: 0,
+            hides_dependents: false,
+            confirmed: Record::default(),
             rng: Rng::with_seed(seed),
             options,
             now,
@@ -138,7 +144,15 @@ impl World {
 
     /// A new daemon. Without `state`, only the cluster's record is left of the old one.
     pub fn restart(&mut self, state: bool) {
-        let record = self.planner.record().clone();
+        self.start_from(self.planner.record().clone(), state);
+    }
+
+    /// As a restart, but what the planner has not been told is stored is lost.
+    pub fn crash(&mut self) {
+        self.start_from(self.confirmed.clone(), false);
+    }
+
+    fn start_from(&mut self, record: Record, state: bool) {
         let mut memory = Memory::default();
         if state {
             let baselines = self.planner.encode_baselines();
@@ -360,10 +374,10 @@ impl World {
     /// One turn of the loop, and one message, at random. Returns whether anything is left to do.
     pub fn step(&mut self) -> bool {
         self.planner.settle();
-        let kinds = self.planner.record().kinds.clone();
-        self.planner.confirm_recorded(&kinds);
-        let releases = self.planner.record().releases.clone();
-        self.planner.confirm_releases(&releases);
+        self.confirmed = self.planner.record().clone();
+        self.planner.confirm_recorded(&self.confirmed.kinds);
+        self.planner.confirm_releases(&self.confirmed.releases);
+        self.planner.confirm_runs(&self.confirmed.runs);
         while let Some(action) = self.planner.next_action() {
             let outcome = self.perform(&action);
             self.replies.push((action, outcome));
@@ -382,6 +396,9 @@ impl World {
         }
         match self.events.pop_front() {
             Some(Event::Kind(kind, event)) => self.planner.take_kind_event(&kind, event),
+            Some(Event::Dependents(started, _)) if self.hides_dependents => self
+                .planner
+                .set_dependents(started, Err("claims cannot be listed".into())),
             Some(Event::Dependents(started, found)) => {
                 self.planner.set_dependents(started, Ok(found))
             }
