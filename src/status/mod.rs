@@ -19,7 +19,7 @@ mod timestamp;
 pub use admission::WorkloadWarning;
 pub use board::{Board, NodeReport, Posted};
 pub use handle::{Handle, PendingRequest};
-pub use policies::{Edition, EnforcedPolicy, PolicyReport};
+pub use policies::{EnforcedPolicy, PolicyReport};
 pub use protocol::{Reply, Request};
 pub use report::*;
 pub use timestamp::Timestamp;

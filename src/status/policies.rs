@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::report::ObjectStatus;
+use super::report::{Edition, ObjectStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,13 +23,6 @@ pub struct EnforcedPolicy {
     pub pods: usize,
     /// Its ingress rules, in words.
     pub admits: Vec<String>,
-}
-
-/// Tells an object from an earlier one of its name, and from itself before an edit of its spec.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edition {
-    pub uid: String,
-    pub generation: i64,
 }
 
 impl PolicyReport {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::policies::Edition;
 use super::timestamp::Timestamp;
 use crate::object::{Checksum, Diagnostic, SourceRevision, StackName};
 
@@ -330,6 +329,13 @@ pub struct ObjectStatus {
     /// Of the live object, to compare with what the node enforces.
     #[serde(skip)]
     pub edition: Option<Edition>,
+}
+
+/// Tells an object from an earlier one of its name, and from itself before an edit of its spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edition {
+    pub uid: String,
+    pub generation: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
