@@ -10,6 +10,11 @@ use rustix::io::Errno;
 
 use super::{Output, Sandbox, eventually};
 
+const FREEZE: libc::Ioctl = libc::_IOWR::<u32>(b'X' as u32, 119);
+const THAW: libc::Ioctl = libc::_IOWR::<u32>(b'X' as u32, 120);
+const SHUT_DOWN: libc::Ioctl = libc::_IOR::<u32>(b'X' as u32, 125);
+const NO_LOG_FLUSH: u32 = 2;
+
 pub struct Disk {
     image: PathBuf,
     folder: PathBuf,
@@ -54,14 +59,19 @@ impl Disk {
     }
 
     /// From here on nothing reaches the device, neither cached data nor the journal.
-    #[allow(unsafe_code)]
     pub fn cut_power(&self) {
-        const EXT4_IOC_SHUTDOWN: libc::Ioctl = libc::_IOR::<u32>(b'X' as u32, 125);
-        const NO_LOG_FLUSH: u32 = 2;
+        control(&File::open(&self.folder).unwrap(), SHUT_DOWN, NO_LOG_FLUSH);
+    }
+
+    /// Every write hangs while `meanwhile` runs, as on a card that is busy with itself. Then the power is cut.
+    pub fn stall_and_cut_power<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
         let folder = File::open(&self.folder).unwrap();
-        // SAFETY: the descriptor is open, and the call only reads the one `u32` that it is given.
-        let result = unsafe { libc::ioctl(folder.as_raw_fd(), EXT4_IOC_SHUTDOWN, &NO_LOG_FLUSH) };
-        assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
+        control(&folder, FREEZE, 0);
+        let outcome = meanwhile();
+        control(&folder, SHUT_DOWN, NO_LOG_FLUSH);
+        // A process that waits for a frozen disk cannot be killed.
+        control(&folder, THAW, 0);
+        outcome
     }
 
     /// Waits until no process uses it, and mounts what had reached the device.
@@ -123,4 +133,11 @@ impl Drop for Disk {
             .arg(&self.folder)
             .status();
     }
+}
+
+#[allow(unsafe_code)]
+fn control(folder: &File, request: libc::Ioctl, mut argument: u32) {
+    // SAFETY: the descriptor is open, and these requests use only the one `u32` that they are given.
+    let result = unsafe { libc::ioctl(folder.as_raw_fd(), request, &mut argument) };
+    assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
 }

@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::chown;
 use std::path::PathBuf;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::thread::{self, sleep};
+use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -16,37 +17,31 @@ use crate::whole_box::site::Site;
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
-/// While eight clients create objects.
+/// One object is created before the disk stalls, and one while it does.
 pub fn cut_power_in_writes(site: &mut Site, rng: &mut Rng) {
     let sandbox = &site.host.sandbox;
     let has_kubeconfig = || fs::read(&sandbox.kubeconfig).is_ok_and(|it| it.ends_with(b"\n"));
     if !aim(20, || has_kubeconfig() && sandbox.api().is_ready()) {
         return site.journal.detail("the apiserver does not answer");
     }
-    let (api, burst) = (sandbox.api(), rng.u32(..));
-    let (acknowledged, is_cut) = (Mutex::new(Vec::new()), AtomicBool::new(false));
-    let write = |client: u8| {
-        // Bounded, so that a panic of the test ends it too.
-        for number in (0..500).take_while(|_| !is_cut.load(Ordering::Relaxed)) {
-            let name = format!("written-{burst}-{client}-{number}");
-            if api.send("POST", CONFIG_MAPS, &config_map(&name, "")).code == 201 {
-                acknowledged.lock().unwrap().push(name);
-            }
-        }
+    let (api, name) = (sandbox.api(), format!("written-{}", rng.u32(..)));
+    let create = move |name: String| {
+        let answer = api.send("POST", CONFIG_MAPS, &config_map(&name, ""));
+        (answer.code == 201).then_some(name)
     };
-    std::thread::scope(|scope| {
-        for client in 0..8 {
-            scope.spawn(move || write(client));
-        }
-        aim(5, || acknowledged.lock().unwrap().len() > 20);
-        // An answer that comes after this may be one that a real cut would have prevented.
-        let mut before_the_cut = acknowledged.lock().unwrap();
-        site.cut_power();
-        is_cut.store(true, Ordering::Relaxed);
-        site.journal
-            .detail(format!("{} were acknowledged", before_the_cut.len()));
-        site.acknowledged_objects.append(&mut before_the_cut);
+    site.acknowledged_objects
+        .extend(create(format!("{name}-before")));
+    // Not a wait: etcd takes no write while it commits a batch, and the stall must not catch it in one.
+    sleep(Duration::from_millis(rng.u64(300..700)));
+    let in_the_stall = site.host.disk().stall_and_cut_power(|| {
+        let (sender, answer) = mpsc::channel();
+        thread::spawn(move || sender.send(create(name)));
+        answer.recv_timeout(Duration::from_millis(500)).ok()?
     });
+    site.acknowledged_objects.extend(in_the_stall);
+    site.journal
+        .detail(format!("acknowledged: {:?}", site.acknowledged_objects));
+    site.cut_power();
     site.boot();
     site.when_judged(|site| {
         for name in std::mem::take(&mut site.acknowledged_objects) {
