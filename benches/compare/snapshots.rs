@@ -1,7 +1,7 @@
 //! What checking a source's snapshot adds to a restart.
 //!
-//! The same folder is read in turns as a source, and as a plain directory, which nothing checks. The source's first
-//! poll is in its figure only if the restart takes over a second.
+//! The same folder is read in turns as a source, and as a plain directory, which nothing checks. Beside the directory
+//! the daemon follows a signed source of one empty commit, so that both restarts have a first poll in them.
 
 use std::time::Duration;
 
@@ -20,6 +20,9 @@ pub fn run(report: &Report, size: usize, layout: Layout) {
     let node = &workload.sandbox;
     let publisher = Publisher::with_repository(node);
     let signers = publisher.ssh_key("key");
+    let empty = publisher.home.join("empty.git");
+    publisher.signed_commit("key", "echo nothing >README.md");
+    publisher.sh("git clone -q --bare fleet.git empty.git");
     publisher.signed_commit("key", "git config gc.auto 0; cp -r ../../manifests/. .");
     let git = json!({"url": publisher.home.join("fleet.git")});
     let restart = || {
@@ -37,10 +40,13 @@ pub fn run(report: &Report, size: usize, layout: Layout) {
     };
     let as_directory = || {
         let snapshot = node.state_dir.join("sources/fleet/current");
-        node.configure(json!({"directories": [snapshot], "sources": null}));
+        let verify = json!({"allowedSigners": signers});
+        let other = json!({"name": "other", "git": {"url": empty}, "verify": verify});
+        node.configure(json!({"directories": [snapshot], "sources": [other]}));
         restart().0
     };
     as_source();
+    as_directory();
     workload.verify();
 
     let case = report.case(layout.describe()).sized(size);

@@ -199,11 +199,6 @@ impl<'a> Fetch<'a> {
             && (self.is_verified() || !self.source.verify.is_on())
     }
 
-    /// Whether only a new offer could change anything.
-    pub fn is_up_to_its_settings(&self) -> bool {
-        self.current().is_some_and(|about| self.has(&about.offer))
-    }
-
     /// Refuses a signed offer that would go backwards, and otherwise gives it the mark that follows.
     pub fn advance(&self, offered: Reached, order: &Order) -> Result<Accepted, Failure> {
         if matches!(self.latest, Latest::Lost) && !order.is_pinned {

@@ -25,8 +25,6 @@ use crate::{heap, panics};
 /// the start, and then daily.
 const FIRST_CHECK: Duration = Duration::from_secs(60);
 const CHECK_INTERVAL: Duration = Duration::from_secs(24 * 3600);
-/// At the start, a snapshot that is there has the CPU to itself for this long, so that what it says is enforced first.
-const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Dropping it stops every fetch, at the latest before its swap.
 pub struct Fetchers {
@@ -64,22 +62,18 @@ struct FetchTask {
 }
 
 impl Fetchers {
-    /// Each source is fetched at the start, and then at its pace. The caller holds the state directory's lock.
+    /// Each source is fetched at once, and then at its pace. The caller holds the state directory's lock.
     pub fn start(config: &Arc<Config>, board: Board) -> Self {
         let mut fetchers = Self {
             board,
             by_name: BTreeMap::new(),
         };
-        fetchers.follow(config, HEAD_START);
+        fetchers.reconfigure(config);
         fetchers
     }
 
     /// A source whose settings have changed starts afresh.
     pub fn reconfigure(&mut self, config: &Arc<Config>) {
-        self.follow(config, Duration::ZERO);
-    }
-
-    fn follow(&mut self, config: &Arc<Config>, head_start: Duration) {
         let mut before = std::mem::take(&mut self.by_name);
         for source in config.followed_sources() {
             let task = FetchTask {
@@ -88,8 +82,7 @@ impl Fetchers {
                 imported_images: bundle::imported_images(config),
             };
             let unchanged = before.remove(&source.name).filter(|old| old.task == task);
-            let fetcher =
-                unchanged.unwrap_or_else(|| Fetcher::start(task, config, &self.board, head_start));
+            let fetcher = unchanged.unwrap_or_else(|| Fetcher::start(task, config, &self.board));
             self.by_name.insert(source.name.clone(), fetcher);
         }
         drop(before);
@@ -143,7 +136,7 @@ impl Fetchers {
 }
 
 impl Fetcher {
-    fn start(task: FetchTask, config: &Arc<Config>, board: &Board, head_start: Duration) -> Self {
+    fn start(task: FetchTask, config: &Arc<Config>, board: &Board) -> Self {
         let (requests, incoming) = mpsc::channel();
         let is_unreadable = Arc::<AtomicBool>::default();
         let cancellation = Cancellation::default();
@@ -157,7 +150,7 @@ impl Fetcher {
             cancellation: cancellation.clone(),
         };
         let builder = std::thread::Builder::new().name("fetch".into());
-        if let Err(error) = builder.spawn(move || thread.run(&incoming, head_start)) {
+        if let Err(error) = builder.spawn(move || thread.run(&incoming)) {
             let failure = Failure::transient(format!("cannot start a thread: {error}"));
             post(board, &task.source.name, Some(&failure));
         }
@@ -193,13 +186,10 @@ struct FetcherThread {
 type Step = fn(&Fetch, SourceKind) -> Result<(), Failure>;
 
 impl FetcherThread {
-    fn run(mut self, requests: &mpsc::Receiver<Request>, head_start: Duration) {
+    fn run(mut self, requests: &mpsc::Receiver<Request>) {
         let mut pace = Pace::new(&self.config, self.source.interval);
-        let mut due = Instant::now();
-        if !head_start.is_zero() && self.try_with(require_snapshot).is_ok() {
-            due += head_start;
-        }
-        while let Some(mut asked) = self.wait(due, requests) {
+        let mut asked = Vec::new();
+        loop {
             asked.extend(requests.try_iter());
             if asked.iter().any(|it| matches!(it, Request::Fetch { .. })) {
                 self.check_due = Instant::now();
@@ -210,20 +200,17 @@ impl FetcherThread {
                 return;
             }
             post(&self.board, &self.source.name, failure.as_ref());
-            drop(asked);
-            due = Instant::now() + pace.after(failure.as_ref());
-            heap::release();
-        }
-    }
-
-    /// Ends when a fetch is due, with the request that called for it. `None` once the handle is gone.
-    fn wait(&mut self, due: Instant, requests: &mpsc::Receiver<Request>) -> Option<Vec<Request>> {
-        loop {
-            match requests.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(Request::Review) if self.try_with(|_, _| Ok(())).is_ok() => heap::release(),
-                Ok(request) => return Some(vec![request]),
-                Err(mpsc::RecvTimeoutError::Timeout) => return Some(Vec::new()),
-                Err(mpsc::RecvTimeoutError::Disconnected) => return None,
+            asked.clear();
+            let due = Instant::now() + pace.after(failure.as_ref());
+            loop {
+                heap::release();
+                match requests.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                    Ok(Request::Review) if self.try_with(|_, _| Ok(())).is_ok() => continue,
+                    Ok(request) => asked.push(request),
+                    Err(mpsc::RecvTimeoutError::Timeout) => {}
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                }
+                break;
             }
         }
     }
@@ -305,13 +292,6 @@ impl FetcherThread {
         }
         Ok(())
     }
-}
-
-fn require_snapshot(fetch: &Fetch, _: SourceKind) -> Result<(), Failure> {
-    if !fetch.is_up_to_its_settings() {
-        return Err(Failure::transient("it must be fetched"));
-    }
-    Ok(())
 }
 
 fn ask_server(fetch: &Fetch, kind: SourceKind) -> Result<(), Failure> {
