@@ -36,7 +36,7 @@ pub struct Site {
     pub lost_config_copy: bool,
     /// No fault has come since the last judgement.
     pub is_sound: bool,
-    /// The ConfigMaps that the apiserver has acknowledged since etcd's data was last damaged or replaced.
+    /// The Leases that the apiserver has acknowledged since etcd's data was last damaged or replaced.
     pub acknowledged_objects: Vec<String>,
     with_the_burst: VecDeque<Ending>,
     with_the_judgement: Vec<Ending>,

@@ -11,11 +11,12 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::aim;
-use crate::support::objects::config_map;
+use crate::support::objects::object;
 use crate::support::{DAEMON_USER, Output, Signal, eventually};
 use crate::whole_box::site::Site;
 
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+/// A write of another kind would wait for the audit log, which lies on the same disk.
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 
 /// One object is created before the disk stalls, and one while it does.
 pub fn cut_power_in_writes(site: &mut Site, rng: &mut Rng) {
@@ -26,7 +27,8 @@ pub fn cut_power_in_writes(site: &mut Site, rng: &mut Rng) {
     }
     let (api, name) = (sandbox.api(), format!("written-{}", rng.u32(..)));
     let create = move |name: String| {
-        let answer = api.send("POST", CONFIG_MAPS, &config_map(&name, ""));
+        let lease = object("coordination.k8s.io/v1", "Lease", &name);
+        let answer = api.send("POST", LEASES, &lease);
         (answer.code == 201).then_some(name)
     };
     site.acknowledged_objects
@@ -45,7 +47,7 @@ pub fn cut_power_in_writes(site: &mut Site, rng: &mut Rng) {
     site.boot();
     site.when_judged(|site| {
         for name in std::mem::take(&mut site.acknowledged_objects) {
-            let path = format!("{CONFIG_MAPS}/{name}");
+            let path = format!("{LEASES}/{name}");
             let code = eventually("the apiserver answers", || {
                 let code = site
                     .host
