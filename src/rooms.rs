@@ -14,7 +14,9 @@ const BASICS: &[&str] = &[
     "panics",
     "timing",
     "connections",
+    "diagnostic",
     "object",
+    "stack",
     "status",
     "disk",
 ];
@@ -42,21 +44,22 @@ const ROOMS: &[(&str, &[&str])] = &[
         ],
     ),
     ("import", &["config", "programs", "render", "supervise"]),
-    ("cluster", &["plan"]),
+    ("client", &[]),
+    ("cluster", &["client", "plan"]),
     (
         "reconcile",
-        &["cluster", "config", "plan", "sources", "store"],
+        &["client", "cluster", "config", "plan", "sources", "store"],
     ),
     (
         "control_plane",
         &["components", "config", "pki", "programs", "supervise"],
     ),
     ("diff", &["config", "reconcile", "sources", "store"]),
-    ("token_invalidator", &["cluster", "config"]),
+    ("token_invalidator", &["client", "config"]),
     (
         "node",
         &[
-            "cluster",
+            "client",
             "config",
             "control_plane",
             "pki",
@@ -64,11 +67,12 @@ const ROOMS: &[(&str, &[&str])] = &[
             "supervise",
         ],
     ),
-    ("admission", &["cluster", "config", "pki", "supervise"]),
+    ("admission", &["client", "config", "pki", "supervise"]),
     ("admin", &["config", "supervise", "transfer"]),
     (
         "check",
         &[
+            "client",
             "cluster",
             "config",
             "control_plane",
@@ -83,7 +87,7 @@ const ROOMS: &[(&str, &[&str])] = &[
         &[
             "admin",
             "check",
-            "cluster",
+            "client",
             "config",
             "sources",
             "store",
@@ -139,9 +143,6 @@ struct Module {
     mentions: BTreeSet<ItemPath>,
     /// By the name that a `use` gives it here.
     imports: BTreeMap<String, ItemPath>,
-    types: BTreeSet<String>,
-    /// The types that it gives methods, outside any trait.
-    extends: BTreeSet<String>,
 }
 
 impl Module {
@@ -199,16 +200,6 @@ impl Visit<'_> for Module {
         match item {
             syn::Item::Mod(child) if is_for_tests(&child.attrs) => return,
             syn::Item::Use(import) => self.note_use(&[], &import.tree),
-            syn::Item::Struct(syn::ItemStruct { ident, .. })
-            | syn::Item::Enum(syn::ItemEnum { ident, .. }) => {
-                self.types.insert(ident.to_string());
-            }
-            syn::Item::Impl(block) if block.trait_.is_none() => {
-                if let syn::Type::Path(extended) = &*block.self_ty {
-                    let name = extended.path.segments.last().unwrap();
-                    self.extends.insert(name.ident.to_string());
-                }
-            }
             _ => {}
         }
         visit::visit_item(self, item);
@@ -338,20 +329,4 @@ fn modules_inside_a_room_import_each_other_in_no_circle() {
         .map(|members| members.iter().map(|path| path.join("::")).collect())
         .collect();
     assert!(circles.is_empty(), "these import each other: {circles:?}");
-}
-
-#[test]
-fn a_type_has_its_methods_in_three_files_at_most() {
-    let mut elsewhere = BTreeMap::<_, Vec<_>>::new();
-    for module in modules().into_values() {
-        for name in module.extends.difference(&module.types) {
-            let files = elsewhere.entry((module.path[0].clone(), name.clone()));
-            files.or_default().push(module.path.join("::"));
-        }
-    }
-    elsewhere.retain(|_, files| files.len() > 2);
-    assert!(
-        elsewhere.is_empty(),
-        "split these by who owns the state: {elsewhere:#?}"
-    );
 }

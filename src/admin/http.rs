@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::metrics;
 use crate::config::Config;
 use crate::connections::{LastUse, accept_all};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::{Board, Handle, Notice, Reply, Request};
 
 const MOST_CONNECTIONS: usize = 64;

@@ -10,7 +10,8 @@ use tokio::sync::watch;
 
 use super::metrics;
 use crate::config::{Config, HttpUrl, ReportFormat};
-use crate::object::{Checksum, Diagnostic};
+use crate::diagnostic::Diagnostic;
+use crate::object::Checksum;
 use crate::status::{Board, Handle, Notice, Reply, Request, Status};
 use crate::supervise::Service;
 use crate::transfer::{self, Cancellation, Client, Credentials, Failure, Method, Pace};

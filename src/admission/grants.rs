@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::scc::{Admitted, Grantee, Rejection, Scc, Trial};
-use crate::cluster::{ApiError, Call, Connection, Query, Watch};
+use crate::client::{ApiError, Call, Connection, Query, Watch};
 use crate::object::Checksum;
 
 const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";

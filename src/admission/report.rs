@@ -1,7 +1,7 @@
 //! What admission tells the status and the loop.
 
 use crate::config::{DefaultSccs, Enforcement};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::{Board, Notice, WorkloadWarning};
 
 /// Keys on the board.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::report::Reporter;
-use crate::cluster::{ApiError, Connection};
+use crate::client::{ApiError, Connection};
 use crate::config::{Config, DefaultSccs};
 use crate::status::{Role, Summary};
 

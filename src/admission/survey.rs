@@ -16,9 +16,10 @@ use super::ranges::present_or_provisional;
 use super::scc::{Mutation, Pod, SccSet, Trial};
 use super::setup::Setup;
 use super::view::View;
-use crate::cluster::{ApiError, Mirror, Mirrored, Query};
+use crate::client::{ApiError, Mirror, Mirrored, Query};
 use crate::config::Enforcement;
-use crate::object::{Diagnostic, GroupKind, ObjectId, Refusal, keys};
+use crate::diagnostic::{Diagnostic, Refusal};
+use crate::object::{GroupKind, ObjectId, keys};
 use crate::status::{Notice, WorkloadWarning};
 
 /// Lets a burst of changes pass, and the apiserver's authorizer catch up with a new grant.

@@ -13,8 +13,9 @@ use tokio::time::sleep;
 use super::grants::Grants;
 use super::report::Reporter;
 use super::scc::{RangeAnnotations, Scc, SccSet};
-use crate::cluster::{ApiError, Connection, Mirror, Mirrored, Query, Watch, WatchEvent};
-use crate::object::{Diagnostic, GroupKind, ObjectId};
+use crate::client::{ApiError, Connection, Mirror, Mirrored, Query, Watch, WatchEvent};
+use crate::diagnostic::Diagnostic;
+use crate::object::{GroupKind, ObjectId};
 use crate::timing::doubling;
 
 pub const SCCS: &str = "/apis/security.openshift.io/v1/securitycontextconstraints";

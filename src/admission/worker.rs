@@ -12,9 +12,9 @@ use super::setup::Setup;
 use super::view::View;
 use super::webhook::{Reviewer, Server};
 use super::{ranges, survey};
-use crate::cluster::ApiError;
+use crate::client::ApiError;
 use crate::config::Enforcement;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::supervise::Ready;
 use crate::timing::doubling;
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::stack_folder::StackFolder;
 use crate::config::Config;
-use crate::object::{Diagnostic, Object, SourceUpdate, StackName, UnpinnedChart};
+use crate::diagnostic::Diagnostic;
+use crate::object::Object;
 use crate::plan::{self, Resolved};
 use crate::sources::{self, ClusterUse};
+use crate::stack::{SourceUpdate, StackName, UnpinnedChart};
 
 /// A chart can need the CRDs of a chart that needs those of a third. Longer chains are not followed.
 pub const MOST_READINGS: usize = 5;

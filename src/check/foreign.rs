@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::desired::DesiredSet;
 use crate::config::Config;
-use crate::object::{Diagnostic, GroupKind};
+use crate::diagnostic::Diagnostic;
+use crate::object::GroupKind;
 
 pub fn lint(config: &Config, desired: &DesiredSet) -> Vec<Diagnostic> {
     let definitions = desired.objects().filter_map(|it| it.defines.as_ref());

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::cluster::{Connection, ServedKinds, Validator};
+use crate::client::Connection;
+use crate::cluster::{ServedKinds, Validator};
 use crate::object::{Checksum, Object};
 
 /// Requests to the throwaway server.

@@ -12,7 +12,8 @@ use super::place::{placed, value_at};
 use super::report::CheckReport;
 use super::unserved::Unserved;
 use crate::cluster::Objection;
-use crate::object::{Diagnostic, Object};
+use crate::diagnostic::Diagnostic;
+use crate::object::Object;
 use crate::render::{holds_stand_in, is_about_whole_render};
 
 /// What to make of an object whose Namespace or CRD is in none of the files.

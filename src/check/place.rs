@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::stack_folder::text_of;
+use crate::diagnostic::Diagnostic;
+use crate::object::Object;
 use crate::object::text::{Declaration, declarations};
-use crate::object::{Diagnostic, Object};
 use crate::render::names;
 
 /// As near to the field as can be told, and at worst at the object's origin. `stack` is its file or folder.

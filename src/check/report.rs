@@ -5,8 +5,10 @@ use serde::Serialize;
 use super::desired::DesiredSet;
 use super::{foreign, unexpanded};
 use crate::config::Config;
-use crate::object::suggest::nearest;
-use crate::object::{Checksum, Diagnostic, UnpinnedChart};
+use crate::diagnostic::Diagnostic;
+use crate::diagnostic::suggest::nearest;
+use crate::object::Checksum;
+use crate::stack::UnpinnedChart;
 use crate::{render, sources};
 
 #[derive(Serialize)]

@@ -9,7 +9,8 @@ use super::desired::DesiredSet;
 use super::place::placed;
 use super::stack_folder::StackFolder;
 use crate::config::{Config, is_variable_name};
-use crate::object::{Diagnostic, Object, TextField, text_fields};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Object, TextField, text_fields};
 use crate::sources;
 
 const FLUX_OPT_OUT: &str = "kustomize.toolkit.fluxcd.io/substitute";

@@ -9,7 +9,7 @@ use super::exit::CommandExit;
 use super::output::{self, OutputFormat, escape};
 use super::view::count;
 use crate::config::SourceKind;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::sources::bundle::{self, Contents, Recipe};
 
 /// Write or check a signed bundle, for offline nodes

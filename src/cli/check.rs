@@ -7,7 +7,7 @@ use super::output::{self, OutputFormat, Screen};
 use super::vars::VarArgs;
 use super::view::count;
 use crate::check::{self, CheckReport, Missing};
-use crate::object::UnpinnedChart;
+use crate::stack::UnpinnedChart;
 
 /// Report every error in the config and the files, with no cluster
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use super::context::{BadConfig, Context};
 use super::output::{self, OutputFormat};
 use crate::admin::{self, AskError};
 use crate::config::{self, Usable};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::{Reply, Request, RevisionStatus, Status};
 use crate::store;
 

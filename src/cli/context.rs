@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::logging;
 use super::output::OutputFormat;
 use crate::config::{Config, ConfigFlags, Usable};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 #[derive(clap::Args)]
 pub struct GlobalArgs {

@@ -1,7 +1,7 @@
 //! Errors and warnings as a compiler would show them.
 
 use super::output::{Screen, Tone, escape, width};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 #[derive(Clone, Copy)]
 pub enum Level {

@@ -8,8 +8,8 @@ use super::output::{self, OutputFormat};
 use crate::config::Config;
 use crate::daemon;
 use crate::daemon::node::RootConfig;
+use crate::diagnostic::Diagnostic;
 use crate::node::{self, Trust, Volumes};
-use crate::object::Diagnostic;
 
 /// Run pods on this machine, as root
 #[derive(clap::Args)]

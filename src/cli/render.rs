@@ -6,9 +6,10 @@ use super::exit::CommandExit;
 use super::output::{self, OutputFormat, Screen};
 use super::vars::VarArgs;
 use crate::check::{self, CheckReport};
-use crate::object::suggest::nearest;
+use crate::diagnostic::suggest::nearest;
 use crate::object::text::to_yaml;
-use crate::object::{MASK, hook_stamp, mask};
+use crate::object::{MASK, mask};
+use crate::stack::hook_stamp;
 
 /// Output is written in pieces of about this size, so a large set is never held as text.
 const PIECE: usize = 64 << 10;

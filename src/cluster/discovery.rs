@@ -3,9 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::call::{Call, encode};
-use super::connection::Connection;
-use super::error::ApiError;
+use crate::client::{ApiError, Call, Connection, encode};
 use crate::object::{GroupKind, ObjectId};
 use crate::plan::Resource;
 

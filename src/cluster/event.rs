@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::error::ApiError;
 use super::record::RecordSecret;
+use crate::client::ApiError;
 use crate::object::{GroupKind, ObjectId};
 use crate::plan::{Dependent, FailedCreates, KindEvent, NodeReport, PodEvent, PodUsage, Unlisted};
 use crate::status::Role;

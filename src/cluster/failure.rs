@@ -1,10 +1,9 @@
-//! Tells an invalid manifest from a passing obstacle and from an outage, and words it safely.
+//! Tells an invalid manifest from a passing obstacle and from an outage.
 
 use std::time::Duration;
 
-use super::error::{ApiError, ApiStatus};
-use super::go_syntax::without_go_syntax;
-use crate::object::Refusal;
+use crate::client::{ApiError, ApiStatus, ServerText, message_of};
+use crate::diagnostic::Refusal;
 use crate::plan::{Action, Failure, FailureKind, Work};
 
 /// The server sends these errors of the manifest as HTTP 500.
@@ -18,25 +17,16 @@ const INVALID_AS_500: [&str; 7] = [
     "cannot be handled as",
 ];
 
-/// Whether the server's text may be passed on.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ServerText {
-    Shown,
-    /// The request carried a secret, so only text that cannot quote a value is passed on.
-    Withheld,
-}
-
-impl ServerText {
-    pub fn about(action: &Action) -> Self {
-        let is_sensitive = match &action.work {
-            Work::Write(write) => write.object.sensitive,
-            Work::Delete { .. } => action.id.kind().is_secret(),
-        };
-        if is_sensitive {
-            Self::Withheld
-        } else {
-            Self::Shown
-        }
+/// Whether the server's answer to this action may be passed on.
+pub fn server_text_of(action: &Action) -> ServerText {
+    let is_sensitive = match &action.work {
+        Work::Write(write) => write.object.sensitive,
+        Work::Delete { .. } => action.id.kind().is_secret(),
+    };
+    if is_sensitive {
+        ServerText::Withheld
+    } else {
+        ServerText::Shown
     }
 }
 
@@ -61,11 +51,6 @@ pub fn classify(error: &ApiError, text: ServerText) -> Failure {
     }
 }
 
-/// For a request that carried a secret.
-pub fn explain(error: &ApiError) -> String {
-    classify(error, ServerText::Withheld).message
-}
-
 fn kind_of(error: &ApiError, status: &ApiStatus) -> FailureKind {
     let said = &status.message;
     if status.is_denial() {
@@ -85,22 +70,6 @@ fn kind_of(error: &ApiError, status: &ApiStatus) -> FailureKind {
         _ if is_outage => FailureKind::Outage,
         _ => FailureKind::Obstacle,
     }
-}
-
-fn message_of(status: &ApiStatus, text: ServerText) -> String {
-    if let Some(message) = dead_webhook(status) {
-        return message;
-    }
-    if status.code == 404 && status.details.name.is_empty() {
-        return "the cluster does not serve this apiVersion".into();
-    }
-    // With these codes the server names only the object and the user. A webhook writes what it likes.
-    let may_quote_values =
-        status.is_denial() || !matches!(status.code, 401 | 403 | 404 | 409 | 429);
-    if text == ServerText::Withheld && may_quote_values {
-        return withheld(status);
-    }
-    shorten(&without_go_syntax(without_preamble(&status.message)))
 }
 
 pub fn immutable_field(status: &ApiStatus) -> &str {
@@ -134,69 +103,12 @@ pub fn speaks_of_immutability(status: &ApiStatus) -> bool {
     signs.iter().any(|sign| status.message.contains(sign))
 }
 
-pub fn dead_webhook(status: &ApiStatus) -> Option<String> {
-    let (_, rest) = status.message.split_once("failed calling webhook \"")?;
-    let (name, rest) = rest.split_once('"')?;
-    let cause = rest
-        .rsplit_once("\": ")
-        .map_or(rest.trim_start_matches(": "), |(_, cause)| cause);
-    Some(shorten(&format!(
-        "webhook {name} cannot be called: {cause}"
-    )))
-}
-
-fn withheld(status: &ApiStatus) -> String {
-    let causes = status
-        .details
-        .causes
-        .iter()
-        .filter(|cause| !cause.field.is_empty());
-    let mut fields: Vec<_> = causes
-        .map(|cause| format!("{} ({})", cause.field, cause.reason))
-        .collect();
-    // This message names a path, and no value.
-    if let Some(rest) = status
-        .message
-        .strip_suffix(": field not declared in schema")
-        && let Some(path) = rest.rsplit(": ").next()
-    {
-        fields.push(format!("{path} (unknown field)"));
-    }
-    let about = if fields.is_empty() {
-        format!("with HTTP {}", status.code)
-    } else {
-        fields.join(", ")
-    };
-    shorten(&format!(
-        "the server refused {about}; its words are withheld, since they may quote a secret"
-    ))
-}
-
-/// Drops the part that only repeats which object this is.
-fn without_preamble(said: &str) -> &str {
-    let typed = said
-        .strip_prefix("failed to create typed patch object")
-        .and_then(|rest| rest.split_once("): "));
-    typed
-        .or_else(|| said.split_once("\" is invalid: "))
-        .map_or(said, |(_, cause)| cause)
-}
-
-pub fn shorten(message: &str) -> String {
-    const MOST: usize = 400;
-    let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    if line.chars().count() > MOST {
-        line.chars().take(MOST).chain(['…']).collect()
-    } else {
-        line
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::client::explain;
 
     fn answer(code: u16, retry_after: u64, message: &str) -> ApiError {
         let body = json!({"kind": "Status", "status": "Failure", "message": message, "code": code});

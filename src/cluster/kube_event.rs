@@ -2,12 +2,10 @@
 
 use serde_json::json;
 
-use super::call::Call;
-use super::connection::Connection;
-use super::error::ApiError;
 use super::owner::{HOME, Owner};
-use crate::object::StackName;
+use crate::client::{ApiError, Call, Connection};
 use crate::plan::Reference;
+use crate::stack::StackName;
 use crate::status::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]

@@ -8,12 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::json;
 use tokio::sync::mpsc::Sender;
 
-use super::call::Call;
-use super::connection::Connection;
-use super::error::ApiError;
 use super::event::ClusterEvent;
-use super::fence::Fence;
 use super::owner::{HOME, Owner};
+use crate::client::{ApiError, Call, Connection, Fence};
 use crate::status::Role;
 
 const DURATION_SECONDS: i32 = 15;

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::error::{ApiStatus, StatusCause};
-use super::go_syntax::without_go_syntax;
+use crate::client::{ApiStatus, StatusCause, without_go_syntax};
 use crate::object::text_fields;
 
 const WITHHELD: &str = "the server's words are withheld, since they may quote a secret";

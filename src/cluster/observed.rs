@@ -6,11 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::error::ApiError;
-use super::failure::shorten;
-use super::filled;
-use super::managed_fields::ManagedFields;
+use super::fields::managed_fields::ManagedFields;
+use super::fields::server_defaults;
 use super::owner::Owner;
+use crate::client::{ApiError, shorten};
 use crate::object::{Annotations, Checksum, GroupKind, ObjectId, keys};
 use crate::plan::{Detail, Live, Stamp, assess};
 use crate::status::Timestamp;
@@ -149,7 +148,7 @@ impl Metadata {
             wave: annotations.wave,
             is_hook: annotations.is_hook,
             ca_injected: self.managed_fields.injected_ca(owner),
-            owns_account: filled::has_account(self.managed_fields.our_fields(owner)),
+            owns_account: server_defaults::has_account(self.managed_fields.our_fields(owner)),
             has_our_schema: self.managed_fields.our_fields(owner)["f:spec"]["f:versions"]
                 .is_object(),
             has_owner: !self.owner_references.is_empty(),

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::call::Call;
-use super::connection::Connection;
-use super::error::ApiError;
 use super::observed::Observed;
 use super::owner::HOME;
+use crate::client::{ApiError, Call, Connection};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 

@@ -4,10 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::call::Call;
-use super::connection::Connection;
-use super::error::ApiError;
 use super::owner::{HOME, Owner};
+use crate::client::{ApiError, Call, Connection};
 use crate::object::Checksum;
 use crate::plan::{Record, Releases, Removals};
 

@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::call::Call;
-use super::connection::Connection;
-use super::error::ApiError;
+use crate::client::{ApiError, Call, Connection};
 use crate::object::{GroupKind, Object, ObjectId};
 use crate::plan::Resource;
 

@@ -7,14 +7,12 @@ use http::Response;
 use http::header::WARNING;
 use serde_json::Value;
 
-use super::call::{Call, encode};
-use super::connection::Connection;
+use super::apply::payload::avoid_conflicts;
 use super::discovery::api_root;
-use super::error::{ApiError, ApiStatus};
-use super::failure::{ServerText, classify};
+use super::failure::classify;
 use super::objection::{Objection, objections};
-use super::payload::avoid_conflicts;
 use super::served_kinds::ServedKinds;
+use crate::client::{ApiError, ApiStatus, Call, Connection, ServerText, encode};
 use crate::object::{GroupKind, Object};
 use crate::plan::FailureKind;
 

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::audit_policy;
 use super::component::{Component, metadata};
 use crate::config::{ApiserverConfig, Config};
-use crate::object::{Checksum, Diagnostic};
+use crate::diagnostic::Diagnostic;
+use crate::object::Checksum;
 
 pub const COMPONENT: Component = Component {
     name: "builtin:apiserver-config",

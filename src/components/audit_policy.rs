@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::component::embedded_text;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, decode, value_error_at};
 
 const REMEDY: &str = "correct the file, or remove `auditPolicyFile` to get the embedded policy";

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::component::{Component, metadata, role_ref, service_account};
 use super::image::operator_image;
 use crate::config::{AwsSecurityGroups, Config};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 const ACCOUNT: &str = "tigera-aws-security-group-setup";
 const JOB: &str = "aws-security-group-setup-1";

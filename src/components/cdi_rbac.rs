@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::component::{Component, embedded_objects, metadata, role_ref, service_account};
 use crate::config::Config;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 pub const COMPONENT: Component = Component {
     name: "builtin:cdi-rbac",

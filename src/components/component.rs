@@ -8,8 +8,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
 use crate::config::Config;
+use crate::diagnostic::{Diagnostic, Origin};
+use crate::object::Object;
 use crate::object::text::{Reader, decode};
-use crate::object::{Content, Diagnostic, Object, Origin, Reading, StackSettings};
+use crate::stack::{Content, Reading, StackSettings};
 
 static MANIFESTS: Dir<'static> = include_dir!("$CARGO_MANIFEST_DIR/manifests");
 

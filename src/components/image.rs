@@ -1,7 +1,7 @@
 //! The Tigera operator's rule for the reference of its image.
 
 use crate::config::AwsSecurityGroups;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 const PATH: &str = "tigera";
 const NAME: &str = "operator";

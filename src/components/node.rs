@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::component::{Component, embedded_objects};
 use crate::config::Config;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 pub const COMPONENT: Component = Component {
     name: "builtin:node",

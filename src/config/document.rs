@@ -10,8 +10,8 @@ use super::locations::tidy;
 use super::settings::Config;
 use super::sources::placed_source;
 use super::{rules, yaml};
-use crate::object::Diagnostic;
-use crate::object::suggest::unknown_key;
+use crate::diagnostic::Diagnostic;
+use crate::diagnostic::suggest::unknown_key;
 
 const PATH_KEYS: &[&str] = &[
     "directories",

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::document::ConfigFile;
 use super::flags::ConfigFlags;
 use super::locations::{Environment, SYSTEM_CONFIG, absolute};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::decode;
 
 const LARGEST_FILE: u64 = 4 << 20;

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::locations::tidy;
 use super::sources::{HelmRepository, Source};
 use super::{rules, yaml};
-use crate::object::{Diagnostic, Window};
+use crate::diagnostic::Diagnostic;
+use crate::stack::Window;
 
 /// The keys of an entry, at any depth, that name files.
 const FILE_KEYS: [&str; 9] = [

@@ -11,7 +11,7 @@ use super::flags::ConfigFlags;
 use super::locations::{Environment, absolute};
 use super::settings::Config;
 use super::{node, rules};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 /// What the files come to with their wrong keys left out.
 pub struct Gathered {

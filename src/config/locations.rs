@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Component, Path, PathBuf};
 
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 pub const SYSTEM_CONFIG: &str = "/etc/trueup/config.yaml";
 

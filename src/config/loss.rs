@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::document::ConfigFile;
 use super::files::ConfigFiles;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 const ON_PURPOSE: &str = "restore it; to drop its settings on purpose, leave a comment in it";
 

@@ -7,8 +7,8 @@ use anyhow::Context;
 
 use super::Cidr;
 use super::settings::{Config, DEFAULT_POD_CIDR, Node};
+use crate::diagnostic::Diagnostic;
 use crate::disk::Format;
-use crate::object::Diagnostic;
 
 /// The default of the release 0.1.0. NetworkManager gives the same range to its first hotspot.
 const EARLIER_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 42, 0, 0), 24);

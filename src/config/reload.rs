@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::files::drop_in_folder;
 use super::settings::Config;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 impl Config {
     /// Files whose change, and the folder `config.d` whose entries' change, call for a reload. Any of them

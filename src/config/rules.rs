@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::cidr::Cidr;
 use super::settings::Config;
 use super::sources::placed_source;
-use crate::object::{Diagnostic, is_dns_label, is_dns_subdomain};
+use crate::diagnostic::Diagnostic;
+use crate::object::{is_dns_label, is_dns_subdomain};
 
 /// Checks a value of the right type, or one item of a list.
 pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {

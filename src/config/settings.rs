@@ -8,11 +8,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Cidr;
-use super::duration;
 use super::sources::{HelmRepository, Source};
 use super::urls::HttpUrl;
-use crate::object::{HandEdits, PrunePolicy, Window};
+use super::{Cidr, duration};
+use crate::stack::{HandEdits, PrunePolicy, Window};
 
 pub(super) const DEFAULT_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 213, 0, 0), 24);
 

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::files::ConfigFiles;
 use super::locations::{Environment, tidy};
 use super::*;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 impl Config {
     /// With no regard to what the files held before.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::rules::is_variable_name;
 use super::yaml;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 /// The map at `at`, or the whole text. A variable with no value is left out. The error has no file, and quotes no
 /// value.

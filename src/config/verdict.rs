@@ -12,8 +12,8 @@ use super::loss::{self, Blank};
 use super::node_name::NodeName;
 use super::past::EarlierUse;
 use super::settings::Config;
+use crate::diagnostic::Diagnostic;
 use crate::disk::ReadError;
-use crate::object::Diagnostic;
 
 /// A config to work with, and the text that it came from.
 #[derive(Clone)]

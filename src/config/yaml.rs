@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use crate::object::Diagnostic;
-use crate::object::suggest::unknown_key;
+use crate::diagnostic::Diagnostic;
+use crate::diagnostic::suggest::unknown_key;
 
 /// The error has a line and a column but no file, and quotes no value.
 pub fn parse(text: &str) -> Result<Value, Diagnostic> {

@@ -12,7 +12,7 @@ use super::runtime::{block_on, stop_on_signal};
 use super::services::{self, RunMode, Shared};
 use super::state_dir;
 use crate::config::{Config, ConfigFlags, Usable};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::panics;
 use crate::reconcile::Reconciler;
 use crate::status::{Board, Posted, Summary};

@@ -5,8 +5,10 @@ use serde_json::Value;
 
 use super::fields::{self, FieldDiff};
 use super::secrecy::Secrecy;
-use crate::object::{Diagnostic, ObjectId, PrivateValues, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{ObjectId, PrivateValues};
 use crate::reconcile::{PlannedChange, Preview, Previewed};
+use crate::stack::StackName;
 use crate::status::Held;
 
 #[derive(Debug, Serialize)]

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::report::DiffReport;
-use crate::object::{MASK, Object, ObjectId, Revision, Scopes, hook_stamp};
+use crate::object::{MASK, Object, ObjectId, Scopes};
 use crate::reconcile::{PlannedChange, Preview, Previewed};
+use crate::stack::{Revision, hook_stamp};
 use crate::store;
 
 /// Reads the state directory, with a daemon running or not. `from` may be the later one.

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
 
 use super::format::Format;
-use crate::object::StackName;
+use crate::stack::StackName;
 
 /// The images that the kept revisions name, as their manifests spell them: by stack, and by the revision's number.
 /// The daemon writes it into its state directory.

@@ -2,7 +2,7 @@
 
 use super::draft::Draft;
 use super::output::FileContent;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 const ARCHIVE: &str = "chart.tgz";
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 pub struct Fields {
     rest: Value,

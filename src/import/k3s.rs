@@ -15,7 +15,7 @@ use super::objects::{entries, group_of, namespace_of};
 use super::output::{FileContent, Import};
 use super::secrets::SecretValues;
 use super::values::{Values, typed};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, decode, to_yaml};
 use crate::render::SopsFormat;
 use crate::render::names::{SKIP, manifest_stem};

@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 
 use super::secrets::SecretValues;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::render::names::{SKIP, is_ignored, manifest_stem};
 
 pub enum FileContent {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::round::Round;
-use crate::cluster::{ApiError, Call, Connection};
+use crate::client::{ApiError, Call, Connection};
 use crate::control_plane::NodeRole;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 use crate::timing::doubling;

@@ -17,7 +17,7 @@ use super::shields::Reserve;
 use super::{containers, dns};
 use crate::config::Footprint;
 use crate::control_plane::{CLUSTER_DOMAIN, NodeRole};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::panics::blocking;
 use crate::programs::Tool;
 use crate::supervise::{Flags, LogRules, ServerSpec, Serving};

@@ -14,9 +14,10 @@ use super::controller::keep_working;
 use super::network::{self, Changes, Protocol};
 use super::round::Round;
 use super::{dns, kubelet};
-use crate::cluster::{Call, Connection, Mirror, Mirrored, Query, encode};
+use crate::client::{Call, Connection, Mirror, Mirrored, Query, encode};
 use crate::config::Config;
-use crate::object::{Diagnostic, GroupKind, ObjectId};
+use crate::diagnostic::Diagnostic;
+use crate::object::{GroupKind, ObjectId};
 use crate::panics::blocking;
 use crate::supervise::Ready;
 

@@ -16,8 +16,8 @@ use super::trust::Trust;
 use super::{dns, kube_proxy, kubelet};
 use crate::config::{Cidr, Config, NodeName};
 use crate::control_plane::Network;
+use crate::diagnostic::Diagnostic;
 use crate::disk::Format;
-use crate::object::Diagnostic;
 
 /// The ranges with which the node has run before.
 const RANGES: Format = Format {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::paths::{DataDir, RUN_DIR, create_public_dir};
 use super::trust::Trust;
 use crate::config::Config;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::programs::{Search, Tool};
 use crate::supervise;
 

@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::trust::Trust;
 use crate::config::Registries;
+use crate::diagnostic::Diagnostic;
 use crate::disk::write_if_changed;
-use crate::object::Diagnostic;
 use crate::object::text::decode;
 
 /// A file that cannot be used is left out and named among the problems: pods that need no pull must still run.

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::paths::in_run_dir;
 use super::state_dir::Owner;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::{Board, NodeReport, Notice};
 use crate::supervise::Service;
 

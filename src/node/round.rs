@@ -16,8 +16,8 @@ use super::state_dir;
 use super::trust::Trust;
 use crate::config::{Config, Footprint};
 use crate::control_plane::{EtcdPosition, Network, NodeRole};
+use crate::diagnostic::Diagnostic;
 use crate::disk::write_if_changed;
-use crate::object::Diagnostic;
 use crate::status::{Board, Notice, PolicyReport};
 use crate::supervise::{Probe, ServerSpec};
 

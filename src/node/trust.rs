@@ -4,7 +4,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 /// The kernel gives up at the same count.
 const MOST_LINKS: u32 = 40;

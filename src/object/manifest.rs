@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::annotations::Annotations;
 use super::checksum::Checksum;
-use super::diagnostic::{Diagnostic, Origin};
 use super::field_error::FieldError;
 use super::id::{GroupKind, ObjectId};
 use super::interned::Interned;
 use super::{exported, validation};
+use crate::diagnostic::{Diagnostic, Origin};
 
 static VERSIONS: Interned<Arc<str>> = Interned::new();
 

@@ -7,7 +7,9 @@ use super::denial::Denial;
 use super::hashes::{Stamp, UidHash};
 use super::live::Live;
 use super::resource::Resource;
-use crate::object::{Chart, Checksum, Diagnostic, Object, ObjectId, StackName, Uid};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, Object, ObjectId, Uid};
+use crate::stack::{Chart, StackName};
 use crate::timing::doubling;
 
 /// One request to the apiserver.

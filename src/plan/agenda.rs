@@ -5,7 +5,8 @@ use std::mem::take;
 use std::time::Instant;
 
 use super::effect::Effect;
-use crate::object::{GroupKind, ObjectId, StackName};
+use crate::object::{GroupKind, ObjectId};
+use crate::stack::StackName;
 use crate::status::Timestamp;
 
 /// Timers run on `instant`; `wall` is shown, and opens windows.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::release::{ReleaseProgress, Releases};
-use crate::object::{ObjectId, Release, ReleaseOrder, RenderOrder, Revision, StackName};
+use crate::object::ObjectId;
 use crate::plan::action::{Failure, FailureKind};
 use crate::plan::agenda::Agenda;
 use crate::plan::effect::Effect;
 use crate::plan::table::{Retry, Streak};
+use crate::stack::{Release, ReleaseOrder, RenderOrder, Revision, StackName};
 
 #[derive(Default)]
 pub struct Charts {

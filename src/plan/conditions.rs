@@ -8,7 +8,9 @@ use super::effect::{Collection, Effect};
 use super::order::Tier;
 use super::pauses::Pauses;
 use super::prune::Policy;
-use crate::object::{GroupKind, HandEdits, ObjectId, Refusal, StackName, Window};
+use crate::diagnostic::Refusal;
+use crate::object::{GroupKind, ObjectId};
+use crate::stack::{HandEdits, StackName, Window};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::resource::Resource;
-use crate::object::{Diagnostic, GroupKind, ObjectId, RenderOrder, Revision, StackName, Uid};
+use crate::diagnostic::Diagnostic;
+use crate::object::{GroupKind, ObjectId, Uid};
+use crate::stack::{RenderOrder, Revision, StackName};
 use crate::status::{Change, Held};
 
 /// One live object, as an Event names it.

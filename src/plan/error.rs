@@ -1,6 +1,7 @@
 //! Why a command is refused. The text goes to the user as it is.
 
-use crate::object::{StackName, suggest};
+use crate::diagnostic::suggest;
+use crate::stack::StackName;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CommandError {

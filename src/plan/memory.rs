@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::hashes::ObjectKey;
 use super::live::Baseline;
 use super::record::Record;
-use crate::object::{Checksum, RevisionHead, StackName};
+use crate::object::Checksum;
+use crate::stack::{RevisionHead, StackName};
 use crate::status::{Pause, Status};
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::agenda::{Agenda, Subject};
 use super::effect::Effect;
-use crate::object::StackName;
+use crate::stack::StackName;
 use crate::status::Pause;
 
 /// Keyed by stack, and by `None` for the pause of all stacks.

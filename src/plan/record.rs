@@ -9,7 +9,8 @@ use super::hashes::ObjectKey;
 use super::live::Health;
 use super::prune::Losses;
 use super::release::Releases;
-use crate::object::{Checksum, GroupKind, Object, ObjectId, StackName};
+use crate::object::{Checksum, GroupKind, Object, ObjectId};
+use crate::stack::StackName;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::action::{Failure, FailureKind, Outcome};
 use super::agenda::{Agenda, Subject};
-use crate::object::{ObjectId, StackName};
+use crate::object::ObjectId;
+use crate::stack::StackName;
 use crate::status::Timestamp;
 
 /// More requests at once gain nothing from one apiserver.

@@ -14,7 +14,8 @@ use super::rollout::Rollouts;
 use super::running::{Nodes, Pods};
 use super::table::Table;
 use super::windows::{self, Admissions};
-use crate::object::{Checksum, Layer, LayerState, Object, ObjectId, Revision, StackName, Window};
+use crate::object::{Checksum, Object, ObjectId};
+use crate::stack::{Layer, LayerState, Revision, StackName, Window};
 
 pub struct View<'a> {
     pub agenda: &'a Agenda,

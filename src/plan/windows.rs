@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::agenda::{Agenda, Need, Subject};
 use super::desired::{Declaration, Desired, Unread};
-use crate::object::{Checksum, LayerState, LocalTime, StackName, Window};
+use crate::object::Checksum;
+use crate::stack::{LayerState, LocalTime, StackName, Window};
 use crate::status::Timestamp;
 
 /// What may pass although no window is open.

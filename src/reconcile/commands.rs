@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 use super::engine::Engine;
 use super::inputs::ScanNumber;
 use super::pass::PassStage;
-use crate::object::{ObjectId, StackName};
+use crate::object::ObjectId;
+use crate::stack::StackName;
 use crate::status::{Reply, Request, Role};
 
 /// How long a command waits for a pass that neither ends nor fails.

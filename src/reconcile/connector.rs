@@ -8,10 +8,10 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::task::SingleTask;
-use crate::cluster::{self, ApiError, Connection};
+use crate::client::{ApiError, Connection};
 use crate::object::Checksum;
-use crate::panics;
 use crate::timing::doubling;
+use crate::{cluster, panics};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// For about a minute, as long as an apiserver may take to start, it is tried every second.

@@ -18,7 +18,7 @@ use super::setup;
 use super::task::{EngineTasks, TaskResult};
 use crate::cluster::{self, ClusterEvent, Owner, SignedRecord};
 use crate::config::Config;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::plan::{Access, Effect, FailureKind, Now, Options, Outcome, Planner};
 use crate::sources::{SourceBatch, Sources};
 use crate::status::{Board, Notice, ObjectStatus, Role, Status, Summary, Timestamp};
@@ -222,7 +222,7 @@ impl Engine {
                 .planner
                 .set_pod_usage(usage.map_err(|error| error.to_string())),
             ClusterEvent::Dependents(started, found) => {
-                let found = found.map_err(|error| cluster::explain(&error));
+                let found = found.map_err(|error| crate::client::explain(&error));
                 self.planner.set_dependents(started, found);
             }
             ClusterEvent::Autoscaled(Ok(targets)) => {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::config::Config;
-use crate::object::{RenderOrder, StackName};
 use crate::plan::Planner;
 use crate::sources::{SourceBatch, Sources};
+use crate::stack::{RenderOrder, StackName};
 
 /// Numbers the requests to read every file again.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::cluster::{EventType, KubeEvent};
-use crate::object::{Diagnostic, StackName};
+use crate::diagnostic::Diagnostic;
 use crate::plan::Reference;
+use crate::stack::StackName;
 use crate::status::{Change, ChangeKind, Held, Timestamp};
 
 /// Of each action, so that a burst of creations does not push out the last deletion.

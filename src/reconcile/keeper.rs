@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::cluster::{
-    self, ApiError, LastWriter, Owner, RecordContent, RecordSecret, SignedRecord,
-};
-use crate::object::{Checksum, Diagnostic, GroupKind};
+use crate::client::ApiError;
+use crate::cluster::{LastWriter, Owner, RecordContent, RecordSecret, SignedRecord};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, GroupKind};
 use crate::plan::{Access, Peers, Record};
 use crate::timing::doubling;
 
@@ -270,7 +270,7 @@ impl RecordKeeper {
         if error.suggests_outage() {
             vec![KeeperAction::Probe]
         } else if self.failures >= WORTH_REPORTING {
-            vec![self.set_error(Some(format!("written: {}", cluster::explain(error))))]
+            vec![self.set_error(Some(format!("written: {}", crate::client::explain(error))))]
         } else {
             Vec::new()
         }

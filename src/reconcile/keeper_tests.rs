@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::keeper::Leadership::{Expired, Leader, NoElection, Standby, Undecided};
 use super::keeper::{KeeperAction, KeeperEvent, Leadership, PlannedRecord, RecordKeeper};
-use crate::cluster::{ApiError, LastWriter, Owner, RecordContent, RecordSecret, SignedRecord};
+use crate::client::ApiError;
+use crate::cluster::{LastWriter, Owner, RecordContent, RecordSecret, SignedRecord};
 use crate::object::{Checksum, GroupKind};
 use crate::plan::{Access, Peers, Record};
 

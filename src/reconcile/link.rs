@@ -6,10 +6,12 @@ use super::connector::{Connector, Contact};
 use super::keeper::Leadership;
 use super::reach::Reach;
 use super::session::{Candidacy, Session, SessionEvent};
-use crate::cluster::{ApiError, ClusterEvent, Fence, Owner, RecordSecret};
+use crate::client::{ApiError, Fence};
+use crate::cluster::{ClusterEvent, Owner, RecordSecret};
 use crate::config::Config;
+use crate::diagnostic::Diagnostic;
 use crate::disk::random;
-use crate::object::{Checksum, Diagnostic, GroupKind};
+use crate::object::{Checksum, GroupKind};
 use crate::plan::Search;
 use crate::status::{Board, Notice, Role, Timestamp};
 

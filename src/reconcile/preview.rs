@@ -11,10 +11,12 @@ use futures::{StreamExt, stream};
 use super::engine::Engine;
 use crate::cluster::{PlannedChange, Prerequisites, diff_write};
 use crate::config::Config;
-use crate::object::{Diagnostic, ObjectId, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::ObjectId;
 use crate::panics;
 use crate::plan::{Intent, Work};
 use crate::sources::{self, ClusterUse};
+use crate::stack::StackName;
 use crate::status::{Held, Timestamp};
 
 const CONCURRENT_DRY_RUNS: usize = 8;

@@ -7,9 +7,9 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::connector::Contact;
 use super::task::{SingleTask, TaskResult};
+use crate::client::{ApiError, Connection, Fence};
 use crate::cluster::{
-    self, ApiError, Candidate, ClusterEvent, Connection, Fence, KindWatcher, KubeEvent, Owner,
-    RecordSecret, SignedRecord,
+    self, Candidate, ClusterEvent, KindWatcher, KubeEvent, Owner, RecordSecret, SignedRecord,
 };
 use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::panics;
@@ -248,7 +248,7 @@ impl Session {
                 Ok(true) => return TaskResult::Changed(Box::new(change)),
                 Ok(false) => {}
                 Err(error) => {
-                    let why = cluster::explain(&error);
+                    let why = crate::client::explain(&error);
                     tracing::warn!(stack = %change.stack, "{pod} blocks its StatefulSet, and cannot be deleted: {why}");
                 }
             }

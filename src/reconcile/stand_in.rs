@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, mpsc};
 
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::{Apiserver, Board, Notice, PendingRequest, Reply, Request, Status, Timestamp};
 
 pub async fn answer(

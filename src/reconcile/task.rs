@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::object::{Revision, StackName};
 use crate::panics;
 use crate::plan::{Action, Outcome};
+use crate::stack::{Revision, StackName};
 use crate::status::Change;
 
 /// With actions under way and no answer for this long, the apiserver is asked whether it is still there.

@@ -10,7 +10,8 @@ use flate2::write::DeflateEncoder;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Allowance, Cipher, Format, ReadError, create_private_dir};
-use crate::object::{Checksum, OwnCrds};
+use crate::object::Checksum;
+use crate::stack::OwnCrds;
 
 const FORMAT: Format = Format {
     name: "render",

@@ -8,8 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::files::read_file;
 use super::input::InputKind;
 use super::spec::RenderSpec;
+use crate::diagnostic::Diagnostic;
+use crate::object::Object;
 use crate::object::text::{decode, decode_lossy};
-use crate::object::{Diagnostic, Object};
 
 const START: &str = "ENC[AES256_GCM,data:";
 

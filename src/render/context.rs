@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use super::cache::RenderCache;
 use super::stand_in::StandIns;
 use crate::config::Config;
-use crate::object::RenderOrder;
+use crate::stack::RenderOrder;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ClusterAccess {

@@ -7,7 +7,7 @@ use super::error::RenderError;
 use super::files::read_file;
 use super::input::Input;
 use super::stage::Stage;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::decode;
 use crate::programs::Tool;
 use crate::supervise::Ended;

@@ -1,6 +1,6 @@
 //! Why a job gave no output, by what the queue does about it.
 
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 pub enum RenderError {
     /// It would fail again on the same inputs.

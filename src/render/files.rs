@@ -4,8 +4,9 @@ use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 
+use crate::diagnostic::Diagnostic;
+use crate::object::Checksum;
 use crate::object::text::MAX_FILE_BYTES;
-use crate::object::{Checksum, Diagnostic};
 
 /// The files around one stack. A format gathers its inputs through this and nothing else, because the caller watches
 /// all that is looked at, present or absent, and so learns when the stack must be read again.

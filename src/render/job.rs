@@ -13,7 +13,8 @@ use super::rendered::Rendered;
 use super::spec::RenderSpec;
 use super::stage::Stage;
 use crate::config::Config;
-use crate::object::{Chart, OwnCrds, PrivateValues};
+use crate::object::PrivateValues;
+use crate::stack::{Chart, OwnCrds};
 
 pub struct RenderJob {
     pub spec: RenderSpec,

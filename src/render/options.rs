@@ -11,7 +11,8 @@ use super::rendered::Rendered;
 use super::variables::Variables;
 use crate::config::VersionRange;
 use crate::object::text::{Expand, Reader, RepeatedKeys};
-use crate::object::{Checksum, CrdPolicy, GroupKind, ObjectId, ObjectRef, StackSettings};
+use crate::object::{Checksum, GroupKind, ObjectId, ObjectRef};
+use crate::stack::{CrdPolicy, StackSettings};
 
 /// A stack's `trueup.yaml`, checked.
 #[derive(PartialEq)]

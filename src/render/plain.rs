@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::options::{ManifestText, StackOptions};
 use super::rendered::Rendered;
 use super::{ciphertext, names};
-use crate::object::{Diagnostic, text};
+use crate::diagnostic::Diagnostic;
+use crate::object::text;
 
 pub fn parse_manifests(path: &Arc<str>, bytes: Vec<u8>, options: &StackOptions) -> Rendered {
     let text = match refuse_misplaced(path).and_then(|()| nonempty_text(path, bytes)) {

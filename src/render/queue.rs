@@ -14,7 +14,7 @@ use super::job::RenderJob;
 use super::rendered::Rendered;
 use super::thread::parser_thread;
 use crate::config::Config;
-use crate::object::{RenderOrder, StackName};
+use crate::stack::{RenderOrder, StackName};
 use crate::{panics, timing};
 
 /// Each program takes about 100 MB, so few start together. One that has run for `SLOW` stops counting.

@@ -6,7 +6,8 @@ use super::error::RenderError;
 use super::rendered::Rendered;
 use super::spec::RenderSpec;
 use super::stage::Stage;
-use crate::object::{Chart, Checksum};
+use crate::object::Checksum;
+use crate::stack::Chart;
 
 pub trait Recipe: Send + Sync {
     /// Set if the job is a chart, which asks the apiserver and so waits for that and for its order.

@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::variables::Variables;
-use crate::object::{Diagnostic, Object, Release};
+use crate::diagnostic::Diagnostic;
+use crate::object::Object;
+use crate::stack::Release;
 
 #[derive(Clone, Default)]
 pub struct Rendered {

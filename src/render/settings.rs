@@ -5,9 +5,10 @@ use serde_json::{Map, Value};
 use super::options::{HelmPatch, HelmSettings, StackOptions};
 use super::variables::Variables;
 use crate::config::{HttpUrl, read_placed, read_vars};
-use crate::object::suggest::{nearest, unknown_key};
+use crate::diagnostic::Diagnostic;
+use crate::diagnostic::suggest::{nearest, unknown_key};
+use crate::object::is_dns_label;
 use crate::object::text::{self, Reader};
-use crate::object::{Diagnostic, is_dns_label};
 
 const KEYS: &[&str] = &[
     "namespace",

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::input::Input;
 use super::options::StackOptions;
-use crate::object::{Checksum, Diagnostic};
+use crate::diagnostic::Diagnostic;
+use crate::object::Checksum;
 
 pub struct RenderSpec {
     /// As messages name it, such as `helm`.

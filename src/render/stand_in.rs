@@ -7,7 +7,7 @@ use super::encryption::SopsFormat;
 use super::error::RenderError;
 use super::input::{Input, InputKind};
 use super::rendered::Rendered;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 /// It is valid as base64, as a name and as a label.
 const STAND_IN: &str = "skipped0";

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::Config;
+use crate::diagnostic::suggest::nearest;
 use crate::host;
-use crate::object::suggest::nearest;
 use crate::object::text::Unexpanded;
 
 #[derive(Clone, Default, PartialEq)]

@@ -19,7 +19,7 @@ use super::spec::RenderSpec;
 use super::stage::Stage;
 use super::variables::Variables;
 use crate::config::{read_placed, read_vars};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, decode};
 
 pub enum VariablesFile {

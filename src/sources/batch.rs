@@ -1,6 +1,6 @@
 //! What the sources hand to the planner.
 
-use crate::object::SourceUpdate;
+use crate::stack::SourceUpdate;
 
 #[derive(Debug)]
 pub struct SourceBatch {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::components;
 use crate::config::Config;
-use crate::object::{Reading, SourceUpdate, StackName};
+use crate::stack::{Reading, SourceUpdate, StackName};
 
 pub type Readings = BTreeMap<StackName, Reading>;
 
@@ -86,7 +86,7 @@ fn may_adopt_as(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::object::Content;
+    use crate::stack::Content;
 
     const CRD: &str = "builtin:scc-crd";
     const CDI: &str = "builtin:cdi-rbac";

@@ -14,9 +14,9 @@ use super::remote::Fetchers;
 use super::snapshots;
 use crate::config::Config;
 use crate::disk::{Cipher, ReadError};
-use crate::object::{Chart, NextRevision, ReleaseOrder, RenderOrder, SourceUpdate, StackName};
 use crate::panics;
 use crate::render::{self, ClusterAccess};
+use crate::stack::{Chart, NextRevision, ReleaseOrder, RenderOrder, SourceUpdate, StackName};
 use crate::status::Board;
 
 /// Whether a single reading may ask the apiserver, as a chart's `lookup` does.

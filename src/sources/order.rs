@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::snapshots::{Snapshots, keys_checksum};
 use crate::config::{Config, Source, Verify, placed_source};
-use crate::object::{Checksum, Diagnostic};
+use crate::diagnostic::Diagnostic;
+use crate::object::Checksum;
 use crate::render::Variables;
 
 pub const MISSING_PATH_REMEDY: &str =

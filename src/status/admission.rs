@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::report::{Notice, Status};
-use crate::object::StackName;
+use crate::stack::StackName;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AdmissionPost {

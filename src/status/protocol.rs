@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::report::{Held, ObjectStatus, RevisionStatus, Status};
-use crate::object::StackName;
+use crate::stack::StackName;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "camelCase")]

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::timestamp::Timestamp;
-use crate::object::{Checksum, Diagnostic, SourceRevision, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::Checksum;
+use crate::stack::{SourceRevision, StackName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::file::File;
 use super::revisions::{KEPT, NewRevision};
-use crate::object::{Revision, StackName};
+use crate::stack::{Revision, StackName};
 use crate::status::RevisionStatus;
 
 /// A shorter queue is not worth thinning.
@@ -154,7 +154,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::object::StackSettings;
+    use crate::stack::StackSettings;
     use crate::status::Timestamp;
 
     fn add(stack: &str, number: u32) -> StoreJob {

@@ -10,7 +10,9 @@ use flate2::write::DeflateEncoder;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::object::{Checksum, Inputs, Object, ObjectId, Origin, Revision, Scopes, StackSettings};
+use crate::diagnostic::Origin;
+use crate::object::{Checksum, Object, ObjectId, Scopes};
+use crate::stack::{Inputs, Revision, StackSettings};
 
 const PLAIN: u8 = b'j';
 const DEFLATED: u8 = b'z';

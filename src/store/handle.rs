@@ -13,7 +13,7 @@ use super::file::{File, refuse_newer_formats};
 use super::revisions::{NewRevision, OnDamage, Revisions};
 use super::worker;
 use crate::disk::{Cipher, ReadError};
-use crate::object::{Revision, RevisionHead, StackName};
+use crate::stack::{Revision, RevisionHead, StackName};
 use crate::status::{Board, RevisionStatus, Timestamp};
 
 /// Once this is dropped, its thread writes what is left and ends.

@@ -9,7 +9,7 @@ use anyhow::Context;
 use super::file::File;
 use super::revisions::{OnDamage, Revisions};
 use crate::disk::{Cipher, ReadError};
-use crate::object::{Revision, StackName};
+use crate::stack::{Revision, StackName};
 use crate::status::{RevisionStatus, Status};
 
 /// A damaged file counts as none.

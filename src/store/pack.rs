@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Cipher, Format, ReadError, create_private_dir};
-use crate::object::{Checksum, StackName};
+use crate::object::Checksum;
+use crate::stack::StackName;
 use crate::status::Timestamp;
 
 pub const FORMAT: Format = Format {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::delta;
 use super::pack::{self, NewPack, PackTable, TableRow};
 use crate::disk::{Cipher, ReadError};
-use crate::object::{Revision, RevisionHead, StackName};
+use crate::stack::{Revision, RevisionHead, StackName};
 use crate::status::{RevisionStatus, Timestamp};
 
 /// How many `history` shows. One more is stored, to tell what the oldest of them changed.

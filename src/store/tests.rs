@@ -5,8 +5,10 @@ use serde_json::json;
 
 use super::revisions::{NewRevision, OnDamage, Revisions};
 use super::{delta, pack};
+use crate::diagnostic::Origin;
 use crate::disk::Cipher;
-use crate::object::{Object, Origin, Revision, StackSettings};
+use crate::object::Object;
+use crate::stack::{Revision, StackSettings};
 use crate::status::Timestamp;
 
 fn secret(name: &str, value: &str) -> Arc<Object> {

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::backlog::{Backlog, StoreJob};
 use super::file::File;
 use super::revisions::Revisions;
+use crate::diagnostic::Diagnostic;
 use crate::disk::Cipher;
-use crate::object::Diagnostic;
 use crate::status::{Board, Notice};
 
 /// Lets a revision, its apply and its health end up in one pack, written after the cluster has been.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use crate::cluster::{Call, Connection};
+use crate::client::{Call, Connection};
 use crate::config::Config;
 
 const LIMIT: Duration = Duration::from_secs(10);

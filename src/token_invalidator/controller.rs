@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::decision::{TOKEN_TYPE, account_of};
 use super::queue::SecretQueue;
 use super::worker::{self, TokenOutcome};
-use crate::cluster::{ApiError, Connection, Mirror, Mirrored, Query};
+use crate::client::{ApiError, Connection, Mirror, Mirrored, Query};
 use crate::config::Config;
 use crate::object::{GroupKind, ObjectId};
 use crate::timing::doubling;

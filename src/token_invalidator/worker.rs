@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::decision::{ServiceAccount, TokenSecret, TokenState, uses};
-use crate::cluster::{ApiError, Call, Connection, encode};
+use crate::client::{ApiError, Call, Connection, encode};
 use crate::object::ObjectId;
 
 pub enum TokenOutcome {

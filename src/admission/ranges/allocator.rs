@@ -16,9 +16,9 @@ use crate::admission::saved::SavedFile;
 use crate::admission::scc::{MCS, SUPPLEMENTAL_GROUPS, UID_RANGE};
 use crate::admission::setup::Setup;
 use crate::admission::view::{Namespace, View};
-use crate::cluster::{ApiError, Call, encode};
+use crate::client::{ApiError, Call, encode};
 use crate::config::Enforcement;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::Role;
 use crate::timing::doubling;
 

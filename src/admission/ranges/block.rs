@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::admission::scc::{IdRange, RangeAnnotations, Ranges};
 use crate::admission::view::Namespace;
-use crate::object::Refusal;
+use crate::diagnostic::Refusal;
 
 const FIRST_ID: i64 = 1_000_000_000;
 const IDS_IN_BLOCK: i64 = 10_000;

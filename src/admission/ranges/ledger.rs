@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::used::UsedBlocks;
-use crate::cluster::{ApiError, Call, Connection};
+use crate::client::{ApiError, Call, Connection};
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const NAME: &str = "scc-ranges.trueup";

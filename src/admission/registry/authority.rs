@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::cluster::{ApiError, Call, Connection, explain};
+use crate::client::{ApiError, Call, Connection, explain};
 use crate::config::Config;
 use crate::disk::Layout;
 use crate::panics::blocking;

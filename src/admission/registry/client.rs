@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::authority;
 use super::hooks::Registration;
-use crate::cluster::{ApiError, Call, Connection, Query, Watch, WatchEvent};
+use crate::client::{ApiError, Call, Connection, Query, Watch, WatchEvent};
 
 #[derive(Clone, Copy)]
 pub enum Configuration {

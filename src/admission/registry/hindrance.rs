@@ -4,9 +4,10 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::admission::view::SCCS;
-use crate::cluster::{ApiError, Call, Connection};
+use crate::client::{ApiError, Call, Connection};
 use crate::config::{Config, DefaultSccs};
-use crate::object::{Diagnostic, keys};
+use crate::diagnostic::Diagnostic;
+use crate::object::keys;
 
 const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/securitycontextconstraints.security.openshift.io";
 const APISERVERS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";

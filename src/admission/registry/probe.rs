@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::client::{Configuration, Registry};
 use super::hooks::{Endpoint, PROBE_LABEL, probe_webhooks};
 use crate::admission::webhook::PROBE_ARRIVED;
-use crate::cluster::{Call, Connection};
+use crate::client::{Call, Connection};
 use crate::disk::random;
 use crate::timing::doubling;
 

@@ -16,9 +16,9 @@ use crate::admission::scc::DEFAULT_SCCS;
 use crate::admission::setup::Setup;
 use crate::admission::view::View;
 use crate::admission::webhook::Server;
-use crate::cluster::ApiError;
+use crate::client::ApiError;
 use crate::config::{DefaultSccs, Enforcement};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::Role;
 use crate::timing::{doubling, sleep_until};
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::ids::IdRange;
-use crate::object::Refusal;
+use crate::diagnostic::Refusal;
 
 pub const UID_RANGE: &str = "openshift.io/sa.scc.uid-range";
 pub const SUPPLEMENTAL_GROUPS: &str = "openshift.io/sa.scc.supplemental-groups";

@@ -5,7 +5,7 @@ use super::constraint::{DEFAULT_SCCS, Scc};
 use super::fit::{Candidate, Fit};
 use super::order::score;
 use super::pod::Pod;
-use crate::object::Refusal;
+use crate::diagnostic::Refusal;
 
 /// The short cause names this many violations.
 const MOST_IN_SHORT: usize = 3;

@@ -647,7 +647,7 @@ fn a_refusal_names_the_field_the_strictest_scc_that_fits_and_its_grant() {
     assert!(message.starts_with(start), "{message}");
     assert!(!message.contains("scc/restricted"), "{message}");
     assert_eq!(
-        crate::object::Refusal::find_in(&message),
+        crate::diagnostic::Refusal::find_in(&message),
         Some(rejection.refusal)
     );
     let escalating = refused(container(json!({"allowPrivilegeEscalation": true})));

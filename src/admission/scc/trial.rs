@@ -7,7 +7,7 @@ use super::order::SccSet;
 use super::pod::{ADMITTED_BY, GRANTEE, Pod, REQUIRED_SCC};
 use super::ranges::Ranges;
 use super::refusal::{Rejection, explain};
-use crate::object::Refusal;
+use crate::diagnostic::Refusal;
 
 /// Whose grant lets the pod use an SCC. The service account's counts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use super::answer::Answer;
 use super::patch;
 use crate::admission::grants::User;
 use crate::admission::scc::{Admitted, Mutation, Pod, Ranges, Rejection, SccSet};
-use crate::object::Refusal;
+use crate::diagnostic::Refusal;
 
 /// OVN writes this to every pod, and may use no SCC that fits them all.
 const IGNORED_ANNOTATION: &str = "k8s.ovn.org/pod-networks";

@@ -14,9 +14,9 @@ use crate::admission::ranges::present_or_provisional;
 use crate::admission::report::Reporter;
 use crate::admission::scc::{Ranges, SccSet, Trial};
 use crate::admission::view::{Namespace, Namespaces, View};
-use crate::cluster::{ApiError, Call, encode};
+use crate::client::{ApiError, Call, encode};
 use crate::config::{DefaultSccs, Enforcement};
-use crate::object::Refusal;
+use crate::diagnostic::Refusal;
 
 pub const PROBE_ARRIVED: &str = "the probe has arrived";
 /// Less than the apiserver waits, so that its client learns what was missing.

@@ -2,7 +2,7 @@
 
 use super::page::{Page, sentence, some_of};
 use crate::cli::output::Tone;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::status::{Held, Problem};
 
 /// On one screen a longer cause is cut, so that the next step still shows.

@@ -6,8 +6,9 @@ use super::Extent::{Everything, OneScreen};
 use super::Freshness::{Live, Saved};
 use super::*;
 use crate::cli::output::Screen;
+use crate::diagnostic::Diagnostic;
 use crate::diff::DiffReport;
-use crate::object::{Diagnostic, ObjectId, PrivateValues};
+use crate::object::{ObjectId, PrivateValues};
 use crate::reconcile::{PlannedChange, Preview, Previewed};
 use crate::status::{Held, Status, Timestamp};
 

@@ -7,8 +7,8 @@ use crate::components::ApiserverDocuments;
 use crate::config::{Config, Footprint};
 use crate::control_plane::network::{CLUSTER_DOMAIN, DEFAULT_SERVICE_RANGE, Network};
 use crate::control_plane::{credentials, etcd};
+use crate::diagnostic::Diagnostic;
 use crate::disk::{Layout, create_private_dir, write_if_changed};
-use crate::object::Diagnostic;
 use crate::programs::Version;
 use crate::supervise::{Flags, flag_value};
 

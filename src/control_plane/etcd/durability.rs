@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::control_plane::plane::Plane;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::programs::{FoundProgram, Tool};
 use crate::status::Notice;
 use crate::timing::doubling;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::diagnostic::Diagnostic;
 use crate::disk::{Format, Layout, ReadError};
-use crate::object::Diagnostic;
 use crate::status::{Notice, Timestamp};
 
 pub fn refuse_newer(layout: &Layout) -> Result<(), ReadError> {

@@ -13,7 +13,7 @@ use super::candidate::CandidateDir;
 use super::client::{CLIENT_URL, EtcdClient, number};
 use super::source::DataSource;
 use crate::control_plane::plane::Plane;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::programs::FoundProgram;
 use crate::status::Notice;
 

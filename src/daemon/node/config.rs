@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::{Config, ConfigFlags, Node, Usable, likely_state_dir};
+use crate::diagnostic::Diagnostic;
 use crate::disk::create_private_dir;
 use crate::node::{self, Trust};
-use crate::object::Diagnostic;
 
 pub struct RootConfig {
     usable: Usable,

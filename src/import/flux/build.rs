@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::checkout::{Checkout, Inputs};
 use super::kustomization::{COPY, relocated, without_remote_bases};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::{MAX_FILE_BYTES, Reader, decode, to_yaml};
 use crate::render::{InputKind, Provenance, names, redact};
 use crate::supervise::{self, RunLimits};

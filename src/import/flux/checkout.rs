@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, decode};
 use crate::render::names::{self, KUSTOMIZATIONS};
 use crate::render::{InputKind, PathField, PathRole, path_fields};

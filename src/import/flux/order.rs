@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::repository::Repository;
 use super::resource::{Resource, UnitIndex};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 /// A stack, and what it was made of.
 pub struct NamedStack<'a> {

@@ -7,13 +7,14 @@ use super::repository::Repository;
 use super::resource::{Reference, Resource, find};
 use super::sources::remote_chart;
 use super::substitution::{Uses, is_one_variable};
+use crate::diagnostic::Diagnostic;
 use crate::import::chart::Chart;
 use crate::import::draft::Draft;
 use crate::import::fields::{Fields, text_at};
 use crate::import::objects::entries;
 use crate::import::values::{Values, typed};
+use crate::object::Checksum;
 use crate::object::text::{decode, to_yaml};
-use crate::object::{Checksum, Diagnostic};
 use crate::render::SopsFormat;
 use crate::render::names::{self, CHART};
 

@@ -10,8 +10,9 @@ use super::kustomization::{edit_as_flux, metadata_patch};
 use super::resource::{Reference, Resource, UnitIndex, find};
 use super::sources::Sources;
 use super::substitution::{Substitution, opts_out};
+use crate::diagnostic::Diagnostic;
 use crate::import::fields::{Fields, text_at};
-use crate::object::{Diagnostic, keys};
+use crate::object::keys;
 use crate::render::names;
 
 pub struct Unit {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use crate::diagnostic::Diagnostic;
 use crate::import::fields::text_at;
 use crate::import::objects::{group_of, namespace_of};
-use crate::object::Diagnostic;
 
 /// Selects what `flux install` makes. People put `part-of: flux` alone on their own dashboards and monitors.
 pub const FLUX_ITSELF: &str = "app.kubernetes.io/part-of=flux,app.kubernetes.io/instance";

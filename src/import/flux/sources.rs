@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::checkout::{Checkout, same_repository};
 use super::resource::{Reference, Resource, find};
+use crate::diagnostic::Diagnostic;
 use crate::import::chart::Chart;
 use crate::import::fields::{Fields, text_at};
-use crate::object::Diagnostic;
 use crate::render::names;
 
 /// What `flux bootstrap` calls the repository that it was run on.

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::resource::{Resource, find};
+use crate::diagnostic::Diagnostic;
 use crate::import::fields::{Fields, scalar_text};
 use crate::import::objects::entries;
-use crate::object::Diagnostic;
 use crate::object::text::decode;
 
 const OPT_OUT: &str = "kustomize.toolkit.fluxcd.io/substitute";

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde_json::{Map, Value, json};
 
 use super::substitution::{Substitution, Uses, Variable};
+use crate::diagnostic::Diagnostic;
 use crate::import::output::{FileContent, Import};
-use crate::object::Diagnostic;
 use crate::object::text::to_yaml;
 
 const FILE: &str = "_vars.yaml";

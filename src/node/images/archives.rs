@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use crate::diagnostic::Diagnostic;
 use crate::disk::{Layout, Stamp};
 use crate::node::round::Round;
 use crate::node::state_dir;
-use crate::object::{Checksum, Diagnostic};
+use crate::object::Checksum;
 
 const SUFFIXES: [&str; 3] = [".tar", ".tar.gz", ".tgz"];
 const OTHER_COMPRESSIONS: [&str; 4] = [".tar.zst", ".tar.xz", ".tar.bz2", ".tar.lz4"];

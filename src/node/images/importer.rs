@@ -9,9 +9,10 @@ use super::archives::{Archive, Origin, Scan};
 use super::ctr::{self, Images};
 use super::ledger::Ledger;
 use super::{own, unused};
+use crate::diagnostic::Diagnostic;
 use crate::disk::{ImportNote, Room, Stamp, checksum_of};
 use crate::node::round::Round;
-use crate::object::{Checksum, Diagnostic};
+use crate::object::Checksum;
 
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);

@@ -15,11 +15,12 @@ use super::layers::{self, Layer};
 use super::notes::{self, Named};
 use super::salvage::Salvage;
 use super::unused;
+use crate::diagnostic::Diagnostic;
 use crate::disk::{ImportNote, Room, Stamp};
 use crate::node::paths::{DataDir, create_public_dir};
 use crate::node::round::Round;
 use crate::node::{containers, space};
-use crate::object::{Checksum, Diagnostic};
+use crate::object::Checksum;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 

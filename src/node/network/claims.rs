@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::attachments::Attachments;
 use super::links::Address;
 use super::ports::Protocol;
-use crate::cluster::Mirrored;
-use crate::object::{Diagnostic, GroupKind, ObjectId};
+use crate::client::Mirrored;
+use crate::diagnostic::Diagnostic;
+use crate::object::{GroupKind, ObjectId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {

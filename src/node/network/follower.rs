@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::claims::Service;
 use super::policy::Cluster;
 use super::wanted::Firewall;
-use crate::cluster::{Connection, Mirror, Query};
+use crate::client::{Connection, Mirror, Query};
 use crate::node::controller::keep_working;
 use crate::node::round::Round;
 use crate::supervise::Ready;

@@ -12,9 +12,9 @@ use super::iptables::COMMENT;
 use super::netlink::Changes;
 use super::ports::{DNS_PORT, KUBELET_PORT, Protocol};
 use crate::config::Config;
+use crate::diagnostic::Diagnostic;
 use crate::node::programs::Programs;
 use crate::node::round::Round;
-use crate::object::Diagnostic;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 

@@ -15,8 +15,8 @@ use super::cni::BRIDGE;
 use super::ports::DNS_PORT;
 use super::wanted::Firewall;
 use crate::control_plane::Network;
+use crate::diagnostic::Diagnostic;
 use crate::node::round::Round;
-use crate::object::Diagnostic;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 

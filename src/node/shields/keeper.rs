@@ -10,10 +10,10 @@ use tokio::time::{Instant, sleep};
 use super::ceiling::{Memory, ceiling};
 use super::cgroup::Cgroup;
 use super::pods::Pod;
-use crate::cluster::{Connection, Mirror, Mirrored, Query};
+use crate::client::{Connection, Mirror, Mirrored, Query};
+use crate::diagnostic::Diagnostic;
 use crate::node::controller::keep_working;
 use crate::node::round::Round;
-use crate::object::Diagnostic;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 

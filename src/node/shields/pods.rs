@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::cgroup::Cgroup;
-use crate::cluster::Mirrored;
+use crate::client::Mirrored;
 use crate::node::quantity;
 use crate::object::{GroupKind, ObjectId};
 

@@ -11,12 +11,12 @@ use super::ballast::Ballast;
 use super::gate::{Gate, Stopped};
 use super::logs;
 use super::usage::{Survey, Usage};
+use crate::diagnostic::Diagnostic;
 use crate::disk::{RESERVE, Room, children};
 use crate::node::containers::{self, Container};
 use crate::node::mounts;
 use crate::node::paths::DataDir;
 use crate::node::round::Round;
-use crate::object::Diagnostic;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 

@@ -7,9 +7,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::Mirrored;
+use crate::client::Mirrored;
+use crate::diagnostic::Diagnostic;
 use crate::node::quantity::bytes;
-use crate::object::{Diagnostic, GroupKind, ObjectId, is_dns_label, is_dns_subdomain, keys};
+use crate::object::{GroupKind, ObjectId, is_dns_label, is_dns_subdomain, keys};
 
 const PROVISIONER: &str = "trueup/local";
 const WANTED_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";

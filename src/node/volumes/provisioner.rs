@@ -13,12 +13,13 @@ use serde_json::json;
 use super::folders;
 use super::ledger::{Data, Folders, Holding, Ledger};
 use super::objects::{Claim, StorageClass, Volume, problem};
-use crate::cluster::{ApiError, Call, Connection, Mirror, Mirrored, Query, encode};
+use crate::client::{ApiError, Call, Connection, Mirror, Mirrored, Query, encode};
+use crate::diagnostic::Diagnostic;
 use crate::node::controller::keep_working;
 use crate::node::mounts;
 use crate::node::paths::DataDir;
 use crate::node::round::Round;
-use crate::object::{Diagnostic, ObjectId, keys};
+use crate::object::{ObjectId, keys};
 use crate::panics::blocking;
 use crate::supervise::Ready;
 

@@ -7,7 +7,7 @@ use super::events::{Part, locate};
 use super::reader::Reader;
 use super::report::{Reporter, Secrecy};
 use super::section::{Section, sections};
-use crate::object::diagnostic::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 /// One object as it is written, with no variable expanded.
 pub struct Declaration<'a> {

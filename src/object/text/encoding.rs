@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::document::Position;
-use crate::object::diagnostic::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 /// The one place where a file's bytes become text: UTF-8, or UTF-16 with a byte-order mark. Also gives whether any
 /// byte had to be replaced.

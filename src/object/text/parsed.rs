@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::object::diagnostic::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::manifest::Object;
 
 /// A file that is no manifest at all could give an error a line.

@@ -13,7 +13,7 @@ use super::report::{Reporter, Secrecy};
 use super::section::{Section, sections};
 use super::unpack::{Unpacker, expand_strings};
 use super::yaml::{Builder, RepeatedKeys};
-use crate::object::diagnostic::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 pub struct Reader<'a> {
     /// The objects' origin, and the file that errors name.

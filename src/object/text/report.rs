@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use super::document::{Quote, TextError};
 use super::section::Section;
-use crate::object::diagnostic::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 const MAX_SNIPPET: usize = 200;
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::parsed::Parsed;
 use super::*;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 
 const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";
 

@@ -10,7 +10,7 @@ use super::json;
 use super::limits::MAX_OBJECTS;
 use super::parsed::{MAX_ERRORS, Parsed};
 use super::report::Reporter;
-use crate::object::diagnostic::{Diagnostic, Origin};
+use crate::diagnostic::{Diagnostic, Origin};
 use crate::object::field_error::FieldError;
 use crate::object::manifest::Object;
 

@@ -2,11 +2,13 @@
 
 use super::phases::is_copy;
 use super::winner::published_checksum;
-use crate::object::{Diagnostic, Object, ObjectId, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Object, ObjectId};
 use crate::plan::action::FailureKind;
 use crate::plan::live::Live;
 use crate::plan::table::Wanted;
 use crate::plan::view::View;
+use crate::stack::StackName;
 
 /// Whether the wanted CRD is a copy, and the live one is not its release's to change.
 pub fn is_of_another(view: &View, live: &Live, wanted: &Wanted) -> bool {

@@ -2,12 +2,13 @@
 
 use super::crds;
 use super::phases::is_hook;
-use crate::object::{HandEdits, Mode, ObjectId};
+use crate::object::{Mode, ObjectId};
 use crate::plan::action::Purpose;
 use crate::plan::conditions::Access;
 use crate::plan::live::Live;
 use crate::plan::table::{Entry, Wanted};
 use crate::plan::view::View;
+use crate::stack::HandEdits;
 
 /// The kind of write that would fix it; `None` if it is as it should be.
 pub fn difference(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Purpose> {

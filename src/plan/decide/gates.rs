@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::difference::is_left_alone;
 use super::winner::{layer_of, wanted};
-use crate::object::{Mode, Object, ObjectId, Revision, StackName};
+use crate::object::{Mode, Object, ObjectId};
 use crate::plan::agenda::Need;
 use crate::plan::desired::Declaration;
 use crate::plan::rollout::{Gate, Rollout};
 use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
+use crate::stack::{Revision, StackName};
 
 pub enum Passage {
     /// Nothing changes. Judge again when the need is met, if there is one.

@@ -1,13 +1,14 @@
 //! An object's health: what it reports, held against its pods and their nodes.
 
 use super::difference::is_left_alone;
-use crate::object::{ObjectId, StackName};
+use crate::object::ObjectId;
 use crate::plan::conditions::Access;
 use crate::plan::live::{Detail, Health, Live, OrderedUpdate, reports_health, runs_pods};
 use crate::plan::rollout::{Gate, HealthClock, StackHealth};
 use crate::plan::running::{Node, Pod, PodPhase};
 use crate::plan::table::{Entry, Progress, Wanted};
 use crate::plan::view::View;
+use crate::stack::StackName;
 
 /// For a Job that deleted itself while no watch of ours ran. It may have failed, and may not be safe to run twice.
 pub const UNSEEN_END: &str =

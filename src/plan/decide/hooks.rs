@@ -7,7 +7,8 @@ use super::phases::{enforced, is_early, is_hook, progress_of};
 use super::renders::{beginning, is_applied_and_ready};
 use super::winner::wanted;
 use super::write::{is_deletable, write};
-use crate::object::{Checksum, Diagnostic, Hook, HookEvent, Mode, ObjectId, Release, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, Mode, ObjectId};
 use crate::plan::action::{Action, FailureKind, Purpose, Work};
 use crate::plan::agenda::Need;
 use crate::plan::charts::Enforced;
@@ -15,6 +16,7 @@ use crate::plan::live::{Health, KindState, Live};
 use crate::plan::release::{Advance, HookFailure, Phase, ReleaseProgress, Standing};
 use crate::plan::table::{Claim, Entry, Progress, Wanted};
 use crate::plan::view::View;
+use crate::stack::{Hook, HookEvent, Release, StackName};
 
 /// A Job's end is known to the second, and is seen a moment later.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);

@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use super::difference::difference;
 use super::gates::{ProposedWrite, edited_objects, proposed_write};
-use crate::object::{ObjectId, Revision, StackName};
+use crate::object::ObjectId;
 use crate::plan::action::Purpose;
 use crate::plan::denial::{Denial, InWave};
 use crate::plan::rollout::{Denied, Gate, Rollout};
 use crate::plan::table::{Entry, Progress};
 use crate::plan::view::View;
+use crate::stack::{Revision, StackName};
 
 pub enum Relief {
     /// The edit removes what stands in the way. That is pruned only once the edit is enforced.

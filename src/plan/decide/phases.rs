@@ -1,12 +1,13 @@
 //! Which objects are hooks, and what the phase of a chart's release means for the others.
 
-use crate::object::{Chart, CrdPolicy, Hook, Mode, Object, ObjectId, Release};
+use crate::object::{Mode, Object, ObjectId};
 use crate::plan::action::Purpose;
 use crate::plan::charts::Enforced;
 use crate::plan::live::Live;
 use crate::plan::release::{Phase, ReleaseProgress};
 use crate::plan::table::{Entry, Wanted};
 use crate::plan::view::View;
+use crate::stack::{Chart, CrdPolicy, Hook, Release};
 
 /// In a stack of any other format, `helm.sh/hook` makes no difference to when an object is written.
 pub fn is_hook(view: &View, stack: &str, object: &Object) -> bool {

@@ -8,11 +8,13 @@ use super::difference::{difference, is_left_alone};
 use super::hooks::still_to_create;
 use super::object::{decide, protected_by_layer};
 use super::write::write;
-use crate::object::{Checksum, Diagnostic, LayerState, Object, ObjectId, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, Object, ObjectId};
 use crate::plan::action::{Action, Purpose};
 use crate::plan::desired::Unread;
 use crate::plan::table::Entry;
 use crate::plan::view::View;
+use crate::stack::{LayerState, StackName};
 
 /// The desired set.
 pub struct Resolved {

@@ -7,7 +7,7 @@ use super::owners;
 use super::permits::stands_in_the_way;
 use super::phases::is_before_objects;
 use super::removals::must_stay;
-use crate::object::{GroupKind, LayerKind, LayerRank, LayerState, Mode, ObjectId, StackName};
+use crate::object::{GroupKind, Mode, ObjectId};
 use crate::plan::conditions::Peers;
 use crate::plan::hashes::ObjectKey;
 use crate::plan::live::Live;
@@ -19,6 +19,7 @@ use crate::plan::prune::{
 use crate::plan::rollout::Gate;
 use crate::plan::table::{Entry, Progress};
 use crate::plan::view::View;
+use crate::stack::{LayerKind, LayerRank, LayerState, StackName};
 
 /// One entry for each removal that the pruner follows.
 pub fn facts(view: &View) -> Vec<Facts> {

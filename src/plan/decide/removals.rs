@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::difference::is_left_alone;
 use super::phases::is_kept_by_its_release;
 use super::winner::{layer_of, published_checksum};
-use crate::object::{LayerState, Mode, ObjectId, ObjectRef, StackName};
+use crate::object::{Mode, ObjectId, ObjectRef};
 use crate::plan::error::CommandError;
 use crate::plan::hashes::ObjectKey;
 use crate::plan::live::Live;
@@ -14,6 +14,7 @@ use crate::plan::prune::{End, Power, Removal, Rule, Sighting};
 use crate::plan::rollout::Gate;
 use crate::plan::table::Entry;
 use crate::plan::view::View;
+use crate::stack::{LayerState, StackName};
 
 /// For each kind of removal that this object could be, whether it is one.
 pub fn sightings(view: &View, id: &ObjectId, entry: &Entry) -> [(Removal, Sighting); 2] {

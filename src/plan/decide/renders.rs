@@ -6,10 +6,7 @@ use std::sync::Arc;
 use super::gates::is_dependable;
 use super::phases::is_chart;
 use super::winner::wanted;
-use crate::object::{
-    Chart, Hook, NextRevision, Object, ObjectId, OwnCrds, Release, ReleaseOrder, Revision,
-    StackName,
-};
+use crate::object::{Object, ObjectId};
 use crate::plan::agenda::Need;
 use crate::plan::conditions::Access;
 use crate::plan::live::{Health, Live};
@@ -18,6 +15,9 @@ use crate::plan::release::{ReleaseProgress, Releases};
 use crate::plan::rollout::Gate;
 use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
+use crate::stack::{
+    Chart, Hook, NextRevision, OwnCrds, Release, ReleaseOrder, Revision, StackName,
+};
 
 pub enum RenderState {
     /// It is no chart, its output is that of the recorded release, or there is no cluster to judge by.

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 
 use super::phases::{is_copy, is_hook};
-use crate::object::{Checksum, Diagnostic, LayerRank, Mode, Object, ObjectId, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, Mode, Object, ObjectId};
 use crate::plan::desired::references::References;
 use crate::plan::hashes::Stamp;
 use crate::plan::record::Record;
 use crate::plan::table::{Claim, Entry, Wanted};
 use crate::plan::view::View;
+use crate::stack::{LayerRank, StackName};
 
 pub fn layer_of(view: &View, claim: &Claim) -> LayerRank {
     view.desired.layer_of(&claim.stack)

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use super::difference::{ceded_fields, reverts_hand_edits};
 use super::object::{Task, decide};
-use super::phases::chart_of;
-use super::phases::is_copy;
+use super::phases::{chart_of, is_copy};
 use super::winner::{published_checksum, wanted};
-use crate::object::{Checksum, Object, ObjectId, StackName};
+use crate::object::{Checksum, Object, ObjectId};
 use crate::plan::action::{Action, Adoption, LastWritten, Purpose, Work, Write};
 use crate::plan::live::Live;
 use crate::plan::prune::{Rule, is_protected_kind};
 use crate::plan::record::Run;
 use crate::plan::table::{Claim, Entry, Wanted};
 use crate::plan::view::View;
+use crate::stack::StackName;
 
 /// For an object whose turn has come. It decides again, because much may have changed in the queue.
 pub fn due_write(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Action> {

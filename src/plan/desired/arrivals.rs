@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::object::StackName;
+use crate::stack::StackName;
 
 const QUIET: Duration = Duration::from_secs(2);
 /// A folder that never rests still gets its objects in the end.

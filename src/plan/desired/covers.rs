@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use crate::object::StackName;
+use crate::stack::StackName;
 
 #[derive(Default)]
 pub struct Covers {

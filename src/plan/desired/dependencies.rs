@@ -6,7 +6,7 @@ use std::rc::Rc;
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::DiGraph;
 
-use crate::object::StackName;
+use crate::stack::StackName;
 
 pub struct Ranked {
     /// How many stacks lie beneath this one, along the longest way.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::object::{Checksum, GroupKind, Object, ObjectId, hook_stamp};
+use crate::object::{Checksum, GroupKind, Object, ObjectId};
+use crate::stack::hook_stamp;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct References {

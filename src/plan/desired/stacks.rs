@@ -8,11 +8,12 @@ use std::time::Instant;
 use super::arrivals::Arrivals;
 use super::covers::Covers;
 use super::dependencies::{self, Ranked};
-use crate::object::{
-    Chart, Content, Diagnostic, Inputs, LayerRank, Layers, Reading, Release, Revision, StackName,
-};
+use crate::diagnostic::Diagnostic;
 use crate::plan::agenda::{Agenda, Subject};
 use crate::plan::effect::Effect;
+use crate::stack::{
+    Chart, Content, Inputs, LayerRank, Layers, Reading, Release, Revision, StackName,
+};
 use crate::status::Timestamp;
 
 /// Of a cycle, in its error.

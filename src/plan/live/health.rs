@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::object::{GroupKind, Refusal};
+use crate::diagnostic::Refusal;
+use crate::object::GroupKind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::detail::Detail;
 use super::health::Health;
-use crate::object::{Mode, StackName, Uid};
+use crate::object::{Mode, Uid};
 use crate::plan::hashes::{Fingerprint, Stamp, UidHash};
+use crate::stack::StackName;
 
 #[derive(Clone, Debug, Default)]
 pub struct Live {

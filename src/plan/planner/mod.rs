@@ -33,9 +33,8 @@ use super::scheduler::Scheduler;
 use super::table::{Entry, Indexer, Table, take_outcome};
 use super::view::View;
 use super::windows::Admissions;
-use crate::object::{
-    Checksum, Content, GroupKind, ObjectId, Reading, Revision, SourceUpdate, StackName,
-};
+use crate::object::{Checksum, GroupKind, ObjectId};
+use crate::stack::{Content, Reading, Revision, SourceUpdate, StackName};
 
 /// Decides what to write and delete, and when.
 ///

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Planner;
-use crate::object::{Chart, Checksum, Diagnostic, ObjectId, ReleaseOrder, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, ObjectId};
 use crate::plan::conditions::Access;
 use crate::plan::decide::hooks::{self, Step};
 use crate::plan::decide::preview::{self, Intent};
@@ -20,6 +21,7 @@ use crate::plan::release::Standing;
 use crate::plan::rollout::{Gate, Rollout, note_images};
 use crate::plan::running::Listing;
 use crate::plan::status;
+use crate::stack::{Chart, ReleaseOrder, StackName};
 use crate::status::{Held, ObjectStatus, Status, Summary};
 
 /// How far it has come.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::object::{Diagnostic, ObjectId, Reading, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::ObjectId;
 use crate::plan::action::{Action, FailureKind, Outcome, Work};
 use crate::plan::agenda::{Agenda, Need, Subject};
 use crate::plan::charts::{Charts, Enforced};
@@ -22,6 +23,7 @@ use crate::plan::scheduler::Scheduler;
 use crate::plan::table::{Indexer, Table, take_outcome};
 use crate::plan::view::View;
 use crate::plan::windows::Admissions;
+use crate::stack::{Reading, StackName};
 use crate::status::{Change, ChangeKind};
 
 /// The planner's parts, of which it changes only those that a release concerns.

@@ -1,7 +1,7 @@
 //! Works off the agenda, and hands out the requests that follow from it.
 
 use super::Planner;
-use crate::object::{Checksum, Mode, ObjectId, StackName};
+use crate::object::{Checksum, Mode, ObjectId};
 use crate::plan::action::{Action, Work};
 use crate::plan::agenda::{Due, Need, Subject};
 use crate::plan::conditions::Access;
@@ -17,6 +17,7 @@ use crate::plan::prune::{End, Removal, Sighting};
 use crate::plan::rollout::{DryRunState, Gate, StackSummary};
 use crate::plan::status::first_problem;
 use crate::plan::table::{Entry, Queue, Share};
+use crate::stack::StackName;
 use crate::status::{Change, ChangeKind};
 
 impl Planner {

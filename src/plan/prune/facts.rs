@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::object::{Checksum, GroupKind, ObjectId, PrunePolicy, StackName};
+use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::plan::hashes::ObjectKey;
 use crate::plan::order::Tier;
+use crate::stack::{PrunePolicy, StackName};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Removal {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::absence::after;
 use super::facts::{Deletability, Facts, ObjectFacts, Place, Removal, Situation, StackSize};
 use super::switch::Rule;
-use crate::object::{PrunePolicy, StackName};
+use crate::stack::{PrunePolicy, StackName};
 
 pub const THRESHOLD: usize = 5;
 

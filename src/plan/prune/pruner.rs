@@ -12,8 +12,9 @@ use super::losses::{Beginnings, Losses};
 use super::rules::{self, Hold, Power};
 use super::switch::Rule;
 use super::tracked::TrackedRemoval;
-use crate::object::{Checksum, ObjectId, StackName};
+use crate::object::{Checksum, ObjectId};
 use crate::plan::agenda::{Agenda, Subject};
+use crate::stack::StackName;
 use crate::status::{Held, PendingDeletion};
 
 /// With more removals than this, reviews are spaced by what they cost.

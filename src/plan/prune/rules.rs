@@ -7,7 +7,8 @@ use super::dependents::often_owns_claims;
 use super::facts::{Facts, ObjectFacts, Place, Presence, Removal, Situation};
 use super::losses::{self, Losses, Scope};
 use super::switch::Rule;
-use crate::object::{GroupKind, ObjectId, PrunePolicy};
+use crate::object::{GroupKind, ObjectId};
+use crate::stack::PrunePolicy;
 
 /// In the order in which they are listed: hardest to lift first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,8 @@ use super::absence::{Absence, Activity};
 use super::losses::{Beginnings, Scope};
 use super::rules::Hold;
 use super::*;
-use crate::object::{GroupKind, ObjectId, PrunePolicy};
+use crate::object::{GroupKind, ObjectId};
+use crate::stack::PrunePolicy;
 
 const DELAY: Duration = Duration::from_secs(30);
 

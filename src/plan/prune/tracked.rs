@@ -7,9 +7,10 @@ use super::absence::{Absence, Activity};
 use super::deletions::{Unheld, Wait};
 use super::facts::{Deletability, Facts, ObjectFacts, Policy, Rank, Removal};
 use super::rules::{Hold, Power, describe};
-use crate::object::{ObjectId, StackName};
+use crate::object::ObjectId;
 use crate::plan::agenda::{Agenda, Now, Subject};
 use crate::plan::effect::Effect;
+use crate::stack::StackName;
 use crate::status::{Held, PendingDeletion, Timestamp};
 
 pub struct TrackedRemoval {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::object::{Chart, Checksum, Hook, HookEvent, ObjectId, Release, StackName};
+use crate::object::{Checksum, ObjectId};
+use crate::stack::{Chart, Hook, HookEvent, Release, StackName};
 use crate::status::Timestamp;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

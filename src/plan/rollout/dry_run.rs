@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::gate::Gate;
-use crate::object::{Checksum, Diagnostic, Object, ObjectId, Revision, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, Object, ObjectId};
 use crate::plan::action::{FailureKind, Outcome};
 use crate::plan::agenda::{Agenda, Subject};
 use crate::plan::denial::Denial;
 use crate::plan::effect::Effect;
+use crate::stack::{Revision, StackName};
 use crate::timing::doubling;
 
 /// After this many requests for one object without an answer, it is passed over. Its webhook may hang, and

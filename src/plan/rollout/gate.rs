@@ -1,6 +1,6 @@
 //! Why a stack's files are not what is enforced.
 
-use crate::object::StackName;
+use crate::stack::StackName;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Gate {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::object::{Checksum, RevisionHead};
+use crate::object::Checksum;
 use crate::plan::agenda::Agenda;
 use crate::plan::effect::Effect;
 use crate::plan::memory::Rollback;
+use crate::stack::RevisionHead;
 
 /// More than the store keeps revisions.
 const REJECTIONS_KEPT: u32 = 16;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::revisions::Rollout;
-use crate::object::Revision;
+use crate::stack::Revision;
 
 /// Stands for a stack's files, which have no number while they wait.
 const LATEST: u32 = 0;

@@ -7,13 +7,15 @@ use super::dry_run::{DryRun, DryRunState};
 use super::gate::Gate;
 use super::history::History;
 use super::probation::{HealthClock, Probation, StackHealth, Verdict};
-use crate::object::{Checksum, Diagnostic, Object, Revision, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, Object};
 use crate::plan::agenda::{Agenda, Need, Subject};
 use crate::plan::desired::Declaration;
 use crate::plan::desired::references::References;
 use crate::plan::effect::Effect;
 use crate::plan::error::CommandError;
 use crate::plan::memory::Rollback;
+use crate::stack::{Revision, StackName};
 use crate::status::{Change, ChangeKind};
 
 pub struct Rollout {

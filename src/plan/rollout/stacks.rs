@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::history::History;
 use super::revisions::Rollout;
 use super::summary::{StackSummary, Totals};
-use crate::object::{Checksum, RevisionHead, StackName};
+use crate::object::Checksum;
 use crate::plan::agenda::{Agenda, Need, Subject};
 use crate::plan::memory::{OnProbation, Rejected, Rollback};
+use crate::stack::{RevisionHead, StackName};
 use crate::status::Timestamp;
 
 #[derive(Default)]

@@ -1,10 +1,11 @@
 //! A release's hooks in the words of the status.
 
 use super::problems::with_short_path;
-use crate::object::{ObjectId, StackName};
+use crate::object::ObjectId;
 use crate::plan::decide::hooks::{Step, next_step, still_to_create};
 use crate::plan::release::Standing;
 use crate::plan::view::View;
+use crate::stack::StackName;
 use crate::status::{ObjectState, Problem};
 
 /// The hook at which the stack's release stands.

@@ -1,9 +1,11 @@
 //! What is wrong with no one stack.
 
-use crate::object::{Diagnostic, Layer, LayerState, ObjectId};
+use crate::diagnostic::Diagnostic;
+use crate::object::ObjectId;
 use crate::plan::order::Tier;
 use crate::plan::running::Node;
 use crate::plan::view::View;
+use crate::stack::{Layer, LayerState};
 use crate::status::{Notice, Timestamp};
 
 pub fn notices(view: &View, throttled_since: Option<Timestamp>) -> Vec<Notice> {

@@ -2,7 +2,7 @@
 
 use super::hooks::{hook_problem, hook_state};
 use super::problems::{apply_problem, explain_health, object_error, short_path};
-use crate::object::{ObjectId, ObjectRef, StackName};
+use crate::object::{ObjectId, ObjectRef};
 use crate::plan::decide::difference::{ceded_fields, is_left_alone};
 use crate::plan::decide::health::health;
 use crate::plan::decide::phases::is_hook;
@@ -13,6 +13,7 @@ use crate::plan::prune::Removal;
 use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
 use crate::plan::windows;
+use crate::stack::StackName;
 use crate::status::{Edition, HandEdit, ObjectState, ObjectStatus, PendingDeletion};
 
 /// Of the objects of a stack, or of those that a reference such as `Deployment/web` matches.

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::object::{ObjectId, Revision, StackName};
+use crate::object::ObjectId;
 use crate::plan::table::Progress;
 use crate::plan::view::View;
+use crate::stack::{Revision, StackName};
 use crate::status::PendingChanges;
 
 const MOST_NAMES: usize = 20;

@@ -1,6 +1,7 @@
 //! What is wrong with one object, in the words of the status.
 
-use crate::object::{Diagnostic, ObjectId};
+use crate::diagnostic::Diagnostic;
+use crate::object::ObjectId;
 use crate::plan::decide::object::decide;
 use crate::plan::order::Tier;
 use crate::plan::table::{Entry, Progress, Wanted};

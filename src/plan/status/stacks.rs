@@ -3,7 +3,8 @@
 use super::hooks::hook_problem;
 use super::paused::pending_changes;
 use super::problems::{apply_problem, explain_health, object_error, with_short_path};
-use crate::object::{Diagnostic, ObjectId, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::ObjectId;
 use crate::plan::decide::crds;
 use crate::plan::decide::health::{health, remedy};
 use crate::plan::decide::object::standing_removal;
@@ -13,6 +14,7 @@ use crate::plan::rollout::{Gate, Rollout};
 use crate::plan::table::{Entry, Wanted};
 use crate::plan::view::View;
 use crate::plan::windows;
+use crate::stack::StackName;
 use crate::status::{Problem, StackStatus};
 
 /// A stack can have thousands of failing objects, and the first few tell the story.

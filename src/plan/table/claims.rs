@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::object::{Checksum, HandEdits, Object, Revision, StackName};
+use crate::object::{Checksum, Object};
 use crate::plan::desired::references::References;
 use crate::plan::hashes::Stamp;
+use crate::stack::{HandEdits, Revision, StackName};
 
 /// One declaration of an object. Any claim keeps the object from being pruned.
 #[derive(Clone, Debug)]

@@ -4,8 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::object::{Diagnostic, ObjectId, StackName};
+use crate::diagnostic::Diagnostic;
+use crate::object::ObjectId;
 use crate::plan::agenda::Agenda;
+use crate::stack::StackName;
 
 type ErrorsByStack = BTreeMap<StackName, Vec<Diagnostic>>;
 

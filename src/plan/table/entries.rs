@@ -8,10 +8,11 @@ use super::conflicts::Conflicts;
 use super::entry::Entry;
 use super::launches::Launches;
 use super::tally::{Progress, Share, Tally};
-use crate::object::{GroupKind, Object, ObjectId, Revision, StackName};
+use crate::object::{GroupKind, Object, ObjectId};
 use crate::plan::agenda::{Agenda, Need, Subject};
 use crate::plan::hashes::ObjectKey;
 use crate::plan::live::{Baseline, Kinds};
+use crate::stack::{Revision, StackName};
 
 /// With more claims than this, judging an object after each new one would cost more than all other work.
 const CROWD: usize = 16;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::observe::Indexer;
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::plan::action::{Action, Failure, FailureKind, Outcome, Work, Write, Written};
 use crate::plan::agenda::Subject;
 use crate::plan::effect::{Effect, Reference};

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::object::{ObjectId, StackName};
+use crate::object::ObjectId;
 use crate::plan::order::Tier;
+use crate::stack::StackName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::stories::{manifest, release};
 use super::world::{Audited, Files, World, id_of};
-use crate::object::{Object, Release};
+use crate::object::Object;
+use crate::stack::Release;
 
 const CHARTS: [&str; 2] = ["one", "two"];
 const PLAIN: &str = "plain";

@@ -12,8 +12,10 @@ use super::disk::{
 };
 use super::judge::{DELAY, Event, Judge, LONG_QUIET, Settings, Subject, Verdict};
 use super::world::{Audited, DIRECTORIES, Files, World, id_of};
-use crate::object::{GroupKind, Object, ObjectId, Origin, PrunePolicy};
+use crate::diagnostic::Origin;
+use crate::object::{GroupKind, Object, ObjectId};
 use crate::plan::{Options, PruneOptions};
+use crate::stack::PrunePolicy;
 
 pub struct History {
     pub world: World,

@@ -9,8 +9,9 @@ use serde_json::json;
 
 use super::stories::{manifest, release};
 use super::world::{World, id_of};
-use crate::object::{Hook, ObjectId, Release};
+use crate::object::ObjectId;
 use crate::plan::live::Health;
+use crate::stack::{Hook, Release};
 
 /// Returns whether what waits was written in the end.
 fn play(seed: u64, is_hook: bool) -> bool {

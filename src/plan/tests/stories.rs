@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::world::{DIRECTORY, World, id_of};
-use crate::object::{Chart, CrdPolicy, Object, Origin, OwnCrds, Release};
+use crate::diagnostic::Origin;
+use crate::object::Object;
 use crate::plan::live::Health;
 use crate::plan::{Access, KindEvent, NodeReport};
+use crate::stack::{Chart, CrdPolicy, OwnCrds, Release};
 
 fn converged_with(count: usize) -> World {
     let mut world = World::new(0);

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use crate::diagnostic::Diagnostic;
 use crate::object::*;
 use crate::plan::live::Health;
 use crate::plan::*;
+use crate::stack::*;
 
 pub const DIRECTORY: &str = "/manifests";
 pub const DIRECTORIES: [&str; 2] = [DIRECTORY, "/site"];

@@ -11,7 +11,7 @@ use std::process::Command;
 use std::{fs, io};
 
 use super::kustomization::{PathField, PathRole};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::render::error::RenderError;
 use crate::render::names;
 use crate::render::stage::Stage;

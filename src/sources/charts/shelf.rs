@@ -12,10 +12,11 @@ use tokio::sync::mpsc;
 use super::kept::KeptChart;
 use super::pull::{Pull, RemoteChart};
 use crate::config::{Config, VersionRange};
-use crate::object::{Diagnostic, StackName};
+use crate::diagnostic::Diagnostic;
 use crate::panics;
 use crate::render::{HelmSettings, parser_thread};
 use crate::sources::unused::{UNUSED_CHART, giving_way};
+use crate::stack::StackName;
 use crate::transfer::{Cancellation, Failure, Pace};
 
 const RANGE_INTERVAL: Duration = Duration::from_secs(3600);

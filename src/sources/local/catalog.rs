@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::directories::Directories;
-use super::interests::{ChangedPaths, WatchOwner};
-use super::observer::FileAccess;
-use super::site::{self, SiteVariables};
-use super::stack::{LocalStack, Surroundings};
+use super::read::directories::Directories;
+use super::read::observer::FileAccess;
+use super::read::site_variables::{self, SiteVariables};
+use super::read::stack::{LocalStack, Surroundings};
+use super::watch::interests::{ChangedPaths, WatchOwner};
 use crate::config::Config;
-use crate::object::{
-    Checksum, Diagnostic, Inputs, Layers, Reading, SourceRevision, SourceUpdate, StackName,
-    UnpinnedChart,
-};
+use crate::diagnostic::Diagnostic;
+use crate::object::Checksum;
 use crate::render::{RenderEvent, RenderQueue, Variables, VariablesFile};
 use crate::sources::charts::Charts;
 use crate::sources::order;
+use crate::stack::{
+    Inputs, Layers, Reading, SourceRevision, SourceUpdate, StackName, UnpinnedChart,
+};
 
 /// Files are read into it at any time. Nothing leaves it but through [`Self::take_updates`], which the owner calls
 /// once the files are at rest.
@@ -172,10 +173,12 @@ impl Catalog {
         renders: &mut RenderQueue,
     ) -> Handled {
         match event {
-            RenderEvent::Progressed(name) if name == *site::OWNER => {
+            RenderEvent::Progressed(name) if name == *site_variables::OWNER => {
                 self.update(ChangedPaths::new(), files, renders);
             }
-            RenderEvent::Outdated(name) if name == *site::OWNER => self.scan(files, renders),
+            RenderEvent::Outdated(name) if name == *site_variables::OWNER => {
+                self.scan(files, renders)
+            }
             RenderEvent::Progressed(name) => {
                 self.stacks.entry(name.clone()).or_default().renders += 1;
                 self.touched.insert(name);

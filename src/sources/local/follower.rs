@@ -8,19 +8,20 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, watch};
 
 use super::catalog::{Catalog, Handled};
-use super::config_lag::ConfigLag;
-use super::filled::Filled;
-use super::interests::WatchOwner;
-use super::mounts::Mounts;
-use super::observer::FileAccess;
-use super::stamp::Turn;
+use super::guard::config_lag::ConfigLag;
+use super::guard::had_content::Filled;
+use super::read::observer::FileAccess;
+use super::watch::file_stamp::Turn;
+use super::watch::interests::WatchOwner;
+use super::watch::mounts::Mounts;
 use crate::config::Config;
+use crate::diagnostic::Diagnostic;
 use crate::disk::Cipher;
-use crate::object::{Diagnostic, Layer, LayerState, Layers, RenderOrder, SourceUpdate, StackName};
 use crate::render::{self, ClusterAccess, RenderCache, RenderEvent, RenderQueue};
 use crate::sources::batch::SourceBatch;
 use crate::sources::charts::Charts;
 use crate::sources::order::directory_paths;
+use crate::stack::{Layer, LayerState, Layers, RenderOrder, SourceUpdate, StackName};
 use crate::status::{Board, Notice};
 use crate::{panics, timing};
 

@@ -5,16 +5,16 @@ use std::io;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::directories::Directories;
-use super::filled::Filled;
 use super::follower::{runtime, unstarted, wait_until};
-use super::observer::FileAccess;
+use super::guard::had_content::Filled;
+use super::read::directories::Directories;
+use super::read::observer::FileAccess;
 use crate::config::Config;
-use crate::object::{Chart, Reading, ReleaseOrder, RenderOrder, SourceUpdate, StackName};
 use crate::panics;
 use crate::render::{ClusterAccess, RenderCache, RenderEvent, RenderQueue, parser_thread};
 use crate::sources::charts::Charts;
 use crate::sources::order::{positions, replaced_paths};
+use crate::stack::{Chart, Reading, ReleaseOrder, RenderOrder, SourceUpdate, StackName};
 
 /// Stands in for the planner, which says as which revision a stack's chart is to be rendered.
 pub type OrderOf<'a> = &'a (dyn Fn(&StackName, &Chart) -> ReleaseOrder + Sync);

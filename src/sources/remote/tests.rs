@@ -21,8 +21,9 @@ use super::oci::cosign::{Keys, Signature};
 use super::tree::Tree;
 use super::unpack::unpack;
 use crate::config::{HttpUrl, OciUrl, RefName, VersionRange, read_vars};
-use crate::object::{Checksum, Window};
+use crate::object::Checksum;
 use crate::sources::charts::versions_in;
+use crate::stack::Window;
 use crate::transfer::{Credentials, Head};
 
 fn rounds() -> impl Iterator<Item = (u64, Rng)> {

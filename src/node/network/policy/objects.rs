@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::cluster::Mirrored;
+use crate::client::Mirrored;
 use crate::node::network::ports::Protocol;
 use crate::object::{GroupKind, ObjectId};
 

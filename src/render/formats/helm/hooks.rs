@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::object::{Checksum, Diagnostic, Hook, HookEvent, hook_stamp, keys};
+use crate::diagnostic::Diagnostic;
+use crate::object::{Checksum, keys};
+use crate::stack::{Hook, HookEvent, hook_stamp};
 
 /// The wave that release 0.1.0 gave post hooks, and pre hooks in the other direction.
 const OFFSET: i64 = 100_000;

@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 
 use super::hooks::{HookMarks, skipped_warning};
 use super::staged::{FOLDER, StagedChart};
+use crate::diagnostic::{Diagnostic, Origin};
 use crate::object::text::{Reader, RepeatedKeys};
-use crate::object::{
-    CrdPolicy, Diagnostic, Hook, HookRole, Object, Origin, OwnCrds, Release, keys,
-};
+use crate::object::{Object, keys};
 use crate::render::cache::ProgramOutput;
 use crate::render::names;
 use crate::render::options::{Expansion, ManifestText};
 use crate::render::rendered::Rendered;
 use crate::render::spec::RenderSpec;
+use crate::stack::{CrdPolicy, Hook, HookRole, OwnCrds, Release};
 
 const HEADING: &str = "---\n# Source: ";
 const USE_INPUTS: &str =

@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::output::{self, Part};
-use crate::object::HookRole;
 use crate::object::text::to_yaml;
 use crate::programs::Tool;
 use crate::render::error::RenderError;
 use crate::render::options::HelmPatch;
 use crate::render::stage::Stage;
+use crate::stack::HookRole;
 
 /// On the stage.
 const FOLDER: &str = "patched";

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::output::{self, file_of};
 use super::staged::{INLINE_VALUES, StagedChart};
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, RepeatedKeys, decode};
 use crate::programs::Tool;
 use crate::render::context::ClusterAccess;

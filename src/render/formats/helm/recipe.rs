@@ -4,7 +4,7 @@ use super::output::{self, ChartOutput};
 use super::program::Helm;
 use super::staged::{INLINE_VALUES, StagedChart};
 use super::{patches, values};
-use crate::object::{Chart, Checksum, NextRevision, OwnCrds, ReleaseOrder};
+use crate::object::Checksum;
 use crate::render::cache::{ProgramOutput, RenderedAs};
 use crate::render::ciphertext::{self, AllowedCiphertext};
 use crate::render::decrypt;
@@ -14,6 +14,7 @@ use crate::render::recipe::Recipe;
 use crate::render::rendered::Rendered;
 use crate::render::spec::RenderSpec;
 use crate::render::stage::Stage;
+use crate::stack::{Chart, NextRevision, OwnCrds, ReleaseOrder};
 
 impl Recipe for StagedChart {
     fn chart(&self, spec: &RenderSpec) -> Option<Chart> {

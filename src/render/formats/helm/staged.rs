@@ -1,7 +1,8 @@
 //! A chart and its values, as they lie on the stage.
 
-use crate::object::{Chart, Checksum};
+use crate::object::Checksum;
 use crate::render::spec::RenderSpec;
+use crate::stack::Chart;
 
 // Places on the stage.
 pub const FOLDER: &str = "chart";

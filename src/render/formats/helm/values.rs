@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::object::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, RepeatedKeys, decode, decode_lossy};
 use crate::render::error::RenderError;
 use crate::render::input::Input;

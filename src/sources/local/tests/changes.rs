@@ -4,11 +4,11 @@ use std::io::Write;
 use std::process::Command;
 use std::time::SystemTime;
 
-use super::super::filled::Filled;
-use super::super::interests::WatchOwner;
-use super::super::observer::FileAccess;
-use super::super::stamp::{FileStamp, Turn};
 use super::*;
+use crate::sources::local::guard::had_content::Filled;
+use crate::sources::local::read::observer::FileAccess;
+use crate::sources::local::watch::file_stamp::{FileStamp, Turn};
+use crate::sources::local::watch::interests::WatchOwner;
 
 fn shell(node: &Node, script: &str) {
     assert!(

@@ -13,9 +13,10 @@ use tokio::sync::mpsc;
 
 use super::LocalLayers;
 use crate::config::Config;
-use crate::object::{LayerState, Object, Reading, SourceUpdate};
+use crate::object::Object;
 use crate::render::ClusterAccess;
 use crate::sources::SourceBatch;
+use crate::stack::{LayerState, Reading, SourceUpdate};
 use crate::status::Board;
 
 fn manifest(name: &str, value: &str) -> String {

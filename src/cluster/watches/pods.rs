@@ -1,0 +1,194 @@
+//! Follows all pods, and the warnings about them, for the health of workloads. It holds none of them itself.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::Sender;
+
+use super::backoff::WatchBackoff;
+use super::context::{BriefMetadata, report_changes, unlisted};
+use super::machine::Machine;
+use super::pod_status::Pod;
+use crate::client::{
+    ApiError, Call, Connection, Mirror, Mirrored, Query, Watch, WatchEvent, encode, shorten,
+};
+use crate::cluster::event::ClusterEvent;
+use crate::object::{GroupKind, ObjectId};
+use crate::plan::{Collection, PodEvent, PodPhase, PodReport, PodWarning};
+
+/// Runs until its task is aborted.
+pub async fn follow(collection: Collection, connection: Connection, events: Sender<ClusterEvent>) {
+    if collection == Collection::StorageClasses {
+        return watch_storage_classes(connection, events).await;
+    }
+    let unready = Notify::new();
+    let pods = watch_reports(connection.clone(), &events, &unready);
+    let warnings = async {
+        // Events come straight from etcd, and a node on which all is well can do without them.
+        unready.notified().await;
+        watch_warnings(connection.clone(), &events).await;
+    };
+    tokio::join!(pods, warnings);
+}
+
+async fn watch_reports(connection: Connection, events: &Sender<ClusterEvent>, unready: &Notify) {
+    let machine = Machine::read().await;
+    let mut watch = Watch::<Pod>::new(connection, Query::all("/api/v1/pods").in_pages_of(50));
+    let mut backoff = WatchBackoff::default();
+    let mut pages = Vec::new();
+    let is_unready = |pod: &PodReport| pod.phase == PodPhase::Unready;
+    loop {
+        let event = match watch.next().await {
+            Ok(WatchEvent::Listing) => {
+                pages.clear();
+                continue;
+            }
+            Ok(WatchEvent::Page { items, last }) => {
+                pages.extend(items.iter().map(|pod| pod.report(&machine)));
+                if !last {
+                    continue;
+                }
+                PodEvent::Listed(std::mem::take(&mut pages))
+            }
+            Ok(WatchEvent::Changed(pod)) => PodEvent::Changed(Box::new(pod.report(&machine))),
+            Ok(WatchEvent::Deleted(pod)) => PodEvent::Deleted(Box::new(pod.report(&machine))),
+            Err(error) => {
+                let report = ClusterEvent::Pod(PodEvent::Unlisted(unlisted(&error)));
+                backoff.fail(&error, events, report).await;
+                continue;
+            }
+        };
+        let shows_unready = match &event {
+            PodEvent::Listed(pods) => pods.iter().any(is_unready),
+            PodEvent::Changed(pod) => is_unready(pod),
+            _ => false,
+        };
+        let _ = events.send(ClusterEvent::Pod(event)).await;
+        if shows_unready {
+            unready.notify_one();
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Event {
+    involved_object: InvolvedObject,
+    reason: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct InvolvedObject {
+    namespace: String,
+    name: String,
+    uid: String,
+}
+
+impl Event {
+    fn warning(self) -> Option<PodWarning> {
+        let is_about_probe = self.reason == "Unhealthy";
+        let message = match &*self.reason {
+            "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox" | "NetworkNotReady" => {
+                &self.message
+            }
+            "Unhealthy" => without_program_output(&self.message),
+            _ => return None,
+        };
+        let InvolvedObject {
+            namespace,
+            name,
+            uid,
+        } = self.involved_object;
+        Some(PodWarning {
+            pod: ObjectId::new(GroupKind::new("", "Pod"), Some(&namespace), &name),
+            uid: uid.into(),
+            is_about_probe,
+            message: shorten(message).into(),
+        })
+    }
+}
+
+/// What an `exec` probe prints follows "probe failed: ", and may hold a secret.
+fn without_program_output(message: &str) -> &str {
+    let (verdict, cause) = message.split_once(':').unwrap_or((message, ""));
+    let is_kubelets = [" HTTP probe failed", " dial tcp ", " Get \"http"]
+        .iter()
+        .any(|start| cause.starts_with(start));
+    if is_kubelets { message } else { verdict }
+}
+
+async fn watch_warnings(connection: Connection, events: &Sender<ClusterEvent>) {
+    let query = Query::all("/api/v1/events")
+        .with_fields("involvedObject.kind=Pod,type=Warning")
+        .in_pages_of(100);
+    let mut watch = Watch::<Event>::new(connection, query);
+    let mut backoff = WatchBackoff::default();
+    let warned = |found: Vec<Event>, are_old| {
+        let warnings = found.into_iter().filter_map(Event::warning).collect();
+        ClusterEvent::Pod(PodEvent::Warned { warnings, are_old })
+    };
+    loop {
+        let event = match watch.next().await {
+            Ok(WatchEvent::Page { items, .. }) => warned(items, true),
+            Ok(WatchEvent::Changed(event)) => warned(vec![event], false),
+            Ok(WatchEvent::Listing | WatchEvent::Deleted(_)) => continue,
+            Err(error) => {
+                // They only add words, so there is nothing to report.
+                backoff.fail(&error, events, warned(Vec::new(), true)).await;
+                continue;
+            }
+        };
+        let _ = events.send(event).await;
+    }
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+struct StorageClass {
+    metadata: BriefMetadata,
+    volume_binding_mode: Option<String>,
+}
+
+impl Mirrored for StorageClass {
+    fn id(&self) -> ObjectId {
+        self.metadata.id("storage.k8s.io", "StorageClass")
+    }
+}
+
+async fn watch_storage_classes(connection: Connection, events: Sender<ClusterEvent>) {
+    let query = Query::all("/apis/storage.k8s.io/v1/storageclasses");
+    report_changes(
+        Mirror::<StorageClass>::new(connection, query),
+        events,
+        |classes| {
+            let mut late = BTreeSet::new();
+            for (id, class) in classes.into_iter().flatten() {
+                if class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer") {
+                    late.insert(id.name().to_owned());
+                }
+            }
+            ClusterEvent::LateBindingClasses(late)
+        },
+    )
+    .await;
+}
+
+/// With its grace period, and never another pod that has taken the name. `false` if it was gone already.
+pub async fn delete_pod(
+    connection: &Connection,
+    pod: &ObjectId,
+    uid: &str,
+) -> Result<bool, ApiError> {
+    let namespace = encode(pod.namespace().unwrap_or_default());
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{}", encode(pod.name()));
+    let call = Call::delete(path, &json!({"preconditions": {"uid": uid}}));
+    match connection.send(call.metadata_only()).await {
+        Ok(_) => Ok(true),
+        Err(error) if error.is_missing_object() || error.code() == Some(409) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
