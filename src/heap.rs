@@ -16,7 +16,7 @@ pub fn configure() {
     }
 }
 
-pub fn release() {
+pub fn trim() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it has no preconditions.
     unsafe {

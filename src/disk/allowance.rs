@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use super::room::{RESERVE, Room};
+use super::space::{RESERVE, Space};
 
 /// For one copy, on the file system of a folder that exists.
 #[derive(Clone, Copy)]
@@ -13,7 +13,7 @@ impl Allowance<'_> {
     /// How large the copy may become. What is `written` of it counts as free, so the answer stays the same while the
     /// copy grows, and shrinks while others write.
     pub fn total(self, written: u64) -> io::Result<u64> {
-        let mut room = Room::of(self.0)?;
+        let mut room = Space::of(self.0)?;
         room.free = room.free.saturating_add(written);
         Ok(room.for_copies())
     }

@@ -19,8 +19,8 @@ mod format;
 mod images;
 mod layout;
 mod lock;
-mod room;
 mod socket;
+mod space;
 mod sums;
 
 pub use allowance::{Allowance, size_of};
@@ -35,6 +35,6 @@ pub use format::{Format, ReadError};
 pub use images::{ImportNote, NamedImages, ROOM_WANTED, Stamp};
 pub use layout::{Layout, instance_id};
 pub use lock::{LockError, StateLock};
-pub use room::{RESERVE, Room};
 pub use socket::SocketPath;
+pub use space::{RESERVE, Space};
 pub use sums::{SumLine, checksum_of};

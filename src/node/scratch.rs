@@ -15,7 +15,7 @@ use super::images::Salvage;
 use super::paths::{DataDir, RUN_DIR, in_run_dir};
 use super::round::Round;
 use super::{containers, doubt, mounts, network, termination};
-use crate::disk::{RESERVE, Room, sync};
+use crate::disk::{RESERVE, Space, sync};
 use crate::panics::blocking;
 use crate::supervise::Ready;
 
@@ -46,7 +46,7 @@ pub fn containerd_keeps_failing(round: &Round) -> anyhow::Result<bool> {
     let config = in_run_dir("containerd.toml");
     let check = ["--config", &config.to_string_lossy(), "config", "dump"];
     let takes_config = round.programs().output("containerd", &check).is_ok();
-    let has_room = Room::of(round.data_dir().root())?.free >= RESERVE / 2;
+    let has_room = Space::of(round.data_dir().root())?.free >= RESERVE / 2;
     let was_tried =
         round.machine().doubt().was_raised() && Salvage::new(&round.data_dir()).is_pending();
     let is_suspect = takes_config && has_room && !was_tried;

@@ -560,7 +560,7 @@ impl Engine {
         saver.save_record(self.planner.record());
         if saver.due().is_some_and(|due| due <= Instant::now()) {
             self.save();
-            crate::heap::release();
+            crate::heap::trim();
         }
     }
 

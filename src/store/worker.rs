@@ -103,7 +103,7 @@ impl StoreWorker {
         let files = self.write_files();
         if has_files {
             // Their payloads were still in use when the loop gave back its own.
-            crate::heap::release();
+            crate::heap::trim();
         }
         let error = files.and(revisions).err();
         self.board

@@ -11,7 +11,7 @@ use super::files::LOG;
 
 use anyhow::ensure;
 
-use crate::disk::Room;
+use crate::disk::Space;
 
 /// etcd allocates each file of its log whole, and keeps the next one ready.
 pub const LOG_FILE: u64 = 64_000_000;
@@ -25,7 +25,7 @@ pub fn for_rewriting(size: u64) -> u64 {
 /// Blocks.
 pub fn require(folder: &Path, needed: u64) -> anyhow::Result<()> {
     ensure!(
-        Room::of(folder)?.free >= needed,
+        Space::of(folder)?.free >= needed,
         "the disk of {} has no room for it; it needs {} MB free",
         folder.display(),
         needed >> 20

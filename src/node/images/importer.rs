@@ -10,7 +10,7 @@ use super::ctr::{self, Images};
 use super::ledger::Ledger;
 use super::{own, unused};
 use crate::diagnostic::Diagnostic;
-use crate::disk::{ImportNote, Room, Stamp, checksum_of};
+use crate::disk::{ImportNote, Space, Stamp, checksum_of};
 use crate::node::round::Round;
 use crate::object::Checksum;
 
@@ -167,7 +167,7 @@ impl Importer {
         let needed = archive.stamp.size.saturating_mul(2);
         // Without our own small images no pod can start, not even one that would make room.
         if archive.origin == Origin::Own
-            || Room::of(&folder).map_or(true, |it| it.for_copies() >= needed)
+            || Space::of(&folder).map_or(true, |it| it.for_copies() >= needed)
         {
             return Ok(());
         }

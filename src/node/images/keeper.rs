@@ -16,7 +16,7 @@ use super::notes::{self, Named};
 use super::salvage::Salvage;
 use super::unused;
 use crate::diagnostic::Diagnostic;
-use crate::disk::{ImportNote, Room, Stamp};
+use crate::disk::{ImportNote, Space, Stamp};
 use crate::node::paths::{DataDir, create_public_dir};
 use crate::node::round::Round;
 use crate::node::{containers, space};
@@ -302,7 +302,7 @@ impl Keeper {
     /// An image that a revision has named goes once no kept one does. Any other may be one that an operator picks, or
     /// that someone has put there for later, so it goes only for room.
     fn remove_unused(&mut self, named: &BTreeSet<Checksum>) -> anyhow::Result<()> {
-        let room = Room::of(&self.data_dir.containerd())?;
+        let room = Space::of(&self.data_dir.containerd())?;
         let is_new = |since: &Option<Instant>| since.is_some_and(|it| it.elapsed() < NEW_IMAGE);
         let sweep = Sweep {
             listed_at: self.listing.at,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::disk::{RESERVE, Room};
+use crate::disk::{RESERVE, Space};
 use crate::node::paths::DataDir;
 
 const LARGEST: u64 = 128 << 20;
@@ -28,7 +28,7 @@ impl Ballast {
         found.map_or(0, |found| found.len().min(found.blocks() * 512))
     }
 
-    pub fn grow(&self, room: Room) -> io::Result<()> {
+    pub fn grow(&self, room: Space) -> io::Result<()> {
         let size = self.size();
         let affordable = size.saturating_add(room.free.saturating_sub(AMPLE));
         let wanted = LARGEST.min(room.size / 10).min(affordable);
@@ -38,7 +38,7 @@ impl Ballast {
         Ok(())
     }
 
-    pub fn give_way(&self, room: Room) -> io::Result<()> {
+    pub fn give_way(&self, room: Space) -> io::Result<()> {
         let (size, lacking) = (self.size(), RESTORED.saturating_sub(room.free));
         if size > 0 && lacking > 0 {
             let file = self.open()?;

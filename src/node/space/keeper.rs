@@ -12,7 +12,7 @@ use super::gate::{Gate, Stopped};
 use super::logs;
 use super::usage::{Survey, Usage};
 use crate::diagnostic::Diagnostic;
-use crate::disk::{RESERVE, Room, children};
+use crate::disk::{RESERVE, Space, children};
 use crate::node::containers::{self, Container};
 use crate::node::mounts;
 use crate::node::paths::DataDir;
@@ -33,7 +33,7 @@ const CALM: Duration = Duration::from_secs(1);
 /// A stopped pod may start again once this much more is free.
 const RELIEF: u64 = 64 << 20;
 
-pub fn is_low(room: Room) -> bool {
+pub fn is_low(room: Space) -> bool {
     room.free < (room.size / 5).clamp(2 * RESERVE, 4 << 30)
 }
 
@@ -95,15 +95,15 @@ impl Keeper {
         Ok(Duration::from_secs_f64(headroom).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
-    fn room(&self) -> std::io::Result<Room> {
-        Room::of(self.data_dir.root())
+    fn room(&self) -> std::io::Result<Space> {
+        Space::of(self.data_dir.root())
     }
 
-    fn with_ballast(&self, room: Room) -> u64 {
+    fn with_ballast(&self, room: Space) -> u64 {
         room.free.saturating_add(self.ballast.size())
     }
 
-    fn is_survey_due(&self, room: Room) -> bool {
+    fn is_survey_due(&self, room: Space) -> bool {
         let step = match room.free < RESERVE {
             true => SHORT_STEP,
             false => room.free / 8,
@@ -113,7 +113,7 @@ impl Keeper {
         self.survey.as_ref().is_none_or(has_changed)
     }
 
-    fn take_stock(&mut self, room: Room) -> anyhow::Result<()> {
+    fn take_stock(&mut self, room: Space) -> anyhow::Result<()> {
         if room.free < RESERVE {
             let freed = logs::empty_large(self.data_dir.root());
             if freed > 0 {
@@ -177,7 +177,7 @@ impl Keeper {
         self.gate.enforce()
     }
 
-    fn release_pods(&mut self, room: Room) -> anyhow::Result<()> {
+    fn release_pods(&mut self, room: Space) -> anyhow::Result<()> {
         let (room, before) = (self.with_ballast(room), self.gate.stopped.len());
         self.gate.stopped.retain(|uid, stopped| {
             let is_relieved = room >= stopped.room.saturating_add(RELIEF);
@@ -192,7 +192,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn report_room(&self, room: Room, survey: &Survey) {
+    fn report_room(&self, room: Space, survey: &Survey) {
         let problem = is_low(room).then(|| {
             let (free, size) = (BinaryBytes(room.free), BinaryBytes(room.size));
             let largest = survey.largest().map(|it| format!("; {it}"));

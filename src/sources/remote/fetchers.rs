@@ -203,7 +203,7 @@ impl FetcherThread {
             asked.clear();
             let due = Instant::now() + pace.after(failure.as_ref());
             loop {
-                heap::release();
+                heap::trim();
                 match requests.recv_timeout(due.saturating_duration_since(Instant::now())) {
                     Ok(Request::Review) if self.try_with(|_, _| Ok(())).is_ok() => continue,
                     Ok(request) => asked.push(request),

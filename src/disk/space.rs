@@ -15,13 +15,13 @@ const BYTES_PER_INODE: u64 = 64 << 10;
 
 /// One file system, at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Room {
+pub struct Space {
     /// The bytes that a user other than root can still write.
     pub free: u64,
     pub size: u64,
 }
 
-impl Room {
+impl Space {
     /// The file system that holds `path`, which must exist.
     pub fn of(path: &Path) -> io::Result<Self> {
         let disk = rustix::fs::statvfs(path)?;
@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn copies_leave_the_reserve_but_a_small_one_always_has_room() {
         for (free_mib, allowed_mib) in [(1000, 904), (106, 10), (100, 8), (60, 8), (6, 3), (0, 0)] {
-            let room = Room {
+            let room = Space {
                 free: free_mib << 20,
                 size: 1 << 30,
             };
