@@ -18,6 +18,7 @@ mod daemon;
 mod diagnostic;
 mod diff;
 mod disk;
+mod file_events;
 mod heap;
 mod host;
 mod import;

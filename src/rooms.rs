@@ -19,6 +19,7 @@ const BASICS: &[&str] = &[
     "stack",
     "status",
     "disk",
+    "file_events",
 ];
 
 /// What else each room may import. A room comes after all that it imports, so there is no circle.

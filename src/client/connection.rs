@@ -58,7 +58,7 @@ impl Connection {
         serde_json::from_slice(self.send(call).await?.body()).map_err(ApiError::unreadable)
     }
 
-    /// As [`Self::json`], with `None` for an object that does not exist.
+    /// Works as [`Self::json`], and gives `None` for an object that does not exist.
     pub async fn find<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>, ApiError> {
         match self.json(call).await {
             Err(error) if error.is_missing_object() => Ok(None),

@@ -177,7 +177,7 @@ fn read_pem(
         .transpose()
 }
 
-/// Of the current context's cluster.
+/// The proxy of the current context's cluster.
 fn proxy_url(file: &Kubeconfig) -> Option<&str> {
     let current = file.current_context.as_ref()?;
     let context = file.contexts.iter().find(|it| it.name == *current)?;

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use crate::object::text::decode;
 use crate::panics;
 
-/// As often as kubectl's library does.
+/// How long a token is used before its file is read again, as in kubectl's library.
 const REREAD_AFTER: Duration = Duration::from_secs(60);
 
 /// kube has its own, which sends a final newline as part of the token.
@@ -33,7 +33,7 @@ impl TokenFile {
         Ok(Self { path, last })
     }
 
-    /// For `Authorization`. While the file cannot be read, the last token stands.
+    /// The value of `Authorization`. While the file cannot be read, the last token stands.
     pub async fn header(&self) -> HeaderValue {
         let mut last = self.last.lock().await;
         if last.time.elapsed() >= REREAD_AFTER {

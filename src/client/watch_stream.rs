@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::error::ApiError;
 
-/// After this the server ends a watch, as we ask it to.
+/// How long it takes until the server ends a watch, as we ask it to.
 pub const WATCH_TIME: Duration = Duration::from_secs(300);
 /// How far the end of a watch may be from `WATCH_TIME`, either way.
 const TOLERANCE: Duration = Duration::from_secs(10);
@@ -71,7 +71,7 @@ struct VersionOnly {
 }
 
 impl<B: hyper::body::Body<Data = Bytes, Error: std::error::Error> + Unpin> WatchStream<B> {
-    /// For a watch that has just started from `version`.
+    /// Reads the body of a watch that has just started from `version`.
     pub fn new(body: B, version: String) -> Self {
         Self {
             body,

@@ -48,7 +48,7 @@ async fn report_reachability(mut summary: watch::Receiver<Summary>, ready: Ready
     }
 }
 
-/// Those of the published ConfigMaps. An embedded apiserver posts the ones that it really runs with.
+/// Posts the checksums of the published ConfigMaps. An embedded apiserver posts the ones that it really runs with.
 async fn post_checksums(mut config: watch::Receiver<Arc<Config>>, board: Board) {
     config.mark_changed();
     while config.changed().await.is_ok() {

@@ -20,7 +20,6 @@ mod runtime;
 mod services;
 mod state_dir;
 mod token_invalidator;
-mod watcher;
 
 pub use once::{OnceOptions, apply};
 pub use run::run;

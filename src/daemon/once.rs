@@ -16,7 +16,7 @@ use crate::supervise::Manager;
 use crate::{panics, reconcile};
 
 pub struct OnceOptions {
-    /// Also delete what is no longer declared, with no delay.
+    /// Whether to delete what is no longer declared, with no delay.
     pub prune: bool,
     /// How long to keep trying objects that wait for something.
     pub timeout: Duration,

@@ -7,10 +7,10 @@ use tokio::signal::unix::Signal;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::watcher::ConfigWatcher;
 use crate::admin::{self, systemd};
 use crate::config::{Config, ConfigFlags, Usable};
 use crate::diagnostic::Diagnostic;
+use crate::file_events::PathWatcher;
 use crate::object::Checksum;
 use crate::panics;
 use crate::status::{Board, Handle, Notice, Request};
@@ -66,10 +66,10 @@ impl Reloader {
         })
     }
 
-    /// Never returns.
+    /// Reloads at each edit and at SIGHUP. It never returns.
     async fn follow_edits(&self, reconciler: &Handle, started: &CancellationToken) {
         let mut hangup = self.hangup.lock().await;
-        let mut watcher = self.catch_up(ConfigWatcher::new()).await;
+        let mut watcher = self.catch_up(PathWatcher::new()).await;
         loop {
             let resync = self.config.borrow().resync_interval;
             tokio::select! {
@@ -91,7 +91,7 @@ impl Reloader {
     }
 
     /// Watches first and reads second, so that no edit falls between. A new config may name new files to watch.
-    async fn catch_up(&self, mut watcher: ConfigWatcher) -> ConfigWatcher {
+    async fn catch_up(&self, mut watcher: PathWatcher) -> PathWatcher {
         panics::fail_point("reloader");
         loop {
             let paths = self.config.borrow().watched_paths();
@@ -117,7 +117,7 @@ impl Reloader {
 pub struct RunningConfig {
     flags: ConfigFlags,
     usable: Usable,
-    /// Of the files that the config names, as they were when it was last sent.
+    /// The checksums of the files that the config names, as they were when it was last sent.
     named_files: Vec<Option<Checksum>>,
     sender: watch::Sender<Arc<Config>>,
     board: Board,

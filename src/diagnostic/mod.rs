@@ -21,7 +21,7 @@ pub struct Origin {
     /// The `trueup/source` annotation: an absolute path with links unresolved, or `builtin:…`. For rendered
     /// stacks it lies inside the stack's folder.
     pub source: Arc<str>,
-    /// From 1; 0 when there is no line to give.
+    /// The line, counted from 1. It is 0 when there is no line to give.
     pub line: u32,
 }
 
@@ -76,7 +76,7 @@ impl Diagnostic {
         }
     }
 
-    /// At the start of a line.
+    /// Places it at the start of a line.
     pub fn at_line(self, file: impl AsRef<Path>, line: u32) -> Self {
         Self {
             line: Some(line),

@@ -23,7 +23,7 @@ impl Refusal {
         }
     }
 
-    /// For a workload that is not healthy because of this.
+    /// The reason to show for a workload that is not healthy because of this.
     ///
     /// Only our own refusals have a remedy, and they quote nothing but security settings. Any other text may quote a
     /// value, so it is withheld for a workload that `is_sensitive`.
@@ -48,7 +48,7 @@ impl Refusal {
         })
     }
 
-    /// From a controller's report that it could not create a pod, whoever refused it.
+    /// Reads a controller's report that it could not create a pod, whoever refused it.
     pub fn of_failed_create(text: &str) -> Self {
         Self::find_in(text).unwrap_or_else(|| {
             let after_preamble = ["is forbidden: ", "failed error: ", "Error creating: "]

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use super::space::{RESERVE, Space};
 
-/// For one copy, on the file system of a folder that exists.
+/// The space that one copy may take on the file system of a folder that exists.
 #[derive(Clone, Copy)]
 pub struct Allowance<'a>(pub &'a Path);
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// For a file that can be rebuilt: moves it to `PATH.damaged`, in place of an earlier one, and says so.
+/// Moves a file that can be rebuilt to `PATH.damaged`, in place of an earlier one, and says so.
 pub fn set_aside(path: &Path, why: &str) -> io::Result<()> {
     let aside = path.with_added_extension("damaged");
     fs::rename(path, &aside)?;
@@ -15,7 +15,7 @@ pub fn set_aside(path: &Path, why: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// For what cannot be rebuilt, such as keys: the first of `PATH.LABEL-1`, `PATH.LABEL-2`… that is free.
+/// A place for what cannot be rebuilt, such as keys: the first of `PATH.LABEL-1`, `PATH.LABEL-2`… that is free.
 pub fn numbered_aside(path: &Path, label: &str) -> PathBuf {
     (1..)
         .map(|number| path.with_added_extension(format!("{label}-{number}")))

@@ -12,7 +12,7 @@ pub fn write_atomic(path: &Path, bytes: &[u8]) -> io::Result<()> {
     write_parts(path, &[bytes])
 }
 
-/// For files that follow from others. Leaves the disk alone if the file is right, and creates its folder.
+/// Writes a file that follows from others. It leaves the disk alone if the file is right, and creates its folder.
 pub fn write_if_changed(path: &Path, text: &str) -> anyhow::Result<()> {
     if fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
         return Ok(());

@@ -60,7 +60,7 @@ impl Format {
         }
     }
 
-    /// For a file that has to be opened with care, and can be done without.
+    /// Reads a file that has to be opened with care, and can be done without.
     pub fn read_json_from<T: DeserializeOwned>(self, mut file: impl Read) -> Option<T> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
@@ -133,7 +133,7 @@ impl Format {
 }
 
 impl ReadError {
-    /// For files that can be rebuilt: one that is damaged, or that no later try could read, is set aside and counts
+    /// Gives up on a file that can be rebuilt. One that is damaged, or that no later try could read, is set aside and counts
     /// as missing.
     pub fn or_rebuild<T>(self) -> Result<Option<T>, Self> {
         let (path, why) = match &self {

@@ -53,7 +53,7 @@ impl Stamp {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ImportNote {
-    /// Set while containerd has all the images of the archive with this stamp.
+    /// It is set while containerd has all the images of the archive with this stamp.
     pub imported: Option<Stamp>,
     /// The file names of the archives that have taken one of its names since.
     pub replaced_by: BTreeSet<String>,

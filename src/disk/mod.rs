@@ -22,6 +22,7 @@ mod lock;
 mod socket;
 mod space;
 mod sums;
+mod way;
 
 pub use allowance::{Allowance, size_of};
 pub use aside::numbered_aside;
@@ -38,3 +39,4 @@ pub use lock::{LockError, StateLock};
 pub use socket::SocketPath;
 pub use space::{RESERVE, Space};
 pub use sums::{SumLine, checksum_of};
+pub use way::Way;

@@ -1,6 +1,6 @@
 //! Free space, and who may use the last of it.
 //!
-//! etcd crashes on a full disk, and the commit that would mend a box has to be fetched. So the last [`RESERVE`] bytes
+//! etcd crashes on a full disk, and the commit that would fix a box has to be fetched. So the last [`RESERVE`] bytes
 //! belong to those two, and whatever writes a copy asks [`Room::for_copies`] first.
 
 use std::io;

@@ -53,7 +53,7 @@ impl SumLine {
 mod tests {
     use super::*;
 
-    /// Of `abc`, from FIPS 180.
+    /// The SHA-256 of `abc`, from FIPS 180.
     const SUM: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
     #[test]

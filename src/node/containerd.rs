@@ -48,7 +48,7 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     })
 }
 
-/// In version 2 of the format, which containerd 1.6 to 2.x read.
+/// containerd's config, in version 2 of the format, which containerd 1.6 to 2.x read.
 fn config(round: &Round) -> anyhow::Result<String> {
     const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
     let programs = round.programs();

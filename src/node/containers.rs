@@ -151,7 +151,7 @@ pub fn delete_all(programs: &Programs) -> anyhow::Result<()> {
     kill_processes("containerd-shim-runc-v2", CONTAINERD_SOCKET)
 }
 
-/// Those of this program that have this argument.
+/// Kills the processes of this program that have this argument.
 pub fn kill_processes(program: &str, argument: &str) -> anyhow::Result<()> {
     for process in fs::read_dir("/proc")?.flatten() {
         let pid = process

@@ -29,7 +29,7 @@ impl Doubt {
         self.wish.notified().await;
     }
 
-    /// Since this process started.
+    /// Whether a doubt was raised since this process started.
     pub fn was_raised(&self) -> bool {
         self.was_raised.load(Ordering::Relaxed)
     }

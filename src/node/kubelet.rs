@@ -65,8 +65,8 @@ pub fn hold() -> anyhow::Result<()> {
     containers::kill_processes(NAME, &format!("--config={}", in_run_dir(CONFIG).display()))
 }
 
-/// For each start of the node's process. Blocks.
-pub fn release() -> io::Result<()> {
+/// Lets the kubelet start again. It is called at each start of the node's process. Blocks.
+pub fn lift_hold() -> io::Result<()> {
     let marker = in_run_dir(HELD);
     if marker.exists() {
         fs::remove_file(marker)?;

@@ -94,7 +94,7 @@ impl Capability {
     }
 }
 
-/// On the run directory itself, so it ends with the process.
+/// A lock on the run directory itself, so it ends with the process.
 #[derive(Clone)]
 pub struct NodeLock {
     _directory: Arc<File>,

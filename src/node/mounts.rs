@@ -36,7 +36,7 @@ impl Mount {
     }
 }
 
-/// In the order in which they were mounted.
+/// The mounts, in the order in which they were mounted.
 pub fn all() -> anyhow::Result<Vec<Mount>> {
     let table = fs::read(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
     let lines = table.split(|byte| *byte == b'\n');

@@ -21,7 +21,7 @@ pub fn prepare(config: &Config, trust: Trust, lock: Option<NodeLock>) -> anyhow:
     // containerd inherits it. Under a strict one, only root could enter a container's file system.
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let lock = lock.map_or_else(NodeLock::create, Ok)?;
-    kubelet::release()?;
+    kubelet::lift_hold()?;
     let data_dir = &config.node.data_dir;
     create_public_dir(data_dir)?;
     trust.check(data_dir)?;

@@ -14,7 +14,7 @@ use crate::diagnostic::Diagnostic;
 use crate::programs::{Search, Tool};
 use crate::supervise;
 
-/// For `ip`, `iptables` and the like, which answer at once unless the machine is overloaded.
+/// The time limit of `ip`, `iptables` and the like, which answer at once unless the machine is overloaded.
 pub const HELPER_LIMIT: Duration = Duration::from_secs(60);
 
 /// Searched after `PATH`, which under `su` or cron lacks the first two.
@@ -29,10 +29,10 @@ const SYSTEM_FOLDERS: [&str; 6] = [
 const CNI_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 pub const CNI_PLUGINS: [&str; 3] = ["bridge", "host-local", "loopback"];
 
-/// Those that trueup can install.
+/// The programs that trueup can install.
 const TOOLS: [Tool; 3] = [Tool::Kubelet, Tool::KubeProxy, Tool::CoreDns];
 
-/// Those that come from the distribution, each with its package.
+/// The programs that come from the distribution, each with its package.
 const PACKAGED: [(&str, &str); 14] = [
     ("containerd", "containerd"),
     ("containerd-shim-runc-v2", "containerd"),
@@ -59,7 +59,7 @@ pub struct Programs {
     may_install: bool,
 }
 
-/// For `setup`: installs what trueup can, and gives the path of each of the node's programs.
+/// Installs what trueup can, and gives the path of each of the node's programs.
 pub fn install(config: &Config) -> anyhow::Result<BTreeMap<&'static str, PathBuf>> {
     // As `node run` will judge them. Another user can only prepare a folder.
     let trust = if rustix::process::geteuid().is_root() {

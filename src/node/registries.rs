@@ -19,7 +19,7 @@ use crate::object::text::decode;
 #[derive(Clone, Default, PartialEq)]
 pub struct RegistryAccess {
     mirrors: BTreeMap<String, Vec<String>>,
-    /// By the host that containerd connects to.
+    /// The logins, by the host that containerd connects to.
     logins: BTreeMap<String, Login>,
     authorities: Option<String>,
     problems: Vec<Diagnostic>,

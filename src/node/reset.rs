@@ -45,7 +45,7 @@ pub fn reset(config: &Config, volumes: Volumes) -> anyhow::Result<usize> {
     Ok(ended)
 }
 
-/// Only those that hold no process, so another kubelet's pods are safe. What stays does no harm.
+/// Removes only the cgroups that hold no process, so another kubelet's pods are safe. What stays does no harm.
 fn remove_cgroups(programs: &Programs) {
     let root = Path::new("/sys/fs/cgroup");
     if runs_systemd() {

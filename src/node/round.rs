@@ -165,7 +165,7 @@ impl Round {
         self.post(service, problems, Notice::warning);
     }
 
-    /// As [`Self::report`], for problems with which the box does not count as converged.
+    /// Reports problems with which the box does not count as converged.
     pub fn report_blocking(&self, service: &'static str, problems: &[Diagnostic]) {
         self.post(service, problems, Notice::blocking);
     }

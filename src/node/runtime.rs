@@ -46,7 +46,7 @@ pub struct TemporaryContainerd(Child);
 impl TemporaryContainerd {
     const START_LIMIT: Duration = Duration::from_secs(30);
 
-    /// With the config of its last run. The caller holds the node's lock. `None` if it does not start. Blocks.
+    /// Starts it with the config of its last run. The caller holds the node's lock. `None` if it does not start. Blocks.
     pub fn start(programs: &Programs) -> Option<Self> {
         // With no config it would take the system's folders and socket.
         let config = Some(in_run_dir(CONFIG)).filter(|file| file.exists())?;

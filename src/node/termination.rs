@@ -21,7 +21,7 @@ use super::programs::Programs;
 use super::runtime;
 use crate::supervise;
 
-/// For a container whose own period cannot be read, since containerd is broken.
+/// The grace period of a container whose own period cannot be read, since containerd is broken.
 const UNKNOWN_GRACE: Duration = Duration::from_secs(10);
 /// The kubelet too leaves this much after the signal, however long the hook took.
 const LEAST_GRACE: Duration = Duration::from_secs(2);

@@ -2,12 +2,11 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use crate::diagnostic::Diagnostic;
+use crate::disk::Way;
 
-/// The kernel gives up at the same count.
-const MOST_LINKS: u32 = 40;
 const STICKY: u32 = 0o1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +24,7 @@ impl Trust {
         self.refuse(path, weak_spot(path, LastPart::Counts))
     }
 
-    /// As [`Self::check`], for a file that is mere data: it may be anybody's.
+    /// Checks only the way to a file that is mere data, which may itself be anybody's.
     pub fn check_way_to(self, path: &Path) -> Result<(), Diagnostic> {
         self.refuse(path, weak_spot(path, LastPart::MayBeAnyFile))
     }
@@ -52,51 +51,20 @@ enum LastPart {
 
 /// The first part of the way that another user can change. `path` is absolute.
 fn weak_spot(path: &Path, last_part: LastPart) -> Option<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
-        match walk(&path, last_part) {
-            WalkEnd::Sound => return None,
-            WalkEnd::Weak(spot) => return Some(spot),
-            WalkEnd::Link(resolved) => path = resolved,
-        }
-    }
-    Some(path)
-}
-
-enum WalkEnd {
-    Sound,
-    Weak(PathBuf),
-    /// The same path, with its first link replaced.
-    Link(PathBuf),
-}
-
-fn walk(path: &Path, last_part: LastPart) -> WalkEnd {
-    let mut walked = PathBuf::new();
-    let mut rest = path.components();
-    while let Some(part) = rest.next() {
-        if part == Component::ParentDir {
-            walked.pop();
-            continue;
-        }
-        let step = walked.join(part);
-        let Ok(found) = step.symlink_metadata() else {
-            return WalkEnd::Sound;
-        };
-        let is_last = rest.clone().next().is_none();
+    let mut unfollowed_link = None;
+    for step in Way::new(Path::new(""), path) {
+        let found = step.path.symlink_metadata().ok()?;
         if found.is_file() && last_part == LastPart::MayBeAnyFile {
-            return WalkEnd::Sound;
+            return None;
         }
         // In a sticky folder others can add entries, but not replace one of root's.
-        let shields_entries = found.is_dir() && found.mode() & STICKY != 0 && !is_last;
+        let shields_entries = found.is_dir() && found.mode() & STICKY != 0 && !step.is_last;
         if found.uid() != 0 || (others_can_write(&found) && !shields_entries) {
-            return WalkEnd::Weak(step);
+            return Some(step.path);
         }
-        if let Ok(target) = step.read_link() {
-            return WalkEnd::Link(walked.join(target).join(rest));
-        }
-        walked = step;
+        unfollowed_link = found.is_symlink().then_some(step.path);
     }
-    WalkEnd::Sound
+    unfollowed_link
 }
 
 /// The modes of a link, and of `/dev/null`, say nothing about what they yield.

@@ -33,7 +33,7 @@ pub struct InSource {
 }
 
 impl InSource {
-    /// Of those that it trusts now. It reads their files.
+    /// The checksum of the keys that it trusts now. It reads their files.
     pub fn keys(&self) -> Checksum {
         keys_checksum(&self.verify)
     }
@@ -70,7 +70,7 @@ pub fn directory_paths(config: &Config) -> Vec<PathBuf> {
     positions.map(|position| position.path).collect()
 }
 
-/// Those that `--dir` took the place of, if it was given.
+/// The directories that `--dir` took the place of, if it was given.
 pub fn replaced_paths(config: &Config) -> Vec<PathBuf> {
     if !config.directories_overridden {
         return Vec::new();

@@ -14,7 +14,7 @@ pub struct RootConfig {
     copy_folder: PathBuf,
 }
 
-/// In the default data directory, since a lost config cannot say where the real one is.
+/// The copy lies in the default data directory, since a lost config cannot say where the real one is.
 fn copy_folder() -> PathBuf {
     Node::default().data_dir.join("config")
 }

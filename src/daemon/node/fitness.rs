@@ -7,8 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::config::RootConfig;
 use crate::config::{Config, ConfigFlags};
-use crate::daemon::watcher::ConfigWatcher;
 use crate::diagnostic::Diagnostic;
+use crate::file_events::PathWatcher;
 use crate::node::{self, Machine, NodeLock, Trust, Unfit};
 use crate::panics::blocking;
 use crate::status::{Board, Notice};
@@ -70,7 +70,7 @@ async fn keep_trying(
     lock: NodeLock,
     board: &Board,
 ) -> (Machine, Config) {
-    let mut watcher = ConfigWatcher::new();
+    let mut watcher = PathWatcher::new();
     let mut failures = 0;
     loop {
         watcher.follow(config.watched_paths());

@@ -12,8 +12,8 @@ use super::config::RootConfig;
 use super::fitness::Fitness;
 use crate::config::{Config, ConfigFlags};
 use crate::daemon::runtime::{block_on, stop_on_signal};
-use crate::daemon::watcher::ConfigWatcher;
 use crate::diagnostic::Diagnostic;
+use crate::file_events::PathWatcher;
 use crate::node::{self, Credentials, Inputs, Owner, Trust};
 use crate::panics::blocking;
 use crate::status::{Board, Notice};
@@ -32,7 +32,7 @@ pub fn run(flags: ConfigFlags, accepted: RootConfig) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// As [`run`], with a daemon that gets `args`. That runs as the owner of the state directory, if there is one yet.
+/// Works as [`run`], with a daemon that gets `args`. That runs as the owner of the state directory, if there is one yet.
 pub fn run_with_daemon(
     flags: ConfigFlags,
     config: &Config,
@@ -147,7 +147,7 @@ async fn until_outdated(
     trust: Trust,
     board: &Board,
 ) -> Inputs {
-    let mut watcher = ConfigWatcher::new();
+    let mut watcher = PathWatcher::new();
     loop {
         watcher.follow(running.watched_paths());
         let (config, flags, board) = (running.config().clone(), flags.clone(), board.clone());

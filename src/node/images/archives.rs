@@ -47,7 +47,7 @@ impl Archive {
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Scan {
-    /// In the order of import: of two images with one name, the later stands.
+    /// The archives in the order of import. Of two images with one name, the later stands.
     pub archives: Vec<Archive>,
     pub problems: Vec<Diagnostic>,
 }

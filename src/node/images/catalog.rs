@@ -21,7 +21,7 @@ const CATALOG: Format = Format {
 #[serde(rename_all = "camelCase", default)]
 pub struct Catalog {
     pub images: Images,
-    /// By containerd's key for each.
+    /// The layers, by containerd's key for each.
     pub layers: BTreeMap<String, Layer>,
     /// The images that a kept revision has named at some time.
     pub once_named: BTreeSet<Checksum>,

@@ -21,7 +21,7 @@ use crate::supervise;
 const IMPORT_LIMIT: Duration = Duration::from_secs(3600);
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// By name. One image has several: its tags, its digest, and the id that the kubelet knows it by.
+/// Images by name. One image has several: its tags, its digest, and the id that the kubelet knows it by.
 pub type Images = BTreeMap<String, Target>;
 
 /// The manifest or index that a name leads to, or a part of that. Its field names are OCI's.

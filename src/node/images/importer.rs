@@ -85,7 +85,7 @@ impl Importer {
         archives.flat_map(|archive| self.ledger.names(archive))
     }
 
-    /// For the daemon, by checksum: the archives of bundles that have been imported at some time.
+    /// The daemon's notes, by checksum, on the archives of bundles that have been imported at some time.
     pub fn notes(
         &self,
         present: &Images,

@@ -19,7 +19,7 @@ const LEDGER: Format = Format {
 struct Import {
     stamp: Stamp,
     images: BTreeSet<String>,
-    /// Those of its names that another archive has taken since, each with that archive.
+    /// The names of its images that another archive has taken since, each with that archive.
     #[serde(default)]
     replaced: BTreeMap<String, PathBuf>,
 }
@@ -62,7 +62,7 @@ impl Ledger {
         import.flat_map(|import| import.replaced.values())
     }
 
-    /// Also forgets the archives that are gone. A failure to save costs only an import at the next start.
+    /// Notes an import, and forgets the archives that are gone. A failure to save costs only an import at the next start.
     pub fn record(&mut self, archive: &Archive, images: BTreeSet<String>, all: &[Archive]) {
         self.imports
             .retain(|path, _| all.iter().any(|archive| archive.path == *path));

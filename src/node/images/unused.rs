@@ -28,7 +28,7 @@ pub fn names_of(images: &Images, is_unused: impl Fn(Checksum) -> bool) -> Vec<&s
     unused.map(|(name, _)| name.as_str()).collect()
 }
 
-/// With what Docker leaves unsaid: the registry, the namespace `library`, and the tag `latest`.
+/// The name with what Docker leaves unsaid: the registry, the namespace `library`, and the tag `latest`.
 fn full_name(reference: &str) -> String {
     let is_host = |part: &str| part.contains(['.', ':']) || part == "localhost";
     let (host, path) = match reference.split_once('/') {

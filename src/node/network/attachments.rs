@@ -25,7 +25,7 @@ pub struct Attachment {
     pub address: Ipv4Addr,
     /// The machine's end of its veth pair.
     pub link: String,
-    /// Of the pod's end.
+    /// The hardware address of the pod's end of the link.
     pub mac: String,
     /// The file of its network namespace.
     pub network: PathBuf,
@@ -42,7 +42,7 @@ pub struct HostPort {
 }
 
 impl Attachment {
-    /// From what the runtime gives the CNI plugins, and what the plugin `bridge` has made.
+    /// Reads what the runtime gives the CNI plugins, and what the plugin `bridge` has made.
     pub fn from_cni(
         sandbox: &str,
         args: &BTreeMap<String, String>,
@@ -97,7 +97,7 @@ impl HostPort {
     }
 }
 
-/// Those of the pods that have outlived an earlier process: the leases name them, and the CNI cache has the rest. Blocks.
+/// The attachments that have outlived an earlier process, from the leases and the CNI cache. Blocks.
 pub fn of_running_pods() -> Attachments {
     let leases = fs::read_dir(leases().join(NETWORK_NAME));
     let files = leases.into_iter().flatten().flatten();

@@ -22,7 +22,7 @@ use crate::node::round::Round;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 
-/// Without one of its own, a bridge takes the lowest of its ports', and pods lose their gateway when that pod ends.
+/// A bridge with no hardware address takes that of a port, and pods lose their gateway when that port's pod ends.
 const BRIDGE_MAC: &str = "02:74:72:75:65:00";
 /// Marks our route, so that it is found again whatever the range was.
 const ROUTE_PROTOCOL: &str = "116";
@@ -32,7 +32,7 @@ const REPAIR_INTERVAL: Duration = Duration::from_secs(60);
 const SETTLE: Duration = Duration::from_millis(500);
 const BRIDGE_FILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 
-/// Of those that the kernel does not load by itself.
+/// The missing kernel modules, of those that the kernel does not load by itself.
 pub fn missing_modules() -> impl Iterator<Item = &'static str> {
     let file_systems = fs::read_to_string("/proc/filesystems").unwrap_or_default();
     let modules = [

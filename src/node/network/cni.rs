@@ -21,7 +21,7 @@ pub const CNI_VERSION: &str = "1.0.0";
 /// The name under which this program is a plugin.
 pub const PLUGIN: &str = "trueup-cni";
 
-/// Under /run, so that a power cut leaks no address.
+/// The folder of the pods' addresses. It is under /run, so that a power cut leaks no address.
 pub fn leases() -> PathBuf {
     in_run_dir("addresses")
 }

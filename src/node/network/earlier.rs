@@ -1,4 +1,4 @@
-//! What the release 0.1.0 has left in the kernel of a box that was upgraded without a reboot. Everything here blocks.
+//! What a node from before the nftables table leaves in the kernel until the next boot. Everything here blocks.
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ const SYSCTL_FOLDERS: [&str; 5] = [
 ];
 const ROUTING_KEYS: [&str; 2] = ["net.ipv4.ip_forward", "net.ipv4.conf.all.forwarding"];
 
-/// That release did its NAT in iptables, had loopback open on every link, and turned routing on for the whole machine.
+/// That node did its NAT in iptables, had loopback open on every link, and turned routing on for the whole machine.
 pub fn undo(programs: &Programs) -> anyhow::Result<()> {
     turn_off("conf/all/route_localnet")?;
     iptables::remove_earlier_nat(programs)?;

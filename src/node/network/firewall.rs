@@ -237,7 +237,7 @@ impl Writer {
     }
 }
 
-/// Since the boot, or since a reset.
+/// Whether the firewall has run since the boot, or since a reset.
 pub fn has_run() -> bool {
     Note::file().exists()
 }

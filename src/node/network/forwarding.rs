@@ -11,7 +11,7 @@ use super::links::Address;
 
 const FORWARDING: &str = "forwarding";
 const REVERSE_FILTER: &str = "rp_filter";
-/// Without it the reverse path filter looks a packet up as unmarked, and our routing rules refuse it.
+/// Without this setting the reverse path filter looks a packet up as unmarked, and our routing rules refuse it.
 const FILTER_SEES_MARK: &str = "src_valid_mark";
 
 /// What the node has changed.
@@ -20,7 +20,7 @@ const FILTER_SEES_MARK: &str = "src_valid_mark";
 pub struct Forwarding {
     /// The links that forward only for the pods' sake, by index, which a renaming leaves as it is.
     pub opened: BTreeSet<u32>,
-    /// Those on which it has also turned on [`FILTER_SEES_MARK`].
+    /// The links on which it has also turned on [`FILTER_SEES_MARK`].
     seeing_marks: BTreeSet<u32>,
     was_routing: bool,
 }

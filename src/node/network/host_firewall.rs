@@ -141,7 +141,7 @@ struct Rule<'a> {
 }
 
 struct Edit {
-    /// For `iptables-restore --noflush`.
+    /// The input of `iptables-restore --noflush`.
     script: String,
     was_missing: bool,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::cni::NETWORK_NAME;
 use crate::node::programs::Programs;
 
-/// On each rule of ours.
+/// The comment on each rule of ours.
 pub const COMMENT: &str = "trueup-node";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +24,7 @@ pub fn remove(programs: &Programs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For pods that have outlived the release 0.1.0, which did its NAT here. Blocks.
+/// Removes the NAT rules that a node from before the nftables table has left. Blocks.
 pub fn remove_earlier_nat(programs: &Programs) -> anyhow::Result<()> {
     remove_with(programs, "iptables", &["-t", "nat"], KubeProxy::Stays)
 }

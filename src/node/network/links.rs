@@ -40,9 +40,9 @@ impl Link {
 
 pub struct Address {
     pub link: String,
-    /// Of its link.
+    /// The index of its link.
     pub index: u32,
-    /// Of its link, if that is up.
+    /// The MTU of its link, if that is up.
     mtu: Option<u32>,
     pub address: Ipv4Addr,
     pub range: Cidr,
@@ -93,7 +93,7 @@ pub fn all(programs: &Programs) -> anyhow::Result<Vec<Link>> {
     Ok(serde_json::from_str(&listed)?)
 }
 
-/// In the order of their links. Blocks.
+/// The machine's addresses, in the order of their links. Blocks.
 pub fn addresses(programs: &Programs) -> anyhow::Result<Vec<Address>> {
     let links: Vec<Link> =
         serde_json::from_str(&programs.output("ip", &["-4", "-json", "address"])?)?;
@@ -110,7 +110,7 @@ pub fn addresses(programs: &Programs) -> anyhow::Result<Vec<Address>> {
     Ok(addresses)
 }
 
-/// Without the default one. Blocks.
+/// The machine's routes, without the default one. Blocks.
 pub fn routes(programs: &Programs) -> anyhow::Result<Vec<Route>> {
     #[derive(Deserialize)]
     struct Listed {

@@ -12,7 +12,7 @@ pub const DATAGRAM_BYTES: usize = 8192;
 const HEADER_BYTES: usize = 16;
 /// Every netfilter message begins with a family, a version and a resource id.
 const NETFILTER_HEADER_BYTES: usize = 4;
-/// In messages on tables, chains, rules, sets and elements alike.
+/// The attribute that names the table, in messages on tables, chains, rules, sets and elements alike.
 const TABLE_ATTRIBUTE: u16 = 1;
 
 pub fn socket(protocol: Option<Protocol>, flags: SocketFlags) -> io::Result<OwnedFd> {
@@ -82,7 +82,7 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Of a netfilter message.
+    /// The attributes of a netfilter message.
     pub fn attributes(&self) -> &'a [u8] {
         let attributes = self.payload.get(NETFILTER_HEADER_BYTES..);
         attributes.unwrap_or_default()

@@ -23,7 +23,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// As nftables spells it.
+    /// The protocol as nftables spells it.
     pub fn keyword(self) -> String {
         self.to_string().to_lowercase()
     }

@@ -17,7 +17,7 @@ pub const MARK: &str = "0x1000";
 const PASS: u32 = 900;
 const REFUSE: u32 = 901;
 
-/// For packets without the mark.
+/// A routing rule for packets without the mark.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rule {
     priority: u32,
@@ -46,7 +46,7 @@ pub fn remove(programs: &Programs) -> anyhow::Result<()> {
     replace_with(programs, &BTreeSet::new())
 }
 
-/// In an order that never cuts the machine off from its pods.
+/// Changes the rules in an order that never cuts the machine off from its pods.
 fn replace_with(programs: &Programs, wanted: &BTreeSet<Rule>) -> anyhow::Result<()> {
     let present = list(programs)?;
     for rule in wanted.difference(&present) {

@@ -163,7 +163,7 @@ impl Surroundings<'_> {
         rules.extend("marking", ours.into_iter().chain(published).map(mark));
     }
 
-    /// Before NAT, while a packet still has the address that its sender chose.
+    /// These rules run before NAT, while a packet still has the address that its sender chose.
     fn close_the_cluster(&self, rules: &mut Rules) {
         let (gateway, address) = (self.node.gateway(), self.node.internal_address());
         let ranges = [self.node.pod_cidr].into_iter().chain(self.services);
@@ -278,7 +278,7 @@ impl Surroundings<'_> {
     }
 }
 
-/// For packets that arrive, and for those of the machine itself. kube-proxy's priority is -100.
+/// Adds a chain for packets that arrive, and for those of the machine itself. kube-proxy's priority is -100.
 fn in_both_nat_hooks(
     rules: &mut Rules,
     chain: &str,

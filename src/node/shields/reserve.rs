@@ -10,7 +10,7 @@ const MIB: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Reserve {
-    /// In bytes.
+    /// The memory, in bytes.
     pub memory: u64,
     pub process_ids: u64,
     /// The most processes and threads that one pod may have.

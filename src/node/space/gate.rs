@@ -31,7 +31,7 @@ pub struct Stopped {
 
 pub struct Gate {
     file: PathBuf,
-    /// By the pod's uid.
+    /// The stopped pods, by uid.
     pub stopped: BTreeMap<String, Stopped>,
     saved: BTreeMap<String, Stopped>,
 }
@@ -54,7 +54,7 @@ impl Gate {
         write_if_changed(&uid_list(), &lines)
     }
 
-    /// For the next boot. While the disk is too full for it, each call tries again.
+    /// Saves the list for the next boot. While the disk is too full for it, each call tries again.
     pub fn save(&mut self) {
         if self.stopped != self.saved && STOPPED.write_json(&self.file, &self.stopped).is_ok() {
             self.saved = self.stopped.clone();

@@ -88,7 +88,7 @@ impl Keeper {
             true => Ok(()),
             false => self.ballast.grow(room),
         };
-        self.release_pods(room)?;
+        self.let_pods_start(room)?;
         self.gate.save();
         self.report_stopped();
         let headroom = room.free.saturating_sub(RESERVE) as f64 / FASTEST_WRITER;
@@ -177,7 +177,7 @@ impl Keeper {
         self.gate.enforce()
     }
 
-    fn release_pods(&mut self, room: Space) -> anyhow::Result<()> {
+    fn let_pods_start(&mut self, room: Space) -> anyhow::Result<()> {
         let (room, before) = (self.with_ballast(room), self.gate.stopped.len());
         self.gate.stopped.retain(|uid, stopped| {
             let is_relieved = room >= stopped.room.saturating_add(RELIEF);

@@ -34,7 +34,7 @@ pub enum Consumer {
 pub struct Usage {
     bytes: u64,
     claimed: u64,
-    /// For what others can write to as well: how much the pod itself has written so far.
+    /// How much the pod itself has written so far. It is known only where others can write as well.
     written: Option<u64>,
     /// The running pods that can write to it: their names, by uid.
     pub writers: BTreeMap<String, String>,
@@ -119,7 +119,7 @@ impl Survey {
         large.max_by_key(|it| it.1.bytes)
     }
 
-    /// Of those that took at least a quarter of the room lost since `earlier`, the one furthest over its claim. There
+    /// The consumer furthest over its claim, among those that took a quarter of the space lost since `earlier`. There
     /// is none if something else fills the disk, since stopping a pod would then not help.
     pub fn filler(&self, earlier: &Self) -> Option<Share<'_>> {
         let least = LEAST_GROWTH.max(earlier.room.saturating_sub(self.room) / 4);
@@ -190,7 +190,7 @@ fn size_of(path: &Path, device: u64) -> u64 {
 mod tests {
     use super::*;
 
-    /// In MiB: the room, and what the claims `db` of 50 and `log` of 10 hold.
+    /// A survey from the free MiB, and from what the claims `db` of 50 and `log` of 10 hold.
     fn survey([room, db, log]: [u64; 3]) -> Survey {
         let consumer = |name: &str, bytes: u64, claimed: u64| {
             let usage = Usage {

@@ -46,7 +46,7 @@ pub(super) fn is_mounted(name: &str) -> anyhow::Result<bool> {
     Ok(mounts::all()?.iter().any(is_it))
 }
 
-/// For a reset. The claims that had these folders start empty afterwards.
+/// Deletes every volume's folder, for a reset. The claims that had these folders start empty afterwards.
 pub fn delete_all(data_dir: &DataDir) -> anyhow::Result<()> {
     let mut ledger = Ledger::read(data_dir)?;
     let mut names = list(&data_dir.volumes())?.unwrap_or_default();

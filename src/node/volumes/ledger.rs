@@ -14,11 +14,11 @@ const LEDGER: Format = Format {
     version: 1,
 };
 
-/// Without it, the folders' names say whose they are. Its field names are stored.
+/// The folder of each claim. Without it, the folders' names say whose they are. Its field names are stored.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
-    /// By `NAMESPACE/NAME`.
+    /// What each claim has, by `NAMESPACE/NAME`.
     claims: BTreeMap<String, Holding>,
     retired: BTreeSet<String>,
 }
@@ -35,7 +35,7 @@ pub struct Holding {
 #[derive(Default)]
 pub struct Folders {
     pub on_disk: BTreeSet<String>,
-    /// Those that a PersistentVolume names, whether they exist or not.
+    /// The folders that a PersistentVolume names, whether they exist or not.
     pub in_cluster: BTreeSet<String>,
 }
 

@@ -62,18 +62,18 @@ async fn follow(round: &Round, connection: Connection) -> anyhow::Result<Infalli
 }
 
 /// Why one claim or volume is not as it should be.
-enum Setback {
+enum SyncError {
     Problem(Diagnostic),
     Api(ApiError),
 }
 
-impl From<Diagnostic> for Setback {
+impl From<Diagnostic> for SyncError {
     fn from(problem: Diagnostic) -> Self {
         Self::Problem(problem)
     }
 }
 
-impl From<ApiError> for Setback {
+impl From<ApiError> for SyncError {
     fn from(error: ApiError) -> Self {
         Self::Api(error)
     }
@@ -135,10 +135,10 @@ impl Provisioner {
         outcomes.push(self.save_ledger().await);
 
         let mut problems = Vec::new();
-        for setback in outcomes.into_iter().filter_map(Result::err) {
-            match setback {
-                Setback::Problem(problem) => problems.push(problem),
-                Setback::Api(error) => return Err(error.into()),
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            match error {
+                SyncError::Problem(problem) => problems.push(problem),
+                SyncError::Api(error) => return Err(error.into()),
             }
         }
         Ok(problems)
@@ -176,7 +176,7 @@ impl Provisioner {
         Ok(())
     }
 
-    async fn save_ledger(&mut self) -> Result<(), Setback> {
+    async fn save_ledger(&mut self) -> Result<(), SyncError> {
         if self.ledger == self.saved {
             return Ok(());
         }
@@ -193,7 +193,7 @@ impl Provisioner {
     }
 
     /// Makes the volume of a claim that waits for one here. It may be asked again before that volume shows.
-    async fn provide_volume(&mut self, claim: &Claim) -> Result<(), Setback> {
+    async fn provide_volume(&mut self, claim: &Claim) -> Result<(), SyncError> {
         let Some(folder) = claim.wanted_folder(&self.node) else {
             return Ok(());
         };
@@ -222,7 +222,7 @@ impl Provisioner {
     }
 
     /// Sees that `folder` has the claim's data. Until it exists, the kubelet starts no pod on it.
-    async fn supply_data(&mut self, claim: &Claim, folder: &str) -> Result<(), Setback> {
+    async fn supply_data(&mut self, claim: &Claim, folder: &str) -> Result<(), SyncError> {
         let start_empty = format!(
             "to start empty, annotate the claim with {}=true",
             keys::START_EMPTY
@@ -298,7 +298,7 @@ impl Provisioner {
         Ok(())
     }
 
-    async fn delete_if_asked(&mut self, volume: &Volume, folder: &str) -> Result<(), Setback> {
+    async fn delete_if_asked(&mut self, volume: &Volume, folder: &str) -> Result<(), SyncError> {
         // Its data may be on a disk that is away, and would then stay there for good.
         if !volume.is_to_be_deleted() || self.lacks_disk {
             return Ok(());

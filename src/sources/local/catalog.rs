@@ -48,7 +48,7 @@ struct CatalogEntry {
     sent: Option<u64>,
     /// How many of its renders have ended.
     renders: u64,
-    /// Of its name and files.
+    /// The checksum of its name and files.
     checksum: Checksum,
     /// If its last good reading has a sensitive object: of its name and files then, and of the encrypted variables.
     of_sensitive: Checksum,
@@ -84,7 +84,7 @@ impl Catalog {
         self.variables.known().ok()
     }
 
-    /// Those that could be read.
+    /// The directories' files of variables that could be read.
     pub fn variables_files(&self) -> impl Iterator<Item = &VariablesFile> {
         self.directories.variables_files().flatten()
     }
@@ -196,7 +196,7 @@ impl Catalog {
         renders: &mut RenderQueue,
     ) -> Vec<StackName> {
         if !self.config.directories_overridden {
-            self.directories.find_displaced(&mut files.filled);
+            self.directories.find_displaced(&mut files.had_content);
         }
         let variables = SiteVariables::of(&self.directories, &self.config, renders);
         if variables == self.variables {
@@ -262,7 +262,7 @@ impl Catalog {
         while files.audits.find_damage() {
             self.scan(files, renders);
         }
-        files.filled.save(&self.directories.paths());
+        files.had_content.save(&self.directories.paths());
         let mut updates = Vec::with_capacity(self.touched.len() + 1);
         let layers = self.directories.layers();
         if self.sent_layers.as_ref() != Some(&layers) {

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::catalog::{Catalog, Handled};
 use super::guard::config_lag::ConfigLag;
-use super::guard::had_content::Filled;
+use super::guard::had_content::HadContent;
 use super::read::observer::FileAccess;
 use super::watch::file_stamp::Turn;
 use super::watch::interests::WatchOwner;
@@ -137,7 +137,7 @@ struct DirectoryFollower {
     config_lag: ConfigLag,
     /// A batch must be sent even if it is empty: the first, or the answer to a rescan.
     owes_batch: bool,
-    /// Set while inotify does not work.
+    /// The time of the next poll, while inotify does not work.
     poll_at: Option<Instant>,
     turn: Turn,
 }
@@ -145,16 +145,16 @@ struct DirectoryFollower {
 impl DirectoryFollower {
     fn new(orders: Orders, cipher: Option<Cipher>, board: Board) -> Self {
         let config = &orders.config;
-        let filled = match cipher {
-            Some(_) => Filled::open(config),
-            None => Filled::default(),
+        let had_content = match cipher {
+            Some(_) => HadContent::open(config),
+            None => HadContent::default(),
         };
         let charts = match cipher {
             Some(_) => Charts::open(&config.state_dir),
             None => Charts::read_only(&config.state_dir),
         };
         let cache = cipher.map(|cipher| RenderCache::new(&config.state_dir, cipher));
-        let mut files = FileAccess::new(filled);
+        let mut files = FileAccess::new(had_content);
         files.audits.require_inventories();
         Self {
             catalog: Catalog::new(config.clone(), charts),

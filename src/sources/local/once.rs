@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::follower::{runtime, unstarted, wait_until};
-use super::guard::had_content::Filled;
+use super::guard::had_content::HadContent;
 use super::read::directories::Directories;
 use super::read::observer::FileAccess;
 use crate::config::Config;
@@ -37,7 +37,7 @@ pub(super) fn with_catalog<T: Send>(config: &Config, look: impl Fn(&Catalog) -> 
     let read = || {
         let config = Arc::new(config.clone());
         let mut catalog = Catalog::new(config.clone(), Charts::read_only(&config.state_dir));
-        let mut files = FileAccess::new(Filled::read_only(&config));
+        let mut files = FileAccess::new(HadContent::read_only(&config));
         let mut renders = RenderQueue::new(None, ClusterAccess::Unused);
         catalog.scan(&mut files, &mut renders);
         // Only the variables' jobs are queued: those of stacks wait for `take_updates`.
@@ -61,7 +61,7 @@ pub(super) fn with_catalog<T: Send>(config: &Config, look: impl Fn(&Catalog) -> 
 
 /// Lists the directories, and reads no stack.
 pub fn stack_names(config: &Config) -> Vec<StackName> {
-    let mut files = FileAccess::new(Filled::read_only(config));
+    let mut files = FileAccess::new(HadContent::read_only(config));
     let mut directories = Directories::default();
     let mut names = directories.scan(positions(config), &mut files);
     names.retain(|name| directories.place(name).is_some());
@@ -74,7 +74,7 @@ async fn read_to_the_end(
     order_of: OrderOf<'_>,
 ) -> Vec<SourceUpdate> {
     let config = Arc::new(config.clone());
-    let mut files = FileAccess::new(Filled::read_only(&config));
+    let mut files = FileAccess::new(HadContent::read_only(&config));
     let cache = RenderCache::read_only(&config.state_dir)
         .map(|cache| cache.shared_with(&config.directories, &replaced_paths(&config)));
     let mut renders = RenderQueue::new(cache, cluster);

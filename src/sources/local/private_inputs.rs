@@ -16,7 +16,7 @@ use crate::render::{RenderJob, Variables, VariablesFile, read_file, skipped_for_
 pub struct PrivateInputs {
     /// The values in the encrypted files that the stacks use, and those of secret variables.
     pub decrypted: PrivateValues,
-    /// Those that someone has set, overridden or not. The node's own, such as its name, are left out.
+    /// The variables that someone has set, overridden or not. The node's own, such as its name, are left out.
     pub variables: PrivateValues,
     /// False if some file could not be decrypted, or could not be looked for.
     pub is_complete: bool,
@@ -27,7 +27,7 @@ pub fn private_inputs(config: &Config) -> PrivateInputs {
     with_catalog(config, |catalog| gather(config, catalog))
 }
 
-/// Those that every stack could use. Blocks.
+/// The names of the variables that every stack could use. Blocks.
 pub fn variable_names(config: &Config) -> BTreeSet<String> {
     with_catalog(config, |catalog| {
         let of_config = Variables::of(config, []);
@@ -94,7 +94,7 @@ fn encrypted_variables(catalog: &Catalog) -> impl Iterator<Item = &Arc<RenderJob
     })
 }
 
-/// From the file itself, since a stack with an error in its settings keeps none.
+/// Reads the stack's variables from the file itself, since a stack with an error in its settings keeps none.
 fn own_variables(stack: &LocalStack) -> Vec<String> {
     let file = read_file(&names::join(stack.path(), SETTINGS)).ok();
     let text = file

@@ -205,7 +205,7 @@ impl Selector {
     }
 }
 
-/// As `kubectl --selector` takes it.
+/// Writes the selector as `kubectl --selector` takes it.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let labels = self.match_labels.iter();

@@ -48,7 +48,7 @@ enum AuditState {
 }
 
 impl Audits {
-    /// For the daemon, whose fetchers give one to each snapshot that has none. A command reads those unchecked.
+    /// Refuses snapshots that have no inventory. The daemon's fetchers give each one, and a command does without.
     pub fn require_inventories(&mut self) {
         self.requires_inventories = true;
     }
@@ -118,7 +118,7 @@ impl Audits {
         }
     }
 
-    /// For each folder that is listed, and each name that is looked for.
+    /// Notes a folder that is listed, and each name that is looked for.
     pub fn note_look(&mut self, path: &str) {
         if let Some(audit) = self.covering(path) {
             audit.was_looked_at = true;

@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct ConfigLag {
-    /// As of the last look.
+    /// The stamp of the config's files at the last look.
     stamp: Option<FilesStamp>,
     awaited: Option<AwaitedVars>,
 }

@@ -18,9 +18,9 @@ const FORMAT: Format = Format {
 /// Groups whose path is gone are kept up to this number, since their disk may not be mounted yet.
 const MAX_ABSENT: usize = 1000;
 
-/// By default it is empty, and is not stored.
+/// The inputs that have had content. By default the list is empty, and is not stored.
 #[derive(Default)]
-pub struct Filled {
+pub struct HadContent {
     stored: StoredGroups,
     /// Where it is saved. `None` for commands that must change nothing.
     file: Option<PathBuf>,
@@ -47,8 +47,8 @@ pub fn refuse_newer_formats(state_dir: &Path) -> Result<(), ReadError> {
     FORMAT.refuse_newer(&state_dir.join(FORMAT.name))
 }
 
-impl Filled {
-    /// For the daemon, which holds the state directory's lock.
+impl HadContent {
+    /// Reads the stored list. The caller holds the state directory's lock.
     pub fn open(config: &Config) -> Self {
         let path = config.state_dir.join(FORMAT.name);
         match FORMAT.read_json(&path).or_else(ReadError::or_rebuild) {
@@ -132,7 +132,7 @@ impl Filled {
         self.set(group, files);
     }
 
-    /// For a file that is a group of its own, and has content.
+    /// Notes a file that is a group of its own, and has content.
     pub fn note_file(&mut self, path: &str) {
         self.set(path, BTreeSet::from([String::new()]));
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use super::had_content::{Filled, emptied};
+use super::had_content::{HadContent, emptied};
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::render::{Input, InputKind, VALUES_FOLDER, is_blank, lfs_pointer, names};
@@ -15,29 +15,33 @@ pub struct EmptiedCheck<'a> {
 }
 
 impl EmptiedCheck<'_> {
-    /// For the stack's `trueup.yaml`.
+    /// Checks the stack's `trueup.yaml`.
     pub fn settings(
         &self,
         path: &str,
         bytes: &[u8],
-        filled: &mut Filled,
+        had_content: &mut HadContent,
     ) -> Result<(), Diagnostic> {
         if !is_blank(bytes) {
-            filled.note_file(path);
+            had_content.note_file(path);
             return Ok(());
         }
-        if self.was_applied_unrecorded(filled) {
-            filled.note_file(path);
+        if self.was_applied_unrecorded(had_content) {
+            had_content.note_file(path);
         }
-        if filled.file_had_content(path) {
+        if had_content.file_had_content(path) {
             return Err(emptied(path));
         }
         Ok(())
     }
 
-    pub fn inputs(&self, inputs: &[Input], filled: &mut Filled) -> Result<(), Vec<Diagnostic>> {
+    pub fn inputs(
+        &self,
+        inputs: &[Input],
+        had_content: &mut HadContent,
+    ) -> Result<(), Vec<Diagnostic>> {
         let unrecorded =
-            inputs.iter().any(was_refused_by_0_1) && self.was_applied_unrecorded(filled);
+            inputs.iter().any(was_refused_by_0_1) && self.was_applied_unrecorded(had_content);
         let mut with_content = BTreeSet::new();
         let mut errors = Vec::new();
         // A values file in the chart's own folder is an input twice.
@@ -45,7 +49,7 @@ impl EmptiedCheck<'_> {
         for input in distinct.into_values() {
             let name = self.relative(&input.path);
             let was_emptied = input.is_blank
-                && (filled.had_content(self.folder, &name)
+                && (had_content.had_content(self.folder, &name)
                     || (unrecorded && was_refused_by_0_1(input)));
             if was_emptied {
                 errors.push(emptied(&input.path));
@@ -60,18 +64,18 @@ impl EmptiedCheck<'_> {
             }
         }
         if errors.is_empty() {
-            filled.set(self.folder, with_content);
+            had_content.set(self.folder, with_content);
             return Ok(());
         }
         // An emptied transformer no longer names its own inputs, which may have been emptied with it.
-        filled.add(self.folder, with_content);
+        had_content.add(self.folder, with_content);
         Err(errors)
     }
 
-    /// Release 0.1.0 kept no record, but refused most empty inputs. So in a stack that it applied, these had content.
-    fn was_applied_unrecorded(&self, filled: &Filled) -> bool {
+    /// A state directory of format 1 may lack the list. Its daemon refused most empty inputs, so in an applied stack these had content.
+    fn was_applied_unrecorded(&self, had_content: &HadContent) -> bool {
         let history = || crate::store::history(&self.config.state_dir, self.stack);
-        filled.has_no_past() && history().is_ok_and(|revisions| !revisions.is_empty())
+        had_content.has_no_past() && history().is_ok_and(|revisions| !revisions.is_empty())
     }
 
     /// The way from the stack's folder, which stays the same when a link to a new checkout changes the real path.

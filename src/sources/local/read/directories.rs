@@ -10,7 +10,7 @@ use super::observer::FileAccess;
 use crate::diagnostic::Diagnostic;
 use crate::render::{PathKind, ReadFailure, VariablesFile, names};
 use crate::sources::local::guard::displaced::{Configured, Displaced, Succession};
-use crate::sources::local::guard::had_content::Filled;
+use crate::sources::local::guard::had_content::HadContent;
 use crate::sources::local::watch::interests::ChangedPaths;
 use crate::sources::order::Position;
 use crate::stack::{Layer, LayerState, Layers, SourceRevision, StackName};
@@ -102,7 +102,7 @@ impl Directories {
     }
 
     /// Compares the directories, as last scanned, with those that the box has had.
-    pub fn find_displaced(&mut self, filled: &mut Filled) {
+    pub fn find_displaced(&mut self, had_content: &mut HadContent) {
         let mut configured = Vec::new();
         for directory in &self.configured {
             configured.push(Configured {
@@ -111,14 +111,14 @@ impl Directories {
             });
         }
         let Succession { displaced, known } =
-            Succession::of(filled.known_directories(), &configured);
-        filled.set_known_directories(known);
+            Succession::of(had_content.known_directories(), &configured);
+        had_content.set_known_directories(known);
         let keep = |Displaced { path, by }| {
             let why = format!(
                 "{by} has taken the place of {path} in the config, and is missing or cannot be read"
             );
             DisplacedDirectory {
-                variables: notes::lost_variables(&path, &why, filled),
+                variables: notes::lost_variables(&path, &why, had_content),
                 layer: Layer::directory(path.into(), LayerState::Withdrawn(why.into())),
                 by,
             }

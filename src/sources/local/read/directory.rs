@@ -103,7 +103,7 @@ impl Directory {
         matches!(self.state, DirectoryState::InDoubt(_))
     }
 
-    /// For a directory of a source, the words for its absence.
+    /// The words for the absence of a directory that a source should supply.
     fn missing_from_source(&self) -> Option<String> {
         let source = self.source()?;
         let folder = names::below(&self.path, &source.link)?;
@@ -254,7 +254,7 @@ impl Directory {
             let why = why
                 .as_deref()
                 .unwrap_or("its directory is missing, empty or unreadable");
-            self.variables = notes::lost_variables(&self.path, why, observer.filled());
+            self.variables = notes::lost_variables(&self.path, why, observer.had_content());
             return;
         };
         self.variables = notes::read_variables(&self.path, listing, observer);
@@ -310,7 +310,7 @@ impl Directory {
         *slot = entries.into();
     }
 
-    /// With the name of its stack. `None` for what makes no stack.
+    /// The entry, with the name of its stack. `None` for what makes no stack.
     fn entry<'n>(&self, name: &'n str, kind: PathKind) -> Option<(&'n str, DirectoryEntry)> {
         if kind == PathKind::Absent || names::is_ignored(name) || name == "delete" {
             return None;

@@ -33,14 +33,14 @@ impl Ignores {
         if !lists(listing, IGNORE)? {
             // A directory whose disk is not mounted yet lists nothing at all.
             if !listing.is_empty() {
-                observer.filled().forget(&path);
+                observer.had_content().forget(&path);
             }
             return Ok(());
         }
         let bytes = observer.load(&path)?.bytes;
         if !is_blank(&bytes) {
-            observer.filled().note_file(&path);
-        } else if observer.filled().file_had_content(&path) {
+            observer.had_content().note_file(&path);
+        } else if observer.had_content().file_had_content(&path) {
             return Err(emptied(&path).into());
         }
         let text = text::decode(bytes).map_err(|error| error.in_file(&path))?;

@@ -5,7 +5,7 @@ use crate::diagnostic::Diagnostic;
 use crate::object::text;
 use crate::render::names::{REVISION, VARS, join};
 use crate::render::{Listing, ReadFailure, VariablesFile, is_blank, lists};
-use crate::sources::local::guard::had_content::{Filled, emptied};
+use crate::sources::local::guard::had_content::{HadContent, emptied};
 use crate::sources::order::InSource;
 use crate::stack::SourceRevision;
 
@@ -21,7 +21,7 @@ pub fn read_variables(
     match lists(listing, VARS) {
         Ok(true) => Some(load_variables(&path, observer)),
         Ok(false) => {
-            observer.filled().forget(&path);
+            observer.had_content().forget(&path);
             None
         }
         Err(failure) => Some(Err(failure)),
@@ -30,28 +30,28 @@ pub fn read_variables(
 
 fn load_variables(path: &str, observer: &mut Observer) -> Result<VariablesFile, ReadFailure> {
     let file = observer.load(path)?;
-    if is_blank(&file.bytes) && observer.filled().file_had_content(path) {
+    if is_blank(&file.bytes) && observer.had_content().file_had_content(path) {
         return Err(emptied(path).into());
     }
     let variables = VariablesFile::new(path, file);
     match &variables {
         // Nothing is lost with a file of comments, so its directory may go.
         VariablesFile::Read(read) if read.names().next().is_none() => {
-            observer.filled().forget(path)
+            observer.had_content().forget(path)
         }
-        _ => observer.filled().note_file(path),
+        _ => observer.had_content().note_file(path),
     }
     Ok(variables)
 }
 
-/// For a directory that is away for this reason. `None` if it had no variables.
+/// The variables' error for a directory that is away for this reason. `None` if it had no variables.
 pub fn lost_variables(
     directory: &str,
     why: &str,
-    filled: &Filled,
+    had_content: &HadContent,
 ) -> Option<Result<VariablesFile, ReadFailure>> {
     let path = join(directory, VARS);
-    if !filled.file_had_content(&path) {
+    if !had_content.file_had_content(&path) {
         return None;
     }
     let error = Diagnostic::new(format!("its variables are unknown, since {why}"))

@@ -5,21 +5,21 @@ use std::collections::HashMap;
 use std::fs::{self, FileType, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use crate::diagnostic::Diagnostic;
+use crate::disk::Way;
 use crate::object::Checksum;
 use crate::render::names::{join, manifest_stem, split};
 use crate::render::{FileContent, Listing, OpenFile, PathKind, ReadFailure, unreadable};
 use crate::sources::local::guard::audit::Audits;
-use crate::sources::local::guard::had_content::Filled;
+use crate::sources::local::guard::had_content::HadContent;
 use crate::sources::local::watch::file_stamp::{FileStamp, StampedFile, Turn};
 use crate::sources::local::watch::interests::WatchOwner;
 use crate::sources::local::watch::watcher::{FileWatcher, WatchTarget};
 use crate::sources::local::watch::writer::{Writer, writer_of};
 
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
 /// How long a file must lie still when neither an event nor the kernel tells whether its writer is done.
 const REST: Duration = Duration::from_millis(150);
 const MAX_REMEMBERED: usize = 50_000;
@@ -27,19 +27,19 @@ const MAX_REMEMBERED: usize = 50_000;
 /// What all observers share.
 pub struct FileAccess {
     pub watcher: FileWatcher,
-    pub filled: Filled,
+    pub had_content: HadContent,
     pub audits: Audits,
-    /// Set during a resync. At any other time, a file that is looked at is read.
+    /// The turn of a resync. At any other time, a file that is looked at is read.
     pub resync: Option<Turn>,
     /// Short hashes of path and content, for files that are loaded again on every scan.
     loaded: HashMap<u64, u64>,
 }
 
 impl FileAccess {
-    pub fn new(filled: Filled) -> Self {
+    pub fn new(had_content: HadContent) -> Self {
         Self {
             watcher: FileWatcher::default(),
-            filled,
+            had_content,
             audits: Audits::default(),
             resync: None,
             loaded: HashMap::new(),
@@ -49,7 +49,7 @@ impl FileAccess {
     pub fn observer(&mut self, owner: WatchOwner) -> Observer<'_> {
         Observer {
             watcher: &mut self.watcher,
-            filled: &mut self.filled,
+            had_content: &mut self.had_content,
             audits: &mut self.audits,
             resync: self.resync,
             loaded: &mut self.loaded,
@@ -60,7 +60,7 @@ impl FileAccess {
 
 pub struct Observer<'a> {
     watcher: &'a mut FileWatcher,
-    filled: &'a mut Filled,
+    had_content: &'a mut HadContent,
     audits: &'a mut Audits,
     resync: Option<Turn>,
     loaded: &'a mut HashMap<u64, u64>,
@@ -68,8 +68,8 @@ pub struct Observer<'a> {
 }
 
 impl Observer<'_> {
-    pub fn filled(&mut self) -> &mut Filled {
-        self.filled
+    pub fn had_content(&mut self) -> &mut HadContent {
+        self.had_content
     }
 
     pub fn audits(&mut self) -> &mut Audits {
@@ -118,7 +118,7 @@ impl Observer<'_> {
         Ok(listing)
     }
 
-    /// For a folder that could not be listed. One that has just gone may be in the middle of being replaced.
+    /// The failure of a folder that could not be listed. One that has just gone may be in the middle of being replaced.
     pub fn listing_failure(&mut self, folder: &str, error: &io::Error) -> ReadFailure {
         if error.kind() != ErrorKind::NotFound {
             return unreadable(folder, error).into();
@@ -126,20 +126,20 @@ impl Observer<'_> {
         self.look_again(folder)
     }
 
-    /// For a path that has changed while it was read.
+    /// Asks for another look at a path that has changed while it was read.
     pub fn look_again(&mut self, path: &str) -> ReadFailure {
         self.watcher.recheck(&self.owner, path);
         ReadFailure::Busy(path.into())
     }
 
-    /// For a path in a folder that was listed.
+    /// The kind of a path in a folder that was listed.
     pub fn inspect(&mut self, path: &str) -> PathKind {
         self.audits.note_look(path);
         let file_type = fs::symlink_metadata(path).map(|metadata| metadata.file_type());
         self.classify(path, file_type)
     }
 
-    /// For any other path, which need not exist. `way` leads to it from `start`, a folder already tracked.
+    /// The kind of any other path, which need not exist. `way` leads to it from `start`, a folder already tracked.
     pub fn track(&mut self, start: &str, way: &str, path: &str) -> PathKind {
         self.watch_way(start, way, path);
         self.inspect(path)
@@ -168,7 +168,7 @@ impl Observer<'_> {
         read
     }
 
-    /// As [`Self::read`], for callers that keep no digest.
+    /// Works as [`Self::read`], for callers that keep no digest.
     pub fn load(&mut self, path: &str) -> Result<FileContent, ReadFailure> {
         let key = Checksum::of(path).short();
         let file = self.read(path, self.loaded.get(&key).copied())?.content;
@@ -234,49 +234,35 @@ impl Observer<'_> {
         if !self.watcher.is_engaged() {
             return;
         }
-        let mut folder = if way.starts_with('/') { "/" } else { start }.to_owned();
-        let mut ahead = steps_last_first(way);
-        let mut links = 0;
-        while let Some(step) = ahead.pop() {
-            let next = join(&folder, &step);
-            if next == "/dev/null" || links > MAX_LINKS {
+        for step in Way::new(Path::new(start), Path::new(way)) {
+            let next = step.path.to_string_lossy();
+            if next == "/dev/null" {
                 return;
             }
-            let look = || fs::symlink_metadata(&next).ok();
+            let look = || step.path.symlink_metadata().ok();
             let before_watch = look();
             // Folders on the way, such as /tmp, are often busy. One that is only passed through reports its own move.
             let is_passed_through =
-                !ahead.is_empty() && before_watch.as_ref().is_some_and(Metadata::is_dir);
-            if step != ".." && !is_passed_through {
+                !step.is_last && before_watch.as_ref().is_some_and(Metadata::is_dir);
+            if !is_passed_through {
+                let (folder, name) = split(&next);
                 let target = if before_watch.is_some_and(|found| found.is_file()) {
-                    WatchTarget::File(&step)
+                    WatchTarget::File(name)
                 } else {
-                    WatchTarget::Name(&step)
+                    WatchTarget::Name(name)
                 };
-                self.watcher.watch(&folder, target, &self.owner, path);
+                self.watcher.watch(folder, target, &self.owner, path);
             }
-            let Some(found) = look() else { return };
-            if found.is_symlink() {
-                let target = fs::read_link(&next).unwrap_or_default();
-                ahead.extend(steps_last_first(&target.to_string_lossy()));
-                if target.is_absolute() {
-                    folder = "/".to_owned();
+            match look() {
+                Some(found) if found.is_dir() => {
+                    self.watcher
+                        .watch(&next, WatchTarget::Itself, &self.owner, path);
                 }
-                links += 1;
-            } else if found.is_dir() {
-                self.watcher
-                    .watch(&next, WatchTarget::Itself, &self.owner, path);
-                folder = next;
-            } else {
-                return;
+                Some(found) if found.is_symlink() => {}
+                _ => return,
             }
         }
     }
-}
-
-fn steps_last_first(way: &str) -> Vec<String> {
-    let steps = way.rsplit('/').filter(|step| !matches!(*step, "" | "."));
-    steps.map(Into::into).collect()
 }
 
 fn time_until_at_rest(metadata: &Metadata) -> Duration {

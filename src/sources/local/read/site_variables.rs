@@ -54,7 +54,7 @@ impl SiteVariables {
         Self::Known(Variables::of(config, known))
     }
 
-    /// Or else the reading of a stack that needs them.
+    /// The variables, or else the reading of a stack that needs them.
     pub fn known(&self) -> Result<&Variables, Reading> {
         match self {
             Self::Known(variables) => Ok(variables),

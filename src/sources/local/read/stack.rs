@@ -34,12 +34,12 @@ pub struct LocalStack {
     path: Arc<str>,
     options: Arc<StackOptions>,
     body: StackBody,
-    /// Set if it has a `SHA256SUMS`.
+    /// What its `SHA256SUMS` says, if it has one.
     sums: Option<Box<SumsVerdict>>,
-    /// Of its files that are in no tree: its settings, and the inputs of its job.
+    /// The checksum of its files that are in no tree: its settings, and the inputs of its job.
     checksum: Checksum,
     uses_variables: bool,
-    /// Of its chart, if that is from a repository and is there. Boxed, since few of 10,000 stacks have one.
+    /// The digest of its chart from a repository, once that is there. It is boxed, since few stacks have one.
     chart_digest: Option<Box<Checksum>>,
 }
 
@@ -62,7 +62,7 @@ enum StackBody {
     PlainFolder(Tree, Ignores),
     /// A kustomization or a chart.
     Job(Arc<RenderJob>),
-    /// With the `.skip` that did it, if that lies inside.
+    /// The stack is skipped. This names the `.skip` file, if that lies inside.
     Frozen {
         skip: Option<String>,
     },
@@ -215,13 +215,13 @@ impl LocalStack {
             let file = observer.load(&settings)?;
             self.checksum = file.digest;
             emptied
-                .settings(&settings, &file.bytes, observer.filled())
+                .settings(&settings, &file.bytes, observer.had_content())
                 .map_err(ReadFailure::from)?;
             let mut options = self.parse_settings(&settings, file.bytes, around.variables)?;
             chart = supply_chart(place.name, &settings, &mut options, around.charts)?;
             self.options = Arc::new(options);
         } else {
-            observer.filled().forget(&settings);
+            observer.had_content().forget(&settings);
         }
         self.chart_digest = chart.as_ref().map(|chart| chart.digest.into());
         let chart_path = chart.as_ref().map(|chart| chart.path.to_string_lossy());
@@ -233,7 +233,7 @@ impl LocalStack {
         }
         if let Some(FolderRender::Job(job)) = &render {
             emptied
-                .inputs(&job.spec.inputs, observer.filled())
+                .inputs(&job.spec.inputs, observer.had_content())
                 .map_err(ReadFailure::from)?;
         }
         Ok(render)
@@ -333,7 +333,7 @@ impl LocalStack {
         self.uses_variables
     }
 
-    /// Of its files as they lie on the disk.
+    /// The checksum of its files as they lie on the disk.
     pub fn checksum(&self) -> Checksum {
         let mut sum = self.body.tree().map(Tree::checksum).unwrap_or_default();
         sum.include(&self.checksum);

@@ -16,7 +16,7 @@ static EDITIONS: AtomicU64 = AtomicU64::new(1);
 
 #[derive(Default)]
 pub struct Tree {
-    /// In path order, so that a folder's files lie together.
+    /// The files in path order, so that a folder's files lie together.
     files: Vec<TreeFile>,
     edition: u64,
     /// The sum of the files' digests.
@@ -25,7 +25,7 @@ pub struct Tree {
 
 struct TreeFile {
     path: Arc<str>,
-    /// Set if it was read.
+    /// The digest of its content, if it was read.
     digest: Option<Checksum>,
     stamp: Option<FileStamp>,
     /// Its reading was put off, so the rest is as it was before.
@@ -56,7 +56,7 @@ impl Tree {
         first.digest.filter(|_| *first.path == *path)
     }
 
-    /// Of the files' contents, whatever their names.
+    /// The checksum of the files' contents, whatever their names.
     pub fn checksum(&self) -> Checksum {
         self.checksum
     }

@@ -20,7 +20,7 @@ const MAX_REPEATED: usize = 5_000;
 #[derive(Clone, Copy)]
 enum Wanted<'a> {
     Manifests,
-    /// As a chart needs, with its `_helpers.tpl`.
+    /// Every file but the filtered ones, as a chart needs, with its `_helpers.tpl`.
     AllBut(PathFilter<'a>),
 }
 
@@ -56,7 +56,7 @@ pub fn manifests_at(
 /// A stack's files as a format sees them.
 pub struct WatchedFiles<'a, 'o> {
     pub observer: &'a mut Observer<'o>,
-    /// Those of the directory.
+    /// The ignore files of the directory.
     pub ignores: &'a Ignores,
 }
 
@@ -88,7 +88,7 @@ struct FolderWalk<'a, 'o> {
     ignores: &'a mut Ignores,
     observer: &'a mut Observer<'o>,
     entries_seen: usize,
-    /// By device and inode.
+    /// The folders that were entered, by device and inode.
     folders_seen: HashSet<(u64, u64)>,
     /// Entries of folders that had been seen under another path.
     repeated: usize,

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use super::*;
-use crate::sources::local::guard::had_content::Filled;
+use crate::sources::local::guard::had_content::HadContent;
 use crate::sources::local::read::observer::FileAccess;
 use crate::sources::local::watch::file_stamp::{FileStamp, Turn};
 use crate::sources::local::watch::interests::WatchOwner;
@@ -58,7 +58,6 @@ fn saves_that_remove_the_file_first_do_not_flap() {
     node.write("m/4913", "");
     fs::remove_file(node.path("m/4913")).unwrap();
     node.rename("m/a.yaml", "m/a.yaml~");
-    std::thread::sleep(Duration::from_millis(15));
     node.write("m/a.yaml", manifest("x", "vim"));
     follower.reaches("a[x=vim]");
     fs::remove_file(node.path("m/a.yaml")).unwrap();
@@ -202,7 +201,7 @@ fn an_unchanged_file_is_skipped_only_by_a_resync_and_only_out_of_its_turn() {
     node.write("a.yaml", manifest("x", "1"));
     let path = node.path("a.yaml");
     let stamp = await_stamp(&path);
-    let mut files = FileAccess::new(Filled::default());
+    let mut files = FileAccess::new(HadContent::default());
     let mut is_skipped = |resync| {
         files.resync = resync;
         let observer = files.observer(WatchOwner::Stack("a".into()));

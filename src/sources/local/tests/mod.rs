@@ -140,7 +140,7 @@ impl View {
         }
     }
 
-    /// Such as `a[x=1 y=2] b[error] c[frozen]`.
+    /// The stacks in short, such as `a[x=1 y=2] b[error] c[frozen]`.
     fn summary(&self) -> String {
         let value = |object: &Arc<Object>| {
             let value = &object.to_value(&object.declared)["data"]["value"];
@@ -214,7 +214,7 @@ impl Follower {
         (batch.scan, count)
     }
 
-    /// By events alone.
+    /// Waits for this summary, by events alone.
     #[track_caller]
     fn reaches(&mut self, summary: &str) {
         while self.history.last().unwrap() != summary {

@@ -21,7 +21,7 @@ pub type Descriptor = i32;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Concern {
-    /// Only whether the folder itself moves or goes.
+    /// It matters only whether the folder itself moves or goes.
     Itself,
     /// Each name in it, as a name below the interest's path.
     Contents,

@@ -4,7 +4,6 @@
 //! - A file's **stamp** is what its inode says of it, and spares a resync the reading of files that did not change.
 
 pub mod activity;
-pub mod burst;
 pub mod file_stamp;
 pub mod interests;
 pub mod mounts;

@@ -15,17 +15,32 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::activity::FolderActivity;
-use super::burst::{Burst, EventClass, Spot};
-use super::interests::{ChangedPaths, Concern, Interests, WatchOwner};
+use super::interests::{ChangedPaths, Concern, Descriptor, Interests, WatchOwner};
 use crate::diagnostic::Diagnostic;
+use crate::file_events::{Burst, EventClass, Pace};
 use crate::render::names;
 
-/// For a file that was being written, in case no event tells of its end.
+const PACE: Pace = Pace {
+    quiet: Duration::from_millis(2),
+    quiet_when_wide: Duration::from_millis(25),
+    grace: Duration::from_millis(200),
+    ceiling: Duration::from_millis(500),
+};
+/// The time until another look at a file that was being written, in case no event tells of its end.
 const RECHECK: Duration = Duration::from_millis(250);
 /// `truncate` and `utimes` look like writes, and no close follows them.
 const ABANDONED: Duration = Duration::from_secs(600);
-/// For how long a reading goes on although other files have changed.
+/// How long a reading goes on although other files have changed.
 const PATIENCE: Duration = Duration::from_millis(200);
+
+/// A name in a watched folder. An empty name is the folder itself.
+type Spot = (Descriptor, Box<str>);
+
+impl Default for Burst<Spot> {
+    fn default() -> Self {
+        Self::new(PACE)
+    }
+}
 
 /// What to watch in a folder.
 #[derive(Clone, Copy)]
@@ -50,7 +65,7 @@ pub struct FileWatcher {
     /// Why events cannot be relied on.
     error: Option<Errno>,
     interests: Interests,
-    burst: Burst,
+    burst: Burst<Spot>,
     activity: FolderActivity,
     overflowed: bool,
     /// Files that were written to and not closed, with the time of the last write.
@@ -79,7 +94,7 @@ impl FileWatcher {
         }
     }
 
-    /// Set while changes may go unseen, so that the owner must poll.
+    /// The warning while changes may go unseen, so that the owner must poll.
     pub fn warning(&self) -> Option<Diagnostic> {
         let (cause, remedy) = match self.error? {
             Errno::MFILE => (
@@ -130,7 +145,7 @@ impl FileWatcher {
         self.activity.due(Instant::now())
     }
 
-    /// Those in whose folders any file has been written, moved or removed.
+    /// The owners in whose folders any file has been written, moved or removed.
     pub fn take_activity(&mut self) -> BTreeSet<WatchOwner> {
         let folders = self.activity.take(Instant::now());
         folders
@@ -349,4 +364,33 @@ pub fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>>
     // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
     #[expect(unsafe_code)]
     Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_that_an_editor_has_moved_away_is_read_once_it_is_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path().to_str().unwrap();
+        let file = format!("{folder}/a.yaml");
+        fs::write(&file, "old").unwrap();
+        let mut watcher = FileWatcher::default();
+        watcher.engage();
+        watcher.watch(folder, WatchTarget::Contents, &WatchOwner::AgeKey, folder);
+        let soon = Instant::now() + Duration::from_millis(150);
+        let mut is_read = || {
+            watcher.drain();
+            let changed = watcher.take_changes(soon).unwrap();
+            changed.iter().any(|(_, path)| **path == file)
+        };
+
+        fs::rename(&file, format!("{file}~")).unwrap();
+        assert!(!is_read());
+        fs::write(&file, "new").unwrap();
+        assert!(is_read());
+    }
 }

@@ -1,29 +1,30 @@
 //! When a run of file events is over.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use super::interests::Descriptor;
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The quiet that ends a burst of one saved file.
+    pub quiet: Duration,
+    /// The quiet that ends a burst of several files or a folder, when more is likely to follow.
+    pub quiet_when_wide: Duration,
+    /// How long a removed file has to come back, or an open one to be closed.
+    pub grace: Duration,
+    /// The longest burst. A writer that never pauses delays a reading no further.
+    pub ceiling: Duration,
+}
 
-/// After one saved file.
-const QUIET: Duration = Duration::from_millis(2);
-/// After several files or a folder, when more is likely to follow.
-const QUIET_WHEN_WIDE: Duration = Duration::from_millis(25);
-/// For a removed file to come back, or an open one to be closed.
-const GRACE: Duration = Duration::from_millis(200);
-const CEILING: Duration = Duration::from_millis(500);
-
-/// A name in a watched folder; an empty name is the folder itself.
-pub type Spot = (Descriptor, Box<str>);
-
-#[derive(Default)]
-pub struct Burst {
+/// A `Spot` is whatever an event is about.
+pub struct Burst<Spot> {
+    pace: Pace,
     /// `None` between bursts.
     span: Option<Span>,
     spots: Vec<Spot>,
-    /// Gone or open for writing, and since when.
+    /// The spots that are gone or open for writing, and since when.
     unsettled: HashMap<Spot, Instant>,
-    /// One for each file that was finished, and three for each folder.
+    /// It grows by one for each file that was finished, and by three for each folder.
     width: usize,
 }
 
@@ -36,7 +37,7 @@ struct Span {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum EventClass {
-    /// To something that is probably no input.
+    /// The event is about something that is probably no input.
     Minor,
     /// A file was opened for writing or removed, or a folder was removed.
     Begun,
@@ -46,7 +47,17 @@ pub enum EventClass {
     Folder,
 }
 
-impl Burst {
+impl<Spot: Clone + Eq + Hash> Burst<Spot> {
+    pub fn new(pace: Pace) -> Self {
+        Self {
+            pace,
+            span: None,
+            spots: Vec::new(),
+            unsettled: HashMap::new(),
+            width: 0,
+        }
+    }
+
     pub fn note(&mut self, spot: Spot, class: EventClass, now: Instant) {
         let first = self.span.map_or(now, |span| span.first);
         self.span = Some(Span { first, latest: now });
@@ -80,19 +91,23 @@ impl Burst {
     pub fn due(&self) -> Option<Instant> {
         let Span { first, latest } = self.span?;
         let quiet = if self.is_wide() {
-            QUIET_WHEN_WIDE
+            self.pace.quiet_when_wide
         } else {
-            QUIET
+            self.pace.quiet
         };
-        let graces = self.unsettled.values().map(|since| *since + GRACE);
+        let graces = self
+            .unsettled
+            .values()
+            .map(|since| *since + self.pace.grace);
         let at_rest = graces.fold(latest + quiet, Instant::max);
-        Some(at_rest.min(first + CEILING))
+        Some(at_rest.min(first + self.pace.ceiling))
     }
 
     /// What to read now. A spot that is still within its grace stays for the next round.
     pub fn take(&mut self, now: Instant) -> Vec<Spot> {
         let mut spots = std::mem::take(&mut self.spots);
-        self.unsettled.retain(|_, since| now < *since + GRACE);
+        self.unsettled
+            .retain(|_, since| now < *since + self.pace.grace);
         spots.retain(|spot| !self.unsettled.contains_key(spot));
         self.spots.extend(self.unsettled.keys().cloned());
         spots
@@ -104,7 +119,7 @@ impl Burst {
         let Some(Span { first, .. }) = self.span else {
             return true;
         };
-        let has_time = now < first + CEILING;
+        let has_time = now < first + self.pace.ceiling;
         let has_unread = self.has_unread();
         if has_time && has_unread {
             return false;
@@ -114,7 +129,7 @@ impl Burst {
         if has_time && was_wide {
             self.span = Some(Span {
                 first,
-                latest: now + QUIET_WHEN_WIDE,
+                latest: now + self.pace.quiet_when_wide,
             });
             return false;
         }
@@ -130,35 +145,41 @@ impl Burst {
 mod tests {
     use super::*;
 
-    fn spot(name: &str) -> Spot {
-        (1, name.into())
-    }
+    const QUIET: Duration = Duration::from_millis(2);
+    const GRACE: Duration = Duration::from_millis(200);
+    const CEILING: Duration = Duration::from_millis(500);
+    const PACE: Pace = Pace {
+        quiet: QUIET,
+        quiet_when_wide: Duration::from_millis(25),
+        grace: GRACE,
+        ceiling: CEILING,
+    };
 
     #[test]
     fn a_removed_file_is_waited_for_only_until_it_is_back() {
-        let (mut burst, start) = (Burst::default(), Instant::now());
-        burst.note(spot("a.yaml"), EventClass::Begun, start);
+        let (mut burst, start) = (Burst::new(PACE), Instant::now());
+        burst.note("a.yaml", EventClass::Begun, start);
         assert_eq!(burst.due(), Some(start + GRACE));
-        burst.note(spot("a.yaml"), EventClass::Finished, start + QUIET);
+        burst.note("a.yaml", EventClass::Finished, start + QUIET);
         assert_eq!(burst.due(), Some(start + 2 * QUIET));
-        assert_eq!(burst.take(start + 2 * QUIET), [spot("a.yaml")]);
+        assert_eq!(burst.take(start + 2 * QUIET), ["a.yaml"]);
         assert!(burst.conclude(start + 2 * QUIET));
         assert_eq!(burst.due(), None);
     }
 
     #[test]
     fn endless_events_end_at_the_ceiling_but_spare_a_save_in_progress() {
-        let (mut burst, start) = (Burst::default(), Instant::now());
+        let (mut burst, start) = (Burst::new(PACE), Instant::now());
         for ms in 0..500 {
             burst.note(
-                spot("a.yaml"),
+                "a.yaml",
                 EventClass::Finished,
                 start + Duration::from_millis(ms),
             );
         }
-        burst.note(spot("b.yaml"), EventClass::Begun, start + CEILING);
+        burst.note("b.yaml", EventClass::Begun, start + CEILING);
         assert_eq!(burst.due(), Some(start + CEILING));
-        assert_eq!(burst.take(start + CEILING), [spot("a.yaml")]);
+        assert_eq!(burst.take(start + CEILING), ["a.yaml"]);
         assert!(burst.conclude(start + CEILING));
         assert_eq!(burst.due(), Some(start + CEILING + GRACE));
     }

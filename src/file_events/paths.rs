@@ -2,52 +2,51 @@
 //! The only user of `notify`.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::timeout_at;
 
-/// Outlasts an editor's moving the file away and writing it anew.
-const QUIET: Duration = Duration::from_millis(100);
-/// How long a file that was written to and not closed is waited for.
-const OPEN_FILE: Duration = Duration::from_secs(3);
-const LONGEST_BURST: Duration = Duration::from_secs(10);
+use super::burst::{Burst, EventClass, Pace};
+use crate::disk::{Way, children};
+
+/// The quiet outlasts an editor's moving the file away and writing it anew.
+const PACE: Pace = Pace {
+    quiet: Duration::from_millis(100),
+    quiet_when_wide: Duration::from_millis(100),
+    grace: Duration::from_secs(3),
+    ceiling: Duration::from_secs(10),
+};
 const POLL: Duration = Duration::from_secs(2);
-const MOST_LINKS: u8 = 8;
 
-pub struct ConfigWatcher {
+pub struct PathWatcher {
     inotify: Option<RecommendedWatcher>,
     folders: BTreeSet<PathBuf>,
     /// Some folder is not watched.
     polling: bool,
     interests: watch::Sender<BTreeSet<PathBuf>>,
-    events: watch::Receiver<LastEvent>,
+    /// All paths are read together, so they count as one spot.
+    burst: watch::Sender<Burst<()>>,
 }
 
-#[derive(Clone, Copy)]
-enum LastEvent {
-    /// A file was created or written to, and is not closed yet.
-    LeftOpen,
-    Complete,
-}
-
-impl ConfigWatcher {
+impl PathWatcher {
     pub fn new() -> Self {
         let (interests, wanted) = watch::channel(BTreeSet::new());
-        let (sender, events) = watch::channel(LastEvent::Complete);
+        let burst = watch::Sender::new(Burst::new(PACE));
+        let sender = burst.clone();
         let handle = move |event: notify::Result<Event>| {
-            let last = match event {
+            let class = match event {
                 Ok(event) if event.need_rescan() || concerns(&wanted.borrow(), &event) => {
                     classify(event.kind)
                 }
                 Ok(_) => return,
-                // Events may have been lost, so the config is read again.
-                Err(_) => LastEvent::Complete,
+                // Events may have been lost, so the paths are read again.
+                Err(_) => EventClass::Finished,
             };
-            sender.send_replace(last);
+            sender.send_modify(|burst| burst.note((), class, Instant::now()));
         };
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
         let inotify =
@@ -61,11 +60,11 @@ impl ConfigWatcher {
             folders: BTreeSet::new(),
             polling: true,
             interests,
-            events,
+            burst,
         }
     }
 
-    /// To be called after every change, since a watch follows the inode and not the name.
+    /// Watches these paths. Call it after every change, since a watch follows the inode and not the name.
     pub fn follow(&mut self, paths: Vec<PathBuf>) {
         let Some(inotify) = &mut self.inotify else {
             return;
@@ -92,41 +91,26 @@ impl ConfigWatcher {
         } else {
             resync
         };
-        let due = Instant::now() + interval;
-        match timeout_at(due, self.events.changed()).await {
-            Ok(Ok(())) => {
-                let _ = timeout(LONGEST_BURST, self.end_of_burst()).await;
-            }
-            // Without inotify the sender is gone, and `changed` fails at once.
-            _ => sleep_until(due).await,
-        }
-    }
-
-    async fn end_of_burst(&mut self) {
+        let next_poll = Instant::now() + interval;
+        let mut burst = self.burst.subscribe();
         loop {
-            let quiet = match *self.events.borrow_and_update() {
-                LastEvent::LeftOpen => OPEN_FILE,
-                LastEvent::Complete => QUIET,
-            };
-            let Ok(Ok(())) = timeout(quiet, self.events.changed()).await else {
-                return;
-            };
+            let due = burst.borrow_and_update().due().unwrap_or(next_poll);
+            if timeout_at(due.into(), burst.changed()).await.is_err() || due <= Instant::now() {
+                break;
+            }
         }
+        self.burst.send_replace(Burst::new(PACE));
     }
 }
 
 /// The paths, the entries of those that are folders, and every link on the way to any of them.
 fn interests_of(paths: &[PathBuf]) -> BTreeSet<PathBuf> {
-    let mut interests = BTreeSet::new();
-    for path in paths {
-        trace(path, MOST_LINKS, &mut interests);
-        if let Ok(entries) = std::fs::read_dir(path) {
-            for entry in entries.flatten() {
-                trace(&entry.path(), MOST_LINKS, &mut interests);
-            }
-        }
-    }
-    interests
+    let with_entries = paths
+        .iter()
+        .flat_map(|path| children(path).chain([path.clone()]));
+    let steps = with_entries.flat_map(|path| Way::new(Path::new(""), &path));
+    let ends_and_links = steps.filter(|step| step.is_last || step.path.is_symlink());
+    ends_and_links.map(|step| step.path).collect()
 }
 
 /// A path that is absent shows up in the nearest folder above it that exists.
@@ -143,27 +127,6 @@ fn folders_to_watch(interests: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
     folders
 }
 
-/// Adds each link on the way to `path`, and where it ends, spelt without links as events name them.
-fn trace(path: &Path, links_left: u8, interests: &mut BTreeSet<PathBuf>) {
-    let mut walked = PathBuf::new();
-    let mut rest = path.components();
-    while let Some(part) = rest.next() {
-        if part == Component::ParentDir {
-            walked.pop();
-            continue;
-        }
-        let step = walked.join(part);
-        if links_left > 0
-            && let Ok(target) = step.read_link()
-        {
-            interests.insert(step);
-            return trace(&walked.join(target).join(rest), links_left - 1, interests);
-        }
-        walked = step;
-    }
-    interests.insert(walked);
-}
-
 fn concerns(interests: &BTreeSet<PathBuf>, event: &Event) -> bool {
     let read =
         matches!(event.kind, EventKind::Access(how) if how != AccessKind::Close(AccessMode::Write));
@@ -175,12 +138,12 @@ fn concerns(interests: &BTreeSet<PathBuf>, event: &Event) -> bool {
     !read && event.paths.iter().any(touches)
 }
 
-fn classify(kind: EventKind) -> LastEvent {
+fn classify(kind: EventKind) -> EventClass {
     match kind {
         EventKind::Modify(ModifyKind::Data(_)) | EventKind::Create(CreateKind::File) => {
-            LastEvent::LeftOpen
+            EventClass::Begun
         }
-        _ => LastEvent::Complete,
+        _ => EventClass::Finished,
     }
 }
 
@@ -189,12 +152,14 @@ mod tests {
     use std::fs;
     use std::os::unix::fs::symlink;
 
+    use tokio::time::timeout;
+
     use super::*;
 
-    async fn notices(watcher: &mut ConfigWatcher, path: &Path, edit: impl FnOnce()) {
+    async fn notices(watcher: &mut PathWatcher, path: &Path, edit: impl FnOnce()) {
         watcher.follow(vec![path.into()]);
         assert!(!watcher.polling);
-        watcher.events.mark_unchanged();
+        watcher.burst.send_replace(Burst::new(PACE));
         edit();
         timeout(
             Duration::from_secs(30),
@@ -208,7 +173,7 @@ mod tests {
     async fn a_late_folder_a_swapped_link_and_an_edit_behind_it_are_each_noticed() {
         let folder = tempfile::tempdir().unwrap();
         let at = |name: &str| folder.path().join(name);
-        let (mut watcher, file) = (ConfigWatcher::new(), at("etc/current/config.yaml"));
+        let (mut watcher, file) = (PathWatcher::new(), at("etc/current/config.yaml"));
         notices(&mut watcher, &file, || {
             for name in ["etc", "one", "two"] {
                 fs::create_dir(at(name)).unwrap();
