@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE;
+use http::Method;
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -14,7 +15,7 @@ use crate::diagnostic::Diagnostic;
 use crate::object::Checksum;
 use crate::status::{Board, Handle, Notice, Reply, Request, Status};
 use crate::supervise::Service;
-use crate::transfer::{self, Cancellation, Client, Credentials, Failure, Method, Pace};
+use crate::transfer::{self, Cancellation, Client, Credentials, Failure, Pace};
 use crate::{disk, panics, timing};
 
 const NOTICE: &str = "report";
@@ -121,7 +122,7 @@ impl Drop for Reporter<'_> {
     }
 }
 
-/// Of what counts as a change. Times, counters and the progress of a rollout wait for the heartbeat.
+/// A checksum of what counts as a change. Times, counters and the progress of a rollout wait for the heartbeat.
 fn gist(status: &Status) -> Checksum {
     let states: Vec<_> = status
         .stacks
@@ -150,10 +151,10 @@ fn deliver(
         cancellation,
     };
     let (method, url, content_type) = match config.report.format {
-        ReportFormat::Json => (Method::Post(body), url, "application/json"),
+        ReportFormat::Json => (Method::POST, url, "application/json"),
         // A PUT replaces the whole group, so the series of an earlier revision goes.
         ReportFormat::Pushgateway => (
-            Method::Put(body),
+            Method::PUT,
             group_url(config, url)?,
             "text/plain; version=0.0.4",
         ),
@@ -161,7 +162,8 @@ fn deliver(
     let request = transfer::Request {
         method,
         url: &url,
-        headers: &[format!("Content-Type: {content_type}"), "Expect:".into()],
+        headers: &[("content-type", content_type)],
+        body,
     };
     client.send(&request)?.head.require_success()
 }

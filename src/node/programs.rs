@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -118,9 +118,6 @@ impl Programs {
         if let Some(folder) = self.cni_folder() {
             files.extend(CNI_PLUGINS.map(|plugin| folder.join(plugin)));
         }
-        if !missing.is_empty() {
-            files.extend(curl_on_path());
-        }
         problems.extend(files.iter().filter_map(|file| self.trust.check(file).err()));
         problems
     }
@@ -217,12 +214,4 @@ impl Programs {
             packages.join(" ")
         )))
     }
-}
-
-/// A download runs the first `curl` on the process's own `PATH`.
-fn curl_on_path() -> Option<PathBuf> {
-    let path = std::env::var_os("PATH")?;
-    let mut files =
-        std::env::split_paths(&path).map(|folder| Path::new(".").join(folder).join("curl"));
-    std::path::absolute(files.find(|file| file.is_file())?).ok()
 }

@@ -4,9 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::trust::Trust;
@@ -14,6 +11,7 @@ use crate::config::Registries;
 use crate::diagnostic::Diagnostic;
 use crate::disk::write_if_changed;
 use crate::object::text::decode;
+use crate::transfer::{Login, docker_logins};
 
 /// A file that cannot be used is left out and named among the problems: pods that need no pull must still run.
 #[derive(Clone, Default, PartialEq)]
@@ -23,17 +21,6 @@ pub struct RegistryAccess {
     logins: BTreeMap<String, Login>,
     authorities: Option<String>,
     problems: Vec<Diagnostic>,
-}
-
-/// Docker and containerd use the same names.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Login {
-    username: String,
-    password: String,
-    /// `USER:PASSWORD`, in base64.
-    auth: String,
-    identitytoken: String,
 }
 
 impl RegistryAccess {
@@ -117,43 +104,17 @@ fn certificates_in(text: String) -> Result<String, Diagnostic> {
 }
 
 fn logins_in(text: &str) -> Result<BTreeMap<String, Login>, Diagnostic> {
-    #[derive(Deserialize)]
-    struct DockerConfig {
-        auths: BTreeMap<String, Login>,
-    }
     let remedy =
         "write it with `podman login --authfile FILE`, or `docker login` with no credential helper";
-    // The parser's words could quote a password.
-    let config: DockerConfig = serde_json::from_str(text).map_err(|error| Diagnostic {
-        line: u32::try_from(error.line()).ok(),
+    let logins = docker_logins(text).map_err(|line| Diagnostic {
+        line: u32::try_from(line).ok(),
         ..Diagnostic::new("it is not a Docker config.json with `auths`").with_remedy(remedy)
     })?;
-    let mut logins = BTreeMap::new();
-    for (registry, login) in config.auths {
-        let is_pair = |text: Vec<u8>| text.contains(&b':');
-        let is_usable = !login.username.is_empty()
-            || !login.identitytoken.is_empty()
-            || BASE64_STANDARD.decode(&login.auth).is_ok_and(is_pair);
-        let host = host_of(&registry);
-        if !is_usable {
-            return Err(
-                Diagnostic::new(format!("it holds no usable login for {host}")).with_remedy(remedy),
-            );
-        }
-        logins.insert(host.into(), login);
+    if let Some((host, _)) = logins.iter().find(|(_, login)| !login.is_usable()) {
+        let message = format!("it holds no usable login for {host}");
+        return Err(Diagnostic::new(message).with_remedy(remedy));
     }
-    Ok(logins)
-}
-
-/// Docker Hub goes by three names, and is reached under a fourth.
-fn host_of(registry: &str) -> &str {
-    let address = registry
-        .split_once("://")
-        .map_or(registry, |(_, rest)| rest);
-    match address.split('/').next().unwrap_or_default() {
-        "docker.io" | "index.docker.io" | "registry.hub.docker.com" => "registry-1.docker.io",
-        host => host,
-    }
+    Ok(logins.into_iter().collect())
 }
 
 #[cfg(test)]

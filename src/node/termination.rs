@@ -19,7 +19,7 @@ use serde_json::Value;
 use super::containers::{self, Container};
 use super::programs::Programs;
 use super::runtime;
-use crate::supervise;
+use crate::{supervise, transfer};
 
 /// The grace period of a container whose own period cannot be read, since containerd is broken.
 const UNKNOWN_GRACE: Duration = Duration::from_secs(10);
@@ -146,24 +146,10 @@ fn run_hook(
     if let Some(get) = hook.http_get {
         let sandbox = Request::read(programs, "sandbox", &request.sandbox_id)?;
         let ports: Vec<_> = request.annotation("container.ports").unwrap_or_default();
-        let mut curl = programs.command("curl")?;
-        // The kubelet does not check a pod's certificate either.
-        curl.args([
-            "--disable",
-            "--silent",
-            "--insecure",
-            "--globoff",
-            "--noproxy",
-            "*",
-            "--output",
-            "/dev/null",
-        ]);
-        for header in get.http_headers.iter().flatten() {
-            curl.arg("--header")
-                .arg(format!("{}: {}", header.name, header.value));
-        }
+        let headers = get.http_headers.iter().flatten();
+        let headers: Vec<_> = headers.map(|it| (&*it.name, &*it.value)).collect();
         let url = hook_url(&get, &sandbox.ip, &ports).context("the container has no such port")?;
-        supervise::output(curl.arg("--url").arg(url), limit)?;
+        transfer::call_pod(&url, &headers, limit)?;
     }
     Ok(())
 }

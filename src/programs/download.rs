@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use flate2::read::GzDecoder;
+use http::Method;
 use ring::digest::{self, SHA256, SHA512};
 
 use super::version::Version;
-use crate::supervise::{command, output};
+use crate::config::HttpUrl;
+use crate::transfer::{Budget, Client, Request};
 
-/// Enough for 400 MB at 200 kbit/s.
-pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(5 * 3600);
+/// The seconds to wait before each further try.
+const PAUSES: [u64; 3] = [1, 2, 4];
 
 /// One upstream release file.
 pub struct Download {
@@ -29,7 +31,7 @@ pub struct Download {
 pub fn fetch(download: &Download, folder: &Path) -> anyhow::Result<()> {
     let name = download.url.rsplit('/').next().unwrap_or_default();
     let file = folder.join("release");
-    curl(&download.url, &file)?;
+    save(&download.url, &file).with_context(|| format!("cannot download {}", download.url))?;
     let found = sum_like(download.sum, &file)?;
     ensure!(
         found == download.sum,
@@ -58,30 +60,24 @@ fn extract(archive: &Path, programs: &[&str], folder: &Path) -> anyhow::Result<(
     Ok(())
 }
 
-fn curl(url: &str, to: &Path) -> anyhow::Result<()> {
-    let mut curl = command("curl");
-    curl.args([
-        "--fail",
-        "--silent",
-        "--show-error",
-        "--location",
-        "--proto-redir",
-        "=https",
-        "--retry",
-        "3",
-    ]);
-    curl.args([
-        "--connect-timeout",
-        "20",
-        "--speed-limit",
-        "100",
-        "--speed-time",
-        "60",
-        "--output",
-    ]);
-    curl.arg(to).arg(url);
-    output(&mut curl, DOWNLOAD_LIMIT).with_context(|| format!("cannot download {url}"))?;
-    Ok(())
+/// Tries again after a busy server or a transfer that broke off.
+fn save(url: &str, file: &Path) -> anyhow::Result<()> {
+    let url = HttpUrl::try_from(url.to_owned()).map_err(anyhow::Error::msg)?;
+    let request = Request::new(Method::GET, &url);
+    let get = || Client::default().save(&request, Budget::of_answer(u64::MAX), file, None);
+    let mut outcome = get();
+    for pause in PAUSES {
+        let may_pass = match &outcome {
+            Ok(head) => matches!(head.status.as_u16(), 408 | 429 | 500..),
+            // A box with no network must not wait before it goes on without the program.
+            Err(failure) => !failure.is_refusal() && file.exists(),
+        };
+        if may_pass {
+            std::thread::sleep(Duration::from_secs(pause));
+            outcome = get();
+        }
+    }
+    Ok(outcome?.require_success()?)
 }
 
 /// The file's sum, of the kind that `pinned` is.
@@ -101,8 +97,9 @@ fn sum_like(pinned: &str, file: &Path) -> io::Result<String> {
 mod tests {
     use super::*;
     use crate::object::Checksum;
+    use crate::transfer::tests::{ok, serve};
 
-    /// Of `abc`, from FIPS 180.
+    /// The sums of `abc`, from FIPS 180.
     const SUMS: [&str; 2] = [
         "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
         "ddaf35a193617abacc417349ae20413112e6fa4e89a97ea20a9eeee64b55d39a\
@@ -110,11 +107,10 @@ mod tests {
     ];
 
     fn fetch_file(name: &str, sum: &'static str, body: &[u8]) -> anyhow::Result<Vec<u8>> {
-        let [site, folder] = [tempfile::tempdir()?, tempfile::tempdir()?];
-        fs::write(site.path().join(name), body)?;
+        let (folder, (site, _)) = (tempfile::tempdir()?, serve(vec![ok(body)]));
         let download = Download {
             version: Version(1, 0, 0),
-            url: format!("file://{}/{name}", site.path().display()),
+            url: format!("{site}/{name}"),
             sum,
             programs: vec!["tool"],
         };

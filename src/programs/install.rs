@@ -11,12 +11,14 @@ use anyhow::{Context, bail};
 
 use super::apt::{self, DebianPackages};
 use super::catalog::{Package, Tool};
-use super::download::{self, DOWNLOAD_LIMIT, Download};
+use super::download::{self, Download};
 use super::version::Version;
-use crate::disk::{Format, commit_draft, create_private_dir};
+use crate::disk::{Format, commit_draft, create_private_dir, size_of};
 use crate::host;
 use crate::supervise::{command, output};
 
+/// Enough for 400 MB at 200 kbit/s.
+pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(5 * 3600);
 /// The size of a program as it was installed.
 const RECEIPT: Format = Format {
     name: "receipt",
@@ -249,32 +251,18 @@ fn with_progress<T>(
     Ok(done)
 }
 
-fn size_of(path: &Path) -> u64 {
-    let Ok(found) = path.symlink_metadata() else {
-        return 0;
-    };
-    if !found.is_dir() {
-        return found.len();
-    }
-    let Ok(entries) = fs::read_dir(path) else {
-        return 0;
-    };
-    entries.flatten().map(|entry| size_of(&entry.path())).sum()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::object::Checksum;
+    use crate::transfer::tests::{ok, serve};
 
     #[test]
     fn when_conda_fails_the_upstream_release_is_installed() {
         let root = tempfile::tempdir().unwrap();
-        fs::write(root.path().join("sops"), "code").unwrap();
-        let url = |name| format!("file://{}", root.path().join(name).display());
         let release = Download {
             version: Version(1, 0, 0),
-            url: url("sops"),
+            url: serve(vec![ok("code")]).0,
             sum: Checksum::of("code").hex().leak(),
             programs: vec!["sops"],
         };

@@ -33,14 +33,6 @@ impl<'a> Budget<'a> {
         }
     }
 
-    /// With a higher limit, for what is written beside the content.
-    pub fn plus(self, bytes: u64) -> Self {
-        Self {
-            limit: self.limit + bytes,
-            ..self
-        }
-    }
-
     /// The most that the transfer may bring in all, now that it has `written` so much.
     pub fn most(&self, written: u64) -> Result<u64, Failure> {
         let room = match self.folder {

@@ -5,11 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::budget::Budget;
-use super::curl::{BODY, Client, HEAD, Method, Request};
+use super::client::{Client, Request};
 use super::failure::{Failure, OrFail};
 use super::head::Head;
 use super::progress::LEAST;
@@ -23,13 +23,16 @@ const STATE: Format = Format {
 };
 /// How many transfers follow each other at once, while each brings more than one that has stalled.
 const RESUMES: usize = 5;
+// The files of a piece.
+const HEAD: &str = "head";
+const BODY: &str = "body";
 
-/// Its folder holds the `whole` file, or the `part` of one, and the `piece` that curl is adding to that.
+/// Its folder holds the `whole` file, or the `part` of one, and the `piece` that a transfer is adding to that.
 pub struct Download<'a> {
     pub client: &'a Client,
     pub url: &'a HttpUrl,
     pub folder: &'a Path,
-    /// In bytes.
+    /// The largest size, in bytes.
     pub limit: u64,
 }
 
@@ -46,11 +49,11 @@ pub struct Downloaded {
 #[serde(default)]
 struct DownloadState {
     url: Checksum,
-    /// Of the part if there is one, else of the whole.
+    /// The version of the part if there is one, else of the whole.
     validator: Option<Validator>,
     /// Set once it is whole.
     digest: Option<Checksum>,
-    /// Of the whole.
+    /// The size of the whole.
     size: u64,
     resumed: bool,
 }
@@ -89,11 +92,7 @@ impl Download<'_> {
         let mut state = self.open(is_known)?;
         // `If-Modified-Since` would miss an older file that was put back.
         if let (Some(digest), Some(Validator::LastModified(_))) = (state.digest, &state.validator) {
-            let request = Request {
-                method: Method::Head,
-                url: self.url,
-                headers: &[],
-            };
+            let request = Request::new(Method::HEAD, self.url);
             let head = self.client.send(&request)?.head;
             if matches!(head.status.as_u16(), 429 | 503) {
                 head.require_success()?;
@@ -225,26 +224,27 @@ impl Download<'_> {
     }
 
     fn request(&self, state: &DownloadState, never_changes: bool) -> Result<Head, Failure> {
-        let range = format!("Range: bytes={}-", self.part_size());
+        let range = format!("bytes={}-", self.part_size());
+        let range = ("range", range.as_str());
         let headers = match (&state.validator, state.digest) {
-            (Some(Validator::Etag(etag)), Some(_)) => vec![format!("If-None-Match: {etag}")],
+            (Some(Validator::Etag(etag)), Some(_)) => vec![("if-none-match", etag.as_str())],
             (_, Some(_)) => Vec::new(),
             _ if self.part_size() == 0 => Vec::new(),
             _ if never_changes => vec![range],
             (Some(Validator::Etag(value) | Validator::LastModified(value)), None) => {
-                vec![range, format!("If-Range: {value}")]
+                vec![range, ("if-range", value.as_str())]
             }
             (None, None) => Vec::new(),
         };
         let request = Request {
-            method: Method::Get,
-            url: self.url,
             headers: &headers,
+            ..Request::new(Method::GET, self.url)
         };
         let piece = self.folder.join("piece");
         fs::create_dir(&piece).at(&piece)?;
         let budget = Budget::of_copy(self.folder, self.limit, self.part_size());
-        self.client.send_into(&request, &piece, budget)
+        self.client
+            .save(&request, budget, &piece.join(BODY), Some(&piece.join(HEAD)))
     }
 
     /// Adds to the part whatever the last transfer brought, however it ended.

@@ -12,14 +12,25 @@ const LONGEST_MESSAGE: usize = 600;
 pub struct Failure {
     message: String,
     retry: Retry,
-    excess: Option<Excess>,
+    kind: FailureKind,
 }
 
-/// What it was too large for.
+/// The causes that some caller deals with in a way of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Excess {
-    Limit,
-    Disk,
+pub enum FailureKind {
+    /// It is larger than its limit.
+    TooLarge,
+    /// The disk has no room for it.
+    NoRoom,
+    /// The server answered a TLS handshake with something else, such as plain HTTP.
+    NotTls,
+    /// The git server names its objects by another hash than our repository does.
+    OtherObjectFormat,
+    /// The git server is a plain web server, which cannot leave out history.
+    NoShallowFetch,
+    /// The git server gives only what a ref names.
+    UnadvertisedObject,
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,20 +55,20 @@ impl Failure {
     }
 
     pub fn too_large(limit: u64) -> Self {
-        Self {
-            excess: Some(Excess::Limit),
-            ..Self::refused(format!(
-                "it is larger than the limit of {} MiB",
-                limit >> 20
-            ))
-        }
+        let message = format!("it is larger than the limit of {} MiB", limit >> 20);
+        Self::refused(message).with_kind(FailureKind::TooLarge)
     }
 
     pub fn no_room(message: &str) -> Self {
-        Self {
-            excess: Some(Excess::Disk),
-            ..Self::refused(message)
-        }
+        Self::refused(message).with_kind(FailureKind::NoRoom)
+    }
+
+    pub fn with_kind(self, kind: FailureKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub fn kind(&self) -> FailureKind {
+        self.kind
     }
 
     /// To be tried again soon, since someone else is seeing to its cause.
@@ -74,12 +85,12 @@ impl Failure {
     }
 
     pub fn lacks_room(&self) -> bool {
-        self.excess == Some(Excess::Disk)
+        self.kind == FailureKind::NoRoom
     }
 
-    /// For its limit or for the disk.
+    /// Whether it is too large for its limit or for the disk.
     pub fn is_oversize(&self) -> bool {
-        self.excess.is_some()
+        matches!(self.kind, FailureKind::TooLarge | FailureKind::NoRoom)
     }
 
     /// Part of a message may come from a server.
@@ -90,7 +101,7 @@ impl Failure {
         Self {
             message: shown.take(LONGEST_MESSAGE).collect(),
             retry,
-            excess: None,
+            kind: FailureKind::Other,
         }
     }
 
@@ -100,10 +111,7 @@ impl Failure {
 
     /// With `subject` and a colon before its message.
     pub fn of(self, subject: impl std::fmt::Display) -> Self {
-        Self {
-            excess: self.excess,
-            ..Self::new(&format!("{subject}: {}", self.message), self.retry)
-        }
+        Self::new(&format!("{subject}: {}", self.message), self.retry).with_kind(self.kind)
     }
 }
 
@@ -122,12 +130,4 @@ impl<T> OrFail<T> for io::Result<T> {
             _ => Failure::transient(format!("cannot use {}: {error}", path.display())),
         })
     }
-}
-
-/// Takes out curl's `after 12 ms`, so that one cause is one message, and is logged once.
-pub fn without_timing(said: &str) -> String {
-    let timed = said.split_once(" after ");
-    let untimed =
-        timed.and_then(|(before, rest)| Some([before, rest.split_once(" ms")?.1].concat()));
-    untimed.unwrap_or_else(|| said.to_owned())
 }

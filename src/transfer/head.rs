@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 
 use super::failure::{Failure, Retry};
-use crate::config::HttpUrl;
 
 /// A mistake of a server must not silence a node for good.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
@@ -13,50 +12,42 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 pub struct Head {
     pub status: StatusCode,
     headers: Vec<(String, String)>,
-    /// The `Location` of each redirect that led to it.
-    redirects: Vec<String>,
+    /// A redirect on the way to it led away from the server that was asked.
+    pub has_left_server: bool,
 }
 
 impl Head {
-    /// The last answer in what curl has dumped, which has each redirect before it. `None` if its head is incomplete.
-    pub fn parse(dump: &[u8]) -> Option<Self> {
-        let dump = String::from_utf8_lossy(dump);
-        let mut last: Option<Self> = None;
-        let mut is_complete = false;
-        for line in dump.lines() {
-            if line.starts_with("HTTP/") {
-                last = Some(Self {
-                    status: line.split(' ').nth(1)?.parse().ok()?,
-                    headers: Vec::new(),
-                    redirects: last.map(Self::way_on).unwrap_or_default(),
-                });
-                is_complete = false;
-            } else if line.is_empty() {
-                is_complete = true;
-            } else if let (Some(head), Some((name, value))) = (&mut last, line.split_once(':')) {
-                head.headers
-                    .push((name.to_lowercase(), value.trim().into()));
-            }
+    pub(super) fn of(response: &reqwest::Response, has_left_server: bool) -> Self {
+        let headers = response.headers().iter().map(|(name, value)| {
+            let value = String::from_utf8_lossy(value.as_bytes());
+            (name.to_string(), value.into())
+        });
+        Self {
+            status: response.status(),
+            headers: headers.collect(),
+            has_left_server,
         }
-        last.filter(|_| is_complete)
     }
 
-    fn way_on(mut self) -> Vec<String> {
-        let locations = self
-            .headers
-            .into_iter()
-            .filter(|(name, _)| name == "location");
-        self.redirects
-            .extend(locations.map(|(_, location)| location));
-        self.redirects
+    /// As a download stores it beside a body that is still arriving.
+    pub(super) fn to_text(&self) -> String {
+        let line = |(name, value): &(String, String)| format!("{name}: {value}\r\n");
+        let headers: String = self.headers.iter().map(line).collect();
+        format!("HTTP/1.1 {}\r\n{headers}\r\n", self.status)
     }
 
-    /// Whether every redirect on the way to it surely stayed at the server that was asked.
-    pub fn is_from(&self, asked: &HttpUrl) -> bool {
-        self.redirects.iter().all(|location| {
-            let path = location.strip_prefix(asked.origin()).unwrap_or(location);
-            path.strip_prefix('/')
-                .is_some_and(|rest| !rest.starts_with(['/', '\\']))
+    /// The last head in a stored text, which may have each redirect before it. `None` if that one is incomplete.
+    pub fn parse(stored: &[u8]) -> Option<Self> {
+        let stored = String::from_utf8_lossy(stored);
+        let heads = stored.strip_suffix("\r\n\r\n")?;
+        let mut lines = heads.rsplit("\r\n\r\n").next()?.lines();
+        let status = lines.next()?.split(' ').nth(1)?.parse().ok()?;
+        let headers = lines.filter_map(|line| line.split_once(':'));
+        let headers = headers.map(|(name, value)| (name.to_lowercase(), value.trim().into()));
+        Some(Self {
+            status,
+            headers: headers.collect(),
+            has_left_server: false,
         })
     }
 
@@ -103,27 +94,6 @@ impl Head {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_answer_is_from_the_server_only_if_no_redirect_left_it() {
-        let asked = HttpUrl::try_from("https://a.test/v2/x".to_owned()).unwrap();
-        for (locations, expected) in [
-            (&[][..], true),
-            (&["/v2/y", "https://a.test/z"], true),
-            (&["https://b.test/"], false),
-            (&["https://b.test/", "/again"], false),
-            (&["//b.test/"], false),
-            (&["https://a.test:444/"], false),
-            (&["https://a.test.b.test/"], false),
-            (&["https://a.test@b.test/"], false),
-            (&["http://a.test/"], false),
-        ] {
-            let redirect = |to| format!("HTTP/1.1 307 Moved\r\nLocation: {to}\r\n\r\n");
-            let way: String = locations.iter().map(redirect).collect();
-            let head = Head::parse(format!("{way}HTTP/1.1 401 No\r\n\r\n").as_bytes()).unwrap();
-            assert_eq!(head.is_from(&asked), expected, "{locations:?}");
-        }
-    }
 
     #[test]
     fn retry_after_is_seconds_or_a_date_by_the_servers_clock() {

@@ -1,30 +1,36 @@
 //! Talks to servers other than the apiserver, over links that are slow, metered and often down.
 //!
-//! - A *transfer* is one run of `curl` or `git`. It has no time limit: it is stopped when it *stalls*, or brings in
-//!   more than its *budget*, which is its limit or the room on the disk. The programs bring TLS, proxies and redirects,
-//!   and cost no memory between runs.
+//! - A *transfer* is one request of the [`Client`], or one run of `git` under a [`StallGuard`]. It has no time limit:
+//!   it is stopped when it *stalls*, or brings in more than its *budget*, which is its limit or the room on the disk.
 //! - A *download* is a file that outlives its transfers, so that the next one resumes it.
+//! - A [`Failure`] gets its [`FailureKind`] where its cause is first seen. Nothing is decided by its message.
 //! - The *pace* says when to try again, and spreads a fleet over the interval.
 //!
 //! Credentials reach a program through a file or its standard input, never its arguments. Everything here blocks.
 
 mod budget;
+mod client;
 mod credentials;
-mod curl;
+mod docker_config;
 mod download;
 mod failure;
 mod head;
 mod pace;
 mod progress;
-mod watch;
+mod stall_guard;
+#[cfg(test)]
+pub mod tests;
+mod tls;
 
 pub use budget::Budget;
+pub use client::{Client, Request, Response, call_pod};
 pub use credentials::{Credentials, read_text};
-pub use curl::{Client, Method, Request, Response};
+pub use docker_config::{Login, docker_credentials, docker_logins, registry_host};
 pub use download::Download;
-pub use failure::{Failure, OrFail, without_timing};
+pub use failure::{Failure, FailureKind, OrFail};
 #[cfg(test)]
 pub use head::Head;
 pub use pace::Pace;
 pub use progress::STALL;
-pub use watch::{Cancellation, Watch, network_command};
+pub use stall_guard::{Cancellation, StallGuard, network_command};
+pub use tls::{read_authorities, system_authorities};

@@ -9,8 +9,11 @@ pub const STALL: Duration = Duration::from_secs(60);
 /// A satellite phone at 2,400 bit/s brings four times as much. A connection that drips would never end.
 pub const LEAST: u64 = 4 << 10;
 
+/// How often a transfer is checked for a stall, and for its cancellation.
+pub const LOOK_EVERY: Duration = Duration::from_millis(100);
+
 pub struct Progress {
-    /// At the last step that counted.
+    /// The size and time of the last step that counted.
     size: u64,
     time: Instant,
 }

@@ -10,8 +10,10 @@ use crate::config::{Config, HelmRepository, HttpUrl, OciUrl, VersionRange};
 use crate::disk;
 use crate::object::{Checksum, text};
 use crate::sources::remote::MAX_BYTES;
-use crate::sources::remote::oci::{Registry, docker_credentials};
-use crate::transfer::{Cancellation, Client, Credentials, Download, Failure, OrFail};
+use crate::sources::remote::oci::Registry;
+use crate::transfer::{
+    Cancellation, Client, Credentials, Download, Failure, FailureKind, OrFail, docker_credentials,
+};
 
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 const LARGEST_INDEX: u64 = 128 << 20;
@@ -147,10 +149,10 @@ impl Pull<'_> {
         match self.access() {
             Some(access) => pull(access.plain_http),
             // As Docker does for a registry on this machine.
-            None if is_loopback(url.host()) => pull(false).or_else(|failure| {
-                let is_plain = failure.to_string().contains("wrong version number");
-                if is_plain { pull(true) } else { Err(failure) }
-            }),
+            None if is_loopback(url.host()) => match pull(false) {
+                Err(failure) if failure.kind() == FailureKind::NotTls => pull(true),
+                outcome => outcome,
+            },
             None => pull(false),
         }
     }

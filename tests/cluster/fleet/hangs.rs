@@ -1,7 +1,7 @@
 //! No source hangs, and none holds up another directory.
 
-use std::io::Write;
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
@@ -74,7 +74,8 @@ fn dripping(bytes: usize, archive: Vec<u8>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
-        let mut streams = listener.incoming().flatten();
+        let is_asked = |mut stream: &TcpStream| stream.read(&mut [0]).is_ok();
+        let mut streams = listener.incoming().flatten().filter(|it| is_asked(it));
         let mut first = streams.next().unwrap();
         first.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
         thread::spawn(move || {

@@ -9,7 +9,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::supervise::{self, Ended};
-use crate::transfer::{Budget, Cancellation, Failure, OrFail, Watch, network_command, read_text};
+use crate::transfer::{
+    Budget, Cancellation, Failure, OrFail, StallGuard, network_command, read_text,
+};
 
 /// So that a signature of a commit or a file by the same key is none of a bundle.
 const NAMESPACE: &str = "trueup-bundle";
@@ -121,10 +123,10 @@ fn ssh_keygen(folder: &Path, args: &[&str]) -> Result<Ended, Failure> {
         .args(["-s", "signature"])
         .current_dir(folder)
         .stdin(File::open(folder.join("message")).at(folder)?);
-    let watch = Watch {
+    let guard = StallGuard {
         folder,
         budget: Budget::of_answer(0),
         cancellation: &Cancellation::default(),
     };
-    watch.run(&mut command)
+    guard.run(&mut command)
 }

@@ -6,14 +6,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use crate::config::GitSource;
 use crate::disk::{create_private_file, size_of};
 use crate::sources::remote::fetch::{Fetch, Scratch};
 use crate::sources::remote::tree::MAX_BYTES;
 use crate::supervise::Ended;
 use crate::transfer::{
-    Budget, Cancellation, Credentials, Failure, OrFail, STALL, Watch, network_command, read_text,
-    without_timing,
+    Budget, Cancellation, Credentials, Failure, FailureKind, OrFail, STALL, StallGuard,
+    network_command, read_authorities, read_text, system_authorities,
 };
 
 const CONFIG: &str = "\
@@ -91,8 +94,15 @@ impl<'a> Git<'a> {
     }
 
     fn prepare_http(&mut self) -> Result<(), Failure> {
-        let of_environment = || std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
-        if let Some(ca_file) = self.source.ca_file.clone().or_else(of_environment) {
+        let mut ca_file = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+        if let Some(own) = &self.source.ca_file {
+            // git takes one file, which replaces the system's.
+            let all = [read_authorities(own)?, system_authorities()].concat();
+            let text: String = all.iter().map(|der| as_pem(der)).collect();
+            self.write("authorities", text.as_bytes())?;
+            ca_file = Some(self.scratch("authorities"));
+        }
+        if let Some(ca_file) = ca_file {
             self.settings
                 .push(format!("http.sslCAInfo={}", ca_file.display()));
         }
@@ -169,13 +179,13 @@ impl<'a> Git<'a> {
     }
 
     pub fn run_command(&self, command: &mut Command) -> Result<Ended, Failure> {
-        let watch = Watch {
+        let guard = StallGuard {
             folder: &self.folder,
             // With room for a tar archive's own headers.
             budget: Budget::of_copy(&self.folder, MAX_BYTES + MAX_BYTES / 4, 0),
             cancellation: self.cancellation,
         };
-        watch.run(command)
+        guard.run(command)
     }
 
     /// However it ends.
@@ -189,12 +199,30 @@ impl<'a> Git<'a> {
 
     /// What it printed, if it succeeds.
     pub fn output(&self, args: &[&str]) -> Result<String, Failure> {
-        let ended = self.run(args)?;
-        if !ended.status.success() {
-            return Err(Failure::transient(explain(&ended.said())));
-        }
-        Ok(String::from_utf8_lossy(&ended.stdout).trim_end().to_owned())
+        printed(&self.run(args)?)
     }
+
+    /// The same, for a command that is given the source's URL. A failure names that URL once.
+    pub fn ask_server(&self, before_url: &[&str], after_url: &[&str]) -> Result<String, Failure> {
+        let url = &self.source.url;
+        let args = [before_url, &["--", url.as_str()], after_url].concat();
+        let ended = self.run(&args).map_err(|failure| failure.of(url))?;
+        let is_named = last_words(&ended.said()).contains(&url.to_string());
+        printed(&ended).map_err(|failure| if is_named { failure } else { failure.of(url) })
+    }
+}
+
+fn as_pem(der: &[u8]) -> String {
+    let line = |bytes| BASE64_STANDARD.encode(bytes) + "\n";
+    let lines: String = der.chunks(48).map(line).collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
+
+fn printed(ended: &Ended) -> Result<String, Failure> {
+    if !ended.status.success() {
+        return Err(failure(&ended.said()));
+    }
+    Ok(String::from_utf8_lossy(&ended.stdout).trim_end().to_owned())
 }
 
 fn link_all(from: &Path, to: &Path) -> io::Result<()> {
@@ -223,8 +251,13 @@ fn has_new_file(folder: &Path) -> bool {
         .any(is_new)
 }
 
-/// In git's or ssh's own words, less their general advice.
-fn explain(stderr: &str) -> String {
+/// git tells its failures apart only in words, and this is the one place that reads them.
+fn failure(stderr: &str) -> Failure {
+    const KINDS: [(&str, FailureKind); 3] = [
+        ("mismatched algorithms", FailureKind::OtherObjectFormat),
+        ("does not support shallow", FailureKind::NoShallowFetch),
+        ("unadvertised object", FailureKind::UnadvertisedObject),
+    ];
     const REMEDIES: [(&str, &str); 5] = [
         (
             "Host key verification failed",
@@ -238,6 +271,17 @@ fn explain(stderr: &str) -> String {
         ("Authentication failed", "check `credentialsFile`"),
         ("certificate", "check this node's clock, or set `caFile`"),
     ];
+    let cause = last_words(stderr);
+    let message = match REMEDIES.iter().find(|(sign, _)| stderr.contains(sign)) {
+        Some((_, remedy)) => format!("{}; {remedy}", cause.trim_end_matches(['.', ' '])),
+        None => cause,
+    };
+    let kind = KINDS.iter().find(|(sign, _)| stderr.contains(sign));
+    Failure::transient(message).with_kind(kind.map_or(FailureKind::Other, |(_, kind)| *kind))
+}
+
+/// The cause in git's or ssh's own words, less their general advice.
+fn last_words(stderr: &str) -> String {
     let is_advice = |line: &&str| line.starts_with("fatal: Could not read from remote");
     let mut lines: Vec<_> = stderr.lines().take_while(|line| !is_advice(line)).collect();
     if lines.is_empty() {
@@ -245,9 +289,11 @@ fn explain(stderr: &str) -> String {
     }
     // ssh warns of a changed host key in a dozen lines, and sums up in the last.
     let last = lines[lines.len().saturating_sub(2)..].join(" ");
-    let cause = without_timing(&last.replace("fatal: ", ""));
-    match REMEDIES.iter().find(|(sign, _)| stderr.contains(sign)) {
-        Some((_, remedy)) => format!("{}; {remedy}", cause.trim_end_matches(['.', ' '])),
-        None => cause,
-    }
+    let cause = last.replace("fatal: ", "");
+    // Without its `after 12 ms`, one cause is one message, and is logged once.
+    let untimed = |(before, rest): (&str, &str)| Some([before, rest.split_once(" ms")?.1].concat());
+    cause
+        .split_once(" after ")
+        .and_then(untimed)
+        .unwrap_or(cause)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::program::Git;
 use crate::config::{RefName, is_commit_id};
 use crate::sources::snapshots::Kinship;
-use crate::transfer::{Failure, OrFail};
+use crate::transfer::{Failure, FailureKind, OrFail};
 
 /// What the server offered last.
 const OFFER: &str = "refs/trueup/offer";
@@ -48,7 +48,7 @@ impl<'a> Repository<'a> {
     }
 
     pub fn remote_tags(&self) -> Result<Vec<RefName>, Failure> {
-        let listed = self.ask_server(&["ls-remote", "--tags", "--refs"], &[])?;
+        let listed = self.0.ask_server(&["ls-remote", "--tags", "--refs"], &[])?;
         let tag_of = |line: &str| {
             line.split_once("\trefs/tags/")?
                 .1
@@ -61,7 +61,7 @@ impl<'a> Repository<'a> {
 
     /// What [`Self::fetch`] would return.
     pub fn listed_offer(&self, name: &str) -> Result<String, Failure> {
-        let listed = self.ask_server(&["ls-remote"], &[name])?;
+        let listed = self.0.ask_server(&["ls-remote"], &[name])?;
         let mut refs = listed.lines().filter_map(|line| line.split_once('\t'));
         // A commit is no ref, and stands for itself.
         let found = refs.find(|(_, listed)| *listed == name);
@@ -90,42 +90,31 @@ impl<'a> Repository<'a> {
     }
 
     fn fetch_otherwise(&self, name: &str, failure: Failure) -> Result<(), Failure> {
-        let said = failure.to_string();
-        if said.contains("mismatched algorithms") {
-            self.create("sha256")?;
-            return self.fetch_with(&[], name);
+        match failure.kind() {
+            FailureKind::OtherObjectFormat => {
+                self.create("sha256")?;
+                self.fetch_with(&[], name)
+            }
+            FailureKind::NoShallowFetch => self.fetch_with(&[], name),
+            FailureKind::UnadvertisedObject if is_commit_id(name) => {
+                self.fetch_all_refs()?;
+                self.0.output(&["update-ref", OFFER, name]).map(drop)
+            }
+            _ => Err(failure),
         }
-        // A plain web server.
-        if said.contains("does not support shallow") {
-            return self.fetch_with(&[], name);
-        }
-        // An older server gives only what a ref names.
-        if is_commit_id(name) && said.contains("unadvertised object") {
-            self.fetch_all_refs()?;
-            return self.0.output(&["update-ref", OFFER, name]).map(drop);
-        }
-        Err(failure)
     }
 
     pub fn fetch_all_refs(&self) -> Result<(), Failure> {
         let refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
-        self.ask_server(&["fetch", "--quiet", "--prune"], &refs)?;
+        self.0.ask_server(&["fetch", "--quiet", "--prune"], &refs)?;
         Ok(())
     }
 
     fn fetch_with(&self, flags: &[&str], name: &str) -> Result<(), Failure> {
         let fetch = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"];
-        self.ask_server(&[&fetch, flags].concat(), &[&format!("+{name}:{OFFER}")])?;
+        self.0
+            .ask_server(&[&fetch, flags].concat(), &[&format!("+{name}:{OFFER}")])?;
         Ok(())
-    }
-
-    fn ask_server(&self, before_url: &[&str], after_url: &[&str]) -> Result<String, Failure> {
-        let url = &self.0.source.url;
-        let args = [before_url, &["--", url.as_str()], after_url].concat();
-        self.0.output(&args).map_err(|failure| {
-            let is_named = failure.to_string().contains(&url.to_string());
-            if is_named { failure } else { failure.of(url) }
-        })
     }
 
     fn id_of(&self, name: &str) -> Result<String, Failure> {
@@ -180,7 +169,7 @@ impl<'a> Repository<'a> {
         self.0
             .output(&[HISTORY, "init", "--quiet", "--bare", "--template=", &format])?;
         let fetch = [HISTORY, "fetch", "--quiet", "--no-tags", "--filter=tree:0"];
-        self.ask_server(&fetch, &[&format!("+{name}:{OFFER}")])?;
+        self.0.ask_server(&fetch, &[&format!("+{name}:{OFFER}")])?;
         Ok(())
     }
 

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::auth::docker_credentials;
 use super::cosign::{self, Keys};
 use super::manifest::{Descriptor, Manifest};
 use super::registry::Registry;
@@ -14,7 +13,7 @@ use crate::sources::remote::fetch::{Accepted, Fetch, Order};
 use crate::sources::remote::tree::{MAX_BYTES, Tree};
 use crate::sources::remote::unpack::unpack_file;
 use crate::sources::snapshots::{About, Backwards, Mark, Reached, Signer, Trust};
-use crate::transfer::{Download, Failure, OrFail};
+use crate::transfer::{Download, Failure, OrFail, docker_credentials};
 
 const CREATED: &str = "org.opencontainers.image.created";
 const FLUX_CONTENT: &str = "application/vnd.cncf.flux.content.";

@@ -1,49 +1,13 @@
 //! Logging in to a registry.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::config::HttpUrl;
-use crate::transfer::{Client, Credentials, Failure, Method, Request, read_text};
-
-/// The entry for `host` in Docker's `config.json`.
-pub fn docker_credentials(file: Option<&Path>, host: &str) -> Result<Option<Credentials>, Failure> {
-    let Some(file) = file else { return Ok(None) };
-    // The parser's errors can quote a password.
-    let config: Value = serde_json::from_str(&read_text(file)?).unwrap_or_default();
-    let mut entries = config["auths"].as_object().into_iter().flatten();
-    let entry = entries.find(|(server, _)| canonical_host(server) == canonical_host(host));
-    let credentials = entry.and_then(|(_, entry)| credentials_in(entry));
-    let missing = || {
-        Failure::transient(format!(
-            "{} has no password for {host} under `auths`; write it with `oras login --registry-config`",
-            file.display()
-        ))
-    };
-    credentials.map(Some).ok_or_else(missing)
-}
-
-/// Docker Hub has three names, and Docker may write any server as a URL.
-pub fn canonical_host(server: &str) -> &str {
-    let server = server.split_once("://").map_or(server, |(_, rest)| rest);
-    match server.split('/').next().unwrap_or_default() {
-        "docker.io" | "index.docker.io" => "registry-1.docker.io",
-        host => host,
-    }
-}
-
-fn credentials_in(entry: &Value) -> Option<Credentials> {
-    if let Some((user, password)) = entry["username"].as_str().zip(entry["password"].as_str()) {
-        return Credentials::parse(&format!("{user}:{password}"));
-    }
-    let decoded = BASE64_STANDARD.decode(entry["auth"].as_str()?).ok()?;
-    Credentials::parse(str::from_utf8(&decoded).ok()?)
-}
+use crate::transfer::{Client, Credentials, Failure, Request};
 
 /// What to send after a 401 with this `WWW-Authenticate`. `client` has the user's own credentials.
 pub fn answer(
@@ -62,11 +26,7 @@ pub fn answer(
             "its token server {url} does not use HTTPS"
         )));
     }
-    let request = Request {
-        method: Method::Get,
-        url: &url,
-        headers: &[],
-    };
+    let request = Request::new(Method::GET, &url);
     let response = client.send(&request).map_err(|failure| failure.of(&url))?;
     response
         .head

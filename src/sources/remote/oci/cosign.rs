@@ -10,12 +10,11 @@ use serde_json::Value;
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
-use super::auth::canonical_host;
 use super::manifest::Descriptor;
 use super::registry::Registry;
 use crate::config::OciUrl;
 use crate::object::Checksum;
-use crate::transfer::{Failure, read_text};
+use crate::transfer::{Failure, read_text, registry_host};
 
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const LEGACY_SIGNATURE: &str = "dev.cosignproject.cosign/signature";
@@ -163,7 +162,7 @@ fn repository_of(reference: &str) -> (String, &str) {
     let (host, rest) = reference.split_once('/').unwrap_or((reference, ""));
     let name = rest.split([':', '@']).next().unwrap_or_default();
     let host = host.trim_end_matches(":443").to_lowercase();
-    (canonical_host(&host).into(), name.trim_end_matches('/'))
+    (registry_host(&host).into(), name.trim_end_matches('/'))
 }
 
 /// Any one valid signature suffices, if it counts for one of `repositories`. Of several, the one with the highest

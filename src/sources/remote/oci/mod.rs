@@ -7,6 +7,5 @@ mod manifest;
 mod registry;
 
 pub use artifact::{fetch, restore, trust};
-pub use auth::docker_credentials;
 pub use manifest::{Descriptor, Manifest};
 pub use registry::Registry;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::auth;
@@ -10,7 +10,7 @@ use super::manifest::{Descriptor, Manifest};
 use crate::config::{HttpUrl, OciUrl, VersionRange, is_oci_tag};
 use crate::object::Checksum;
 use crate::sources::remote::tree::MAX_BYTES;
-use crate::transfer::{Client, Credentials, Download, Failure, Method, Request, Response};
+use crate::transfer::{Client, Credentials, Download, Failure, Request, Response, registry_host};
 
 const DOCKER_TYPES: &str = "application/vnd.docker.distribution.manifest.v2+json, \
                             application/vnd.docker.distribution.manifest.list.v2+json";
@@ -29,7 +29,7 @@ pub struct Registry {
 impl Registry {
     pub fn new(url: &OciUrl, plain_http: bool, mut client: Client) -> Result<Self, Failure> {
         let scheme = if plain_http { "http" } else { "https" };
-        let (host, repository) = (auth::canonical_host(url.host()), url.repository());
+        let (host, repository) = (registry_host(url.host()), url.repository());
         Ok(Self {
             base: checked(format!("{scheme}://{host}/v2/{repository}"))?,
             repository: repository.into(),
@@ -44,7 +44,7 @@ impl Registry {
         let exact = range.to_string().replace('+', "_");
         if range.is_exact() && is_oci_tag(&exact) {
             let head = self
-                .request(Method::Head, &format!("manifests/{exact}"))?
+                .request(Method::HEAD, &format!("manifests/{exact}"))?
                 .head;
             if head.status.is_success() {
                 return Ok(exact);
@@ -61,7 +61,7 @@ impl Registry {
         let mut tags = Vec::new();
         let mut page = String::from("tags/list");
         for _ in 0..MAX_TAG_PAGES {
-            let response = self.request(Method::Get, &page)?;
+            let response = self.request(Method::GET, &page)?;
             response.head.require_success()?;
             let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
             let listed = body["tags"]
@@ -84,7 +84,7 @@ impl Registry {
 
     pub fn digest_of(&mut self, tag: &str) -> Result<Checksum, Failure> {
         let path = format!("manifests/{tag}");
-        let head = self.request(Method::Head, &path)?.head;
+        let head = self.request(Method::HEAD, &path)?.head;
         if head.status == StatusCode::NOT_FOUND {
             return Err(Failure::transient(format!(
                 "it has no tag {tag}; push it, or correct the config"
@@ -106,7 +106,7 @@ impl Registry {
 
     /// `None` if the registry does not have it.
     pub fn manifest_at(&mut self, path: &str) -> Result<Option<Manifest>, Failure> {
-        let response = self.request(Method::Get, path)?;
+        let response = self.request(Method::GET, path)?;
         // Registries with no referrers API answer in all these ways.
         if matches!(response.head.status.as_u16(), 400 | 404..=406 | 501) {
             return Ok(None);
@@ -141,7 +141,7 @@ impl Registry {
     }
 
     fn get(&mut self, path: &str) -> Result<Vec<u8>, Failure> {
-        let response = self.request(Method::Get, path)?;
+        let response = self.request(Method::GET, path)?;
         response.head.require_success()?;
         Ok(response.body)
     }
@@ -151,21 +151,18 @@ impl Registry {
     }
 
     fn request(&mut self, method: Method, path: &str) -> Result<Response, Failure> {
+        let url = self.url(path)?;
+        let types = format!("{}, {}, {DOCKER_TYPES}", Manifest::IMAGE, Manifest::INDEX);
         let request = Request {
-            method,
-            url: &self.url(path)?,
-            headers: &[format!(
-                "Accept: {}, {}, {DOCKER_TYPES}",
-                Manifest::IMAGE,
-                Manifest::INDEX
-            )],
+            headers: &[("accept", &types)],
+            ..Request::new(method, &url)
         };
         let response = self.client.send(&request)?;
         if response.head.status != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
         // A blob store is often run by someone else, and the token server that it names would get the password.
-        if !response.head.is_from(&self.base) {
+        if response.head.has_left_server {
             return Err(Failure::transient(
                 "the registry redirects to another server, which asks for a login and gets none; correct the registry's storage, or name that server in `url`",
             ));

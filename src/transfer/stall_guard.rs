@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 
 use super::budget::Budget;
 use super::failure::Failure;
-use super::progress::Progress;
+use super::progress::{LOOK_EVERY, Progress};
 use crate::disk::size_of;
 use crate::supervise::{self, Ended, RunLimits};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 const MOST_PRINTED: u64 = 16 << 20;
 
 /// Stops the transfers that have a clone of it.
@@ -37,7 +36,7 @@ impl Cancellation {
     }
 }
 
-/// With no environment but the search path, the proxies and the trusted certificates.
+/// A command with no environment but the search path, the proxies and the trusted certificates.
 pub fn network_command(program: &str) -> Command {
     let is_passed = |name: &str| {
         name == "PATH" || name.starts_with("SSL_CERT_") || name.to_uppercase().ends_with("_PROXY")
@@ -45,7 +44,7 @@ pub fn network_command(program: &str) -> Command {
     let passed = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed));
     let mut command = supervise::command(program);
     command.env_clear().env("LC_ALL", "C");
-    // curl, and so git, reads this one in lower case only.
+    // git reads this one in lower case only.
     if let Some(proxy) = std::env::var_os("HTTP_PROXY") {
         command.env("http_proxy", proxy);
     }
@@ -53,14 +52,14 @@ pub fn network_command(program: &str) -> Command {
     command
 }
 
-pub struct Watch<'a> {
+pub struct StallGuard<'a> {
     pub folder: &'a Path,
-    /// For the growth of the folder.
+    /// How much the folder may grow.
     pub budget: Budget<'a>,
     pub cancellation: &'a Cancellation,
 }
 
-impl Watch<'_> {
+impl StallGuard<'_> {
     /// A program that ends by itself, well or not, is no failure.
     pub fn run(&self, command: &mut Command) -> Result<Ended, Failure> {
         let stop = AtomicBool::new(false);
