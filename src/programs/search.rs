@@ -99,7 +99,7 @@ impl Search {
         self
     }
 
-    /// In the search order.
+    /// The folders, in the search order.
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         self.bin_dir
             .iter()
@@ -109,13 +109,20 @@ impl Search {
 
     /// The first in the search order that is not known to be unfit.
     pub fn any(&self, tool: Tool) -> anyhow::Result<PathBuf> {
-        let none_fits = match self.first_fit(tool) {
-            Ok(path) => return Ok(path),
-            Err(error) => error,
-        };
-        self.install(tool, VersionNeed::Any, || self.first_fit(tool).is_ok())
-            .context(none_fits)?;
-        self.first_fit(tool)
+        self.find_or_install(tool, VersionNeed::Any, || self.first_fit(tool))
+    }
+
+    fn find_or_install<T>(
+        &self,
+        tool: Tool,
+        need: VersionNeed,
+        find: impl Fn() -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        find().or_else(|none_fits| {
+            self.install(tool, need, || find().is_ok())
+                .context(none_fits)?;
+            find()
+        })
     }
 
     /// One that tells no version is taken on trust, as a distribution's kustomize says only `(devel)`.
@@ -141,14 +148,7 @@ impl Search {
         need: VersionNeed,
         version_of: impl Fn(&Path) -> anyhow::Result<Version>,
     ) -> anyhow::Result<FoundProgram> {
-        let choose = || self.choose(tool, need, &version_of);
-        let none_fits = match choose() {
-            Ok(found) => return Ok(found),
-            Err(error) => error,
-        };
-        self.install(tool, need, || choose().is_ok())
-            .context(none_fits)?;
-        choose()
+        self.find_or_install(tool, need, || self.choose(tool, need, &version_of))
     }
 
     /// As [`Self::fitting`], but it installs a copy rather than take one with a weakness.
@@ -158,7 +158,6 @@ impl Search {
         need: VersionNeed,
         version_of: impl Fn(&Path) -> anyhow::Result<Version>,
     ) -> anyhow::Result<FoundProgram> {
-        let choose = || self.choose(tool, need, &version_of);
         let is_sound = |found: &FoundProgram| tool.weakness(found.version).is_none();
         let found = self.fitting(tool, need, &version_of)?;
         if is_sound(&found) {
@@ -168,14 +167,12 @@ impl Search {
             found.path.parent() != self.bin_dir.as_deref(),
             "replace the one in programs.binDir"
         );
-        self.install(tool, need, || choose().is_ok_and(|found| is_sound(&found)))?;
-        choose()
-            .ok()
-            .filter(is_sound)
-            .context("the copy that was installed does not work")
+        let find = || self.choose(tool, need, &version_of).ok().filter(is_sound);
+        self.install(tool, need, || find().is_some())?;
+        find().context("the copy that was installed does not work")
     }
 
-    /// Among the copies that are there. The error says why each was passed over.
+    /// The best of the copies that are there. The error says why each was passed over.
     fn choose(
         &self,
         tool: Tool,
