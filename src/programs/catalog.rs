@@ -42,7 +42,7 @@ struct ToolSpec {
     package: Option<Package>,
     debian: Option<DebianPackages>,
     release: UpstreamRelease,
-    /// For data that `release` is too old for.
+    /// The release for data that `release` is too old for.
     later_release: Option<UpstreamRelease>,
     /// The versions that trueup works with.
     versions: Range<Version>,
@@ -298,7 +298,7 @@ impl Tool {
         self.spec().debian
     }
 
-    /// In order of preference. There is none for an architecture whose sums are not pinned.
+    /// The upstream downloads, in order of preference. There is none for an architecture whose sums are not pinned.
     pub(super) fn downloads(self, arch: &str) -> Vec<Download> {
         let spec = self.spec();
         let download = |release: UpstreamRelease| {

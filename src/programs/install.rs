@@ -38,7 +38,7 @@ pub enum Installer {
 }
 
 impl Installer {
-    /// In order of preference.
+    /// The installers that this machine has for the tool, in order of preference.
     pub fn available(tool: Tool, path: &[PathBuf]) -> Vec<Self> {
         let on_path = |name| {
             path.iter()

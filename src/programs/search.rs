@@ -87,7 +87,7 @@ impl Search {
         }
     }
 
-    /// With this folder in place of the state directory's.
+    /// The same search, with this folder in place of the state directory's.
     pub fn installing_into(self, installed: PathBuf) -> Self {
         Self { installed, ..self }
     }

@@ -26,10 +26,10 @@ pub fn giving_way(
 pub fn remove_unused_copies(config: &Config) -> u64 {
     let mut freed = 0;
     for snapshots in Snapshots::all(&config.state_dir) {
-        let folder = snapshots.workshop("");
+        let folder = snapshots.work_dir();
         let mut followed = config.followed_sources().iter();
         let is_followed = followed.any(|source| folder.ends_with(&source.name));
-        freed += unless_busy(&folder, || clear_source(&snapshots, is_followed));
+        freed += unless_busy(folder, || clear_source(&snapshots, is_followed));
     }
     let charts = fs::read_dir(config.state_dir.join("charts"));
     for folder in charts
@@ -59,12 +59,12 @@ fn unless_busy(folder: &Path, clear: impl FnOnce()) -> u64 {
 
 /// Whatever stays is tried again the next time.
 fn clear_source(snapshots: &Snapshots, is_followed: bool) {
-    Download::clear(&snapshots.workshop("download"));
+    Download::clear(&snapshots.work_dir().join("download"));
     let mut unused = snapshots.earlier_trees();
-    unused.extend(["layers", "scratch", "git/scratch"].map(|name| snapshots.workshop(name)));
+    unused.extend(["layers", "scratch", "git/scratch"].map(|name| snapshots.work_dir().join(name)));
     // Without its repository, a verified source needs the whole history to show that a commit goes forwards.
     if !is_followed {
-        unused.push(snapshots.workshop("git"));
+        unused.push(snapshots.work_dir().join("git"));
     }
     for folder in unused {
         let _ = fs::remove_dir_all(folder);

@@ -7,9 +7,9 @@ use crate::disk::Allowance;
 
 #[derive(Clone, Copy)]
 pub struct Budget<'a> {
-    /// In bytes, with what has `arrived`.
+    /// The most bytes, with what has `arrived`.
     limit: u64,
-    /// From earlier transfers of the same file.
+    /// The bytes from earlier transfers of the same file.
     arrived: u64,
     /// `None` for an answer that is not kept. A report must go out even from a full disk.
     folder: Option<&'a Path>,
@@ -24,7 +24,7 @@ impl<'a> Budget<'a> {
         }
     }
 
-    /// For what is kept in `folder`, and so needs room there too.
+    /// The budget for what is kept in `folder`, and so needs room there too.
     pub fn of_copy(folder: &'a Path, limit: u64, arrived: u64) -> Self {
         Self {
             limit,
@@ -42,7 +42,7 @@ impl<'a> Budget<'a> {
         Ok(room.min(self.limit).saturating_sub(self.arrived))
     }
 
-    /// For a transfer of this size, which is more than it may bring.
+    /// The failure for a transfer of this size, which is more than it may bring.
     pub fn refusal(&self, size: u64) -> Failure {
         if self.arrived.saturating_add(size) <= self.limit {
             return Failure::no_room(&Allowance::refusal().to_string());

@@ -214,7 +214,7 @@ fn with_proxies(mut builder: ClientBuilder) -> Result<ClientBuilder, Failure> {
     Ok(builder)
 }
 
-/// On a thread of its own, since the caller's may already belong to a runtime.
+/// Runs a request on a thread of its own, since the caller's may already belong to a runtime.
 fn block_on<T: Send>(work: impl AsyncFnOnce() -> Result<T, Failure> + Send) -> Result<T, Failure> {
     let not_started = |error| Failure::transient(format!("cannot start a request: {error}"));
     let run = || {

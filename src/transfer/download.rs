@@ -27,7 +27,7 @@ const RESUMES: usize = 5;
 const HEAD: &str = "head";
 const BODY: &str = "body";
 
-/// Its folder holds the `whole` file, or the `part` of one, and the `piece` that a transfer is adding to that.
+/// One file from a server. Its folder holds the `whole` file or a `part`, and the `piece` that is arriving.
 pub struct Download<'a> {
     pub client: &'a Client,
     pub url: &'a HttpUrl,
@@ -44,14 +44,14 @@ pub struct Downloaded {
     pub was_resumed: bool,
 }
 
-/// Its field names are stored.
+/// What a download keeps between transfers. Its field names are stored.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct DownloadState {
     url: Checksum,
     /// The version of the part if there is one, else of the whole.
     validator: Option<Validator>,
-    /// Set once it is whole.
+    /// The file's checksum, once it is whole.
     digest: Option<Checksum>,
     /// The size of the whole.
     size: u64,
@@ -67,7 +67,7 @@ enum Validator {
 }
 
 impl Download<'_> {
-    /// For a file that never changes.
+    /// Downloads a file that never changes.
     pub fn with_digest(&self, expected: Checksum) -> Result<Downloaded, Failure> {
         let mut state = self.open(&|_| false)?;
         if state.digest != Some(expected) {
@@ -84,7 +84,7 @@ impl Download<'_> {
         self.latest_unless(&|_| false)
     }
 
-    /// The same, but a file that was discarded is not sent again if the caller still knows its checksum.
+    /// As [`Self::latest`], but a discarded file is not sent again if the caller still knows its checksum.
     pub fn latest_unless(
         &self,
         is_known: &dyn Fn(Checksum) -> bool,
@@ -346,13 +346,13 @@ impl Validator {
     }
 }
 
-/// From `Content-Range: bytes FIRST-LAST/TOTAL`.
+/// The first byte in `Content-Range: bytes FIRST-LAST/TOTAL`.
 fn first_byte(head: &Head) -> Option<u64> {
     let range = head.header("content-range")?.strip_prefix("bytes ")?;
     range.split_once('-')?.0.parse().ok()
 }
 
-/// For an answer to a range. One that states no size gets a size that no part has.
+/// The file's size, in an answer to a range. One that states no size gets a size that no part has.
 fn total_size(head: &Head) -> Option<u64> {
     let stated = || {
         head.header("content-range")?

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 const LONGEST_MESSAGE: usize = 600;
 
-/// Its message is one line, and holds no credentials.
+/// Why a transfer failed, and when to try again. Its message is one line, and holds no credentials.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
@@ -35,21 +35,21 @@ pub enum FailureKind {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Retry {
-    /// With backoff.
+    /// Try again with backoff.
     Soon,
-    /// As the server has asked.
+    /// Try again when the server has asked us to.
     After(Duration),
-    /// No sooner than usual, since the same offer would be refused again.
+    /// Try no sooner than usual, since the same offer would be refused again.
     AsUsual,
 }
 
 impl Failure {
-    /// It may pass by itself.
+    /// A failure that may pass by itself.
     pub fn transient(message: impl AsRef<str>) -> Self {
         Self::new(message.as_ref(), Retry::Soon)
     }
 
-    /// What arrived is not acceptable.
+    /// A failure because what arrived is not acceptable.
     pub fn refused(message: impl AsRef<str>) -> Self {
         Self::new(message.as_ref(), Retry::AsUsual)
     }
@@ -71,7 +71,7 @@ impl Failure {
         self.kind
     }
 
-    /// To be tried again soon, since someone else is seeing to its cause.
+    /// The same failure, to be tried again soon, since someone else is seeing to its cause.
     pub fn may_pass(self) -> Self {
         Self {
             retry: Retry::Soon,
@@ -109,14 +109,14 @@ impl Failure {
         self.retry
     }
 
-    /// With `subject` and a colon before its message.
+    /// The same failure, with `subject` and a colon before its message.
     pub fn of(self, subject: impl std::fmt::Display) -> Self {
         Self::new(&format!("{subject}: {}", self.message), self.retry).with_kind(self.kind)
     }
 }
 
 pub trait OrFail<T> {
-    /// For an error of the disk, at or below `path`.
+    /// Makes a failure of an error of the disk, at or below `path`.
     fn at(self, path: &Path) -> Result<T, Failure>;
 }
 

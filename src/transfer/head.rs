@@ -29,7 +29,7 @@ impl Head {
         }
     }
 
-    /// As a download stores it beside a body that is still arriving.
+    /// The text that a download stores beside a body that is still arriving.
     pub(super) fn to_text(&self) -> String {
         let line = |(name, value): &(String, String)| format!("{name}: {value}\r\n");
         let headers: String = self.headers.iter().map(line).collect();

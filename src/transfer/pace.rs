@@ -15,7 +15,7 @@ pub struct Pace {
     interval: Duration,
     /// This node's place in the interval, from 0 to 1. It is the same after each start.
     offset: f64,
-    /// In a row.
+    /// How many tries have failed in a row.
     failures: u32,
 }
 

@@ -16,7 +16,7 @@ pub struct IndexEntry {
 /// A map or a list that has begun.
 enum Level {
     List,
-    /// With the key whose value comes next.
+    /// A mapping, with the key whose value comes next.
     Map {
         key: Option<String>,
     },

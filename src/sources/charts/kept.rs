@@ -30,7 +30,7 @@ impl KeptChart {
         Some(Self { path, digest })
     }
 
-    /// For one that was kept with no note, or has lost it. A failure leaves it to gzip's checksum.
+    /// Writes the note of a chart that was kept with no note, or has lost it. A failure leaves it to gzip's checksum.
     pub fn note_if_missing(&self) {
         let folder = self.path.with_file_name("");
         if noted_in(&folder).is_none() {
@@ -38,7 +38,7 @@ impl KeptChart {
         }
     }
 
-    /// If it is cut short, the note and the file differ, and so the chart is fetched again.
+    /// Stores a chart and its note. If that is cut short, the note and the file differ, and so the chart is fetched again.
     pub fn write(folder: &Path, bytes: &[u8]) -> io::Result<()> {
         Allowance(folder).ask(0, bytes.len() as u64)?;
         NOTE.write_json(&folder.join("about"), &Checksum::of(bytes))?;
@@ -53,12 +53,12 @@ impl KeptChart {
     }
 }
 
-/// If the file is the chart that `folder` is for.
+/// The file's digest, if it is the chart that `folder` is for.
 fn digest_if_whole(file: &Path, folder: &Path, pinned: Option<Checksum>) -> Option<Checksum> {
     let digest = File::open(file).and_then(disk::checksum_of).ok()?;
     let is_whole = match pinned.or_else(|| noted_in(folder)) {
         Some(expected) => expected == digest,
-        // Releases before 0.2.0 wrote no note, but gzip has a checksum of its own.
+        // A chart may have been stored with no note, but gzip has a checksum of its own.
         None => unpacks(file),
     };
     is_whole.then_some(digest)

@@ -6,12 +6,12 @@
 //! - An exact version or a pinned chart is never asked for again. A range is, once an hour, and a newer version
 //!   replaces the file. The stack hears of that as of any other file that changes.
 
+mod cache;
 mod index;
 mod kept;
 mod pull;
-mod shelf;
 
+pub use cache::{ChartState, Charts};
 #[cfg(any(test, fuzzing))]
 pub use index::versions_in;
 pub use kept::KeptChart;
-pub use shelf::{ChartState, Charts};

@@ -33,7 +33,7 @@ impl RemoteChart {
         self.version.is_exact() || self.digest.is_some()
     }
 
-    /// Below the folder of all charts.
+    /// This chart's folder, below the folder of all charts.
     pub fn folder_in(&self, all: &Path) -> PathBuf {
         let (version, digest) = (self.version.to_string(), self.digest.map(|it| it.hex()));
         let parts = [&self.repository, &self.name, &version];
@@ -47,7 +47,7 @@ impl RemoteChart {
         }
     }
 
-    /// Shared by the charts of one repository.
+    /// The folder of the index, which the charts of one repository share.
     pub fn index_folder_in(&self, all: &Path) -> PathBuf {
         all.join(&Checksum::of(&self.repository).hex()[..32])
     }

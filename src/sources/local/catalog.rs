@@ -213,7 +213,7 @@ impl Catalog {
         let observer = &mut files.observer(WatchOwner::Stack(name.clone()));
         let entry = self.stacks.entry(name.clone()).or_default();
         let old = entry.stack.take();
-        self.charts.release(&name);
+        self.charts.forget(&name);
         let around = &mut Surroundings {
             config: &self.config,
             variables: &self.variables,

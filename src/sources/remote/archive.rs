@@ -15,7 +15,7 @@ pub fn fetch(fetch: &Fetch, source: &ArchiveSource) -> Result<(), Failure> {
     let download = Download {
         client: &fetch.client(source.ca_file.as_deref(), credentials),
         url: &source.url,
-        folder: &fetch.workshop(DOWNLOAD),
+        folder: &fetch.work_dir().join(DOWNLOAD),
         limit: MAX_BYTES,
     };
     let is_known = |digest: Checksum| {
@@ -49,9 +49,9 @@ pub fn fetch(fetch: &Fetch, source: &ArchiveSource) -> Result<(), Failure> {
     landed
 }
 
-/// From the download that is kept.
+/// Writes the snapshot again from the download that is kept.
 pub fn restore(fetch: &Fetch, about: &About) -> Result<(), Failure> {
     let digest = Checksum::parse(&about.revision).unwrap_or_default();
-    let archive = Download::kept(&fetch.workshop(DOWNLOAD), digest)?;
+    let archive = Download::kept(&fetch.work_dir().join(DOWNLOAD), digest)?;
     fetch.write(about, &|tree| unpack_file(&archive, tree))
 }

@@ -27,7 +27,7 @@ pub struct Fetch<'a> {
     pub cancellation: &'a Cancellation,
     last_refusal: &'a LastRefusal,
     snapshots: Snapshots,
-    /// As it was when the fetch began.
+    /// The last revision, as it was when the fetch began.
     latest: Latest,
     condition: Cell<Condition>,
     keys: Checksum,
@@ -35,12 +35,12 @@ pub struct Fetch<'a> {
     _lock: File,
 }
 
-/// Of the current snapshot's files.
+/// The state of the current snapshot's files.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Condition {
-    /// As far as is known. So is a source that was never fetched.
+    /// No damage is known, as for a source that was never fetched.
     Whole,
-    /// A release before 0.2.0 wrote them, with no inventory.
+    /// They have no inventory, which is optional in format 1.
     Unchecked,
     Damaged,
 }
@@ -50,7 +50,7 @@ pub enum Condition {
 pub struct Accepted {
     pub offer: String,
     pub revision: String,
-    /// Set if its signature was checked.
+    /// How far the source has come with it, if its signature was checked.
     pub mark: Option<Mark>,
     pub images: Vec<Checksum>,
 }
@@ -88,10 +88,10 @@ impl<'a> Fetch<'a> {
         last_refusal: &'a LastRefusal,
     ) -> Result<Self, Failure> {
         let snapshots = Snapshots::of(&config.state_dir, &source.name);
-        let folder = snapshots.workshop("");
-        disk::create_private_dir(&folder).at(&folder)?;
-        let lock = File::open(&folder).at(&folder)?;
-        lock.lock().at(&folder)?;
+        let folder = snapshots.work_dir();
+        disk::create_private_dir(folder).at(folder)?;
+        let lock = File::open(folder).at(folder)?;
+        lock.lock().at(folder)?;
         let latest = snapshots
             .latest()
             .map_err(|error| Failure::transient(error.to_string()))?;
@@ -165,10 +165,10 @@ impl<'a> Fetch<'a> {
             return Ok(());
         };
         let updated = self.snapshots.update_current(&About { keys, ..about });
-        updated.at(&self.workshop(""))
+        updated.at(self.work_dir())
     }
 
-    /// For a snapshot with no inventory that could not be written again. A box must boot with no server, so its files
+    /// Adopts a snapshot with no inventory that could not be written again. A box must boot with no server, so its files
     /// are taken as they are, until the server offers them again.
     pub fn adopt_if_unchecked(&self) -> Result<(), Failure> {
         let is_unchecked = |_: &About| self.condition() == Condition::Unchecked;
@@ -176,12 +176,12 @@ impl<'a> Fetch<'a> {
             return Ok(());
         };
         about.settings = Checksum::default();
-        self.snapshots.adopt(&about).at(&self.workshop(""))?;
+        self.snapshots.adopt(&about).at(self.work_dir())?;
         self.condition.set(Condition::Whole);
         Ok(())
     }
 
-    /// For readers that have found fault with a snapshot that is whole, as after a read that failed once.
+    /// Wakes readers that have found fault with a snapshot that is whole, as after a read that failed once.
     pub fn renew_link(&self) {
         // There is no link before the first fetch, and after any other failure the next poll tries again.
         let _ = self.snapshots.renew_link();
@@ -208,7 +208,9 @@ impl<'a> Fetch<'a> {
             )));
         }
         let reached = self.current().and_then(About::reached);
-        let Some(current) = reached.filter(|it| it.mark.line == offered.mark.line) else {
+        let Some(current) =
+            reached.filter(|it| it.mark.source_identity == offered.mark.source_identity)
+        else {
             return Ok(offered.into());
         };
         match snapshots::advance(&current, &offered, order.kinship, order.trust)? {
@@ -240,15 +242,15 @@ impl<'a> Fetch<'a> {
         Case {
             offer,
             settings: self.settings,
-            room: Allowance(&self.workshop("")).total(0).unwrap_or(0),
+            room: Allowance(self.work_dir()).total(0).unwrap_or(0),
             time: Instant::now(),
         }
     }
 
-    /// For a copy whose size is known before any of it is written.
+    /// Asks for room for a copy whose size is known before any of it is written.
     pub fn ask_for_room(&self, bytes: u64) -> Result<(), Failure> {
-        let folder = self.workshop("");
-        Allowance(&folder).ask(0, bytes).at(&folder)
+        let folder = self.work_dir();
+        Allowance(folder).ask(0, bytes).at(folder)
     }
 
     /// None if they cannot be expanded, which is the config's error and is shown as that.
@@ -256,8 +258,9 @@ impl<'a> Fetch<'a> {
         expanded_paths(self.source, self.config).unwrap_or_default()
     }
 
-    pub fn workshop(&self, name: &str) -> PathBuf {
-        self.snapshots.workshop(name)
+    /// Where this kind of source keeps its own files between fetches.
+    pub fn work_dir(&self) -> &Path {
+        self.snapshots.work_dir()
     }
 
     pub fn client(&self, ca_file: Option<&Path>, credentials: Option<Credentials>) -> Client {
@@ -287,7 +290,7 @@ impl<'a> Fetch<'a> {
             && let Some(same) = self.stored().filter(|old| old.offer == about.offer)
         {
             about.inventory = same.inventory;
-            return self.snapshots.update_current(&about).at(&self.workshop(""));
+            return self.snapshots.update_current(&about).at(self.work_dir());
         }
         let revision = &about.revision;
         self.check(fill)
@@ -308,13 +311,13 @@ impl<'a> Fetch<'a> {
 
     /// Makes a new snapshot the current one. If `about` names an inventory, the files must have that one.
     pub fn write(&self, about: &About, fill: Fill) -> Result<(), Failure> {
-        let folder = self.workshop("");
-        let draft = self.snapshots.start_draft().at(&folder)?;
+        let folder = self.work_dir();
+        let draft = self.snapshots.start_draft().at(folder)?;
         match self.fill_draft(draft.tree(), about.inventory, fill) {
             Ok(inventory) => self
                 .snapshots
                 .swap_in(draft, about, &inventory)
-                .at(&folder)?,
+                .at(folder)?,
             Err(failure) => {
                 self.snapshots.discard(draft);
                 return Err(failure);

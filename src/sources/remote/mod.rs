@@ -7,6 +7,10 @@
 //!   is written.
 //! - A **review** begins each fetch, and asks no server. It writes a damaged snapshot again from what the last fetch
 //!   has kept, and judges its signature by the keys that are trusted now.
+//! - A source's **work directory** holds its snapshots, and what its kind keeps between fetches.
+//!
+//! Each kind has one module here, and `archive` is the smallest. A new kind needs a `fetch` that ends in `Fetch::land`,
+//! and its arms in `fetchers` and `review`, which the compiler asks for. Its keys go in `config::sources`.
 
 mod archive;
 pub mod bundle;

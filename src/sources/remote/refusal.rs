@@ -17,7 +17,7 @@ pub struct LastRefusal(RefCell<Option<Refusal>>);
 /// What a verdict depends on.
 pub struct Case<'a> {
     pub offer: &'a str,
-    /// Of the source's settings and keys.
+    /// A checksum of the source's settings and keys.
     pub settings: Checksum,
     /// How large a copy may be.
     pub room: u64,

@@ -10,25 +10,25 @@ use std::path::{Path, PathBuf};
 use crate::disk::Allowance;
 use crate::transfer::{Failure, OrFail};
 
-/// Of all files together, unpacked. No download may be larger either.
+/// The limit for all files together, unpacked. No download may be larger either.
 pub const MAX_BYTES: u64 = 256 << 20;
 /// Files, folders and links.
 pub const MAX_ENTRIES: usize = 50_000;
 const LONGEST_PATH: usize = 1024;
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
-/// In the paths of all links together, and of the links that those lead through.
+/// How many parts there may be in the paths of all links together, and of the links that those lead through.
 const MAX_STEPS: usize = 60 * MAX_ENTRIES;
 /// What a file system takes for an entry besides its bytes, at most.
 const BLOCK: u64 = 4096;
 /// A link to this masks a stack.
 const MASK: &str = "/dev/null";
 
-/// By default it only checks, and writes nothing.
+/// A revision's files. By default it only checks them, and writes nothing.
 #[derive(Default)]
 pub struct Tree {
     folder: Option<PathBuf>,
-    /// By the path from the top, with no `.` or empty part.
+    /// The entries, by their path from the top, with no `.` or empty part.
     entries: BTreeMap<String, Entry>,
     bytes: u64,
     steps: Cell<usize>,
@@ -80,7 +80,7 @@ impl Tree {
         Ok(())
     }
 
-    /// For a hard link, which names a file that came before it.
+    /// Adds a hard link, which names a file that came before it.
     pub fn add_copy(&mut self, name: &str, original: &str) -> Result<(), Failure> {
         let (path, original) = (normalize(name)?, normalize(original)?);
         let Some(&Entry::File { size }) = self.entries.get(&original) else {

@@ -21,7 +21,7 @@ pub fn unpack_file(path: &Path, tree: &mut Tree) -> Result<(), Failure> {
     unpack(BufReader::new(File::open(path).at(path)?), tree)
 }
 
-/// Whether or not it was packed with gzip.
+/// The plain content, whether or not it was packed with gzip.
 pub fn decompressed<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     if input.fill_buf()?.starts_with(&GZIP) {
         return Ok(Box::new(MultiGzDecoder::new(input)));

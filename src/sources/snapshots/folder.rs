@@ -21,11 +21,11 @@ const ALL: &str = "sources";
 #[derive(Clone)]
 pub struct Snapshots {
     folder: PathBuf,
-    /// Outside the folder, so that it outlasts the loss of all snapshots.
+    /// The second copy lies outside the folder, so that it outlasts the loss of all snapshots.
     second_about: PathBuf,
 }
 
-/// Its field names are stored.
+/// What is known of one snapshot. Its field names are stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct About {
@@ -33,15 +33,15 @@ pub struct About {
     pub revision: String,
     /// What the server offered, such as a tag object or a bundle's index. While it offers the same, nothing is new.
     pub offer: String,
-    /// Of the source's settings and keys. Under others, the offer is verified again.
+    /// A checksum of the source's settings and keys. Under others, the offer is verified again.
     pub settings: Checksum,
-    /// Seconds since 1970.
+    /// When it arrived, in seconds since 1970.
     pub fetched_at: u64,
-    /// Set if its signature was checked.
+    /// How far the source has come with it, if its signature was checked.
     pub mark: Option<Mark>,
-    /// Of the keys under which that signature was last found good. Under others it is not verified.
+    /// A checksum of the keys under which that signature was last found good. Under others it is not verified.
     pub keys: Option<Checksum>,
-    /// Of the inventory. Releases before 0.2.0 took none.
+    /// The inventory's checksum. It is optional in format 1, whose first snapshots had no inventory.
     pub inventory: Option<Checksum>,
     /// The archives in `images` that came with it.
     pub images: Vec<Checksum>,
@@ -107,8 +107,8 @@ impl Snapshots {
     }
 
     /// Where a fetch keeps its own files, such as a git repository.
-    pub fn workshop(&self, name: &str) -> PathBuf {
-        self.folder.join(name)
+    pub fn work_dir(&self) -> &Path {
+        &self.folder
     }
 
     /// `None` if there is no current snapshot.
@@ -154,7 +154,7 @@ impl Snapshots {
             .collect()
     }
 
-    /// For when the files stay the same.
+    /// Replaces the current snapshot's `about`, when its files stay the same.
     pub fn update_current(&self, about: &About) -> io::Result<()> {
         ABOUT.write_json(&self.current_about(), about)?;
         self.renew_link()?;

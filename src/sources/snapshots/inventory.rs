@@ -16,7 +16,7 @@ const FORMAT: Format = Format {
 };
 
 pub struct Inventory {
-    /// Of every path, whether it is a file, a folder or a link, and where each link leads.
+    /// A checksum of every path, whether it is a file, a folder or a link, and where each link leads.
     shape: Checksum,
     /// Short hashes of each file's path and content, in order. Readers keep them, so they are small.
     files: Vec<(u64, u64)>,

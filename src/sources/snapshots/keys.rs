@@ -32,7 +32,7 @@ pub fn unexpired_signers(signers: &str, now: i64) -> String {
     lines.flat_map(|line| [line, "\n"]).collect()
 }
 
-/// In seconds since 1970. A line that this cannot read is left to ssh-keygen, which takes no key from it.
+/// When a key expires, in seconds since 1970. A line that this cannot read is left to ssh-keygen, which refuses it.
 fn valid_before(line: &str) -> Option<i64> {
     let options = split_outside_quotes(line, &[' ', '\t'])
         .nth(1)?

@@ -13,28 +13,29 @@ const REMEMBERED_KEYS: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Mark {
-    /// Of the address and the branch, tag or range. To name others in the config is how a person goes back.
-    pub line: Checksum,
+    /// A checksum of the address and the branch, tag or range. A person goes back by naming others in the config.
+    #[serde(rename = "line")]
+    pub source_identity: Checksum,
     /// The highest signed tag that a range has picked.
     pub version: Option<String>,
     /// The revision came after that tag's, so its own version is unknown.
     pub is_past_version: bool,
     pub serial: Option<u64>,
-    /// Seconds since 1970, as the signed commit, tag or artifact states it.
+    /// The date in seconds since 1970, as the signed commit, tag or artifact states it.
     pub created: Option<i64>,
     /// The latest digests before this one.
     pub superseded: Vec<Checksum>,
-    /// Releases before 0.2.0 noted none.
+    /// Who signed the revision. It is optional in format 1, whose first marks had none.
     pub signer: Option<Signer>,
     /// The last revision that each other key has signed, newest first.
     pub earlier: Vec<Reached>,
 }
 
-/// Its field names are stored.
+/// The key that signed a revision. Its field names are stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Signer {
-    /// Its fingerprint.
+    /// The key's fingerprint.
     pub key: String,
     /// What else its kind of source needs to judge the signature again, with no server.
     pub proof: String,
@@ -52,7 +53,7 @@ pub struct Reached {
 /// What an offered commit is to one that was reached.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kinship {
-    /// The same commit is one too.
+    /// It descends from that commit, or is that commit.
     Descendant,
     /// They have an ancestor in common.
     Related,

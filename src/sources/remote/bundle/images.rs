@@ -87,7 +87,7 @@ impl<'a> ImageFolder<'a> {
         stamp.is_some() && note(self.config, digest).is_some_and(|note| note.imported == stamp)
     }
 
-    /// By the other archives' dates, since a box without a clock may be back in the past.
+    /// Dates a file as the newest by the other archives' dates, since a box without a clock may be back in the past.
     fn date_last(&self, file: &Path) -> io::Result<()> {
         let mut date = SystemTime::now();
         for entry in fs::read_dir(&self.path)? {

@@ -16,7 +16,7 @@ use crate::sources::remote::tree::Tree;
 use crate::sources::remote::unpack::unpack;
 use crate::transfer::{Failure, OrFail};
 
-/// Of a part that is read into memory.
+/// The limit for a part that is read into memory.
 const LARGEST_DOCUMENT: u64 = 1 << 20;
 const MAX_PARTS: usize = 10_000;
 
@@ -109,7 +109,7 @@ impl<R: Read + Seek> Bundle<R> {
         Ok(bundle)
     }
 
-    /// Of the index, and so of everything.
+    /// The index's digest, which covers everything else.
     pub fn digest(&self) -> Checksum {
         Checksum::of(&self.index)
     }
@@ -157,7 +157,7 @@ impl<R: Read + Seek> Bundle<R> {
         })
     }
 
-    /// For [`signature::still_holds`].
+    /// What [`signature::still_holds`] needs to judge the signature again.
     pub fn proof(&mut self) -> Result<String, Failure> {
         let signature = self.document(format::SIGNATURE)?;
         Ok(signature::proof(&self.index, &signature))

@@ -13,14 +13,14 @@ use crate::transfer::{
     Budget, Cancellation, Failure, OrFail, StallGuard, network_command, read_text,
 };
 
-/// So that a signature of a commit or a file by the same key is none of a bundle.
+/// ssh-keygen's namespace, so that a signature of a commit or a file by the same key is none of a bundle.
 const NAMESPACE: &str = "trueup-bundle";
 
 /// Who has signed.
 pub struct Signer {
     /// The key's fingerprint.
     pub key: String,
-    /// Its name in the allowed signers. `None` if it is not among them.
+    /// The key's name in the allowed signers. `None` if it is not among them.
     pub principal: Option<String>,
 }
 

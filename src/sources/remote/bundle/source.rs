@@ -44,7 +44,7 @@ fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
     let mut accepted = accept(fetch, &signed, offer, bundle.proof()?)?;
 
     fetch.ask_for_room(signed.files.size)?;
-    let scratch = Scratch::new(fetch.workshop("scratch"))?;
+    let scratch = Scratch::new(fetch.work_dir().join("scratch"))?;
     let files = scratch.path().join("files");
     bundle.copy(&signed.files, &mut File::create(&files).at(&files)?)?;
     let fill: Fill = &|tree| unpack_file(&files, tree);
@@ -60,16 +60,18 @@ fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
     accepted.images = digests;
     fetch.land(accepted, fill)?;
     images.sweep(&[]);
-    fs::rename(&files, fetch.workshop(FILES)).at(&files)
+    fs::rename(&files, fetch.work_dir().join(FILES)).at(&files)
 }
 
-/// From the archive that is kept.
+/// Writes the snapshot again from the archive that is kept.
 pub fn restore(fetch: &Fetch, about: &About) -> Result<(), Failure> {
     // Only the inventory shows that the archive is this revision's.
     if about.inventory.is_none() {
         return Err(Failure::transient("its files are unknown"));
     }
-    fetch.write(about, &|tree| unpack_file(&fetch.workshop(FILES), tree))
+    fetch.write(about, &|tree| {
+        unpack_file(&fetch.work_dir().join(FILES), tree)
+    })
 }
 
 pub fn trust(fetch: &Fetch, reached: &Reached) -> Result<Trust, Failure> {
@@ -100,8 +102,8 @@ fn accept(
         revision: serial.to_string(),
         offer,
         mark: Mark {
-            // The path is no part of the line: a stick may be mounted anywhere.
-            line: Checksum::of("bundle"),
+            // The path is no part of the identity: a stick may be mounted anywhere.
+            source_identity: Checksum::of("bundle"),
             serial: Some(serial),
             signer: Some(Signer {
                 key: signed.signer.key.clone(),

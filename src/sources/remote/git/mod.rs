@@ -61,7 +61,7 @@ pub fn fetch(fetch: &Fetch, source: &GitSource) -> Result<(), Failure> {
     outcome
 }
 
-/// From the repository that is kept.
+/// Writes the snapshot again from the repository that is kept.
 pub fn restore(fetch: &Fetch, source: &GitSource, about: &About) -> Result<(), Failure> {
     let git = Git::prepare(fetch, source)?;
     let archive = Repository::open(&git)?.archive(&about.revision)?;
@@ -167,7 +167,7 @@ fn verify(
 ) -> Result<Accepted, Failure> {
     let verifier = Verifier::prepare(fetch, repository.git())?;
     let signature = verifier.require(offer, commit, wanted.tag.as_deref())?;
-    let line = (
+    let identity = (
         &source.url,
         &source.branch,
         &source.tag,
@@ -178,7 +178,7 @@ fn verify(
         revision: commit.into(),
         offer: offer.into(),
         mark: Mark {
-            line: Checksum::of(serde_json::json!(line).to_string()),
+            source_identity: Checksum::of(serde_json::json!(identity).to_string()),
             // Anyone who may push can put a tag of any version on a signed commit.
             version: source.semver.as_ref().and(signature.tag),
             created: signature.date,

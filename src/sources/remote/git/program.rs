@@ -50,7 +50,7 @@ pub struct Git<'a> {
     /// Holds the repository and the scratch folder.
     folder: PathBuf,
     scratch: Scratch,
-    /// Each as `key=value`.
+    /// git's settings, each as `key=value`.
     settings: Vec<String>,
     ssh: String,
     cancellation: &'a Cancellation,
@@ -58,7 +58,7 @@ pub struct Git<'a> {
 
 impl<'a> Git<'a> {
     pub fn prepare(fetch: &'a Fetch, source: &'a GitSource) -> Result<Self, Failure> {
-        let folder = fetch.workshop("git");
+        let folder = fetch.work_dir().join("git");
         fs::create_dir_all(&folder).at(&folder)?;
         let mut git = Self {
             source,
@@ -188,7 +188,7 @@ impl<'a> Git<'a> {
         guard.run(command)
     }
 
-    /// However it ends.
+    /// Runs git. Any exit code is a success.
     pub fn run(&self, args: &[&str]) -> Result<Ended, Failure> {
         let mut git = self.command("git");
         for setting in &self.settings {
@@ -202,7 +202,7 @@ impl<'a> Git<'a> {
         printed(&self.run(args)?)
     }
 
-    /// The same, for a command that is given the source's URL. A failure names that URL once.
+    /// What a command printed that is given the source's URL. A failure names that URL once.
     pub fn ask_server(&self, before_url: &[&str], after_url: &[&str]) -> Result<String, Failure> {
         let url = &self.source.url;
         let args = [before_url, &["--", url.as_str()], after_url].concat();

@@ -173,7 +173,7 @@ impl<'a> Repository<'a> {
         Ok(())
     }
 
-    /// By the commits in the repository that `flags` choose.
+    /// The kinship that follows from the commits in the repository that `flags` choose.
     fn known_kinship(
         &self,
         flags: &[&str],
@@ -223,7 +223,7 @@ impl<'a> Repository<'a> {
         remove_leftovers(&self.0.repository());
     }
 
-    /// As after a power cut. Returns whether it did, and the next fetch then starts afresh.
+    /// Removes a damaged repository, as after a power cut. Returns whether it did, and the next fetch then starts afresh.
     pub fn remove_if_damaged(&self) -> bool {
         // With no `--connectivity-only`, fsck would also refuse the odd dates and modes of old histories.
         let checks: [&[&str]; 2] = [

@@ -23,7 +23,7 @@ pub struct Signature {
     pub tag: Option<String>,
     /// The fingerprint.
     pub key: String,
-    /// Seconds since 1970, as its signer states it.
+    /// The date in seconds since 1970, as its signer states it.
     pub date: Option<i64>,
 }
 
@@ -144,7 +144,7 @@ fn header<'a>(object: &'a str, start: &str) -> Option<&'a str> {
     headers.find_map(|line| line.strip_prefix(start))
 }
 
-/// From a header that ends in `SECONDS ZONE`.
+/// The date in a header that ends in `SECONDS ZONE`.
 fn date(object: &str, start: &str) -> Option<i64> {
     header(object, start)?.rsplit(' ').nth(1)?.parse().ok()
 }

@@ -58,7 +58,7 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
     let layers = content_layers(&manifest).map_err(|failure| failure.of(digest))?;
     let offer = digest.to_string();
     fetch.repeat_refusal(&offer)?;
-    let folder = fetch.workshop(LAYERS);
+    let folder = fetch.work_dir().join(LAYERS);
     let landed = download(fetch, registry, layers, &folder)
         .and_then(|files| fetch.land(accepted, &|tree| add_layers(tree, layers, &files)));
     if let Err(failure) = &landed
@@ -69,19 +69,19 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
         fetch.note_refusal(&offer, failure, wasted);
     }
     landed?;
-    let list = fetch.workshop(LAYER_LIST.name);
+    let list = fetch.work_dir().join(LAYER_LIST.name);
     LAYER_LIST.write_json(&list, &layers).at(&list)
 }
 
-/// From the layers that are kept.
+/// Writes the snapshot again from the layers that are kept.
 pub fn restore(fetch: &Fetch, about: &About) -> Result<(), Failure> {
-    let list = LAYER_LIST.read_json::<Vec<Descriptor>>(&fetch.workshop(LAYER_LIST.name));
+    let list = LAYER_LIST.read_json::<Vec<Descriptor>>(&fetch.work_dir().join(LAYER_LIST.name));
     // Only the inventory shows that the list is this revision's.
     let layers = list.ok().flatten().filter(|_| about.inventory.is_some());
     let layers = layers.ok_or_else(|| Failure::transient("its layers are unknown"))?;
     let mut files = Vec::new();
     for layer in &layers {
-        let folder = fetch.workshop(LAYERS).join(layer.digest.hex());
+        let folder = fetch.work_dir().join(LAYERS).join(layer.digest.hex());
         files.push(Download::kept(&folder, layer.digest)?);
     }
     fetch.write(about, &|tree| add_layers(tree, &layers, &files))
@@ -116,12 +116,12 @@ fn verify(
     let signature = cosign::verify(registry, &keys, digest, &repositories(fetch, source))?;
     let created = manifest.annotations.get(CREATED);
     let created = created.and_then(|text| text.parse::<k8s_openapi::jiff::Timestamp>().ok());
-    let line = (&source.url, &source.tag, &source.semver, &source.digest);
+    let identity = (&source.url, &source.tag, &source.semver, &source.digest);
     let offered = Reached {
         revision: digest.to_string(),
         offer: digest.to_string(),
         mark: Mark {
-            line: Checksum::of(serde_json::json!(line).to_string()),
+            source_identity: Checksum::of(serde_json::json!(identity).to_string()),
             serial: signature.serial,
             created: created.map(|time| time.as_second()),
             signer: Some(Signer {
@@ -152,7 +152,7 @@ fn verify(
     fetch.advance(offered, &order)
 }
 
-/// As Flux does, only the first of its own layers is read.
+/// The layers that hold the files. As in Flux, only the first of Flux's own layers is read.
 fn content_layers(manifest: &Manifest) -> Result<&[Descriptor], Failure> {
     let is_of_flux = |layer: &&Descriptor| layer.media_type.starts_with(FLUX_CONTENT);
     let layers = match manifest.layers.iter().find(is_of_flux) {

@@ -51,7 +51,7 @@ fn token_url(parameters: &BTreeMap<String, String>, repository: &str) -> Option<
     url.try_into().ok()
 }
 
-/// From `Bearer realm="…",service="…"`. A quoted value may hold commas.
+/// The parameters in `Bearer realm="…",service="…"`. A quoted value may hold commas.
 pub fn bearer_parameters(challenge: &str) -> Option<BTreeMap<String, String>> {
     let (scheme, mut rest) = challenge.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("bearer") {

@@ -20,7 +20,7 @@ const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const LEGACY_SIGNATURE: &str = "dev.cosignproject.cosign/signature";
 const PREDICATE_TYPE: &str = "dev.sigstore.bundle.predicateType";
 const SIGNING: &str = "https://sigstore.dev/cosign/sign/v1";
-/// Of either form, the newest that are looked at.
+/// How many of the newest signatures of either form are looked at.
 const MAX_SIGNATURES: usize = 32;
 /// Attestations and SBOMs are referrers too, and a scanner may add one each day.
 const MAX_REFERRERS: usize = 256;
@@ -40,11 +40,11 @@ pub struct Keys(Vec<Vec<u8>>);
 /// What a valid signature says besides the digest.
 #[derive(Debug, PartialEq)]
 pub struct Signature {
-    /// From `cosign sign -a serial=N`.
+    /// The serial from `cosign sign -a serial=N`.
     pub serial: Option<u64>,
-    /// From `-a repository=HOST/NAME`, or else the one that cosign has named. Its bundles may name none.
+    /// The repository from `-a repository=HOST/NAME`, or else the one that cosign has named. Its bundles may name none.
     pub repository: Option<String>,
-    /// Of the key that made it.
+    /// The checksum of the key that made it.
     pub key: Checksum,
 }
 
@@ -109,7 +109,7 @@ impl Keys {
         is_valid.then(|| Signature::with(key, named, &claim["optional"]))
     }
 
-    /// The same for a bundle.
+    /// Checks a signature in the form of a Sigstore bundle.
     pub fn check_bundle(&self, bundle: &[u8], digest: Checksum) -> Option<Signature> {
         let bundle: Value = serde_json::from_slice(bundle).ok()?;
         let envelope = &bundle["dsseEnvelope"];

@@ -119,7 +119,7 @@ impl Registry {
         self.get_checked("blobs", layer.digest)
     }
 
-    /// Into `folder`, where a later call resumes it. Call it after a manifest was read, which logs in.
+    /// Downloads a layer into `folder`, where a later call resumes it. Read a manifest first, which logs in.
     pub fn download(&self, layer: &Descriptor, folder: &Path) -> Result<PathBuf, Failure> {
         let download = Download {
             client: &self.client,

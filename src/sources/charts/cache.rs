@@ -20,10 +20,10 @@ use crate::stack::StackName;
 use crate::transfer::{Cancellation, Failure, Pace};
 
 const RANGE_INTERVAL: Duration = Duration::from_secs(3600);
-/// For a chart that is not there yet.
+/// How often a chart that is not there yet is asked for.
 const MISSING_INTERVAL: Duration = Duration::from_secs(300);
 const AT_ONCE: usize = 4;
-/// Of those that no stack uses. They let a stack go back with no network.
+/// How many charts are kept that no stack uses. They let a stack go back with no network.
 const MAX_UNUSED: usize = 20;
 
 pub enum ChartState {
@@ -34,7 +34,7 @@ pub enum ChartState {
     Failed(Diagnostic),
 }
 
-/// The owner calls [`Self::release`] and [`Self::locate`] as it reads a stack, then [`Self::advance`], and awaits
+/// The cache of remote charts. Its owner calls [`Self::forget`] and [`Self::locate`] as it reads a stack, then [`Self::advance`], and awaits
 /// [`Self::next`]. Nothing starts but in `advance`. Dropping it stops every pull.
 pub struct Charts {
     kept: PathBuf,
@@ -49,7 +49,7 @@ pub struct Charts {
 
 enum Access {
     Writing,
-    /// For a command, which takes what the daemon has kept, and pulls the rest once into a folder of its own.
+    /// The access of a command, which takes what the daemon has kept, and pulls the rest once into a folder of its own.
     ReadOnly(Option<TempDir>),
 }
 
@@ -95,7 +95,7 @@ impl Charts {
         }
     }
 
-    pub fn release(&mut self, stack: &str) {
+    pub fn forget(&mut self, stack: &str) {
         self.users.remove(stack);
     }
 
@@ -200,7 +200,7 @@ impl Charts {
         pull.is_running = true;
         let complete = {
             let (sender, chart, config) = (self.sender.clone(), chart.clone(), config.clone());
-            // The receiver is gone if the shelf was dropped.
+            // The receiver is gone if the cache was dropped.
             move |failure| {
                 drop(sender.send(Completion {
                     chart,
