@@ -121,7 +121,7 @@ Architecture: $(dpkg --print-architecture)
 Maintainer: ${DEBFULLNAME:-trueup} <${DEBEMAIL:-root@localhost}>
 Installed-Size: $(du -sk "$tree" | cut -f 1)
 Depends: systemd${glibc:+, libc6 (>= $glibc), libgcc-s1}
-Recommends: curl, ca-certificates, git, openssh-client, containerd (>= 1.6) | containerd.io, runc, containernetworking-plugins, catatonit, iptables, nftables, iproute2, kmod
+Recommends: ca-certificates, git, openssh-client, containerd (>= 1.6) | containerd.io, runc, containernetworking-plugins, catatonit, iptables, nftables, iproute2, kmod
 Suggests: busybox | busybox-static
 Section: admin
 Priority: optional

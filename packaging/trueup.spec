@@ -12,7 +12,7 @@ Summary: Keeps a Kubernetes edge node equal to a directory of manifests
 License: Apache-2.0
 Requires: systemd
 Requires(post): systemd, coreutils
-Recommends: curl, git-core, openssh-clients
+Recommends: ca-certificates, git-core, openssh-clients
 # For the node. Beside k3s or MicroShift, none of them is needed.
 Recommends: (containerd >= 1.6 or containerd.io), runc, containernetworking-plugins, catatonit, iptables-nft, nftables, iproute, util-linux, kmod
 Suggests: busybox
