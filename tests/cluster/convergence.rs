@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -222,7 +221,7 @@ fn a_restart_writes_only_what_changed_or_drifted_meanwhile() {
     api.edit_value("drifted", "2");
     api.delete("ConfigMap/deleted");
     let _daemon = sandbox.launch();
-    sleep(MOMENT);
+    sandbox.give_every_chance();
     let mut written = audit.written();
     written.sort();
     assert_eq!(written, ["deleted", "drifted", "edited"]);
@@ -314,7 +313,6 @@ fn a_secret_written_with_string_data_loses_removed_keys_and_is_repaired() {
 #[test]
 fn what_the_server_rewrites_is_applied_once() {
     let sandbox = Sandbox::attached();
-    sandbox.configure(json!({"resyncInterval": "1s"}));
     let spec = json!({"podSelector": {}, "ingress": [], "egress": []});
     let policy = object("networking.k8s.io/v1", "NetworkPolicy", "closed").with("/spec", spec);
     let resources =
@@ -324,10 +322,10 @@ fn what_the_server_rewrites_is_applied_once() {
     let role = cluster_role(&sandbox.name).with("/metadata/namespace", "default");
     sandbox.declare("app.yaml", [policy, web, blank, role]);
     let daemon = sandbox.launch();
-    sleep(Duration::from_millis(1200));
+    sandbox.give_every_chance();
     let _daemon = sandbox.restart(daemon);
     assert_eq!(sandbox.converge()["held"], json!([]));
-    sleep(MOMENT);
+    sandbox.give_every_chance();
 
     let api = sandbox.api();
     assert_eq!(

@@ -135,6 +135,7 @@ impl<'a> Node<'a> {
         node.start();
         // While keys are made, while etcd makes its log, and while the apiserver fills it.
         for (victim, longest) in [(Some("trueup"), 150), (None, 1000), (None, 3000)] {
+            // Not a wait: it picks the moment of the kill.
             sleep(Duration::from_millis(node.rng.u64(..longest)));
             node.kill(victim);
             node.tally.first_boot += 1;
@@ -160,9 +161,11 @@ impl<'a> Node<'a> {
                 _ => self.drift(&api),
             }
             self.tally.changes += 1;
+            // Not a wait: it moves the next step through the work on this one.
             sleep(Duration::from_millis(self.rng.u64(..40)));
         }
         if self.tally.total() < last_kill && self.rng.bool() {
+            // Not a wait: it moves a second kill through the recovery.
             sleep(Duration::from_millis(self.rng.u64(..1500)));
             self.kill(None);
         }

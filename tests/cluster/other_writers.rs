@@ -168,6 +168,7 @@ fn a_writer_that_keeps_taking_a_field_back_is_named_and_not_raced() {
     let fought = Instant::now();
     while fought.elapsed() < Duration::from_secs(1) {
         take();
+        // Not a wait: it is the rival's pace.
         std::thread::sleep(Duration::from_millis(10));
     }
     assert!(

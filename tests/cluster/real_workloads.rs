@@ -1,8 +1,6 @@
 //! Other projects' manifests, unchanged.
 
 use std::fs;
-use std::thread::sleep;
-use std::time::Duration;
 
 use serde_json::json;
 
@@ -43,7 +41,7 @@ fn four_real_sets_converge_from_an_empty_cluster_stay_quiet_and_upgrade() {
     eventually("the controllers have been through all of it", || {
         !api.list("/api/v1/namespaces/monitoring/pods").is_empty()
     });
-    sleep(Duration::from_secs(5));
+    sandbox.give_every_chance();
     assert_eq!(audit.written().len(), 181, "each object was written once");
     assert_eq!(sandbox.status()["converged"], true);
 

@@ -1,11 +1,9 @@
 //! Manifests that the server will not take, for now or for good.
 
-use std::thread::sleep;
-
 use serde_json::{Value, json};
 
 use crate::support::objects::*;
-use crate::support::{MOMENT, Sandbox, eventually, mentions};
+use crate::support::{Sandbox, eventually, mentions};
 
 // Hazards: permanent errors sent as 500; very large objects.
 #[test]
@@ -71,8 +69,12 @@ fn an_invalid_manifest_is_a_fault_in_its_file_however_the_server_words_it() {
     sandbox.stack_in_state("large-but-valid", "ready");
     assert_eq!(sandbox.status()["apiserver"]["reachable"], true);
     let audit = sandbox.audit().starting_now();
-    sleep(MOMENT);
-    assert!(audit.writes().len() <= invalid.len(), "retries are slow");
+    sandbox.give_every_chance();
+    // Each of the three passes may try an object again, and so may its own timer.
+    assert!(
+        audit.writes().len() <= 4 * invalid.len(),
+        "retries are slow"
+    );
 
     sandbox.declare("number.yaml", [config_map("number", "1")]);
     sandbox.api().await_value("number", "1");

@@ -10,11 +10,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::objects::config_map;
-use crate::support::{Output, Sandbox, throughout};
+use crate::support::{Output, Sandbox, eventually, throughout};
 
 const FILES: usize = 40;
 const DELAY: Duration = Duration::from_secs(3);
-/// So that a whole copy takes twice the delay.
+/// The pace of a slow copy, at which a whole one takes twice the delay.
 const PER_FILE: Duration = Duration::from_millis(150);
 
 /// A sandbox whose directory has a twin to copy from. Each file is a stack of about 3 kB.
@@ -215,11 +215,18 @@ fn a_folder_adopts_nothing_before_its_settings_have_arrived() {
     let theirs = elsewhere.create(&config_map(name, "theirs"));
     let _daemon = sandbox.launch();
 
-    sandbox.write(
-        "shop/app.yaml",
-        "{apiVersion: v1, kind: ConfigMap, metadata: {name: @NAME@}, data: {value: ours}}",
-    );
-    sleep(Duration::from_millis(300));
+    let manifest =
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: @NAME@}, data: {value: ours}}";
+    let mut edits = 0;
+    eventually("the daemon has come upon the other object", || {
+        // Each edit keeps the folder from counting as complete, however slow the daemon is.
+        edits += 1;
+        sandbox.write("shop/app.yaml", format!("{manifest} # {edits}"));
+        let requests = sandbox.audit().requests();
+        requests
+            .iter()
+            .any(|it| it.namespace == "default" && it.name == *name)
+    });
     sandbox.write("shop/trueup.yaml", "namespace: @NS@\n");
     sandbox.api().await_value(name, "ours");
     sandbox.converge();

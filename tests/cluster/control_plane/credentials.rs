@@ -57,6 +57,7 @@ fn an_ended_kubeconfig_stays_ended_after_a_kill_a_lowered_serial_and_a_restore()
                 .ends_with(&format!("\n{serial}"))
         };
         eventually("the serial is noted", is_noted);
+        // Not a wait: it moves the kill through the replacement of the credentials.
         std::thread::sleep(Duration::from_millis(rng.u64(..40)));
     }
     daemon.kill();

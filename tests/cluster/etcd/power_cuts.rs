@@ -28,6 +28,7 @@ fn a_node_comes_back_from_power_cuts_with_what_it_acknowledged() {
     for cut in 0..cuts {
         let daemon = site.boot();
         if cut == 0 || site.rng.u8(..4) == 0 {
+            // Not a wait: it moves the cut through the boot.
             sleep(Duration::from_millis(site.rng.u64(..3000)));
             site.write_canary();
             site.cut(daemon);
@@ -157,6 +158,7 @@ impl Site {
             eventually("writes are answered", || answered.lock().unwrap().len() > 2);
             for _ in 0..self.rng.usize(1..6) {
                 self.edit_files();
+                // Not a wait: it moves the cut through the work on the edit.
                 sleep(Duration::from_millis(self.rng.u64(..250)));
             }
             self.write_canary();

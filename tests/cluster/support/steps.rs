@@ -148,11 +148,13 @@ impl Sandbox {
         assert_eq!(self.audit().deletes(), []);
     }
 
+    /// Lets the daemon do all that it is going to, so that a test can then show what it has not done.
+    ///
     /// `sync` answers only once the daemon has reread the files and its writes and deletes have been answered.
     /// Timers that the first pass set run out during the moment, so however busy the machine is, the second pass
     /// has acted on them. The third follows up on what the second led to, such as a watch event.
     #[track_caller]
-    fn give_every_chance(&self) {
+    pub fn give_every_chance(&self) {
         self.completed_pass();
         sleep(MOMENT);
         self.completed_pass();

@@ -71,6 +71,7 @@ fn a_pods_first_packet_is_judged_rightly_in_both_directions() {
                     let _ = socket.set_nonblocking(true);
                     let _ = socket.send_to(b"?", (std::net::Ipv4Addr::new(10, 7, 0, last), 9));
                 }
+                // Not a wait: it is the pace of the probes.
                 thread::sleep(Duration::from_millis(10));
             }
         });
