@@ -96,7 +96,6 @@ impl Site {
 }
 
 #[test]
-#[ignore = "needs curl and ssh-keygen"]
 fn a_mistyped_config_a_port_in_use_and_a_missing_server_are_reported_and_outlived() {
     let mut site = Site::that_has_run();
     let drop_in = site.sandbox.root.join("config.d/fleet.yaml");
@@ -134,7 +133,6 @@ fn a_mistyped_config_a_port_in_use_and_a_missing_server_are_reported_and_outlive
 }
 
 #[test]
-#[ignore = "needs curl and ssh-keygen"]
 fn a_box_with_no_control_plane_left_still_fetches_and_reports() {
     let mut site = Site::that_has_run();
     let state = site.sandbox.state_dir.clone();

@@ -139,7 +139,6 @@ fn a_slow_rsync_deletes_nothing() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_slow_git_checkout_deletes_nothing() {
     let (sandbox, _) = with_source();
     let git = |args: &[&str]| {

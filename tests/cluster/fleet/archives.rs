@@ -38,7 +38,6 @@ impl Archive {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_download_that_is_cut_or_killed_resumes_and_a_hanging_one_slows_nothing() {
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::new(&node), Web::https());
@@ -89,7 +88,6 @@ fn a_download_that_is_cut_or_killed_resumes_and_a_hanging_one_slows_nothing() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_failed_fetch_changes_nothing_and_a_source_with_no_snapshot_is_not_empty() {
     let node = Sandbox::attached().anchored();
     let (publisher, web) = (Publisher::new(&node), Web::http());
@@ -134,7 +132,6 @@ fn a_failed_fetch_changes_nothing_and_a_source_with_no_snapshot_is_not_empty() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_proxy_is_used_and_retry_after_is_followed() {
     let node = Sandbox::attached();
     let (publisher, proxy, origin) = (Publisher::new(&node), Web::http(), Web::http());

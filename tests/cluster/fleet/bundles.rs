@@ -8,7 +8,6 @@ use crate::support::Sandbox;
 use crate::support::upstream::Publisher;
 
 #[test]
-#[ignore = "needs ssh-keygen"]
 fn only_an_intact_bundle_with_an_allowed_signer_and_a_higher_serial_is_taken() {
     let node = Sandbox::attached();
     let publisher = Publisher::new(&node);
@@ -87,7 +86,6 @@ fn only_an_intact_bundle_with_an_allowed_signer_and_a_higher_serial_is_taken() {
 }
 
 #[test]
-#[ignore = "needs ssh-keygen"]
 fn what_no_node_would_take_is_not_bundled() {
     let node = Sandbox::offline();
     Publisher::new(&node).ssh_key("key");

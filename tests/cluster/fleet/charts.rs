@@ -42,7 +42,6 @@ fn use_chart(node: &Sandbox, stack: &str, repository: &str, version: &str) {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_chart_is_fetched_by_version_or_range_and_then_needs_no_network() {
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::new(&node), Web::https());
@@ -122,7 +121,6 @@ fn a_stack_of_a_source_takes_a_chart_from_a_registry() {
 }
 
 #[test]
-#[ignore = "needs git and curl"]
 fn a_source_is_verified_only_if_its_charts_are_pinned_and_a_swapped_chart_shows() {
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::with_repository(&node), Web::http());

@@ -68,7 +68,7 @@ fn sums_in(publisher: &Publisher, folder: &str) -> String {
 
 /// `TRUEUP_TEST_SEED` picks other bits, lengths and moments.
 #[test]
-#[ignore = "needs git, ssh-keygen and curl"]
+#[ignore = "slow"]
 fn no_flipped_cut_or_removed_file_of_a_source_or_a_chart_changes_the_cluster() {
     let seed = std::env::var("TRUEUP_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let rng = &mut Rng::with_seed(seed);
@@ -159,7 +159,6 @@ fn no_flipped_cut_or_removed_file_of_a_source_or_a_chart_changes_the_cluster() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn while_a_damaged_snapshot_cannot_be_fetched_the_status_says_so_and_drift_is_repaired() {
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::new(&node), Web::http());
@@ -206,7 +205,6 @@ fn forget_checksums(node: &Sandbox, publisher: &Publisher) {
 }
 
 #[test]
-#[ignore = "needs git and ssh-keygen"]
 fn a_snapshot_that_was_stored_with_no_checksums_is_checked_if_it_can_be_and_else_used() {
     let node = Sandbox::attached();
     let publisher = Publisher::with_repository(&node);
@@ -241,7 +239,6 @@ fn a_snapshot_that_was_stored_with_no_checksums_is_checked_if_it_can_be_and_else
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_pointer_to_git_lfs_fails_the_stack_that_reads_it_and_no_other() {
     let node = Sandbox::attached();
     let publisher = Publisher::with_repository(&node);

@@ -10,7 +10,7 @@ use crate::support::web::{Ending, Web, WebReply};
 use crate::support::{Output, Sandbox, programs};
 
 #[test]
-#[ignore = "needs curl and strace"]
+#[ignore = "needs strace"]
 fn kustomize_reads_no_file_and_no_server_outside_with_landlock_or_without() {
     let (node, web, elsewhere) = (Sandbox::attached(), Web::http(), Web::http());
     let publisher = Publisher::new(&node);

@@ -10,7 +10,6 @@ use crate::support::web::{Web, WebReply};
 use crate::support::{Sandbox, eventually};
 
 #[test]
-#[ignore = "needs git"]
 fn a_branch_a_tag_a_range_and_a_commit_are_fetched_over_https() {
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::with_repository(&node), Web::https());
@@ -60,7 +59,7 @@ fn a_branch_a_tag_a_range_and_a_commit_are_fetched_over_https() {
 }
 
 #[test]
-#[ignore = "needs root, git and sshd"]
+#[ignore = "needs root and sshd"]
 fn over_ssh_only_signed_commits_that_go_forwards_are_taken() {
     let node = Sandbox::attached();
     let publisher = Publisher::with_repository(&node);
@@ -109,7 +108,7 @@ fn over_ssh_only_signed_commits_that_go_forwards_are_taken() {
 }
 
 #[test]
-#[ignore = "needs git and gpg"]
+#[ignore = "needs gpg"]
 fn a_tag_signed_with_gpg_counts_only_under_its_own_name() {
     let node = Sandbox::attached();
     let publisher = Publisher::with_repository(&node);
@@ -147,7 +146,6 @@ fn a_tag_signed_with_gpg_counts_only_under_its_own_name() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_plain_web_server_is_polled_and_a_damaged_repository_is_fetched_afresh() {
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::with_repository(&node), Web::http());

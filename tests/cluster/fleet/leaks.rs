@@ -9,7 +9,6 @@ use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
 
 #[test]
-#[ignore = "needs git and ssh-keygen"]
 fn a_bundle_holds_what_a_commit_would_and_never_a_private_key() {
     let node = Sandbox::offline();
     let publisher = Publisher::with_repository(&node);
@@ -51,7 +50,6 @@ fn a_bundle_holds_what_a_commit_would_and_never_a_private_key() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_server_that_the_registry_redirects_to_cannot_ask_for_the_password() {
     let (node, registry, store) = (Sandbox::attached(), Web::http(), Web::http());
     let elsewhere = store.url.clone();

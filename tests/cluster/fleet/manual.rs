@@ -32,7 +32,7 @@ fn configure(node: &Sandbox, publisher: &Publisher, text: &str, site: &str) {
 }
 
 #[test]
-#[ignore = "needs root, git, sshd and prometheus-pushgateway"]
+#[ignore = "needs root, sshd and prometheus-pushgateway"]
 fn three_shops_follow_the_staged_rollout_and_the_pushgateway_shows_which_has_what() {
     let [keys, repository, to_canary, to_stable, revert, bundle] = blocks("sh")[..] else {
         panic!("the manual has other commands than this test");

@@ -178,7 +178,6 @@ fn a_large_attestation_beside_a_signature_does_no_harm() {
 
 /// Debian's registry has no token server, paged tags or storage elsewhere, so a script plays one that has.
 #[test]
-#[ignore = "needs curl"]
 fn a_token_is_asked_for_and_goes_to_no_other_server() {
     let node = Sandbox::attached();
     let (publisher, registry, storage) = (Publisher::new(&node), Web::https(), Web::https());

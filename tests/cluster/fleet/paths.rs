@@ -77,7 +77,6 @@ impl Shop {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_revision_that_lacks_a_path_is_refused() {
     let shop = Shop::new("olso", &[]);
     let node = &shop.node;
@@ -100,7 +99,6 @@ fn a_revision_that_lacks_a_path_is_refused() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn an_optional_path_may_be_missing_but_one_that_the_box_had_is_held() {
     let shop = Shop::new("oslo", &[SITE]);
     let node = &shop.node;
@@ -131,7 +129,6 @@ fn an_optional_path_may_be_missing_but_one_that_the_box_had_is_held() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_variable_that_leads_to_a_missing_folder_reverts_nothing() {
     for optional in [&[][..], &[SITE]] {
         let shop = Shop::new("oslo", optional);
@@ -156,7 +153,6 @@ fn a_variable_that_leads_to_a_missing_folder_reverts_nothing() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn the_status_says_when_a_stack_of_one_source_replaces_that_of_another() {
     let shop = Shop::new("oslo", &[]);
     let node = &shop.node;

@@ -6,7 +6,6 @@ use crate::support::web::{Web, WebReply};
 use crate::support::{Sandbox, eventually, mentions};
 
 #[test]
-#[ignore = "needs curl"]
 fn the_status_is_sent_on_a_change_and_as_a_heartbeat_and_a_failure_is_only_a_warning() {
     let (node, web) = (Sandbox::attached(), Web::https());
     web.answer(|_| WebReply::status(204));

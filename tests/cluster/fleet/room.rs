@@ -66,7 +66,7 @@ fn release(publisher: &Publisher, name: &str, filler: &str, mebibytes: u64) -> A
 }
 
 #[test]
-#[ignore = "needs root and curl"]
+#[ignore = "needs root"]
 fn an_archive_that_does_not_fit_or_is_refused_leaves_nothing_behind() {
     let (node, web) = (Sandbox::attached(), Web::http());
     let (publisher, relay) = (Publisher::new(&node), Relay::to(web.port));
@@ -93,7 +93,7 @@ fn an_archive_that_does_not_fit_or_is_refused_leaves_nothing_behind() {
 }
 
 #[test]
-#[ignore = "needs root and curl"]
+#[ignore = "needs root"]
 fn the_unused_copies_of_one_source_give_way_to_another() {
     let (node, one, other) = (Sandbox::attached(), Web::http(), Web::http());
     let publisher = Publisher::new(&node);
@@ -146,7 +146,7 @@ fn an_artifact_that_does_not_fit_or_is_refused_leaves_no_layer_behind() {
 }
 
 #[test]
-#[ignore = "needs root and curl"]
+#[ignore = "needs root"]
 fn a_chart_that_no_stack_uses_gives_way_and_one_in_use_does_not() {
     let (node, web) = (Sandbox::attached(), Web::http());
     let publisher = Publisher::new(&node);
@@ -185,7 +185,7 @@ fn a_chart_that_no_stack_uses_gives_way_and_one_in_use_does_not() {
 }
 
 #[test]
-#[ignore = "needs root, git and ssh-keygen"]
+#[ignore = "needs root"]
 fn a_commit_that_does_not_fit_or_is_refused_costs_no_room_and_can_be_reverted() {
     let (node, web) = (Sandbox::attached(), Web::http());
     let (publisher, relay) = (Publisher::with_repository(&node), Relay::to(web.port));

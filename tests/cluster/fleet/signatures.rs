@@ -41,7 +41,6 @@ fn release(publisher: &Publisher, version: &str, edit: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs git and ssh-keygen"]
 fn a_tag_with_no_signature_proves_no_version() {
     let (node, publisher) = following("semver", "1.x");
     publisher.signed_commit("key", "map a 0 > a.yaml");
@@ -68,7 +67,6 @@ fn a_tag_with_no_signature_proves_no_version() {
 }
 
 #[test]
-#[ignore = "needs git and ssh-keygen"]
 fn a_signed_tag_from_another_repository_is_refused() {
     let (node, publisher) = following("semver", "1.x");
     let first = release(&publisher, "v1.0.0", "map a 1 > a.yaml");
@@ -83,7 +81,6 @@ fn a_signed_tag_from_another_repository_is_refused() {
 }
 
 #[test]
-#[ignore = "needs git and ssh-keygen"]
 fn a_key_that_has_expired_signs_nothing_whatever_date_it_states() {
     let (node, publisher) = following("branch", "main");
     let backdated = |value: &str| {
@@ -108,7 +105,6 @@ fn a_key_that_has_expired_signs_nothing_whatever_date_it_states() {
 }
 
 #[test]
-#[ignore = "needs git and ssh-keygen"]
 fn a_commit_whose_key_was_removed_is_not_verified_and_may_be_dropped() {
     let (node, publisher) = following("branch", "main");
     let first = publisher.signed_commit("key", "map a 1 > a.yaml");
@@ -129,7 +125,6 @@ fn a_commit_whose_key_was_removed_is_not_verified_and_may_be_dropped() {
 }
 
 #[test]
-#[ignore = "needs git and ssh-keygen"]
 fn a_box_that_has_lost_its_note_takes_no_old_revision() {
     let (node, publisher) = following("branch", "main");
     let first = publisher.signed_commit("key", "map a 1 > a.yaml");
@@ -166,7 +161,6 @@ fn a_box_that_has_lost_its_note_takes_no_old_revision() {
 }
 
 #[test]
-#[ignore = "needs ssh-keygen"]
 fn with_no_stick_a_bundle_is_restored_and_is_verified_only_while_its_key_is_listed() {
     let node = Sandbox::attached();
     let publisher = Publisher::new(&node);

@@ -18,7 +18,6 @@ fn following(web: &Web, paths: &[&str]) -> (Sandbox, Publisher) {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn paths_are_layers_and_a_source_lies_below_the_directories_unless_it_is_placed() {
     let web = Web::http();
     let (node, publisher) = following(&web, &["common", "sites/${SITE}"]);
@@ -59,7 +58,6 @@ fn paths_are_layers_and_a_source_lies_below_the_directories_unless_it_is_placed(
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn no_link_base_or_helm_path_leads_out_of_a_snapshot() {
     let web = Web::http();
     let (node, publisher) = following(&web, &[]);
@@ -116,7 +114,6 @@ fn no_link_base_or_helm_path_leads_out_of_a_snapshot() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn a_stack_may_shrink_and_a_folder_may_lose_its_stacks_but_the_loss_of_most_of_the_source_is_held()
 {
     let web = Web::http();
@@ -144,7 +141,7 @@ fn a_stack_may_shrink_and_a_folder_may_lose_its_stacks_but_the_loss_of_most_of_t
 
 /// Each round kills the daemon at a later one of the calls that make a fetch's steps durable.
 #[test]
-#[ignore = "needs curl and strace"]
+#[ignore = "needs strace"]
 fn a_fetch_that_is_killed_at_any_step_leaves_one_whole_snapshot() {
     let web = Web::http();
     let (node, publisher) = following(&web, &[]);

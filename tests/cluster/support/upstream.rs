@@ -5,7 +5,6 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
@@ -48,7 +47,7 @@ impl Publisher {
         let own = [
             programs::trueup().parent().unwrap(),
             programs::bin_dir(),
-            &tools(),
+            &tools_for(script),
         ]
         .map(Path::to_owned);
         let inherited = std::env::var_os("PATH").unwrap();
@@ -233,21 +232,19 @@ fn http_backend(root: &Path, request: &WebRequest) -> WebReply {
     }
 }
 
-/// The folder with flux, oras and cosign, which are installed once under the build directory.
-fn tools() -> PathBuf {
-    static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
-        let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("publishing");
+/// The folder for flux, oras and cosign. They are large, and so are installed only once a script names one.
+fn tools_for(script: &str) -> PathBuf {
+    const TOOLS: [&str; 3] = ["flux", "oras", "cosign"];
+    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("publishing");
+    let bin = prefix.join("bin");
+    if TOOLS.iter().any(|name| script.contains(name)) {
         let lock = File::create(prefix.with_extension("lock")).unwrap();
         lock.lock().unwrap();
-        if !["flux", "oras", "cosign"]
-            .iter()
-            .all(|name| prefix.join("bin").join(name).exists())
-        {
+        if !TOOLS.iter().all(|name| bin.join(name).exists()) {
             programs::install_from_conda_forge(&prefix, &CONDA_PACKAGES);
         }
-        prefix.join("bin")
-    });
-    BIN.clone()
+    }
+    bin
 }
 
 impl Sandbox {
