@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::support::objects::*;
-use crate::support::{Api, Daemon, Sandbox, Signal, each, eventually, setting};
+use crate::support::{Api, Daemon, Sandbox, Signal, eventually, setting};
 
 const VICTIMS: [&str; 3] = ["trueup", "kube-apiserver", "etcd"];
 /// After this many, a new node boots for the first time.
@@ -311,21 +311,13 @@ impl<'a> Node<'a> {
 
     /// The metadata of each live object, if they are just the wanted ones.
     fn compare(&self) -> Result<BTreeMap<String, Value>, String> {
-        let api = self.sandbox.kubeconfig.exists().then(|| self.sandbox.api());
-        let api = api
-            .filter(Api::is_ready)
-            .ok_or("the apiserver is not ready")?;
-        let mut live = BTreeMap::new();
-        for (_, _, collection) in KINDS {
-            let list = api.send("GET", collection, &Value::Null);
-            if list.code != 200 {
-                return Err(format!("{collection}: {}", list.body));
-            }
-            let all = each(&list.body["items"]).map(|item| item["metadata"].clone());
-            live.extend(
-                all.map(|metadata| (metadata["name"].as_str().unwrap().to_owned(), metadata)),
-            );
-        }
+        let objects = self
+            .sandbox
+            .objects_in(KINDS.map(|(_, _, collection)| collection))?;
+        let live: BTreeMap<_, _> = objects
+            .into_iter()
+            .map(|(name, object)| (name, object["metadata"].clone()))
+            .collect();
         if let Some(name) = live.keys().find(|name| !self.wanted.contains_key(*name)) {
             return Err(format!("{name} is not wanted"));
         }

@@ -207,7 +207,7 @@ impl Site {
     /// Waits, without prodding the daemon, until the cluster holds what the files want.
     fn judge(&mut self) {
         let live = eventually("the node comes back unaided", || {
-            let live = self.live_objects()?;
+            let live = self.sandbox.objects_in([CONFIG_MAPS, SECRETS])?;
             let holds = |name: &String, wanted: &Wanted| {
                 live.get(name)
                     .is_some_and(|found| found["data"]["value"] == json!(wanted.value.to_string()))
@@ -240,27 +240,6 @@ impl Site {
                 "{name} was replaced"
             );
         }
-    }
-
-    fn live_objects(&self) -> Result<BTreeMap<String, Value>, String> {
-        let api = self.sandbox.kubeconfig.exists().then(|| self.sandbox.api());
-        let api = api
-            .filter(Api::is_ready)
-            .ok_or("the apiserver is not ready")?;
-        let mut live = BTreeMap::new();
-        for collection in [CONFIG_MAPS, SECRETS] {
-            let list = api.send("GET", collection, &Value::Null);
-            if list.code != 200 {
-                return Err(format!("{collection}: {}", list.body));
-            }
-            for item in each(&list.body["items"]) {
-                live.insert(
-                    item["metadata"]["name"].as_str().unwrap().to_owned(),
-                    item.clone(),
-                );
-            }
-        }
-        Ok(live)
     }
 
     fn judge_deletes(&self) {

@@ -9,8 +9,8 @@ use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
 use crate::support::{Sandbox, mentions};
 
-/// Into `charts`. Its one ConfigMap is named after the release, and holds the version.
-pub(super) fn package(publisher: &Publisher, version: &str) {
+/// Packages a version of the chart `web` into `charts`. Its one ConfigMap is named after the release, and holds the version.
+fn package(publisher: &Publisher, version: &str) {
     publisher.sh(&format!(
         r#"mkdir -p web/templates; echo '{{apiVersion: v2, name: web, version: {version}}}' > web/Chart.yaml
            map '"{{{{ .Release.Name }}}}"' '{{{{ .Chart.Version }}}}' > web/templates/a.yaml
@@ -30,12 +30,18 @@ pub(super) fn serve_charts(publisher: &Publisher, web: &Web) -> String {
     format!("{}/charts", web.url)
 }
 
-pub(super) fn digest_of(publisher: &Publisher, version: &str) -> String {
+fn digest_of(publisher: &Publisher, version: &str) -> String {
     let sum = publisher.sh(&format!("sha256sum charts/web-{version}.tgz"));
     format!("sha256:{}", &sum[..64])
 }
 
-fn use_chart(node: &Sandbox, stack: &str, repository: &str, version: &str) {
+/// Serves the chart at version 1.0.0. Returns the repository's URL and the chart's digest.
+pub(super) fn publish_chart(publisher: &Publisher, web: &Web) -> (String, String) {
+    package(publisher, "1.0.0");
+    (serve_charts(publisher, web), digest_of(publisher, "1.0.0"))
+}
+
+pub(super) fn use_chart(node: &Sandbox, stack: &str, repository: &str, version: &str) {
     let settings =
         format!("helm:\n  repository: {repository}\n  chart: web\n  version: {version}\n");
     node.write(format!("{stack}/trueup.yaml"), settings);
@@ -124,11 +130,7 @@ fn a_stack_of_a_source_takes_a_chart_from_a_registry() {
 fn a_source_is_verified_only_if_its_charts_are_pinned_and_a_swapped_chart_shows() {
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::with_repository(&node), Web::http());
-    package(&publisher, "1.0.0");
-    let (repository, digest) = (
-        serve_charts(&publisher, &web),
-        digest_of(&publisher, "1.0.0"),
-    );
+    let (repository, digest) = publish_chart(&publisher, &web);
     let signers = publisher.ssh_key("key");
     let release = |version: &str, more: &str| {
         let helm = format!(

@@ -8,10 +8,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::archives::Archive;
-use super::charts::{digest_of, package, serve_charts};
+use super::charts::publish_chart;
 use crate::support::upstream::Publisher;
 use crate::support::web::{Ending, Web, WebReply};
-use crate::support::{Sandbox, eventually, mentions};
+use crate::support::{Sandbox, eventually, mentions, setting};
 
 /// The folders of the state directory that hold them.
 const STORED: &str = "sources marks charts";
@@ -70,15 +70,11 @@ fn sums_in(publisher: &Publisher, folder: &str) -> String {
 #[test]
 #[ignore = "slow"]
 fn no_flipped_cut_or_removed_file_of_a_source_or_a_chart_changes_the_cluster() {
-    let seed = std::env::var("TRUEUP_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = setting("TRUEUP_TEST_SEED", 1);
     let rng = &mut Rng::with_seed(seed);
     let node = Sandbox::attached();
     let (publisher, web) = (Publisher::with_repository(&node), Web::http());
-    package(&publisher, "1.0.0");
-    let (repository, digest) = (
-        serve_charts(&publisher, &web),
-        digest_of(&publisher, "1.0.0"),
-    );
+    let (repository, digest) = publish_chart(&publisher, &web);
     let helm = format!(r#"repository: "{repository}", chart: web, version: 1.0.0"#);
     node.write("unpinned/trueup.yaml", format!("helm: {{{helm}}}"));
     // The source lies above these, which must not take over.

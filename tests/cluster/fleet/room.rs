@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::archives::Archive;
+use super::charts::{serve_charts, use_chart};
 use crate::support::upstream::Publisher;
 use crate::support::web::{Ending, Relay, Web, WebReply};
 use crate::support::{Output, Sandbox, eventually};
@@ -157,14 +158,8 @@ fn a_chart_that_no_stack_uses_gives_way_and_one_in_use_does_not() {
            head -c 1M /dev/urandom > web/filler; pack 1.0.0; pack 2.0.0; pack 3.0.0
            for n in 1 2; do head -c 4M /dev/urandom > web/$n; done; pack 4.0.0; helm repo index charts"#,
     );
-    let charts = publisher.home.join("charts");
-    web.answer(move |request| {
-        WebReply::file(request, &fs::read(charts.join(&request.path[1..])).unwrap())
-    });
-    let use_chart = |stack: &str, version: &str| {
-        let helm = json!({"repository": web.url, "chart": "web", "version": version});
-        node.write(format!("{stack}/trueup.yaml"), json!({"helm": helm}));
-    };
+    let repository = serve_charts(&publisher, &web);
+    let use_chart = |stack, version| use_chart(&node, stack, &repository, version);
     use_chart("stays", "1.0.0");
     let _daemon = node.launch();
     for version in ["2.0.0", "3.0.0"] {

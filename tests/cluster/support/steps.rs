@@ -1,5 +1,6 @@
 //! The steps and waits that tests of the loop share.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -131,6 +132,29 @@ impl Sandbox {
                 each(held).find(is_it).cloned().ok_or(held.to_string())
             },
         )
+    }
+
+    /// The objects of these collections by name, or why an apiserver that may be down has not listed them.
+    pub fn objects_in<const N: usize>(
+        &self,
+        collections: [&str; N],
+    ) -> Result<BTreeMap<String, Value>, String> {
+        let api = self.kubeconfig.exists().then(|| self.api());
+        let api = api
+            .filter(Api::is_ready)
+            .ok_or("the apiserver is not ready")?;
+        let mut objects = BTreeMap::new();
+        for collection in collections {
+            let list = api.send("GET", collection, &Value::Null);
+            if list.code != 200 {
+                return Err(format!("{collection}: {}", list.body));
+            }
+            for item in each(&list.body["items"]) {
+                let name = item["metadata"]["name"].as_str().unwrap();
+                objects.insert(name.to_owned(), item.clone());
+            }
+        }
+        Ok(objects)
     }
 
     /// Asserts that the daemon leaves the cluster alone, even when asked for a pass.
