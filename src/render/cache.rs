@@ -26,7 +26,7 @@ pub struct ProgramOutput {
     pub text: String,
     /// Something decrypted went into it.
     pub secret: bool,
-    /// Set for a chart, unless release 0.1.0 rendered it.
+    /// The release that a chart was rendered for. An output in format 1 names none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<RenderedAs>,
     /// The serial of the order that it answers.
@@ -86,17 +86,15 @@ impl RenderCache {
         self
     }
 
-    /// `inherited_key` is the key under which release 0.1.0 would have kept the same output.
+    /// The source's output, if `is_current` accepts it with its key.
     pub fn load(
         &self,
         source: &str,
-        key: Checksum,
-        inherited_key: Option<Checksum>,
+        is_current: impl Fn(Checksum, &ProgramOutput) -> bool,
     ) -> Option<ProgramOutput> {
         let load = |source: &str| {
             let entry = self.read::<ProgramOutput>(&self.path(source))?;
-            let is_inherited = entry.output.release.is_none() && Some(entry.key) == inherited_key;
-            (entry.key == key || is_inherited).then_some(entry.output)
+            is_current(entry.key, &entry.output).then_some(entry.output)
         };
         let original = |(copy, original): &(PathBuf, PathBuf)| {
             let below = Path::new(source).strip_prefix(copy).ok()?;

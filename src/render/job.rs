@@ -41,16 +41,14 @@ impl RenderJob {
 
     /// Blocks.
     pub(super) fn run(&self, context: &RenderContext) -> Result<Rendered, RenderError> {
+        let is_current =
+            |key, output: &_| key == self.spec.key || self.recipe.accepts_other_key(key, output);
         if context.order.is_none()
             && let Some(cache) = &context.cache
-            && let Some(output) = cache.load(
-                &self.spec.source,
-                self.spec.key,
-                self.recipe.inherited_key(),
-            )
+            && let Some(output) = cache.load(&self.spec.source, is_current)
         {
             let rendered = self.objects(&output);
-            // Release 0.1.0 left a UTF-16 file encrypted, and cached what came of it.
+            // An output in format 1 may have come of a UTF-16 file that was left encrypted.
             if rendered.errors.is_empty() || !self.spec.decrypts() {
                 return Ok(rendered);
             }

@@ -15,9 +15,9 @@ pub trait Recipe: Send + Sync {
         None
     }
 
-    /// The job's key as release 0.1.0 computed it, if that may differ.
-    fn inherited_key(&self) -> Option<Checksum> {
-        None
+    /// Whether an output that was cached under another key than the job's has the job's inputs.
+    fn accepts_other_key(&self, _: Checksum, _: &ProgramOutput) -> bool {
+        false
     }
 
     /// Fills the empty stage, runs the program and returns what it printed. Blocks.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::chart_files::{HELM_IGNORE, HelmIgnore, is_hidden, is_stray, mentions_files};
+use super::format_1::KeyParts;
 use super::staged::{ARCHIVE, FOLDER, StagedChart};
 use super::{patches, values};
 use crate::diagnostic::Diagnostic;
@@ -39,7 +40,7 @@ pub fn gather(
         files,
         inputs: Vec::new(),
         key: start.to_vec(),
-        inherited_key: start.to_vec(),
+        format_1: KeyParts(start.to_vec()),
         expanded: Vec::new(),
         uses_files: mentions_files(inline_values.as_bytes()),
         skip: None,
@@ -73,10 +74,7 @@ pub fn gather(
         expanded: gatherer.expanded,
         inline_values,
         stack_folder: folder.path.into(),
-        inherited_key: settings
-            .patches
-            .is_empty()
-            .then(|| Checksum::of_parts(&gatherer.inherited_key)),
+        format_1: settings.patches.is_empty().then(|| gatherer.format_1.key()),
     };
     let spec = RenderSpec {
         program: "helm",
@@ -98,8 +96,7 @@ struct ChartGatherer<'a> {
     inputs: Vec<Input>,
     /// The parts of the job's key.
     key: Vec<Vec<u8>>,
-    /// The same for release 0.1.0, which counted what `.helmignore` covers, and no hidden file.
-    inherited_key: Vec<Vec<u8>>,
+    format_1: KeyParts,
     /// The values files whose variables are to be expanded, on the stage.
     expanded: Vec<String>,
     uses_files: bool,
@@ -109,7 +106,7 @@ struct ChartGatherer<'a> {
 impl ChartGatherer<'_> {
     fn add_archive(&mut self, path: &str) -> Result<(), ReadFailure> {
         let file = self.files.load(path)?;
-        self.inherited_key.extend(key_parts(ARCHIVE, &file));
+        self.format_1.add_file(ARCHIVE, &file);
         self.add(
             Input::new(path, ARCHIVE.into(), InputKind::Archive, &file),
             &file,
@@ -139,15 +136,15 @@ impl ChartGatherer<'_> {
                 _ if [SETTINGS, SUMS].contains(&inner) => {}
                 _ if !inner.is_empty() && ignore.covers(inner, false) => {
                     if let Ok(file) = self.files.load(&path) {
-                        self.inherited_key.extend(key_parts(&staged, &file));
+                        self.format_1.add_file(&staged, &file);
                     }
                 }
                 WalkEntry::Unreadable(failure) => return Err(failure),
                 WalkEntry::File => {
                     let file = self.files.load(&path)?;
-                    self.inherited_key.extend(key_parts(&staged, &file));
+                    self.format_1.add_file(&staged, &file);
                     let input = chart_input(&path, inner, &file);
-                    // The values of a chart from elsewhere are its makers', and may hold a shell's `${…}`.
+                    // The values of a chart from elsewhere are upstream's, and may hold a shell's `${…}`.
                     if inner == "values.yaml" && chart == self.folder.path {
                         self.note_variables(&input, &file)?;
                     }
@@ -190,7 +187,7 @@ impl ChartGatherer<'_> {
             let (path, _) = self.find(named)?;
             let file = self.files.load(&path)?;
             let staged = format!("{VALUES_FOLDER}{index}/{}", names::split(&path).1);
-            self.inherited_key.extend(key_parts(&staged, &file));
+            self.format_1.add_file(&staged, &file);
             let input = Input::new(&path, staged.clone(), InputKind::Values, &file);
             self.note_variables(&input, &file)?;
             self.add(input, &file);
@@ -212,7 +209,7 @@ impl ChartGatherer<'_> {
         };
         if let Some(used) = used {
             self.key.push(used.0.into());
-            self.inherited_key.push(used.0.into());
+            self.format_1.add_variables(used);
             self.expanded.push(input.staged.clone());
         }
         Ok(())
@@ -237,7 +234,8 @@ impl ChartGatherer<'_> {
         if matches!(input.kind, InputKind::Template | InputKind::Values) {
             self.uses_files |= mentions_files(&file.bytes);
         }
-        self.key.extend(key_parts(&input.staged, file));
+        self.key
+            .extend([input.staged.as_str().into(), file.digest.0.into()]);
         self.inputs.push(input);
     }
 
@@ -292,10 +290,6 @@ impl ChartGatherer<'_> {
             kind => Ok((path, kind)),
         }
     }
-}
-
-fn key_parts(staged: &str, file: &FileContent) -> [Vec<u8>; 2] {
-    [staged.into(), file.digest.0.into()]
 }
 
 fn chart_input(path: &str, inner: &str, file: &FileContent) -> Input {

@@ -2,67 +2,37 @@
 
 use serde_json::{Value, json};
 
+use super::format_1::Waves;
 use crate::diagnostic::Diagnostic;
 use crate::object::{Checksum, keys};
-use crate::stack::{Hook, HookEvent, hook_stamp};
+use crate::stack::{HookEvent, hook_stamp};
 
-/// The wave that release 0.1.0 gave post hooks, and pre hooks in the other direction.
-const OFFSET: i64 = 100_000;
-
-pub struct HookMarks {
-    /// See [`hook_stamp`].
+pub struct HookAnnotator {
+    /// The [`hook_stamp`] of the chart's inputs.
     stamp: String,
-    waves: Waves,
+    /// The waves that an output in format 1 gets.
+    waves: Option<Waves>,
 }
 
-/// Release 0.1.0 ran hooks as waves. What it rendered must give the very same objects, or it would be a new revision,
-/// and end a rollback.
-#[derive(PartialEq)]
-enum Waves {
-    None,
-    OfHooks,
-    OfHooksAndCrds,
-}
-
-impl HookMarks {
-    pub fn new(inputs: Checksum) -> Self {
-        Self {
-            stamp: inputs.hex()[..hook_stamp::LENGTH].to_owned(),
-            waves: Waves::None,
-        }
+impl HookAnnotator {
+    pub fn new(inputs: Checksum, waves: Option<Waves>) -> Self {
+        let stamp = inputs.hex()[..hook_stamp::LENGTH].to_owned();
+        Self { stamp, waves }
     }
 
-    pub fn as_first_release(inputs: Checksum, rendered: &str) -> Self {
-        let has_pre_event = rendered.contains("pre-install") || rendered.contains("pre-upgrade");
-        let waves = if has_pre_event && rendered.contains(keys::HELM_HOOK) {
-            Waves::OfHooksAndCrds
-        } else {
-            Waves::OfHooks
-        };
-        Self {
-            waves,
-            ..Self::new(inputs)
-        }
-    }
-
-    /// To Helm, nothing in `crds/` is a hook.
-    pub fn mark_crd(&self, object: &mut Value) {
-        if self.waves == Waves::OfHooksAndCrds {
-            annotate(object, keys::WAVE, (-2 * OFFSET).to_string());
+    /// Makes a plain object of a CRD, since to Helm nothing in `crds/` is a hook.
+    pub fn annotate_crd(&self, object: &mut Value) {
+        if let Some(wave) = self.waves.and_then(Waves::of_crds) {
+            annotate(object, keys::WAVE, wave.to_string());
         }
         if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
             annotations.remove(keys::HELM_HOOK);
         }
     }
 
-    pub fn mark_hook(&self, object: &mut Value, events: &[HookEvent]) {
-        if self.waves != Waves::None {
-            let base = if events.iter().any(|event| event.is_pre()) {
-                -OFFSET
-            } else {
-                OFFSET
-            };
-            let wave = base + Hook::weight_of(object).clamp(-OFFSET / 2, OFFSET / 2);
+    pub fn annotate_hook(&self, object: &mut Value, events: &[HookEvent]) {
+        if let Some(waves) = self.waves {
+            let wave = waves.of_hook(object, events);
             annotate(object, keys::WAVE, wave.to_string());
         }
         if object["kind"] == "Job" {
@@ -124,15 +94,15 @@ mod tests {
 
     #[test]
     fn the_stamp_goes_into_a_field_that_cannot_be_edited() {
-        let marks = HookMarks::new(Checksum([0xab; 32]));
+        let annotator = HookAnnotator::new(Checksum([0xab; 32]), None);
         let mut job = json!({"kind": "Job", "spec": {"template": {}}});
-        marks.mark_hook(&mut job, &[HookEvent::PreInstall]);
+        annotator.annotate_hook(&mut job, &[HookEvent::PreInstall]);
         let template = json!({"metadata": {"annotations": {"trueup/render": "abababab"}}});
         assert_eq!(job, json!({"kind": "Job", "spec": {"template": template}}));
 
         let mut pod =
             json!({"kind": "Pod", "spec": {"containers": [{"env": [{"name": "A"}]}, {}]}});
-        marks.mark_hook(&mut pod, &[HookEvent::PreInstall]);
+        annotator.annotate_hook(&mut pod, &[HookEvent::PreInstall]);
         let variables = json!([{"name": "A"}, {"name": "TRUEUP_RENDER", "value": "abababab"}]);
         assert_eq!(pod["spec"]["containers"], json!([{"env": variables}, {}]));
     }

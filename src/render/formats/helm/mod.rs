@@ -11,8 +11,10 @@
 //! | `patches` | `helm.patches`, through kustomize |
 //! | `output` | the text that Helm prints, as objects |
 //! | `hooks` | what is added to a hook |
+//! | `format_1` | cached outputs that name no release |
 
 mod chart_files;
+mod format_1;
 mod gather;
 mod hooks;
 mod output;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::hooks::{HookMarks, skipped_warning};
+use super::hooks::{HookAnnotator, skipped_warning};
 use super::staged::{FOLDER, StagedChart};
 use crate::diagnostic::{Diagnostic, Origin};
 use crate::object::text::{Reader, RepeatedKeys};
@@ -116,9 +116,13 @@ struct ReadPart {
 impl ChartOutput<'_> {
     pub fn read(&self) -> Rendered {
         let settings = self.spec.options.helm.clone().unwrap_or_default();
-        let marks = match (self.output.release, self.staged.inherited_key) {
-            (None, Some(key)) => HookMarks::as_first_release(key, &self.output.text),
-            _ => HookMarks::new(self.spec.key),
+        let annotator = match self
+            .staged
+            .format_1
+            .and_then(|key| key.hooks_of(self.output))
+        {
+            Some((stamp, waves)) => HookAnnotator::new(stamp, Some(waves)),
+            None => HookAnnotator::new(self.spec.key, None),
         };
         let mut rendered = Rendered::default();
         let mut crds = BTreeSet::new();
@@ -128,7 +132,7 @@ impl ChartOutput<'_> {
             if part.is_in_crds() && settings.crds == CrdPolicy::Skip {
                 continue;
             }
-            let read = self.read_part(&part, &marks);
+            let read = self.read_part(&part, &annotator);
             if part.is_in_crds() {
                 crds.extend(read.rendered.objects.iter().map(|crd| crd.declared.clone()));
             }
@@ -175,14 +179,14 @@ impl ChartOutput<'_> {
     }
 
     /// It is first read as it stands, so that a `${…}` in a hook that is left out is no error.
-    fn read_part(&self, part: &Part, marks: &HookMarks) -> ReadPart {
-        let verbatim = self.read_once(part, marks, Expansion::Never);
+    fn read_part(&self, part: &Part, annotator: &HookAnnotator) -> ReadPart {
+        let verbatim = self.read_once(part, annotator, Expansion::Never);
         let is_left_out =
             verbatim.rendered.objects.is_empty() && verbatim.rendered.errors.is_empty();
         if is_left_out || !self.spec.options.expands_output() || !part.text.contains("${") {
             return verbatim;
         }
-        let mut expanded = self.read_once(part, marks, Expansion::AsSettingsSay);
+        let mut expanded = self.read_once(part, annotator, Expansion::AsSettingsSay);
         let checksums = |read: &ReadPart| -> Vec<_> {
             read.rendered
                 .objects
@@ -200,7 +204,7 @@ impl ChartOutput<'_> {
         expanded
     }
 
-    fn read_once(&self, part: &Part, marks: &HookMarks, expansion: Expansion) -> ReadPart {
+    fn read_once(&self, part: &Part, annotator: &HookAnnotator, expansion: Expansion) -> ReadPart {
         let file = file_of(self.spec, part.template)
             .filter(|path| names::below(path, &self.staged.stack_folder).is_some());
         let source = file.map_or(self.spec.source.clone(), Arc::from);
@@ -212,13 +216,13 @@ impl ChartOutput<'_> {
         let mut skipped = Vec::new();
         let prepare = |object: &mut Value| {
             if part.is_in_crds() {
-                marks.mark_crd(object);
+                annotator.annotate_crd(object);
                 return true;
             }
             match HookRole::of(object) {
                 HookRole::Ordinary => true,
                 HookRole::Runs(events) => {
-                    marks.mark_hook(object, &events);
+                    annotator.annotate_hook(object, &events);
                     true
                 }
                 HookRole::Test => false,

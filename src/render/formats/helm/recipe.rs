@@ -21,8 +21,8 @@ impl Recipe for StagedChart {
         Some(self.chart_of(spec))
     }
 
-    fn inherited_key(&self) -> Option<Checksum> {
-        self.inherited_key
+    fn accepts_other_key(&self, key: Checksum, output: &ProgramOutput) -> bool {
+        self.format_1.is_some_and(|own| own.fits(key, output))
     }
 
     fn run(&self, stage: &Stage) -> Result<ProgramOutput, RenderError> {

@@ -1,6 +1,6 @@
 //! A chart and its values, as they lie on the stage.
 
-use crate::object::Checksum;
+use super::format_1;
 use crate::render::spec::RenderSpec;
 use crate::stack::Chart;
 
@@ -20,8 +20,8 @@ pub struct StagedChart {
     /// JSON.
     pub inline_values: String,
     pub stack_folder: String,
-    /// The job's key as release 0.1.0 computed it.
-    pub inherited_key: Option<Checksum>,
+    /// The job's key in format 1, which has no chart with patches.
+    pub format_1: Option<format_1::Key>,
 }
 
 impl StagedChart {
