@@ -58,8 +58,8 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     }
 }
 
-/// For tests. Panics once if the folder `TRUEUP_TEST_PANICS` holds a file called `name`, and every time if
-/// it holds such a folder.
+/// A failure for tests to inject. Panics once if the folder `TRUEUP_TEST_PANICS` holds a file called `name`, and every
+/// time if it holds such a folder.
 #[cfg(debug_assertions)]
 #[track_caller]
 pub fn fail_point(name: &str) {

@@ -13,7 +13,7 @@ use crate::support::{Api, Daemon, Sandbox};
 use crate::workload::{Layout, Workload, config_map};
 use crate::{Options, Scenario};
 
-/// Between samples, so that each meets a daemon at rest.
+/// The pause between samples, so that each meets a daemon at rest.
 const REST: Duration = Duration::from_millis(150);
 
 pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, round: usize) {

@@ -41,7 +41,7 @@ impl Cluster {
         }
     }
 
-    /// With trueup's default settings.
+    /// A sandbox with trueup's default settings.
     pub fn sandbox(&self) -> Sandbox {
         let sandbox = Sandbox::attached_to(&self.host);
         sandbox.configure(json!({"resyncInterval": null, "prune": null}));
@@ -184,7 +184,7 @@ pub fn poll(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// In bytes. The kernel forgets it when the process ends.
+/// The process's peak memory, in bytes. The kernel forgets it when the process ends.
 pub fn peak_until_exit(process: Process) -> f64 {
     let mut peak = 0.0;
     poll("the process ends", || {

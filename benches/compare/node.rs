@@ -17,7 +17,8 @@ const PROGRAMS: [&str; 4] = [
     "kube-scheduler",
 ];
 
-/// Both start on the same existing data. By hand, the programs get the flags that trueup gave them.
+/// Times the start of trueup, and of its programs by hand. Both start on the same existing data. By hand, the programs
+/// get the flags that trueup gave them.
 pub fn start(report: &Report) {
     let (case, sandbox) = (report.case("embedded"), Sandbox::with_defaults());
     let (first, time) = Running::converged(&sandbox);

@@ -67,9 +67,9 @@ struct Bench<'a> {
     case: Case<'a>,
     host: &'a TestHost,
     api: &'a Api,
-    /// Of a pod of app 1.
+    /// The network of a pod of app 1.
     client: Network,
-    /// Of a pod of app 0.
+    /// The network of a pod of app 0.
     server: Network,
     address: Ipv4Addr,
 }
@@ -120,7 +120,7 @@ impl Bench<'_> {
         start.elapsed()
     }
 
-    /// From before the request to the apiserver until a port that the edit opens takes a connection.
+    /// Times edits, from before the request to the apiserver until a port that the edit opens takes a connection.
     fn edits(&self, who: &str) {
         for port in (9000..).take(SAMPLES) {
             let _listener = self.listen(port);

@@ -89,7 +89,8 @@ fn await_images(host: &TestHost) {
     });
 }
 
-/// In the order of the units. The disk is mounted anew as after a cut, so that neither boot finds it cached.
+/// Stops the host's processes in the order of the units. The disk is mounted anew as after a cut, so that neither boot
+/// finds it cached.
 fn shut_down(host: &mut TestHost) {
     host.sh("trueup node stop-pods").succeeds();
     host.end("trueup node", Signal::TERM);

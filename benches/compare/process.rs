@@ -31,7 +31,7 @@ impl Process {
         Some(self.figure("status", "VmHWM:")? * 1024.0)
     }
 
-    /// To storage, so nothing on a tmpfs counts.
+    /// The bytes that it has written to storage, so nothing on a tmpfs counts.
     pub fn written_bytes(self) -> f64 {
         self.figure("io", "write_bytes:").expect("I/O accounting")
     }
@@ -50,7 +50,7 @@ impl Process {
         self.cpu_clock().expect("the process runs")
     }
 
-    /// With that of the children that it has waited for. `None` once it has been waited for itself.
+    /// Its CPU time, with that of the children that it has waited for. `None` once it has been waited for itself.
     pub fn cpu_time_with_children(self) -> Option<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.0)).ok()?;
         // Counted from the state, since the name before it may hold spaces.
@@ -59,7 +59,7 @@ impl Process {
         Some(self.cpu_clock()? + TICK * ticks)
     }
 
-    /// Of all its threads, past ones too, and finer than a tick.
+    /// The CPU time of all its threads, past ones too, and finer than a tick.
     #[allow(unsafe_code)]
     fn cpu_clock(self) -> Option<Duration> {
         let (mut clock, mut time) = (0, libc::timespec::default());

@@ -20,7 +20,7 @@ struct Row {
     size: Option<usize>,
     who: String,
     unit: Unit,
-    /// Sorted.
+    /// The samples, sorted.
     samples: Vec<f64>,
 }
 

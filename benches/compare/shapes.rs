@@ -13,7 +13,7 @@ use crate::report::{Case, Report, Unit};
 use crate::support::objects::*;
 use crate::support::{Daemon, Sandbox};
 
-/// Its name, the smaller size, and what writes its files.
+/// A shape's name, its smaller size, and what writes its files.
 type Shape = (&'static str, usize, fn(&Sandbox, usize));
 
 const CHECKED: [Shape; 5] = [

@@ -14,12 +14,12 @@ pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join(NAME)
 }
 
-/// As `path`, in a form that fits a socket address.
+/// The socket's `path`, in a form that fits a socket address.
 pub fn short_path(state_dir: &Path) -> io::Result<SocketPath> {
     SocketPath::new(state_dir, NAME)
 }
 
-/// For a state directory that takes no new file: an abstract address, which needs no disk.
+/// An abstract address, which needs no disk, for a state directory that takes no new file.
 pub fn spare(state_dir: &Path) -> io::Result<SocketAddr> {
     let folder = state_dir.metadata()?;
     SocketAddr::from_abstract_name(format!("trueup/{}/{}", folder.dev(), folder.ino()))

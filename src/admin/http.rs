@@ -101,7 +101,7 @@ async fn scrape(reconciler: &Handle) -> Response<String> {
     }
 }
 
-/// Only the loop itself answers a ping with `Done`; while it restarts, the ping is refused.
+/// Answers the liveness probe. Only the loop itself answers a ping with `Done`; while it restarts, the ping is refused.
 async fn liveness(reconciler: &Handle) -> Response<String> {
     match timeout(LOOP_PATIENCE, reconciler.ask(Request::Ping)).await {
         Ok(Reply::Done(_)) => plain(StatusCode::OK, "ok"),

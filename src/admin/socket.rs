@@ -25,7 +25,7 @@ const ROOT: u32 = 0;
 /// Brings the running config up to date with its files.
 pub type Reload = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 
-/// Its file is removed on drop.
+/// The daemon's socket. Its file is removed on drop.
 pub struct ControlSocket {
     listener: UnixListener,
     path: PathBuf,
@@ -42,7 +42,7 @@ impl ControlSocket {
         Ok(Self { listener, path })
     }
 
-    /// Never returns.
+    /// Answers requests, and never returns.
     pub async fn serve(&self, reconciler: &Handle, reload: &Reload) {
         let converse = |(stream, _)| {
             let reconciler = reconciler.clone();

@@ -42,7 +42,7 @@ pub fn ready() {
     tell(&[NotifyState::Ready]);
 }
 
-/// To be followed by `ready`.
+/// Tells systemd that a reload has begun, which `ready` must end.
 pub fn reloading() {
     let mut states = vec![NotifyState::Reloading];
     if let Ok(now) = NotifyState::monotonic_usec_now() {

@@ -39,7 +39,7 @@ pub struct User {
 }
 
 impl User {
-    /// As OpenShift tests a pod's account: without `system:authenticated`.
+    /// A pod's account as OpenShift tests it: without `system:authenticated`.
     pub fn service_account(namespace: &str, name: &str) -> Self {
         Self {
             username: format!("system:serviceaccount:{namespace}:{name}"),
@@ -63,7 +63,7 @@ impl User {
     }
 }
 
-/// Those whose grants count for one pod.
+/// The users whose grants count for one pod.
 pub struct Applicants<'a> {
     pub namespace: &'a str,
     pub service_account: &'a str,
@@ -79,7 +79,7 @@ pub enum Freshness {
 
 pub struct Grants {
     connection: Connection,
-    /// By the checksum of the question.
+    /// The answers, by the checksum of the question.
     answers: Mutex<HashMap<Checksum, Answer>>,
     rbac_changed: watch::Sender<Instant>,
 }
@@ -195,7 +195,7 @@ impl Grants {
     }
 }
 
-/// In the pod's namespace, so that a RoleBinding there is enough.
+/// Asks whether the user may use the SCC. It asks in the pod's namespace, so that a RoleBinding there is enough.
 fn access_review(user: &User, scc: &str, namespace: &str) -> Value {
     json!({
         "apiVersion": "authorization.k8s.io/v1",

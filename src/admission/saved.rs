@@ -18,7 +18,8 @@ const FORMAT: Format = Format {
 pub struct Saved {
     /// The one in the registration, which has to be open before the apiserver can be asked for it.
     pub port: Option<u16>,
-    /// So that etcd going back to a snapshot does not free a block whose files are still on a volume.
+    /// The blocks that were ever given out, so that etcd going back to a snapshot does not free a block whose files are
+    /// still on a volume.
     pub used_blocks: String,
 }
 
@@ -32,7 +33,7 @@ pub fn refuse_newer_format(state_dir: &Path) -> Result<(), ReadError> {
 }
 
 impl SavedFile {
-    /// Blocks.
+    /// Reads what was saved. Blocks.
     pub fn open(state_dir: &Path) -> Self {
         let path = state_dir.join(FORMAT.name);
         let read = FORMAT.read_json(&path).or_else(ReadError::or_rebuild);

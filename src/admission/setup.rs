@@ -13,13 +13,13 @@ use crate::status::{Role, Summary};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
     Daemon,
-    /// `trueup apply`.
+    /// One pass of `trueup apply`.
     OnePass,
 }
 
 #[derive(Clone)]
 pub struct Setup {
-    /// As at the start. Only keys that need a restart are read from it.
+    /// The config as it was at the start. Only keys that need a restart are read from it.
     pub config: Arc<Config>,
     pub settings: watch::Receiver<DefaultSccs>,
     pub summary: watch::Receiver<Summary>,
@@ -54,7 +54,7 @@ impl Setup {
         self.until(|summary| self.role_by(summary) != role).await;
     }
 
-    /// Never ends once the loop has.
+    /// Waits until the loop's summary meets the condition, and for ever once the loop has ended.
     pub async fn until(&self, holds: impl FnMut(&Summary) -> bool) {
         let has_ended = self.summary.clone().wait_for(holds).await.is_err();
         if has_ended {

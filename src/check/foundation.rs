@@ -19,7 +19,7 @@ const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "
 pub struct Foundation {
     connection: Connection,
     served: ServedKinds,
-    /// Those that a file declares, or that every cluster has.
+    /// The namespaces that a file declares, or that every cluster has.
     namespaces: HashSet<String>,
     sent: HashSet<Checksum>,
     /// Stored as they are written, so they need no dry run.

@@ -26,7 +26,7 @@ pub enum Missing {
 
 pub struct Subject {
     pub object: Arc<Object>,
-    /// Its stack's file or folder.
+    /// The file or folder of the object's stack.
     pub stack: Arc<str>,
 }
 

@@ -10,7 +10,8 @@ use crate::object::Object;
 use crate::object::text::{Declaration, declarations};
 use crate::render::names;
 
-/// As near to the field as can be told, and at worst at the object's origin. `stack` is its file or folder.
+/// Places a finding as near to the field as can be told, and at worst at the object's origin. `stack` is its file or
+/// folder.
 pub fn placed(
     diagnostic: Diagnostic,
     object: &Object,

@@ -16,7 +16,7 @@ use crate::{render, sources};
 pub struct CheckReport {
     pub objects: usize,
     pub stacks: usize,
-    /// As in the status.
+    /// The checksum of the files, as the status has it.
     pub inputs: Checksum,
     pub unpinned_charts: Vec<UnpinnedChart>,
     pub errors: Vec<Diagnostic>,

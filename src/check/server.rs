@@ -19,10 +19,11 @@ use crate::status::Board;
 use crate::supervise::Manager;
 use crate::{control_plane, panics};
 
-/// After a signal, how long a render or the making of keys may go on before their folder is removed.
+/// How long a render or the making of keys may go on after a signal, before their folder is removed.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
-/// Blocks. When it returns, also after SIGINT, SIGTERM or SIGHUP, the servers have ended and their folder is gone.
+/// Checks the stacks against a throwaway apiserver. Blocks. When it returns, also after SIGINT, SIGTERM or SIGHUP, the
+/// servers have ended and their folder is gone.
 pub fn with_server(config: &Config, missing: Missing) -> anyhow::Result<CheckReport> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

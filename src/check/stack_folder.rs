@@ -9,7 +9,7 @@ use crate::render::names::{CHART, SETTINGS};
 
 pub struct StackFolder {
     pub is_chart: bool,
-    /// Its `trueup.yaml` has `substitute`, be it on or off.
+    /// Whether the stack's `trueup.yaml` has `substitute`, be it on or off.
     pub has_chosen_substitution: bool,
 }
 

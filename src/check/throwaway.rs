@@ -22,12 +22,12 @@ const KEPT_FLAGS: [&str; 4] = [
     "service-node-port-range",
 ];
 
-/// These look up objects that are only judged here, and never stored.
+/// Turns off the plugins that look up objects, which are only judged here and never stored.
 const NO_LOOKUPS: &str = "--disable-admission-plugins=ServiceAccount,Priority,RuntimeClass";
 
-/// Its folder is removed when it is dropped.
+/// A control plane for one check. Its folder is removed when it is dropped.
 pub struct Throwaway {
-    /// For the control plane's services.
+    /// The config for the control plane's services.
     pub server: Config,
     /// The node's own, but charts ask the throwaway server, and programs are installed elsewhere.
     pub reader: Config,

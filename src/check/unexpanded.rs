@@ -67,7 +67,7 @@ fn is_meant(name: &str, field: &TextField, object: &Object, variables: &BTreeSet
     is_in_capitals && may_be_quoted && !is_in_script && !is_own_environment()
 }
 
-/// Of `${NAME}` and `${NAME:-fallback}`.
+/// The names of the variables that a text uses as `${NAME}` or `${NAME:-fallback}`.
 fn names_in(text: &str) -> impl Iterator<Item = &str> {
     text.split("${").skip(1).filter_map(|after| {
         let (inside, _) = after.split_once('}')?;

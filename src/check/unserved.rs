@@ -5,7 +5,7 @@ use crate::object::Object;
 
 pub enum Unserved {
     Mistyped(Objection),
-    /// Its CRD is in none of the files.
+    /// The kind's CRD is in none of the files.
     Undefined(Objection),
     /// An APIService among the files would serve it.
     Aggregated(Objection),

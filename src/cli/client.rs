@@ -73,7 +73,7 @@ impl DaemonClient {
         self.can_start && (is_absent(error) || error.is::<BadConfig>())
     }
 
-    /// For requests that are answered with the status.
+    /// Sends a request that is answered with the status.
     pub fn status(&self, request: &Request) -> anyhow::Result<Status> {
         match self.ask(request)? {
             Reply::Status(status) => Ok(*status),
@@ -81,7 +81,7 @@ impl DaemonClient {
         }
     }
 
-    /// From the state directory, if no daemon runs.
+    /// A stack's revisions, which come from the state directory if no daemon runs.
     pub fn history(&self, stack: &str) -> anyhow::Result<Vec<RevisionStatus>> {
         let request = Request::History {
             stack: stack.into(),
@@ -94,7 +94,7 @@ impl DaemonClient {
         }
     }
 
-    /// For requests that are answered with a sentence, which is printed.
+    /// Sends a request that is answered with a sentence, and prints that.
     pub fn send_and_print(context: &Context, request: &Request) -> anyhow::Result<()> {
         let Reply::Done(message) = Self::locate(context)?.ask(request)? else {
             return Err(unexpected_reply());

@@ -65,8 +65,8 @@ impl Context {
         Ok(self.usable_config()?.config().clone())
     }
 
-    /// For commands that only look at this node, and are needed most when something is wrong with it. After a
-    /// bad edit they say so, and go on with the config that the daemon still runs on.
+    /// The config for commands that only look at this node, and are needed most when something is wrong with it. After
+    /// a bad edit they say so, and go on with the config that the daemon still runs on.
     pub fn running_config(&self) -> Result<Config, BadConfig> {
         let rejected = match self.config() {
             Ok(config) => return Ok(config),

@@ -52,7 +52,7 @@ pub fn show(flags: &ConfigFlags, config: &Config) {
     ));
 }
 
-/// As a shell needs it.
+/// A path, quoted as a shell needs it.
 fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
     if text

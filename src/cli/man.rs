@@ -60,7 +60,7 @@ fn section(parent: &str, command: &Command) -> String {
     text
 }
 
-/// Beside its command, a comment would not fit the page's margin.
+/// Moves each example's comment above it. Beside its command, a comment would not fit the page's margin.
 fn comments_above(examples: &str) -> String {
     let example = |line: &str| match line.trim_start().split_once("  ") {
         Some((command, comment)) => format!("  # {}\n  {command}\n", comment.trim_start()),
@@ -85,7 +85,7 @@ fn synopsis(name: &str, command: &Command) -> String {
     text + ".YS\n"
 }
 
-/// Such as `--wait DURATION`, with the flag in bold and the value in italics.
+/// An argument's usage, such as `--wait DURATION`, with the flag in bold and the value in italics.
 fn usage(arg: &Arg) -> String {
     let mut words = Vec::new();
     if let Some(long) = arg.get_long() {

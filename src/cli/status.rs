@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 const POLL: Duration = Duration::from_millis(50);
-/// Even `--wait 0s` is about the files as they are now.
+/// The least time that a sync gets. Even `--wait 0s` is about the files as they are now.
 const SHORTEST_SYNC: Duration = Duration::from_secs(1);
 
 enum StatusAnswer {
@@ -84,7 +84,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     Ok(CommandExit::success_if(answer.satisfies(&args)))
 }
 
-/// Also waits for a daemon that is not running yet, or that restarts meanwhile.
+/// Waits for the status that was asked for, also on a daemon that is not running yet or restarts meanwhile.
 fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result<StatusAnswer> {
     let mut has_reread = false;
     loop {

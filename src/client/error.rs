@@ -25,7 +25,8 @@ pub enum ApiError {
 #[serde(default)]
 pub struct ApiStatus {
     pub code: u16,
-    /// Empty when the answer was no Kubernetes Status, such as the 404 of an unserved path.
+    /// The Status's reason, which is empty when the answer was no Kubernetes Status, such as the 404 of an unserved
+    /// path.
     pub reason: String,
     pub message: String,
     pub details: StatusDetails,

@@ -25,7 +25,7 @@ struct Reading {
 }
 
 impl TokenFile {
-    /// Blocks.
+    /// Reads the file for the first time. Blocks.
     pub fn open(path: PathBuf) -> anyhow::Result<Self> {
         let header = read(&path).with_context(|| format!("tokenFile {}", path.display()))?;
         let time = Instant::now();

@@ -28,13 +28,13 @@ pub const COMPONENT: Component = Component {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ApiserverDocuments {
-    /// For `--audit-policy-file`. Absent while the component is off.
+    /// The document for `--audit-policy-file`. Absent while the component is off.
     pub audit_policy: Option<String>,
-    /// For `--admission-control-config-file`. Absent unless a webhook kubeconfig is set.
+    /// The document for `--admission-control-config-file`. Absent unless a webhook kubeconfig is set.
     pub admission: Option<String>,
-    /// For the status: those of the ConfigMaps.
+    /// The checksums of the ConfigMaps, for the status.
     pub checksums: BTreeMap<String, Checksum>,
-    /// Of the webhook kubeconfigs, which the apiserver reads only as it starts. Never shown.
+    /// The checksums of the webhook kubeconfigs, which the apiserver reads only as it starts. Never shown.
     credentials: Vec<Checksum>,
 }
 

@@ -20,7 +20,7 @@ pub struct Component {
     /// The stack's name.
     pub name: &'static str,
     pub depends_on: &'static [&'static str],
-    /// Its pods are kept to nodes of this operating system.
+    /// The operating system of the nodes to which its pods are kept.
     pub os: Option<&'static str>,
     /// Whether it may take over objects that someone else made.
     pub may_adopt: bool,
@@ -87,7 +87,7 @@ pub fn embedded_objects(folder: &str) -> Result<Vec<Value>, Diagnostic> {
     Ok(objects)
 }
 
-/// In the same dialect as users' files.
+/// Reads YAML documents, in the same dialect as users' files.
 fn documents_in(bytes: &[u8]) -> Result<Vec<Value>, Vec<Diagnostic>> {
     let text = decode(bytes).map_err(|error| vec![error])?;
     Reader::new("", "").values(&text)

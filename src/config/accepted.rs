@@ -22,7 +22,7 @@ const POINTER: Format = Format {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accepted {
     pub files: ConfigFiles,
-    /// Their blanks were there when trueup first kept a copy, so they may be losses.
+    /// Whether the files' blanks were there when trueup first kept a copy, so that they may be losses.
     pub unproven: bool,
 }
 
@@ -70,7 +70,7 @@ pub fn save_pointer(main: &Path, state_dir: Option<&Path>) -> io::Result<()> {
     }
 }
 
-/// Beside the config file, since that is the only place that is known without reading it.
+/// The pointer's path. It lies beside the config file, since that is the only place that is known without reading it.
 fn pointer_path(main: &Path) -> PathBuf {
     let mut name = OsString::from(".");
     name.push(main.file_name().unwrap_or_default());

@@ -181,7 +181,8 @@ impl ConfigFile {
         Ok(value)
     }
 
-    /// Where the schema wants text and YAML saw a number or a boolean: `1.10` must not become `1.1`.
+    /// A value as it was typed, where the schema wants text and YAML saw a number or a boolean: `1.10` must not become
+    /// `1.1`.
     fn as_typed(&self, path: &[&str], value: &Value, schema: &Value) -> Option<Value> {
         let is_text = |schema: &Value| schema["type"] == "string" || schema["type"][0] == "string";
         match value {

@@ -19,12 +19,12 @@ const LARGEST_FILE: u64 = 4 << 20;
 pub struct ConfigFiles {
     /// It need not exist.
     pub main: PathBuf,
-    /// From weakest to strongest.
+    /// The files, from weakest to strongest.
     pub documents: Vec<ConfigFile>,
 }
 
 impl ConfigFiles {
-    /// Those that can be read, and an error for each of the others.
+    /// The files that can be read, and an error for each of the others.
     pub fn read(
         flags: &ConfigFlags,
         environment: &Environment,

@@ -47,7 +47,7 @@ impl Environment {
     }
 }
 
-/// For what a user's commands keep outside any state directory. `None` with no home.
+/// The folder for what a user's commands keep outside any state directory. `None` with no home.
 pub fn cache_dir() -> Option<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let home = named.filter(|path| path.is_absolute());

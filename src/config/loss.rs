@@ -11,7 +11,7 @@ const ON_PURPOSE: &str = "restore it; to drop its settings on purpose, leave a c
 /// A file or a key with nothing in it.
 pub struct Blank<'a> {
     document: &'a ConfigFile,
-    /// Empty for the whole file.
+    /// The key's path, which is empty for the whole file.
     key: Vec<String>,
 }
 

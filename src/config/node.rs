@@ -12,7 +12,7 @@ use crate::disk::Format;
 
 /// The default of the release 0.1.0. NetworkManager gives the same range to its first hotspot.
 const EARLIER_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 42, 0, 0), 24);
-/// In `node.dataDir`, of a node that first ran with today's default. Only its presence counts.
+/// A note in `node.dataDir` that the node first ran with the present default. Only its presence counts.
 const DEFAULT_NOTE: Format = Format {
     name: "default-range",
     version: 1,
@@ -30,7 +30,7 @@ impl Node {
         }
     }
 
-    /// Before a node writes anything else. Blocks.
+    /// Notes the default. It must come before a node writes anything else. Blocks.
     pub fn note_default_pod_cidr(&self) -> anyhow::Result<()> {
         let file = self.data_dir.join(DEFAULT_NOTE.name);
         if file.exists() || self.default_pod_cidr() != DEFAULT_POD_CIDR {

@@ -71,10 +71,10 @@ sections! {
         /// The `directories` that `--dir` took the place of.
         #[serde(skip)]
         configured_directories: Vec<PathBuf> = Vec::new(),
-        /// With no cluster to ask, charts take these as served: `group/version` and `group/version/Kind`.
+        /// The APIs that charts take as served with no cluster to ask: `group/version` and `group/version/Kind`.
         #[serde(skip)]
         assumed_apis: Vec<String> = Vec::new(),
-        /// For `check --server`: the throwaway apiserver, which takes the cluster's place.
+        /// The throwaway apiserver of `check --server`, which takes the cluster's place.
         #[serde(skip)]
         stand_in_kubeconfig: Option<PathBuf> = None,
         /// The main config file, which need not exist.
@@ -122,7 +122,7 @@ sections! {
     Sops {
         /// The age key that decrypts SOPS files.
         age_key_file: Option<PathBuf> = None,
-        /// For `check --skip-encrypted`.
+        /// Whether `check --skip-encrypted` was given.
         #[serde(skip)]
         skip_without_key: bool = false,
     }
@@ -207,7 +207,7 @@ sections! {
 
     /// How the node pulls images.
     Registries {
-        /// By a registry's host, the URLs to try before it.
+        /// The URLs to try before a registry, by its host.
         mirrors: BTreeMap<String, Vec<String>> = BTreeMap::new(),
         /// Logins for registries and mirrors, as in Docker's config.json.
         auth_file: Option<PathBuf> = None,
@@ -243,7 +243,7 @@ sections! {
 
     /// The apiserver's audit policy and admission configuration.
     ApiserverConfig {
-        /// On unless `kubeconfig` is set.
+        /// Whether it runs, which it does unless `kubeconfig` is set.
         enabled: bool = true,
         /// The namespace of the two ConfigMaps.
         namespace: String = "kube-system".into(),
@@ -261,7 +261,7 @@ sections! {
     AwsSecurityGroups {
         enabled: bool = false,
         namespace: String = "tigera-operator".into(),
-        /// Replaces quay.io/.
+        /// The registry that replaces quay.io/.
         registry: Option<String> = None,
         /// Replaces `tigera` in the image's path.
         image_path: Option<String> = None,
@@ -286,13 +286,13 @@ sections! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PinnedImage {
-    /// Without registry or tag, e.g. tigera/operator.
+    /// The image's name, without registry or tag, e.g. tigera/operator.
     pub image: String,
     /// Starts with `sha256:`.
     pub digest: String,
 }
 
-/// For `check --server`, which may use a node's installed programs, and adds none to them.
+/// A node's installed programs, which `check --server` may use and adds nothing to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BorrowedPrograms {
     pub from: PathBuf,

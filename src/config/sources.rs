@@ -45,7 +45,7 @@ pub enum SourceKind<'a> {
     Bundle(&'a BundleSource),
 }
 
-/// At most one of `branch`, `tag`, `semver` and `commit`. Default: the server's default branch.
+/// A git repository, with at most one of `branch`, `tag`, `semver` and `commit`. Default: the server's default branch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct GitSource {
@@ -67,7 +67,7 @@ pub struct GitSource {
     pub ca_file: Option<PathBuf>,
 }
 
-/// At most one of `tag`, `semver` and `digest`. Default: the tag `latest`.
+/// An OCI artifact, with at most one of `tag`, `semver` and `digest`. Default: the tag `latest`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct OciSource {
@@ -89,7 +89,7 @@ pub struct OciSource {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ArchiveSource {
-    /// Of a .tar.gz.
+    /// The URL of a .tar.gz.
     #[schemars(with = "String")]
     pub url: HttpUrl,
     /// Holds USER:PASSWORD, or a token.
@@ -114,7 +114,7 @@ pub struct Verify {
     pub gpg_keyring: Option<PathBuf>,
     /// Public keys, for OCI.
     pub cosign_keys: Vec<PathBuf>,
-    /// For an OCI mirror, the repository that its signatures may name, as oci://HOST/REPOSITORY.
+    /// The repository that the signatures in an OCI mirror may name, as oci://HOST/REPOSITORY.
     #[serde(deserialize_with = "repository")]
     #[schemars(with = "Option<String>")]
     pub signed_as: Option<OciUrl>,
@@ -130,12 +130,12 @@ pub struct HelmRepository {
     /// Docker's config.json, for oci://.
     pub auth_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
-    /// For oci://.
+    /// Whether an oci:// repository is reached without TLS.
     #[serde(default)]
     pub plain_http: bool,
 }
 
-/// With or without `oci://`, since cosign prints a repository without.
+/// Reads a repository with or without `oci://`, since cosign prints a repository without.
 fn repository<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<OciUrl>, D::Error> {
     let as_url = |text: String| format!("oci://{}", text.trim_start_matches("oci://")).try_into();
     let url = Option::deserialize(deserializer)?.map(as_url).transpose();

@@ -11,7 +11,7 @@ use super::*;
 use crate::diagnostic::Diagnostic;
 
 impl Config {
-    /// With no regard to what the files held before.
+    /// Loads the config, with no regard to what the files held before.
     fn load_in(flags: &ConfigFlags, environment: &Environment) -> Result<Self, Vec<Diagnostic>> {
         let (files, unreadable) = ConfigFiles::read(flags, environment).unwrap();
         if unreadable.is_empty() {

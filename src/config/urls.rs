@@ -67,7 +67,7 @@ impl HttpUrl {
         &self.0[..end.map_or(self.0.len(), |end| host + end)]
     }
 
-    /// With more path at the end of its own.
+    /// This URL, with more path at the end of its own.
     pub fn below(&self, path: &str) -> Result<Self, &'static str> {
         let (base, query) = self.0.split_at(self.0.find('?').unwrap_or(self.0.len()));
         format!("{}/{path}{query}", base.trim_end_matches('/')).try_into()
@@ -75,7 +75,7 @@ impl HttpUrl {
 }
 
 impl OciUrl {
-    /// With its port.
+    /// The host, with its port.
     pub fn host(&self) -> &str {
         self.parts().0
     }

@@ -26,7 +26,7 @@ pub struct Usable {
 }
 
 pub struct RejectedConfig {
-    /// Never empty.
+    /// The mistakes, of which there is at least one.
     pub diagnostics: Vec<Diagnostic>,
     /// What a daemon can start with, if it has accepted a config before.
     pub last_good: Option<Box<Usable>>,
@@ -56,7 +56,7 @@ impl Usable {
         }
     }
 
-    /// As `read`, but compares with this config, which a full disk may have kept from being saved.
+    /// Reads as `read` does, but compares with this config, which a full disk may have kept from being saved.
     pub fn reread(&self, flags: &ConfigFlags) -> Result<Self, RejectedConfig> {
         let environment = &Environment::of_process();
         let mut edited = ConfigLoader { flags, environment }.read(Some(self.accepted.clone()))?;
@@ -78,7 +78,7 @@ impl Usable {
         Some(usable.with_kept_name())
     }
 
-    /// As `read`, for a process that must not rely on the state directory. It compares with the copy in
+    /// Reads as `read` does, for a process that must not rely on the state directory. It compares with the copy in
     /// `copy_folder`, if any. `vet` can refuse each file, and each place where one might appear.
     pub fn read_apart(
         flags: &ConfigFlags,
@@ -115,7 +115,8 @@ impl Usable {
         self.doubt.as_ref()
     }
 
-    /// For a command that has just taken the state lock. Fails, with nothing changed, on a newer release's copy.
+    /// Puts the config to use, in a command that has just taken the state lock. Fails, with nothing changed, on a newer
+    /// release's copy.
     pub fn begin_using(&self) -> Result<(), ReadError> {
         NodeName::refuse_newer(&self.config.state_dir)?;
         Accepted::check_stored(&self.config.state_dir)?;
@@ -322,7 +323,7 @@ fn compare_blank(blank: &Blank, earlier: &Accepted) -> BlankMeaning {
     }
 }
 
-/// With no accepted config to compare with, only the state directory can tell.
+/// Guesses what a blank means. With no accepted config to compare with, only the state directory can tell.
 fn guess_blank(blank: &Blank, state_dir: &Path, config: &Config) -> BlankMeaning {
     if !is_suspect(blank) {
         return BlankMeaning::Harmless;

@@ -6,7 +6,7 @@ use std::ops::{Bound, RangeBounds};
 use semver::{BuildMetadata, Prerelease, Version};
 use serde::{Deserialize, Serialize};
 
-/// Such as `1.2.3`, `1.x`, `~1.2`, `>=1.2 <2`, `1.2 - 1.4` or `^1 || ^2`.
+/// A range of versions, such as `1.2.3`, `1.x`, `~1.2`, `>=1.2 <2`, `1.2 - 1.4` or `^1 || ^2`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct VersionRange(String);

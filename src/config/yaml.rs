@@ -24,7 +24,7 @@ pub fn read_as<T: DeserializeOwned>(text: &str, path: &[&str]) -> Option<T> {
     seek(text, path, AtKey::Read).ok()?
 }
 
-/// As [`read_as`], but says what is wrong, and where. The error has no file, and quotes no value.
+/// Reads as [`read_as`] does, but says what is wrong, and where. The error has no file, and quotes no value.
 pub fn read_placed<T: DeserializeOwned + Default>(
     text: &str,
     path: &[&str],

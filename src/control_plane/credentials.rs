@@ -19,7 +19,8 @@ pub fn serial(config: &Config) -> Serial {
     Serial(config.control_plane.credentials_serial)
 }
 
-/// With the credentials of the daemon, the admin and the node, which are of no use without the apiserver.
+/// The apiserver's certificates, with the credentials of the daemon, the admin and the node, which are of no use
+/// without the apiserver.
 pub fn for_apiserver(config: &Config) -> Vec<CertSpec> {
     let layout = Layout::new(&config.state_dir);
     let network = Network::of(config);
@@ -49,7 +50,7 @@ pub enum NodeRole {
     KubeletServer,
     KubeProxy,
     Dns,
-    /// For volumes and LoadBalancer Services.
+    /// The controllers for volumes and LoadBalancer Services.
     Controllers,
 }
 
@@ -62,7 +63,7 @@ impl NodeRole {
         Self::Controllers,
     ];
 
-    /// Of its certificate and key in `pki`, without the extension.
+    /// The name of its certificate and key in `pki`, without the extension.
     pub fn file_name(self) -> &'static str {
         match self {
             Self::Kubelet => "node-kubelet",

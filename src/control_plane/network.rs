@@ -50,7 +50,8 @@ impl Network {
         }
     }
 
-    /// Blocks. Any other failure to bind is for the apiserver to report: a missing address may yet come up.
+    /// Fails if the port is in use. Blocks. Any other failure to bind is for the apiserver to report: a missing address
+    /// may yet come up.
     pub fn require_free_port(&self) -> anyhow::Result<()> {
         let address = self.listen;
         let deadline = Instant::now() + PORT_RELEASE_LIMIT;
@@ -65,12 +66,12 @@ impl Network {
         Ok(())
     }
 
-    /// For clients on this machine.
+    /// The apiserver's URL for clients on this machine.
     pub fn local_url(&self) -> String {
         self.url(&self.bound_address().unwrap_or(LOOPBACK).to_string())
     }
 
-    /// For clients on other machines, as far as there is one.
+    /// The apiserver's URL for clients on other machines, as far as there is one.
     pub fn outside_url(&self) -> String {
         let alt_name = self.alt_names.iter().find(|name| !name.starts_with('*'));
         match (self.bound_address(), alt_name.or(self.host_name.as_ref())) {

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::disk::{Format, Layout, ReadError, create_private_dir};
 use crate::programs::{FoundProgram, Search, Tool, Version, VersionNeed};
 
-/// By program name.
+/// Versions by program name.
 pub type Versions = BTreeMap<String, Version>;
 pub const WRITERS: Format = Format {
     name: "versions",
@@ -37,7 +37,7 @@ pub fn install(config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
     programs.require(config)
 }
 
-/// Its methods block. A *writer* is the version of a server that last ran on this node's data.
+/// The servers' programs. Its methods block. A *writer* is the version of a server that last ran on this node's data.
 pub struct ServerPrograms {
     writers_file: PathBuf,
     answers_file: PathBuf,

@@ -86,7 +86,7 @@ impl LazyPlane {
     }
 }
 
-/// Blocks, for as long as an install takes.
+/// Installs and prepares what the servers need. Blocks for as long as an install takes.
 fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Plane> {
     let config = edits.borrow().clone();
     let layout = Layout::new(&config.state_dir);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// These set off the short form at the end of a message of our own webhooks.
+/// The words that set off the short form at the end of a message of our own webhooks.
 const CAUSE: &str = ". In short: ";
 const REMEDY: &str = ". Remedy: ";
 /// OpenShift says this of each SCC that was not granted, which buries the entry that matters.

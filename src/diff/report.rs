@@ -38,7 +38,7 @@ pub struct ObjectDiff {
     pub restarts_pods: bool,
     /// The error, or why the object must be replaced.
     pub message: Option<String>,
-    /// Empty unless the object exists before and after.
+    /// The fields that differ. There are none unless the object exists before and after.
     pub fields: Vec<FieldDiff>,
 }
 

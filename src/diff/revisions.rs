@@ -61,7 +61,7 @@ pub fn between_revisions(
     Ok(DiffReport::new(preview, None))
 }
 
-/// Without a hook's stamp, against which a guessed password could be tested.
+/// The object without a hook's stamp, against which a guessed password could be tested.
 fn comparable(object: &Object, id: &ObjectId) -> Value {
     let mut value = object.to_value(id);
     if let Some(stamp) = hook_stamp::find(&mut value) {

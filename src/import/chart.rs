@@ -13,7 +13,7 @@ pub enum Chart {
         /// The newest, if there is none.
         version: Option<String>,
     },
-    /// From the stack's folder.
+    /// A folder, by its path from the stack's folder.
     Folder(String),
     Archive(FileContent),
     /// Why it cannot be had.

@@ -48,7 +48,7 @@ impl Fields {
         map.map(std::mem::take).unwrap_or_default()
     }
 
-    /// For settings of the other tool's own machinery, such as how often it polls.
+    /// Passes over settings of the other tool's own machinery, such as how often it polls.
     pub fn ignore(&mut self, pointers: &[&str]) {
         for pointer in pointers {
             self.take(pointer);
@@ -84,7 +84,7 @@ pub fn scalar_text(value: &Value) -> Option<String> {
     }
 }
 
-/// Empty if there is none.
+/// The text at a JSON pointer, which is empty if there is none.
 pub fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
     let text = value.pointer(pointer).and_then(Value::as_str);
     text.unwrap_or_default()

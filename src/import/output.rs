@@ -34,7 +34,7 @@ pub struct ImportedStack {
 
 #[derive(Default)]
 pub struct Import {
-    /// By their paths below the output directory.
+    /// The files, by their paths below the output directory.
     files: BTreeMap<String, FileContent>,
     stacks: BTreeMap<String, String>,
     omissions: Vec<Diagnostic>,

@@ -53,7 +53,7 @@ fn is_secret(object: &Value) -> bool {
     object["kind"] == "Secret" && !entries(object).is_empty()
 }
 
-/// Without what a converter adds or drops: quotes, line ends, and the `$` that escapes a variable.
+/// A text without what a converter adds or drops: quotes, line ends, and the `$` that escapes a variable.
 fn gist(text: &str) -> String {
     text.replace(|c: char| c.is_whitespace() || "'\"$".contains(c), "")
 }

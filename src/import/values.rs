@@ -12,7 +12,7 @@ const MAX_INDEX: usize = 65_536;
 #[derive(Default)]
 pub struct Values {
     files: Vec<ValuesFile>,
-    /// Of the files that can be read, since `--set a[1]=x` keeps the other items of their list.
+    /// The merged values of the files that can be read, since `--set a[1]=x` keeps the other items of their list.
     merged: Value,
     overrides: Value,
 }
@@ -94,7 +94,7 @@ impl Values {
     }
 }
 
-/// As `--set` reads the text after the `=`. A number with a leading zero, or a fraction, stays text.
+/// A value as `--set` reads the text after the `=`. A number with a leading zero, or a fraction, stays text.
 pub fn typed(text: &str) -> Value {
     if let Some(items) = braced(text) {
         return items.split(',').map(typed).collect();

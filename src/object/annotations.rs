@@ -17,7 +17,7 @@ pub enum Mode {
 pub struct Annotations {
     pub prune: Option<bool>,
     pub mode: Mode,
-    /// JSON pointers.
+    /// The fields to ignore, as JSON pointers.
     pub ignore_fields: Box<[String]>,
     pub recreate: Option<bool>,
     pub restart_on_change: bool,
@@ -216,7 +216,7 @@ fn unknown_key(pairs: &Pairs, known: &[&str]) -> Option<Box<str>> {
 mod tests {
     use super::*;
 
-    /// Of `key=value` pairs parted by `;`.
+    /// Reads annotations and labels from `key=value` pairs parted by `;`.
     fn read(annotations: &str, labels: &str) -> (Annotations, Vec<FieldError>) {
         fn pairs(text: &str) -> Pairs<'_> {
             text.split(';')

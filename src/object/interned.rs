@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
-/// Never forgets a value.
+/// A set of shared values, which never forgets one.
 pub struct Interned<T>(Mutex<BTreeSet<T>>);
 
 impl<T: Clone + Ord> Interned<T> {

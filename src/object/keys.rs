@@ -6,7 +6,7 @@ pub const MODE: &str = "trueup/mode";
 pub const IGNORE_FIELDS: &str = "trueup/ignore-fields";
 pub const RECREATE: &str = "trueup/recreate";
 pub const RESTART_ON_CHANGE: &str = "trueup/restart-on-change";
-/// On a claim.
+/// An annotation on a claim.
 pub const START_EMPTY: &str = "trueup/start-empty";
 pub const WAVE: &str = "trueup/wave";
 
@@ -15,9 +15,9 @@ pub const ADOPTED: &str = "trueup/adopted";
 pub const CHECKSUM: &str = "trueup/checksum";
 pub const SOURCE: &str = "trueup/source";
 pub const STACK: &str = "trueup/stack";
-/// On the pod template of a `restart-on-change` workload.
+/// An annotation on the pod template of a `restart-on-change` workload.
 pub const CONFIG_CHECKSUM: &str = "trueup/config-checksum";
-/// On the pod template of a Job that is a Helm hook.
+/// An annotation on the pod template of a Job that is a Helm hook.
 pub const RENDER: &str = "trueup/render";
 /// Our one label. Watches select by it.
 pub const OWNER_LABEL: &str = "trueup/owner";

@@ -28,7 +28,7 @@ pub struct Object {
     pub declared: ObjectId,
     pub version: Arc<str>,
     pub origin: Origin,
-    /// Of the canonical JSON, which leaves the namespace out.
+    /// The checksum of the canonical JSON, which leaves the namespace out.
     pub checksum: Checksum,
     pub annotations: Annotations,
     /// A Secret, or anything that was decrypted: its values are never shown or published unkeyed.
@@ -101,7 +101,7 @@ impl Object {
         })
     }
 
-    /// Of a CustomResourceDefinition.
+    /// The served versions of a CustomResourceDefinition.
     pub fn served_versions(&self) -> Vec<String> {
         let definition = parse_own(&self.json);
         let versions = definition["spec"]["versions"]

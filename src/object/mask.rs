@@ -6,7 +6,7 @@ use super::keys;
 
 pub const MASK: &str = "***";
 
-/// For objects that are `sensitive`. Keys stay. A Secret loses its data. A decrypted value may stand
+/// Hides the values of an object that is `sensitive`. Keys stay. A Secret loses its data. A decrypted value may stand
 /// anywhere, so an object that was `decrypted` loses every value but its identity.
 pub fn mask(object: &mut Value, decrypted: bool) {
     let is_plain_secret = !decrypted && object["kind"] == "Secret" && object["apiVersion"] == "v1";

@@ -15,7 +15,7 @@ const TELLING_LENGTH: usize = 4;
 pub struct PrivateValues(BTreeSet<String>);
 
 impl PrivateValues {
-    /// Also each of its lines, and the forms that it takes in base64 and between quotes.
+    /// Adds a value, each of its lines, and the forms that it takes in base64 and between quotes.
     pub fn insert(&mut self, value: &str) {
         let quoted = serde_json::Value::from(value).to_string();
         let mut forms = vec![value.trim(), &quoted[1..quoted.len() - 1]];
@@ -28,7 +28,7 @@ impl PrivateValues {
             .extend(forms.into_iter().map(str::to_ascii_lowercase));
     }
 
-    /// For a value from a Secret's `data`.
+    /// Adds a value from a Secret's `data`.
     pub fn insert_base64(&mut self, encoded: &str) {
         self.insert(encoded);
         if let Ok(Ok(text)) = BASE64_STANDARD.decode(encoded).map(String::from_utf8) {

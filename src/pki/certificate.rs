@@ -26,7 +26,7 @@ const MARGIN: u64 = 5 * YEAR;
 const EARLIEST: u64 = 1_767_225_600;
 const END_OF_9999: u64 = 253_402_300_799;
 
-/// Both in PEM.
+/// A certificate and its key, both in PEM.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
     pub certificate: String,

@@ -25,7 +25,7 @@ pub struct Keys {
     pub(super) front_proxy_ca: Credential,
     /// RSA, whose signatures repeat: a static token that was suspended has to come back the same.
     service_account: String,
-    /// For Secrets at rest, in base64.
+    /// The key for Secrets at rest, in base64.
     encryption: String,
 }
 
@@ -35,7 +35,7 @@ impl Keys {
         version: 1,
     };
 
-    /// Changes nothing. `None` if no copy is intact.
+    /// Reads the keys, and changes nothing. `None` if no copy is intact.
     pub fn read(layout: &Layout) -> Result<Option<Self>, ReadError> {
         let [first, second] = copies(layout).map(|path| match Self::FORMAT.read_json(&path) {
             Err(ReadError::Damaged { .. }) => Ok(None),

@@ -12,7 +12,7 @@ use tokio::io::unix::AsyncFd;
 
 use crate::status::Timestamp;
 
-/// Without a timer, the clock is looked at this often.
+/// How often the clock is looked at where there is no timer.
 const POLL_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// When the first of some certificates has to be issued again.

@@ -27,7 +27,7 @@ const ED25519_PREFIX: [u8; 16] = [
 pub struct Serial(pub u64);
 
 impl Serial {
-    /// Changes nothing. A damaged note counts as none, since the config restores it.
+    /// Reads the serial, and changes nothing. A damaged note counts as none, since the config restores it.
     pub fn read(layout: &Layout) -> Result<Self, ReadError> {
         match NOTE.read_json(&note(layout)) {
             Err(ReadError::Damaged { .. }) => Ok(Self::default()),

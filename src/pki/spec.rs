@@ -14,7 +14,7 @@ pub struct CertSpec {
 pub enum Authority {
     /// `pki/ca.crt` for a server, and `pki/client-ca.crt` for a client.
     Cluster,
-    /// `pki/front-proxy-ca.crt`. Aggregated APIs believe the user names that its clients forward.
+    /// The authority in `pki/front-proxy-ca.crt`. Aggregated APIs believe the user names that its clients forward.
     FrontProxy,
 }
 

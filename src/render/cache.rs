@@ -106,7 +106,7 @@ impl RenderCache {
             .or_else(|| load(source))
     }
 
-    /// Whatever its inputs were.
+    /// The source's last output, whatever its inputs were.
     pub fn last_of(&self, source: &str) -> Option<ProgramOutput> {
         Some(self.read(&self.path(source))?.output)
     }

@@ -21,15 +21,15 @@ pub struct RenderContext {
     pub config: Arc<Config>,
     pub cache: Option<RenderCache>,
     pub cluster: ClusterAccess,
-    /// With one, the cache is passed over.
+    /// The order that the run answers. With one, the cache is passed over.
     pub order: Option<RenderOrder>,
-    /// Set once the job's result is no longer wanted.
+    /// A flag that is set once the job's result is no longer wanted.
     pub cancelled: Arc<AtomicBool>,
     pub stand_ins: StandIns,
 }
 
 impl RenderContext {
-    /// For a run outside the queue.
+    /// The context for a run outside the queue.
     pub fn without_cluster(config: Arc<Config>) -> Self {
         Self {
             config,

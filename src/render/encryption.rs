@@ -47,7 +47,7 @@ impl SopsFormat {
         })
     }
 
-    /// For `--input-type`.
+    /// The format's name for `--input-type`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Yaml => "yaml",

@@ -17,7 +17,7 @@ pub trait StackFiles {
     /// Fails as busy while someone writes the file.
     fn load(&mut self, path: &str) -> Result<FileContent, ReadFailure>;
 
-    /// With every link resolved.
+    /// The folder's path, with every link resolved.
     fn real_path(&mut self, folder: &str) -> Result<String, ReadFailure>;
 
     /// Every file below the folder that neither `is_left_out` nor a `.trueupignore` covers, in path order.
@@ -142,7 +142,7 @@ impl<'a> OpenFile<'a> {
     }
 }
 
-/// With no regard for writers, so the caller compares the digest if that matters.
+/// Reads a file with no regard for writers, so the caller compares the digest if that matters.
 pub fn read_file(path: &str) -> Result<FileContent, ReadFailure> {
     OpenFile::open(path)?.read()
 }

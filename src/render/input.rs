@@ -14,10 +14,10 @@ pub struct Input {
     pub staged: String,
     pub kind: InputKind,
     pub digest: Checksum,
-    /// Set if it is to be decrypted.
+    /// The file's format, if it is to be decrypted.
     pub encrypted: Option<SopsFormat>,
     pub is_empty: bool,
-    /// Empty, or nothing but white space or zeros.
+    /// Whether the file is empty, or holds nothing but white space or zeros.
     pub is_blank: bool,
     /// It ends in zeros, as a file does whose last blocks never reached the disk.
     pub has_zeroed_end: bool,
@@ -29,7 +29,7 @@ pub struct Input {
 pub enum InputKind {
     /// Kubernetes objects.
     Manifest,
-    /// Also the settings of a generator or transformer.
+    /// A kustomization, or the settings of a generator or transformer.
     Kustomization,
     Patch,
     /// A generator's `KEY=value` lines.
@@ -64,7 +64,7 @@ impl Input {
 }
 
 impl InputKind {
-    /// By its path in a chart, or in a subchart.
+    /// A file's kind, by its path in a chart, or in a subchart.
     pub fn in_chart(path: &str) -> Self {
         let (folder, name) = names::split(path);
         let lies_in = |wanted: &str| folder.split('/').any(|part| part == wanted);

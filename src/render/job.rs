@@ -39,7 +39,7 @@ impl RenderJob {
         self.recipe.chart(&self.spec)
     }
 
-    /// Blocks.
+    /// Takes the output from the cache, or else runs the program. Blocks.
     pub(super) fn run(&self, context: &RenderContext) -> Result<Rendered, RenderError> {
         let is_current =
             |key, output: &_| key == self.spec.key || self.recipe.accepts_other_key(key, output);
@@ -56,7 +56,7 @@ impl RenderJob {
         Ok(self.objects(&self.run_program(context)?))
     }
 
-    /// Blocks. `None` if an input cannot be decrypted.
+    /// The values in the encrypted inputs. Blocks. `None` if an input cannot be decrypted.
     pub fn decrypted_values(&self, config: &Arc<Config>) -> Option<PrivateValues> {
         if !self.spec.decrypts() {
             return Some(PrivateValues::default());

@@ -19,7 +19,7 @@ use crate::stack::{CrdPolicy, StackSettings};
 pub struct StackOptions {
     pub settings: StackSettings,
     pub namespace: String,
-    /// Set if the stack opts in.
+    /// The variables, if the stack opts in.
     pub variables: Option<Variables>,
     /// A secret variable went into the settings, and so may be in any object.
     pub holds_secret: bool,
@@ -46,10 +46,11 @@ impl Default for StackOptions {
 #[derive(Clone, PartialEq)]
 pub struct HelmSettings {
     pub chart: Option<String>,
-    /// With this, `chart` is a name, until `sources` has put the path of the fetched chart in its place.
+    /// The chart's repository. With this, `chart` is a name, until `sources` has put the path of the fetched chart in
+    /// its place.
     pub repository: Option<String>,
     pub version: Option<VersionRange>,
-    /// Of the chart's archive.
+    /// The checksum of the chart's archive.
     pub digest: Option<Checksum>,
     pub release: Option<String>,
     pub values_files: Vec<String>,

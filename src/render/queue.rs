@@ -58,13 +58,13 @@ struct RenderTask {
     job: Arc<RenderJob>,
     phase: TaskPhase,
     order: Option<RenderOrder>,
-    /// Of the last run that ended.
+    /// The result of the last run that ended.
     result: Option<Arc<Rendered>>,
     /// The last output for this source, whose unchanged objects the next one takes over.
     last_output: Option<Arc<Rendered>>,
     /// Transient ones, in a row.
     failures: u32,
-    /// Its address also tells this task from an earlier one of the same source.
+    /// The flag that cancels the run. Its address also tells this task from an earlier one of the same source.
     cancelled: Arc<AtomicBool>,
 }
 
@@ -248,7 +248,8 @@ impl RenderQueue {
         self.requeue(|task| task.retry_at().is_some());
     }
 
-    /// For when something other than the inputs has changed, such as the age key or a program's path.
+    /// Runs the failed jobs again, for when something other than the inputs has changed, such as the age key or a
+    /// program's path.
     pub fn retry_all_failed(&mut self) {
         self.requeue(|task| task.retry_at().is_some() || task.has_failed_for_good());
     }
@@ -296,7 +297,7 @@ impl RenderQueue {
         self.turning_slow(now).chain(next_retry).min()
     }
 
-    /// For each thread that still counts against `AT_ONCE`, when it will stop counting.
+    /// The time at which each thread that still counts against `AT_ONCE` will stop counting.
     fn turning_slow(&self, now: Instant) -> impl Iterator<Item = Instant> {
         let times = self.threads.iter().map(|thread| thread.started + SLOW);
         times.filter(move |time| *time > now)
@@ -349,7 +350,7 @@ impl RenderQueue {
         self.complete(completion)
     }
 
-    /// As [`Self::next`], for a thread with no runtime.
+    /// Waits as [`Self::next`] does, on a thread with no runtime.
     pub fn blocking_next(&mut self) -> Option<RenderEvent> {
         let completion = self.completions.blocking_recv()?;
         self.complete(completion)

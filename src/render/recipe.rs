@@ -10,7 +10,7 @@ use crate::object::Checksum;
 use crate::stack::Chart;
 
 pub trait Recipe: Send + Sync {
-    /// Set if the job is a chart, which asks the apiserver and so waits for that and for its order.
+    /// The chart, if the job is one. A chart asks the apiserver, and so waits for that and for its order.
     fn chart(&self, _: &RenderSpec) -> Option<Chart> {
         None
     }

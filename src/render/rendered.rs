@@ -15,9 +15,9 @@ pub struct Rendered {
     pub warnings: Vec<Diagnostic>,
     /// The indexes of the entries of `exclude` that matched.
     pub excluded: BTreeSet<usize>,
-    /// Of a decrypted `_vars.yaml`, which has no objects.
+    /// The variables of a decrypted `_vars.yaml`, which has no objects.
     pub variables: Option<Box<Variables>>,
-    /// Set for a chart.
+    /// The release, if this is a chart's output.
     pub release: Option<Arc<Release>>,
 }
 
@@ -60,7 +60,7 @@ impl Rendered {
         }
     }
 
-    /// For a program's output, whose lines are in no file, and may hold any of its values.
+    /// Drops the line numbers of a program's output, whose lines are in no file, and may hold any of its values.
     pub fn without_lines(mut self) -> Self {
         for object in self.objects.iter_mut().filter_map(Arc::get_mut) {
             object.origin.line = 0;

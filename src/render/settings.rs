@@ -103,7 +103,7 @@ pub fn parse_settings(
     }
 }
 
-/// Their values may use the outer variables, as the rest of the file may.
+/// The variables that a settings file defines. Their values may use the outer variables, as the rest of the file may.
 fn own_variables(path: &str, text: &str, outer: &Variables) -> Result<Variables, Vec<Diagnostic>> {
     let mut own = read_vars(text, &["vars"]).map_err(|error| vec![error.in_file(path)])?;
     for (name, value) in &mut own {

@@ -8,12 +8,12 @@ use crate::diagnostic::Diagnostic;
 use crate::object::Checksum;
 
 pub struct RenderSpec {
-    /// As messages name it, such as `helm`.
+    /// The program, as messages name it, such as `helm`.
     pub program: &'static str,
     /// The origin of its objects, which also names it in the cache.
     pub source: Arc<str>,
-    /// Of all that the program's output depends on, wherever the files lie. Cached entries and the stamps of Helm
-    /// hooks hold it, so to change how it is computed would render every stack anew and run every hook again.
+    /// The checksum of all that the program's output depends on, wherever the files lie. Cached entries and the stamps
+    /// of Helm hooks hold it, so to change how it is computed would render every stack anew and run every hook again.
     pub key: Checksum,
     pub inputs: Vec<Input>,
     pub options: Arc<StackOptions>,

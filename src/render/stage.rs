@@ -75,7 +75,7 @@ impl<'a> Stage<'a> {
         RenderError::Transient(self.spec.error(message))
     }
 
-    /// With a bare environment, so that no kubeconfig, key or plugin of whoever started us takes part.
+    /// A command with a bare environment, so that no kubeconfig, key or plugin of whoever started us takes part.
     pub fn command(&self, tool: Tool) -> Result<Command, RenderError> {
         let missing = |error| RenderError::Transient(self.spec.error(format!("{error:#}")));
         let mut command =
@@ -126,12 +126,12 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// On one line, with the real paths and no secret value.
+    /// The program's standard error on one line, with the real paths and no secret value.
     pub fn redacted_stderr(&self, ended: &Ended) -> String {
         self.redacted_stderr_about(ended, &[])
     }
 
-    /// For a program that also read these `documents`, any of whose values may be secret.
+    /// The same for a program that also read these `documents`, any of whose values may be secret.
     pub fn redacted_stderr_about(&self, ended: &Ended, documents: &[&str]) -> String {
         let mut provenance = self.provenance();
         for text in documents {

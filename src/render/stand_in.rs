@@ -24,9 +24,10 @@ pub struct StandIns(Mutex<Vec<LockedFile>>);
 
 struct LockedFile {
     path: String,
-    /// Its keys alone do not give it its shape, so a program may refuse the stand-ins and not the real values.
+    /// Whether the file's keys alone do not give it its shape, so that a program may refuse the stand-ins and not the
+    /// real values.
     may_mislead: bool,
-    /// Even the kinds of its objects are encrypted, so it stands for none.
+    /// Whether even the kinds of the file's objects are encrypted, so that it stands for none.
     is_opaque: bool,
 }
 

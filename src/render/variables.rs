@@ -24,7 +24,8 @@ impl From<BTreeMap<String, String>> for Variables {
 }
 
 impl Variables {
-    /// From weakest to strongest: what is known of the node, the directories' files, and the config's `vars`.
+    /// The variables, from weakest to strongest: what is known of the node, the directories' files, and the config's
+    /// `vars`.
     pub fn of(config: &Config, files: impl IntoIterator<Item = Self>) -> Self {
         let machine_id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
         let facts = [
@@ -39,7 +40,7 @@ impl Variables {
         of_files.below(config.vars.clone().into())
     }
 
-    /// With `stronger` laid over them.
+    /// These variables, with `stronger` laid over them.
     pub fn below(mut self, stronger: Self) -> Self {
         self.secret
             .retain(|name| !stronger.values.contains_key(name));

@@ -24,7 +24,7 @@ use crate::object::text::{Reader, decode};
 
 pub enum VariablesFile {
     Read(Variables),
-    /// Its result has them.
+    /// An encrypted file, whose job's result has the variables.
     Encrypted(Arc<RenderJob>),
     Failed(Vec<Diagnostic>),
 }
@@ -104,7 +104,7 @@ fn secret_data(text: &str) -> Result<BTreeMap<String, String>, Diagnostic> {
     Ok(data)
 }
 
-/// As Flux reads a `substituteFrom`.
+/// Drops the newlines in values, as Flux does when it reads a `substituteFrom`.
 fn without_newlines(mut values: BTreeMap<String, String>) -> Variables {
     for value in values.values_mut() {
         value.retain(|c| c != '\n');

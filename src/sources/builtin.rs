@@ -8,7 +8,8 @@ use crate::stack::{Reading, SourceUpdate, StackName};
 
 pub type Readings = BTreeMap<StackName, Reading>;
 
-/// Blocks, since a component may read a file that the config names, such as the audit policy.
+/// Reads the built-in stacks. Blocks, since a component may read a file that the config names, such as the audit
+/// policy.
 pub fn read(config: &Config) -> Readings {
     components::enabled(config)
         .map(|component| (component.name.into(), component.read(config)))

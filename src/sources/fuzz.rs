@@ -229,7 +229,8 @@ fn manifest_seeds() -> Vec<Vec<u8>> {
     vec![manifest.to_string().into(), challenge.into()]
 }
 
-/// As a file of keys, as an envelope that a stranger has signed, and as the payload of either form with a good signature.
+/// Tries the bytes as a file of keys, as an envelope that a stranger has signed, and as the payload of either form with
+/// a good signature.
 fn signature(bytes: &[u8]) -> bool {
     static KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate_for(&PKCS_ED25519).unwrap());
     let keys = Keys::parse(&KEY.public_key_pem());

@@ -43,7 +43,7 @@ pub fn read_once(config: &Config, cluster: ClusterUse) -> Vec<SourceUpdate> {
     read_once_as_ordered(config, cluster, &as_install)
 }
 
-/// As [`read_once`], for a cluster in which charts may be installed already.
+/// Reads as [`read_once`] does, for a cluster in which charts may be installed already.
 pub fn read_once_as_ordered(
     config: &Config,
     cluster: ClusterUse,
@@ -195,7 +195,7 @@ impl Sources {
     }
 }
 
-/// If the thread cannot start or panics, the receiver gives an error.
+/// Reads the built-in stacks on a thread. If the thread cannot start or panics, the receiver gives an error.
 fn read_builtins(config: Arc<Config>) -> oneshot::Receiver<Readings> {
     let (sender, receiver) = oneshot::channel();
     let started = render::parser_thread("builtins").spawn(move || {

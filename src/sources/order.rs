@@ -39,7 +39,7 @@ impl InSource {
     }
 }
 
-/// Lowest first.
+/// The positions, lowest first.
 pub fn positions(config: &Config) -> Vec<Position> {
     let sources = config.followed_sources();
     let is_placed = |source: &&Source| {

@@ -29,7 +29,7 @@ impl Status {
 }
 
 impl StackStatus {
-    /// Its files were accepted, and all of their objects are applied.
+    /// Whether the stack's files were accepted, and all of their objects are applied.
     fn is_converged(&self) -> bool {
         let is_unblocked = matches!(
             self.state,

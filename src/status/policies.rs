@@ -10,7 +10,7 @@ use super::report::{Edition, ObjectStatus};
 #[serde(default)]
 pub struct PolicyReport {
     pub policies: Vec<EnforcedPolicy>,
-    /// By `KIND/NAMESPACE/NAME`, for each of its pods, the indexes of the policies that isolate it for ingress.
+    /// The indexes of the policies that isolate each pod of a workload for ingress, by `KIND/NAMESPACE/NAME`.
     pub workloads: BTreeMap<String, BTreeSet<Vec<usize>>>,
 }
 
@@ -21,7 +21,7 @@ pub struct EnforcedPolicy {
     pub edition: Edition,
     /// How many it selects.
     pub pods: usize,
-    /// Its ingress rules, in words.
+    /// The policy's ingress rules, in words.
     pub admits: Vec<String>,
 }
 

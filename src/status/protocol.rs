@@ -19,9 +19,9 @@ pub enum Request {
     },
     /// Rereads everything, retries what waits, and answers with `Status` once that pass was tried.
     Sync,
-    /// As `Sync`, after a fetch of every source, and with what waits for a window let in.
+    /// A `Sync` after a fetch of every source, which also lets in what waits for a window.
     SyncNow,
-    /// As `Sync`, but answers when converged (and healthy, if asked) or after `timeout`.
+    /// A `Sync` that is answered when converged (and healthy, if asked) or after `timeout`.
     Wait {
         timeout: Duration,
         healthy: bool,
@@ -55,7 +55,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
-    /// With a sentence for the user.
+    /// A success, with a sentence for the user.
     Done(String),
     Status(Box<Status>),
     Objects(Vec<ObjectStatus>),
@@ -67,6 +67,6 @@ pub enum Reply {
         held: Vec<Held>,
     },
     History(Vec<RevisionStatus>),
-    /// With the cause and the remedy.
+    /// A refusal, with the cause and the remedy.
     Refused(String),
 }

@@ -19,14 +19,14 @@ pub struct Status {
     pub time: Timestamp,
     pub converged: bool,
     pub healthy: bool,
-    /// Of the desired objects.
+    /// The checksum of the desired objects.
     pub checksum: Checksum,
-    /// Of the files, so it is equal on nodes with equal files whatever their variables and random values.
+    /// The checksum of the files, so it is equal on nodes with equal files whatever their variables and random values.
     pub inputs: Checksum,
     pub sources: Vec<SourceStatus>,
     pub objects: usize,
     pub apiserver: Apiserver,
-    /// Only under leader election.
+    /// This daemon's role, only under leader election.
     pub role: Option<Role>,
     /// A pause of all stacks.
     pub paused: Option<Pause>,
@@ -42,7 +42,7 @@ pub struct Status {
     /// Changes since the daemon started.
     pub totals: BTreeMap<ChangeKind, u64>,
     pub services: Vec<ServiceStatus>,
-    /// Of the embedded apiserver's audit and admission documents.
+    /// The checksums of the embedded apiserver's audit and admission documents.
     pub checksums: BTreeMap<String, Checksum>,
 }
 
@@ -55,7 +55,7 @@ pub struct SourceStatus {
     pub revision: Option<String>,
     /// When that revision arrived.
     pub fetched_at: Option<Timestamp>,
-    /// Its signature was checked.
+    /// Whether the revision's signature was checked.
     pub verified: bool,
     /// Why the last fetch failed or was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,7 +135,7 @@ pub struct StackStatus {
     pub revision: u32,
     pub objects: usize,
     pub applied: usize,
-    /// Of the objects that report health, how many there are and how many are ready.
+    /// How many objects report health, and how many of those are ready.
     pub with_health: usize,
     pub ready: usize,
     /// A few words, such as "enforcing revision 4", or why it was rolled back.
@@ -143,7 +143,7 @@ pub struct StackStatus {
     pub paused: Option<Pause>,
     /// What its pause holds back.
     pub pending_changes: Option<PendingChanges>,
-    /// Set during a rollback: the revision of the files, to which a second rollback ends the first.
+    /// During a rollback, this is the revision of the files, to which a second rollback ends the first.
     pub rolled_back_from: Option<u32>,
     /// What keeps the stack from converging. The first 20 of each list are given.
     pub errors: Vec<Problem>,
@@ -160,7 +160,7 @@ pub struct Problem {
     pub waiting: bool,
     pub since: Timestamp,
     pub next_try: Option<Timestamp>,
-    /// Set if nothing is wrong here, and it only waits its turn: behind another stack, or an earlier part of its own.
+    /// The stack that this waits for, if nothing is wrong here: behind another stack, or an earlier part of its own.
     pub waits_for: Option<StackName>,
 }
 
@@ -261,9 +261,9 @@ pub struct Change {
     pub time: Timestamp,
     pub action: ChangeKind,
     pub stack: StackName,
-    /// Absent for a rollback.
+    /// The object, which a rollback lacks.
     pub object: Option<String>,
-    /// For a repair, the field manager that caused the drift, where the cluster shows one.
+    /// The field manager that caused the drift of a repair, where the cluster shows one.
     pub by: Option<String>,
     pub detail: Option<String>,
 }
@@ -271,7 +271,7 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ServiceState {
-    /// For the services that it needs, or for an attached apiserver.
+    /// It waits for the services that it needs, or for an attached apiserver.
     #[default]
     Waiting,
     Starting,
@@ -295,7 +295,7 @@ pub struct ServiceStatus {
 pub enum ObjectState {
     Applied,
     Applying,
-    /// For its stack's gates, or for something that it needs, such as its Namespace.
+    /// It waits for its stack's gates, or for something that it needs, such as its Namespace.
     #[default]
     Waiting,
     Failed,
@@ -306,7 +306,6 @@ pub enum ObjectState {
     Unwanted,
 }
 
-/// From the word that the JSON has. Any other is `Waiting`.
 /// The answer to `status KIND/NAME`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -318,7 +317,7 @@ pub struct ObjectStatus {
     pub converged: bool,
     pub healthy: bool,
     pub state: ObjectState,
-    /// Absent for kinds that report none.
+    /// The object's health, unless its kind reports none.
     pub health: Option<String>,
     pub problem: Option<Problem>,
     pub last_change: Option<Timestamp>,
@@ -328,7 +327,7 @@ pub struct ObjectStatus {
     /// Who may connect to its pods. Only for a workload that has some on our own node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reachable_from: Option<Vec<String>>,
-    /// Of the live object, to compare with what the node enforces.
+    /// The edition of the live object, to compare with what the node enforces.
     #[serde(skip)]
     pub edition: Option<Edition>,
 }
@@ -363,7 +362,7 @@ pub struct RevisionStatus {
     pub added: Vec<String>,
     pub changed: Vec<String>,
     pub removed: Vec<String>,
-    /// As the status had them when it was read.
+    /// The checksum of the files, as the status had it when it was read.
     pub inputs: Option<Checksum>,
     pub sources: Vec<SourceStatus>,
 }
@@ -374,7 +373,7 @@ pub struct Summary {
     /// The first pass was tried, or the apiserver was found unreachable.
     pub tried: bool,
     pub reachable: bool,
-    /// Only under leader election, once that is decided.
+    /// This daemon's role, only under leader election, once that is decided.
     pub role: Option<Role>,
     pub converged: bool,
     pub healthy: bool,

@@ -44,7 +44,7 @@ pub struct StoreBatch {
     /// The latest content of each file.
     pub files: BTreeMap<File, Vec<u8>>,
     pub jobs: Vec<StoreJob>,
-    /// Nothing follows.
+    /// Whether no batch follows this one.
     pub last: bool,
 }
 

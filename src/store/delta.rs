@@ -16,7 +16,7 @@ use crate::stack::{Inputs, Revision, StackSettings};
 
 const PLAIN: u8 = b'j';
 const DEFLATED: u8 = b'z';
-/// Below this, setting up the compressor costs more than it saves.
+/// The size below which setting up the compressor costs more than it saves.
 const WORTH_COMPRESSING: usize = 8 * 1024;
 
 #[derive(Serialize, Deserialize)]
@@ -25,7 +25,7 @@ struct Delta<'a> {
     /// Release 0.1.0 neither writes nor reads it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     inputs: Option<Arc<Inputs>>,
-    /// By [`Revision::member`].
+    /// The objects that left, by [`Revision::member`].
     removed: Vec<Checksum>,
     #[serde(borrow)]
     added: Vec<StoredObject<'a>>,

@@ -16,7 +16,7 @@ use crate::disk::{Cipher, ReadError};
 use crate::stack::{Revision, RevisionHead, StackName};
 use crate::status::{Board, RevisionStatus, Timestamp};
 
-/// Once this is dropped, its thread writes what is left and ends.
+/// The handle of the store's thread. Once this is dropped, its thread writes what is left and ends.
 pub struct Store {
     backlog: Arc<Backlog>,
     ended: CancellationToken,

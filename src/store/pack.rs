@@ -32,7 +32,7 @@ pub struct TableRow {
     pub number: u32,
     pub time: Timestamp,
     pub digest: Checksum,
-    /// Its delta starts from nothing, and not from the revision before.
+    /// Whether the delta starts from nothing, and not from the revision before.
     pub whole: bool,
     pub bytes: Range<usize>,
 }

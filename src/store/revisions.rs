@@ -29,7 +29,7 @@ pub struct NewRevision {
 #[derive(Clone, Copy)]
 pub enum OnDamage {
     SetAside,
-    /// For a reader that does not hold the lock.
+    /// Leaves the file as it is, for a reader that does not hold the lock.
     Skip,
 }
 
@@ -54,7 +54,7 @@ impl IndexEntry {
 #[derive(Clone)]
 enum Location {
     Pack(u64),
-    /// Not on disk yet, perhaps because the disk is full.
+    /// The revision is not on disk yet, perhaps because the disk is full.
     Memory {
         revision: Arc<Revision>,
         previous: Option<Arc<Revision>>,
@@ -70,7 +70,7 @@ pub struct Revisions {
     /// The stacks with something to write.
     unwritten: BTreeSet<StackName>,
     packs: Vec<u64>,
-    /// Of all packs together, and of the one that the last compaction left.
+    /// The size of all packs together, and of the one that the last compaction left.
     size: usize,
     compacted_size: usize,
     /// Payloads read during the present burst of work.
@@ -226,7 +226,7 @@ impl Revisions {
         revision
     }
 
-    /// Oldest first. The last one counts as enforced; after a rollback the caller knows better.
+    /// A stack's revisions, oldest first. The last one counts as enforced; after a rollback the caller knows better.
     pub fn history(&mut self, stack: &str) -> Vec<RevisionStatus> {
         let entries = self.stacks.get(stack).cloned().unwrap_or_default();
         let mut history = Vec::new();
@@ -414,7 +414,7 @@ impl Revisions {
     }
 }
 
-/// While the disk refuses them, only `KEPT` revisions of a stack wait in memory.
+/// Keeps only `KEPT` revisions of a stack in memory while the disk refuses them.
 fn limit_unwritten(entries: &mut Vec<IndexEntry>) {
     let in_memory = |entry: &IndexEntry| matches!(entry.place, Location::Memory { .. });
     if let Some(oldest) = entries.iter().position(in_memory)

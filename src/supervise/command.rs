@@ -11,7 +11,7 @@ use rustix::process::{
 };
 use rustix::thread::set_current_timer_slack;
 
-/// With these a child would speak to systemd in the daemon's name.
+/// The variables with which a child would speak to systemd in the daemon's name.
 pub const SYSTEMD_VARIABLES: [&str; 4] = [
     "NOTIFY_SOCKET",
     "WATCHDOG_USEC",

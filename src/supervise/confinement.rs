@@ -35,7 +35,7 @@ impl Confinement {
         }
     }
 
-    /// If not, the caller has to see to the files.
+    /// Whether the kernel confines access to files. If not, the caller has to see to the files.
     pub fn covers_files(&self) -> bool {
         self.files.is_some()
     }

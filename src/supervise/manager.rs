@@ -28,7 +28,7 @@ impl Manager {
         })
     }
 
-    /// For one-off commands: a service that fails before it was ever ready ends the run.
+    /// Makes a service that fails before it was ever ready end the run, as one-off commands need.
     pub fn fail_fast(self) -> Self {
         Self {
             on_failure: OnFailure::GiveUp,

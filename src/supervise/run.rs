@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-/// Of what is only ever quoted in a message.
+/// The most bytes to keep of what is only ever quoted in a message.
 const MESSAGE_BYTES: u64 = 1 << 20;
 
 pub struct RunLimits<'a> {
@@ -29,7 +29,7 @@ pub struct Ended {
 }
 
 impl Ended {
-    /// Its standard error, or else how it ended.
+    /// The program's standard error, or else how it ended.
     pub fn said(&self) -> String {
         let said = String::from_utf8_lossy(&self.stderr);
         if said.trim().is_empty() {

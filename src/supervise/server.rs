@@ -30,7 +30,7 @@ impl Probe {
         Self(Box::new(move || Box::pin(ask())))
     }
 
-    /// For a server with no port to ask: it is ready once it has run for this long.
+    /// A probe for a server with no port to ask: it is ready once it has run for this long.
     pub fn survives(span: Duration) -> Self {
         Self::new(move || async move {
             sleep(span).await;
@@ -54,11 +54,11 @@ impl Probe {
 
 /// All that differs between one server's process and another's.
 pub struct ServerSpec {
-    /// Its lines are logged under this name.
+    /// The name under which the server's lines are logged.
     pub name: &'static str,
     /// Program, arguments and environment, built on [`command`](super::command::command).
     pub command: Command,
-    /// Its working directory, which is created if need be.
+    /// The server's working directory, which is created if need be.
     pub folder: PathBuf,
     pub probe: Probe,
     pub log_rules: LogRules,
@@ -69,7 +69,7 @@ pub struct ServerSpec {
     /// Gives up speed for fewer wake-ups: slack timers, and `GOMAXPROCS=1` unless the daemon's environment sets it.
     pub dozes: bool,
     pub start_limit: Duration,
-    /// From SIGTERM to SIGKILL. The manager drops the whole service after 15 s.
+    /// The time from SIGTERM to SIGKILL. The manager drops the whole service after 15 s.
     pub stop_limit: Duration,
 }
 

@@ -126,7 +126,8 @@ pub enum Exit {
     /// No further attempt can succeed: stop every service, and fail with "NAME failed: " and this error.
     #[error("{0:#}")]
     Fatal(anyhow::Error),
-    /// As `Fatal`, but reported without the service's name: a port is taken, or a program cannot be installed.
+    /// A failure like `Fatal` that is reported without the service's name: a port is taken, or a program cannot be
+    /// installed.
     #[error("{0:#}")]
     CannotStart(anyhow::Error),
 }

@@ -47,7 +47,7 @@ impl Timeline {
         })
     }
 
-    /// Never gets ready.
+    /// A service that never gets ready.
     fn failing(&self, name: &'static str, error: fn() -> anyhow::Error) -> Service {
         let timeline = self.clone();
         Service::new(name, move |_, _| {

@@ -24,7 +24,7 @@ const POD_FIELDS: [&str; 6] = [
     "/status/startTime",
     "/status/conditions",
 ];
-/// Not `message`, which a container writes itself.
+/// The fields to keep. `message` is not among them, since a container writes that itself.
 const CONTAINER_FIELDS: [&str; 9] = [
     "/name",
     "/image",

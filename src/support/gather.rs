@@ -15,10 +15,10 @@ use crate::status::{Reply, Request, StackState, Status};
 use crate::{admin, sources, store};
 
 const DAEMON_LIMIT: Duration = Duration::from_secs(10);
-/// Of these many stacks, the worst first, there is more than the status has.
+/// The number of stacks, the worst first, of which the archive holds more than the status has.
 const MOST_STACKS: usize = 50;
 
-/// Blocks. It works with the daemon and the apiserver up or down, and installs no program.
+/// Writes the support archive. Blocks. It works with the daemon and the apiserver up or down, and installs no program.
 pub fn write_archive(config: &Config, file: &Path) -> anyhow::Result<Contents> {
     // The archive takes the name by a rename, which would replace a device such as /dev/stdout.
     let is_special = file.symlink_metadata().is_ok_and(|found| !found.is_file());
@@ -79,7 +79,7 @@ fn private_values(config: &Config, desired: &DesiredSet) -> PrivateValues {
     private
 }
 
-/// With whether it is live, and not what the daemon last saved.
+/// The status, and whether it is live and not what the daemon last saved.
 fn status(state_dir: &Path) -> anyhow::Result<(Status, bool)> {
     match admin::ask(state_dir, &Request::Status, DAEMON_LIMIT) {
         Ok(Reply::Status(status)) => Ok((*status, true)),

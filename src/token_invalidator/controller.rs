@@ -90,7 +90,7 @@ impl MetadataOnly {
 struct WatchedSecret {
     id: ObjectId,
     version: Option<String>,
-    /// By annotation, not by an account's `secrets` list, which current servers leave empty.
+    /// The token's account, found by annotation, not by an account's `secrets` list, which current servers leave empty.
     account: Option<ObjectId>,
 }
 

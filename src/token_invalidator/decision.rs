@@ -58,7 +58,7 @@ impl ServiceAccount {
 }
 
 impl TokenSecret {
-    /// In any other type of Secret, no one would bring the token back.
+    /// The account that a token Secret belongs to. In any other type of Secret, no one would bring the token back.
     pub fn account(&self) -> Option<&str> {
         account_of(&self.metadata).filter(|_| self.r#type == TOKEN_TYPE)
     }

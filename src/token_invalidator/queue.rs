@@ -18,7 +18,7 @@ pub struct SecretQueue(BTreeMap<ObjectId, QueuedSecret>);
 struct QueuedSecret {
     due: Instant,
     retries: u32,
-    /// As last logged.
+    /// The obstacle, as last logged.
     obstacle: Option<String>,
 }
 

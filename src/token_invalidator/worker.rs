@@ -8,7 +8,7 @@ use crate::object::ObjectId;
 
 pub enum TokenOutcome {
     Settled,
-    /// To be tried again.
+    /// The token is in use, and is to be tried again.
     InUse {
         pod: String,
     },

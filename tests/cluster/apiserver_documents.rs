@@ -16,7 +16,7 @@ use crate::support::*;
 const APISERVER: &str = "kube-apiserver";
 const AUDIT_CHECKSUM: &str = "checksum/configmap-kube-apiserver-audit-policy-config";
 
-/// With the product's own audit flags.
+/// A sandbox with the product's own audit flags.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::embedded();
     sandbox.configure(

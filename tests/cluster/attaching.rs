@@ -21,7 +21,7 @@ fn use_kubeconfig(sandbox: &mut Sandbox, edit: impl FnOnce(Value) -> Value) {
     sandbox.configure(json!({"kubeconfig": sandbox.kubeconfig}));
 }
 
-/// Of an account that may do everything in these API groups.
+/// The token of an account that may do everything in these API groups.
 fn token_for(sandbox: &Sandbox, groups: &[&str]) -> String {
     let (api, name) = (sandbox.api(), &sandbox.name);
     let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]);

@@ -43,7 +43,7 @@ fn files_in(folder: PathBuf) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Its apiserver never starts, which saves seconds on each round.
+/// A sandbox with only etcd. Its apiserver never starts, which saves seconds on each round.
 pub fn etcd_alone(flags: &[&str]) -> Sandbox {
     let sandbox = Sandbox::embedded();
     sandbox.configure(

@@ -11,7 +11,7 @@ use crate::support::objects::*;
 use crate::support::{Api, Daemon, Sandbox, Signal, eventually, setting};
 
 const VICTIMS: [&str; 3] = ["trueup", "kube-apiserver", "etcd"];
-/// After this many, a new node boots for the first time.
+/// The number of kills after which a new node boots for the first time.
 const KILLS_A_NODE: u64 = 30;
 const FILES: [&str; 5] = [
     "a.yaml",
@@ -93,7 +93,7 @@ struct Wanted {
     file: usize,
     /// Kept in a label, which every kind has.
     value: u32,
-    /// As last seen, unless the test has deleted the object since.
+    /// The uid as last seen, unless the test has deleted the object since.
     uid: Option<Value>,
 }
 
@@ -105,7 +105,8 @@ struct Node<'a> {
     wanted: BTreeMap<String, Wanted>,
     /// When each name left the files. None comes back, so an earlier delete is a wrong one.
     removed: BTreeMap<String, String>,
-    /// Without our label an object is nobody's, so these stay in the files until they are repaired.
+    /// The objects that have lost our label. Such an object is nobody's, so these stay in the files until they are
+    /// repaired.
     unlabelled: BTreeSet<String>,
     victims: Vec<&'static str>,
 }
@@ -178,7 +179,7 @@ impl<'a> Node<'a> {
         });
     }
 
-    /// Unless one is named, the victims take turns in a random order.
+    /// Kills a process. Unless one is named, the victims take turns in a random order.
     fn kill(&mut self, victim: Option<&'static str>) {
         if self.victims.is_empty() {
             self.victims = VICTIMS.into();

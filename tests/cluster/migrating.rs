@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::manifests::{becomes, shell};
 use crate::support::Sandbox;
 
-/// As the earlier tool applied it. Returns its uid.
+/// Creates an object as the earlier tool applied it. Returns its uid.
 fn applied_by(node: &Sandbox, manager: &str, name: &str) -> serde_json::Value {
     let metadata = json!({"name": name, "namespace": node.namespace});
     let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"value": "old"}});

@@ -10,7 +10,7 @@ use crate::support::{
     Daemon, MOMENT, Sandbox, bare_cluster, each, eventually, mentions, throughout,
 };
 
-/// With controllers and a Node, which stays as it is although no kubelet reports.
+/// A cluster with controllers and a Node, which stays as it is although no kubelet reports.
 fn cluster_with_a_node() -> &'static Sandbox {
     static CLUSTER: LazyLock<(Sandbox, Daemon)> = LazyLock::new(|| {
         let sandbox = Sandbox::embedded();

@@ -13,7 +13,7 @@ use crate::support::{Output, Sandbox, each, eventually, free_port, programs};
 
 /// Letters only and under innocent keys, so that nothing but its origin tells that it is secret.
 const MARKER: &str = "quokkaplugh";
-/// Its halves, reversed, in base64 and in bytes; and the end of the number 7654321.
+/// The traces of the secret: its halves, reversed, in base64 and in bytes; and the end of the number 7654321.
 const TRACES: [&str; 10] = [
     "quokk",
     "plugh",

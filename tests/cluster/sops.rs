@@ -37,7 +37,7 @@ impl Key {
         self.encrypt_with(&[], node, path, text);
     }
 
-    /// Only a Secret's values, as Flux's manual has it.
+    /// Encrypts only a Secret's values, as Flux's manual has it.
     pub fn encrypt_like_flux(&self, node: &Sandbox, path: &str, text: &str) {
         self.encrypt_with(
             &["--encrypted-regex", "^(data|stringData)$"],

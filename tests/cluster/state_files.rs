@@ -206,7 +206,7 @@ pub fn public_store_key() -> String {
     in_envelope("key", "a public key, only for fixtures!")
 }
 
-/// Its key is all zeros.
+/// A record whose key is all zeros.
 pub fn public_record() -> String {
     let record = json!({
         "version": 1, "cluster": "", "key": format!("sha256:{}", "0".repeat(64)),

@@ -22,7 +22,7 @@ use crate::diagnostic::Diagnostic;
 use crate::status::Role;
 use crate::timing::doubling;
 
-/// Not the loop's, so that applying a Namespace again leaves these annotations alone.
+/// A manager other than the loop's, so that applying a Namespace again leaves these annotations alone.
 const FIELD_MANAGER: &str = "trueup-scc-ranges";
 /// A lost race for the ledger is mended by the next try.
 const WORTH_REPORTING: u32 = 3;
@@ -32,7 +32,7 @@ struct Allocator<'a> {
     saved: &'a SavedFile,
     /// What the ledger is known to hold.
     recorded: UsedBlocks,
-    /// By the namespace's uid. A patch that lost a race is tried again with the same block.
+    /// The blocks given out, by the namespace's uid. A patch that lost a race is tried again with the same block.
     assigned: HashMap<String, Assignment>,
 }
 

@@ -65,7 +65,8 @@ fn overlap(ids: IdRange) -> Option<RangeInclusive<u32>> {
     (first <= last && last - first < WIDEST_RESERVATION).then_some(first..=last)
 }
 
-/// For `warn`, which gives out no blocks. A namespace without ranges is judged as if it had the last block.
+/// A namespace's ranges under `warn`, which gives out no blocks. A namespace without ranges is judged as if it had the
+/// last block.
 pub fn present_or_provisional(namespace: &Namespace) -> Result<Ranges, Refusal> {
     let mut annotations = namespace.annotations.clone();
     if annotations.uid_range.is_none() {

@@ -7,7 +7,7 @@ use super::block::{BLOCKS, Block};
 /// Stored as text such as `0-12,40`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct UsedBlocks {
-    /// In order, with a free block between any two.
+    /// The runs of used blocks, in order, with a free block between any two.
     runs: Vec<RangeInclusive<u32>>,
 }
 

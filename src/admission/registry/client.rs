@@ -67,7 +67,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Only reads if there is no registration.
+    /// Removes the registration. If there is none, it only reads.
     pub async fn remove(&self) -> Result<(), ApiError> {
         let none = Registration::default();
         if self.read().await? != none {

@@ -17,7 +17,7 @@ pub enum Hindrance {
     Native,
     Disabled,
     SeveralApiservers(usize),
-    /// With what the apiserver said.
+    /// The apiserver could not be asked, with what the apiserver said.
     Unreachable(String),
 }
 

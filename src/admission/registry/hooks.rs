@@ -22,7 +22,7 @@ const IS_SIGNIFICANT: &str = "request.operation != 'UPDATE' || object.spec != ol
 #[derive(Clone, PartialEq)]
 pub struct Endpoint {
     pub port: u16,
-    /// In PEM.
+    /// The authority's certificate, in PEM.
     pub authority: String,
 }
 

@@ -23,7 +23,7 @@ const SIGNS_OF_ANOTHER_LOOPBACK: [&str; 4] =
 
 pub enum Probed {
     Arrived,
-    /// With what the apiserver said.
+    /// The apiserver could not be asked, with what the apiserver said.
     Unreachable(String),
 }
 

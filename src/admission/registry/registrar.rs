@@ -303,7 +303,8 @@ impl<'a> Registrar<'a> {
         Ok(())
     }
 
-    /// With only some of the SCCs installed, a pod would be refused, or get the wrong one for life.
+    /// Waits for all the SCCs. With only some of the SCCs installed, a pod would be refused, or get the wrong one for
+    /// life.
     fn wait_for_sccs(&mut self) -> Option<Standing> {
         let sccs = self.view.sccs().borrow().clone().unwrap_or_default();
         if DEFAULT_SCCS.iter().all(|name| sccs.get(name).is_some()) {

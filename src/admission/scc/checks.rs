@@ -13,7 +13,7 @@ const LONGEST_VALUE: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
-    /// As OpenShift's messages have it, such as `containers[0].runAsUser`.
+    /// The field as OpenShift's messages name it, such as `containers[0].runAsUser`.
     pub field: String,
     pub value: String,
     /// Follows the SCC's name, as in "allows no host ports".

@@ -10,7 +10,7 @@ use super::seccomp::AllowedProfiles;
 use super::sysctls::AllowedSysctls;
 use super::volumes::AllowedVolumes;
 
-/// Those of `builtin:default-sccs`. Each comes with a ClusterRole that grants it.
+/// The SCCs of `builtin:default-sccs`. Each comes with a ClusterRole that grants it.
 pub const DEFAULT_SCCS: [&str; 10] = [
     "anyuid",
     "hostaccess",

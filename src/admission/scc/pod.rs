@@ -149,7 +149,7 @@ pub struct SeLinuxOptions {
 }
 
 impl Pod {
-    /// For a message. A pod that a controller creates has only the start of a name yet.
+    /// The pod's name, for a message. A pod that a controller creates has only the start of a name yet.
     pub fn name(&self) -> &str {
         match self.metadata.name.as_str() {
             "" => &self.metadata.generate_name,

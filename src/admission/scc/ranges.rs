@@ -23,7 +23,7 @@ pub struct RangeAnnotations {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ranges {
     pub(super) users: IdRange,
-    /// Never empty.
+    /// The ranges of group ids, of which there is at least one.
     pub(super) groups: Vec<IdRange>,
     pub(super) level: String,
 }

@@ -27,7 +27,7 @@ impl From<Refusal> for Rejection {
 }
 
 impl Rejection {
-    /// For the apiserver's client. [`Refusal::find_in`] gets the short form back.
+    /// The message for the apiserver's client. [`Refusal::find_in`] gets the short form back.
     pub fn message(&self) -> String {
         let mut long = String::from("unable to validate against any security context constraint");
         if !self.details.is_empty() {

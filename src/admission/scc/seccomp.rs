@@ -31,7 +31,7 @@ impl SeccompProfile {
         })
     }
 
-    /// Empty for a profile that the apiserver will refuse anyway.
+    /// The profile's name, which is empty for one that the apiserver will refuse anyway.
     pub fn name(&self) -> String {
         match (self.r#type.as_str(), &self.localhost_profile) {
             ("Unconfined", _) => "unconfined".into(),

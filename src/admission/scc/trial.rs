@@ -19,13 +19,13 @@ pub enum Grantee {
 pub struct Trial<'a> {
     pod: &'a Pod,
     namespace: &'a str,
-    /// In the order of preference.
+    /// The candidates, in the order of preference.
     candidates: Vec<Candidate<'a>>,
 }
 
 #[derive(Debug)]
 pub struct Admitted {
-    /// With the SCC's defaults, and annotated with its name.
+    /// The pod, with the SCC's defaults, and annotated with its name.
     pub pod: Pod,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Trial<'a> {
         self.candidates.iter().map(|candidate| candidate.scc)
     }
 
-    /// Only a grant of one of these can admit the pod.
+    /// The SCCs that the pod fits. Only a grant of one of these can admit the pod.
     pub fn fitting(&self) -> impl Iterator<Item = &'a Scc> {
         let fits = |candidate: &&Candidate| matches!(candidate.fit, Fit::Fits(_));
         self.candidates.iter().filter(fits).map(|it| it.scc)

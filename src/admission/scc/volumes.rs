@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 const HOST_PATH: &str = "hostPath";
-/// These give a pod nothing of the host and no lasting storage, so they add nothing to an SCC's score.
+/// The volume types that give a pod nothing of the host and no lasting storage, and so add nothing to an SCC's score.
 const TRIVIAL: [&str; 6] = [
     "configMap",
     "downwardAPI",
@@ -19,7 +19,8 @@ const TRIVIAL: [&str; 6] = [
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "BTreeMap<String, Value>")]
 pub struct Volume {
-    /// As an SCC spells them. The apiserver refuses a volume with more than one, but only after admission.
+    /// The volume's types, as an SCC spells them. The apiserver refuses a volume with more than one, but only after
+    /// admission.
     types: Vec<String>,
     flex_driver: Option<String>,
     /// It is the projection that the apiserver adds to hand a pod its service account's token.
@@ -86,7 +87,7 @@ pub struct AllowedVolumes {
     /// `None` allows every type. It never decides about `hostPath`.
     listed: Option<BTreeSet<String>>,
     host_path: bool,
-    /// Empty allows every driver.
+    /// The FlexVolume drivers that are allowed. An empty list allows every driver.
     flex_drivers: Vec<String>,
 }
 

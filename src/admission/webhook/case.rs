@@ -89,7 +89,7 @@ enum Operation {
 pub struct Case {
     hook: Hook,
     pub pod: Pod,
-    /// Before an update.
+    /// The pod as it was before an update.
     stored: Option<Pod>,
     pub mutation: Mutation,
     /// `exec` or `attach`.

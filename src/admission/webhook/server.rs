@@ -32,7 +32,7 @@ const LARGEST_REVIEW: usize = 7 << 20;
 /// Reviews above this size take turns.
 const LARGE_REVIEW: u64 = 128 << 10;
 const MOST_CONNECTIONS: usize = 256;
-/// For a handshake, and for a request with its answer. The apiserver gives up after as long.
+/// The time for a handshake, and for a request with its answer. The apiserver gives up after as long.
 const EXCHANGE_LIMIT: Duration = Duration::from_secs(10);
 /// Longer than the apiserver keeps an idle connection, so that it never sends on one that is being closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -47,7 +47,7 @@ pub struct Server {
 struct Socket {
     listener: Arc<TcpListener>,
     port: u16,
-    /// Until there is one, connections wait in the kernel's queue.
+    /// The task that serves. Until there is one, connections wait in the kernel's queue.
     serving: Option<Serving>,
 }
 

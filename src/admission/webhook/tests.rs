@@ -63,7 +63,7 @@ fn review(pod: &Value, stored: Option<&Value>) -> Value {
     json!({"request": {"uid": "1", "operation": operation, "object": pod, "oldObject": stored}})
 }
 
-/// As strict as the apiserver: the parent of each path must exist.
+/// Applies a JSON patch, and is as strict as the apiserver: the parent of each path must exist.
 fn apply(pod: &mut Value, operations: &[Value]) {
     for operation in operations {
         let (parent, key) = operation["path"]
@@ -166,7 +166,7 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// For the namespace of [`ranges`], and the fields that [`random_pod`] can have.
+/// Asserts that a pod fits an SCC, for the namespace of [`ranges`] and the fields that [`random_pod`] can have.
 fn assert_fits(pod: &Value, scc: &Value) {
     let (spec, shared) = (&pod["spec"], &pod["spec"]["securityContext"]);
     let lists = |key: &str, name: &str| each(&scc[key]).any(|it| it == name);

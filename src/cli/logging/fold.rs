@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::line::LogLine;
 
 const WINDOW: Duration = Duration::from_secs(300);
-/// Within a window, a line is shown this often before it is only counted.
+/// How often a line is shown within a window, before it is only counted.
 const SHOWN: u32 = 3;
 const REMEMBERED: usize = 64;
 
@@ -18,7 +18,7 @@ struct Repeat {
 
 #[derive(Default)]
 pub struct Repeats {
-    /// Oldest first.
+    /// The recent lines, oldest first.
     recent: VecDeque<Repeat>,
 }
 

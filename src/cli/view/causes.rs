@@ -7,11 +7,11 @@ use super::problems::{Concerns, Entry};
 use crate::cli::output::Tone;
 use crate::status::{Pause, Problem, StackState, StackStatus, Status};
 
-/// Worst first.
+/// How bad a cause is, worst first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Failed,
-    /// Not wrong in itself, perhaps, but something waits for it.
+    /// Something waits for it, although it may not be wrong in itself.
     Blocking,
     RolledBack,
     Waiting,
@@ -56,7 +56,7 @@ pub fn of_stacks(page: &Page, status: &Status) -> Vec<(Severity, Entry)> {
         .collect()
 }
 
-/// Worst first.
+/// The causes of a stack's trouble, worst first.
 fn of_stack(page: &Page, status: &Status, stack: &StackStatus) -> Vec<(Severity, Entry)> {
     let mut entries = Vec::new();
     let errors = stack.errors.iter().filter(|it| it.waits_for.is_none());
@@ -97,7 +97,7 @@ fn of_stack(page: &Page, status: &Status, stack: &StackStatus) -> Vec<(Severity,
     entries
 }
 
-/// On one screen, objects with the same trouble are told together.
+/// Groups the problems. On one screen, objects with the same trouble are told together.
 fn alike<'a>(page: &Page, problems: impl Iterator<Item = &'a Problem>) -> Vec<Vec<&'a Problem>> {
     let mut groups: Vec<Vec<&Problem>> = Vec::new();
     for problem in problems {
@@ -122,7 +122,7 @@ fn first_wait(page: &Page, stack: &StackStatus) -> Option<(Severity, Entry)> {
     Some((Severity::Waiting, entry))
 }
 
-/// For each stack at the head of a chain of `dependsOn` that has something to say, the stacks that wait behind it.
+/// The stacks that wait behind each stack that heads a chain of `dependsOn` and has something to say.
 fn stacks_behind(status: &Status) -> BTreeMap<&str, Vec<&str>> {
     let by_name: HashMap<&str, _> = status.stacks.iter().map(|it| (&*it.name, it)).collect();
     let awaited = |stack: &&StackStatus| {
@@ -145,7 +145,7 @@ fn stacks_behind(status: &Status) -> BTreeMap<&str, Vec<&str>> {
     behind
 }
 
-/// Such as `Waiting for this: 12 objects of shop, and stack web`.
+/// What waits for a stack, such as `Waiting for this: 12 objects of shop, and stack web`.
 fn followers(page: &Page, stack: &StackStatus, stacks: &[&str]) -> Option<String> {
     let objects = stack
         .errors
@@ -197,7 +197,7 @@ fn rollback(page: &Page, stack: &StackStatus) -> Option<Entry> {
     })
 }
 
-/// Of one stack, or with no `name` of all. `stacks` are those that it stops.
+/// The entry for the pause of one stack, or with no `name` of all. `stacks` are those that it stops.
 pub fn pause(page: &Page, name: Option<&str>, pause: &Pause, stacks: &[&StackStatus]) -> Entry {
     let (what, command) = match name {
         Some(name) => (format!("stack {name}"), format!("trueup resume {name}")),

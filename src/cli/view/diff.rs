@@ -17,7 +17,7 @@ use crate::status::word;
 /// A longer change gives each value a line of its own.
 const ONE_LINE: usize = 80;
 
-/// From this many objects on, a label or annotation that changes alike in all of them is told once.
+/// The number of objects from which a label or annotation that changes alike in all of them is told once.
 const MANY: usize = 3;
 
 /// Whether a report is of a pass to come, or of two stored revisions.
@@ -205,7 +205,7 @@ fn hunks(before: &[&str], after: &[&str]) -> Vec<Vec<DiffOp>> {
     group_diff_ops(operations.into_inner().into_ops(), CONTEXT_LINES)
 }
 
-/// As JSON, so that `"1"` and `1` differ. Text of several lines has no such form.
+/// A value on one line, as JSON, so that `"1"` and `1` differ. Text of several lines has no such form.
 fn inline(value: &Value) -> Option<String> {
     match value.as_str() {
         Some(MASK) => Some(MASK.into()),

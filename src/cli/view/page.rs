@@ -21,7 +21,7 @@ pub struct Page {
 
 /// The room for a paragraph's label.
 const MARGIN: usize = 10;
-/// Of the smallest common terminal, less the line of the prompt.
+/// The lines of the smallest common terminal, less the line of the prompt.
 const SCREEN_LINES: usize = 23;
 
 impl Page {
@@ -168,7 +168,7 @@ impl Page {
         span(self.now.0.saturating_sub(then.0))
     }
 
-    /// To the nearest unit, so that a pause of 8h does not at once read 7h.
+    /// The time until `then`, to the nearest unit, so that a pause of 8h does not at once read 7h.
     pub fn until(&self, then: Timestamp) -> String {
         let seconds = then.0.saturating_sub(self.now.0);
         span(seconds.saturating_add(unit(seconds).0 / 2))

@@ -5,7 +5,7 @@ use crate::cli::output::Tone;
 use crate::diagnostic::Diagnostic;
 use crate::status::{Held, Problem};
 
-/// On one screen a longer cause is cut, so that the next step still shows.
+/// The length at which a cause is cut on one screen, so that the next step still shows.
 const LONGEST_CAUSE: usize = 400;
 
 pub struct Entry {
@@ -14,7 +14,7 @@ pub struct Entry {
     pub heading: String,
     pub cause: Option<String>,
     pub remedy: Option<String>,
-    /// Such as what only waits for this.
+    /// A further remark, such as what only waits for this.
     pub note: Option<String>,
     /// How many problems it stands for.
     pub count: usize,
@@ -40,7 +40,7 @@ impl Entry {
         }
     }
 
-    /// With no place, the message is the heading.
+    /// The entry for a diagnostic. With no place, the message is the heading.
     pub fn of_diagnostic(tone: Tone, label: &'static str, diagnostic: &Diagnostic) -> Self {
         let place = match (&diagnostic.object, diagnostic.place()) {
             (Some(object), Some(place)) => Some(format!("{object} ({place})")),

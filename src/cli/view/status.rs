@@ -19,7 +19,7 @@ pub fn node(mut page: Page, status: &Status, freshness: Freshness) -> String {
     page.finish()
 }
 
-/// For a status that was narrowed to one stack.
+/// Shows a status that was narrowed to one stack.
 pub fn stack(
     mut page: Page,
     status: &Status,
@@ -235,7 +235,8 @@ fn hand_edits(page: &mut Page, status: &Status) {
     }
 }
 
-/// Newest first. On one screen: the last change of the files, the last repair and the last deletions.
+/// Shows the recent changes, newest first. On one screen: the last change of the files, the last repair and the last
+/// deletions.
 fn changes(page: &mut Page, recent: &[Change]) {
     let mut rows_left = BTreeMap::new();
     for change in recent.iter().rev() {

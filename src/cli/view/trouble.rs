@@ -128,7 +128,7 @@ fn outages(page: &Page, status: &Status) -> Vec<Entry> {
     entries
 }
 
-/// On one screen, deletions that only wait for the delay are told together.
+/// The entries for pending deletions. On one screen, deletions that only wait for the delay are told together.
 fn pending(page: &Page, deletions: &[PendingDeletion]) -> Vec<Entry> {
     let is_alike = |a: &PendingDeletion, b: &PendingDeletion| {
         !page.shows_everything() && a.message == b.message && a.stack == b.stack

@@ -45,7 +45,7 @@ impl Home {
         .read(None)
     }
 
-    /// As a daemon's start.
+    /// Accepts the config, as a daemon's start does.
     #[track_caller]
     fn accept(&self) -> Usable {
         let usable = self

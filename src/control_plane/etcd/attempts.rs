@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::bail;
 use tokio::time::Instant;
 
-/// After a repair that failed, the next waits this many times as long as it took.
+/// After a failed repair, the next waits this many times as long as that one took.
 const PAUSE_FACTOR: u32 = 20;
 
 #[derive(Default)]

@@ -108,7 +108,7 @@ fn covers(
     }
 }
 
-/// For the status. `saved` is when the source was written, if it is a snapshot.
+/// Describes what a repair loses, for the status. `saved` is when the source was written, if it is a snapshot.
 pub fn loss(revision: u64, saved: Option<Timestamp>, reached: Option<Reached>) -> String {
     let known = reached
         .filter(|reached| reached.revision > revision)

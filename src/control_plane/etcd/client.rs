@@ -41,7 +41,7 @@ pub struct EtcdStatus {
     pub revision: u64,
     pub size: u64,
     pub in_use: u64,
-    /// Its space alarm is raised.
+    /// Whether etcd's space alarm is raised.
     pub is_full: bool,
 }
 

@@ -69,10 +69,10 @@ pub fn log_files(data: &Path) -> io::Result<Vec<PathBuf>> {
 /// How far back a data directory's log reaches.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LogStart {
-    /// To an empty cluster, so replaying it gives every write.
+    /// The log goes back to an empty cluster, so replaying it gives every write.
     FirstWrite,
-    /// To a restored database, or to where etcd has dropped older files. Replaying it alone would give a
-    /// cluster that runs, and lacks whatever came before.
+    /// The log goes back to a restored database, or to where etcd has dropped older files. Replaying it alone would
+    /// give a cluster that runs, and lacks whatever came before.
     Later,
     /// There is no log, or its first file does not even name the member.
     Lost,

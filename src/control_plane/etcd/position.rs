@@ -20,9 +20,10 @@ const FORMAT: Format = Format {
 /// Which files etcd runs on, and how far it has come in them. It is published before an apiserver starts on them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EtcdPosition {
-    /// Of etcd's folder `member`. Unlike anything in a file, these two do not travel with a copy.
+    /// The inode of etcd's folder `member`. Unlike anything in a file, these two do not travel with a copy.
     inode: u64,
-    /// In nanoseconds, where the file system keeps it. A folder that is made anew often gets its old inode.
+    /// The folder's time of creation in nanoseconds, where the file system keeps it. A folder that is made anew often
+    /// gets its old inode.
     created: Option<u128>,
     revision: u64,
 }
@@ -32,7 +33,7 @@ impl EtcdPosition {
         state_dir.join(FORMAT.name)
     }
 
-    /// Blocks.
+    /// Reads a position from a file. Blocks.
     pub fn read(file: impl Read) -> Option<Self> {
         FORMAT.read_json_from(file)
     }

@@ -22,7 +22,7 @@ pub fn for_rewriting(size: u64) -> u64 {
     size + size / 4 + (24 << 20)
 }
 
-/// Blocks.
+/// Fails unless the folder's disk has `needed` bytes free. Blocks.
 pub fn require(folder: &Path, needed: u64) -> anyhow::Result<()> {
     ensure!(
         Space::of(folder)?.free >= needed,

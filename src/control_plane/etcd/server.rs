@@ -18,7 +18,7 @@ pub const MEMBER: &str = "trueup";
 pub struct RunningEtcd {
     pub child: Child,
     pub client: EtcdClient,
-    /// Once it had replayed its log.
+    /// etcd's revision once it had replayed its log.
     pub revision: u64,
 }
 

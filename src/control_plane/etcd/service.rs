@@ -145,7 +145,8 @@ async fn start_or_repair(
     Ok(start().await?)
 }
 
-/// With these flags, a trial on a candidate would run on the real files. So there is no repair.
+/// Whether extra flags move etcd's files. With these flags, a trial on a candidate would run on the real files. So
+/// there is no repair.
 fn keeps_data_elsewhere(config: &Config) -> bool {
     let extra_args = &config.control_plane.extra_args.etcd;
     ["data-dir", "wal-dir"]

@@ -11,7 +11,8 @@ use crate::disk::Layout;
 use crate::panics::blocking;
 use crate::programs::FoundProgram;
 
-/// At equal revisions the later one is the better: the log has checksums, and the database has none.
+/// Where etcd's data can come from. At equal revisions the later one is the better: the log has checksums, and the
+/// database has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DataSource {
     PreviousSnapshot,

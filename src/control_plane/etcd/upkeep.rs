@@ -28,19 +28,19 @@ const WORTH_RECLAIMING: u64 = 32 << 20;
 /// Keeps a database that really is full from being rewritten without pause.
 const FIRST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(300);
-/// After this many rounds in a row that left it full, the status says so.
+/// After this many rounds in a row that left etcd full, the status says so.
 const TOO_OFTEN_FULL: u32 = 4;
 
 /// An empty file in the data directory, there from the start of a defragmentation until it has succeeded.
 /// One that fails takes etcd down, so without it every start would try again, and crash again.
 const UNFINISHED: &str = "defragmenting";
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(86_400);
-/// While etcd refuses writes there is less to lose.
+/// A shorter pause, since while etcd refuses writes there is less to lose.
 const PAUSE_WHILE_FULL: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum DataAge {
-    /// Not worth a snapshot until a round has passed.
+    /// The data is not worth a snapshot until a round has passed.
     New,
     FromEarlierStart,
 }
@@ -133,7 +133,7 @@ async fn reclaim_space(layout: &Layout, client: &EtcdClient) -> anyhow::Result<(
     Ok(())
 }
 
-/// Under this alarm etcd refuses every write, and goes on refusing until it is told to stop.
+/// Clears the space alarm. Under this alarm etcd refuses every write, and goes on refusing until it is told to stop.
 async fn clear_space_alarm(
     layout: &Layout,
     client: &EtcdClient,
@@ -166,7 +166,8 @@ async fn clear_space_alarm(
     Ok(())
 }
 
-/// Not without room for the new file, nor within `pause` of an attempt that did not finish.
+/// Defragments the database, but not without room for the new file, nor within `pause` of an attempt that did not
+/// finish.
 async fn defragment(layout: &Layout, client: &EtcdClient, pause: Duration) -> anyhow::Result<()> {
     let in_use = client.status().await?.in_use;
     let data = layout.etcd_data();

@@ -21,7 +21,7 @@ use crate::status::Notice;
 const SUSPICIOUS_ZEROS: usize = 32;
 /// Longer than the apiserver waits between two tries of a list, or two starts.
 const QUIET: Duration = Duration::from_secs(90);
-/// For lists that began before a value was put back.
+/// The time for lists that began before a value was put back.
 const SETTLING: Duration = Duration::from_secs(10);
 const KEYS_NAMED: usize = 5;
 

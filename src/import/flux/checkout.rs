@@ -36,7 +36,7 @@ pub struct Inputs {
 }
 
 impl Checkout {
-    /// Also returns the path of `folder` in it.
+    /// The checkout that holds `folder`, and the path of `folder` in it.
     pub fn around(folder: &Path) -> anyhow::Result<(Self, String)> {
         let real = folder
             .canonicalize()
@@ -225,7 +225,7 @@ impl Checkout {
         Ok(paths)
     }
 
-    /// So that no file from elsewhere on this machine gets into the output, by a link.
+    /// Refuses a path that leaves the checkout, so that no link brings a file from elsewhere into the output.
     pub fn confined(&self, path: &str) -> Result<PathBuf, Diagnostic> {
         let real = self.on_disk(path).canonicalize();
         let real = real.map_err(|error| self.error(path, error.to_string()))?;
@@ -246,7 +246,7 @@ impl Checkout {
     }
 }
 
-/// By owner and name, since one repository has an HTTPS and an SSH address.
+/// Compares two URLs by owner and name, since one repository has an HTTPS and an SSH address.
 pub fn same_repository(url: &str, other: &str) -> bool {
     let ending = |url: &str| {
         let parts = url

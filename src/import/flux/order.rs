@@ -53,7 +53,7 @@ impl Order<'_> {
         names.into_iter().cloned().collect()
     }
 
-    /// For each `dependsOn` that names nothing that was imported.
+    /// An omission for each `dependsOn` that names nothing that was imported.
     pub fn omissions(&self) -> Vec<Diagnostic> {
         let units = self.repository.units.iter().map(|unit| &unit.declaration);
         let imported: Vec<_> = units

@@ -24,7 +24,7 @@ const LONGEST_NAME: usize = 53;
 pub struct Release {
     pub draft: Draft,
     pub namespace: String,
-    /// Of variables, in its values and patches.
+    /// The uses of variables in its values and patches.
     pub uses: Uses,
     /// Paths of the checkout that it needs.
     pub inputs: Vec<String>,
@@ -185,7 +185,7 @@ impl Converter<'_> {
         Ok(Chart::Folder(from_stack(folder)))
     }
 
-    /// In Flux's order: whole files, then `values`, then single values.
+    /// Takes the values in Flux's order: whole files, then `values`, then single values.
     fn take_values(&mut self) {
         let (files, singles): (Vec<_>, Vec<_>) = self
             .spec
@@ -414,7 +414,7 @@ fn marker(variable: &str) -> String {
     format!("variable{}", hex::encode(Checksum::of(variable).0))
 }
 
-/// As Flux shortens it, so that the installed release is found.
+/// A release's name as Flux shortens it, so that the installed release is found.
 fn shortened(name: String) -> String {
     if name.len() <= LONGEST_NAME {
         return name;

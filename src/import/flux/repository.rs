@@ -16,10 +16,10 @@ use crate::object::keys;
 use crate::render::names;
 
 pub struct Unit {
-    /// Its Flux Kustomization. That of the cluster's folder is made up if the repository has none.
+    /// The unit's Flux Kustomization. That of the cluster's folder is made up if the repository has none.
     pub declaration: Resource,
     pub folder: String,
-    /// With its paths still from `folder`.
+    /// The kustomization, with its paths still from `folder`.
     pub kustomization: Value,
     /// Does to every object what Flux does after the build.
     pub metadata_patch: Option<Value>,

@@ -17,9 +17,9 @@ pub struct UnitIndex(pub usize);
 
 #[derive(Clone)]
 pub struct Resource {
-    /// With `${NAME}` as it is in the files.
+    /// The object, with `${NAME}` as it is in the files.
     pub written: Value,
-    /// With every variable expanded whose value is known.
+    /// The object, with every variable expanded whose value is known.
     pub value: Value,
     pub file: PathBuf,
     pub unit: UnitIndex,
@@ -50,7 +50,7 @@ impl Resource {
         group_of(&self.value)
     }
 
-    /// Only Flux's controllers, or its operator, would act on it.
+    /// Whether only Flux's controllers, or its operator, would act on it.
     pub fn is_for_flux(&self) -> bool {
         self.group().ends_with(".fluxcd.io") || self.group() == "fluxcd.controlplane.io"
     }

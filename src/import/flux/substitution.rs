@@ -15,11 +15,11 @@ const OPT_OUT: &str = "kustomize.toolkit.fluxcd.io/substitute";
 
 #[derive(Clone, PartialEq)]
 pub enum Variable {
-    /// From `substitute`.
+    /// A value from `substitute`.
     Inline(String),
-    /// From a ConfigMap or a Secret, which other units may use too.
+    /// A value from a ConfigMap or a Secret, which other units may use too.
     Shared(String),
-    /// From the Secret in this file.
+    /// A value from the Secret in this file.
     Encrypted(PathBuf),
 }
 
@@ -37,7 +37,7 @@ pub struct Uses {
     pub without_fallback: BTreeSet<String>,
     /// They are a whole value, in which Flux would read a list or a map.
     pub alone: BTreeSet<String>,
-    /// Such as `${NAME/a/b}` or `$$`, which Flux expands and trueup does not.
+    /// Whether there are forms such as `${NAME/a/b}` or `$$`, which Flux expands and trueup does not.
     pub has_other_forms: bool,
 }
 
@@ -194,7 +194,7 @@ fn pieces(mut text: &str) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// With its length as it is written.
+/// The text's first piece, with its length as it is written.
 fn first_piece(text: &str) -> (Piece<'_>, usize) {
     if text.starts_with("$${") {
         return (Piece::Text("${"), 3);

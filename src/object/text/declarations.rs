@@ -12,14 +12,14 @@ use crate::diagnostic::Diagnostic;
 /// One object as it is written, with no variable expanded.
 pub struct Declaration<'a> {
     pub value: Value,
-    /// As in its `Origin`.
+    /// The line, as the object's `Origin` has it.
     pub line: u32,
     section: Section<'a>,
     /// The keys that lead to it, if it is an item of a list.
     path: Vec<String>,
 }
 
-/// Those of the sections that `is_wanted`, each a document between `---` lines.
+/// The declarations in the sections that `is_wanted`, each a document between `---` lines.
 pub fn declarations(text: &str, is_wanted: impl Fn(&Section) -> bool) -> Vec<Declaration<'_>> {
     let mut found = Vec::new();
     for section in sections(text).filter(is_wanted) {

@@ -24,7 +24,7 @@ impl From<&str> for Unexpanded {
 
 pub const UNEXPANDED: &str = "set it under `vars` in the config, or write `$${` for a literal `${`";
 
-/// From 1, within the text that was parsed.
+/// A line and a column, counted from 1, within the text that was parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     pub line: usize,
@@ -107,7 +107,7 @@ impl TextError {
 
 pub struct Document<'a> {
     pub at: Position,
-    /// Without `items`.
+    /// The document, without `items`.
     pub root: Value,
     /// The root's `items`, or its elements if it is a list. They are kept as JSON text, which is far
     /// smaller than a tree, since only a `kind` further down tells whether each is an object of its own.

@@ -34,13 +34,14 @@ pub fn decode(bytes: impl AsRef<[u8]>) -> Result<String, Diagnostic> {
     Ok(with_lf(text))
 }
 
-/// For a search through a file, with no copy of UTF-8 and with line ends as they are. `None` if it is no text.
+/// The text for a search through a file, with no copy of UTF-8 and with line ends as they are. `None` if it is no text.
 pub fn peek(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, had_errors) = to_text(bytes);
     (!had_errors).then_some(text)
 }
 
-/// For a search through bytes that may be anything. Without the NULs, the ASCII of any UTF-16 or UTF-32 is legible.
+/// The text for a search through bytes that may be anything. Without the NULs, the ASCII of any UTF-16 or UTF-32 is
+/// legible.
 pub fn decode_lossy(bytes: &[u8]) -> String {
     let (text, _) = to_text(bytes);
     with_lf(&text.trim_start_matches('\u{feff}').replace('\0', ""))

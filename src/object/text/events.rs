@@ -83,7 +83,7 @@ impl<'a> Events<'a> {
     }
 }
 
-/// Of a key and of its value. For an item of a list they are the same.
+/// The positions of a key and of its value. For an item of a list they are the same.
 type Places = HashMap<Vec<String>, Option<(Position, Position)>>;
 
 #[derive(Clone, Copy)]

@@ -81,7 +81,7 @@ pub fn document(at: Position, text: &str) -> Result<Document<'_>, TextError> {
     })
 }
 
-/// Of an item that has passed a parser once.
+/// The tree of an item that has passed a parser once.
 pub fn tree(text: &str) -> Value {
     parse(text).unwrap_or_default()
 }

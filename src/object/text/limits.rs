@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::document::{Position, TextError};
 
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
-/// In one stack.
+/// The most objects in one stack.
 pub const MAX_OBJECTS: usize = 100_000;
 pub const MAX_DEPTH: usize = 200;
 const MAX_ALIAS_BYTES: usize = 16 << 20;
@@ -34,7 +34,7 @@ impl Budget {
         self.anchored = 0;
     }
 
-    /// For an anchor's copy, which lasts as long as its document.
+    /// Counts the memory of an anchor's copy, which lasts as long as its document.
     pub fn retain(&mut self, memory: usize, at: Position) -> Result<(), TextError> {
         self.anchored += memory;
         self.allocate(0, at)

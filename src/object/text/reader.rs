@@ -18,7 +18,7 @@ use crate::diagnostic::Diagnostic;
 pub struct Reader<'a> {
     /// The objects' origin, and the file that errors name.
     pub source: Arc<str>,
-    /// For objects that name none.
+    /// The namespace for objects that name none.
     pub namespace: &'a str,
     /// The text was decrypted: no error quotes it, and its objects are sensitive.
     pub secret: bool,
@@ -189,7 +189,7 @@ pub fn error_at(text: &str, file: &str, path: &[String], message: impl Into<Stri
     placed_error(text, file, path, Part::Key, message.into())
 }
 
-/// As [`error_at`], but placed at the value and not at its key.
+/// An error as from [`error_at`], but placed at the value and not at its key.
 pub fn value_error_at(
     text: &str,
     file: &str,

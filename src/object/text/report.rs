@@ -13,9 +13,9 @@ const MAX_SNIPPET: usize = 200;
 pub enum Secrecy {
     /// The lines of an object that is no Secret.
     Manifests,
-    /// Keys alone. Settings, values and patches can hold a password on any line.
+    /// Only keys may be quoted. Settings, values and patches can hold a password on any line.
     Values,
-    /// Nothing.
+    /// Nothing may be quoted.
     Decrypted,
 }
 

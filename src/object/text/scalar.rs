@@ -42,7 +42,7 @@ impl Typed {
         }
     }
 
-    /// As a map's key, where fractions get single precision.
+    /// The scalar as a map's key, where fractions get single precision.
     pub fn key(self) -> Option<String> {
         match self {
             Self::Null => None,

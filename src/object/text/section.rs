@@ -13,7 +13,7 @@ impl Section<'_> {
         (first..first + self.text.lines().count()).contains(&(line as usize))
     }
 
-    /// From 1, within the section.
+    /// The first line with content, counted from 1, within the section.
     pub fn first_content_line(&self) -> usize {
         self.text.lines().take_while(|line| is_blank(line)).count() + 1
     }

@@ -40,7 +40,7 @@ impl Unpacker<'_, '_, '_> {
         self.place_findings(text, start, index);
     }
 
-    /// Their paths start at the `index`th document of `text`, which begins at `start`.
+    /// Places the findings. Their paths start at the `index`th document of `text`, which begins at `start`.
     fn place_findings(&mut self, text: &str, start: Position, index: usize) {
         if self.findings.is_empty() {
             return;

@@ -20,7 +20,7 @@ type Items<'a> = Vec<(Position, Cow<'a, str>)>;
 #[derive(Clone, Copy, PartialEq)]
 pub enum RepeatedKeys {
     Refused,
-    /// With a warning. Helm reads them so, and charts rely on it to override a helper's label.
+    /// The last value counts, with a warning. Helm reads them so, and charts rely on it to override a helper's label.
     LastWins,
 }
 

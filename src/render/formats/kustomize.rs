@@ -35,7 +35,7 @@ struct KustomizeRecipe {
     /// The indexes of the inputs that hold objects.
     manifests: Vec<usize>,
     has_remote_base: bool,
-    /// Set for a stack of a source.
+    /// The fence, which only a stack of a source has.
     fence: Option<Fence>,
 }
 
@@ -82,12 +82,12 @@ pub fn gather(
 
 /// The kustomization whose fields are being followed.
 struct Kustomization<'a> {
-    /// Its folder, as the way from the stack names it.
+    /// The kustomization's folder, as the way from the stack names it.
     folder: &'a str,
     real_folder: &'a str,
     file: &'a str,
     text: &'a str,
-    /// Set if its resources are the settings of plugins: the kustomization that runs them, from whose folder
+    /// If the resources are the settings of plugins, this is the kustomization that runs them, from whose folder
     /// kustomize looks for the files that they name.
     plugin_user: Option<&'a Kustomization<'a>>,
 }
@@ -107,7 +107,7 @@ impl Kustomization<'_> {
         names::resolve(self.real_folder, field.path)
     }
 
-    /// If the folder is a link, `..` leads from its target.
+    /// The path that a field names. If the folder is a link, `..` leads from its target.
     fn path(&self, field: &PathField) -> String {
         if field.path.split('/').any(|part| part == "..") {
             self.staged(field)

@@ -46,7 +46,7 @@ impl Fence {
         Ok(())
     }
 
-    /// For a file that the kustomization in `folder` names.
+    /// Notes a file that the kustomization in `folder` names.
     pub fn note_file(&mut self, staged: &str, folder: &str) {
         if names::below(staged, folder).is_some() {
             return;

@@ -90,7 +90,8 @@ impl Provenance {
         Ok(())
     }
 
-    /// In text that does not parse, nothing tells a key from a value, so all of it is secret.
+    /// Adds the values of YAML documents. In text that does not parse, nothing tells a key from a value, so all of it
+    /// is secret.
     fn add_documents(&mut self, text: &str, add: fn(&mut Self, &Value)) {
         let Ok(documents) = Reader::new("", "").values(text) else {
             return self.add_lines(text);
@@ -107,7 +108,7 @@ impl Provenance {
         }
     }
 
-    /// `KEY=value` lines.
+    /// Adds the values of `KEY=value` lines.
     fn add_assignments(&mut self, text: &str) {
         for line in text.lines() {
             match line.split_once('=') {

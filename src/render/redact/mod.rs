@@ -96,7 +96,7 @@ fn secret_spans(line: &str, provenance: &Provenance) -> Vec<Range<usize>> {
     spans
 }
 
-/// As base64, a hash or a generated password does.
+/// Whether a word looks random, as base64, a hash or a generated password does.
 fn looks_random(word: &str) -> bool {
     word.len() >= 8
         && word.contains(|c: char| c.is_ascii_digit())

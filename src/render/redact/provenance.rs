@@ -49,7 +49,7 @@ impl Provenance {
         push_line(&mut self.public, text);
     }
 
-    /// Also in base64, and decoded if it is base64, as on its way into or out of a Secret.
+    /// Adds a secret value, also in base64, and decoded if it is base64, as on its way into or out of a Secret.
     pub fn add_secret(&mut self, value: &str) {
         push_line(&mut self.secret, value);
         if value.len() >= TELLING_WORD {
@@ -123,7 +123,7 @@ pub(super) fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
         })
 }
 
-/// On one line, with single spaces. An escaped line end would otherwise join the word after it.
+/// The text on one line, with single spaces. An escaped line end would otherwise join the word after it.
 pub(super) fn fold(text: &str) -> String {
     let text = text
         .replace("\\n", " ")
@@ -137,7 +137,7 @@ fn push_line(lines: &mut String, text: &str) {
     lines.push('\n');
 }
 
-/// As whole words.
+/// Whether the text has the phrase as whole words.
 fn has_phrase(text: &str, phrase: &str) -> bool {
     text.match_indices(phrase).any(|(at, _)| {
         !text[..at].ends_with(char::is_alphanumeric)

@@ -8,7 +8,7 @@ use crate::support::{Sandbox, each, eventually, mentions};
 
 const FIELDS: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
 
-/// Its widgets have `size`, and this field too.
+/// A CRD whose widgets have `size`, and this field too.
 fn definition_with(widgets: &Widgets, field: &str) -> Value {
     let schema = json!({"type": "string"});
     widgets

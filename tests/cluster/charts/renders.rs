@@ -52,7 +52,7 @@ fn a_chart_sees_its_own_crds_even_if_it_cannot_be_rendered_without_them() {
     }
 }
 
-/// With a ConfigMap `release` that holds the revision, and what `lookup` finds in the ConfigMap `outside`.
+/// A chart with a ConfigMap `release` that holds the revision, and what `lookup` finds in the ConfigMap `outside`.
 fn with_lookup() -> Sandbox {
     let node = with_chart("install-only-hook");
     let value = "{{ .Release.Revision }} {{ dig `data` `value` `none` (lookup `v1` `ConfigMap` .Release.Namespace `outside`) }}";

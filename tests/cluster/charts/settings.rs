@@ -9,7 +9,7 @@ use crate::manifests::{read_by_kubectl, rendered, without_namespace};
 use crate::support::objects::{Manifest, job, namespace};
 use crate::support::{Output, Sandbox, programs};
 
-/// By the real `helm template`, as kubectl reads it.
+/// The chart as it is rendered by the real `helm template`, as kubectl reads it.
 fn templated(node: &Sandbox, flags: &[&str]) -> Vec<Value> {
     read_by_kubectl(
         &helm(node, &[&["template", "app", "./app"], flags].concat())

@@ -103,7 +103,8 @@ fn outgrow_the_log(node: &Node) {
     }
 }
 
-/// Unless `TRUEUP_TEST_EVERY_DAMAGE` is set, only the database gets every damage, and other files one each.
+/// The files and the damage to try. Unless `TRUEUP_TEST_EVERY_DAMAGE` is set, only the database gets every damage, and
+/// other files one each.
 fn cases(state_dir: &Path, past: Past) -> Vec<(Vec<PathBuf>, Damage)> {
     let everything = std::env::var_os("TRUEUP_TEST_EVERY_DAMAGE").is_some();
     let found = stored_files(&state_dir.join("etcd"));

@@ -15,7 +15,7 @@ use crate::state_files::{fixture_to_save, in_envelope, public_record, releases_i
 use crate::support::objects::*;
 use crate::support::*;
 
-/// Of each of two kinds, before the backup and the snapshot, and again after them.
+/// The number of objects of each of two kinds, before the backup and the snapshot, and again after them.
 const COUNT: usize = 15;
 
 /// Version 1 of the format `control-plane-keys`.

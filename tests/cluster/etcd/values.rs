@@ -14,7 +14,7 @@ fn long_role(name: &str) -> Value {
     cluster_role(name).with("/rules", (0..60).map(rule).collect::<Vec<_>>())
 }
 
-/// In every copy, since pages that bbolt has freed hold the value too.
+/// Zeroes a sector of the role in every copy, since pages that bbolt has freed hold the value too.
 fn zero_a_sector_of(sandbox: &Sandbox, role: &str) {
     let path = sandbox.state_dir.join(DATABASE);
     let mut database = fs::read(&path).unwrap();

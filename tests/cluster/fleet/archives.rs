@@ -16,7 +16,7 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// Of the files that the script writes in an empty folder.
+    /// An archive of the files that the script writes in an empty folder.
     pub fn of(publisher: &Publisher, script: &str) -> Self {
         let sum = publisher.sh(&format!(
             "rm -rf files; mkdir files; (cd files; {script}); tar czf fleet.tar.gz -C files .; sha256sum fleet.tar.gz"

@@ -40,7 +40,7 @@ impl Damage {
         Some(bytes)
     }
 
-    /// For a link, it is done to the target's name.
+    /// Damages a file. For a link, it is done to the target's name.
     fn hit(self, path: &Path, rng: &mut Rng) {
         let target = fs::read_link(path).map(|it| it.to_string_lossy().into_owned());
         let bytes = target.as_ref().map(|it| it.as_bytes().to_vec());

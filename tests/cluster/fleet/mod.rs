@@ -23,7 +23,7 @@ use std::fs;
 use crate::support::Sandbox;
 
 const PASSWORD: &str = "open sesame";
-/// For the user `Aladdin` with that password, from RFC 7617.
+/// The `Authorization` header for the user `Aladdin` with that password, from RFC 7617.
 const BASIC: &str = "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==";
 
 /// Asserts that the password is in no log, no status and no process's arguments.

@@ -9,7 +9,7 @@ use crate::support::Sandbox;
 use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
 
-/// With these flags cosign asks no public service.
+/// Signs with flags under which cosign asks no public service.
 const SIGN: &str =
     "cosign sign -y --use-signing-config=false --tlog-upload=false --allow-http-registry";
 

@@ -28,7 +28,7 @@ impl SmallDisk {
         Self(node.state_dir.clone())
     }
 
-    /// In whole MiB.
+    /// The space in use, in whole MiB.
     fn used(&self) -> u64 {
         let disk = rustix::fs::statvfs(&self.0).unwrap();
         ((disk.f_blocks - disk.f_bfree) * disk.f_frsize) >> 20

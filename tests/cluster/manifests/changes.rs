@@ -126,7 +126,7 @@ fn an_overflow_of_events_loses_no_change() {
     becomes(&node, "b", "2");
 }
 
-/// In a user namespace of its own, where limits can be lowered for the daemon alone.
+/// Runs the daemon in a user namespace of its own, where limits can be lowered for the daemon alone.
 fn confined(node: &Sandbox, prelude: &str) -> Command {
     let (run, mut command) = (node.command(["run"]), Command::new("unshare"));
     command.args([

@@ -47,7 +47,7 @@ fn whatever_is_killed_each_edit_reaches_its_pod_and_other_pods_run_on() {
 struct Node {
     host: TestHost,
     edition: usize,
-    /// Of the ConfigMaps that the files declare.
+    /// The uids of the ConfigMaps that the files declare.
     uids: BTreeMap<String, String>,
 }
 

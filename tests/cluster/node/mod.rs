@@ -65,7 +65,7 @@ fn service(name: &str, app: &str, kind: &str, port: u16) -> Value {
     })
 }
 
-/// As a user that is not root, it adds a line to a file on its volume at each start, and serves that file.
+/// A database. As a user that is not root, it adds a line to a file on its volume at each start, and serves that file.
 fn database() -> Value {
     let mut pod = pod_spec(
         "echo started >>/data/index.html; sync /data/index.html; exec httpd -f -p 8080 -h /data",

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::support::{TestHost, each, eventually};
 
-/// Their processes, by the kernel's account and not the kubelet's.
+/// The containers' processes, by the kernel's account and not the kubelet's.
 pub fn containers(host: &TestHost) -> BTreeSet<String> {
     let listed = host
         .sh("runc --root /run/trueup-node/runc/k8s.io list --format json")

@@ -59,7 +59,8 @@ fn pods_outlive_each_process_and_their_data_a_reboot_and_a_reset() {
     a_reset_leaves_nothing_but_the_volumes(&host, &untouched);
 }
 
-/// Until the kubelet has reported the new container, the Service answers by the old status, and is about to stop.
+/// Waits for the database's new container. Until the kubelet has reported the new container, the Service answers by the
+/// old status, and is about to stop.
 fn await_database_after_reboot(host: &TestHost) {
     let api = host.sandbox.api();
     eventually("the apiserver is ready", || api.is_ready());

@@ -103,7 +103,7 @@ fn it_starts_empty_only_when_told_to(host: &TestHost) {
         .kubectl(&["annotate", "pvc/data-db-0", "trueup/start-empty=true"]);
 }
 
-/// As over a reboot, but quicker.
+/// Runs a script and restarts the pod, as over a reboot but quicker.
 fn restart_pod_after(host: &TestHost, script: &str) {
     host.end("trueup node", Signal::TERM);
     host.sh(&format!("trueup node reset; {script}")).succeeds();

@@ -17,7 +17,7 @@ const SCC: &str = "/metadata/annotations/openshift.io~1scc";
 const UID_RANGE: &str = "/metadata/annotations/openshift.io~1sa.scc.uid-range";
 const CONTEXT: &str = "/spec/containers/0/securityContext";
 
-/// With a controller-manager and a Node.
+/// A cluster that enforces SCCs, with a controller-manager and a Node.
 fn enforcing() -> &'static Sandbox {
     static SHARED: LazyLock<(Sandbox, Daemon)> = LazyLock::new(|| {
         let sandbox = Sandbox::embedded().anchored();
@@ -106,7 +106,7 @@ impl Project {
         format!("/api/v1/namespaces/{}/pods", self.name)
     }
 
-    /// As the user.
+    /// Creates a pod as the user.
     fn create(&self, pod: &Value) -> Answer {
         self.user.send("POST", &self.pods(), pod)
     }
@@ -116,7 +116,7 @@ impl Project {
             .send("POST", &format!("{}?dryRun=All", self.pods()), pod)
     }
 
-    /// As the user. `target` is a pod's name, with any subresource.
+    /// Patches a pod as the user. `target` is a pod's name, with any subresource.
     fn patch(&self, target: &str, patch: Value) -> Answer {
         let path = format!("{}/{target}", self.pods());
         self.user.send("PATCH strategic-merge", &path, &patch)

@@ -22,7 +22,7 @@ pub struct Api {
     client: kube::Client,
     namespace: String,
     user_agent: String,
-    /// By `Kind` and by `Kind.group`.
+    /// The resources, by `Kind` and by `Kind.group`.
     kinds: Arc<Mutex<HashMap<String, Resource>>>,
 }
 
@@ -200,7 +200,7 @@ impl Api {
         })
     }
 
-    /// Those of an answer that is still arriving.
+    /// The lines of an answer that is still arriving.
     pub fn lines(&self, uri: &str, accept: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
         let request = http::Request::get(uri).header("accept", accept);
         let request = request.body(Vec::new().into()).unwrap();
@@ -218,7 +218,7 @@ impl Api {
         })
     }
 
-    /// Any request. A patch's method is `PATCH apply`, `PATCH merge`, `PATCH json` or `PATCH strategic-merge`.
+    /// Sends any request. A patch's method is `PATCH apply`, `PATCH merge`, `PATCH json` or `PATCH strategic-merge`.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Answer {
         let body = if body.is_null() {
             Vec::new()

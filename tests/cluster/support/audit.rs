@@ -49,7 +49,7 @@ pub struct Request {
     pub user: String,
     /// When it arrived, in RFC 3339 with microseconds, which sorts as text.
     pub time: String,
-    /// Of a delete; otherwise null.
+    /// The options of a delete; otherwise null.
     pub options: Value,
 }
 

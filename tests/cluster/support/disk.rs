@@ -21,7 +21,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// As the sandbox's state directory.
+    /// Mounts a new disk as the sandbox's state directory.
     pub fn new(sandbox: &Sandbox, megabytes: u64) -> Self {
         Self::at(sandbox, sandbox.state_dir.clone(), megabytes)
     }
@@ -58,7 +58,7 @@ impl Disk {
         .succeeds();
     }
 
-    /// From here on nothing reaches the device, neither cached data nor the journal.
+    /// Cuts the power. From here on nothing reaches the device, neither cached data nor the journal.
     pub fn cut_power(&self) {
         control(&File::open(&self.folder).unwrap(), SHUT_DOWN, NO_LOG_FLUSH);
     }

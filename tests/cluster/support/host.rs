@@ -37,7 +37,7 @@ const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 pub struct TestHost {
     /// `None` while the power is off.
     boot: Option<Boot>,
-    /// Of this boot, for the relay to the apiserver.
+    /// The network namespace of this boot, for the relay to the apiserver.
     network: Arc<Mutex<Option<File>>>,
     started: Mutex<Vec<Daemon>>,
     /// `None` if it has all that the machine has.
@@ -48,7 +48,7 @@ pub struct TestHost {
 /// The limits of a small box. Its programs see them as they would see a real machine's.
 #[derive(Clone, Copy)]
 pub struct Hardware {
-    /// Of `/var`, which holds the state directory, the node's data and the logs.
+    /// The size of `/var`, which holds the state directory, the node's data and the logs.
     pub disk_mib: u64,
     pub memory_mib: u64,
     pub process_ids: u64,
@@ -57,7 +57,7 @@ pub struct Hardware {
 struct Boot {
     /// The host ends when the input of this closes, so it never outlives the tests.
     script: Child,
-    /// Its process 1, by the id that it has outside.
+    /// The host's process 1, by the id that it has outside.
     init: u32,
     /// The link `/proc/PID/ns/pid` of its processes.
     namespace: PathBuf,
@@ -78,12 +78,12 @@ impl TestHost {
         "coredns",
     ];
 
-    /// With the product's defaults and the node turned on. Nothing of trueup runs yet.
+    /// Boots a host with the product's defaults and the node turned on. Nothing of trueup runs yet.
     pub fn boot() -> Self {
         Self::boot_from(Sandbox::with_defaults(), None)
     }
 
-    /// As [`Self::boot`], with a disk whose power can be cut.
+    /// Boots as [`Self::boot`] does, with a disk whose power can be cut.
     pub fn boot_with(hardware: Hardware) -> Self {
         let mut sandbox = Sandbox::with_defaults();
         let disk = Disk::at(&sandbox, sandbox.root.join("disk/var"), hardware.disk_mib);
@@ -161,13 +161,13 @@ impl TestHost {
         self.command(["sh", "-c", "umask 077; exec trueup node run"])
     }
 
-    /// Until the host ends. What it prints goes to the sandbox's log.
+    /// Runs a command until the host ends. What it prints goes to the sandbox's log.
     pub fn spawn(&self, command: Command) {
         let process = Daemon::spawn(command, &self.sandbox.log_file);
         self.started.lock().unwrap().push(process);
     }
 
-    /// After a reboot the Node looks Ready before it is, so this also asks the kubelet.
+    /// Waits for the Node. After a reboot the Node looks Ready before it is, so this also asks the kubelet.
     #[track_caller]
     pub fn await_ready_node(&self) {
         eventually("the kubelet answers", || {
@@ -304,7 +304,7 @@ impl TestHost {
         });
     }
 
-    /// `kill -9`.
+    /// Ends a process with `kill -9`.
     #[track_caller]
     pub fn kill(&self, words: &str) {
         self.end(words, Signal::KILL);
@@ -314,7 +314,7 @@ impl TestHost {
         self.boot.is_some()
     }
 
-    /// Its process 1, by the id that it has outside.
+    /// The host's process 1, by the id that it has outside.
     pub(super) fn init(&self) -> u32 {
         self.running().init
     }

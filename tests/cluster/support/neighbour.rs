@@ -24,7 +24,7 @@ impl Neighbour {
     pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 10);
     pub const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 20);
     pub const SECOND_HOST: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 10);
-    /// Of [`Self::serving`].
+    /// The port of [`Self::serving`].
     pub const PORT: u16 = 8000;
 
     pub fn of(host: &TestHost) -> Self {
@@ -109,7 +109,7 @@ impl Neighbour {
         }
     }
 
-    /// Those of the targets that take a connection from it.
+    /// The targets that take a connection from the neighbour.
     pub fn reaches(&self, targets: &[SocketAddr]) -> Vec<SocketAddr> {
         self.network.reaches(targets)
     }

@@ -35,7 +35,7 @@ impl Network {
         })
     }
 
-    /// Those of the targets that take a connection from here.
+    /// The targets that take a connection from here.
     pub fn reaches(&self, targets: &[SocketAddr]) -> Vec<SocketAddr> {
         let connect = |target| TcpStream::connect_timeout(target, Duration::from_millis(500));
         thread::scope(|scope| {

@@ -93,7 +93,7 @@ impl Output {
         self
     }
 
-    /// Both streams.
+    /// The text of both streams.
     pub fn text(&self) -> String {
         format!("{}{}", self.stdout, self.stderr)
     }

@@ -47,8 +47,8 @@ pub fn use_trueup(binary: PathBuf) {
     TRUEUP.set(binary).expect("no sandbox was made yet");
 }
 
-/// For `programs.binDir`. Unless all the programs are on `PATH`, it gets the pinned release of each, so
-/// that a stray kubectl of another version plays no part.
+/// The folder for `programs.binDir`. Unless all the programs are on `PATH`, it gets the pinned release of each, so that
+/// a stray kubectl of another version plays no part.
 pub fn bin_dir() -> &'static Path {
     static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
         let _lock = lock_cache();

@@ -44,7 +44,7 @@ pub fn shared_cluster() -> &'static Sandbox {
 }
 
 impl Sandbox {
-    /// With no cluster, for `render`, `check` and the like. In every kind of sandbox the resync is an hour
+    /// A sandbox with no cluster, for `render`, `check` and the like. In every kind of sandbox the resync is an hour
     /// away, pruning has no delay, and built-in components are off.
     pub fn offline() -> Self {
         let off = json!({"enabled": false});
@@ -57,12 +57,12 @@ impl Sandbox {
         sandbox
     }
 
-    /// On the shared cluster, in a namespace of its own.
+    /// A sandbox on the shared cluster, in a namespace of its own.
     pub fn attached() -> Self {
         Self::attached_to(shared_cluster())
     }
 
-    /// On the running cluster of another sandbox.
+    /// A sandbox on the running cluster of another sandbox.
     pub fn attached_to(host: &Self) -> Self {
         let mut sandbox = Self::offline();
         sandbox.namespace = sandbox.name.clone();
@@ -75,7 +75,7 @@ impl Sandbox {
         sandbox
     }
 
-    /// With its own etcd and apiserver, which logs reads too; no controller-manager and no scheduler.
+    /// A sandbox with its own etcd and apiserver, which logs reads too; no controller-manager and no scheduler.
     pub fn embedded() -> Self {
         let (sandbox, off) = (Self::offline(), json!({"enabled": false}));
         let policy = sandbox.root.join("test-audit-policy.yaml");
@@ -197,7 +197,7 @@ impl Sandbox {
         self.start_as(self.command(["run"]))
     }
 
-    /// As [`Self::start`], with more flags or another environment.
+    /// Starts as [`Self::start`] does, with more flags or another environment.
     #[must_use = "dropping a daemon kills it"]
     #[track_caller]
     pub fn start_as(&self, command: Command) -> Daemon {
@@ -330,7 +330,7 @@ impl Drop for Sandbox {
     }
 }
 
-/// By way of a hidden name, so that no reader sees half of it.
+/// Replaces a file by way of a hidden name, so that no reader sees half of it.
 fn replace_file(path: &Path, bytes: &[u8]) {
     let hidden = path.with_file_name(format!(".saving-{}", fastrand::u32(..)));
     fs::write(&hidden, bytes).unwrap();

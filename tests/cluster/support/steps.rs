@@ -245,7 +245,7 @@ impl Api {
         });
     }
 
-    /// As `kubectl edit` would.
+    /// Edits a ConfigMap's value, as `kubectl edit` would.
     #[track_caller]
     pub fn edit_value(&self, name: &str, value: &str) {
         self.patch(

@@ -29,7 +29,7 @@ impl Publisher {
         }
     }
 
-    /// With a checkout in `work`, on the branch `main`.
+    /// A publisher with a checkout in `work`, on the branch `main`.
     pub fn with_repository(node: &Sandbox) -> Self {
         let publisher = Self::new(node);
         publisher.sh(

@@ -58,7 +58,7 @@ pub fn eventually_within<O: Outcome>(
     }
 }
 
-/// For claims that something does not happen.
+/// Asserts that something holds for the whole span.
 #[track_caller]
 pub fn throughout(span: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();

@@ -14,16 +14,16 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 #[derive(Clone, Debug)]
 pub struct WebRequest {
     pub method: String,
-    /// With its query.
+    /// The path, with its query.
     pub path: String,
-    /// By their names in lower case.
+    /// The headers, by their names in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
     pub time: Instant,
 }
 
 impl WebRequest {
-    /// Empty if it has none.
+    /// A header's value, which is empty if the request lacks it.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
     }
@@ -67,7 +67,7 @@ impl WebReply {
         self
     }
 
-    /// As a static web server would: with an ETag, and in part or not at all if the request asks so.
+    /// Serves a file as a static web server would: with an ETag, and in part or not at all if the request asks so.
     pub fn file(request: &WebRequest, bytes: &[u8]) -> Self {
         let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
         let etag = format!("\"{}\"", hex::encode(&digest.as_ref()[..8]));
@@ -94,10 +94,10 @@ type Handler = Arc<dyn Fn(&WebRequest) -> WebReply + Send + Sync>;
 
 /// It serves until the test process ends.
 pub struct Web {
-    /// With no `/` at its end.
+    /// The server's URL, with no `/` at its end.
     pub url: String,
     pub port: u16,
-    /// In PEM; empty without TLS.
+    /// The certificate in PEM, which is empty without TLS.
     pub certificate: String,
     shared: Arc<Shared>,
 }
@@ -108,7 +108,7 @@ struct Shared {
 }
 
 impl Web {
-    /// Until [`Self::answer`], every answer is 404.
+    /// A server without TLS. Until [`Self::answer`], every answer is 404.
     pub fn http() -> Self {
         Self::start("http", None, String::new())
     }

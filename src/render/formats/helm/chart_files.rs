@@ -29,7 +29,8 @@ impl HelmIgnore {
     }
 }
 
-/// Such as `files/.env` or `a.conf.orig`. It counts only in a chart that uses `.Files`.
+/// Whether a chart's file is hidden or a backup, such as `files/.env` or `a.conf.orig`. It counts only in a chart that
+/// uses `.Files`.
 pub fn is_hidden(inner: &str) -> bool {
     inner
         .split('/')

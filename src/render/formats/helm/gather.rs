@@ -317,7 +317,8 @@ fn holds_objects(file: &FileContent) -> bool {
         .any(|root| root["apiVersion"].is_string() && root["kind"].is_string())
 }
 
-/// If the stack's folder is a link, `..` leads from its target, as it does in a shell.
+/// Resolves a path that `trueup.yaml` names. If the stack's folder is a link, `..` leads from its target, as it does in
+/// a shell.
 fn resolve_named(folder: &str, named: &str) -> String {
     if named.split('/').any(|part| part == "..")
         && let Ok(real) = std::fs::canonicalize(folder)

@@ -23,7 +23,7 @@ const USE_INPUTS: &str =
     "if that `${…}` is the chart's own, as in a script, set `substitute: inputs` in trueup.yaml";
 
 pub struct Part<'a> {
-    /// Such as `shop/templates/web.yaml`.
+    /// The template's path, such as `shop/templates/web.yaml`.
     pub template: &'a str,
     pub text: &'a str,
 }
@@ -34,7 +34,7 @@ impl Part<'_> {
             && !self.template.contains("/templates/")
     }
 
-    /// Empty if it does not parse, which reading it as objects reports.
+    /// The part's documents. There are none if it does not parse, which reading it as objects reports.
     pub fn documents(&self) -> Vec<Value> {
         let reader = Reader {
             repeated_keys: RepeatedKeys::LastWins,
@@ -249,7 +249,8 @@ impl ChartOutput<'_> {
         }
     }
 
-    /// As `--create-namespace` makes it. Being create-only, it gives way to any stack that declares it in full.
+    /// The release's Namespace, as `--create-namespace` makes it. Being create-only, it gives way to any stack that
+    /// declares it in full.
     fn missing_namespace(&self, objects: &[Arc<Object>]) -> Option<Arc<Object>> {
         let name = &self.spec.options.namespace;
         let is_it = |object: &Arc<Object>| {

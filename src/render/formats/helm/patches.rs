@@ -12,7 +12,7 @@ use crate::render::options::HelmPatch;
 use crate::render::stage::Stage;
 use crate::stack::HookRole;
 
-/// On the stage.
+/// The folder for patching, on the stage.
 const FOLDER: &str = "patched";
 /// Carries an object's template through kustomize, which drops comments.
 const TEMPLATE: &str = "trueup/template";

@@ -19,10 +19,10 @@ use crate::render::spec::RenderSpec;
 use crate::render::stage::Stage;
 use crate::supervise::Ended;
 
-/// On the stage: the releases that Helm is told it has made.
+/// The file on the stage with the releases that Helm is told it has made.
 const HISTORY: &str = "history.json";
 
-/// On a filled stage.
+/// Runs `helm` on a filled stage.
 pub struct Helm<'a> {
     pub staged: &'a StagedChart,
     pub stage: &'a Stage<'a>,
@@ -81,7 +81,7 @@ impl Helm<'_> {
         Ok(None)
     }
 
-    /// With the cluster's `.Capabilities`, and with `lookup`.
+    /// Renders with the cluster's `.Capabilities`, and with `lookup`.
     pub fn render(&self, revision: u32) -> Result<String, RenderError> {
         if revision <= 1 {
             return self.dry_run("template", &["--include-crds"], &json!([]));
@@ -109,7 +109,7 @@ impl Helm<'_> {
         Ok(text)
     }
 
-    /// As an install. `apis` are added to Helm's built-in `.Capabilities`.
+    /// Renders as an install. `apis` are added to Helm's built-in `.Capabilities`.
     pub fn render_offline(&self, apis: &[String]) -> Result<String, RenderError> {
         let mut command = self.stage.command(Tool::Helm)?;
         command.args(["template", "--include-crds"]);
@@ -138,8 +138,9 @@ impl Helm<'_> {
         inputs.any(|input| matches!(input.kind, InputKind::Manifest | InputKind::Archive))
     }
 
-    /// With its history in memory, Helm asks the cluster only for what templates use. It neither validates the
-    /// objects, which our own dry run does, nor minds whose they are, or whether their kinds are served yet.
+    /// Runs Helm as a dry run. With its history in memory, Helm asks the cluster only for what templates use. It
+    /// neither validates the objects, which our own dry run does, nor minds whose they are, or whether their kinds are
+    /// served yet.
     fn dry_run(
         &self,
         verb: &str,

@@ -93,7 +93,7 @@ fn last_rendered(stage: &Stage) -> Option<u32> {
     Some(output.release.map_or(1, |release| release.revision))
 }
 
-/// As an install into a cluster that has the chart's own CRDs.
+/// Renders as an install into a cluster that has the chart's own CRDs.
 fn render_offline(helm: &Helm) -> Result<String, RenderError> {
     let text = match helm.render_offline(&[]) {
         Ok(text) => text,
@@ -106,7 +106,7 @@ fn render_offline(helm: &Helm) -> Result<String, RenderError> {
     helm.render_offline(&apis)
 }
 
-/// For a chart that does not render without its CRDs. Those of disabled subcharts are then assumed too.
+/// Renders a chart that does not render without its CRDs. Those of disabled subcharts are then assumed too.
 fn render_with_every_crd(helm: &Helm) -> Option<String> {
     let apis = output::apis_defined_in(&helm.every_crd()?);
     if apis.is_empty() {

@@ -13,11 +13,11 @@ pub struct StagedChart {
     pub release: String,
     /// `FOLDER` or `ARCHIVE`.
     pub chart: &'static str,
-    /// On the stage.
+    /// The values files' places on the stage.
     pub values_files: Vec<String>,
     /// The values files whose variables are to be expanded, on the stage.
     pub expanded: Vec<String>,
-    /// JSON.
+    /// The values from `trueup.yaml`, as JSON.
     pub inline_values: String,
     pub stack_folder: String,
     /// The job's key in format 1, which has no chart with patches.

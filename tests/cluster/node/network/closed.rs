@@ -88,7 +88,7 @@ impl Site {
         }
     }
 
-    /// Its `NAMESPACE/NAME` and its server.
+    /// Any one pod's `NAMESPACE/NAME` and its server.
     fn any_pod(&self) -> (String, SocketAddr) {
         let pod = self.host.sandbox.api().list("Pod").pop().unwrap();
         let name = format!("default/{}", pod["metadata"]["name"].as_str().unwrap());

@@ -4,7 +4,7 @@ use super::{declare_shop, the_shop_works};
 use crate::node::{await_notice, in_pod};
 use crate::support::{GATEWAY, Neighbour, TestHost, eventually};
 
-/// As some cloud images have it. The first rule is one that must go on holding.
+/// Rules that end in a reject, as some cloud images have them. The first rule is one that must go on holding.
 const LAST_REJECT: &str = "iptables -A FORWARD -d 198.51.100.0/24 -j REJECT
     iptables -A INPUT -i lo -j ACCEPT; iptables -A INPUT -m state --state ESTABLISHED,RELATED -j ACCEPT
     for chain in INPUT FORWARD; do iptables -A $chain -j REJECT --reject-with icmp-host-prohibited; done";

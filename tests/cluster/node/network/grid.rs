@@ -19,21 +19,21 @@ pub const PODS: [&str; 3] = ["a", "b", "c"];
 const PORTS: [u16; 2] = [80, 81];
 const LIMIT: Duration = Duration::from_secs(2);
 
-/// From, to, protocol and port, such as `("x/a", "y/b", "TCP", 80)`.
+/// A connection's source, target, protocol and port, such as `("x/a", "y/b", "TCP", 80)`.
 pub type Probe = (String, String, &'static str, u16);
 
 pub struct Grid {
     api: Api,
     pub pods: Vec<GridPod>,
-    /// In a namespace of their own. Their policy is written last, and so shows when the others are in force.
+    /// Two pods in a namespace of their own. Their policy is written last, and so shows when the others are in force.
     witnesses: [GridPod; 2],
     policies: Vec<Value>,
-    /// Never used twice, or the kernel would take a datagram for part of an earlier exchange.
+    /// A port that is never used twice, or the kernel would take a datagram for part of an earlier exchange.
     fresh_port: Cell<u16>,
 }
 
 pub struct GridPod {
-    /// Such as `x/a`.
+    /// The pod's name, such as `x/a`.
     pub name: String,
     pub address: Ipv4Addr,
     pub network: Network,
@@ -41,7 +41,7 @@ pub struct GridPod {
     udp: [UdpSocket; 2],
 }
 
-/// Its ports `web` and `names` are 81 if it is called `c`, and else 80.
+/// Creates a pod. Its ports `web` and `names` are 81 if it is called `c`, and else 80.
 pub fn create_pod(api: &Api, namespace: &str, name: &str) {
     let port = if name == "c" { 81 } else { 80 };
     let mut spec = pod_spec("exec sleep 9999");
@@ -117,7 +117,7 @@ impl Grid {
         self.pods.iter().find(|pod| pod.name == name).unwrap()
     }
 
-    /// As the apiserver has them now, in the order of `pods`.
+    /// The pods as the apiserver has them now, in the order of `pods`.
     pub fn ends(&self) -> Vec<End> {
         let end = |pod: &GridPod| End {
             pod: self.api.object(&format!("Pod/{}", pod.name)),
@@ -170,7 +170,7 @@ impl Grid {
         self.fresh_port.replace(self.fresh_port.get() + 1)
     }
 
-    /// Between every two pods.
+    /// The probes between every two pods.
     pub fn probes(&self) -> impl Iterator<Item = Probe> {
         let pairs = (self.pods.iter()).flat_map(|from| self.pods.iter().map(move |to| (from, to)));
         let pairs = pairs.filter(|(from, to)| from.name != to.name);

@@ -2,7 +2,8 @@
 
 use crate::support::{Neighbour, Signal, TestHost, eventually};
 
-/// With kube-proxy's masquerading, which is no sign that anyone else routes.
+/// What an earlier release leaves in the kernel, with kube-proxy's masquerading, which is no sign that anyone else
+/// routes.
 const LEFT_BEHIND: &str = "echo 1 >/proc/sys/net/ipv4/ip_forward
     ip link add trueup0 type bridge
     iptables -t nat -A POSTROUTING -s 10.213.0.0/24 -m comment --comment trueup-node -j MASQUERADE

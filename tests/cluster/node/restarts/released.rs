@@ -17,7 +17,7 @@ use crate::support::upstream::Publisher;
 use crate::support::{DAEMON_USER, Output, Signal, TestHost, each, eventually, mentions};
 
 const CONFIG: &str = "/etc/trueup/config.yaml";
-/// These boxes had the pod range of release 0.1.0.
+/// These boxes have the earlier default pod range.
 const DATABASE: &str = "http://10.42.0.1:5432";
 const PUBLISH: &str = include_str!("publish.sh");
 
