@@ -8,7 +8,7 @@ use kube::config::Kubeconfig;
 use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, RepeatedKeys, decode};
 
-/// All else is text. kubectl wants a number quoted there, but release 0.1.0 did not.
+/// The keys whose values may be numbers or booleans. All else is text, even with no quotes.
 const TYPED_KEYS: &[&str] = &[
     "colors",
     "disable-compression",

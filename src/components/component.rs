@@ -124,7 +124,7 @@ mod tests {
 
     use super::*;
 
-    /// Release 0.1.0 read them as YAML 1.2. A bare `yes` or `0644` would now change a checksum, and rewrite the object.
+    /// Stored checksums may come from either dialect, so a bare `yes` or `0644` would rewrite the object.
     #[test]
     fn every_embedded_file_reads_the_same_in_yaml_1_1_and_1_2() {
         let files: Vec<_> = MANIFESTS.dirs().flat_map(Dir::files).collect();

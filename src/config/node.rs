@@ -10,7 +10,7 @@ use super::settings::{Config, DEFAULT_POD_CIDR, Node};
 use crate::diagnostic::Diagnostic;
 use crate::disk::Format;
 
-/// The default of the release 0.1.0. NetworkManager gives the same range to its first hotspot.
+/// The default of a node with no note. NetworkManager gives the same range to its first hotspot.
 const EARLIER_POD_CIDR: Cidr = Cidr::around(Ipv4Addr::new(10, 42, 0, 0), 24);
 /// A note in `node.dataDir` that the node first ran with the present default. Only its presence counts.
 const DEFAULT_NOTE: Format = Format {

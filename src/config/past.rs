@@ -1,4 +1,4 @@
-//! What a state directory with no copy of the config, as release 0.1.0 leaves it, says about a config.
+//! What a state directory with no copy of the config says about a config.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use super::settings::Config;
 use crate::disk::{Format, ReadError};
 use crate::status::Status;
 
-// The loop's files as that release wrote them.
+// The loop's files in format 1.
 const RECORD: Format = Format {
     name: "record",
     version: 1,

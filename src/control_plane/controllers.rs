@@ -147,7 +147,7 @@ async fn start<'a>(
     let spec = ServerSpec {
         log_rules: logs::KUBERNETES,
         go_gc_percent: Some(footprint.go_gc_percent()),
-        dozes: footprint == Footprint::Small,
+        timer_slack: footprint == Footprint::Small,
         ..ServerSpec::new(tool.name(), command, plane.layout.run(), probe)
     };
     let outdated = async move {

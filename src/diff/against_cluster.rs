@@ -19,7 +19,7 @@ pub async fn against_cluster(config: Config, stack: Option<&str>) -> anyhow::Res
         config.state_dir.display()
     );
     let mut preview = reconcile::preview(config.clone(), kubeconfig, stack).await?;
-    if mark_formerly_decrypted(&mut preview.changes, config.state_dir.clone()).await {
+    if flag_formerly_decrypted(&mut preview.changes, config.state_dir.clone()).await {
         // The encrypted files of that time are gone, so nothing tells their values from the rest.
         return Ok(DiffReport::new(preview, None));
     }
@@ -33,7 +33,7 @@ pub async fn against_cluster(config: Config, stack: Option<&str>) -> anyhow::Res
 }
 
 /// When a stack stops using SOPS, its live objects still hold what was decrypted. Returns whether there are any.
-async fn mark_formerly_decrypted(changes: &mut [Previewed], state_dir: PathBuf) -> bool {
+async fn flag_formerly_decrypted(changes: &mut [Previewed], state_dir: PathBuf) -> bool {
     let shows_live_values = |change: &&mut Previewed| {
         !change.sensitive
             && matches!(
@@ -47,7 +47,7 @@ async fn mark_formerly_decrypted(changes: &mut [Previewed], state_dir: PathBuf) 
     }
     let stacks = shown.iter().map(|change| change.stack.clone()).collect();
     let stored = panics::blocking(move || store::recent_revisions(&state_dir, &stacks)).await;
-    // These tell of what release 0.1.0 applied, which noted nothing in the record. Not every user can read them.
+    // A record may lack the note that an object was decrypted, and these still tell. Not every user can read them.
     let stored = stored.unwrap_or_default();
     let objects = stored.iter().flat_map(|revision| &revision.objects);
     let decrypted: HashSet<_> = objects

@@ -103,7 +103,7 @@ fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     Ok(ServerSpec {
         log_rules: LOG_RULES,
         // Never containerd, whose containers would inherit its slack timers.
-        dozes: round.footprint() == Footprint::Small,
+        timer_slack: round.footprint() == Footprint::Small,
         ..round.server(NAME, command, RUN_DIR.into(), probe)
     })
 }

@@ -22,7 +22,7 @@ const WORTH_COMPRESSING: usize = 8 * 1024;
 #[derive(Serialize, Deserialize)]
 struct Delta<'a> {
     settings: StackSettings,
-    /// Release 0.1.0 neither writes nor reads it.
+    /// What the revision was made from. The field is optional in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     inputs: Option<Arc<Inputs>>,
     /// The objects that left, by [`Revision::member`].

@@ -67,7 +67,7 @@ pub struct ServerSpec {
     /// percentage. `None` leaves Go's own 100.
     pub go_gc_percent: Option<u32>,
     /// Gives up speed for fewer wake-ups: slack timers, and `GOMAXPROCS=1` unless the daemon's environment sets it.
-    pub dozes: bool,
+    pub timer_slack: bool,
     pub start_limit: Duration,
     /// The time from SIGTERM to SIGKILL. The manager drops the whole service after 15 s.
     pub stop_limit: Duration,
@@ -83,7 +83,7 @@ impl ServerSpec {
             log_rules: LogRules::NONE,
             on_line: None,
             go_gc_percent: None,
-            dozes: false,
+            timer_slack: false,
             start_limit: Duration::from_secs(300),
             stop_limit: Duration::from_secs(10),
         }
@@ -98,7 +98,7 @@ impl ServerSpec {
         if let Some(percent) = self.go_gc_percent {
             set_unless_inherited(&mut command, "GOGC", percent);
         }
-        if self.dozes {
+        if self.timer_slack {
             slacken_timers(&mut command);
             // With more, Go's threads wait for each other in short sleeps, which the slack would stretch.
             set_unless_inherited(&mut command, "GOMAXPROCS", 1);

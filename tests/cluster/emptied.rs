@@ -183,7 +183,7 @@ fn inputs_that_were_always_empty_pass_but_a_manifest_or_a_zeroed_end_does_not() 
     );
 }
 
-/// Release 0.1.0 refused these files, and left no `filled`.
+/// The state directory has no `filled`, as after an upgrade.
 #[test]
 fn an_input_that_was_emptied_before_an_upgrade_stays_refused() {
     let node = Sandbox::attached();

@@ -175,8 +175,8 @@ fn each_wave_waits_for_the_health_of_the_one_before_and_deletion_runs_backwards(
     let sandbox = Sandbox::attached_to(bare_cluster()).anchored();
     let api = sandbox.api();
     let declare = |image, value| {
-        let last = config_map("last", value).marked("trueup/wave", "10");
-        let first = deployment("first", image).marked("argocd.argoproj.io/sync-wave", "-1");
+        let last = config_map("last", value).annotated("trueup/wave", "10");
+        let first = deployment("first", image).annotated("argocd.argoproj.io/sync-wave", "-1");
         sandbox.declare("app.yaml", [last, deployment("middle", "app:1"), first]);
     };
     declare("app:1", "1");
@@ -209,7 +209,7 @@ fn each_wave_waits_for_the_health_of_the_one_before_and_deletion_runs_backwards(
 fn helm_hooks_run_around_the_release_once_a_revision() {
     let sandbox = Sandbox::attached();
     let (api, audit) = (sandbox.api(), sandbox.audit());
-    let hook = |name, when| job(name, "app:1").marked("helm.sh/hook", when);
+    let hook = |name, when| job(name, "app:1").annotated("helm.sh/hook", when);
     sandbox.write(
         "chart/Chart.yaml",
         "apiVersion: v2\nname: chart\nversion: 1.0.0\n",

@@ -65,7 +65,7 @@ fn an_unreadable_stack_holds_every_deletion_but_one_named_outright() {
 
 // Hazard: Namespace or CRD takes other people's data.
 #[test]
-fn protected_objects_stay_until_confirmed_and_those_needed_or_marked_stay_for_good() {
+fn protected_objects_stay_until_confirmed_and_those_needed_or_annotated_stay_for_good() {
     let sandbox = Sandbox::attached();
     let (api, widgets) = (sandbox.api(), Widgets::of(&sandbox.name));
     let [idle, used, volume] =
@@ -83,14 +83,16 @@ fn protected_objects_stay_until_confirmed_and_those_needed_or_marked_stay_for_go
         "goes.yaml",
         [
             namespace(&idle),
-            namespace(&used).marked("trueup/prune", "true"),
-            widgets.definition(&["v1"]).marked("trueup/prune", "true"),
+            namespace(&used).annotated("trueup/prune", "true"),
+            widgets
+                .definition(&["v1"])
+                .annotated("trueup/prune", "true"),
             object("v1", "PersistentVolume", &volume).with("/spec", spec),
             claim("data"),
-            claim("scratch").marked("trueup/prune", "true"),
-            config_map("seed", "1").marked("trueup/mode", "create-only"),
+            claim("scratch").annotated("trueup/prune", "true"),
+            config_map("seed", "1").annotated("trueup/mode", "create-only"),
             config_map("adopted", "1"),
-            config_map("never", "1").marked("trueup/prune", "false"),
+            config_map("never", "1").annotated("trueup/prune", "false"),
         ],
     );
     let _daemon = sandbox.launch();

@@ -8,7 +8,7 @@ use crate::charts::JobRunner;
 use crate::support::objects::Manifest;
 use crate::support::{Daemon, Sandbox, bare_cluster};
 
-/// What release 0.1.0 wrote for the chart below: its stamp, and `trueup/checksum` of each hook.
+/// What an output in format 1 gives for the chart below: its stamp, and `trueup/checksum` of each hook.
 const OLD_STAMP: &str = "f04d51f3";
 const OLD_JOB_CHECKSUM: &str =
     "sha256:a71167613e58d0cb889b00aff3d4be3133b6dda39048b3d103e386e689577bee";

@@ -15,7 +15,7 @@ fn objects_are_created_in_the_order_of_their_needs_whatever_the_file_says() {
     );
     let token = object("v1", "Secret", "token")
         .with("/type", "kubernetes.io/service-account-token")
-        .marked("kubernetes.io/service-account.name", "robot");
+        .annotated("kubernetes.io/service-account.name", "robot");
     let objects = [
         dead_webhook(&name),
         widgets.widget("v1", "w", 1),

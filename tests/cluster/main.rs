@@ -2,6 +2,7 @@
 //! `support` says how to write one.
 
 mod adoption;
+mod annotations;
 mod apiserver_documents;
 mod attaching;
 mod backup;
@@ -30,7 +31,6 @@ mod lifeline;
 mod lost_config;
 mod lost_layers;
 mod manifests;
-mod marks;
 mod merging;
 mod migrating;
 mod monitoring;

@@ -59,7 +59,7 @@ fn a_claim_with_blank_fields_keeps_what_the_server_filled_in_as_with_kubectl() {
     let host = Sandbox::embedded();
     let _plane = host.start();
     let class = object("storage.k8s.io/v1", "StorageClass", "usual")
-        .marked("storageclass.kubernetes.io/is-default-class", "true")
+        .annotated("storageclass.kubernetes.io/is-default-class", "true")
         .with("/provisioner", "example.test/local");
     host.api().create(&class);
     let claims = format!("{}?dryRun=All", host.api().path("PersistentVolumeClaim"));
@@ -82,7 +82,7 @@ fn a_claim_with_blank_fields_keeps_what_the_server_filled_in_as_with_kubectl() {
         ];
         ours.declare("app.yaml", objects);
     };
-    // As release 0.1.0 left it, owning the fields that it sent blank.
+    // Our manager owns the fields that an earlier release sent blank.
     ours.api()
         .apply_as(&format!("trueup:{}", ours.name), &blank("old", "0"));
     kubectl(&upstream, "apply", &[data("new", "1")]);

@@ -39,18 +39,18 @@ fn owned_by(object: Value, owner: &Value) -> Value {
 fn a_stateful_set_that_would_take_its_claims_with_it_is_held() {
     let sandbox = Sandbox::attached().anchored();
     let api = sandbox.api();
-    let marked = database("marked", "Delete").marked("trueup/prune", "true");
+    let annotated = database("annotated", "Delete").annotated("trueup/prune", "true");
     sandbox.declare(
         "db.yaml",
         [
             database("db", "Delete"),
             database("retains", "Retain"),
-            marked,
+            annotated,
         ],
     );
     let daemon = sandbox.launch();
     await_owned_claim(&api, "data-db-0");
-    await_owned_claim(&api, "data-marked-0");
+    await_owned_claim(&api, "data-annotated-0");
     daemon.stop();
 
     sandbox.declare("db.yaml", [database("renamed", "Delete")]);
@@ -63,7 +63,7 @@ fn a_stateful_set_that_would_take_its_claims_with_it_is_held() {
         "data-db-0, which is protected and would be deleted with it",
     );
     api.await_gone("StatefulSet/retains");
-    api.await_gone("PersistentVolumeClaim/data-marked-0");
+    api.await_gone("PersistentVolumeClaim/data-annotated-0");
     sandbox.sync();
     assert!(api.exists("StatefulSet/db"));
 
@@ -124,7 +124,7 @@ fn no_approval_deletes_the_owner_of_a_declared_object() {
 fn an_owner_of_claims_is_not_recreated() {
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
-    let recreated = database("db", "Delete").marked("trueup/recreate", "true");
+    let recreated = database("db", "Delete").annotated("trueup/recreate", "true");
     sandbox.declare("db.yaml", [recreated.clone()]);
     let _daemon = sandbox.launch();
     await_owned_claim(&api, "data-db-0");
@@ -133,6 +133,6 @@ fn an_owner_of_claims_is_not_recreated() {
     sandbox.declare("db.yaml", [edited.clone()]);
     sandbox.problem("db", "data-db-0, which it owns");
     sandbox.deletes_nothing();
-    sandbox.declare("db.yaml", [edited.marked("trueup/prune", "true")]);
+    sandbox.declare("db.yaml", [edited.annotated("trueup/prune", "true")]);
     api.await_field("StatefulSet/db", "/spec/serviceName", "other");
 }

@@ -13,7 +13,7 @@ use crate::support::{Sandbox, each, eventually, mentions, throughout};
 fn moves_and_renames_keep_every_uid() {
     let sandbox = Sandbox::attached();
     sandbox.configure(json!({"prune": {"delay": "1h"}}));
-    let data = || claim("data").marked("trueup/prune", "true");
+    let data = || claim("data").annotated("trueup/prune", "true");
     sandbox.declare("one/same_name.yaml", [config_map("a", "1"), data()]);
     sandbox.declare("two/same_name.yaml", [config_map("b", "1")]);
     let _daemon = sandbox.launch();
@@ -107,7 +107,7 @@ fn a_file_removed_while_the_daemon_was_down_is_pruned_even_with_the_state_direct
     );
 }
 
-// Hazard: copied ownership marks.
+// Hazard: copied ownership labels and annotations.
 #[test]
 fn an_object_that_only_carries_our_marks_is_never_deleted() {
     let sandbox = Sandbox::attached().anchored();

@@ -112,7 +112,7 @@ fn an_edit_with_one_invalid_object_is_not_half_applied() {
 
 // Hazard: webhook with no backend.
 #[test]
-fn a_dead_webhook_makes_its_objects_wait_and_does_not_block_the_edit_that_mends_it() {
+fn a_dead_webhook_makes_its_objects_wait_and_does_not_block_the_edit_that_fixes_it() {
     let sandbox = Sandbox::attached();
     let (api, hook) = (sandbox.api(), dead_webhook(&sandbox.name));
     let await_refusals = || {
@@ -172,7 +172,7 @@ fn an_immutable_field_is_named_with_the_way_out_and_the_object_is_left_alone() {
     let data = |class: &str| {
         claim("data")
             .with("/spec/storageClassName", class)
-            .marked("trueup/recreate", "true")
+            .annotated("trueup/recreate", "true")
     };
     let store = |class: &str| {
         let template = json!({"metadata": {"name": "data"}, "spec": data(class)["spec"]});
@@ -213,7 +213,7 @@ fn an_immutable_field_is_named_with_the_way_out_and_the_object_is_left_alone() {
     sandbox.problem("data", "trueup/prune");
     sandbox.deletes_nothing();
 
-    sandbox.declare("data.yaml", [data("two").marked("trueup/prune", "true")]);
+    sandbox.declare("data.yaml", [data("two").annotated("trueup/prune", "true")]);
     sandbox.api().await_field(
         "PersistentVolumeClaim/data",
         "/spec/storageClassName",
@@ -228,9 +228,9 @@ fn jobs_and_objects_that_opt_in_are_recreated_but_never_for_an_invalid_manifest(
     let api = sandbox.api();
     let sealed = |name, value| config_map(name, value).with("/immutable", true);
     let stack = |value, image| {
-        let flux = sealed("flux", value).marked("kustomize.toolkit.fluxcd.io/force", "enabled");
+        let flux = sealed("flux", value).annotated("kustomize.toolkit.fluxcd.io/force", "enabled");
         [
-            sealed("own", value).marked("trueup/recreate", "true"),
+            sealed("own", value).annotated("trueup/recreate", "true"),
             flux,
             job("task", image),
         ]
@@ -238,7 +238,7 @@ fn jobs_and_objects_that_opt_in_are_recreated_but_never_for_an_invalid_manifest(
     sandbox.declare("app.yaml", stack("1", "app:1"));
     sandbox.declare(
         "pinned.yaml",
-        [job("pinned", "app:1").marked("trueup/recreate", "false")],
+        [job("pinned", "app:1").annotated("trueup/recreate", "false")],
     );
     sandbox.declare("lone.yaml", [job("lone", "app:1")]);
     let _daemon = sandbox.launch();
@@ -246,7 +246,7 @@ fn jobs_and_objects_that_opt_in_are_recreated_but_never_for_an_invalid_manifest(
     sandbox.declare("app.yaml", stack("2", ""));
     sandbox.declare(
         "pinned.yaml",
-        [job("pinned", "app:2").marked("trueup/recreate", "false")],
+        [job("pinned", "app:2").annotated("trueup/recreate", "false")],
     );
     sandbox.declare("lone.yaml", [job("lone", "")]);
     for stack in ["app", "pinned", "lone"] {

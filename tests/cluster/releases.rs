@@ -95,7 +95,7 @@ fn a_named_object_that_stays_held_is_a_failure_and_its_protections_are_told_once
     let name = format!("{}-other", sandbox.name);
     sandbox.declare(
         "ns.yaml",
-        [namespace(&name).marked("trueup/mode", "create-only")],
+        [namespace(&name).annotated("trueup/mode", "create-only")],
     );
     sandbox.declare(
         "app.yaml",

@@ -41,7 +41,7 @@ fn a_policy_that_forbids_updates_is_not_got_around_by_recreating() {
         );
         sandbox.declare(
             "settings.yaml",
-            [config_map("settings", label).marked("trueup/recreate", "true")],
+            [config_map("settings", label).annotated("trueup/recreate", "true")],
         );
     };
     declare("one");

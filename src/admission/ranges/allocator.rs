@@ -24,7 +24,7 @@ use crate::timing::doubling;
 
 /// A manager other than the loop's, so that applying a Namespace again leaves these annotations alone.
 const FIELD_MANAGER: &str = "trueup-scc-ranges";
-/// A lost race for the ledger is mended by the next try.
+/// A lost race for the ledger is fixed by the next try.
 const WORTH_REPORTING: u32 = 3;
 
 struct Allocator<'a> {

@@ -84,7 +84,7 @@ pub async fn start(
     let spec = ServerSpec {
         log_rules: logs::ETCD,
         go_gc_percent: Some(config.control_plane.footprint.go_gc_percent()),
-        dozes: config.control_plane.footprint == Footprint::Small,
+        timer_slack: config.control_plane.footprint == Footprint::Small,
         ..ServerSpec::new(
             Tool::Etcd.name(),
             command,

@@ -185,7 +185,7 @@ fn while_a_damaged_snapshot_cannot_be_fetched_the_status_says_so_and_drift_is_re
     node.converge();
 }
 
-/// Leaves of a snapshot what the release before 0.2.0 wrote.
+/// Turns a snapshot into format 1 with no checksums of its files.
 fn forget_checksums(node: &Sandbox, publisher: &Publisher) {
     let text = fs::read_to_string(node.state_dir.join("sources/fleet/current/../about")).unwrap();
     let about: Value = serde_json::from_str(text.split_once('\n').unwrap().1).unwrap();

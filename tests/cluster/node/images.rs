@@ -27,7 +27,7 @@ fn images_come_from_archives_and_from_registries() {
     .succeeds();
 
     an_archive_is_imported_when_it_appears_and_when_its_image_is_lost(&host);
-    a_broken_archive_is_named_until_it_is_mended(&host);
+    a_broken_archive_is_named_until_it_is_fixed(&host);
     a_bundles_archive_is_acknowledged_and_a_link_is_not_followed(&host);
     a_registry_is_reached_with_its_login_and_as_a_mirror(&host);
     a_pulled_image_outlives_damage_with_no_registry(&mut host);
@@ -88,7 +88,7 @@ fn an_archive_is_imported_when_it_appears_and_when_its_image_is_lost(host: &Test
     );
 }
 
-fn a_broken_archive_is_named_until_it_is_mended(host: &TestHost) {
+fn a_broken_archive_is_named_until_it_is_fixed(host: &TestHost) {
     write_archive(host, "localhost/cut:1", "/run/cut.tar");
     host.sh("head -c 100000 /run/cut.tar >/etc/trueup/images/cut.tar")
         .succeeds();

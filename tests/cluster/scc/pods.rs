@@ -95,10 +95,10 @@ fn a_users_own_scc_counts_and_an_invalid_one_stops_no_other() {
         "restricted-v2"
     );
 
-    let mended = json!({"runAsUser": {"uid": 77}});
+    let fixed = json!({"runAsUser": {"uid": 77}});
     project
         .admin
-        .patch("SecurityContextConstraints/uid-77", "tests", &mended);
+        .patch("SecurityContextConstraints/uid-77", "tests", &fixed);
     eventually("the notice goes", || {
         !mentions(&enforcing().status()["notices"], "uid-77")
     });

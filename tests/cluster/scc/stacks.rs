@@ -74,7 +74,7 @@ fn a_refused_bare_pod_says_why_and_its_defaults_are_no_drift() {
     let sandbox = enforcing();
     let declare = |context: Value, label: &str| {
         let pod = inside("bare", pod("a"))
-            .marked("openshift.io/required-scc", "restricted-v2")
+            .annotated("openshift.io/required-scc", "restricted-v2")
             .with("/metadata/labels/edit", label)
             .with(CONTEXT, context);
         sandbox.declare("bare.yaml", [namespace("bare"), pod]);
@@ -134,7 +134,7 @@ fn an_edit_with_a_refused_pod_changes_nothing_until_it_brings_the_grant() {
     sandbox.stack_in_state("granted", "ready");
 
     let agent = pod("agent")
-        .marked("openshift.io/required-scc", "granted")
+        .annotated("openshift.io/required-scc", "granted")
         .with("/spec/serviceAccountName", "agent")
         .with(CONTEXT, json!({"privileged": true}));
     declare("2", vec![agent.clone()]);

@@ -6,7 +6,7 @@ pub trait Manifest: Sized {
     /// Sets the value at a JSON pointer, making the maps on the way.
     fn with(self, pointer: &str, value: impl Into<Value>) -> Self;
 
-    fn marked(self, annotation: &str, value: &str) -> Self {
+    fn annotated(self, annotation: &str, value: &str) -> Self {
         self.with(
             &format!("/metadata/annotations/{}", annotation.replace('/', "~1")),
             value,

@@ -77,7 +77,7 @@ fn has_outdated_etcd() -> bool {
     find("etcd").is_some_and(|etcd| version(etcd).contains("etcd Version: 3.4."))
 }
 
-/// The folder of conda-forge's etcd 3.4.16, which release 0.1.0 installed.
+/// The folder of conda-forge's etcd 3.4.16, which upgraded boxes may still have.
 pub fn etcd_3_4() -> PathBuf {
     let _lock = lock_cache();
     let prefix = cache().join("etcd-3.4");

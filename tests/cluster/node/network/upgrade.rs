@@ -1,4 +1,4 @@
-//! A box that was upgraded without a reboot from the release 0.1.0, which turned routing on.
+//! A box that was upgraded without a reboot from a release that turned routing on.
 
 use crate::support::{Neighbour, Signal, TestHost, eventually};
 

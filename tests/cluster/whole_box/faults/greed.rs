@@ -22,7 +22,7 @@ pub fn fill_volume(site: &mut Site, rng: &mut Rng) {
     let name = new_name(rng);
     let claim = claim(&name)
         .with("/spec/resources/requests/storage", "10Mi")
-        .marked("trueup/prune", "true");
+        .annotated("trueup/prune", "true");
     let volume = json!({"persistentVolumeClaim": {"claimName": name}});
     release(
         site,

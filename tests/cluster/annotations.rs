@@ -6,8 +6,8 @@ use crate::support::objects::*;
 use crate::support::{MOMENT, Sandbox, bare_cluster, throughout};
 
 #[test]
-fn an_object_marked_to_keep_is_never_pruned() {
-    let marks = [
+fn an_object_annotated_to_keep_is_never_pruned() {
+    let annotations = [
         ("own", "trueup/prune", "false"),
         ("helm", "helm.sh/resource-policy", "keep"),
         ("flux", "kustomize.toolkit.fluxcd.io/prune", "disabled"),
@@ -19,25 +19,25 @@ fn an_object_marked_to_keep_is_never_pruned() {
     ];
     let sandbox = Sandbox::attached().anchored();
     sandbox.declare(
-        "marked.yaml",
-        marks.map(|(name, key, value)| config_map(name, "1").marked(key, value)),
+        "annotated.yaml",
+        annotations.map(|(name, key, value)| config_map(name, "1").annotated(key, value)),
     );
     sandbox.declare(
         "plain.yaml",
-        [config_map("plain", "1"), config_map("marked-live", "1")],
+        [config_map("plain", "1"), config_map("annotated-live", "1")],
     );
     let _daemon = sandbox.launch();
     let api = sandbox.api();
-    let mark = json!({"metadata": {"annotations": {"trueup/prune": "false"}}});
-    api.patch("ConfigMap/marked-live", "kubectl-annotate", &mark);
-    // Events arrive in order, so after this repair the daemon has seen the mark.
+    let annotation = json!({"metadata": {"annotations": {"trueup/prune": "false"}}});
+    api.patch("ConfigMap/annotated-live", "kubectl-annotate", &annotation);
+    // Events arrive in order, so after this repair the daemon has seen the annotation.
     api.edit_value("plain", "drifted");
     api.await_value("plain", "1");
 
-    sandbox.remove("marked.yaml");
+    sandbox.remove("annotated.yaml");
     sandbox.remove("plain.yaml");
     api.await_gone("ConfigMap/plain");
-    for name in ["own", "helm", "flux", "argo", "marked-live"] {
+    for name in ["own", "helm", "flux", "argo", "annotated-live"] {
         assert_eq!(sandbox.held(name, "never")["token"], Value::Null);
     }
     sandbox.run(&["prune", "--yes"]);
@@ -46,16 +46,17 @@ fn an_object_marked_to_keep_is_never_pruned() {
 
 #[test]
 fn a_create_only_object_is_created_when_missing_and_then_left() {
-    let marks = [
+    let annotations = [
         ("own", "trueup/mode", "create-only"),
         ("flux", "kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent"),
     ];
     let sandbox = Sandbox::attached();
     let api = sandbox.api();
     let declare = |value| {
-        let earlier = config_map("earlier", value).marked("trueup/mode", "create-only");
-        let marked = marks.map(|(name, key, mark)| config_map(name, value).marked(key, mark));
-        sandbox.declare("app.yaml", marked.into_iter().chain([earlier]));
+        let earlier = config_map("earlier", value).annotated("trueup/mode", "create-only");
+        let annotated =
+            annotations.map(|(name, key, text)| config_map(name, value).annotated(key, text));
+        sandbox.declare("app.yaml", annotated.into_iter().chain([earlier]));
     };
     let values = || ["own", "flux", "earlier"].map(|name| api.value(name));
     api.create(&config_map("earlier", "theirs"));
@@ -93,8 +94,9 @@ fn an_ignored_object_is_neither_written_nor_pruned_until_the_mark_goes() {
     annotate("live", "ignore".into());
     annotate("dropped", "ignore".into());
     api.keeps_value("dropped", "edited");
-    let ignored = |name| config_map(name, "2").marked("trueup/mode", "ignore");
-    let flux = config_map("flux", "2").marked("kustomize.toolkit.fluxcd.io/reconcile", "disabled");
+    let ignored = |name| config_map(name, "2").annotated("trueup/mode", "ignore");
+    let flux =
+        config_map("flux", "2").annotated("kustomize.toolkit.fluxcd.io/reconcile", "disabled");
     sandbox.declare(
         "app.yaml",
         [
@@ -123,7 +125,7 @@ fn ignored_fields_are_set_at_creation_and_then_left_to_others() {
             .with("/data/untouched", value);
         sandbox.declare(
             "app.yaml",
-            [settings.marked("trueup/ignore-fields", "/data/tuned, /data/untouched")],
+            [settings.annotated("trueup/ignore-fields", "/data/tuned, /data/untouched")],
         );
     };
     declare("1");
@@ -167,7 +169,7 @@ fn a_workload_that_asks_for_it_rolls_when_its_config_changes_and_only_then() {
     sandbox.declare(
         "app.yaml",
         [
-            user("rolls").marked("trueup/restart-on-change", "true"),
+            user("rolls").annotated("trueup/restart-on-change", "true"),
             user("stays"),
         ],
     );
@@ -192,7 +194,7 @@ fn a_mark_that_cannot_be_read_is_a_fault() {
     let sandbox = Sandbox::attached();
     sandbox.declare(
         "app.yaml",
-        [config_map("a", "1").marked("trueup/prune", "never")],
+        [config_map("a", "1").annotated("trueup/prune", "never")],
     );
     let _daemon = sandbox.start();
     sandbox.problem("app", "trueup/prune");
@@ -202,7 +204,7 @@ fn a_mark_that_cannot_be_read_is_a_fault() {
 #[test]
 fn a_job_annotated_to_keep_is_not_deleted_to_be_made_again() {
     let sandbox = Sandbox::attached();
-    let kept = |image| [job("task", image).marked("trueup/prune", "false")];
+    let kept = |image| [job("task", image).annotated("trueup/prune", "false")];
     sandbox.declare("app.yaml", kept("app:1"));
     let _daemon = sandbox.launch();
     sandbox.declare("app.yaml", kept("app:2"));
@@ -218,9 +220,9 @@ fn other_tools_ways_to_keep_an_object_and_a_misspelling_of_ours_all_keep_it() {
             "/metadata/labels/kustomize.toolkit.fluxcd.io~1prune",
             "disabled",
         ),
-        config_map("flux", "1").marked("kustomize.toolkit.fluxcd.io/prune", "disabled"),
-        config_map("argo", "1").marked("argocd.argoproj.io/sync-options", "Delete=false"),
-        config_map("typo", "1").marked("trueup/prun", "false"),
+        config_map("flux", "1").annotated("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+        config_map("argo", "1").annotated("argocd.argoproj.io/sync-options", "Delete=false"),
+        config_map("typo", "1").annotated("trueup/prun", "false"),
     ];
     let ignored = config_map("ignored", "1");
     sandbox.declare("ballast.yaml", config_maps("ballast", 9, "1"));
@@ -232,7 +234,7 @@ fn other_tools_ways_to_keep_an_object_and_a_misspelling_of_ours_all_keep_it() {
     );
     let _daemon = sandbox.launch();
     sandbox.run(&["check"]).succeeds().says("trueup/prun");
-    let ignored = ignored.marked("kustomize.toolkit.fluxcd.io/ssa", "Ignore");
+    let ignored = ignored.annotated("kustomize.toolkit.fluxcd.io/ssa", "Ignore");
     sandbox.declare(
         "app.yaml",
         kept.into_iter().chain([ignored, config_map("plain", "1")]),
