@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
-/// `accept` fails at once, again and again, while the process is out of file descriptors.
+/// The pause after a failed `accept`. `accept` fails at once, again and again, while the process is out of file
+/// descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Counts connections and requests, and so tells which came last.
+/// A clock that counts connections and requests, and so tells which came last.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
 
 /// When a connection was opened, or its last request began.
@@ -25,7 +26,7 @@ impl LastUse {
     }
 }
 
-/// Dropping it closes the connection.
+/// An open connection. Dropping it closes the connection.
 struct Connection {
     last_use: LastUse,
     task: AbortOnDropHandle<()>,

@@ -4,7 +4,7 @@
     expect(unsafe_code, reason = "these calls have no safe wrapper")
 )]
 
-/// Call before any thread starts.
+/// Configures the allocator, which must happen before any thread starts.
 pub fn configure() {
     // Left alone, the threshold grows with the largest block ever freed, and each thread keeps twice that.
     // With an arena for each thread, what the loop frees is of no use to the reader of files.

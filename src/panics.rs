@@ -8,7 +8,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use futures::FutureExt;
 
-/// Leaves out the panic's message, which can quote a Secret: slicing a string wrongly prints the string.
+/// The error for a panic. It leaves out the panic's message, which can quote a Secret: slicing a string wrongly prints
+/// the string.
 #[derive(Debug, thiserror::Error)]
 #[error("an internal error (panic); the log names its place")]
 pub struct Panicked;

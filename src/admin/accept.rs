@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 const MOST_CONNECTIONS: usize = 64;
-/// `accept` fails at once, again and again, while the process is out of file descriptors.
+/// The pause after a failed `accept`. `accept` fails at once, again and again, while the process is out of file
+/// descriptors.
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Answers each connection in a task of its own, a bounded number at a time. Never returns.

@@ -45,7 +45,8 @@ fn exchange(state_dir: &Path, request: &Request, patience: Duration) -> io::Resu
     Ok(serde_json::from_slice(&line)?)
 }
 
-/// Anyone can take an abstract address, so only root and the directory's owner count as the daemon.
+/// Connects to the spare address. Anyone can take an abstract address, so only root and the directory's owner count as
+/// the daemon.
 fn connect_spare(state_dir: &Path) -> Option<UnixStream> {
     let stream = UnixStream::connect_addr(&address::spare(state_dir).ok()?).ok()?;
     let listener = rustix::net::sockopt::socket_peercred(&stream).ok()?.uid;

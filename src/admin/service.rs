@@ -11,7 +11,7 @@ use crate::panics;
 use crate::status::{Board, Handle};
 use crate::supervise::Service;
 
-/// Ready once the socket is open. The caller holds the state lock.
+/// The service, which is ready once the socket is open. The caller holds the state lock.
 pub fn service(
     config: watch::Receiver<Arc<Config>>,
     board: Board,

@@ -10,8 +10,8 @@ use crate::status::{Handle, Request, Summary};
 use crate::supervise::Service;
 
 const EXTENSION: Duration = Duration::from_secs(60);
-/// Enough to fetch the control plane over a slow link. After that the start counts as done, or systemd would kill
-/// the daemon.
+/// The longest start, enough to fetch the control plane over a slow link. After that the start counts as done, or
+/// systemd would kill the daemon.
 const LONGEST_START: Duration = Duration::from_secs(1800);
 /// A pass changes the summary with every object.
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);

@@ -23,7 +23,7 @@ const RBAC: [&str; 4] = [
     "clusterroles",
     "clusterrolebindings",
 ];
-/// Bounds how late a change in an authorizer other than RBAC takes effect.
+/// How long an answer is kept, which bounds how late a change in an authorizer other than RBAC takes effect.
 const ANSWER_LIFE: Duration = Duration::from_secs(10);
 /// The apiserver's authorizer may learn of a change later than our watch does, so answers this soon are not kept.
 const AUTHORIZER_LAG: Duration = Duration::from_secs(1);

@@ -34,7 +34,7 @@ impl Setup {
         Connection::open(&self.config.cluster_kubeconfig(), &agent).await
     }
 
-    /// Every daemon serves, but only the leader writes. `None` while an election is undecided.
+    /// This daemon's role. Every daemon serves, but only the leader writes. `None` while an election is undecided.
     pub fn role(&self) -> Option<Role> {
         self.role_by(&self.summary.borrow())
     }

@@ -22,7 +22,7 @@ use crate::diagnostic::{Diagnostic, Refusal};
 use crate::object::{GroupKind, ObjectId, keys};
 use crate::status::{Notice, WorkloadWarning};
 
-/// Lets a burst of changes pass, and the apiserver's authorizer catch up with a new grant.
+/// A pause that lets a burst of changes pass, and the apiserver's authorizer catch up with a new grant.
 const PAUSE: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(5);
 const MOST_WARNINGS: usize = 200;
@@ -70,7 +70,7 @@ struct Workload {
     /// The daemon that applied it, and its stack there.
     owner: Option<String>,
     stack: Option<String>,
-    /// `None` if there is nothing to judge.
+    /// The pod template, or `None` if there is nothing to judge.
     template: Option<Box<Pod>>,
 }
 

@@ -41,7 +41,7 @@ fn tool_for(kind: &GroupKind) -> Option<&'static str> {
     }
 }
 
-/// RKE2 has the same Helm controller.
+/// Whether the cluster is k3s. RKE2 has the same Helm controller.
 fn is_attached_to_k3s(config: &Config) -> bool {
     let name = config.kubeconfig.as_ref().and_then(|path| path.file_name());
     name.is_some_and(|name| name == "k3s.yaml" || name == "rke2.yaml")

@@ -11,9 +11,9 @@ use crate::client::Connection;
 use crate::cluster::{ServedKinds, Validator};
 use crate::object::{Checksum, Object};
 
-/// Requests to the throwaway server.
+/// The most requests in flight to the throwaway server.
 pub const AT_ONCE: usize = 8;
-/// Every cluster has these.
+/// The namespaces that every cluster has.
 const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 
 pub struct Foundation {
@@ -22,7 +22,7 @@ pub struct Foundation {
     /// The namespaces that a file declares, or that every cluster has.
     namespaces: HashSet<String>,
     sent: HashSet<Checksum>,
-    /// Stored as they are written, so they need no dry run.
+    /// The objects that were stored as they are written, so they need no dry run.
     accepted: HashSet<Checksum>,
 }
 
@@ -84,7 +84,7 @@ impl Foundation {
         Ok(is_stored)
     }
 
-    /// It does not count as declared.
+    /// Creates a namespace for dry runs. It does not count as declared.
     pub async fn store_bare_namespace(&self, name: &str) -> anyhow::Result<()> {
         let bare = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         self.validator().store(bare).await?;

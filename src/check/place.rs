@@ -49,8 +49,8 @@ fn in_manifest(object: &Object, field: &[String]) -> Option<Diagnostic> {
     Some(all.iter().find(is_it)?.place_of(field, file))
 }
 
-/// kustomize does not say where an object came from. The document that has the field's very value is the one,
-/// and failing that the only one of that kind and name.
+/// Finds an object's place in a kustomization. kustomize does not say where an object came from. The document that has
+/// the field's very value is the one, and failing that the only one of that kind and name.
 fn in_kustomization(object: &Object, field: &[String], stack: &str) -> Option<Diagnostic> {
     let rendered = object.to_value(&object.declared);
     let mut namesakes = Vec::new();

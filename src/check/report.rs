@@ -27,7 +27,7 @@ pub struct CheckReport {
 }
 
 impl CheckReport {
-    /// All that can be told with no server.
+    /// A report of all that can be told with no server.
     pub fn of(config: &Config, desired: &DesiredSet) -> Self {
         let all_warnings = desired.resolved.warnings.iter().cloned();
         let (skipped, warnings) = all_warnings.partition(render::is_about_missing_key);

@@ -35,7 +35,7 @@ pub fn with_server(config: &Config, missing: Missing) -> anyhow::Result<CheckRep
     report
 }
 
-/// Further signals do nothing, so that none cuts the removal short.
+/// Resolves at the first signal. Further signals do nothing, so that none cuts the removal short.
 fn on_signal() -> std::io::Result<impl Future<Output = ()> + use<>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;

@@ -14,7 +14,7 @@ pub struct StackFolder {
 }
 
 impl StackFolder {
-    /// `path` may also be a stack's only file, or the name of a built-in.
+    /// The stack at a path. `path` may also be a stack's only file, or the name of a built-in.
     pub fn at(path: &str) -> Self {
         let settings = settings(&Path::new(path).join(SETTINGS)).unwrap_or_default();
         Self {
@@ -29,7 +29,7 @@ fn settings(file: &Path) -> Option<Value> {
     Reader::new("", "").values(&text_of(file)?).ok()?.pop()
 }
 
-/// `None` unless it is a regular file that holds text.
+/// The file's text, or `None` unless it is a regular file that holds text.
 pub fn text_of(file: &Path) -> Option<String> {
     decode(crate::render::read_file(file.to_str()?).ok()?.bytes).ok()
 }

@@ -14,7 +14,7 @@ pub enum Unserved {
 }
 
 impl Unserved {
-    /// `all` is every object of the files.
+    /// Says why a kind is not served. `all` is every object of the files.
     pub fn explain(object: &Object, all: &[&Object], served: &ServedKinds) -> Self {
         let kind = object.kind();
         let api_version = kind.api_version(&object.version);

@@ -58,7 +58,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     Ok(CommandExit::success_if(passes))
 }
 
-/// They are no warnings, since only a signed source needs them.
+/// The lines that give charts' digests. They are no warnings, since only a signed source needs them.
 fn digests_to_pin(report: &CheckReport) -> String {
     let line = |chart: &UnpinnedChart| {
         let (stack, digest) = (output::escape(&chart.stack), chart.digest?);

@@ -7,7 +7,7 @@ use super::exit::CommandExit;
 use super::output;
 use crate::sources;
 
-/// Stands in for the word under the cursor. No real argument holds a NUL.
+/// The text that stands in for the word under the cursor. No real argument holds a NUL.
 const CURSOR: &str = "\0";
 
 /// List the stacks that complete a command line

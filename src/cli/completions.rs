@@ -56,7 +56,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     Ok(CommandExit::Success)
 }
 
-/// clap's scripts would offer them.
+/// Drops the hidden commands, which clap's scripts would offer.
 fn without_hidden_commands(top: clap::Command) -> clap::Command {
     let shown = top.get_subcommands().filter(|it| !it.is_hide_set());
     clap::Command::new("trueup")
@@ -65,7 +65,7 @@ fn without_hidden_commands(top: clap::Command) -> clap::Command {
         .subcommands(shown)
 }
 
-/// clap writes a positional argument as `':name -- help:_default' \`.
+/// Adds stack names to the zsh script. clap writes a positional argument as `':name -- help:_default' \`.
 fn with_zsh_stacks(script: &str) -> String {
     let line = |line: &str| {
         let name = line.trim_start_matches(['\'', ':']);

@@ -34,7 +34,7 @@ pub struct GlobalArgs {
     pub log: logging::LogOptions,
 }
 
-/// Ends a command with exit code 2.
+/// An error that ends a command with exit code 2.
 #[derive(Debug, thiserror::Error)]
 #[error("the config is not valid")]
 pub struct BadConfig(pub Vec<Diagnostic>);
@@ -42,7 +42,7 @@ pub struct BadConfig(pub Vec<Diagnostic>);
 pub struct Context {
     pub output: OutputFormat,
     pub flags: ConfigFlags,
-    /// Describes the whole command line, for the manual page and for completions.
+    /// A function that describes the whole command line, for the manual page and for completions.
     pub command_line: fn() -> clap::Command,
 }
 

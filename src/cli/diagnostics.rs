@@ -50,7 +50,8 @@ fn entry(tone: Tone, label: &str, diagnostic: &Diagnostic, screen: Screen) -> St
     text
 }
 
-/// `column` counts characters from 1. `None` if it lies beyond a snippet that was cut short.
+/// How far to indent the caret. `column` counts characters from 1. `None` if it lies beyond a snippet that was cut
+/// short.
 fn caret_indent(snippet: &str, column: u32) -> Option<usize> {
     let skipped = column.saturating_sub(1) as usize;
     let before: String = snippet.chars().take(skipped).collect();

@@ -121,7 +121,7 @@ fn paragraphs(text: &str) -> String {
     text.split("\n\n").map(paragraph).collect()
 }
 
-/// clap drops the one at the end of a description.
+/// Ends a text with a full stop, which clap drops from a description.
 fn full_stop(text: &str) -> String {
     format!("{}.", text.trim_end().trim_end_matches('.'))
 }

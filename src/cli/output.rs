@@ -36,7 +36,7 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     print(escape_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
-/// JSON lets some control characters stand in its strings; a terminal would obey them.
+/// Escapes control characters. JSON lets some control characters stand in its strings; a terminal would obey them.
 pub fn escape_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
@@ -70,7 +70,7 @@ pub fn width(text: &str) -> usize {
     escape(text).width()
 }
 
-/// Control characters, line separators and Unicode's bidirectional controls.
+/// Whether it is a control character, a line separator or one of Unicode's bidirectional controls.
 fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

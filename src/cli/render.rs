@@ -11,7 +11,7 @@ use crate::object::text::to_yaml;
 use crate::object::{MASK, mask};
 use crate::stack::hook_stamp;
 
-/// Output is written in pieces of about this size, so a large set is never held as text.
+/// The size of the pieces in which output is written, so that a large set is never held as text.
 const PIECE: usize = 64 << 10;
 
 /// Print the desired objects, with no cluster

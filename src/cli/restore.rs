@@ -63,7 +63,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     Ok(CommandExit::Success)
 }
 
-/// `None` if the node has the backup's name already.
+/// What to say about the node's name, or `None` if the node has the backup's name already.
 fn on_name(restored: &str, node: &Node) -> Option<String> {
     let before = node.node_name();
     (before != restored).then(|| match node.name {

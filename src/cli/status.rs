@@ -161,7 +161,7 @@ fn from_saved(saved: Status, args: &Args) -> StatusAnswer {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct StatusDocument<'a> {
-    /// False when the rest is what a daemon last saved.
+    /// Whether the daemon answered. If not, the rest is what a daemon last saved.
     live: bool,
     #[serde(flatten)]
     status: &'a Status,

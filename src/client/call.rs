@@ -8,7 +8,7 @@ use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-/// Longer than the server's own 34 s limit on a write, so that its explanation arrives.
+/// The time for a request. It is longer than the server's own 34 s limit on a write, so that its explanation arrives.
 const DEADLINE: Duration = Duration::from_secs(40);
 const JSON: &str = "application/json";
 

@@ -17,7 +17,7 @@ use super::kubeconfig;
 use super::token_file::TokenFile;
 use crate::panics;
 
-/// Cheap to clone; clones share their sockets.
+/// A connection to one apiserver. It is cheap to clone; clones share their sockets.
 #[derive(Clone)]
 pub struct Connection {
     client: kube::Client,
@@ -33,7 +33,8 @@ impl Connection {
         panics::blocking(move || Self::open_blocking(&kubeconfig, &name)).await
     }
 
-    /// kube reads certificates and runs exec plugins with blocking calls, also in its `async` functions.
+    /// Opens a connection on this thread. kube reads certificates and runs exec plugins with blocking calls, also in
+    /// its `async` functions.
     fn open_blocking(path: &Path, name: &str) -> Result<Self, ApiError> {
         let credentials = kubeconfig::load(path, name).map_err(|why| {
             let path = path.display();

@@ -114,7 +114,7 @@ impl ApiError {
             .is_some_and(|status| status.code == 404 && !status.details.name.is_empty())
     }
 
-    /// Asking again soon will not change this answer.
+    /// Whether asking again soon will not change this answer.
     pub fn is_forbidden_or_not_found(&self) -> bool {
         matches!(self.code(), Some(403 | 404))
     }

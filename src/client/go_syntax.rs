@@ -27,7 +27,7 @@ pub fn without_go_syntax(message: &str) -> String {
     }
 }
 
-/// Up to the brace that closes the one before `text`.
+/// The length of a value, up to the brace that closes the one before `text`.
 fn length_of_value(text: &str) -> usize {
     let mut depth = 0;
     let mut is_quoted = false;

@@ -35,7 +35,7 @@ pub struct Credentials {
     pub token_file: Option<TokenFile>,
 }
 
-/// `name` goes into the user agent. No error quotes the file.
+/// Loads the credentials from a kubeconfig. `name` goes into the user agent. No error quotes the file.
 pub fn load(path: &Path, name: &str) -> anyhow::Result<Credentials> {
     let file = kubeconfig_file::read(path)?;
     let proxy = proxy_url(&file).map(Proxy::parse).transpose()?;
@@ -65,13 +65,13 @@ pub fn load(path: &Path, name: &str) -> anyhow::Result<Credentials> {
     Ok(Credentials { client, token_file })
 }
 
-/// kube's errors repeat their causes in their own text.
+/// Drops an error's causes. kube's errors repeat their causes in their own text.
 fn flat(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{error}")
 }
 
-/// kube's own stack adds retries and the environment's proxy, and leaves Nagle's algorithm on, which holds
-/// up the first request on each connection for 40 ms.
+/// Builds the client. kube's own stack adds retries and the environment's proxy, and leaves Nagle's algorithm on, which
+/// holds up the first request on each connection for 40 ms.
 fn client(mut config: kube::Config, proxy: Option<Proxy>) -> anyhow::Result<kube::Client> {
     let mut https = HttpsConnectorBuilder::new()
         .with_tls_config(tls_config(&mut config)?)
@@ -106,8 +106,8 @@ fn client(mut config: kube::Config, proxy: Option<Proxy>) -> anyhow::Result<kube
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
-/// rustls parses a client certificate that it is handed, and refuses X.509 v1, which MicroK8s issues and the
-/// apiserver accepts. Through a resolver it is only passed on.
+/// Builds the TLS settings. rustls parses a client certificate that it is handed, and refuses X.509 v1, which MicroK8s
+/// issues and the apiserver accepts. Through a resolver it is only passed on.
 fn tls_config(config: &mut kube::Config) -> anyhow::Result<rustls::ClientConfig> {
     let identity = Identity::take_from(&mut config.auth_info)?;
     let mut tls = config.rustls_client_config().map_err(flat)?;

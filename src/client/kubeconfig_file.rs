@@ -17,7 +17,7 @@ const TYPED_KEYS: &[&str] = &[
     "provideClusterInfo",
 ];
 
-/// Several documents are merged, and the earlier wins. Blocks.
+/// Reads a kubeconfig. Several documents are merged, and the earlier wins. Blocks.
 pub fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     let text = decode(std::fs::read(path)?).map_err(|error| invalid(&error))?;
     let reader = Reader {

@@ -13,7 +13,7 @@ use crate::panics;
 /// How long a token is used before its file is read again, as in kubectl's library.
 const REREAD_AFTER: Duration = Duration::from_secs(60);
 
-/// kube has its own, which sends a final newline as part of the token.
+/// A bearer token that is read from a file. kube has its own, which sends a final newline as part of the token.
 pub struct TokenFile {
     path: PathBuf,
     last: Mutex<Reading>,

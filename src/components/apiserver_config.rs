@@ -121,7 +121,7 @@ fn admission(settings: &ApiserverConfig, path: impl Fn(&Webhooks) -> PathBuf) ->
     (!plugins.is_empty()).then(|| crate::object::text::to_yaml(&document))
 }
 
-/// Each with the key of its checksum.
+/// The ConfigMaps, each with the key of its checksum.
 fn config_maps(settings: &ApiserverConfig, policy: &str) -> Vec<(String, ConfigMap)> {
     const AUDIT: &str = "kube-apiserver-audit-policy-config";
     let config_map = |name: &str, key: &str, text: String| ConfigMap {

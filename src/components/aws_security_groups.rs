@@ -63,7 +63,7 @@ fn objects(config: &Config) -> Result<Vec<Value>, Diagnostic> {
     ])
 }
 
-/// Untyped, since `PodSpec` would bring every kind of volume and probe into the binary.
+/// The pod's spec. It is untyped, since `PodSpec` would bring every kind of volume and probe into the binary.
 fn pod(settings: &AwsSecurityGroups, image: &str) -> Value {
     let mut pod = json!({
         "containers": [container(image)],

@@ -15,7 +15,7 @@ use crate::stack::{Content, Reading, StackSettings};
 
 static MANIFESTS: Dir<'static> = include_dir!("$CARGO_MANIFEST_DIR/manifests");
 
-/// It is ready when its objects are healthy, like any stack.
+/// A built-in stack. It is ready when its objects are healthy, like any stack.
 pub struct Component {
     /// The stack's name.
     pub name: &'static str,

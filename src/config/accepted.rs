@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::files::ConfigFiles;
 use crate::disk::{Cipher, Format, ReadError};
 
-/// Sealed under the state directory's key, since `vars` may hold passwords.
+/// The copy of the config. It is sealed under the state directory's key, since `vars` may hold passwords.
 const COPY: Format = Format {
     name: "config",
     version: 1,
@@ -27,7 +27,8 @@ pub struct Accepted {
 }
 
 impl Accepted {
-    /// `None` if there is no copy, none that this user can read, or only one of another config file.
+    /// Reads the copy, and gives `None` if there is no copy, none that this user can read, or only one of another
+    /// config file.
     pub fn read(state_dir: &Path, main: &Path) -> Option<Self> {
         let sealed = COPY.read(&state_dir.join(COPY.name)).ok()??;
         let json = Cipher::load(state_dir).ok()??.open(sealed)?;

@@ -38,12 +38,12 @@ const PATH_KEYS: &[&str] = &[
 pub struct ConfigFile {
     pub path: PathBuf,
     pub text: String,
-    /// `/dev/null`, or a link to it, is empty on purpose.
+    /// Whether the file is a device. `/dev/null`, or a link to it, is empty on purpose.
     pub is_device: bool,
 }
 
 impl ConfigFile {
-    /// It holds nothing but white space, not even a comment.
+    /// Whether it holds nothing but white space, not even a comment.
     pub fn is_blank(&self) -> bool {
         !self.is_device && self.text.trim().is_empty()
     }

@@ -17,7 +17,7 @@ const LARGEST_FILE: u64 = 4 << 20;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConfigFiles {
-    /// It need not exist.
+    /// The main config file. It need not exist.
     pub main: PathBuf,
     /// The files, from weakest to strongest.
     pub documents: Vec<ConfigFile>,

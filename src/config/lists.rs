@@ -36,7 +36,7 @@ pub struct ListKey<'a> {
 }
 
 impl ListKey<'_> {
-    /// `None` if the key is not one of these.
+    /// Reads the value, and gives `None` if the key is not one of these.
     pub fn read(&self) -> Option<Result<Value, Diagnostic>> {
         Some(match self.key {
             "sources" => self.checked(check_sources),

@@ -57,7 +57,7 @@ pub fn cache_dir() -> Option<PathBuf> {
     )
 }
 
-/// `path` from the working directory.
+/// Resolves `path` from the working directory.
 pub fn absolute(path: &Path) -> Result<PathBuf, Diagnostic> {
     let diagnostic =
         |error| Diagnostic::new(format!("cannot use the path `{}`: {error}", path.display()));

@@ -65,7 +65,7 @@ impl Node {
     }
 }
 
-/// Each error comes with the key to blame.
+/// Checks the node's settings. Each error comes with the key to blame.
 pub(super) fn check(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)> {
     let node = &config.node;
     let mut errors: Vec<(&[&str], Diagnostic)> = Vec::new();

@@ -22,7 +22,7 @@ const NOTE: Format = Format {
 pub struct NodeName(String);
 
 impl NodeName {
-    /// `None` unless it can name a Node and be the value of its label `kubernetes.io/hostname`.
+    /// The name, or `None` unless it can name a Node and be the value of its label `kubernetes.io/hostname`.
     pub fn new(name: &str) -> Option<Self> {
         (name.len() <= 63 && is_dns_subdomain(name)).then(|| Self(name.into()))
     }

@@ -10,7 +10,7 @@ use super::load;
 use super::locations::Environment;
 use super::settings::Config;
 
-/// Differs once a config file has been edited, replaced, added or removed.
+/// A stamp that differs once a config file has been edited, replaced, added or removed.
 #[derive(PartialEq)]
 pub struct FilesStamp(Vec<FileStamp>);
 

@@ -169,7 +169,7 @@ pub fn is_variable_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// It goes into firewall rules. An address is the likeliest mistake.
+/// Whether the text can name network links. It goes into firewall rules. An address is the likeliest mistake.
 fn is_link_pattern(text: &str) -> bool {
     let name = text.strip_suffix('*').unwrap_or(text);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);

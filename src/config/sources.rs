@@ -22,7 +22,7 @@ pub struct Source {
     oci: Option<OciSource>,
     archive: Option<ArchiveSource>,
     bundle: Option<BundleSource>,
-    /// Each is a manifest directory, later ones higher. Default: the top.
+    /// The folders to read. Each is a manifest directory, later ones higher. Default: the top.
     #[serde(default)]
     pub paths: Vec<String>,
     /// The entries of `paths` that a box need not have. A revision that lacks any other is refused.
@@ -62,7 +62,7 @@ pub struct GitSource {
     pub commit: Option<String>,
     pub ssh_key_file: Option<PathBuf>,
     pub known_hosts_file: Option<PathBuf>,
-    /// Holds USER:PASSWORD, or a token.
+    /// A file that holds USER:PASSWORD, or a token.
     pub credentials_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
 }
@@ -92,7 +92,7 @@ pub struct ArchiveSource {
     /// The URL of a .tar.gz.
     #[schemars(with = "String")]
     pub url: HttpUrl,
-    /// Holds USER:PASSWORD, or a token.
+    /// A file that holds USER:PASSWORD, or a token.
     pub credentials_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
 }
@@ -125,7 +125,7 @@ pub struct Verify {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HelmRepository {
     pub url: String,
-    /// Holds USER:PASSWORD, or a token.
+    /// A file that holds USER:PASSWORD, or a token.
     pub credentials_file: Option<PathBuf>,
     /// Docker's config.json, for oci://.
     pub auth_file: Option<PathBuf>,
@@ -161,7 +161,7 @@ pub fn is_commit_id(text: &str) -> bool {
 }
 
 impl Source {
-    /// `None` only before the config has been checked.
+    /// The kind of source, which is `None` only before the config has been checked.
     pub fn kind(&self) -> Option<SourceKind<'_>> {
         match (&self.git, &self.oci, &self.archive, &self.bundle) {
             (Some(git), None, None, None) => Some(SourceKind::Git(git)),

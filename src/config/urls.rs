@@ -39,17 +39,17 @@ macro_rules! text_type {
 }
 
 text_type!(
-    /// Starts with `https://` or `http://`.
+    /// A URL that starts with `https://` or `http://`.
     HttpUrl,
     check_http
 );
 text_type!(
-    /// `oci://HOST/REPOSITORY`, with no tag.
+    /// A URL of the form `oci://HOST/REPOSITORY`, with no tag.
     OciUrl,
     check_oci
 );
 text_type!(
-    /// HTTP, SSH in either spelling, `git://`, or a local path.
+    /// A repository's address: HTTP, SSH in either spelling, `git://`, or a local path.
     GitUrl,
     check_git
 );

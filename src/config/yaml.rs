@@ -108,7 +108,7 @@ enum AtKey {
     Fail,
 }
 
-/// Reads the value at `path`.
+/// A visitor that reads the value at `path`.
 struct Seek<'a, T> {
     path: &'a [&'a str],
     at_key: AtKey,

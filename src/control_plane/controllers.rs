@@ -12,7 +12,8 @@ use crate::disk::Layout;
 use crate::programs::Tool;
 use crate::supervise::{Exit, Flags, Probe, Ready, ServerSpec, Serving, flag_value, run_server};
 
-/// They serve no port that could be asked, so one that outlives its checks of flags and files is ready.
+/// How long a controller must run to count as ready. They serve no port that could be asked, so one that outlives its
+/// checks of flags and files is ready.
 const SETTLING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
@@ -29,7 +30,7 @@ impl Controller {
         }
     }
 
-    /// `None` while it is turned off.
+    /// The program's arguments, or `None` while it is turned off.
     fn arguments(self, config: &Config, layout: &Layout) -> Option<Vec<String>> {
         let settings = &config.control_plane;
         let kubeconfig = credentials::controller_kubeconfig(layout, self.tool());

@@ -94,7 +94,7 @@ fn kubelet(node: &str) -> CertSubject {
     CertSubject::client(format!("system:node:{node}")).in_group("system:nodes")
 }
 
-/// Kubernetes' default roles are bound to the user `system:PROGRAM`.
+/// A controller's certificates. Kubernetes' default roles are bound to the user `system:PROGRAM`.
 pub fn for_controller(config: &Config, tool: Tool) -> Vec<CertSpec> {
     vec![CertSpec::kubeconfig(
         controller_kubeconfig(&Layout::new(&config.state_dir), tool),
@@ -111,7 +111,7 @@ fn admin() -> CertSubject {
     CertSubject::client("admin").in_group(MASTERS)
 }
 
-/// Whom `trueup kubeconfig` issues a kubeconfig for.
+/// The one for whom `trueup kubeconfig` issues a kubeconfig.
 pub enum Holder {
     Admin,
     /// The kubelet of the node of this name.

@@ -11,19 +11,20 @@ use crate::config::{Cidr, Config, ControlPlane};
 use crate::host;
 use crate::supervise::flag_value;
 
-/// `--service-cluster-ip-range` among the apiserver's extra arguments replaces it.
+/// The default range of Services. `--service-cluster-ip-range` among the apiserver's extra arguments replaces it.
 pub const DEFAULT_SERVICE_RANGE: &str = "10.96.0.0/12";
 pub const CLUSTER_DOMAIN: &str = "cluster.local";
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// The apiserver of a daemon that was just killed takes a moment to go.
 const PORT_RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
-/// Follows from the settings and the host name alone, never from routes, which a node may lack.
+/// The addresses of the control plane, which follow from the settings and the host name alone, never from routes, which
+/// a node may lack.
 pub struct Network {
     listen: SocketAddr,
     alt_names: Vec<String>,
     service_range: String,
-    /// `None` if it cannot stand in a certificate.
+    /// The host's name, or `None` if it cannot stand in a certificate.
     host_name: Option<String>,
     /// The address at which the pods of our own node reach this machine.
     gateway: Option<IpAddr>,
@@ -127,7 +128,7 @@ impl Network {
         names
     }
 
-    /// `None` if the apiserver listens on every address.
+    /// The bound address, or `None` if the apiserver listens on every address.
     fn bound_address(&self) -> Option<IpAddr> {
         Some(self.listen.ip()).filter(|address| !address.is_unspecified())
     }

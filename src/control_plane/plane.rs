@@ -107,7 +107,8 @@ impl Plane {
         Ok(renewal)
     }
 
-    /// etcd may have gone back in time, which the other servers' watch caches cannot follow.
+    /// Tells the other servers that etcd's data was replaced. etcd may have gone back in time, which the other servers'
+    /// watch caches cannot follow.
     pub fn announce_data_replaced(&self) {
         self.data_replaced.send_replace(());
     }

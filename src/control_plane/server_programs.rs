@@ -17,7 +17,8 @@ pub const WRITERS: Format = Format {
     name: "versions",
     version: 1,
 };
-/// Asking a server for its version takes a tenth of a second, so the answers are kept.
+/// The file with the servers' versions. Asking a server for its version takes a tenth of a second, so the answers are
+/// kept.
 const ANSWERS: Format = Format {
     name: "program-versions",
     version: 1,

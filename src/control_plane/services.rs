@@ -115,7 +115,7 @@ fn reopen(layout: &Layout) -> anyhow::Result<(ServerPrograms, Pki)> {
     Ok((ServerPrograms::open(layout)?, Pki::open(layout)?))
 }
 
-/// Somebody is there at a first start, and is told of every obstacle before anything runs.
+/// Prepares a first start. Somebody is there at a first start, and is told of every obstacle before anything runs.
 fn open_first(config: &Config, layout: &Layout) -> anyhow::Result<(ServerPrograms, Pki)> {
     Network::of(config).require_free_port()?;
     let programs = ServerPrograms::open(layout)?;

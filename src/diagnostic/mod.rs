@@ -40,7 +40,7 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Diagnostic {
-    /// Absolute; the status shows it relative to its manifest directory.
+    /// The file's path, which is absolute; the status shows it relative to its manifest directory.
     pub file: Option<String>,
     pub line: Option<u32>,
     pub column: Option<u32>,
@@ -100,7 +100,7 @@ impl Diagnostic {
         }
     }
 
-    /// `file:line:column`, as far as it is known.
+    /// The place as `file:line:column`, as far as it is known.
     pub fn place(&self) -> Option<String> {
         let file = self.file.as_ref()?;
         Some(match (self.line, self.column) {

@@ -5,7 +5,8 @@ use std::fmt;
 /// The words that set off the short form at the end of a message of our own webhooks.
 const CAUSE: &str = ". In short: ";
 const REMEDY: &str = ". Remedy: ";
-/// OpenShift says this of each SCC that was not granted, which buries the entry that matters.
+/// The words of an entry to leave out. OpenShift says this of each SCC that was not granted, which buries the entry
+/// that matters.
 const NOT_GRANTED: &str = "not usable by user or serviceaccount";
 const LONGEST: usize = 500;
 
@@ -34,7 +35,7 @@ impl Refusal {
         format!("a pod cannot be created: {self}")
     }
 
-    /// `None` unless the text quotes a refusal by our own webhooks.
+    /// The refusal in a text, or `None` unless the text quotes a refusal by our own webhooks.
     pub fn find_in(text: &str) -> Option<Self> {
         let (_, rest) = text.split_once("any security context constraint")?;
         let (_, short) = rest.rsplit_once(CAUSE)?;

@@ -43,7 +43,8 @@ pub struct ObjectDiff {
 }
 
 impl DiffReport {
-    /// `decrypted` holds every value of the encrypted files. Without it, what was made from them is wholly masked.
+    /// Builds the report. `decrypted` holds every value of the encrypted files. Without it, what was made from them is
+    /// wholly masked.
     pub fn new(preview: Preview, decrypted: Option<&PrivateValues>) -> Self {
         let changes = preview.changes.into_iter();
         Self {

@@ -15,13 +15,13 @@ impl Fields {
         }
     }
 
-    /// `Null` if it is not set.
+    /// Takes a value, which is `Null` if it is not set.
     pub fn take(&mut self, pointer: &str) -> Value {
         let value = self.rest.pointer_mut(pointer);
         value.map(Value::take).unwrap_or_default()
     }
 
-    /// `None` if it is empty. `version: 2` counts as text.
+    /// Takes a text, and gives `None` if it is empty. `version: 2` counts as text.
     pub fn text(&mut self, pointer: &str) -> Option<String> {
         let text = scalar_text(self.rest.pointer(pointer)?)?;
         self.take(pointer);

@@ -32,7 +32,7 @@ const PACKAGED: [&str; 6] = [
     "runtimes.yaml",
 ];
 
-/// k3s serves `server/static` under this URL.
+/// The URL under which k3s serves `server/static`.
 const STATIC_URL: &str = "https://%{KUBERNETES_API}%/static/charts/";
 
 /// A HelmChart or a HelmChartConfig.
@@ -393,7 +393,8 @@ impl Converter<'_> {
     }
 }
 
-/// k3s uses `--set` for numbers, booleans and null, and `--set-string` for other text.
+/// A value as k3s passes it to Helm. k3s uses `--set` for numbers, booleans and null, and `--set-string` for other
+/// text.
 fn set_value(value: Value) -> Value {
     let text = scalar_text(&value).unwrap_or_default();
     match typed(&text) {

@@ -15,7 +15,7 @@ use crate::render::names::{SKIP, is_ignored, manifest_stem};
 
 pub enum FileContent {
     Bytes(Vec<u8>),
-    /// Byte for byte, so that an encrypted file still passes its MAC.
+    /// A copy, byte for byte, so that an encrypted file still passes its MAC.
     CopyOf(PathBuf),
 }
 
@@ -85,7 +85,8 @@ impl Import {
         }
     }
 
-    /// Call it once all files are added. Those that hold a secret in clear text become private, and each gets an omission.
+    /// Protects secrets, once all files are added. Those that hold a secret in clear text become private, and each gets
+    /// an omission.
     pub(super) fn protect(&mut self, secrets: &SecretValues) {
         for (path, content) in &self.files {
             let bytes = match content {
@@ -103,7 +104,7 @@ impl Import {
         }
     }
 
-    /// Call it once all files are added, if they were made from private ones.
+    /// Makes all files private once they are added, for files that were made from private ones.
     pub(super) fn keep_all_private(&mut self) {
         self.private.extend(self.files.keys().cloned());
     }
@@ -149,7 +150,7 @@ impl Import {
     }
 }
 
-/// `shop.yaml` and `shop/` are the same stack.
+/// The stack of a path. `shop.yaml` and `shop/` are the same stack.
 fn stack_of(path: &str) -> &str {
     match path.split_once('/') {
         Some((folder, _)) => folder,
@@ -166,7 +167,7 @@ fn folder_name(wish: &str) -> String {
     }
 }
 
-/// It gets no permission beyond `mode`.
+/// Writes a new file. It gets no permission beyond `mode`.
 fn write_new(path: &Path, content: &FileContent, mode: u32) -> io::Result<()> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;

@@ -6,7 +6,7 @@ use super::draft::Draft;
 use super::output::FileContent;
 use crate::object::text::Reader;
 
-/// Helm refuses a larger one.
+/// The largest list index that Helm takes.
 const MAX_INDEX: usize = 65_536;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Values {
 
 struct ValuesFile {
     path: String,
-    /// `None` if it is elsewhere, or yet to be supplied.
+    /// The file's content, or `None` if it is elsewhere, or yet to be supplied.
     content: Option<FileContent>,
 }
 
@@ -63,7 +63,7 @@ impl Values {
         name
     }
 
-    /// `path` is as for `--set`: `a.b[0].c`, with `\.` for a dot in a key. `None` if it is not.
+    /// Sets one value. `path` is as for `--set`: `a.b[0].c`, with `\.` for a dot in a key. `None` if it is not.
     pub fn set(&mut self, path: &str, value: Value) -> Option<()> {
         let steps = parse_path(path)?;
         *place(&mut self.merged, &steps) = value;

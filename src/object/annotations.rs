@@ -22,7 +22,7 @@ pub struct Annotations {
     pub recreate: Option<bool>,
     pub restart_on_change: bool,
     pub wave: i32,
-    /// It has `helm.sh/hook`.
+    /// Whether it has `helm.sh/hook`.
     pub is_hook: bool,
     /// The first `trueup/` annotation or label that means nothing to us.
     pub unknown_key: Option<Box<str>>,
@@ -99,7 +99,7 @@ const PEERS_MODES: [(&str, &str, Mode); 3] = [
     ),
 ];
 
-/// Our own annotation always outranks a peer's.
+/// Reads an object's annotations. Our own annotation always outranks a peer's.
 struct AnnotationReader<'a> {
     annotations: &'a Pairs<'a>,
     labels: &'a Pairs<'a>,
@@ -178,7 +178,7 @@ impl AnnotationReader<'_> {
         Some(parsed.unwrap_or(false))
     }
 
-    /// Flux reads its keys from labels too, and k3s from labels alone.
+    /// Whether a key has this word. Flux reads its keys from labels too, and k3s from labels alone.
     fn has_word(&self, key: &str, word: &str) -> bool {
         let texts = self
             .annotations

@@ -13,7 +13,7 @@ impl Checksum {
         Self(Sha256::digest(bytes).into())
     }
 
-    /// Each part is length-prefixed, so no two lists share a checksum.
+    /// The checksum of a list. Each part is length-prefixed, so no two lists share a checksum.
     pub fn of_parts<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
         let mut hasher = Sha256::new();
         for part in parts {

@@ -1,6 +1,6 @@
 //! What is wrong inside one object.
 
-/// It never quotes a value.
+/// A mistake in one field. It never quotes a value.
 #[derive(Debug, PartialEq, Eq)]
 pub struct FieldError {
     /// Keys from the object's root to the offending value; the reader turns them into a line.

@@ -80,7 +80,7 @@ impl GroupKind {
     }
 }
 
-/// `Kind`, or `Kind.group`.
+/// Displays as `Kind`, or `Kind.group`.
 impl fmt::Display for GroupKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.pair() {
@@ -102,7 +102,8 @@ impl<'de> Deserialize<'de> for GroupKind {
     }
 }
 
-/// Cheap to clone. Displays as `Kind/name` or `Kind/namespace/name`; `{:#}` adds the group.
+/// An object's identity, which is cheap to clone. Displays as `Kind/name` or `Kind/namespace/name`; `{:#}` adds the
+/// group.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId(Arc<Identity>);
 
@@ -112,7 +113,7 @@ struct Identity {
     /// The namespace or nothing, a NUL and the name: one allocation, which sorts as the two would.
     path: Box<str>,
     name_at: u32,
-    /// Identities are looked up far more often than they are made.
+    /// The hash, computed once. Identities are looked up far more often than they are made.
     hash: u32,
 }
 

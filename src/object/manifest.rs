@@ -21,10 +21,11 @@ pub struct Definition {
     pub namespaced: bool,
 }
 
-/// Has no `Debug` of its text, which may be secret.
+/// A declared object. It has no `Debug` of its text, which may be secret.
 #[derive(Clone)]
 pub struct Object {
-    /// Always has a namespace, the stack's if it names none; `Scopes` drops it where the kind has none.
+    /// The declared identity. It always has a namespace, the stack's if it names none; `Scopes` drops it where the kind
+    /// has none.
     pub declared: ObjectId,
     pub version: Arc<str>,
     pub origin: Origin,
@@ -33,7 +34,7 @@ pub struct Object {
     pub annotations: Annotations,
     /// A Secret, or anything that was decrypted: its values are never shown or published unkeyed.
     pub sensitive: bool,
-    /// It was read from decrypted text. Not kept in stored revisions.
+    /// Whether it was read from decrypted text. Not kept in stored revisions.
     pub decrypted: bool,
     pub defines: Option<Box<Definition>>,
     json: Box<str>,

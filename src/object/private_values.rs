@@ -10,7 +10,7 @@ use super::mask::MASK;
 /// A shorter value is part of too many words, so it counts only as a whole one.
 const TELLING_LENGTH: usize = 4;
 
-/// Has no `Debug`. Case is ignored, since a value may end up in a name in lower case.
+/// A set of secret values. It has no `Debug`. Case is ignored, since a value may end up in a name in lower case.
 #[derive(Default)]
 pub struct PrivateValues(BTreeSet<String>);
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::id::{GroupKind, ObjectId};
 use super::manifest::Object;
 
-/// Knows the built-in kinds, and learns others from CRDs and from the cluster.
+/// The scopes of kinds. It knows the built-in kinds, and learns others from CRDs and from the cluster.
 #[derive(Debug, Default)]
 pub struct Scopes {
     defined: HashMap<GroupKind, bool>,

@@ -20,7 +20,7 @@ use crate::status::Timestamp;
 
 pub const YEAR: u64 = 365 * 86_400;
 const LIFETIME: u64 = 10 * YEAR;
-/// Renewal is due when this much is left.
+/// The time that is left when renewal is due.
 const MARGIN: u64 = 5 * YEAR;
 /// The start of 2026. A clock that shows less is wrong.
 const EARLIEST: u64 = 1_767_225_600;
@@ -33,7 +33,7 @@ pub struct Credential {
     pub key: String,
 }
 
-/// Whose a certificate is. Kubernetes takes the common name as the user, and the organization as the group.
+/// The subject of a certificate. Kubernetes takes the common name as the user, and the organization as the group.
 pub struct CertSubject {
     common_name: String,
     group: Option<&'static str>,
@@ -52,7 +52,7 @@ impl CertSubject {
         }
     }
 
-    /// `names` are the DNS names and addresses under which clients reach it.
+    /// The subject of a server. `names` are the DNS names and addresses under which clients reach it.
     pub fn server(common_name: impl Into<String>, names: impl IntoIterator<Item = String>) -> Self {
         // An address is read back from a certificate in one spelling, and any other would count as a change.
         let canonical = |name: String| match name.parse::<IpAddr>() {
@@ -144,7 +144,7 @@ impl Credential {
         })
     }
 
-    /// `None` unless it is whole, matches its key, and was signed by `authority`.
+    /// The certificate's expiry, or `None` unless it is whole, matches its key, and was signed by `authority`.
     pub fn expiry(&self, authority: &Self) -> Option<Timestamp> {
         let pem = self.pem()?;
         let own = pem.parse_x509().ok()?;
@@ -176,7 +176,7 @@ impl Credential {
     }
 }
 
-/// Whose a certificate says it is. Its signature is not checked.
+/// The name that a certificate states. Its signature is not checked.
 pub fn common_name(certificate: &str) -> Option<String> {
     let (_, pem) = parse_x509_pem(certificate.as_bytes()).ok()?;
     let parsed = pem.parse_x509().ok()?;

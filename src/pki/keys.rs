@@ -23,7 +23,8 @@ use crate::object::Checksum;
 pub struct Keys {
     pub(super) ca: Credential,
     pub(super) front_proxy_ca: Credential,
-    /// RSA, whose signatures repeat: a static token that was suspended has to come back the same.
+    /// The key that signs service accounts' tokens. It is RSA, whose signatures repeat: a static token that was
+    /// suspended has to come back the same.
     service_account: String,
     /// The key for Secrets at rest, in base64.
     encryption: String,

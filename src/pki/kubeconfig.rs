@@ -22,7 +22,7 @@ pub fn issue_kubeconfig(
     Ok(text(server, &keys.ca.certificate, &user))
 }
 
-/// `authority` is the certificate that the server is checked against.
+/// The text of a kubeconfig. `authority` is the certificate that the server is checked against.
 pub fn text(server: &str, authority: &str, user: &Credential) -> String {
     let [authority, certificate, key] =
         [authority, &user.certificate, &user.key].map(|pem| BASE64_STANDARD.encode(pem));

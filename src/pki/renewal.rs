@@ -38,7 +38,7 @@ impl Renewal {
     }
 }
 
-/// Unlike tokio's timers, an absolute timerfd follows the clock when NTP sets it.
+/// Waits until a date. Unlike tokio's timers, an absolute timerfd follows the clock when NTP sets it.
 async fn wall_clock_timer(date: Timestamp) -> io::Result<()> {
     let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
     let timer = timerfd_create(TimerfdClockId::Realtime, flags)?;

@@ -12,14 +12,14 @@ pub struct CertSpec {
 
 #[derive(Clone, Copy)]
 pub enum Authority {
-    /// `pki/ca.crt` for a server, and `pki/client-ca.crt` for a client.
+    /// The authority in `pki/ca.crt` for a server, and `pki/client-ca.crt` for a client.
     Cluster,
     /// The authority in `pki/front-proxy-ca.crt`. Aggregated APIs believe the user names that its clients forward.
     FrontProxy,
 }
 
 pub enum CertFiles {
-    /// `pki/NAME.crt` and `pki/NAME.key`.
+    /// The files `pki/NAME.crt` and `pki/NAME.key`.
     Pair { name: &'static str },
     /// A self-contained kubeconfig for the apiserver at the URL `server`.
     Kubeconfig { path: PathBuf, server: String },

@@ -17,14 +17,14 @@ const FORMAT: Format = Format {
     name: "render",
     version: 1,
 };
-/// Entries whose source is gone. Some are kept, since it may be on a disk that is not mounted yet.
+/// The most entries to keep whose source is gone. Some are kept, since it may be on a disk that is not mounted yet.
 const MAX_ORPHANS: usize = 64;
 
 /// What a program printed. Its field names are stored.
 #[derive(Serialize, Deserialize)]
 pub struct ProgramOutput {
     pub text: String,
-    /// Something decrypted went into it.
+    /// Whether something decrypted went into it.
     pub secret: bool,
     /// The release that a chart was rendered for. An output in format 1 names none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,13 +46,13 @@ pub struct RenderedAs {
 pub struct RenderCache {
     folder: PathBuf,
     cipher: Cipher,
-    /// Held while writing. `None` for commands that must change nothing.
+    /// A lock that is held while writing. `None` for commands that must change nothing.
     writer: Option<Arc<Mutex<()>>>,
     /// Pairs of a directory and one that it may be a copy of.
     copies: Vec<(PathBuf, PathBuf)>,
 }
 
-/// Stored as deflated JSON, sealed.
+/// One entry, which is stored as deflated JSON, sealed.
 #[derive(Serialize, Deserialize)]
 struct CacheEntry<O> {
     source: String,

@@ -14,7 +14,8 @@ use crate::object::text::{decode, decode_lossy};
 
 const START: &str = "ENC[AES256_GCM,data:";
 
-/// SOPS keeps its metadata at the end, so a file that was cut short no longer looks encrypted.
+/// Finds ciphertext that is left in values. SOPS keeps its metadata at the end, so a file that was cut short no longer
+/// looks encrypted.
 pub fn in_values(objects: &[Arc<Object>]) -> impl Iterator<Item = Diagnostic> {
     let remedy = "restore the whole file, with its `sops` section";
     objects
@@ -40,7 +41,7 @@ impl AllowedCiphertext {
     }
 }
 
-/// Ciphertext that a generator or a template has put inside a value, or into base64.
+/// Finds ciphertext that a generator or a template has put inside a value, or into base64.
 pub fn embedded(
     objects: &[Arc<Object>],
     allowed: impl FnOnce() -> AllowedCiphertext,

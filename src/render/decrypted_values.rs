@@ -17,7 +17,7 @@ const IDENTITY: [&str; 4] = [
     "/metadata/namespace",
 ];
 
-/// `None` if one cannot be decrypted.
+/// The values of the encrypted inputs, or `None` if one cannot be decrypted.
 pub fn of_inputs(stage: &Stage) -> Option<PrivateValues> {
     let mut values = PrivateValues::default();
     for input in &stage.spec.inputs {
@@ -62,7 +62,7 @@ fn of_file(format: SopsFormat, encrypted: &str, plain: &str) -> PrivateValues {
     values
 }
 
-/// SOPS can leave keys unencrypted, and what reads the same in both is no secret.
+/// Collects the secret values. SOPS can leave keys unencrypted, and what reads the same in both is no secret.
 fn collect(encrypted: &Value, plain: &Value, values: &mut PrivateValues) {
     match plain {
         _ if encrypted == plain => {}

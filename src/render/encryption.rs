@@ -15,7 +15,7 @@ pub enum SopsFormat {
 }
 
 impl SopsFormat {
-    /// `None` if the file is not encrypted.
+    /// The file's format, or `None` if the file is not encrypted.
     pub fn detect(path: &str, bytes: &[u8]) -> Option<Self> {
         let text = text::peek(bytes)?;
         if !text.contains(CIPHERTEXT) {
@@ -32,7 +32,7 @@ impl SopsFormat {
         })
     }
 
-    /// SOPS wraps a file of unknown type as JSON, with one `data` string.
+    /// The format of an encrypted file that is JSON. SOPS wraps a file of unknown type as JSON, with one `data` string.
     fn detect_json(path: &str, text: &str) -> Option<Self> {
         let root: serde_json::Map<_, _> = serde_json::from_str(text).ok()?;
         if !root.contains_key("sops") {

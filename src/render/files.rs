@@ -29,7 +29,7 @@ pub trait StackFiles {
     }
 }
 
-/// Takes a path, and whether that is a folder.
+/// A function that takes a path, and whether that is a folder.
 pub type PathFilter<'a> = &'a dyn Fn(&str, bool) -> bool;
 
 /// What a path leads to, through any links.
@@ -156,7 +156,7 @@ pub fn lists(listing: &Listing, wanted: &str) -> Result<bool, ReadFailure> {
     }
 }
 
-/// Nothing but zeros and white space, after any byte-order mark.
+/// Whether a file holds nothing but zeros and white space, after any byte-order mark.
 pub fn is_blank(bytes: &[u8]) -> bool {
     let start = encoding_rs::Encoding::for_bom(bytes).map_or(0, |(_, length)| length);
     bytes[start..]

@@ -19,7 +19,7 @@ pub struct Input {
     pub is_empty: bool,
     /// Whether the file is empty, or holds nothing but white space or zeros.
     pub is_blank: bool,
-    /// It ends in zeros, as a file does whose last blocks never reached the disk.
+    /// Whether it ends in zeros, as a file does whose last blocks never reached the disk.
     pub has_zeroed_end: bool,
     /// The program would read a pointer to Git LFS, in the place of the content.
     pub is_lfs_pointer: bool,

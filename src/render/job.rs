@@ -34,7 +34,7 @@ impl RenderJob {
         ours.key == theirs.key && ours.options == theirs.options && ours.warnings == theirs.warnings
     }
 
-    /// `None` unless it is a chart.
+    /// The chart, or `None` unless it is a chart.
     pub fn chart(&self) -> Option<Chart> {
         self.recipe.chart(&self.spec)
     }

@@ -66,7 +66,7 @@ pub fn steers_folder(name: &str) -> bool {
     [SETTINGS, SUMS, IGNORE, CHART].contains(&name) || KUSTOMIZATIONS.contains(&name)
 }
 
-/// Dot names, and what editors, package managers and file systems leave behind.
+/// Whether it is one of the dot names, and what editors, package managers and file systems leave behind.
 pub fn is_clutter(name: &str) -> bool {
     const EXTENSIONS: [&str; 14] = [
         "bak", "orig", "rej", "swp", "swo", "swx", "tmp", "save", "rpmnew", "rpmsave", "rpmorig",

@@ -23,7 +23,8 @@ pub struct StackOptions {
     pub variables: Option<Variables>,
     /// A secret variable went into the settings, and so may be in any object.
     pub holds_secret: bool,
-    /// `substitute: inputs`: the variables go into `trueup.yaml` and values files, and never into manifests.
+    /// Whether the settings have `substitute: inputs`: the variables go into `trueup.yaml` and values files, and never
+    /// into manifests.
     pub substitutes_inputs_only: bool,
     pub exclude: Vec<ObjectRef>,
     pub helm: Option<HelmSettings>,
@@ -100,7 +101,7 @@ pub enum Expansion {
 pub struct ManifestText<'a> {
     pub text: &'a str,
     pub source: &'a Arc<str>,
-    /// Something decrypted went into it.
+    /// Whether something decrypted went into it.
     pub secret: bool,
 }
 
@@ -124,7 +125,7 @@ impl StackOptions {
         self.read(manifests, |_| true)
     }
 
-    /// `prepare` may edit each object that is not excluded, and says whether to keep it.
+    /// Reads the objects. `prepare` may edit each object that is not excluded, and says whether to keep it.
     pub(super) fn read(
         &self,
         manifests: ManifestText,

@@ -40,7 +40,8 @@ pub fn empty_file(path: &str) -> Diagnostic {
         .with_remedy("restore or remove it, or put a comment in it if it is meant to be empty")
 }
 
-/// Reading the files around these as plain manifests would apply patches and templates raw.
+/// Refuses a file that is in the wrong place. Reading the files around these as plain manifests would apply patches and
+/// templates raw.
 fn refuse_misplaced(path: &str) -> Result<(), Diagnostic> {
     let name = names::split(path).1;
     let is_kustomization = names::KUSTOMIZATIONS

@@ -17,10 +17,11 @@ use crate::config::Config;
 use crate::stack::{RenderOrder, StackName};
 use crate::{panics, timing};
 
-/// Each program takes about 100 MB, so few start together. One that has run for `SLOW` stops counting.
+/// The most programs that start together. Each program takes about 100 MB, so few start together. One that has run for
+/// `SLOW` stops counting.
 const AT_ONCE: usize = 2;
 const SLOW: Duration = Duration::from_secs(2);
-/// Slow ones included.
+/// The most programs that run, slow ones included.
 const MAX_RUNNING: usize = 12;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LAST_RETRY: Duration = Duration::from_secs(300);
@@ -62,7 +63,7 @@ struct RenderTask {
     result: Option<Arc<Rendered>>,
     /// The last output for this source, whose unchanged objects the next one takes over.
     last_output: Option<Arc<Rendered>>,
-    /// Transient ones, in a row.
+    /// The number of transient failures in a row.
     failures: u32,
     /// The flag that cancels the run. Its address also tells this task from an earlier one of the same source.
     cancelled: Arc<AtomicBool>,
@@ -162,7 +163,7 @@ pub struct RenderQueue {
     cache: Option<RenderCache>,
     cluster: ClusterAccess,
     tasks: BTreeMap<TaskKey, RenderTask>,
-    /// May name tasks that are gone or have started since.
+    /// The tasks that wait. It may name tasks that are gone or have started since.
     waiting: VecDeque<TaskKey>,
     threads: Vec<RenderThread>,
     /// The channel holds at most `MAX_RUNNING`.

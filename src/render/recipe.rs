@@ -26,6 +26,6 @@ pub trait Recipe: Send + Sync {
     /// The objects in an output, which may come from the cache.
     fn objects(&self, spec: &RenderSpec, output: &ProgramOutput) -> Rendered;
 
-    /// Asked only if an object holds ciphertext, so it may read the inputs again.
+    /// The ciphertext that may stay. It is asked only if an object holds ciphertext, so it may read the inputs again.
     fn allowed_ciphertext(&self, spec: &RenderSpec) -> AllowedCiphertext;
 }

@@ -9,7 +9,7 @@ use super::input::{Input, InputKind};
 use super::rendered::Rendered;
 use crate::diagnostic::Diagnostic;
 
-/// It is valid as base64, as a name and as a label.
+/// The text that stands in for an encrypted value. It is valid as base64, as a name and as a label.
 const STAND_IN: &str = "skipped0";
 const STAND_IN_AS_BASE64: &str = "c2tpcHBlZDA=";
 

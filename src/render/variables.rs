@@ -94,7 +94,8 @@ impl Variables {
         Ok(out + rest)
     }
 
-    /// `inside` is the text between the braces. As in a shell, an empty value takes the fallback too.
+    /// The value of one reference. `inside` is the text between the braces. As in a shell, an empty value takes the
+    /// fallback too.
     fn evaluate<'a>(&'a self, inside: &'a str) -> Result<&'a str, Unexpanded> {
         let (name, tail) = split_name(inside);
         // `:=` is how Flux's manual writes a fallback.

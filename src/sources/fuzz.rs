@@ -95,7 +95,7 @@ fn with_header_sums(bytes: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// `data` is a link's target.
+/// A tar archive of the entries. `data` is a link's target.
 fn tar_of(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut archive = Builder::new(Vec::new());
     for &(kind, name, data) in entries {
@@ -173,7 +173,7 @@ fn bundle(bytes: &[u8]) -> bool {
     })
 }
 
-/// `@` stands for the digest of the next part.
+/// A bundle of these parts. `@` stands for the digest of the next part.
 fn bundle_of(index: &str, manifest: &str) -> Vec<u8> {
     let manifest = manifest.replace('@', &Checksum::of("blob").to_string());
     let index = index.replace('@', &Checksum::of(&manifest).to_string());

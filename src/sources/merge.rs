@@ -92,7 +92,8 @@ pub struct Sources {
     local: LocalLayers,
     local_batches: mpsc::Receiver<SourceBatch>,
     builtins: BuiltinLayer,
-    /// Kept apart from `rereading`, so that the first batch does not wait for a later config's files.
+    /// The first reading of the built-in stacks. It is kept apart from `rereading`, so that the first batch does not
+    /// wait for a later config's files.
     first_reading: Option<oneshot::Receiver<Readings>>,
     rereading: Option<oneshot::Receiver<Readings>>,
     /// The last scan that was asked for.

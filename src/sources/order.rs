@@ -17,7 +17,7 @@ pub const MISSING_PATH_REMEDY: &str =
 pub struct Position {
     pub path: PathBuf,
     pub source: Option<Arc<InSource>>,
-    /// It is an entry of a source's `paths` that is not optional.
+    /// Whether it is an entry of a source's `paths` that is not optional.
     pub is_required: bool,
 }
 

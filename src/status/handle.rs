@@ -8,7 +8,7 @@ use super::report::Summary;
 /// A request, and where its reply goes.
 pub type PendingRequest = (Request, oneshot::Sender<Reply>);
 
-/// Stays valid while the loop restarts.
+/// A handle of the loop, which stays valid while the loop restarts.
 #[derive(Clone)]
 pub struct Handle {
     requests: mpsc::Sender<PendingRequest>,

@@ -10,14 +10,14 @@ use crate::stack::StackName;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "camelCase")]
 pub enum Request {
-    /// Answered with `Done` by the loop itself, which proves that it is not stuck.
+    /// A request that is answered with `Done` by the loop itself, which proves that it is not stuck.
     Ping,
     Status,
     /// A stack name, or `Kind/name`; answered with `Objects`.
     Objects {
         target: String,
     },
-    /// Rereads everything, retries what waits, and answers with `Status` once that pass was tried.
+    /// A request that rereads everything, retries what waits, and answers with `Status` once that pass was tried.
     Sync,
     /// A `Sync` after a fetch of every source, which also lets in what waits for a window.
     SyncNow,
@@ -26,7 +26,7 @@ pub enum Request {
         timeout: Duration,
         healthy: bool,
     },
-    /// Has the stack rendered again, and then is as `Sync`.
+    /// A request that has the stack rendered again, and then is as `Sync`.
     Render {
         stack: StackName,
     },
@@ -38,7 +38,8 @@ pub enum Request {
     Resume {
         stack: Option<StackName>,
     },
-    /// `target` is a stack name or `Kind/name`; with `confirm`, answers once the deletes were tried.
+    /// A request to prune. `target` is a stack name or `Kind/name`; with `confirm`, answers once the deletes were
+    /// tried.
     Prune {
         target: Option<String>,
         confirm: bool,

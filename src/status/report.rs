@@ -156,7 +156,7 @@ pub struct StackStatus {
 pub struct Problem {
     #[serde(flatten)]
     pub diagnostic: Diagnostic,
-    /// It may pass by itself.
+    /// Whether it may pass by itself.
     pub waiting: bool,
     pub since: Timestamp,
     pub next_try: Option<Timestamp>,
@@ -179,7 +179,7 @@ pub struct Held {
     pub stack: StackName,
     pub reason: String,
     pub remedy: String,
-    /// Releases this deletion and those held with it; absent where no token can.
+    /// The token that releases this deletion and those held with it; absent where no token can.
     pub token: Option<String>,
     pub since: Timestamp,
 }
@@ -332,7 +332,7 @@ pub struct ObjectStatus {
     pub edition: Option<Edition>,
 }
 
-/// Tells an object from an earlier one of its name, and from itself before an edit of its spec.
+/// A pair that tells an object from an earlier one of its name, and from itself before an edit of its spec.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edition {
     pub uid: String,
@@ -354,7 +354,7 @@ pub struct RevisionStatus {
     pub revision: u32,
     pub time: Timestamp,
     pub objects: usize,
-    /// It was seen healthy at some time.
+    /// Whether it was seen healthy at some time.
     pub healthy: bool,
     /// The stack was rolled back from it.
     pub rejected: bool,

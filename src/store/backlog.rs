@@ -14,7 +14,7 @@ use crate::status::RevisionStatus;
 
 /// A shorter queue is not worth thinning.
 const SHORT: usize = 64;
-/// Commands that wait for an answer. Older ones have given up by the time that there are this many.
+/// The most commands that wait for an answer. Older ones have given up by the time that there are this many.
 const MOST_COMMANDS: usize = 64;
 
 pub enum StoreJob {

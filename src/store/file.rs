@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use super::pack;
 use crate::disk::{Cipher, Format, NamedImages, ReadError};
 
-/// Each can be rebuilt, from the cluster or by running on, except the overrides, which are therefore kept twice.
+/// The loop's files. Each can be rebuilt, from the cluster or by running on, except the overrides, which are therefore
+/// kept twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum File {
     Applied,

@@ -52,7 +52,7 @@ impl Store {
         &self.cipher
     }
 
-    /// Cancelled when the thread has ended. While the store exists, only a panic ends it.
+    /// A token that is cancelled when the thread has ended. While the store exists, only a panic ends it.
     pub fn ended(&self) -> CancellationToken {
         self.ended.clone()
     }

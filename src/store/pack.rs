@@ -21,7 +21,7 @@ pub const FORMAT: Format = Format {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PackTable {
-    /// It was made by compaction, and every earlier pack is void.
+    /// Whether it was made by compaction, and every earlier pack is void.
     pub replaces_earlier: bool,
     pub revisions: Vec<(StackName, TableRow)>,
     pub healthy: Vec<(StackName, u32)>,

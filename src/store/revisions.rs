@@ -339,8 +339,8 @@ impl Revisions {
         Ok(())
     }
 
-    /// Compaction drops what it cannot read, which is right for a damaged pack and wrong after an EIO or
-    /// EMFILE that may pass. So it starts only once every pack has been read, or set aside.
+    /// Reads every pack. Compaction drops what it cannot read, which is right for a damaged pack and wrong after an EIO
+    /// or EMFILE that may pass. So it starts only once every pack has been read, or set aside.
     fn read_all_packs(&mut self) -> Result<(), ReadError> {
         for &number in &self.packs {
             let payload = pack::FORMAT.read(&pack::path(&self.state_dir, number));

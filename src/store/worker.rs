@@ -15,7 +15,7 @@ use crate::diagnostic::Diagnostic;
 use crate::disk::Cipher;
 use crate::status::{Board, Notice};
 
-/// Lets a revision, its apply and its health end up in one pack, written after the cluster has been.
+/// A pause that lets a revision, its apply and its health end up in one pack, written after the cluster has been.
 const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
 

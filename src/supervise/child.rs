@@ -17,14 +17,14 @@ use super::transcript::Transcript;
 /// How long a dead child's last lines may take to arrive. A grandchild may keep the pipe open.
 const LAST_LINES_LIMIT: Duration = Duration::from_secs(1);
 
-/// Gets each line that a child prints, which may quote a Secret.
+/// A function that gets each line that a child prints, which may quote a Secret.
 pub type LineHandler = Box<dyn Fn(&str) + Send + Sync>;
 
-/// Killed when dropped, and when the daemon dies.
+/// A child process, which is killed when dropped, and when the daemon dies.
 pub struct Child {
     process: tokio::process::Child,
     transcript: watch::Sender<Transcript>,
-    /// `None` once it has been waited for.
+    /// The task that reads its output, or `None` once it has been waited for.
     reader: Option<AbortOnDropHandle<()>>,
     stop_limit: Duration,
 }
@@ -96,7 +96,7 @@ impl Child {
         })
     }
 
-    /// SIGTERM, and SIGKILL once its stop limit has passed.
+    /// Sends SIGTERM, and SIGKILL once the stop limit has passed.
     pub async fn stop(mut self) {
         self.transcript.send_modify(Transcript::hide_errors);
         if let Some(pid) = self.pid() {
@@ -116,7 +116,7 @@ impl Child {
         self.transcript.borrow().cause().into()
     }
 
-    /// `None` once it has been reaped.
+    /// The process id, or `None` once it has been reaped.
     fn pid(&self) -> Option<Pid> {
         Pid::from_raw(self.process.id()?.try_into().ok()?)
     }

@@ -24,7 +24,7 @@ const SYSTEM: [&str; 8] = [
 ];
 
 pub struct Confinement {
-    /// `None` if the kernel has no Landlock for us.
+    /// The rules for files, or `None` if the kernel has no Landlock for us.
     files: Option<RulesetCreated>,
 }
 
@@ -40,7 +40,7 @@ impl Confinement {
         self.files.is_some()
     }
 
-    /// `run` starts the program and waits for it. It is confined itself.
+    /// Runs a closure under the confinement. `run` starts the program and waits for it. It is confined itself.
     pub fn apply<T: Send>(self, run: impl FnOnce() -> T + Send) -> io::Result<T> {
         let confined = || {
             rustix::thread::set_no_new_privs(true)?;
@@ -68,8 +68,8 @@ fn file_rules(folder: &Path, program: &Path) -> Result<RulesetCreated, RulesetEr
         .add_rules(path_beneath_rules(readable, read))
 }
 
-/// Landlock can refuse connections only from Linux 6.7 on. The program is trusted and its input is not, so the filter
-/// need not know other ways to a socket.
+/// Forbids sockets. Landlock can refuse connections only from Linux 6.7 on. The program is trusted and its input is
+/// not, so the filter need not know other ways to a socket.
 fn refuse_sockets() -> io::Result<()> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, skip_if_false, k| libc::sock_filter {

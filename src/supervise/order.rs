@@ -18,7 +18,7 @@ pub enum OrderError {
     Cycle(Vec<&'static str>),
 }
 
-/// Services are given by their positions in the list.
+/// The order of starts and stops. Services are given by their positions in the list.
 pub struct ServiceOrder {
     starts_after: Vec<Vec<usize>>,
     stops_after: Vec<Vec<usize>>,
@@ -69,7 +69,7 @@ impl ServiceOrder {
         self.stops_after[needed].push(dependent);
     }
 
-    /// Every dependency also orders the stop, so a cycle of starts shows among the stops too.
+    /// A cycle, if there is one. Every dependency also orders the stop, so a cycle of starts shows among the stops too.
     fn cycle(&self) -> Option<Vec<usize>> {
         let mut graph = DiGraph::<(), ()>::new();
         for (service, others) in self.stops_after.iter().enumerate() {

@@ -17,7 +17,7 @@ const MESSAGE_BYTES: u64 = 1 << 20;
 pub struct RunLimits<'a> {
     pub time: Duration,
     pub stdout_bytes: u64,
-    /// Setting it stops the program as if its time were up.
+    /// A flag that stops the program as if its time were up.
     pub cancelled: &'a AtomicBool,
 }
 
@@ -51,7 +51,7 @@ pub enum Unfinished {
     TooMuchOutput(u64),
 }
 
-/// However it ends, its process group is killed, so that no helper such as git outlives it.
+/// Runs a program to its end. However it ends, its process group is killed, so that no helper such as git outlives it.
 pub fn run_to_end(command: &mut Command, limits: &RunLimits) -> Result<Ended, Unfinished> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command
@@ -70,7 +70,8 @@ pub fn run_to_end(command: &mut Command, limits: &RunLimits) -> Result<Ended, Un
     })
 }
 
-/// It does not wait for the pipes to close, since a grandchild may keep them open.
+/// Reads the output until the program exits. It does not wait for the pipes to close, since a grandchild may keep them
+/// open.
 fn read_until_exit(
     child: &mut Child,
     limits: &RunLimits,
@@ -111,7 +112,7 @@ fn wait_for_output(captures: [&Capture; 2], limit: Duration) {
 
 /// What has come through one pipe.
 struct Capture {
-    /// Closed at the limit, which ends a program that would print for ever.
+    /// The pipe. It is closed at the limit, which ends a program that would print for ever.
     pipe: Option<File>,
     bytes: Vec<u8>,
     limit: u64,
@@ -160,7 +161,7 @@ pub enum RunError {
     Stopped { program: String, cause: Unfinished },
 }
 
-/// [`run_to_end`] for a program that has to succeed, and prints little and no secret.
+/// Calls [`run_to_end`] for a program that has to succeed, and prints little and no secret.
 pub fn output(command: &mut Command, time: Duration) -> Result<String, RunError> {
     let program = command.get_program().display().to_string();
     let limits = RunLimits {

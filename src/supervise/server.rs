@@ -19,7 +19,7 @@ use crate::panics::blocking;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Succeeds once the server is ready. It is asked again after each failure.
+/// A check that succeeds once the server is ready. It is asked again after each failure.
 pub struct Probe(Box<dyn Fn() -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>);
 
 impl Probe {
@@ -66,7 +66,8 @@ pub struct ServerSpec {
     /// `GOGC`, unless the daemon's environment sets it: Go collects when the heap has grown by this
     /// percentage. `None` leaves Go's own 100.
     pub go_gc_percent: Option<u32>,
-    /// Gives up speed for fewer wake-ups: slack timers, and `GOMAXPROCS=1` unless the daemon's environment sets it.
+    /// Whether to give up speed for fewer wake-ups, by timer slack and by `GOMAXPROCS=1`, unless the daemon's
+    /// environment sets that.
     pub timer_slack: bool,
     pub start_limit: Duration,
     /// The time from SIGTERM to SIGKILL. The manager drops the whole service after 15 s.
@@ -140,7 +141,8 @@ pub struct Serving<'a> {
 }
 
 impl<'a> Serving<'a> {
-    /// `outdated` runs beside the server, and resolves to a reason for restarting it.
+    /// Runs the server until it is outdated. `outdated` runs beside the server, and resolves to a reason for restarting
+    /// it.
     pub fn until(child: Child, outdated: impl Future<Output = &'static str> + Send + 'a) -> Self {
         Self {
             child,
@@ -149,7 +151,8 @@ impl<'a> Serving<'a> {
         }
     }
 
-    /// `work` runs before each orderly stop, while the server still answers. It needs a time limit of its own.
+    /// Adds work before a stop. `work` runs before each orderly stop, while the server still answers. It needs a time
+    /// limit of its own.
     pub fn before_stop(mut self, work: impl Future<Output = ()> + Send + 'a) -> Self {
         self.before_stop = Some(Box::pin(work));
         self

@@ -49,7 +49,7 @@ pub(super) enum Relation {
 }
 
 impl Service {
-    /// `name` appears in the status, the log and the metrics.
+    /// Makes a service. `name` appears in the status, the log and the metrics.
     pub fn new<F>(
         name: &'static str,
         mut start: impl FnMut(Ready, CancellationToken) -> F + Send + 'static,
@@ -156,7 +156,7 @@ impl Ready {
         self.0.send_replace(Readiness::Ready);
     }
 
-    /// Something outside the daemon is missing, such as an attached apiserver. This is no failure.
+    /// Reports that something outside the daemon is missing, such as an attached apiserver. This is no failure.
     pub fn waiting(&self) {
         self.0.send_replace(Readiness::Waiting);
     }

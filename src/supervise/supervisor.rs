@@ -17,7 +17,7 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 /// A service that did get ready is likely to again, so it is not kept down for long.
 const LONGEST_DELAY_AFTER_READY: Duration = Duration::from_secs(3);
-/// Being ready for this long wipes out earlier failures.
+/// The time for which a service must be ready to wipe out earlier failures.
 const STABLE: Duration = Duration::from_secs(10);
 pub const STOP_LIMIT: Duration = Duration::from_secs(15);
 

@@ -56,7 +56,7 @@ struct OutputLine {
 pub struct Transcript {
     name: &'static str,
     rules: LogRules,
-    /// Off during a start and a stop, which print errors that mean nothing.
+    /// Whether errors are shown. It is off during a start and a stop, which print errors that mean nothing.
     shows_errors: bool,
     worst: OutputLine,
     window_start: Instant,
@@ -185,7 +185,8 @@ impl OutputLine {
         Some(Self::new(level, text))
     }
 
-    /// This is no [`LogRules`] matter: any Kubernetes program quotes a Secret that it cannot decode.
+    /// Takes out what must not be printed. This is no [`LogRules`] matter: any Kubernetes program quotes a Secret that
+    /// it cannot decode.
     fn make_printable(&mut self) {
         self.text = if self.text.contains("Kind=Secret") {
             "(a line about a Secret is withheld)".into()

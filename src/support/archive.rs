@@ -31,7 +31,7 @@ struct Part {
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
     pub parts: Vec<&'static str>,
-    /// Each with its reason.
+    /// What was left out, each with its reason.
     pub left_out: Vec<String>,
 }
 
@@ -81,7 +81,7 @@ impl Archive {
         }
     }
 
-    /// `file` appears whole or not at all, and only its owner can read it.
+    /// Writes the archive. `file` appears whole or not at all, and only its owner can read it.
     pub fn write(mut self, file: &Path) -> io::Result<Contents> {
         if !self.left_out.is_empty() {
             let text = self.left_out.join("\n") + "\n";

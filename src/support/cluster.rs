@@ -85,7 +85,7 @@ fn pod(pod: &Value) -> Value {
     reduced
 }
 
-/// Each under a key such as `status.phase`.
+/// The picked fields, each under a key such as `status.phase`.
 fn picked(object: &Value, pointers: &[&str]) -> Value {
     let field = |pointer: &&str| {
         Some((

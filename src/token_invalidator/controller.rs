@@ -84,7 +84,7 @@ impl MetadataOnly {
     }
 }
 
-/// Holds the `resourceVersion`, so that every update counts as a change.
+/// A Secret as it is watched. It holds the `resourceVersion`, so that every update counts as a change.
 #[derive(Deserialize, PartialEq)]
 #[serde(from = "MetadataOnly")]
 struct WatchedSecret {
@@ -112,7 +112,8 @@ impl Mirrored for WatchedSecret {
     }
 }
 
-/// Holds the `resourceVersion`, since metadata does not show `automountServiceAccountToken`.
+/// An account as it is watched. It holds the `resourceVersion`, since metadata does not show
+/// `automountServiceAccountToken`.
 #[derive(Deserialize, PartialEq)]
 #[serde(from = "MetadataOnly")]
 struct WatchedAccount {

@@ -10,7 +10,8 @@ pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 const SKIP: &str = "token-invalidator.resources.gardener.cloud/skip";
 const CONSIDER: &str = "token-invalidator.resources.gardener.cloud/consider";
 const PURPOSE: &str = "resources.gardener.cloud/purpose";
-/// Three zero bytes. The controller-manager would fill an empty token in again, with the same value.
+/// The value of a suspended token, which is three zero bytes. The controller-manager would fill an empty token in
+/// again, with the same value.
 const VOID: &str = "AAAA";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,7 +20,7 @@ pub enum TokenState {
     Suspended,
 }
 
-/// Has no `Debug`, since it holds the token.
+/// A token's Secret. It has no `Debug`, since it holds the token.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct TokenSecret {

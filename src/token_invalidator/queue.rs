@@ -9,7 +9,7 @@ use crate::object::ObjectId;
 use crate::timing::doubling;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-/// Pods are not watched, so this is how long a token can outlast its last pod.
+/// The longest pause between tries. Pods are not watched, so this is how long a token can outlast its last pod.
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]

@@ -145,7 +145,8 @@ impl Allocator<'_> {
         Ok(())
     }
 
-    /// Guarded by `resourceVersion`, so it never overwrites ranges that someone has set meanwhile.
+    /// Writes a namespace's ranges. The patch is guarded by `resourceVersion`, so it never overwrites ranges that
+    /// someone has set meanwhile.
     async fn annotate(&mut self, namespace: &Namespace) -> Result<(), ApiError> {
         let version = Some(&namespace.resource_version);
         let assignment = self.assigned.get_mut(&namespace.uid);

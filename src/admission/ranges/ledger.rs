@@ -12,7 +12,7 @@ const VERSION: u32 = 1;
 
 pub struct Ledger {
     pub used: UsedBlocks,
-    /// `None` if there is no ledger yet.
+    /// The ledger's version, or `None` if there is no ledger yet.
     resource_version: Option<String>,
 }
 

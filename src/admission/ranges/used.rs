@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::block::{BLOCKS, Block};
 
-/// Stored as text such as `0-12,40`.
+/// A set of blocks, stored as text such as `0-12,40`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct UsedBlocks {
     /// The runs of used blocks, in order, with a free block between any two.

@@ -25,7 +25,7 @@ fn secret_path(owner: &str) -> String {
     format!("{SECRETS}/{}", secret_name(owner))
 }
 
-/// `None` if an attached cluster has no usable one.
+/// The webhooks' authority, or `None` if an attached cluster has no usable one.
 pub async fn find(connection: &Connection, config: &Config) -> anyhow::Result<Option<Credential>> {
     if config.embedded() {
         let layout = Layout::new(&config.state_dir);

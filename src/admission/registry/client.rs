@@ -52,7 +52,8 @@ impl Registry {
         })
     }
 
-    /// Validation refuses a pod that lacks its defaults, so it never stands without the mutating webhook.
+    /// Writes the registration. Validation refuses a pod that lacks its defaults, so it never stands without the
+    /// mutating webhook.
     pub async fn write(&self, wanted: &Registration) -> Result<(), ApiError> {
         if let Some(webhooks) = &wanted.mutating {
             self.put(Configuration::Mutating, webhooks).await?;
@@ -130,7 +131,8 @@ impl Registry {
         self.connection.find(Call::get(self.path(which))).await
     }
 
-    /// Mutating webhooks run in the order of these names. On OpenShift the SCCs come before all of them.
+    /// The name of a webhook configuration. Mutating webhooks run in the order of these names. On OpenShift the SCCs
+    /// come before all of them.
     fn name(&self, which: Configuration) -> String {
         match which {
             Configuration::Probe => format!("scc-probe.trueup-{}", self.owner),

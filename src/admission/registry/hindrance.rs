@@ -22,7 +22,7 @@ pub enum Hindrance {
 }
 
 impl Hindrance {
-    /// All but [`Self::Unreachable`], which takes a probe.
+    /// Looks for a hindrance: all but [`Self::Unreachable`], which takes a probe.
     pub async fn find(
         connection: &Connection,
         config: &Config,

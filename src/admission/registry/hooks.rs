@@ -11,8 +11,8 @@ use crate::config::{DefaultSccs, Enforcement};
 
 pub const PROBE_LABEL: &str = "trueup/admission-probe";
 
-/// True for all but an update that leaves spec, labels and annotations alone. The apiserver decides that itself, so
-/// finalizers and owner references can still be removed while the daemon is down.
+/// A CEL condition that is true for all but an update that leaves spec, labels and annotations alone. The apiserver
+/// decides that itself, so finalizers and owner references can still be removed while the daemon is down.
 const IS_SIGNIFICANT: &str = "request.operation != 'UPDATE' || object.spec != oldObject.spec \
     || (has(object.metadata.labels) ? object.metadata.labels : {}) \
     != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) \

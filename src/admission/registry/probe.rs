@@ -14,7 +14,7 @@ use crate::disk::random;
 use crate::timing::doubling;
 
 const DRY_RUN: &str = "/api/v1/namespaces/kube-system/configmaps?dryRun=All";
-/// About ten seconds in all.
+/// The number of tries, which take about ten seconds in all.
 const TRIES: u32 = 16;
 /// The apiserver found nobody, or somebody else, at that port on its own loopback. A timeout proves nothing: on a busy
 /// machine it would take enforcement away.

@@ -27,9 +27,9 @@ const SCC_PATIENCE: Duration = Duration::from_secs(5);
 const HINDRANCE_RECHECK: Duration = Duration::from_secs(300);
 /// The apiserver may call a webhook for a moment after its configuration is deleted.
 const LINGER: Duration = Duration::from_secs(2);
-/// Bounds the writes in a fight with someone who keeps changing the registration.
+/// The least time between repairs, which bounds the writes in a fight with someone who keeps changing the registration.
 const REPAIR_SPACING: Duration = Duration::from_millis(200);
-/// Fewer failures in a row are usual while an apiserver starts.
+/// The number of failures that is reported. Fewer failures in a row are usual while an apiserver starts.
 const WORTH_REPORTING: u32 = 3;
 
 pub struct Registrar<'a> {
@@ -60,7 +60,7 @@ enum Standing {
     /// The leader's port is taken on this machine.
     CannotFollow(u16),
     AwaitsElection,
-    /// Look again at this time, if there is one.
+    /// The SCCs are missing, and the next look is at this time, if there is one.
     AwaitsSccs(Option<Instant>),
     TurnedOff,
 }

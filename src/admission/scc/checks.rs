@@ -16,7 +16,7 @@ pub struct Violation {
     /// The field as OpenShift's messages name it, such as `containers[0].runAsUser`.
     pub field: String,
     pub value: String,
-    /// Follows the SCC's name, as in "allows no host ports".
+    /// The text that follows the SCC's name, as in "allows no host ports".
     pub limit: String,
 }
 
@@ -44,7 +44,7 @@ pub fn violations(pod: &Pod, scc: &Scc, identities: &Identities) -> Vec<Violatio
 struct Checker<'a> {
     scc: &'a Scc,
     identities: &'a Identities,
-    /// Holds for each container that does not override it.
+    /// The pod's context, which holds for each container that does not override it.
     shared: &'a PodSecurityContext,
     /// The start of the path of the fields that are being checked.
     place: String,
@@ -190,7 +190,7 @@ impl Checker<'_> {
         }
     }
 
-    /// Defaulting has added the required drops, so only what is added can be wrong.
+    /// Checks the added capabilities. Defaulting has added the required drops, so only what is added can be wrong.
     fn check_capabilities(&mut self, context: &SecurityContext) {
         let scc = self.scc;
         if scc.allowed_capabilities.iter().any(|name| name == "*") {

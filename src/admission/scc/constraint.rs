@@ -31,9 +31,9 @@ pub struct Scc {
     pub groups: Vec<String>,
     pub(super) priority: i32,
     pub(super) run_as_user: UserStrategy,
-    /// `None` is `RunAsAny`. An empty level stands for the namespace's.
+    /// The SELinux options. `None` is `RunAsAny`. An empty level stands for the namespace's.
     pub(super) se_linux: Option<SeLinuxOptions>,
-    /// `None` is `RunAsAny`. An empty list stands for the namespace's.
+    /// The allowed ranges of `fsGroup`. `None` is `RunAsAny`. An empty list stands for the namespace's.
     fs_group: Option<Vec<IdRange>>,
     supplemental_groups: Option<Vec<IdRange>>,
     pub(super) allow_privileged: bool,
@@ -56,7 +56,7 @@ pub struct Scc {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum UserStrategy {
     MustRunAs(i64),
-    /// `None` stands for the namespace's range.
+    /// A range of uids. `None` stands for the namespace's range.
     MustRunAsRange(Option<IdRange>),
     MustRunAsNonRoot,
     RunAsAny,

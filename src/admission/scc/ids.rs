@@ -17,7 +17,7 @@ impl IdRange {
         Self { min: id, max: id }
     }
 
-    /// `START/SIZE` or `START-END`, as a namespace's annotations have it.
+    /// Reads `START/SIZE` or `START-END`, as a namespace's annotations have it.
     pub fn parse(text: &str) -> Option<Self> {
         let id = |text: &str| text.trim().parse::<u32>().ok().map(i64::from);
         let (min, max) = match text.split_once('/') {

@@ -103,7 +103,7 @@ fn details_of(candidate: &Candidate, is_granted: bool) -> Vec<String> {
     violations_of(candidate).iter().map(detail).collect()
 }
 
-/// `nearest` is the granted SCC that has the least against the pod.
+/// Why the pod is refused. `nearest` is the granted SCC that has the least against the pod.
 fn cause(pod: &Pod, nearest: Option<&Candidate>) -> String {
     let Some(nearest) = nearest else {
         return match pod.required_scc() {

@@ -15,7 +15,7 @@ pub struct SeccompProfile {
 }
 
 impl SeccompProfile {
-    /// `None` for a name that means nothing.
+    /// The profile of this name, or `None` for a name that means nothing.
     pub fn named(name: &str) -> Option<Self> {
         let path = name.strip_prefix("localhost/");
         let kind = match path {
@@ -51,7 +51,7 @@ impl AllowedProfiles {
         self.0.iter().map(String::as_str).find(|name| *name != "*")
     }
 
-    /// `name` is empty for no profile, which is all that an SCC without a list allows.
+    /// Whether the profile is allowed. `name` is empty for no profile, which is all that an SCC without a list allows.
     pub fn allow(&self, name: &str) -> bool {
         let is_runtime_default = |name: &str| RUNTIME_DEFAULT.contains(&name);
         let covers = |allowed: &String| {

@@ -1,6 +1,6 @@
 //! Which sysctls a pod may set.
 
-/// Each is confined to the pod's own namespaces, on Linux 4.15 and later.
+/// The safe sysctls. Each is confined to the pod's own namespaces, on Linux 4.15 and later.
 const SAFE: [&str; 12] = [
     "kernel.shm_rmid_forced",
     "net.ipv4.ip_local_port_range",

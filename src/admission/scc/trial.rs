@@ -9,7 +9,7 @@ use super::ranges::Ranges;
 use super::refusal::{Rejection, explain};
 use crate::diagnostic::Refusal;
 
-/// Whose grant lets the pod use an SCC. The service account's counts first.
+/// The one whose grant lets the pod use an SCC. The service account's counts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grantee {
     ServiceAccount,

@@ -23,7 +23,7 @@ pub struct Volume {
     /// admission.
     types: Vec<String>,
     flex_driver: Option<String>,
-    /// It is the projection that the apiserver adds to hand a pod its service account's token.
+    /// Whether it is the projection that the apiserver adds to hand a pod its service account's token.
     is_standard_token: bool,
 }
 
@@ -84,7 +84,7 @@ fn is_token_source(source: &Value) -> bool {
 /// An SCC's `volumes`, `allowHostDirVolumePlugin` and `allowedFlexVolumes`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AllowedVolumes {
-    /// `None` allows every type. It never decides about `hostPath`.
+    /// The allowed types. `None` allows every type. It never decides about `hostPath`.
     listed: Option<BTreeSet<String>>,
     host_path: bool,
     /// The FlexVolume drivers that are allowed. An empty list allows every driver.
@@ -92,7 +92,7 @@ pub struct AllowedVolumes {
 }
 
 impl AllowedVolumes {
-    /// `host_path` wins over the list, in both directions.
+    /// Builds the rule. `host_path` wins over the list, in both directions.
     pub fn new(listed: Option<Vec<String>>, host_path: bool, flex_drivers: Vec<String>) -> Self {
         let listed = listed.filter(|types| !types.iter().any(|name| name == "*"));
         let without_host_path =

@@ -10,7 +10,7 @@ use crate::admission::grants::User;
 use crate::admission::scc::{Admitted, Mutation, Pod, Ranges, Rejection, SccSet};
 use crate::diagnostic::Refusal;
 
-/// OVN writes this to every pod, and may use no SCC that fits them all.
+/// An annotation whose changes do not count. OVN writes this to every pod, and may use no SCC that fits them all.
 const IGNORED_ANNOTATION: &str = "k8s.ovn.org/pod-networks";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub enum Hook {
     Mutate,
     Validate,
     Warn,
-    /// Denies everything, which shows that the apiserver reaches this server.
+    /// A hook that denies everything, which shows that the apiserver reaches this server.
     Probe,
 }
 
@@ -38,7 +38,7 @@ impl Hook {
     }
 }
 
-/// Leaves out the parser's text, which can quote a pod's environment.
+/// The error for a review that does not parse. It leaves out the parser's text, which can quote a pod's environment.
 #[derive(Debug, thiserror::Error)]
 #[error("this is not an AdmissionReview of a pod")]
 pub struct Malformed;
@@ -92,7 +92,7 @@ pub struct Case {
     /// The pod as it was before an update.
     stored: Option<Pod>,
     pub mutation: Mutation,
-    /// `exec` or `attach`.
+    /// The kind of session: `exec` or `attach`.
     session: Option<String>,
 }
 
@@ -106,7 +106,7 @@ impl<'a> Request<'a> {
         self.operation == Operation::Connect
     }
 
-    /// Whoever could not create the pod may not enter it.
+    /// The case of an `exec` or `attach`. Whoever could not create the pod may not enter it.
     pub fn session_case(&self, pod: Pod) -> Option<Case> {
         (!pod.is_for_windows()).then(|| Case {
             hook: Hook::Validate,
@@ -117,7 +117,7 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// `None` for a request that SCCs have no say in.
+    /// The case to judge, or `None` for a request that SCCs have no say in.
     pub fn case(&self, hook: Hook) -> Result<Option<Case>, Malformed> {
         if self.operation == Operation::Delete {
             return Ok(None);

@@ -29,17 +29,18 @@ use crate::status::Timestamp;
 
 /// The apiserver takes a body of 3 MiB, and the review of an update holds the pod twice.
 const LARGEST_REVIEW: usize = 7 << 20;
-/// Reviews above this size take turns.
+/// The size above which reviews take turns.
 const LARGE_REVIEW: u64 = 128 << 10;
 const MOST_CONNECTIONS: usize = 256;
 /// The time for a handshake, and for a request with its answer. The apiserver gives up after as long.
 const EXCHANGE_LIMIT: Duration = Duration::from_secs(10);
-/// Longer than the apiserver keeps an idle connection, so that it never sends on one that is being closed.
+/// How long a connection may idle. It is longer than the apiserver keeps an idle connection, so that it never sends on
+/// one that is being closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Server {
     responder: Arc<Responder>,
-    /// Other daemons of this name on this machine serve the same port.
+    /// Whether other daemons of this name on this machine serve the same port.
     is_shared: bool,
     socket: Option<Socket>,
 }

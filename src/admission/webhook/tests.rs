@@ -25,7 +25,7 @@ impl Cluster {
         Self { sccs, granted }
     }
 
-    /// `None` for a malformed review.
+    /// The answer, or `None` for a malformed review.
     fn answer(&self, hook: Hook, body: &[u8]) -> Option<Answer> {
         let Some(case) = Request::parse(body).ok()?.case(hook).ok()? else {
             return Some(Answer::Allow);

@@ -195,7 +195,7 @@ fn field(
     }
 }
 
-/// `TextDiff` would do the same, but it brings every algorithm into the binary.
+/// Groups the changes into hunks. `TextDiff` would do the same, but it brings every algorithm into the binary.
 fn hunks(before: &[&str], after: &[&str]) -> Vec<Vec<DiffOp>> {
     const CONTEXT_LINES: usize = 2;
     let deadline = Instant::now() + Duration::from_secs(1);

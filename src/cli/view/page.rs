@@ -97,7 +97,7 @@ impl Page {
         self.text.push('\n');
     }
 
-    /// Text with a label in the margin. With an empty label it continues the paragraph above.
+    /// Adds text with a label in the margin. With an empty label it continues the paragraph above.
     pub fn paragraph(&mut self, tone: Tone, label: &str, text: &str) {
         self.text += &self.screen.paint(tone, label);
         self.text += &" ".repeat(MARGIN.saturating_sub(label.len()).max(1));
@@ -214,12 +214,12 @@ pub fn plain(text: impl ToString) -> Cell {
     (Tone::Plain, text.to_string())
 }
 
-/// `1 stack`, `2 stacks`.
+/// A number with its noun, as in `1 stack`, `2 stacks`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `a, b and 3 more`.
+/// A short list, such as `a, b and 3 more`.
 pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
     let shown = names
         .iter()

@@ -54,7 +54,7 @@ impl Entry {
         }
     }
 
-    /// `alike` is never empty, and all in it have one message.
+    /// The entry for problems that are alike. `alike` is never empty, and all in it have one message.
     pub fn of_problems(page: &Page, alike: &[&Problem], concerns: Concerns) -> Self {
         let first = alike[0];
         let (tone, label) = match concerns {

@@ -9,9 +9,9 @@ use super::trouble::{self, Freshness, short_revision};
 use crate::cli::output::Tone;
 use crate::status::{Change, ChangeKind, ObjectStatus, StackState, StackStatus, Status, word};
 
-/// Kept free of problems: the count of those left out, a gap, and the shortest table of stacks.
+/// The lines kept free of problems: the count of those left out, a gap, and the shortest table of stacks.
 const SPARE_LINES: usize = 5;
-/// Kept free of stacks that are ready, for the latest changes.
+/// The lines kept free of stacks that are ready, for the latest changes.
 const CHANGE_LINES: usize = 5;
 
 pub fn node(mut page: Page, status: &Status, freshness: Freshness) -> String {
@@ -166,7 +166,7 @@ fn stacks(page: &mut Page, stacks: &[StackStatus]) {
     }
 }
 
-/// Lower is worse.
+/// A state's rank, in which lower is worse.
 fn rank(state: StackState) -> u8 {
     match state {
         StackState::Failed => 0,

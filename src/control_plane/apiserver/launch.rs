@@ -121,7 +121,8 @@ fn anonymous_health_checks() -> String {
     json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "anonymous": anonymous}).to_string()
 }
 
-/// No pod starts until the node's firewall has read these. A role would have to wait for the loop, which may be paused.
+/// The rights that the node's firewall needs. No pod starts until the node's firewall has read these. A role would have
+/// to wait for the loop, which may be paused.
 fn firewall_rights() -> String {
     let right = |(group, resource)| {
         let spec = json!({"user": credentials::NODE_USER, "readonly": true, "namespace": "*", "apiGroup": group, "resource": resource});

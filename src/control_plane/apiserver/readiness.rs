@@ -22,7 +22,7 @@ use crate::supervise::Probe;
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const AGENT: &str = concat!("trueup/", env!("CARGO_PKG_VERSION"), " (readiness probe)");
 
-/// `kubeconfig` is one of our own, so it names no further file and no plugin.
+/// Builds the probe. `kubeconfig` is one of our own, so it names no further file and no plugin.
 pub async fn probe(kubeconfig: PathBuf) -> anyhow::Result<Probe> {
     let unusable = format!("cannot use the kubeconfig {}", kubeconfig.display());
     let file = blocking(move || read(&kubeconfig)).await;

@@ -105,7 +105,8 @@ async fn until_edited(
     std::future::pending().await
 }
 
-/// It reads the audit policy and the webhooks' kubeconfigs. A panic over them must not stop the apiserver.
+/// Reads what the apiserver is to be started with. It reads the audit policy and the webhooks' kubeconfigs. A panic
+/// over them must not stop the apiserver.
 async fn configured_launch(config: &Arc<Config>) -> Configured {
     let config = config.clone();
     let read = catch_async(blocking(move || Launch::of(&config))).await;

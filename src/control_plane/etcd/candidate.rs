@@ -20,7 +20,7 @@ use crate::programs::{FoundProgram, Search, Tool, Version};
 use crate::supervise::StartError;
 use crate::supervise::{self, RunError};
 
-/// Long enough to copy a full database on a slow card.
+/// The time for a restore, which is long enough to copy a full database on a slow card.
 const RESTORE_LIMIT: Duration = Duration::from_secs(600);
 
 /// Why a candidate could not be made or run.
@@ -62,7 +62,8 @@ impl From<RunError> for Rejection {
     }
 }
 
-/// There is one at a time. It stays on the disk until it is adopted or [cleared](Self::clear).
+/// The folder of a candidate for etcd's data. There is one at a time. It stays on the disk until it is adopted or
+/// [cleared](Self::clear).
 pub struct CandidateDir {
     layout: Layout,
     path: PathBuf,

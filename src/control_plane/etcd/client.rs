@@ -25,10 +25,10 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::disk::{SocketPath, create_private_file};
 use crate::panics::blocking;
 
-/// etcd wants a port even in the name of a socket.
+/// The socket's name. etcd wants a port even in the name of a socket.
 pub const CLIENT_SOCKET: &str = "etcd-client:0";
 pub const CLIENT_URL: &str = "unix://etcd-client:0";
-/// Long enough to rewrite a full database on a slow card.
+/// The time for a request, which is long enough to rewrite a full database on a slow card.
 const DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
@@ -58,7 +58,8 @@ impl EtcdClient {
         Self { folder }
     }
 
-    /// Unlike asking for the alarms, this does not go through the log, so it costs no disk write.
+    /// Asks for etcd's status. Unlike asking for the alarms, this does not go through the log, so it costs no disk
+    /// write.
     pub async fn status(&self) -> anyhow::Result<EtcdStatus> {
         let status = self.call("maintenance/status", json!({})).await?;
         let mut errors = status["errors"]

@@ -113,7 +113,7 @@ fn record_types(log: &File, limit: usize) -> io::Result<Vec<u8>> {
     Ok(types)
 }
 
-/// `None` past the end of the file.
+/// The bytes at an offset, or `None` past the end of the file.
 fn bytes_at<const N: usize>(file: &File, offset: u64) -> io::Result<Option<[u8; N]>> {
     let mut bytes = [0; N];
     match file.read_exact_at(&mut bytes, offset) {
@@ -130,7 +130,7 @@ fn unless_missing<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// 0 if there is no such file.
+/// A file's size, or 0 if there is no such file.
 pub fn size_of(path: &Path) -> u64 {
     path.metadata().map_or(0, |file| file.len())
 }
@@ -139,7 +139,7 @@ pub fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().ok()?.modified().ok()
 }
 
-/// `None` if there is no such file, or if it is from the future.
+/// A file's age, or `None` if there is no such file, or if it is from the future.
 pub fn age_of(path: &Path) -> Option<Duration> {
     modified(path)?.elapsed().ok()
 }

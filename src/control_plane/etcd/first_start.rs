@@ -9,7 +9,7 @@ use crate::disk::{Layout, create_private_dir, sync, write_atomic};
 
 const SENTINEL: &str = "first-start";
 
-/// No apiserver runs before [`end`], so what an unfinished first start left holds nothing.
+/// Begins a first start. No apiserver runs before [`end`], so what an unfinished first start left holds nothing.
 pub fn begin(layout: &Layout) -> io::Result<()> {
     let data = layout.etcd_data();
     let cut_short = data.join(SENTINEL).exists() && !data.join(Layout::VERSIONS).exists();

@@ -70,7 +70,7 @@ impl Repaired {
         Self::FORMAT.write_json(&data.join(Self::FILE), self)
     }
 
-    /// It stands for as long as the old directory is kept.
+    /// The notice of a past repair. It stands for as long as the old directory is kept.
     pub fn notice(layout: &Layout) -> Result<Option<Notice>, ReadError> {
         let read = Self::FORMAT.read_json::<Self>(&layout.etcd_data().join(Self::FILE));
         let Some(repaired) = read.or_else(ReadError::or_rebuild)? else {

@@ -13,7 +13,7 @@ use anyhow::ensure;
 
 use crate::disk::Space;
 
-/// etcd allocates each file of its log whole, and keeps the next one ready.
+/// The size of a file of the log. etcd allocates each file of its log whole, and keeps the next one ready.
 pub const LOG_FILE: u64 = 64_000_000;
 
 /// What etcd needs to write `size` bytes into a new database: bbolt leaves a tenth of each page empty,

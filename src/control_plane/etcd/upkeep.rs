@@ -21,11 +21,11 @@ use crate::status::Notice;
 use crate::timing::doubling;
 
 const ROUND: Duration = Duration::from_secs(3600);
-/// etcd 3.6 logs nothing when it raises its space alarm, so it is asked.
+/// How often the alarms are read. etcd 3.6 logs nothing when it raises its space alarm, so it is asked.
 const ALARM_POLL: Duration = Duration::from_secs(5);
-/// Less free space than this is not worth rewriting the file for.
+/// The least free space that is worth rewriting the file for.
 const WORTH_RECLAIMING: u64 = 32 << 20;
-/// Keeps a database that really is full from being rewritten without pause.
+/// The first pause, which keeps a database that really is full from being rewritten without pause.
 const FIRST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(300);
 /// After this many rounds in a row that left etcd full, the status says so.

@@ -17,9 +17,11 @@ use crate::diagnostic::Diagnostic;
 use crate::programs::FoundProgram;
 use crate::status::Notice;
 
-/// Shorter than a sector, since a lost one may lie only partly in the value.
+/// The shortest run of zeros that counts. It is shorter than a sector, since a lost one may lie only partly in the
+/// value.
 const SUSPICIOUS_ZEROS: usize = 32;
-/// Longer than the apiserver waits between two tries of a list, or two starts.
+/// The time after which the complaints count as over. It is longer than the apiserver waits between two tries of a
+/// list, or two starts.
 const QUIET: Duration = Duration::from_secs(90);
 /// The time for lists that began before a value was put back.
 const SETTLING: Duration = Duration::from_secs(10);
@@ -42,7 +44,8 @@ pub fn undecodable_type(line: &str) -> Option<&str> {
         .then(|| name.trim_start_matches('*'))
 }
 
-/// Each time that the apiserver complains, it puts back what it can and names the rest.
+/// Looks after values that cannot be decoded. Each time that the apiserver complains, it puts back what it can and
+/// names the rest.
 pub async fn watch(plane: &Plane, client: &EtcdClient, etcd: &FoundProgram) -> Infallible {
     let mut complaints = plane.watch_undecodable();
     loop {

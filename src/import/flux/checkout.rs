@@ -12,7 +12,7 @@ use crate::object::text::{Reader, decode};
 use crate::render::names::{self, KUSTOMIZATIONS};
 use crate::render::{InputKind, PathField, PathRole, path_fields};
 
-/// Flux leaves these out of its copy of a repository, with the folders of git and GitHub.
+/// The files that Flux leaves out of its copy of a repository, with the folders of git and GitHub.
 const NEVER_FETCHED: [&str; 7] = [
     ".sops.yaml",
     ".flux.yaml",
@@ -64,7 +64,7 @@ impl Checkout {
         self.top.join(path.trim_start_matches('/'))
     }
 
-    /// `None` if it has no remote to tell by.
+    /// Whether this is a clone of the URL, or `None` if it has no remote to tell by.
     pub fn is_clone_of(&self, url: &str) -> Option<bool> {
         let config = fs::read_to_string(self.on_disk(".git/config")).ok()?;
         let remotes: Vec<_> = config

@@ -242,7 +242,7 @@ impl<'a> Converter<'a> {
             .omit(suspended.place(omission.with_remedy(remedy)));
     }
 
-    /// People keep their settings in `flux-system`, which only Flux's own manifests declare.
+    /// Keeps Flux's namespace. People keep their settings in `flux-system`, which only Flux's own manifests declare.
     fn keep_flux_namespace(&mut self) {
         for namespace in std::mem::take(&mut self.namespaces_in_use) {
             let declarations: Vec<_> = self

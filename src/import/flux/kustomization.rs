@@ -15,8 +15,8 @@ pub fn from_stack(path: &str) -> String {
     format!("../{COPY}{path}")
 }
 
-/// Flux writes these fields into the folder's kustomization, and does not wrap it in an overlay. So its
-/// `namePrefix` replaces the folder's, and its components get the folder's namespace and patches.
+/// Edits a kustomization as Flux does. Flux writes these fields into the folder's kustomization, and does not wrap it
+/// in an overlay. So its `namePrefix` replaces the folder's, and its components get the folder's namespace and patches.
 pub fn edit_as_flux(kustomization: &mut Value, spec: &mut Fields, exists: impl Fn(&str) -> bool) {
     let renamed = [
         ("/targetNamespace", "namespace"),

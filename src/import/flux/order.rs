@@ -10,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 pub struct NamedStack<'a> {
     pub name: String,
     pub unit: UnitIndex,
-    /// `None` for the stack with the unit's own objects.
+    /// The stack's release, or `None` for the stack with the unit's own objects.
     pub release: Option<&'a Resource>,
 }
 
@@ -20,8 +20,8 @@ pub struct Order<'a> {
 }
 
 impl Order<'_> {
-    /// Flux applies a Kustomization's objects together. So a release waits for what its Kustomization waits for,
-    /// and not for that one's other objects, which may well need the release.
+    /// The stacks that a stack waits for. Flux applies a Kustomization's objects together. So a release waits for what
+    /// its Kustomization waits for, and not for that one's other objects, which may well need the release.
     pub fn dependencies(&self, stack: &NamedStack) -> Vec<String> {
         let lineage = self.lineage(stack.unit);
         let mut names = BTreeSet::new();

@@ -104,7 +104,7 @@ impl Converter<'_> {
             .extend(chart.add_to(&mut self.release.draft));
     }
 
-    /// `chart` is a HelmChart, or the template of one.
+    /// The chart that a resource names. `chart` is a HelmChart, or the template of one.
     fn chart_of(&mut self, owner: &Resource, chart: &Value) -> Chart {
         let mut spec = Fields::of_spec(chart);
         let source = owner.referent(&spec.take("/sourceRef"));
@@ -279,7 +279,8 @@ impl Converter<'_> {
         }
     }
 
-    /// Flux expands variables in YAML text, where `replicas: ${N}` gives a number. That needs it unquoted.
+    /// The values as YAML. Flux expands variables in YAML text, where `replicas: ${N}` gives a number. That needs it
+    /// unquoted.
     fn values_text(&self, values: &Value) -> String {
         if self.repository.substitution_of(self.resource).is_none() {
             return to_yaml(values);
@@ -368,8 +369,8 @@ impl Converter<'_> {
     }
 }
 
-/// `None` for our default. Flux has one policy for an install, `Create` unless set, and one for an upgrade, `Skip`
-/// unless set. A field that our single policy does not cover is left, and so is reported.
+/// The policy for CRDs, or `None` for our default. Flux has one policy for an install, `Create` unless set, and one for
+/// an upgrade, `Skip` unless set. A field that our single policy does not cover is left, and so is reported.
 fn take_crd_policy(spec: &mut Fields) -> Option<&'static str> {
     const INSTALL: &str = "/install/crds";
     const UPGRADE: &str = "/upgrade/crds";

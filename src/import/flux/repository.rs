@@ -21,12 +21,12 @@ pub struct Unit {
     pub folder: String,
     /// The kustomization, with its paths still from `folder`.
     pub kustomization: Value,
-    /// Does to every object what Flux does after the build.
+    /// A patch that does to every object what Flux does after the build.
     pub metadata_patch: Option<Value>,
     pub inputs: Inputs,
     pub substitution: Option<Substitution>,
     pub health_timeout: Option<String>,
-    /// It counts as ready only once the Kustomizations that it declares are.
+    /// Whether it counts as ready only once the Kustomizations that it declares are.
     pub waits: bool,
     pub is_suspended: bool,
 }
@@ -97,7 +97,7 @@ impl Repository {
         &self.units[index.0]
     }
 
-    /// `None` if nothing is expanded in it.
+    /// The substitution that applies to a resource, or `None` if nothing is expanded in it.
     pub fn substitution_of(&self, resource: &Resource) -> Option<&Substitution> {
         let substitution = self.unit(resource.unit).substitution.as_ref();
         substitution.filter(|_| !opts_out(&resource.written))

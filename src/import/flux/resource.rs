@@ -8,7 +8,7 @@ use crate::diagnostic::Diagnostic;
 use crate::import::fields::text_at;
 use crate::import::objects::{group_of, namespace_of};
 
-/// Selects what `flux install` makes. People put `part-of: flux` alone on their own dashboards and monitors.
+/// The labels of what `flux install` makes. People put `part-of: flux` alone on their own dashboards and monitors.
 pub const FLUX_ITSELF: &str = "app.kubernetes.io/part-of=flux,app.kubernetes.io/instance";
 
 /// The place of a unit in the order in which they were found.
@@ -65,7 +65,7 @@ impl Resource {
             })
     }
 
-    /// It stays an object in its unit's stack.
+    /// Whether it stays an object in its unit's stack.
     pub fn is_kept(&self) -> bool {
         !self.is_for_flux() && !self.is_flux_itself()
     }

@@ -35,7 +35,7 @@ pub struct Substitution {
 pub struct Uses {
     pub all: BTreeSet<String>,
     pub without_fallback: BTreeSet<String>,
-    /// They are a whole value, in which Flux would read a list or a map.
+    /// The variables that are a whole value, in which Flux would read a list or a map.
     pub alone: BTreeSet<String>,
     /// Whether there are forms such as `${NAME/a/b}` or `$$`, which Flux expands and trueup does not.
     pub has_other_forms: bool,
@@ -52,7 +52,7 @@ enum Piece<'a> {
 }
 
 impl Substitution {
-    /// `None` if Flux would expand nothing.
+    /// Takes the substitution, and gives `None` if Flux would expand nothing.
     pub fn take_from(
         unit: &Resource,
         spec: &mut Fields,

@@ -14,7 +14,7 @@ const FILE: &str = "_vars.yaml";
 
 /// What `_vars.yaml` will define.
 pub struct SharedVariables {
-    /// It cannot be merged with anything, since that would take its key.
+    /// An encrypted file of variables. It cannot be merged with anything, since that would take its key.
     encrypted_file: Option<PathBuf>,
     variables: BTreeMap<String, Variable>,
 }

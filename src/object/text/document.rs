@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-/// Expands the variables in a scalar's text, or says why it cannot.
+/// A function that expands the variables in a scalar's text, or says why it cannot.
 pub type Expand<'a> = &'a (dyn Fn(&str) -> Result<String, Unexpanded> + Sync);
 
 pub struct Unexpanded {
@@ -114,6 +114,6 @@ pub struct Document<'a> {
     pub items: Option<Vec<(Position, Cow<'a, str>)>>,
     /// Text in which paths can be looked up, where it starts, and which of its documents this is.
     pub source: (&'a str, Position, usize),
-    /// Variables are yet to be expanded.
+    /// Whether variables are yet to be expanded.
     pub verbatim: bool,
 }

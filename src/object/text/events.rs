@@ -46,7 +46,7 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// `None` where the present list or map ends.
+    /// The next event, or `None` where the present list or map ends.
     pub fn next_inside(&mut self) -> Result<Option<(Event<'a>, Position)>, TextError> {
         Ok(Some(self.next()?).filter(|(event, _)| event.is_node()))
     }
@@ -126,7 +126,7 @@ pub fn locate(text: &str, index: usize, paths: &[&[String]], part: Part) -> Vec<
         .collect()
 }
 
-/// kubectl refuses these, or for U+0085 silently makes a space of it.
+/// Refuses control characters. kubectl refuses these, or for U+0085 silently makes a space of it.
 pub fn refuse_controls(text: &str) -> Result<(), TextError> {
     let suspect = |byte: u8| byte < 0x20 && byte != b'\n' && byte != b'\t' || byte >= 0x7f;
     if !text

@@ -9,7 +9,7 @@ pub const MAX_FILE_BYTES: u64 = 64 << 20;
 pub const MAX_OBJECTS: usize = 100_000;
 pub const MAX_DEPTH: usize = 200;
 const MAX_ALIAS_BYTES: usize = 16 << 20;
-/// Far above any object that an apiserver stores.
+/// The most memory for one object, which is far above any object that an apiserver stores.
 const MAX_OBJECT_MEMORY: usize = 96 << 20;
 
 /// Roughly what a parsed node and a parsed map take in memory.

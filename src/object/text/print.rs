@@ -6,7 +6,7 @@ use serde_json::{Number, Value};
 
 use super::scalar::resolve;
 
-/// YAML limits a key that stands on the line of its `:` to 1,024 characters.
+/// The longest key that is printed plainly. YAML limits a key that stands on the line of its `:` to 1,024 characters.
 const MAX_SIMPLE_KEY: usize = 1000;
 
 /// One document, ending in a newline, with no `---`.
@@ -65,7 +65,7 @@ fn pad(out: &mut String, width: usize) {
     out.extend(std::iter::repeat_n(' ', width));
 }
 
-/// YAML 1.1 wants a dot and a signed exponent.
+/// Prints a number. YAML 1.1 wants a dot and a signed exponent.
 fn number(out: &mut String, number: &Number) {
     let text = number.to_string();
     let Some((digits, exponent)) = text.split_once('e') else {

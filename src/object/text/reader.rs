@@ -24,14 +24,14 @@ pub struct Reader<'a> {
     pub secret: bool,
     pub expand: Option<Expand<'a>>,
     pub repeated_keys: RepeatedKeys,
-    /// If set, what looks like a number or a boolean is one only below these keys, and text elsewhere.
+    /// If this is set, what looks like a number or a boolean is one only below these keys, and text elsewhere.
     pub typed_keys: Option<&'static [&'static str]>,
 }
 
-/// Sees each object before it is checked. It may edit it, and returns whether to keep it.
+/// A function that sees each object before it is checked. It may edit it, and returns whether to keep it.
 type Prepare<'a> = &'a mut dyn FnMut(&mut Value) -> bool;
 
-/// Receives each document that was parsed without error.
+/// A function that receives each document that was parsed without error.
 type Take<'a> = &'a mut dyn FnMut(Document, &Reporter, Option<Expand>, &mut Parsed);
 
 impl<'a> Reader<'a> {

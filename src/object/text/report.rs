@@ -27,7 +27,8 @@ enum Quotable {
 }
 
 impl Secrecy {
-    /// Broken text has no reliable `kind`, so this goes by words and errs towards silence.
+    /// How much of a section may be quoted. Broken text has no reliable `kind`, so this goes by words and errs towards
+    /// silence.
     fn quotable(self, section: &str) -> Quotable {
         let has = |wanted: &str| words(section).any(|(word, _)| word == wanted);
         let has_data = || section.lines().any(|line| line.starts_with("data:"));

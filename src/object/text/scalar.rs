@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-/// `None` for a string. An infinity is returned as a float, for the caller to refuse.
+/// The typed value of a plain scalar, or `None` for a string. An infinity is returned as a float, for the caller to
+/// refuse.
 pub fn resolve(text: &str) -> Option<Typed> {
     Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Typed::Null,
@@ -32,7 +33,7 @@ pub enum Typed {
 }
 
 impl Typed {
-    /// `None` for what JSON cannot hold.
+    /// The value, or `None` for what JSON cannot hold.
     pub fn value(self) -> Option<Value> {
         match self {
             Self::Null => Some(Value::Null),
@@ -55,7 +56,7 @@ impl Typed {
     }
 }
 
-/// `1.0` is sent as `1`.
+/// Makes a whole number of a float if it can. `1.0` is sent as `1`.
 pub fn whole_if_possible(number: f64) -> Value {
     let whole = (number.fract() == 0.0)
         .then(|| number.to_string().parse::<i64>().ok())

@@ -7,7 +7,7 @@ pub struct Section<'a> {
 }
 
 impl Section<'_> {
-    /// `line` counts from the top of the file.
+    /// Whether the section holds a line. `line` counts from the top of the file.
     pub fn contains_line(&self, line: u32) -> bool {
         let first = self.lines_above + 1;
         (first..first + self.text.lines().count()).contains(&(line as usize))

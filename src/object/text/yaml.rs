@@ -50,7 +50,7 @@ struct Slot<'k> {
 }
 
 impl Slot<'_> {
-    /// Kubernetes takes only strings here, whatever a variable's value looks like.
+    /// Whether a string must stand here. Kubernetes takes only strings here, whatever a variable's value looks like.
     fn wants_string(self) -> bool {
         matches!(
             self.key,

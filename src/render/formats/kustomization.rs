@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::render::input::InputKind;
 
-/// `*` stands for every item of a list. The order is part of each job's key.
+/// The fields that name paths. `*` stands for every item of a list. The order is part of each job's key.
 const FIELDS: [(&str, PathRole); 25] = [
     ("resources/*", PathRole::Resource),
     ("bases/*", PathRole::Resource),
@@ -62,12 +62,12 @@ pub struct PathField<'a> {
     pub at: Vec<String>,
     pub path: &'a str,
     pub role: PathRole,
-    /// It was written as `key=path`.
+    /// Whether it was written as `key=path`.
     has_key: bool,
 }
 
 impl PathField<'_> {
-    /// Several fields take a document in place of a path.
+    /// Whether the field holds a document. Several fields take a document in place of a path.
     pub fn is_inline(&self) -> bool {
         self.path.contains('\n') || self.path.starts_with('{')
     }
@@ -79,7 +79,8 @@ impl PathField<'_> {
             || self.path.starts_with("github.com/")
     }
 
-    /// `PASSWORD=hunter2` under `files` instead of `literals` is taken for a path, which must then not be quoted.
+    /// Whether the path may really be a literal. `PASSWORD=hunter2` under `files` instead of `literals` is taken for a
+    /// path, which must then not be quoted.
     pub fn may_be_literal(&self) -> bool {
         self.has_key || self.path.contains(['=', ':', '[', '"'])
     }
@@ -103,7 +104,7 @@ pub fn path_fields(document: &Value) -> Vec<PathField<'_>> {
     fields
 }
 
-/// Each with the keys that lead to it.
+/// The inline patches, each with the keys that lead to it.
 pub fn inline_patches(document: &Value) -> Vec<(Vec<String>, &str)> {
     [
         "patches/*/patch",
@@ -132,7 +133,8 @@ fn strings_at<'v>(document: &'v Value, pattern: &str) -> Vec<(Vec<String>, &'v s
         .collect()
 }
 
-/// kustomize takes its keys in any letter case. To Go, the long s and the kelvin sign are cases of `s` and `k`.
+/// Whether a key is the wanted one. kustomize takes its keys in any letter case. To Go, the long s and the kelvin sign
+/// are cases of `s` and `k`.
 fn is_key(key: &str, wanted: &str) -> bool {
     let plain = key.replace('\u{17f}', "s").replace('\u{212a}', "k");
     plain.eq_ignore_ascii_case(wanted)

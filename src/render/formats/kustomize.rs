@@ -388,7 +388,7 @@ impl Recipe for KustomizeRecipe {
 }
 
 impl KustomizeRecipe {
-    /// Our reader gives the place of a mistake, which kustomize often does not.
+    /// The syntax errors in the inputs. Our reader gives the place of a mistake, which kustomize often does not.
     fn syntax_errors(&self, stage: &Stage) -> Vec<Diagnostic> {
         let inputs = &stage.spec.inputs;
         let mut errors = Vec::new();
@@ -424,7 +424,7 @@ fn syntax_errors_in(stage: &Stage, input: &Input) -> Vec<Diagnostic> {
     }
 }
 
-/// kustomize tells which patch it means only by quoting it, and that is masked.
+/// The error for a broken inline patch. kustomize tells which patch it means only by quoting it, and that is masked.
 fn inline_patch_error(stage: &Stage, input: &Input) -> Option<Diagnostic> {
     let text = decode(fs::read(stage.path(&input.staged)).ok()?).ok()?;
     let reader = Reader {

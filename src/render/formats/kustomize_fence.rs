@@ -24,7 +24,7 @@ pub struct Fence {
 }
 
 impl Fence {
-    /// `error` places a message and a remedy at the field.
+    /// Checks a path against the fence. `error` places a message and a remedy at the field.
     pub fn admit(
         field: &PathField,
         error: impl Fn(&str, &str) -> Diagnostic,
@@ -58,7 +58,7 @@ impl Fence {
         }
     }
 
-    /// `command` is `kustomize build` with its folder.
+    /// Runs kustomize inside the fence. `command` is `kustomize build` with its folder.
     pub fn run(&self, stage: &Stage, command: &mut Command) -> Result<Ended, RenderError> {
         // kustomize clones whatever resembles a git address, even if a folder has that name.
         command.env("PATH", "/dev/null");

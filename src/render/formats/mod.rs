@@ -14,13 +14,13 @@ pub use sops::file_job;
 
 use super::files::{ReadFailure, StackFiles};
 
-/// Gives `None` for a folder that is not in its format.
+/// A function that gives `None` for a folder that is not in its format.
 type Gather = fn(&StackFolder, &mut dyn StackFiles) -> Result<Option<FolderRender>, ReadFailure>;
 
 /// The first that takes a folder wins.
 const FOLDER_FORMATS: [Gather; 2] = [kustomize::gather, helm::gather];
 
-/// `None` for a folder of plain manifests.
+/// The folder's job, or `None` for a folder of plain manifests.
 pub fn folder_job(
     folder: &StackFolder,
     files: &mut dyn StackFiles,

@@ -18,7 +18,7 @@ use crate::render::stage::Stage;
 
 struct SopsRecipe;
 
-/// `None` if the file is not encrypted.
+/// The file's job, or `None` if the file is not encrypted.
 pub fn file_job(
     path: &Arc<str>,
     file: &FileContent,
@@ -46,7 +46,7 @@ impl Recipe for SopsRecipe {
         spec.options.read_output(output, &spec.source)
     }
 
-    /// All of the file was decrypted, so what is left was encrypted twice on purpose.
+    /// The ciphertext that may stay. All of the file was decrypted, so what is left was encrypted twice on purpose.
     fn allowed_ciphertext(&self, _: &RenderSpec) -> AllowedCiphertext {
         AllowedCiphertext::Any
     }

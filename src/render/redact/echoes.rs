@@ -80,7 +80,7 @@ fn starts_dump(text: &str) -> bool {
     text.starts_with("{\"") || text.starts_with("{0x")
 }
 
-/// Up to the closing quote; 1 if there is none.
+/// The length of a quoted text, up to the closing quote; 1 if there is none.
 fn quoted_length(text: &str, quote: char) -> usize {
     let mut escaped = false;
     for (at, character) in text.char_indices().skip(1) {
@@ -92,7 +92,7 @@ fn quoted_length(text: &str, quote: char) -> usize {
     1
 }
 
-/// Up to the bracket that closes the first one; all of the text if none does.
+/// The length of a bracketed text, up to the bracket that closes the first one; all of the text if none does.
 fn bracketed_length(text: &str) -> usize {
     let mut depth = 0;
     for (at, character) in text.char_indices() {

@@ -9,7 +9,7 @@ use super::provenance::{Provenance, words};
 use crate::object::text::{MAX_FILE_BYTES, Reader, decode_lossy};
 use crate::render::input::InputKind;
 
-/// Charts in charts, each as an archive.
+/// The greatest depth of charts in charts, each as an archive.
 const MAX_ARCHIVE_DEPTH: usize = 4;
 
 /// The fields by which an object, a patch or a kustomization refers to objects and to their fields.
@@ -47,7 +47,7 @@ const SCHEMA_RULES: [&str; 10] = [
 ];
 
 impl Provenance {
-    /// `bytes` are decrypted already, if the input was `encrypted`.
+    /// Adds an input's words. `bytes` are decrypted already, if the input was `encrypted`.
     pub fn add_input(&mut self, kind: InputKind, bytes: Vec<u8>, encrypted: bool) {
         if kind == InputKind::Archive {
             // What cannot be unpacked here, helm cannot read or quote either.
@@ -122,7 +122,8 @@ impl Provenance {
         }
     }
 
-    /// YAML makes keys of `{hunter2}` and of `{password:hunter2}`, so an odd key or one with no value is secret.
+    /// Adds a key. YAML makes keys of `{hunter2}` and of `{password:hunter2}`, so an odd key or one with no value is
+    /// secret.
     fn add_key(&mut self, key: &str, value: &Value) {
         if is_plain_key(key) && !value.is_null() {
             self.add_name(key);
@@ -131,7 +132,7 @@ impl Provenance {
         }
     }
 
-    /// Every value is secret.
+    /// Adds every value as a secret.
     pub fn add_values(&mut self, value: &Value) {
         match value {
             Value::Object(entries) => {
@@ -151,7 +152,8 @@ impl Provenance {
         }
     }
 
-    /// Every value but the references is secret, since wrong indentation can move a literal under any key.
+    /// Adds a patch. Every value but the references is secret, since wrong indentation can move a literal under any
+    /// key.
     fn add_patch(&mut self, value: &Value) {
         match value {
             Value::Object(entries) => {
@@ -258,7 +260,7 @@ impl Provenance {
         }
     }
 
-    /// Helm starts the path of each template with the `name` or `alias` of its chart.
+    /// Adds a chart's description. Helm starts the path of each template with the `name` or `alias` of its chart.
     fn add_description(&mut self, text: &str) {
         self.add_public(text);
         for (key, value) in text.lines().filter_map(|line| line.split_once(':')) {

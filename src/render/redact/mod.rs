@@ -103,7 +103,7 @@ fn looks_random(word: &str) -> bool {
         && word.contains(char::is_alphabetic)
 }
 
-/// Each span grows over the symbols that touch it, which belong to the same password.
+/// The line with its spans masked. Each span grows over the symbols that touch it, which belong to the same password.
 fn masked(line: &str, mut spans: Vec<Range<usize>>) -> String {
     let is_boundary = |c: char| " '\"`()[]{}<>,:;/=.".contains(c);
     spans.sort_by_key(|span| span.start);

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 /// The words of the errors of helm, kustomize and Go. A word that is missing here is only masked more often.
 const PROGRAM_WORDS: &str = include_str!("program_words.txt");
 
-/// Programs cut long values short, so any run of this many characters gives one away.
+/// The shortest run that is masked. Programs cut long values short, so any run of this many characters gives one away.
 const TELLING_RUN: usize = 6;
 /// A shorter word is part of too many others, and a shorter number is more likely a line or an index.
 const TELLING_WORD: usize = 4;
@@ -85,7 +85,8 @@ impl Provenance {
         self.secret.contains(word) || runs.any(|run| self.secret.contains(run))
     }
 
-    /// Two words with what parts them. This finds a secret made of innocent words, such as `my-secret-key`.
+    /// Whether this is a secret pair: two words with what parts them. This finds a secret made of innocent words, such
+    /// as `my-secret-key`.
     pub(super) fn is_secret_pair(&self, pair: &str) -> bool {
         let is_program_word =
             |word: &str| PROGRAM_WORDS.split_whitespace().any(|known| known == word);

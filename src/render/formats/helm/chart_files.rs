@@ -22,7 +22,7 @@ impl HelmIgnore {
         Self(builder.build().unwrap_or_else(|_| Gitignore::empty()))
     }
 
-    /// `inner` is a path below the chart's folder.
+    /// Whether the rules cover a path. `inner` is a path below the chart's folder.
     pub fn covers(&self, inner: &str, is_folder: bool) -> bool {
         let verdict = self.0.matched_path_or_any_parents(inner, is_folder);
         inner != HELM_IGNORE && verdict.is_ignore()

@@ -109,7 +109,7 @@ pub struct ChartOutput<'a> {
 struct ReadPart {
     rendered: Rendered,
     skipped: Vec<Diagnostic>,
-    /// Variables changed it.
+    /// Whether variables changed it.
     was_rewritten: bool,
 }
 
@@ -178,7 +178,7 @@ impl ChartOutput<'_> {
         rendered
     }
 
-    /// It is first read as it stands, so that a `${…}` in a hook that is left out is no error.
+    /// Reads one part. It is first read as it stands, so that a `${…}` in a hook that is left out is no error.
     fn read_part(&self, part: &Part, annotator: &HookAnnotator) -> ReadPart {
         let verbatim = self.read_once(part, annotator, Expansion::Never);
         let is_left_out =

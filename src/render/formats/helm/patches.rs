@@ -14,7 +14,7 @@ use crate::stack::HookRole;
 
 /// The folder for patching, on the stage.
 const FOLDER: &str = "patched";
-/// Carries an object's template through kustomize, which drops comments.
+/// The annotation that carries an object's template through kustomize, which drops comments.
 const TEMPLATE: &str = "trueup/template";
 
 /// Where the file of the patch at this index goes on the stage.

@@ -207,7 +207,7 @@ impl Helm<'_> {
     }
 }
 
-/// Placed in the template that helm names first, as `CHART/templates/a.yaml:3:14`.
+/// An error, placed in the template that helm names first, as `CHART/templates/a.yaml:3:14`.
 fn placed_error(spec: &RenderSpec, stderr: &str) -> Diagnostic {
     let message = format!("helm: {}", stderr.replace("UPGRADE FAILED: ", ""));
     for word in stderr.split([' ', '(', ')', '"']) {
@@ -225,7 +225,8 @@ fn placed_error(spec: &RenderSpec, stderr: &str) -> Diagnostic {
     spec.error(message)
 }
 
-/// Our reader gives the real file and the place of a mistake in the values, and quotes none of them.
+/// The syntax errors in values files. Our reader gives the real file and the place of a mistake in the values, and
+/// quotes none of them.
 fn syntax_errors_in_values(stage: &Stage) -> Vec<Diagnostic> {
     let mut errors = Vec::new();
     for input in &stage.spec.inputs {

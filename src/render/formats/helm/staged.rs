@@ -11,7 +11,7 @@ pub const INLINE_VALUES: &str = "values/inline.json";
 
 pub struct StagedChart {
     pub release: String,
-    /// `FOLDER` or `ARCHIVE`.
+    /// The chart's place on the stage: `FOLDER` or `ARCHIVE`.
     pub chart: &'static str,
     /// The values files' places on the stage.
     pub values_files: Vec<String>,
