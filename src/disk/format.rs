@@ -133,8 +133,8 @@ impl Format {
 }
 
 impl ReadError {
-    /// Gives up on a file that can be rebuilt. One that is damaged, or that no later try could read, is set aside and counts
-    /// as missing.
+    /// Gives up on a file that can be rebuilt. One that is damaged, or that no later try could read, is set aside and
+    /// counts as missing.
     pub fn or_rebuild<T>(self) -> Result<Option<T>, Self> {
         let (path, why) = match &self {
             Self::Damaged { path, why } => (path, why.to_string()),

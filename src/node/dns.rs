@@ -72,7 +72,8 @@ impl Upstream {
     }
 }
 
-/// Writes the `resolv.conf` that the kubelet gives to pods. A pod copies it once, so it names only our server, which follows changes of the network.
+/// Writes the `resolv.conf` that the kubelet gives to pods. A pod copies it once, so it names only our server, which
+/// follows changes of the network.
 pub fn write_pods_resolv_conf(round: &Round) -> anyhow::Result<PathBuf> {
     let gateway = round.config().node.gateway();
     let mut text = format!("nameserver {gateway}\n");

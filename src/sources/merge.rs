@@ -185,7 +185,8 @@ impl Sources {
             if self.rereading.is_none() {
                 self.answered = self.scanned;
             }
-            // A rereading that ends before the directories' first batch gives nothing. Sent, it would pass for that batch.
+            // A rereading that ends before the directories' first batch gives nothing. Sent, it would pass for that
+            // batch.
             if !updates.is_empty() || self.answered > answered_before {
                 return SourceBatch {
                     updates,

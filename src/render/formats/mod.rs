@@ -1,5 +1,5 @@
-//! The formats. Each is one file or folder, with a function that gathers a job and a `Recipe` that runs it. To add one for
-//! folders, write that file and list its function in `FOLDER_FORMATS`.
+//! The formats. Each is one file or folder, with a function that gathers a job and a `Recipe` that runs it. To add one
+//! for folders, write that file and list its function in `FOLDER_FORMATS`.
 
 mod folder;
 mod helm;

@@ -34,8 +34,8 @@ pub enum ChartState {
     Failed(Diagnostic),
 }
 
-/// The cache of remote charts. Its owner calls [`Self::forget`] and [`Self::locate`] as it reads a stack, then [`Self::advance`], and awaits
-/// [`Self::next`]. Nothing starts but in `advance`. Dropping it stops every pull.
+/// The cache of remote charts. Its owner calls [`Self::forget`] and [`Self::locate`] as it reads a stack, then
+/// [`Self::advance`], and awaits [`Self::next`]. Nothing starts but in `advance`. Dropping it stops every pull.
 pub struct Charts {
     kept: PathBuf,
     access: Access,

@@ -38,7 +38,8 @@ impl KeptChart {
         }
     }
 
-    /// Stores a chart and its note. If that is cut short, the note and the file differ, and so the chart is fetched again.
+    /// Stores a chart and its note. If that is cut short, the note and the file differ, and so the chart is fetched
+    /// again.
     pub fn write(folder: &Path, bytes: &[u8]) -> io::Result<()> {
         Allowance(folder).ask(0, bytes.len() as u64)?;
         NOTE.write_json(&folder.join("about"), &Checksum::of(bytes))?;

@@ -9,7 +9,8 @@ use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
 use crate::support::{Sandbox, mentions};
 
-/// Packages a version of the chart `web` into `charts`. Its one ConfigMap is named after the release, and holds the version.
+/// Packages a version of the chart `web` into `charts`. Its one ConfigMap is named after the release, and holds the
+/// version.
 fn package(publisher: &Publisher, version: &str) {
     publisher.sh(&format!(
         r#"mkdir -p web/templates; echo '{{apiVersion: v2, name: web, version: {version}}}' > web/Chart.yaml

@@ -17,7 +17,6 @@ const MAZE: &str = "mkdir 0; map a 1 > 0/a.yaml
     for n in $(seq 14); do mkdir $n; for link in a b c d; do ln -s ../$((n - 1)) $n/$link; done; done";
 
 #[test]
-#[ignore = "needs curl"]
 fn a_maze_of_links_is_refused_in_a_source_and_in_a_directory() {
     let (node, web) = (Sandbox::attached(), Web::http());
     let publisher = Publisher::new(&node);
@@ -43,7 +42,6 @@ fn a_maze_of_links_is_refused_in_a_source_and_in_a_directory() {
 }
 
 #[test]
-#[ignore = "needs curl"]
 fn an_edit_in_a_directory_overtakes_the_reading_of_a_huge_source() {
     let (node, web) = (Sandbox::attached(), Web::http());
     let publisher = Publisher::new(&node);
@@ -99,7 +97,7 @@ fn dripping(bytes: usize, archive: Vec<u8>) -> String {
 }
 
 #[test]
-#[ignore = "needs curl, and takes a minute"]
+#[ignore = "takes a minute"]
 fn a_transfer_that_drips_is_given_up_and_one_that_is_merely_slow_is_shown() {
     let node = Sandbox::attached();
     let archive = Archive::of(&Publisher::new(&node), "map a 1 > a.yaml");

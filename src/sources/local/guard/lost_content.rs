@@ -72,7 +72,8 @@ impl EmptiedCheck<'_> {
         Err(errors)
     }
 
-    /// A state directory of format 1 may lack the list. Its daemon refused most empty inputs, so in an applied stack these had content.
+    /// A state directory of format 1 may lack the list. Its daemon refused most empty inputs, so in an applied stack
+    /// these had content.
     fn was_applied_unrecorded(&self, had_content: &HadContent) -> bool {
         let history = || crate::store::history(&self.config.state_dir, self.stack);
         had_content.has_no_past() && history().is_ok_and(|revisions| !revisions.is_empty())

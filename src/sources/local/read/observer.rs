@@ -158,7 +158,8 @@ impl Observer<'_> {
         self.audits.covers(path) && self.watcher.is_kept_waiting()
     }
 
-    /// Fails as busy while someone writes the file, and if it is not as its snapshot was written. Content with the `known` digest is taken as complete.
+    /// Fails as busy while someone writes the file, and if it is not as its snapshot was written. Content with the
+    /// `known` digest is taken as complete.
     pub fn read(&mut self, path: &str, known: Option<u64>) -> Result<StampedFile, ReadFailure> {
         let read = self.read_at_rest(path, known);
         let read = self.audits.check(path, read);

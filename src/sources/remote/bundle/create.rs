@@ -152,7 +152,8 @@ fn lists_images(archive: &File) -> io::Result<bool> {
     Ok(archive.entries()?.map_while(Result::ok).any(is_list))
 }
 
-/// Packs a folder with no times or owners, so that the same files give the same bundle. `output` is left out, in case it lies there.
+/// Packs a folder with no times or owners, so that the same files give the same bundle. `output` is left out, in case
+/// it lies there.
 fn pack_files(directory: &Path, output: &Path) -> anyhow::Result<File> {
     let packed = GzEncoder::new(tempfile::tempfile()?, Compression::default());
     let mut archive = Builder::new(packed);

@@ -85,7 +85,8 @@ pub fn refuse_private_key(file: &Path, name: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whether it holds a key in PEM, or as age writes it. A chart's comments and manuals often show such lines, but with no key after them.
+/// Whether it holds a key in PEM, or as age writes it. A chart's comments and manuals often show such lines, but with
+/// no key after them.
 fn holds_private_key(text: &str) -> bool {
     let is_data = |line: &str| {
         let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
