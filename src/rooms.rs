@@ -29,8 +29,8 @@ const ROOMS: &[(&str, &[&str])] = &[
     ("supervise", &[]),
     ("store", &[]),
     ("plan", &[]),
-    ("programs", &["config", "supervise"]),
     ("transfer", &["config", "supervise"]),
+    ("programs", &["config", "supervise", "transfer"]),
     ("components", &["config"]),
     ("render", &["config", "programs", "supervise"]),
     (
@@ -66,6 +66,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "pki",
             "programs",
             "supervise",
+            "transfer",
         ],
     ),
     ("admission", &["client", "config", "pki", "supervise"]),

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Context;
 
-use super::install::DOWNLOAD_LIMIT;
+use super::download::DOWNLOAD_LIMIT;
 use super::version::Version;
 use crate::disk::create_private_dir;
 use crate::supervise::{command, output};

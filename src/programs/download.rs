@@ -14,6 +14,8 @@ use super::version::Version;
 use crate::config::HttpUrl;
 use crate::transfer::{Budget, Client, Request};
 
+/// Enough for 400 MB at 200 kbit/s.
+pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(5 * 3600);
 /// The seconds to wait before each further try.
 const PAUSES: [u64; 3] = [1, 2, 4];
 

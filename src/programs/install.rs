@@ -11,14 +11,12 @@ use anyhow::{Context, bail};
 
 use super::apt::{self, DebianPackages};
 use super::catalog::{Package, Tool};
-use super::download::{self, Download};
+use super::download::{self, DOWNLOAD_LIMIT, Download};
 use super::version::Version;
 use crate::disk::{Format, commit_draft, create_private_dir, size_of};
 use crate::host;
 use crate::supervise::{command, output};
 
-/// Enough for 400 MB at 200 kbit/s.
-pub const DOWNLOAD_LIMIT: Duration = Duration::from_secs(5 * 3600);
 /// The size of a program as it was installed.
 const RECEIPT: Format = Format {
     name: "receipt",

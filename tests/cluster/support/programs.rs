@@ -92,7 +92,7 @@ fn installers() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     for program in CONDA_MANAGERS
         .into_iter()
-        .chain(["curl", "apt-get"])
+        .chain(["apt-get"])
         .filter_map(on_path)
     {
         symlink(&program, folder.path().join(program.file_name().unwrap())).unwrap();
