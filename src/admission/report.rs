@@ -43,11 +43,6 @@ impl Reporter {
         });
     }
 
-    /// The loop then sends fewer requests at once.
-    pub fn reviewing_pod(&self) {
-        self.0.note_pod_review();
-    }
-
     pub fn registration_failed(&self, error: Diagnostic) {
         self.0.notice(REGISTRATION, Some(Notice::blocking(error)));
     }

@@ -37,11 +37,7 @@ struct Worker {
 /// Returns once `enforcement` is `none` and the registration is gone.
 pub async fn run(setup: Setup, ready: Ready) {
     let view = watch::Sender::new(None);
-    let reviewer = Reviewer::new(
-        setup.settings.clone(),
-        view.subscribe(),
-        setup.reporter.clone(),
-    );
+    let reviewer = Reviewer::new(setup.settings.clone(), view.subscribe());
     let mut server = Server::new(reviewer, setup.config.leader_election.enabled);
     let saved = SavedFile::open(&setup.config.state_dir);
     if setup.config.embedded() {

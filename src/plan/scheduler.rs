@@ -13,10 +13,6 @@ use crate::status::Timestamp;
 
 /// More requests at once gain nothing from one apiserver.
 const WIDTH: usize = 16;
-/// While pods are being admitted. Each call of a webhook waits behind our requests in the apiserver.
-const NARROW_WIDTH: usize = 1;
-/// How long after one pod's review the next is expected.
-const GIVE_WAY: Duration = Duration::from_millis(250);
 /// Further places, for fresh drift and for stacks that have nothing in flight.
 const SPARE: usize = 4;
 /// Requests that hang, as behind a dead webhook, give up their places. This bounds them all the same.
@@ -42,7 +38,6 @@ pub struct Scheduler {
     /// From the server's `Retry-After`.
     resting_until: Option<Instant>,
     throttle: Option<Throttle>,
-    giving_way_until: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -85,21 +80,14 @@ impl Scheduler {
     pub fn has_room(&self, now: Instant) -> bool {
         let has_place = match &self.throttle {
             Some(throttle) => self.in_flight < throttle.width,
-            None => {
-                self.in_flight < MOST_IN_FLIGHT && self.places_taken(now) < self.width(now) + SPARE
-            }
+            None => self.in_flight < MOST_IN_FLIGHT && self.places_taken(now) < WIDTH + SPARE,
         };
         has_place && self.resting_until.is_none_or(|end| end <= now)
     }
 
     /// Only the spare places are left.
-    pub fn is_crowded(&self, now: Instant) -> bool {
-        self.in_flight >= self.width(now)
-    }
-
-    /// Leaves most of the apiserver to the pods that follow one which was reviewed at this time.
-    pub fn give_way_to_pods(&mut self, reviewed: Instant) {
-        self.giving_way_until = Some(reviewed + GIVE_WAY);
+    pub fn is_crowded(&self) -> bool {
+        self.in_flight >= WIDTH
     }
 
     pub fn next_urgent(&mut self) -> Option<ObjectId> {
@@ -110,10 +98,10 @@ impl Scheduler {
     /// another turn.
     pub fn next_stack(&mut self, now: Instant) -> Option<StackName> {
         // Half the spare places stay free for fresh drift.
-        if self.places_taken(now) >= self.width(now) + SPARE / 2 {
+        if self.places_taken(now) >= WIDTH + SPARE / 2 {
             return None;
         }
-        let is_crowded = self.is_crowded(now);
+        let is_crowded = self.is_crowded();
         for _ in 0..self.rotation.len() {
             let stack = self.rotation.pop_front()?;
             if !is_crowded || !self.flights.contains_key(&stack) {
@@ -142,17 +130,15 @@ impl Scheduler {
         flight.requests += 1;
     }
 
-    /// Call it when no request can start. It wakes the loop when the next stack would count as hanging, or pods no
-    /// longer go first.
+    /// Call it when no request can start. It wakes the loop when the next stack would count as hanging.
     pub fn wait_for_a_place(&mut self, agenda: &mut Agenda) {
         let now = agenda.now().instant;
         let has_work = !self.urgent.is_empty() || !self.rotation.is_empty();
-        if !(has_work || self.is_crowded(now)) || self.alarm.is_some_and(|alarm| alarm > now) {
+        if !(has_work || self.is_crowded()) || self.alarm.is_some_and(|alarm| alarm > now) {
             return;
         }
         let hangs = self.flights.values().map(|flight| self.hangs_at(flight));
-        let deadlines = hangs.chain(self.giving_way_until);
-        self.alarm = deadlines.filter(|deadline| *deadline > now).min();
+        self.alarm = hangs.filter(|deadline| *deadline > now).min();
         if let Some(alarm) = self.alarm {
             agenda.touch_at(alarm, Subject::Clock);
         }
@@ -193,13 +179,6 @@ impl Scheduler {
 
     pub fn is_idle(&self) -> bool {
         self.in_flight == 0 && self.urgent.is_empty() && self.rotation.is_empty()
-    }
-
-    fn width(&self, now: Instant) -> usize {
-        match self.giving_way_until {
-            Some(end) if now < end => NARROW_WIDTH,
-            _ => WIDTH,
-        }
     }
 
     fn note_answer(&mut self, stack: &StackName, outcome: &Outcome, now: Instant) {
@@ -317,23 +296,6 @@ mod tests {
         let woken = agenda.next_timer().unwrap();
         assert!(woken - now < Duration::from_millis(500));
         assert_eq!(start_all(&mut scheduler, woken), "stuvwxyz");
-    }
-
-    #[test]
-    fn pods_go_first_until_they_stop_coming() {
-        let (mut scheduler, mut agenda) = (Scheduler::default(), Agenda::new(Now::read()));
-        let now = agenda.now().instant;
-        scheduler.give_way_to_pods(now - Duration::from_millis(100));
-        queue(&mut scheduler, "a", 100);
-        assert_eq!(start_all(&mut scheduler, now), "a");
-        queue(&mut scheduler, "b", 1);
-        assert_eq!(start_all(&mut scheduler, now), "b");
-        assert!(scheduler.has_room(now), "drift would have to wait");
-
-        scheduler.wait_for_a_place(&mut agenda);
-        let woken = agenda.next_timer().unwrap();
-        assert_eq!(woken - now, Duration::from_millis(150));
-        assert_eq!(start_all(&mut scheduler, woken), "a".repeat(14));
     }
 
     #[test]

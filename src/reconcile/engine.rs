@@ -342,9 +342,6 @@ impl Engine {
     pub fn act(&mut self) {
         self.planner
             .hold_pods_outside(self.board.holds_pods_outside());
-        if let Some(reviewed) = self.board.last_pod_review() {
-            self.planner.give_way_to_pods(reviewed);
-        }
         self.planner.settle();
         self.keep_record();
         self.start_actions();

@@ -1,7 +1,6 @@
 //! What SCC admission posts for the loop and the status.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::report::{Notice, Status};
 use crate::stack::StackName;
@@ -13,8 +12,6 @@ pub struct AdmissionPost {
     /// Meanwhile the loop writes no workload outside these namespaces.
     pub holds_pods_outside: Option<Arc<[String]>>,
     pub warnings: Vec<WorkloadWarning>,
-    /// When a pod was last judged.
-    pub last_review: Option<Instant>,
 }
 
 /// A workload whose pods would be refused.

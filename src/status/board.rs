@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -78,18 +77,6 @@ impl Board {
 
     pub fn holds_pods_outside(&self) -> Option<Arc<[String]>> {
         self.0.borrow().admission.holds_pods_outside.clone()
-    }
-
-    /// Wakes no reader: it matters only to a loop that is busy anyway.
-    pub fn note_pod_review(&self) {
-        self.0.send_if_modified(|posted| {
-            posted.admission.last_review = Some(Instant::now());
-            false
-        });
-    }
-
-    pub fn last_pod_review(&self) -> Option<Instant> {
-        self.0.borrow().admission.last_review
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Posted> {

@@ -11,7 +11,6 @@ use super::answer::Answer;
 use super::case::{Case, Hook, Malformed, Request};
 use crate::admission::grants::{Applicants, Freshness};
 use crate::admission::ranges::present_or_provisional;
-use crate::admission::report::Reporter;
 use crate::admission::scc::{Ranges, SccSet, Trial};
 use crate::admission::view::{Namespace, Namespaces, View};
 use crate::client::{ApiError, Call, encode};
@@ -44,20 +43,14 @@ impl From<watch::error::RecvError> for ReviewError {
 pub struct Reviewer {
     settings: watch::Receiver<DefaultSccs>,
     view: watch::Receiver<Option<Arc<View>>>,
-    reporter: Reporter,
 }
 
 impl Reviewer {
     pub fn new(
         settings: watch::Receiver<DefaultSccs>,
         view: watch::Receiver<Option<Arc<View>>>,
-        reporter: Reporter,
     ) -> Self {
-        Self {
-            settings,
-            view,
-            reporter,
-        }
+        Self { settings, view }
     }
 
     pub async fn review(&self, hook: Hook, body: &[u8]) -> Result<Value, ReviewError> {
@@ -65,7 +58,6 @@ impl Reviewer {
         let answer = if hook == Hook::Probe {
             Answer::Deny(PROBE_ARRIVED.into())
         } else if self.has_a_say(hook, &request.namespace) {
-            self.reporter.reviewing_pod();
             let judged = timeout(PATIENCE, self.judge(hook, &request)).await;
             judged.map_err(|_| ReviewError::NotReady)??
         } else {

@@ -425,11 +425,6 @@ impl Planner {
         self.conditions.hold_pods_outside(exempt, &mut self.agenda);
     }
 
-    /// Admission last reviewed a pod at this time.
-    pub fn give_way_to_pods(&mut self, reviewed: Instant) {
-        self.scheduler.give_way_to_pods(reviewed);
-    }
-
     /// The workloads that the cluster's autoscalers scale.
     pub fn set_autoscaled(&mut self, targets: BTreeSet<ObjectId>) {
         self.conditions

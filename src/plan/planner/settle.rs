@@ -583,7 +583,7 @@ impl Planner {
     }
 
     fn next_deletion(&mut self) -> Option<Action> {
-        if self.scheduler.is_crowded(self.agenda.now().instant) {
+        if self.scheduler.is_crowded() {
             return None;
         }
         let can_start = |id: &ObjectId| {
