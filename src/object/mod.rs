@@ -19,7 +19,6 @@ mod private_values;
 mod scope;
 pub mod text;
 mod text_fields;
-mod uid;
 mod validation;
 
 pub use annotations::{Annotations, Mode};
@@ -31,4 +30,3 @@ pub use mask::{MASK, mask};
 pub use private_values::PrivateValues;
 pub use scope::Scopes;
 pub use text_fields::{TextField, text_fields};
-pub use uid::Uid;

@@ -8,7 +8,7 @@ use super::hashes::{Stamp, UidHash};
 use super::live::Live;
 use super::resource::Resource;
 use crate::diagnostic::Diagnostic;
-use crate::object::{Checksum, Object, ObjectId, Uid};
+use crate::object::{Checksum, Object, ObjectId};
 use crate::stack::{Chart, StackName};
 use crate::timing::doubling;
 
@@ -24,7 +24,7 @@ pub struct Action {
 #[derive(Clone, Debug)]
 pub enum Work {
     Write(Write),
-    Delete { uid: Uid },
+    Delete { uid: Box<str> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

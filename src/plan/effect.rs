@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::resource::Resource;
 use crate::diagnostic::Diagnostic;
-use crate::object::{GroupKind, ObjectId, Uid};
+use crate::object::{GroupKind, ObjectId};
 use crate::stack::{RenderOrder, Revision, StackName};
 use crate::status::{Change, Held};
 
@@ -14,7 +14,7 @@ use crate::status::{Change, Held};
 pub struct Reference {
     pub id: ObjectId,
     pub version: String,
-    pub uid: Uid,
+    pub uid: Box<str>,
 }
 
 /// What health depends on besides our own objects and the nodes.
@@ -36,7 +36,7 @@ pub struct Search {
 #[derive(Debug)]
 pub struct OwnerQuery {
     pub started: Instant,
-    pub owners: Vec<(ObjectId, Uid)>,
+    pub owners: Vec<(ObjectId, Box<str>)>,
     /// Our own objects that have an owner.
     pub applied: Vec<(ObjectId, Arc<Resource>)>,
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::detail::Detail;
 use super::health::Health;
-use crate::object::{Mode, Uid};
+use crate::object::Mode;
 use crate::plan::hashes::{Fingerprint, Stamp, UidHash};
 use crate::stack::StackName;
 
 #[derive(Clone, Debug, Default)]
 pub struct Live {
-    pub uid: Uid,
+    pub uid: Box<str>,
     /// `resourceVersion`; 0 from a server whose versions are not numbers.
     pub version: u64,
     pub generation: i64,

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::claims::{Claim, Wanted};
 use super::retry::{Retry, Streak};
 use super::tally::Share;
-use crate::object::{ObjectId, Uid};
+use crate::object::ObjectId;
 use crate::plan::action::{Failure, FailureKind, Purpose, Write, Written};
 use crate::plan::agenda::Now;
 use crate::plan::hashes::Stamp;
@@ -61,7 +61,7 @@ struct RetryState {
     /// The version at which it was seen deleted, in case the reply to an earlier write comes later.
     deleted_at: u64,
     /// We deleted the object with this uid, and wait to see it go.
-    deleted_uid: Option<Uid>,
+    deleted_uid: Option<Box<str>>,
     notable_since: Option<Timestamp>,
 }
 
@@ -162,7 +162,7 @@ impl Entry {
     /// It is being deleted, by us or by someone else.
     pub fn is_leaving(&self) -> bool {
         self.live()
-            .is_some_and(|live| live.deleting || self.deleted_uid() == Some(&live.uid))
+            .is_some_and(|live| live.deleting || self.deleted_uid() == Some(&*live.uid))
     }
 
     pub fn is_adopted(&self) -> bool {
@@ -184,8 +184,8 @@ impl Entry {
             .is_some_and(|retries| retries.deleted_at >= version)
     }
 
-    fn deleted_uid(&self) -> Option<&Uid> {
-        self.retries.as_ref()?.deleted_uid.as_ref()
+    fn deleted_uid(&self) -> Option<&str> {
+        self.retries.as_ref()?.deleted_uid.as_deref()
     }
 
     fn retries_mut(&mut self) -> &mut RetryState {
@@ -434,7 +434,7 @@ impl Entry {
         self.retries_mut().superseded = None;
     }
 
-    pub(super) fn note_deleted(&mut self, uid: Uid) {
+    pub(super) fn note_deleted(&mut self, uid: Box<str>) {
         let retries = self.retries_mut();
         retries.deleted_uid = Some(uid);
         retries.retry = None;
