@@ -1,5 +1,9 @@
 //! Facts about this machine.
 
+use std::sync::LazyLock;
+
+use jiff::tz::TimeZone;
+
 /// As the kernel has it.
 pub fn name() -> String {
     let system = rustix::system::uname();
@@ -23,11 +27,8 @@ pub fn go_arch() -> &'static str {
     }
 }
 
-/// The local time zone's seconds east of UTC, at a Unix time.
-#[expect(unsafe_code, reason = "the call has no safe wrapper")]
-pub fn utc_offset(time: u64) -> i64 {
-    let mut local = std::mem::MaybeUninit::<libc::tm>::uninit();
-    // SAFETY: both pointers are valid for the call, and its result is null or points to `local`, filled in.
-    let local = unsafe { libc::localtime_r(&(time as _), local.as_mut_ptr()).as_ref() };
-    local.map_or(0, |local| local.tm_gmtoff as _)
+/// The time zone that `TZ` or `/etc/localtime` named when this was first called, or else UTC.
+pub fn time_zone() -> TimeZone {
+    static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+    ZONE.clone()
 }

@@ -10,6 +10,7 @@ use crate::object::Object;
 use crate::plan::{self, Resolved};
 use crate::sources::{self, ClusterUse};
 use crate::stack::{SourceUpdate, StackName, UnpinnedChart};
+use crate::status::Now;
 
 /// A chart can need the CRDs of a chart that needs those of a third. Longer chains are not followed.
 pub const MOST_READINGS: usize = 5;
@@ -36,7 +37,7 @@ impl DesiredSet {
         Self {
             paths: updates.iter().filter_map(path).collect(),
             unpinned: updates.iter().find_map(unpinned).unwrap_or_default(),
-            resolved: plan::resolve(updates),
+            resolved: plan::resolve(updates, Now::read()),
         }
     }
 

@@ -7,28 +7,7 @@ use std::time::Instant;
 use super::effect::Effect;
 use crate::object::{GroupKind, ObjectId};
 use crate::stack::StackName;
-use crate::status::Timestamp;
-
-/// Timers run on `instant`; `wall` is shown, and opens windows.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub instant: Instant,
-    pub wall: Timestamp,
-}
-
-impl Now {
-    pub fn read() -> Self {
-        Self {
-            instant: Instant::now(),
-            wall: Timestamp::now(),
-        }
-    }
-
-    pub(super) fn wall_at(&self, instant: Instant) -> Timestamp {
-        self.wall
-            .after(instant.saturating_duration_since(self.instant))
-    }
-}
+use crate::status::Now;
 
 /// Something to judge again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
+
 use super::agenda::{Agenda, Subject};
 use super::effect::{Collection, Effect};
 use super::order::Tier;
@@ -17,6 +19,8 @@ pub struct Options {
     pub hand_edits: HandEdits,
     pub prune: Policy,
     pub windows: Vec<Window>,
+    /// The time zone of every window. `None` stands for UTC.
+    pub time_zone: Option<TimeZone>,
     /// The stacks' own too.
     pub ignores_windows: bool,
     /// The directories came from `--dir`: built-ins in the cluster may be another daemon's.
@@ -92,6 +96,11 @@ impl Conditions {
             self.options = options;
             agenda.touch(Subject::Everything);
         }
+    }
+
+    pub fn time_zone(&self) -> &TimeZone {
+        static UTC: TimeZone = TimeZone::UTC;
+        self.options.time_zone.as_ref().unwrap_or(&UTC)
     }
 
     pub fn access(&self) -> Access {

@@ -68,7 +68,6 @@ mod view;
 mod windows;
 
 pub use action::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work, Write, Written};
-pub use agenda::Now;
 pub use conditions::{Access, FailedCreates, Options, Peers};
 pub use decide::preview::{Intent, Resolved};
 pub use denial::{Denial, DenialInputs, PolicyParams};

@@ -248,7 +248,7 @@ impl Scheduler {
 mod tests {
     use super::*;
     use crate::object::GroupKind;
-    use crate::plan::agenda::Now;
+    use crate::status::Now;
 
     /// Starts requests while there is room, and returns their stacks.
     fn start_all(scheduler: &mut Scheduler, now: Instant) -> String {

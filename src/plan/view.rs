@@ -98,14 +98,22 @@ impl<'a> View<'a> {
 
     pub fn revision_awaits_window(&self, name: &StackName, digest: Checksum) -> bool {
         !self.admissions.admits_revision(name, digest)
-            && !windows::is_open(self.windows_of(name), self.agenda.now().wall)
+            && !windows::is_open(
+                self.windows_of(name),
+                self.agenda.now().wall,
+                self.conditions.time_zone(),
+            )
     }
 
     /// For a stack that is gone. One that is still there has let go of its orphans with a revision.
     pub fn removal_awaits_window(&self, name: &StackName) -> bool {
         self.desired.stack(name).is_none()
             && !self.admissions.admits_removal(name)
-            && !windows::is_open(self.windows_of(name), self.agenda.now().wall)
+            && !windows::is_open(
+                self.windows_of(name),
+                self.agenda.now().wall,
+                self.conditions.time_zone(),
+            )
     }
 
     /// The stacks that are declared, then those of which only removals are left.

@@ -6,6 +6,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use jiff::tz::{Offset, TimeZone};
+
 use super::agenda::{Agenda, Need, Subject};
 use super::desired::{Declaration, Desired, Unread};
 use crate::object::Checksum;
@@ -118,22 +120,22 @@ impl Admissions {
     }
 
     /// Has `subject` judged again at the next minute.
-    pub fn wait(&mut self, subject: Subject, agenda: &mut Agenda) {
+    pub fn wait(&mut self, subject: Subject, zone: &TimeZone, agenda: &mut Agenda) {
         agenda.wait_for(Need::Minute, subject);
         if !self.has_timer {
             self.has_timer = true;
             let now = agenda.now();
-            let rest = Duration::from_secs(60 - local_seconds(now.wall) % 60);
+            let rest = Duration::from_secs(60 - local_seconds(now.wall, zone) % 60);
             agenda.touch_at(now.instant + rest, Subject::Windows);
         }
     }
 
     /// Everything that waits is woken in one turn, so that `dependsOn` sees which stacks are about to change.
-    pub fn follow_clock(&mut self, agenda: &mut Agenda) {
+    pub fn follow_clock(&mut self, zone: &TimeZone, agenda: &mut Agenda) {
         if !self.has_timer {
             return;
         }
-        let minute = local_seconds(agenda.now().wall) / 60;
+        let minute = local_seconds(agenda.now().wall, zone) / 60;
         let has_run_out = agenda.take_windows();
         if has_run_out {
             self.has_timer = false;
@@ -146,43 +148,47 @@ impl Admissions {
 }
 
 /// With no windows at all, it is always open.
-pub fn is_open(windows: &[Window], now: Timestamp) -> bool {
-    let is_open = |window: &Window| window.is_open(local(now, crate::host::utc_offset));
+pub fn is_open(windows: &[Window], now: Timestamp, zone: &TimeZone) -> bool {
+    let is_open = |window: &Window| window.is_open(local(now, zone));
     windows.is_empty() || windows.iter().any(is_open)
 }
 
 /// Such as "waits for its window, until Sat 02:00 (2024-06-01T00:00:00Z)", with that time.
-pub fn describe_wait(windows: &[Window], now: Timestamp) -> (String, Option<Timestamp>) {
-    let opening = next_opening(windows, now, crate::host::utc_offset);
+pub fn describe_wait(
+    windows: &[Window],
+    now: Timestamp,
+    zone: &TimeZone,
+) -> (String, Option<Timestamp>) {
+    let opening = next_opening(windows, now, zone);
     let until = opening.map(|time| {
-        let on_the_wall = local(time, crate::host::utc_offset);
+        let on_the_wall = local(time, zone);
         format!(", until {on_the_wall} ({time})")
     });
     let message = format!("waits for its window{}", until.unwrap_or_default());
     (message, opening)
 }
 
-fn local_seconds(time: Timestamp) -> u64 {
-    local(time, crate::host::utc_offset).0.max(0) as u64
+fn local_seconds(time: Timestamp, zone: &TimeZone) -> u64 {
+    local(time, zone).0.max(0) as u64
 }
 
-/// The local time zone's seconds east of UTC, at a Unix time.
-type Zone = fn(u64) -> i64;
-
-fn local(time: Timestamp, zone: Zone) -> LocalTime {
-    LocalTime(time.0 as i64 + zone(time.0))
+fn local(time: Timestamp, zone: &TimeZone) -> LocalTime {
+    let seconds = time.0 as i64;
+    let offset = jiff::Timestamp::from_second(seconds).map_or(Offset::UTC, |it| zone.to_offset(it));
+    LocalTime(seconds + i64::from(offset.seconds()))
 }
 
-fn next_opening(windows: &[Window], now: Timestamp, zone: Zone) -> Option<Timestamp> {
-    const DAY: u64 = 86_400;
+fn next_opening(windows: &[Window], now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
     let next_of = |window: &Window| {
         window.openings(local(now, zone)).find_map(|opening| {
-            // Summer time may begin or end about then, so the offsets before and after are both tried.
-            let about = opening.0.max(0) as u64;
-            let offsets = [about.saturating_sub(DAY), about + DAY].map(zone);
-            let times = offsets.map(|offset| Timestamp((opening.0 - offset).max(0) as u64));
+            // As summer time begins or ends, a local time may be skipped or come twice.
+            let civil = Offset::UTC.to_datetime(jiff::Timestamp::from_second(opening.0).ok()?);
+            let times = zone.to_ambiguous_timestamp(civil);
+            let times = [times.earlier(), times.later()].into_iter().flatten();
             let is_right = |time: &Timestamp| *time > now && window.is_open(local(*time, zone));
-            times.into_iter().filter(is_right).min()
+            times
+                .map(|time| Timestamp(time.as_second().max(0) as u64))
+                .find(is_right)
         })
     };
     windows.iter().filter_map(next_of).min()
@@ -194,13 +200,10 @@ mod tests {
 
     use super::*;
 
-    /// Central Europe in 2024: summer time began on 31 March at 01:00 UTC, when 02:00 became 03:00.
-    fn berlin(time: u64) -> i64 {
-        if time < 1_711_846_800 { 3600 } else { 7200 }
-    }
-
     #[test]
     fn the_next_opening_follows_the_change_to_summer_time() {
+        // In 2024, summer time began on 31 March at 01:00 UTC, when 02:00 became 03:00.
+        let berlin = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let saturday_noon = serde_json::from_value(json!("2024-03-30T12:00:00Z")).unwrap();
         for (day, from, to, expected) in [
             ("Sat", "22:00", "23:00", "2024-03-30T21:00:00Z"),
@@ -212,7 +215,7 @@ mod tests {
         ] {
             let windows = json!([{"days": [day], "from": from, "to": to}]);
             let windows: Vec<Window> = serde_json::from_value(windows).unwrap();
-            let opening = next_opening(&windows, saturday_noon, berlin).unwrap();
+            let opening = next_opening(&windows, saturday_noon, &berlin).unwrap();
             assert_eq!(opening.to_string(), expected, "{day} {from}");
         }
     }

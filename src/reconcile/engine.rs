@@ -19,9 +19,9 @@ use super::task::{EngineTasks, TaskResult};
 use crate::cluster::{self, ClusterEvent, Owner, SignedRecord};
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Access, Effect, FailureKind, Now, Options, Outcome, Planner};
+use crate::plan::{Access, Effect, FailureKind, Options, Outcome, Planner};
 use crate::sources::{SourceBatch, Sources};
-use crate::status::{Board, Notice, ObjectStatus, Role, Status, Summary, Timestamp};
+use crate::status::{Board, Notice, Now, ObjectStatus, Role, Status, Summary, Timestamp};
 use crate::store::{File, Store};
 use crate::timing::sleep_until;
 

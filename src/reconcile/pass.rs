@@ -60,7 +60,8 @@ impl Pass<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Memory, Now, Options};
+    use crate::plan::{Memory, Options};
+    use crate::status::Now;
 
     #[test]
     fn with_the_cluster_down_a_pass_is_tried_once_the_files_are_read_but_is_not_over() {

@@ -23,6 +23,7 @@ pub fn planner_options(config: &Config) -> Options {
             approved: config.prune.approve.clone(),
         },
         windows: config.windows.clone(),
+        time_zone: Some(crate::host::time_zone()),
         ignores_windows: false,
         other_files: config.directories_overridden,
         preview: false,

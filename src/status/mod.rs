@@ -22,4 +22,4 @@ pub use handle::{Handle, PendingRequest};
 pub use policies::{EnforcedPolicy, PolicyReport};
 pub use protocol::{Reply, Request};
 pub use report::*;
-pub use timestamp::Timestamp;
+pub use timestamp::{Now, Timestamp};

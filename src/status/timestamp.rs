@@ -1,6 +1,6 @@
 //! Times as the status shows them.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -45,5 +45,26 @@ impl<'de> Deserialize<'de> for Timestamp {
         let time = humantime::parse_rfc3339(&String::deserialize(deserializer)?)
             .map_err(de::Error::custom)?;
         Ok(Self::of(time))
+    }
+}
+
+/// One moment on both clocks. Timers run on `instant`, while `wall` is shown and opens windows.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: Timestamp,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self {
+            instant: Instant::now(),
+            wall: Timestamp::now(),
+        }
+    }
+
+    pub fn wall_at(&self, instant: Instant) -> Timestamp {
+        self.wall
+            .after(instant.saturating_duration_since(self.instant))
     }
 }

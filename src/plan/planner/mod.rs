@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use self::releases::Releaser;
 use super::action::{Action, Outcome, Purpose, Work, Write, Written};
-use super::agenda::{Agenda, Need, Now, Subject};
+use super::agenda::{Agenda, Need, Subject};
 use super::charts::Charts;
 use super::conditions::{Access, Conditions, Options, Peers};
 use super::decide::preview::{self, Resolved};
@@ -35,6 +35,7 @@ use super::view::View;
 use super::windows::Admissions;
 use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::stack::{Content, Reading, Revision, SourceUpdate, StackName};
+use crate::status::Now;
 
 /// Decides what to write and delete, and when.
 ///
@@ -86,12 +87,12 @@ struct Stacks {
 }
 
 /// The desired set of these sources, with no cluster.
-pub fn resolve(updates: Vec<SourceUpdate>) -> Resolved {
+pub fn resolve(updates: Vec<SourceUpdate>, now: Now) -> Resolved {
     let options = Options {
         preview: true,
         ..Options::default()
     };
-    let mut planner = Planner::new(options, Memory::default(), Now::read());
+    let mut planner = Planner::new(options, Memory::default(), now);
     planner.update_sources(updates);
     planner.settle();
     preview::resolved(&planner.view())
@@ -135,7 +136,8 @@ impl Planner {
 
     pub fn set_time(&mut self, now: Now) {
         self.agenda.set_time(now);
-        self.stacks.admissions.follow_clock(&mut self.agenda);
+        let zone = self.conditions.time_zone();
+        self.stacks.admissions.follow_clock(zone, &mut self.agenda);
         let any_pause_ended = self.conditions.pauses_mut().end_expired(&mut self.agenda);
         if any_pause_ended {
             self.retry_everything();

@@ -195,7 +195,9 @@ impl Planner {
         };
         if gate == Gate::Window {
             let stack = Subject::Stack(name.clone());
-            self.stacks.admissions.wait(stack, &mut self.agenda);
+            self.stacks
+                .admissions
+                .wait(stack, self.conditions.time_zone(), &mut self.agenda);
         }
         if let Some(rollout) = self.stacks.rollouts.get_mut(name) {
             rollout.set_gate(gate, &mut self.agenda);
@@ -474,9 +476,11 @@ impl Planner {
             self.forget_unwanted();
         }
         if !self.conditions.options().windows.is_empty() && self.pruner.orphans().next().is_some() {
-            self.stacks
-                .admissions
-                .wait(Subject::Removals, &mut self.agenda);
+            self.stacks.admissions.wait(
+                Subject::Removals,
+                self.conditions.time_zone(),
+                &mut self.agenda,
+            );
         }
         let facts = prune_facts::facts(&self.view());
         let situation =

@@ -8,10 +8,10 @@ use super::deletions::{Unheld, Wait};
 use super::facts::{Deletability, Facts, ObjectFacts, Policy, Rank, Removal};
 use super::rules::{Hold, Power, describe};
 use crate::object::ObjectId;
-use crate::plan::agenda::{Agenda, Now, Subject};
+use crate::plan::agenda::{Agenda, Subject};
 use crate::plan::effect::Effect;
 use crate::stack::StackName;
-use crate::status::{Held, PendingDeletion, Timestamp};
+use crate::status::{Held, Now, PendingDeletion, Timestamp};
 
 pub struct TrackedRemoval {
     /// That last declared it.

@@ -68,8 +68,11 @@ pub fn pending_deletions(view: &View) -> Vec<PendingDeletion> {
         } else if let Some(retry) = entry.retry() {
             pending.message = Some(retry.failure.message.clone());
         } else if view.removal_awaits_window(&pending.stack) {
-            let (message, opening) =
-                windows::describe_wait(view.windows_of(&pending.stack), view.agenda.now().wall);
+            let (message, opening) = windows::describe_wait(
+                view.windows_of(&pending.stack),
+                view.agenda.now().wall,
+                view.conditions.time_zone(),
+            );
             pending.message = Some(message);
             pending.due = pending.due.max(opening.unwrap_or_default());
         }

@@ -125,8 +125,11 @@ fn stack_problems(
         });
     }
     if *rollout.gate() == Gate::Window {
-        let (message, next_try) =
-            windows::describe_wait(view.windows_of(name), view.agenda.now().wall);
+        let (message, next_try) = windows::describe_wait(
+            view.windows_of(name),
+            view.agenda.now().wall,
+            view.conditions.time_zone(),
+        );
         let remedy = "to let it in now, run: trueup sync --now";
         problems.push(Problem {
             next_try,

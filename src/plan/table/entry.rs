@@ -10,9 +10,9 @@ use super::retry::{Retry, Streak};
 use super::tally::Share;
 use crate::object::ObjectId;
 use crate::plan::action::{Failure, FailureKind, Purpose, Write, Written};
-use crate::plan::agenda::Now;
 use crate::plan::hashes::Stamp;
 use crate::plan::live::{Baseline, Live};
+use crate::status::Now;
 use crate::status::{ChangeKind, Drift, Timestamp};
 
 #[derive(Default)]

@@ -12,6 +12,7 @@ use crate::object::*;
 use crate::plan::live::Health;
 use crate::plan::*;
 use crate::stack::*;
+use crate::status::Now;
 
 pub const DIRECTORY: &str = "/manifests";
 pub const DIRECTORIES: [&str; 2] = [DIRECTORY, "/site"];

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use k8s_openapi::jiff::{civil, tz};
+use jiff::{civil, tz};
 
 use crate::config::Verify;
 use crate::host;
@@ -42,11 +42,12 @@ fn valid_before(line: &str) -> Option<i64> {
         .trim_matches('"');
     let digits = time.trim_end_matches("utc").trim_end_matches('z');
     let stated = civil::DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok()?;
-    let seconds = tz::Offset::UTC.to_timestamp(stated).ok()?.as_second();
-    if digits != time {
-        return Some(seconds);
-    }
-    Some(seconds - host::utc_offset(seconds.max(0).cast_unsigned()))
+    let zone = if digits == time {
+        host::time_zone()
+    } else {
+        tz::TimeZone::UTC
+    };
+    Some(zone.to_timestamp(stated).ok()?.as_second())
 }
 
 fn split_outside_quotes<'a>(text: &'a str, separators: &[char]) -> impl Iterator<Item = &'a str> {

@@ -90,7 +90,12 @@ fn a_revision_goes_out_by_itself_when_its_window_opens() {
     let mut run = node.command(["run"]);
     run.env(
         "TZ",
-        format!("TEST-{}:{}:{}", east / 3600, east / 60 % 60, east % 60),
+        format!(
+            "TEST-{}:{:02}:{:02}",
+            east / 3600,
+            east / 60 % 60,
+            east % 60
+        ),
     );
     let _daemon = node.start_as(run);
     node.converge();
