@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::grants::Grants;
 use super::report::Reporter;
 use super::scc::{RangeAnnotations, Scc, SccSet};
-use crate::client::{ApiError, Connection, Mirror, Mirrored, Query, Watch, WatchEvent};
+use crate::client::{ApiError, Connection, Mirror, Mirrored, Query, Update, Watch};
 use crate::diagnostic::Diagnostic;
 use crate::object::{GroupKind, ObjectId};
 use crate::timing::doubling;
@@ -170,25 +170,21 @@ impl View {
     async fn follow_namespaces(&self) -> Result<Infallible, ApiError> {
         let query = Query::metadata("/api/v1/namespaces");
         let mut watch = Watch::<ListedNamespace>::new(self.connection.clone(), query);
-        let mut pages = BTreeMap::new();
+        let mut pages = Vec::new();
         loop {
-            match watch.next().await? {
-                WatchEvent::Listing => pages.clear(),
-                WatchEvent::Page { items, last } => {
-                    let named = |it: ListedNamespace| (it.metadata.name.clone(), it.metadata);
-                    pages.extend(items.into_iter().map(named));
-                    if last {
-                        let complete = std::mem::take(&mut pages);
-                        self.namespaces.send_replace(Some(complete));
-                    }
+            match watch.next().await?.collect(&mut pages, |it| it.metadata) {
+                None => {}
+                Some(Update::Listed(all)) => {
+                    let named = all.into_iter().map(|it| (it.name.clone(), it));
+                    self.namespaces.send_replace(Some(named.collect()));
                 }
-                WatchEvent::Changed(ListedNamespace { metadata }) => {
+                Some(Update::Changed(metadata)) => {
                     self.namespaces.send_modify(|all| {
                         let name = metadata.name.clone();
                         all.get_or_insert_default().insert(name, metadata);
                     });
                 }
-                WatchEvent::Deleted(ListedNamespace { metadata }) => {
+                Some(Update::Deleted(metadata)) => {
                     self.namespaces.send_modify(|all| {
                         all.get_or_insert_default().remove(&metadata.name);
                     });

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::connection::Connection;
 use super::error::ApiError;
 use super::watch::{Query, Watch};
-use super::watch_stream::WatchEvent;
+use super::watch_stream::{Update, WatchEvent};
 use crate::object::ObjectId;
 
 /// The part of an object that a [`Mirror`] keeps. An update that leaves this part equal is no change.
@@ -51,34 +51,25 @@ impl<T: Mirrored> Mirror<T> {
 struct MirrorContent<T> {
     objects: BTreeMap<ObjectId, T>,
     /// The pages so far of a list that is not complete.
-    pages: BTreeMap<ObjectId, T>,
+    pages: Vec<T>,
 }
 
 impl<T: Mirrored> MirrorContent<T> {
     fn new() -> Self {
         Self {
             objects: BTreeMap::new(),
-            pages: BTreeMap::new(),
+            pages: Vec::new(),
         }
     }
 
     /// `None` if `objects` is as it was.
     fn apply(&mut self, event: WatchEvent<T>) -> Option<Vec<ObjectId>> {
-        match event {
-            WatchEvent::Listing => {
-                self.pages.clear();
-                None
-            }
-            WatchEvent::Page { items, last } => {
-                self.pages
-                    .extend(items.into_iter().map(|item| (item.id(), item)));
-                if !last {
-                    return None;
-                }
-                self.objects = std::mem::take(&mut self.pages);
+        match event.collect(&mut self.pages, |item| item)? {
+            Update::Listed(items) => {
+                self.objects = items.into_iter().map(|item| (item.id(), item)).collect();
                 Some(self.objects.keys().cloned().collect())
             }
-            WatchEvent::Changed(item) => {
+            Update::Changed(item) => {
                 let id = item.id();
                 if self.objects.get(&id) == Some(&item) {
                     return None;
@@ -86,7 +77,7 @@ impl<T: Mirrored> MirrorContent<T> {
                 self.objects.insert(id.clone(), item);
                 Some(vec![id])
             }
-            WatchEvent::Deleted(item) => {
+            Update::Deleted(item) => {
                 let (id, _) = self.objects.remove_entry(&item.id())?;
                 Some(vec![id])
             }

@@ -28,5 +28,5 @@ pub use fence::Fence;
 pub use go_syntax::without_go_syntax;
 pub use mirror::{Mirror, Mirrored};
 pub use watch::{Query, Watch};
-pub use watch_stream::WatchEvent;
+pub use watch_stream::{Update, WatchEvent};
 pub use wording::{ServerText, dead_webhook, explain, message_of, shorten};

@@ -146,6 +146,31 @@ impl WireEvent<'_> {
     }
 }
 
+/// A [`WatchEvent`] in which a list comes whole.
+pub enum Update<T> {
+    Listed(Vec<T>),
+    Changed(T),
+    Deleted(T),
+}
+
+impl<T> WatchEvent<T> {
+    /// Reduces each object as it comes, and collects a list in `pages`. Returns `None` until that list is complete.
+    pub fn collect<R>(self, pages: &mut Vec<R>, reduce: impl Fn(T) -> R) -> Option<Update<R>> {
+        match self {
+            Self::Listing => {
+                pages.clear();
+                None
+            }
+            Self::Page { items, last } => {
+                pages.extend(items.into_iter().map(reduce));
+                last.then(|| Update::Listed(std::mem::take(pages)))
+            }
+            Self::Changed(item) => Some(Update::Changed(reduce(item))),
+            Self::Deleted(item) => Some(Update::Deleted(reduce(item))),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;

@@ -458,28 +458,28 @@ impl Engine {
 
     fn carry_out(&mut self, effect: Effect) {
         use EngineMode::{Daemon, Preview};
-        match (effect, &mut self.mode) {
-            (Effect::Watch(kind, search), _) => self.link.watch(kind, search),
-            (Effect::Unwatch(kind), _) => self.link.unwatch(&kind),
-            (Effect::WatchPods(true), _) => self.link.watch_pods(),
-            (Effect::WatchPods(false), _) => self.link.unwatch_pods(),
-            (Effect::FindDependents(query), _) => {
-                if let Some(session) = self.link.session_mut() {
-                    session.find_dependents(query);
-                }
+        match (effect, &mut self.mode, self.link.session_mut()) {
+            (Effect::Watch(kind, search), _, Some(session)) => session.watch(kind, search),
+            (Effect::Unwatch(kind), _, Some(session)) => session.unwatch(&kind),
+            (Effect::WatchPods(wanted), _, Some(session)) => session.watch_pod_usage(wanted),
+            (Effect::FindDependents(query), _, Some(session)) => session.find_dependents(query),
+            (_, Preview, _) => {}
+            (Effect::Follow(collection), _, Some(session)) => session.follow(collection),
+            (Effect::DeletePod { pod, uid, change }, _, Some(session)) => {
+                self.tasks.spawn(session.delete_pod(pod, uid, change))
             }
-            (_, Preview) => {}
-            (Effect::Follow(collection), _) => {
-                if let Some(session) = self.link.session_mut() {
-                    session.follow(collection);
-                }
-            }
-            (Effect::DeletePod { pod, uid, change }, _) => {
-                if let Some(session) = self.link.session() {
-                    self.tasks.spawn(session.delete_pod(pod, uid, change));
-                }
-            }
-            (Effect::Rescan(started), Daemon { sources, .. }) => {
+            // The planner asks again when it regains access.
+            (
+                Effect::Watch(..)
+                | Effect::Unwatch(_)
+                | Effect::WatchPods(_)
+                | Effect::FindDependents(_)
+                | Effect::Follow(_)
+                | Effect::DeletePod { .. },
+                _,
+                None,
+            ) => {}
+            (Effect::Rescan(started), Daemon { sources, .. }, _) => {
                 sources.rescan_for_pruning(started)
             }
             (
@@ -490,18 +490,19 @@ impl Engine {
                     previous,
                 },
                 Daemon { saver, .. },
+                _,
             ) => {
                 saver
                     .store()
                     .add_revision(stack, number, revision, previous);
             }
-            (Effect::Render { stack, order }, Daemon { sources, .. }) => {
+            (Effect::Render { stack, order }, Daemon { sources, .. }, _) => {
                 sources.render(stack, order)
             }
-            (Effect::RecordHealthy { stack, number }, Daemon { saver, .. }) => {
+            (Effect::RecordHealthy { stack, number }, Daemon { saver, .. }, _) => {
                 saver.store().record_healthy(stack, number)
             }
-            (Effect::Load { stack, number }, Daemon { saver, .. }) => {
+            (Effect::Load { stack, number }, Daemon { saver, .. }, _) => {
                 let loading = saver.store().load(stack.clone(), number);
                 self.tasks.spawn(async move {
                     TaskResult::Loaded {
@@ -511,24 +512,24 @@ impl Engine {
                     }
                 });
             }
-            (Effect::SaveOverrides, Daemon { saver, .. }) => {
+            (Effect::SaveOverrides, Daemon { saver, .. }, _) => {
                 setup::save_overrides(saver.store(), &self.planner.overrides())
             }
-            (Effect::SaveRejected, Daemon { saver, .. }) => saver
+            (Effect::SaveRejected, Daemon { saver, .. }, _) => saver
                 .store()
                 .save_json(File::Rejected, &self.planner.rejected()),
-            (Effect::SaveProbation, Daemon { saver, .. }) => saver
+            (Effect::SaveProbation, Daemon { saver, .. }, _) => saver
                 .store()
                 .save_json(File::Probation, &self.planner.on_probation()),
-            (Effect::SaveBaselines, Daemon { saver, .. }) => saver.baselines_changed(),
-            (Effect::Changed { change, subject }, _) => {
+            (Effect::SaveBaselines, Daemon { saver, .. }, _) => saver.baselines_changed(),
+            (Effect::Changed { change, subject }, ..) => {
                 self.journal.changed(change, subject, Instant::now())
             }
-            (Effect::Waiting { stack, diagnostic }, _) => Journal::waiting(&stack, &diagnostic),
-            (Effect::Failed { stack, diagnostic }, _) => {
+            (Effect::Waiting { stack, diagnostic }, ..) => Journal::waiting(&stack, &diagnostic),
+            (Effect::Failed { stack, diagnostic }, ..) => {
                 self.journal.failed(stack, &diagnostic, Instant::now())
             }
-            (Effect::Held(held), _) => Journal::held(&held),
+            (Effect::Held(held), ..) => Journal::held(&held),
         }
     }
 

@@ -11,8 +11,7 @@ use crate::cluster::{ClusterEvent, Owner, RecordSecret};
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::disk::random;
-use crate::object::{Checksum, GroupKind};
-use crate::plan::Search;
+use crate::object::Checksum;
 use crate::status::{Board, Notice, Role, Timestamp};
 
 /// Keys on the board.
@@ -178,31 +177,6 @@ impl Link {
     pub fn probe(&mut self) {
         if let Some(session) = self.session_mut() {
             session.probe();
-        }
-    }
-
-    /// With no session this and the next three do nothing: the planner asks again when it regains access.
-    pub fn watch(&mut self, kind: GroupKind, search: Search) {
-        if let Some(session) = self.session_mut() {
-            session.watch(kind, search);
-        }
-    }
-
-    pub fn unwatch(&mut self, kind: &GroupKind) {
-        if let Some(session) = self.session_mut() {
-            session.unwatch(kind);
-        }
-    }
-
-    pub fn watch_pods(&mut self) {
-        if let Some(session) = self.session_mut() {
-            session.watch_pods();
-        }
-    }
-
-    pub fn unwatch_pods(&mut self) {
-        if let Some(session) = self.session_mut() {
-            session.unwatch_pods();
         }
     }
 

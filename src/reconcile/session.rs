@@ -4,12 +4,14 @@ use std::collections::HashMap;
 
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use super::connector::Contact;
 use super::task::{SingleTask, TaskResult};
 use crate::client::{ApiError, Connection, Fence};
 use crate::cluster::{
-    self, Candidate, ClusterEvent, KindWatcher, KubeEvent, Owner, RecordSecret, SignedRecord,
+    self, Candidate, ClusterEvent, KindWatcher, KubeEvent, Owner, PodInterest, RecordSecret,
+    SignedRecord,
 };
 use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::panics;
@@ -42,6 +44,7 @@ pub struct Session {
     watches: JoinSet<()>,
     kind_watches: HashMap<GroupKind, AbortHandle>,
     pod_watch: Option<AbortHandle>,
+    pod_interest: PodInterest,
     probe: SingleTask<Result<String, ApiError>>,
     kubeconfig_read: SingleTask<Option<Checksum>>,
     record_write: SingleTask<Result<RecordSecret, ApiError>>,
@@ -90,6 +93,7 @@ impl Session {
             watches,
             kind_watches: HashMap::new(),
             pod_watch: None,
+            pod_interest: PodInterest::default(),
             probe: SingleTask::idle(),
             kubeconfig_read: SingleTask::idle(),
             record_write: SingleTask::idle(),
@@ -220,8 +224,40 @@ impl Session {
     }
 
     pub fn follow(&mut self, collection: Collection) {
-        let watch = cluster::follow(collection, self.connection().clone(), self.sender.clone());
-        self.watches.spawn(watch);
+        match collection {
+            Collection::Pods => {
+                self.pod_interest.health = true;
+                self.restart_pod_watch();
+            }
+            Collection::StorageClasses => {
+                let watch =
+                    cluster::watch_storage_classes(self.connection().clone(), self.sender.clone());
+                self.watches.spawn(watch);
+            }
+        }
+    }
+
+    /// Starts or stops the reports of what pods use. They start from a fresh list, since deletions depend on them.
+    pub fn watch_pod_usage(&mut self, is_wanted: bool) {
+        if let Some(end) = self.pod_interest.usage.take() {
+            end.cancel();
+        }
+        self.pod_interest.usage = is_wanted.then(CancellationToken::new);
+        if is_wanted || !self.pod_interest.health {
+            self.restart_pod_watch();
+        }
+    }
+
+    fn restart_pod_watch(&mut self) {
+        if let Some(task) = self.pod_watch.take() {
+            task.abort();
+        }
+        let interest = self.pod_interest.clone();
+        if interest.health || interest.wants_usage() {
+            let watch =
+                cluster::watch_pods(self.connection().clone(), interest, self.sender.clone());
+            self.pod_watch = Some(self.watches.spawn(watch));
+        }
     }
 
     pub fn find_dependents(&mut self, query: OwnerQuery) {
@@ -253,18 +289,6 @@ impl Session {
                 }
             }
             TaskResult::Nothing
-        }
-    }
-
-    pub fn watch_pods(&mut self) {
-        self.unwatch_pods();
-        let watch = cluster::watch_pods(self.connection().clone(), self.sender.clone());
-        self.pod_watch = Some(self.watches.spawn(watch));
-    }
-
-    pub fn unwatch_pods(&mut self) {
-        if let Some(task) = self.pod_watch.take() {
-            task.abort();
         }
     }
 }

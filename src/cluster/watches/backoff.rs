@@ -22,12 +22,12 @@ pub struct WatchBackoff {
 }
 
 impl WatchBackoff {
-    /// Sends `report` unless the error may still pass, and then waits.
+    /// Sends `reports` unless the error may still pass, and then waits.
     pub async fn fail(
         &mut self,
         error: &ApiError,
         events: &Sender<ClusterEvent>,
-        report: ClusterEvent,
+        reports: impl IntoIterator<Item = ClusterEvent>,
     ) {
         if self
             .last_retry
@@ -42,7 +42,9 @@ impl WatchBackoff {
             let _ = events.send(ClusterEvent::PossibleOutage).await;
         }
         if error.is_forbidden_or_not_found() || self.failures >= WORTH_REPORTING {
-            let _ = events.send(report).await;
+            for report in reports {
+                let _ = events.send(report).await;
+            }
         }
         sleep(error.delay_at_least(backoff)).await;
         self.last_retry = Some(Instant::now());

@@ -1,4 +1,4 @@
-//! Watches of what no stack declares, but decisions depend on: autoscalers, what pods use, and the record.
+//! Watches of what no stack declares, but decisions depend on: autoscalers and the record.
 //! Each runs until its task is aborted.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,14 +13,12 @@ use crate::cluster::event::ClusterEvent;
 use crate::cluster::owner::{HOME, Owner};
 use crate::cluster::record::RecordSecret;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{PodUsage, Unlisted, scale_target, used_by_pod};
+use crate::plan::{Unlisted, scale_target};
 
 #[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "camelCase")]
 pub(super) struct BriefMetadata {
     namespace: Option<String>,
     name: String,
-    deletion_timestamp: Option<String>,
 }
 
 impl BriefMetadata {
@@ -85,60 +83,6 @@ pub async fn watch_autoscalers(connection: Connection, events: Sender<ClusterEve
     .await;
 }
 
-/// Short-lived and without `Debug`: a spec can hold a password.
-#[derive(Deserialize)]
-struct Pod {
-    metadata: BriefMetadata,
-    spec: Value,
-}
-
-/// The ConfigMaps, Secrets and ServiceAccount that a pod uses.
-#[derive(Deserialize, PartialEq)]
-#[serde(from = "Pod")]
-struct PodReferences {
-    pod: ObjectId,
-    used: BTreeSet<ObjectId>,
-}
-
-impl From<Pod> for PodReferences {
-    fn from(Pod { metadata, spec }: Pod) -> Self {
-        let pod = metadata.id("", "Pod");
-        let used = match metadata.deletion_timestamp {
-            // A terminating pod starts no container again, and on a dead node it never goes.
-            Some(_) => BTreeSet::new(),
-            None => used_by_pod(&pod, &spec),
-        };
-        Self { pod, used }
-    }
-}
-
-impl Mirrored for PodReferences {
-    fn id(&self) -> ObjectId {
-        self.pod.clone()
-    }
-}
-
-pub async fn watch_pods(connection: Connection, events: Sender<ClusterEvent>) {
-    let query = Query::all("/api/v1/pods")
-        .with_fields("status.phase!=Succeeded,status.phase!=Failed")
-        .in_pages_of(100);
-    report_changes(Mirror::new(connection, query), events, |pods| {
-        ClusterEvent::Pods(pods.map(usage_by).map_err(ApiError::clone))
-    })
-    .await;
-}
-
-fn usage_by(pods: &BTreeMap<ObjectId, PodReferences>) -> PodUsage {
-    pods.iter()
-        .flat_map(|(pod, references)| {
-            references
-                .used
-                .iter()
-                .map(|used| (used.clone(), pod.clone()))
-        })
-        .collect()
-}
-
 /// Not a [`Mirror`], since the keeper of the record must tell a list from a watch event.
 pub async fn watch_record(connection: Connection, owner: Owner, events: Sender<ClusterEvent>) {
     let query = Query::all(format!("/api/v1/namespaces/{HOME}/secrets"))
@@ -157,7 +101,7 @@ pub async fn watch_record(connection: Connection, owner: Owner, events: Sender<C
             Ok(WatchEvent::Deleted(_)) => ClusterEvent::RecordListed(RecordSecret::default()),
             Err(error) => {
                 let report = ClusterEvent::RecordUnreadable(error.clone());
-                backoff.fail(&error, &events, report).await;
+                backoff.fail(&error, &events, [report]).await;
                 continue;
             }
         };
@@ -174,7 +118,7 @@ pub(super) async fn report_changes<T: Mirrored>(
     let mut backoff = WatchBackoff::default();
     loop {
         if let Err(error) = mirror.changed().await {
-            backoff.fail(&error, &events, report(Err(&error))).await;
+            backoff.fail(&error, &events, [report(Err(&error))]).await;
             continue;
         }
         let _ = events.send(report(Ok(mirror.objects()))).await;

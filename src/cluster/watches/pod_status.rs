@@ -1,20 +1,23 @@
-//! Reduces a Pod to a report. Of its spec only the node and the images are even parsed.
+//! Reduces a Pod to a report, and to the objects that it uses.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::machine::Machine;
 use crate::client::shorten;
 use crate::cluster::observed::{Condition, parse_time};
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{ContainerTrouble, Exit, PodPhase, PodReport, Trouble};
+use crate::plan::{ContainerTrouble, Exit, PodPhase, PodReport, Trouble, used_by_pod};
 
+/// A pod as it was read. It is dropped at once and has no `Debug`, since a spec can hold a password.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     metadata: PodMetadata,
-    spec: PodSpec,
+    spec: Value,
     status: PodStatus,
 }
 
@@ -44,21 +47,6 @@ struct OwnerReference {
     kind: String,
     name: String,
     controller: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodSpec {
-    node_name: Option<String>,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    name: String,
-    image: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -121,7 +109,7 @@ impl Pod {
         let revision = metadata.labels.controller_revision_hash.as_deref();
         PodReport {
             uid: metadata.uid.as_str().into(),
-            node: self.spec.node_name.as_deref().map(Into::into),
+            node: self.spec["nodeName"].as_str().map(Into::into),
             phase: self.phase(),
             created: parse_time(&metadata.creation_timestamp).unwrap_or_default(),
             is_acknowledged: status.phase != "Pending" || self.containers().next().is_some(),
@@ -137,6 +125,15 @@ impl Pod {
             id,
             workload,
         }
+    }
+
+    /// The ConfigMaps, Secrets and ServiceAccount that it may still need.
+    pub fn used(&self) -> BTreeSet<ObjectId> {
+        // A terminating pod starts no container again, and on a dead node it never goes.
+        if self.phase() == PodPhase::Ended || self.metadata.deletion_timestamp.is_some() {
+            return BTreeSet::new();
+        }
+        used_by_pod(&self.neighbour("", "Pod", &self.metadata.name), &self.spec)
     }
 
     fn neighbour(&self, group: &str, kind: &str, name: &str) -> ObjectId {
@@ -243,12 +240,9 @@ impl Pod {
         };
         // Any other message of an ended container is the program's own output, which may hold a secret.
         let start_error = last_end.filter(|end| end.reason == "StartError");
-        let declared = self
-            .spec
-            .init_containers
-            .iter()
-            .chain(&self.spec.containers);
-        let mut declared = declared.filter(|it| it.name == container.name);
+        let lists = ["initContainers", "containers"].map(|key| self.spec[key].as_array());
+        let mut declared = lists.into_iter().flatten().flatten();
+        let declared = declared.find(|it| it["name"] == container.name);
         Some(Trouble {
             reason: if reason.is_empty() {
                 "not running"
@@ -259,7 +253,10 @@ impl Pod {
             message: said(message).or_else(|| said(&start_error?.message)),
             container: Some(ContainerTrouble {
                 name: container.name.as_str().into(),
-                image: declared.next().map_or("", |it| &it.image).into(),
+                image: declared
+                    .and_then(|it| it["image"].as_str())
+                    .unwrap_or_default()
+                    .into(),
                 exit: last_end.map(|end| Exit {
                     code: end.exit_code,
                     reason: end.reason.as_str().into(),

@@ -1,30 +1,46 @@
-//! Follows all pods, and the warnings about them, for the health of workloads. It holds none of them itself.
+//! The one watch of all pods, and the warnings about them. Health needs their reports, and pruning what they use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::Sender;
+use tokio_util::sync::CancellationToken;
 
 use super::backoff::WatchBackoff;
 use super::context::{BriefMetadata, report_changes, unlisted};
 use super::machine::Machine;
 use super::pod_status::Pod;
 use crate::client::{
-    ApiError, Call, Connection, Mirror, Mirrored, Query, Watch, WatchEvent, encode, shorten,
+    ApiError, Call, Connection, Mirror, Mirrored, Query, Update, Watch, WatchEvent, encode, shorten,
 };
 use crate::cluster::event::ClusterEvent;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{Collection, PodEvent, PodPhase, PodReport, PodWarning};
+use crate::plan::{PodEvent, PodPhase, PodReport, PodUsage, PodWarning};
+
+/// What the watch of all pods is to report.
+#[derive(Clone, Default)]
+pub struct PodInterest {
+    pub health: bool,
+    /// What pods use is reported until this is cancelled.
+    pub usage: Option<CancellationToken>,
+}
+
+impl PodInterest {
+    pub fn wants_usage(&self) -> bool {
+        self.usage.as_ref().is_some_and(|end| !end.is_cancelled())
+    }
+}
 
 /// Runs until its task is aborted.
-pub async fn follow(collection: Collection, connection: Connection, events: Sender<ClusterEvent>) {
-    if collection == Collection::StorageClasses {
-        return watch_storage_classes(connection, events).await;
-    }
+pub async fn watch_pods(
+    connection: Connection,
+    interest: PodInterest,
+    events: Sender<ClusterEvent>,
+) {
     let unready = Notify::new();
-    let pods = watch_reports(connection.clone(), &events, &unready);
+    let pods = watch_reports(connection.clone(), &interest, &events, &unready);
     let warnings = async {
         // Events come straight from etcd, and a node on which all is well can do without them.
         unready.notified().await;
@@ -33,42 +49,85 @@ pub async fn follow(collection: Collection, connection: Connection, events: Send
     tokio::join!(pods, warnings);
 }
 
-async fn watch_reports(connection: Connection, events: &Sender<ClusterEvent>, unready: &Notify) {
+async fn watch_reports(
+    connection: Connection,
+    interest: &PodInterest,
+    events: &Sender<ClusterEvent>,
+    unready: &Notify,
+) {
     let machine = Machine::read().await;
     let mut watch = Watch::<Pod>::new(connection, Query::all("/api/v1/pods").in_pages_of(50));
     let mut backoff = WatchBackoff::default();
-    let mut pages = Vec::new();
+    let (mut pages, mut uses) = (Vec::new(), Uses::default());
+    let reduce = |pod: Pod| {
+        (
+            pod.report(&machine),
+            interest
+                .wants_usage()
+                .then(|| pod.used())
+                .unwrap_or_default(),
+        )
+    };
     let is_unready = |pod: &PodReport| pod.phase == PodPhase::Unready;
     loop {
-        let event = match watch.next().await {
-            Ok(WatchEvent::Listing) => {
-                pages.clear();
-                continue;
-            }
-            Ok(WatchEvent::Page { items, last }) => {
-                pages.extend(items.iter().map(|pod| pod.report(&machine)));
-                if !last {
-                    continue;
-                }
-                PodEvent::Listed(std::mem::take(&mut pages))
-            }
-            Ok(WatchEvent::Changed(pod)) => PodEvent::Changed(Box::new(pod.report(&machine))),
-            Ok(WatchEvent::Deleted(pod)) => PodEvent::Deleted(Box::new(pod.report(&machine))),
+        let update = match watch.next().await {
+            Ok(event) => event.collect(&mut pages, reduce),
             Err(error) => {
-                let report = ClusterEvent::Pod(PodEvent::Unlisted(unlisted(&error)));
-                backoff.fail(&error, events, report).await;
+                let health = interest
+                    .health
+                    .then(|| ClusterEvent::Pod(PodEvent::Unlisted(unlisted(&error))));
+                let usage = interest
+                    .wants_usage()
+                    .then(|| ClusterEvent::Pods(Err(error.clone())));
+                backoff
+                    .fail(&error, events, health.into_iter().chain(usage))
+                    .await;
                 continue;
             }
         };
-        let shows_unready = match &event {
-            PodEvent::Listed(pods) => pods.iter().any(is_unready),
-            PodEvent::Changed(pod) => is_unready(pod),
-            _ => false,
+        let Some(update) = update else { continue };
+        if interest.wants_usage()
+            && let Some(usage) = uses.follow(&update)
+        {
+            let _ = events.send(ClusterEvent::Pods(Ok(usage))).await;
+        }
+        if !interest.health {
+            continue;
+        }
+        let (shows_unready, event) = match update {
+            Update::Listed(pods) => {
+                let pods: Vec<_> = pods.into_iter().map(|(pod, _)| pod).collect();
+                (pods.iter().any(is_unready), PodEvent::Listed(pods))
+            }
+            Update::Changed((pod, _)) => (is_unready(&pod), PodEvent::Changed(Box::new(pod))),
+            Update::Deleted((pod, _)) => (false, PodEvent::Deleted(Box::new(pod))),
         };
         let _ = events.send(ClusterEvent::Pod(event)).await;
         if shows_unready {
             unready.notify_one();
         }
+    }
+}
+
+/// The objects that each pod uses.
+#[derive(Default)]
+struct Uses(BTreeMap<ObjectId, BTreeSet<ObjectId>>);
+
+impl Uses {
+    /// Returns the usage of all pods, unless the update leaves it as it was.
+    fn follow(&mut self, update: &Update<(PodReport, BTreeSet<ObjectId>)>) -> Option<PodUsage> {
+        let row = |(pod, used): &(PodReport, BTreeSet<_>)| (pod.id.clone(), used.clone());
+        match update {
+            Update::Listed(pods) => self.0 = pods.iter().map(row).collect(),
+            Update::Changed((pod, used)) if self.0.get(&pod.id) == Some(used) => return None,
+            Update::Changed(pod) => self.0.extend([row(pod)]),
+            Update::Deleted((pod, _)) => drop(self.0.remove(&pod.id)?),
+        }
+        let pairs = self
+            .0
+            .iter()
+            .flat_map(|(pod, used)| used.iter().map(|id| (id.clone(), pod.clone())));
+        Some(pairs.collect())
     }
 }
 
@@ -138,7 +197,7 @@ async fn watch_warnings(connection: Connection, events: &Sender<ClusterEvent>) {
             Ok(WatchEvent::Listing | WatchEvent::Deleted(_)) => continue,
             Err(error) => {
                 // They only add words, so there is nothing to report.
-                backoff.fail(&error, events, warned(Vec::new(), true)).await;
+                backoff.fail(&error, events, None).await;
                 continue;
             }
         };
@@ -159,7 +218,7 @@ impl Mirrored for StorageClass {
     }
 }
 
-async fn watch_storage_classes(connection: Connection, events: Sender<ClusterEvent>) {
+pub async fn watch_storage_classes(connection: Connection, events: Sender<ClusterEvent>) {
     let query = Query::all("/apis/storage.k8s.io/v1/storageclasses");
     report_changes(
         Mirror::<StorageClass>::new(connection, query),
