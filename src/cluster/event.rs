@@ -1,27 +1,18 @@
 //! What the tasks that watch the cluster report.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use super::record::RecordSecret;
 use crate::client::ApiError;
-use crate::object::{GroupKind, ObjectId};
-use crate::plan::{Dependent, FailedCreates, KindEvent, NodeReport, PodEvent, PodUsage, Unlisted};
+use crate::object::ObjectId;
+use crate::plan::Input;
 use crate::status::Role;
 
 pub enum ClusterEvent {
-    Kind(GroupKind, KindEvent),
-    Nodes(Result<Vec<NodeReport>, Unlisted>),
-    Pod(PodEvent),
-    /// The StorageClasses that bind a claim only for its first consumer.
-    LateBindingClasses(BTreeSet<String>),
-    /// What pods use, for pruning.
-    Pods(Result<PodUsage, ApiError>),
-    /// The answer to the search that started at this time.
-    Dependents(Instant, Result<Vec<Dependent>, ApiError>),
+    /// What only the planner needs to hear.
+    Planner(Input<'static>),
     /// The workloads that a HorizontalPodAutoscaler scales.
     Autoscaled(Result<BTreeSet<ObjectId>, ApiError>),
-    FailedCreates(GroupKind, FailedCreates),
     /// From a list, or a deletion. It stands whatever its `resourceVersion`, which an etcd restore turns back.
     RecordListed(RecordSecret),
     /// From a watch, which may lag behind the reply to our own write.
@@ -34,4 +25,10 @@ pub enum ClusterEvent {
     },
     /// A request failed in a way that an outage would explain.
     PossibleOutage,
+}
+
+impl From<Input<'static>> for ClusterEvent {
+    fn from(input: Input<'static>) -> Self {
+        Self::Planner(input)
+    }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::denial::Denial;
 use super::hashes::{Stamp, UidHash};
 use super::live::Live;
 use super::resource::Resource;
+use super::rollout::denial::Denial;
 use crate::diagnostic::Diagnostic;
 use crate::object::{Checksum, Object, ObjectId};
 use crate::stack::{Chart, StackName};

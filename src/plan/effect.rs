@@ -46,9 +46,9 @@ pub enum Effect {
     /// Start or restart following a kind.
     Watch(GroupKind, Search),
     Unwatch(GroupKind),
-    /// Start or stop answering with `Planner::set_pod_usage`.
+    /// Start or stop answering with `Input::PodUsage`.
     WatchPods(bool),
-    /// Answer with `Planner::set_dependents`.
+    /// Answer with `Input::Dependents`.
     FindDependents(OwnerQuery),
     /// Watch it for as long as the connection lasts.
     Follow(Collection),
@@ -58,7 +58,7 @@ pub enum Effect {
         uid: Box<str>,
         change: Change,
     },
-    /// Reread the files, then call `Planner::scanned` with this time.
+    /// Reread the files, then answer with `Input::Scanned` of this time.
     Rescan(Instant),
     /// Hand it to the sources, whose reading of the stack is the answer.
     Render {
@@ -75,7 +75,7 @@ pub enum Effect {
         stack: StackName,
         number: u32,
     },
-    /// Answer with `Planner::loaded`.
+    /// Answer with `Input::Loaded`.
     Load {
         stack: StackName,
         number: u32,

@@ -10,7 +10,21 @@
 //! - A **tally** counts the entries of one stack by their progress.
 //! - A **removal** is what the files no longer declare. An **orphan** is a removal that is a live object.
 //!
-//! # Parts
+//! # Folders
+//!
+//! Each subject has one folder.
+//!
+//! | folder | decides |
+//! |---|---|
+//! | `objects` | which claim on an object is wanted, and whether to write it now |
+//! | `rollout` | a stack's way from a reading to an enforced revision: gates, windows, dry runs and rollbacks |
+//! | `release` | a chart's way through Helm's life cycle: renders, hooks and CRDs |
+//! | `health` | whether an object really runs |
+//! | `prune` | when something that the files no longer declare may go |
+//!
+//! A subject's rules take facts, mostly as the read-only `View`, and return changes as data. Only its `changes` and
+//! `commands` make those changes, and its `status` words them for users. `input` routes each [`Input`], and
+//! `planner` works off the agenda. The subjects share these parts, whose state changes only through their methods:
 //!
 //! | part | owns |
 //! |---|---|
@@ -18,17 +32,9 @@
 //! | `conditions` | options, access, pauses and facts about the cluster as a whole |
 //! | `desired` | the layers, and what each stack's files declare |
 //! | `live` | which kinds are watched |
-//! | `running` | the nodes, and the pods of each workload |
 //! | `table` | the entries and their tallies |
-//! | `rollout` | each stack's way from a reading to an enforced revision |
-//! | `windows` | what may pass outside a maintenance window |
-//! | `release`, `charts` | each chart's way through Helm's life cycle: what is stored of it, and what is not |
 //! | `scheduler` | the queues of requests |
-//! | `prune` | the removals, their holds and their delays |
 //! | `record` | what is stored in the cluster |
-//!
-//! A part's state is private, and changes only through its own methods. Questions that need several parts
-//! are pure functions in `decide` and `status`, over a read-only `View`. `planner` joins the two.
 //!
 //! # Invariants
 //!
@@ -40,52 +46,51 @@
 
 mod action;
 mod agenda;
-mod charts;
 mod conditions;
-mod decide;
-mod denial;
 mod desired;
 mod effect;
 mod error;
 mod hashes;
+mod health;
+mod input;
 mod live;
 mod memory;
+mod notices;
+mod objects;
 mod order;
 mod pauses;
 mod planner;
+mod preview;
 mod prune;
+mod queries;
 mod record;
 mod release;
 mod resource;
 mod rollout;
-mod running;
 mod scheduler;
-mod status;
 mod table;
 #[cfg(test)]
 mod tests;
 mod view;
-mod windows;
 
 pub use action::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work, Write, Written};
 pub use conditions::{Access, FailedCreates, Options, Peers};
-pub use decide::preview::{Intent, Resolved};
-pub use denial::{Denial, DenialInputs, PolicyParams};
 pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_target, used_by_pod};
 pub use effect::{Collection, Effect, OwnerQuery, Reference, Search};
 pub use hashes::Stamp;
-pub use live::{
-    Baseline, Detail, HandEditor, KindEvent, Live, OtherManager, assess, reports_health,
+pub use health::{
+    ContainerTrouble, Detail, Exit, Locality, NodeReport, PodEvent, PodPhase, PodReport,
+    PodWarning, Trouble, Unlisted, assess, reports_health,
 };
+pub use input::Input;
+pub use live::{Baseline, HandEditor, KindEvent, Live, OtherManager};
 pub use memory::{Memory, Overrides};
-pub use planner::{Planner, resolve};
+pub use planner::Planner;
+pub use preview::{Intent, Resolved, resolve};
 pub use prune::{
     Dependent, PodUsage, Policy as PruneOptions, is_protected_kind, often_owns_claims,
 };
 pub use record::{Record, Removals};
 pub use release::Releases;
 pub use resource::Resource;
-pub use running::{
-    ContainerTrouble, Exit, Locality, NodeReport, PodEvent, PodPhase, PodReport, PodWarning,
-    Trouble, Unlisted,
-};
+pub use rollout::denial::{Denial, DenialInputs, PolicyParams};

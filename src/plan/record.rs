@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::hashes::ObjectKey;
-use super::live::Health;
+use super::health::Health;
 use super::prune::Losses;
 use super::release::Releases;
 use crate::object::{Checksum, GroupKind, Object, ObjectId};

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use super::agenda::Agenda;
-use super::charts::Charts;
 use super::conditions::{Access, Conditions};
 use super::desired::Desired;
 use super::error::CommandError;
+use super::health::{Nodes, Pods};
 use super::live::Kinds;
 use super::prune::{Pruner, Removal};
 use super::record::{Record, Run};
+use super::release::charts::Charts;
 use super::rollout::Rollouts;
-use super::running::{Nodes, Pods};
+use super::rollout::windows::{self, Admissions};
 use super::table::Table;
-use super::windows::{self, Admissions};
 use crate::object::{Checksum, Object, ObjectId};
 use crate::stack::{Layer, LayerState, Revision, StackName, Window};
 

@@ -8,14 +8,13 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::PendingCommands;
 use super::engine::Engine;
+use super::engine::commands::PendingCommands;
 use super::setup::planner_options;
 use super::stand_in;
 use crate::config::Config;
 use crate::panics::{self, Panicked};
-use crate::status::{Board, Handle, PendingRequest, ServiceState, ServiceStatus, Summary};
-use crate::store::Store;
+use crate::status::{Board, Handle, PendingRequest, Summary};
 use crate::timing::sleep_until;
 
 pub struct Reconciler {
@@ -75,7 +74,7 @@ impl Reconciler {
                 return Err(error);
             }
         };
-        self.store_ended = engine.store().map(Store::ended);
+        self.store_ended = engine.store_ended();
         self.stand_in.shutdown().await;
         let ended = panics::catch_async(self.drive(engine, ready, stop)).await;
         if ended.is_err() {
@@ -116,7 +115,7 @@ impl Reconciler {
         let mut last_resync = Instant::now();
         loop {
             panics::fail_point("loop");
-            let resync = last_resync.checked_add(engine.config().resync_interval);
+            let resync = last_resync.checked_add(engine.resync_interval());
             tokio::select! {
                 () = stop.cancelled() => break,
                 () = engine.receive() => {}
@@ -134,7 +133,7 @@ impl Reconciler {
                 }
                 Ok(()) = posted.changed() => {
                     engine.tick();
-                    follow_services(&mut engine, &posted.borrow_and_update().services);
+                    engine.follow_services(&posted.borrow_and_update().services);
                 }
                 () = sleep_until(resync) => {
                     last_resync = Instant::now();
@@ -160,18 +159,6 @@ impl Reconciler {
         }
         engine.close().await;
     }
-}
-
-/// The embedded apiserver may have just turned ready, or failed.
-fn follow_services(engine: &mut Engine, services: &[ServiceStatus]) {
-    engine.link().hurry();
-    if services
-        .iter()
-        .any(|service| service.state == ServiceState::Restarting)
-    {
-        engine.link_mut().probe();
-    }
-    engine.schedule_save();
 }
 
 fn open_engine(config: Arc<Config>, kubeconfig: PathBuf, board: Board) -> anyhow::Result<Engine> {

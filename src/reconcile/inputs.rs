@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::config::Config;
-use crate::plan::Planner;
+use crate::plan::{Input, Planner};
 use crate::sources::{SourceBatch, Sources};
 use crate::stack::{RenderOrder, StackName};
 
@@ -35,13 +35,13 @@ impl LoopSources {
     }
 
     pub fn deliver(&mut self, batch: SourceBatch, planner: &mut Planner) {
-        planner.update_sources(batch.updates);
+        planner.take(Input::Sources(batch.updates));
         self.scanned = ScanNumber(batch.scan);
         if let Some((awaited, started)) = self.for_pruning
             && self.has_scanned(awaited)
         {
             self.for_pruning = None;
-            planner.scanned(started);
+            planner.take(Input::Scanned(started));
         }
     }
 

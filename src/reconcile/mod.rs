@@ -12,7 +12,6 @@
 //! - The loop's task waits on no network, disk or subprocess. Other tasks and threads do, and send a message.
 //! - A panic in any of them unwinds the loop, which never goes on half dead.
 
-mod commands;
 mod connector;
 mod daemon;
 mod engine;
@@ -25,7 +24,6 @@ mod link;
 mod mode;
 mod once;
 mod pass;
-mod preview;
 mod reach;
 mod saver;
 mod session;
@@ -34,7 +32,7 @@ mod stand_in;
 mod task;
 
 pub use daemon::Reconciler;
+pub use engine::preview::{Preview, Previewed, preview};
 pub use once::apply_once;
-pub use preview::{Preview, Previewed, preview};
 
 pub use crate::cluster::PlannedChange;

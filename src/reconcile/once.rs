@@ -67,7 +67,7 @@ pub async fn apply_once(
             PassStage::Health
         };
         let awaits_admission = retry_until.is_some() && posted.borrow().admission.settling;
-        if engine.pass().is_past(last_stage) && !awaits_admission {
+        if engine.is_past(last_stage) && !awaits_admission {
             break;
         }
     }

@@ -60,7 +60,7 @@ impl Pass<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Memory, Options};
+    use crate::plan::{Input, Memory, Options};
     use crate::status::Now;
 
     #[test]
@@ -77,7 +77,7 @@ mod tests {
             [PassStage::Apply, PassStage::Health, PassStage::Retry].map(|stage| pass.is_past(stage))
         };
         assert_eq!(is_past(&planner, true), [false, false, false]);
-        planner.update_sources(Vec::new());
+        planner.take(Input::Sources(Vec::new()));
         planner.settle();
         assert_eq!(is_past(&planner, true), [true, true, false]);
         // An embedded apiserver that is still starting.

@@ -15,7 +15,7 @@ use crate::cluster::{
 };
 use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::panics;
-use crate::plan::{Collection, OwnerQuery, Search};
+use crate::plan::{Collection, Input, OwnerQuery, Search};
 use crate::status::Change;
 
 /// This process in a leader election. It outlives sessions, so a leader that connects again is still the holder.
@@ -265,9 +265,10 @@ impl Session {
         let sender = self.sender.clone();
         self.watches.spawn(async move {
             let found = cluster::find_dependents(&connection, &owner, &query).await;
+            let found = found.map_err(|error| crate::client::explain(&error));
             // The receiver goes only with the session, which ends this task too.
             let _ = sender
-                .send(ClusterEvent::Dependents(query.started, found))
+                .send(Input::Dependents(query.started, found).into())
                 .await;
         });
     }

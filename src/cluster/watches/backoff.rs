@@ -64,7 +64,7 @@ mod tests {
             .fail(
                 &error,
                 &sender,
-                ClusterEvent::RecordUnreadable(error.clone()),
+                [ClusterEvent::RecordUnreadable(error.clone())],
             )
             .await;
         let reports = std::iter::from_fn(|| events.try_recv().ok())

@@ -10,7 +10,7 @@ use crate::client::{Connection, Mirror, Mirrored, Query};
 use crate::cluster::event::ClusterEvent;
 use crate::diagnostic::Refusal;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::FailedCreates;
+use crate::plan::{FailedCreates, Input};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -85,7 +85,7 @@ pub async fn watch_failed_creates(
         .in_pages_of(100);
     report_changes(Mirror::new(connection, query), events, |listed| {
         // Without the Events, the status only lacks a reason.
-        ClusterEvent::FailedCreates(kind.clone(), listed.map(standing).unwrap_or_default())
+        Input::FailedCreates(kind.clone(), listed.map(standing).unwrap_or_default()).into()
     })
     .await;
 }

@@ -14,7 +14,7 @@ use crate::cluster::failure::classify;
 use crate::cluster::observed::Observed;
 use crate::cluster::owner::Owner;
 use crate::object::{GroupKind, keys};
-use crate::plan::{KindEvent, Resource, Search, reports_health};
+use crate::plan::{Input, KindEvent, Resource, Search, reports_health};
 use crate::timing::doubling;
 
 /// A new CRD is usually served well within this many quick tries.
@@ -236,7 +236,7 @@ impl KindWatcher {
     async fn send(&self, event: KindEvent) {
         let _ = self
             .events
-            .send(ClusterEvent::Kind(self.kind.clone(), event))
+            .send(Input::Kind(self.kind.clone(), event).into())
             .await;
     }
 }

@@ -9,7 +9,7 @@ use crate::client::{Connection, Mirror, Mirrored, Query};
 use crate::cluster::event::ClusterEvent;
 use crate::cluster::observed::{Condition, parse_time};
 use crate::object::ObjectId;
-use crate::plan::{Locality, NodeReport};
+use crate::plan::{Input, Locality, NodeReport};
 
 /// The conditions under which a Ready node takes no new pods.
 const HINDRANCES: [(&str, &str); 4] = [
@@ -66,7 +66,7 @@ pub async fn watch_nodes(connection: Connection, own_name: String, events: Sende
     let machine = Machine::read().await;
     let query = Query::all("/api/v1/nodes").in_pages_of(50);
     report_changes(Mirror::<Node>::new(connection, query), events, |nodes| {
-        ClusterEvent::Nodes(nodes.map_err(unlisted).map(|nodes| {
+        Input::Nodes(nodes.map_err(unlisted).map(|nodes| {
             let report = |node: &Node| {
                 let is_here =
                     node.id().name() == own_name || node.has_ids_of(&machine, nodes.len() == 1);
@@ -74,6 +74,7 @@ pub async fn watch_nodes(connection: Connection, own_name: String, events: Sende
             };
             nodes.values().map(report).collect()
         }))
+        .into()
     })
     .await;
 }

@@ -17,7 +17,7 @@ use crate::client::{
 };
 use crate::cluster::event::ClusterEvent;
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::{PodEvent, PodPhase, PodReport, PodUsage, PodWarning};
+use crate::plan::{Input, PodEvent, PodPhase, PodReport, PodUsage, PodWarning};
 
 /// What the watch of all pods is to report.
 #[derive(Clone, Default)]
@@ -75,10 +75,10 @@ async fn watch_reports(
             Err(error) => {
                 let health = interest
                     .health
-                    .then(|| ClusterEvent::Pod(PodEvent::Unlisted(unlisted(&error))));
+                    .then(|| Input::Pod(PodEvent::Unlisted(unlisted(&error))).into());
                 let usage = interest
                     .wants_usage()
-                    .then(|| ClusterEvent::Pods(Err(error.clone())));
+                    .then(|| Input::PodUsage(Err(error.to_string())).into());
                 backoff
                     .fail(&error, events, health.into_iter().chain(usage))
                     .await;
@@ -89,7 +89,7 @@ async fn watch_reports(
         if interest.wants_usage()
             && let Some(usage) = uses.follow(&update)
         {
-            let _ = events.send(ClusterEvent::Pods(Ok(usage))).await;
+            let _ = events.send(Input::PodUsage(Ok(usage)).into()).await;
         }
         if !interest.health {
             continue;
@@ -102,7 +102,7 @@ async fn watch_reports(
             Update::Changed((pod, _)) => (is_unready(&pod), PodEvent::Changed(Box::new(pod))),
             Update::Deleted((pod, _)) => (false, PodEvent::Deleted(Box::new(pod))),
         };
-        let _ = events.send(ClusterEvent::Pod(event)).await;
+        let _ = events.send(Input::Pod(event).into()).await;
         if shows_unready {
             unready.notify_one();
         }
@@ -188,7 +188,7 @@ async fn watch_warnings(connection: Connection, events: &Sender<ClusterEvent>) {
     let mut backoff = WatchBackoff::default();
     let warned = |found: Vec<Event>, are_old| {
         let warnings = found.into_iter().filter_map(Event::warning).collect();
-        ClusterEvent::Pod(PodEvent::Warned { warnings, are_old })
+        Input::Pod(PodEvent::Warned { warnings, are_old }).into()
     };
     loop {
         let event = match watch.next().await {
@@ -230,7 +230,7 @@ pub async fn watch_storage_classes(connection: Connection, events: Sender<Cluste
                     late.insert(id.name().to_owned());
                 }
             }
-            ClusterEvent::LateBindingClasses(late)
+            Input::LateBindingClasses(late).into()
         },
     )
     .await;

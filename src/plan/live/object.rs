@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::detail::Detail;
-use super::health::Health;
 use crate::object::Mode;
 use crate::plan::hashes::{Fingerprint, Stamp, UidHash};
+use crate::plan::health::detail::Detail;
+use crate::plan::health::rules::Health;
 use crate::stack::StackName;
 
 #[derive(Clone, Debug, Default)]

@@ -6,14 +6,22 @@
 //! - A **hold** is a reason why a removal must not go ahead. `rules` finds them, from [`Facts`] alone.
 //! - An **approval** lifts holds. It comes from `trueup prune --yes`, or from a token in the config.
 //! - A removal is **due** once it has been free of holds for the delay; `absence` keeps that time.
+//!
+//! `removals` finds what is no longer declared, `survey` and `owners` gather its facts, and `pruner` has the state.
 
 mod absence;
+mod changes;
+mod commands;
 mod deletions;
 mod dependents;
 mod facts;
 mod losses;
+mod owners;
 mod pruner;
+mod removals;
 mod rules;
+pub mod status;
+mod survey;
 mod switch;
 #[cfg(test)]
 mod tests;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::gate::Gate;
+use super::Gate;
+use super::denial::Denial;
 use crate::diagnostic::Diagnostic;
 use crate::object::{Checksum, Object, ObjectId};
 use crate::plan::action::{FailureKind, Outcome};
 use crate::plan::agenda::{Agenda, Subject};
-use crate::plan::denial::Denial;
 use crate::plan::effect::Effect;
 use crate::stack::{Revision, StackName};
 use crate::timing::doubling;

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::Gate;
 use super::dry_run::{DryRun, DryRunState};
-use super::gate::Gate;
 use super::history::History;
 use super::probation::{HealthClock, Probation, StackHealth, Verdict};
 use crate::diagnostic::Diagnostic;

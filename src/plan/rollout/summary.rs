@@ -1,6 +1,6 @@
 //! What other stacks, the pruner and the status need to know about a stack, and the sums of that.
 
-use super::gate::Gate;
+use super::Gate;
 use super::revisions::Rollout;
 use crate::plan::desired::{Declaration, Unread};
 use crate::plan::release::Standing;

@@ -3,7 +3,8 @@
 use super::entries::Table;
 use crate::object::{GroupKind, ObjectId};
 use crate::plan::agenda::{Agenda, Need, Subject};
-use crate::plan::live::{Health, KindEvent, KindState, Kinds, Live, reports_health};
+use crate::plan::health::{Health, reports_health};
+use crate::plan::live::{KindEvent, KindState, Kinds, Live};
 use crate::plan::record::{Record, Run};
 
 /// All that an event from the cluster may change.

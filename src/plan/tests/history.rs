@@ -14,7 +14,7 @@ use super::judge::{DELAY, Event, Judge, LONG_QUIET, Settings, Subject, Verdict};
 use super::world::{Audited, DIRECTORIES, Files, World, id_of};
 use crate::diagnostic::Origin;
 use crate::object::{GroupKind, Object, ObjectId};
-use crate::plan::{Options, PruneOptions};
+use crate::plan::{Input, Options, PruneOptions};
 use crate::stack::PrunePolicy;
 
 pub struct History {
@@ -479,7 +479,7 @@ impl History {
         self.pass(LONG_QUIET)?;
         let other_files = self.rng.bool();
         if other_files {
-            self.world.planner.dispute_orphans();
+            self.world.planner.take(Input::OrphansDisputed);
         }
         self.world.set_standby(false);
         self.tell(Event::TakeOver { other_files })

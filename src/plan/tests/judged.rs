@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::disk::{LOWER, Number, UPPER};
 use super::history::History;
 use super::judge::{LONG_QUIET, Verdict};
+use crate::plan::Input;
 use crate::plan::prune::Rule;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -50,7 +51,7 @@ fn any_history_deletes_only_what_may_go_and_all_that_should() {
 
         // A second plan is empty, in this daemon and in the next.
         let done = (world.writes, world.deleted.len());
-        world.planner.resync();
+        world.planner.take(Input::Resync);
         world.planner.touch_everything();
         world.run_out();
         world.restart(true);

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::stories::{manifest, save};
 use super::world::{World, id_of};
 use crate::object::{GroupKind, ObjectId};
-use crate::plan::live::Health;
+use crate::plan::health::Health;
 use crate::plan::*;
 use crate::status::Timestamp;
 
@@ -75,14 +75,16 @@ impl Shop {
 
     fn set_node(&mut self, change: impl FnOnce(&mut NodeReport)) {
         change(&mut self.node);
-        self.world.planner.set_nodes(Ok(vec![self.node.clone()]));
+        self.world
+            .planner
+            .take(Input::Nodes(Ok(vec![self.node.clone()])));
         self.world.run();
     }
 
     fn set_pod(&mut self, change: impl FnOnce(&mut PodReport)) {
         change(&mut self.pod);
         let event = PodEvent::Changed(Box::new(self.pod.clone()));
-        self.world.planner.take_pod_event(event);
+        self.world.planner.take(Input::Pod(event));
         self.world.run();
     }
 

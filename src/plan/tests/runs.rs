@@ -10,7 +10,7 @@ use serde_json::json;
 use super::stories::{manifest, release};
 use super::world::{World, id_of};
 use crate::object::ObjectId;
-use crate::plan::live::Health;
+use crate::plan::health::Health;
 use crate::stack::{Hook, Release};
 
 /// Returns whether what waits was written in the end.

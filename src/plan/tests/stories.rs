@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::world::{DIRECTORY, World, id_of};
 use crate::diagnostic::Origin;
 use crate::object::Object;
-use crate::plan::live::Health;
-use crate::plan::{Access, KindEvent, NodeReport};
+use crate::plan::health::Health;
+use crate::plan::{Access, Input, KindEvent, NodeReport};
 use crate::stack::{Chart, CrdPolicy, OwnCrds, Release};
 
 fn converged_with(count: usize) -> World {
@@ -69,9 +69,9 @@ fn a_repair_that_fails_once_while_the_edit_is_refused_is_tried_again() {
 #[test]
 fn writes_go_on_when_access_returns_on_the_same_connection() {
     let mut world = converged_with(1);
-    world.planner.set_access(Access::None);
+    world.planner.take(Input::Access(Access::None));
     world.run();
-    world.planner.set_access(Access::Write);
+    world.planner.take(Input::Access(Access::Write));
     let edited = config("a", "o0", "second");
     save(&mut world, "a", &[&edited]);
     assert_eq!(world.cluster[&id_of(&edited)].1, Some(edited.checksum));
@@ -85,9 +85,10 @@ fn a_mistyped_kind_leaves_the_record_with_its_file() {
     world.announce_changes();
     world.planner.settle();
     world.planner.take_effects();
-    world
-        .planner
-        .take_kind_event(typo.kind(), KindEvent::Missing { patient: false });
+    world.planner.take(Input::Kind(
+        typo.kind().clone(),
+        KindEvent::Missing { patient: false },
+    ));
     assert!(world.planner.record().kinds.contains(typo.kind()));
     save(&mut world, "b", &[]);
     assert!(!world.planner.record().kinds.contains(typo.kind()));
@@ -331,14 +332,18 @@ fn a_daemon_set_is_judged_again_when_a_node_joins() {
     world.report(&id_of(&agents), Health::Ready);
     world.run();
     assert!(!world.planner.status().healthy);
-    world.planner.set_nodes(Ok(vec![NodeReport::default()]));
+    world
+        .planner
+        .take(Input::Nodes(Ok(vec![NodeReport::default()])));
     assert!(world.planner.status().healthy);
 }
 
 #[test]
 fn a_rollback_does_not_block_the_fix_that_was_waiting() {
     let mut world = World::new(0);
-    world.planner.set_nodes(Ok(vec![NodeReport::default()]));
+    world
+        .planner
+        .take(Input::Nodes(Ok(vec![NodeReport::default()])));
     let base = manifest("base", "Deployment", "db", json!({}), json!({}));
     save(&mut world, "base", &[&base]);
     world.files.entry("app".into()).or_default().rollback = true;

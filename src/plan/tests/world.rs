@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::diagnostic::Diagnostic;
 use crate::object::*;
-use crate::plan::live::Health;
+use crate::plan::health::Health;
 use crate::plan::*;
 use crate::stack::*;
 use crate::status::Now;
@@ -185,32 +185,35 @@ impl World {
             self.announce_changes();
             self.planner.settle();
         }
-        self.planner.merge_record("", Some(&record));
+        self.planner.take(Input::Record("", Some(&record)));
         self.set_standby(self.standby);
         self.set_rival(self.rival);
-        self.planner.set_autoscaled(Default::default());
-        self.planner.set_nodes(Ok(Vec::new()));
+        self.planner.take(Input::Autoscaled(Default::default()));
+        self.planner.take(Input::Nodes(Ok(Vec::new())));
         self.announce_changes();
     }
 
     pub fn configure(&mut self, options: Options) {
         self.options = options.clone();
-        self.planner.configure(options);
+        self.planner.take(Input::Options(Box::new(options)));
     }
 
     pub fn set_standby(&mut self, standby: bool) {
         self.standby = standby;
-        self.planner
-            .set_access(if standby { Access::Read } else { Access::Write });
+        self.planner.take(Input::Access(if standby {
+            Access::Read
+        } else {
+            Access::Write
+        }));
     }
 
     pub fn set_rival(&mut self, rival: bool) {
         self.rival = rival;
-        self.planner.set_peers(if rival {
+        self.planner.take(Input::Peers(if rival {
             Peers::Rival("another daemon has the same name".into())
         } else {
             Peers::Alone
-        });
+        }));
     }
 
     pub fn set_unlistable(&mut self, kind: Option<GroupKind>) {
@@ -310,7 +313,7 @@ impl World {
                 None => updates.push(SourceUpdate::Removed(name.clone())),
             }
         }
-        self.planner.update_sources(updates);
+        self.planner.take(Input::Sources(updates));
     }
 
     fn layer(&self, layer: usize) -> Layer {
@@ -341,7 +344,7 @@ impl World {
             instant: self.now.instant + span,
             wall: self.now.wall.after(span),
         };
-        self.planner.set_time(self.now);
+        self.planner.take(Input::Time(self.now));
     }
 
     pub fn drift(&mut self, id: &ObjectId, delete: bool) {
@@ -378,9 +381,10 @@ impl World {
     pub fn step(&mut self) -> bool {
         self.planner.settle();
         self.confirmed = self.planner.record().clone();
-        self.planner.confirm_recorded(&self.confirmed.kinds);
-        self.planner.confirm_releases(&self.confirmed.releases);
-        self.planner.confirm_runs(&self.confirmed.runs);
+        self.planner.take(Input::StoredKinds(&self.confirmed.kinds));
+        self.planner
+            .take(Input::StoredReleases(&self.confirmed.releases));
+        self.planner.take(Input::StoredRuns(&self.confirmed.runs));
         while let Some(action) = self.planner.next_action() {
             let outcome = self.perform(&action);
             self.replies.push((action, outcome));
@@ -394,21 +398,22 @@ impl World {
             let (action, outcome) = self
                 .replies
                 .swap_remove(self.rng.usize(..self.replies.len()));
-            self.planner.finish(&action, outcome);
+            self.planner
+                .take(Input::Finished(&action, Box::new(outcome)));
             return busy;
         }
         match self.events.pop_front() {
-            Some(Event::Kind(kind, event)) => self.planner.take_kind_event(&kind, event),
-            Some(Event::Dependents(started, _)) if self.hides_dependents => self
-                .planner
-                .set_dependents(started, Err("claims cannot be listed".into())),
+            Some(Event::Kind(kind, event)) => self.planner.take(Input::Kind(kind, event)),
+            Some(Event::Dependents(started, _)) if self.hides_dependents => self.planner.take(
+                Input::Dependents(started, Err("claims cannot be listed".into())),
+            ),
             Some(Event::Dependents(started, found)) => {
-                self.planner.set_dependents(started, Ok(found))
+                self.planner.take(Input::Dependents(started, Ok(found)))
             }
             Some(Event::Pods) if self.watches_pods => {
                 let pod = ObjectId::new(GroupKind::new("", "Pod"), Some("default"), "web");
                 let used = self.used_by_pods.iter().map(|id| (id.clone(), pod.clone()));
-                self.planner.set_pod_usage(Ok(used.collect()));
+                self.planner.take(Input::PodUsage(Ok(used.collect())));
             }
             _ => {}
         }
@@ -452,10 +457,10 @@ impl World {
             }
             Effect::Follow(Collection::Pods) => self
                 .planner
-                .take_pod_event(PodEvent::Listed(self.pods.clone())),
+                .take(Input::Pod(PodEvent::Listed(self.pods.clone()))),
             Effect::Rescan(started) => {
                 self.announce_changes();
-                self.planner.scanned(started);
+                self.planner.take(Input::Scanned(started));
             }
             Effect::Store {
                 stack,
@@ -486,7 +491,8 @@ impl World {
                         stored.settings.clone(),
                     )
                 });
-                self.planner.loaded(&stack, number, revision);
+                self.planner
+                    .take(Input::Loaded(stack, number, revision.map(Box::new)));
             }
             _ => {}
         }
