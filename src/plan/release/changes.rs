@@ -172,7 +172,9 @@ impl Planner {
                 self.agenda.wake(&Need::Progress(name.clone()));
                 self.agenda.touch(Subject::Removals);
             }
-            Advance::Started(_) | Advance::Interrupted(_) | Advance::Retry(_) => {}
+            Advance::Announced(hook) => self.charts.set_announced(name, Some(hook)),
+            Advance::Started(_) => self.charts.set_announced(name, None),
+            Advance::Interrupted(_) | Advance::Retry(_) => {}
         }
         self.record.releases.advance(name, advance);
     }
@@ -221,6 +223,9 @@ impl Planner {
                 status::cleanup(&self.view(), action)
             }
             outcome => {
+                if matches!(outcome, Outcome::Written(..)) {
+                    self.charts.set_announced(stack, None);
+                }
                 let created = (!is_delete).then_some(&action.id);
                 self.charts.note_success(stack, created, now);
                 take_outcome(&mut self.indexer(), action, outcome, None);

@@ -32,6 +32,8 @@ pub struct ChartState {
     applied_at: Option<Instant>,
     /// Of the request that failed last.
     retry: Option<Retry>,
+    /// The hook whose start is in the record, although this process knows that it has not been created.
+    announced: Option<ObjectId>,
     /// How often each hook was created, in case something keeps deleting it.
     creations: HashMap<ObjectId, Streak>,
 }
@@ -155,6 +157,17 @@ impl Charts {
 
     pub fn note_applied(&mut self, stack: &StackName, now: Instant) {
         self.state(stack).applied_at.get_or_insert(now);
+    }
+
+    pub fn set_announced(&mut self, stack: &str, hook: Option<&ObjectId>) {
+        if let Some(state) = self.stacks.get_mut(stack) {
+            state.announced = hook.cloned();
+        }
+    }
+
+    pub fn is_announced(&self, stack: &str, hook: &ObjectId) -> bool {
+        self.get(stack)
+            .is_some_and(|state| state.announced.as_ref() == Some(hook))
     }
 
     pub fn is_stored(&self, stack: &str, progress: &ReleaseProgress) -> bool {

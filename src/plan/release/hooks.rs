@@ -31,8 +31,27 @@ struct Run<'a> {
     live: Option<&'a Live>,
 }
 
+/// Where a hook stands in the present attempt of its release.
+enum HookState<'a> {
+    /// A user's annotation, a `.skip` or another stack keeps us from writing it.
+    NotOurs,
+    /// Its kind is not watched, so nothing is known of its object.
+    Unknown(Box<Wait>),
+    /// It has yet to be created.
+    Due,
+    /// The object of an earlier run has its name.
+    Leftover(&'a Live),
+    /// It runs and will delete itself, and the record does not say so.
+    RunningUnrecorded,
+    Running,
+    Succeeded,
+    Failed(&'a str),
+    /// It was started and is gone, and nobody saw how it ended. That is no success.
+    Vanished,
+}
+
 impl Run<'_> {
-    /// `what` goes on from "the pre-install hook".
+    /// A wait whose message is, for example, "the pre-install hook" followed by `what`.
     fn wait(&self, standing: Standing, what: &str) -> Wait {
         let message = format!("the {} hook {what}", self.event.name());
         let problem = Diagnostic {
@@ -138,7 +157,7 @@ fn wait_for_early_objects(view: &View, enforced: &Enforced) -> Option<Wait> {
 }
 
 impl<'a> Runner<'a> {
-    /// In order.
+    /// The hooks of `phase`, in the order in which they run.
     fn runs(&self, phase: Phase) -> Vec<Run<'a>> {
         let run = |hook: &'a Hook| {
             let id = self.view.kinds.identify(&hook.object);
@@ -244,7 +263,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Once the hook at `index` has ended.
+    /// Whether nothing is left to create or delete once the hook at `index` has ended.
     fn writes_no_more(&self, phase: Phase, runs: &[Run], index: usize) -> bool {
         let is_inherited = |run: &Run| self.progress.has_inherited(&run.id);
         phase == Phase::PostHooks
@@ -254,44 +273,73 @@ impl<'a> Runner<'a> {
                 .all(|run| !run.hook.delete.on_success || is_inherited(run))
     }
 
-    fn run_hook(&self, run: &Run) -> Step {
-        let finished = Step::Advance(Advance::Finished(run.id.clone()));
+    fn state_of(&self, run: &Run<'a>) -> HookState<'a> {
         if self.is_not_ours_to_write(run) {
-            return finished;
+            return HookState::NotOurs;
         }
         if let Some(wait) = self.wait_for_kind(run) {
-            return wait.into();
+            return HookState::Unknown(Box::new(wait));
         }
+        let has_started = self.progress.has_started(&run.id);
         let Some(live) = run.live else {
-            if self.progress.has_started(&run.id) {
-                return Step::Advance(run.failure(UNSEEN_END, self.view));
-            }
-            let has_run = self.progress.has_inherited(&run.id);
-            return if has_run { finished } else { self.create(run) };
+            return if has_started && !self.view.charts.is_announced(self.name, &run.id) {
+                HookState::Vanished
+            } else if self.progress.has_inherited(&run.id) {
+                HookState::Succeeded
+            } else {
+                HookState::Due
+            };
         };
-        if !self.is_of_this_run(&run.id, live) {
-            return self.replace(run, live);
-        }
         match &live.health {
-            _ if !run.hook.runs_to_an_end() => finished,
-            Some(Health::Ready) => finished,
-            Some(Health::Failed(why)) => Step::Advance(run.failure(why, self.view)),
-            _ if run.hook.time_to_live.is_some()
-                && !self.progress.has_started(&run.id)
-                && !live.deleting =>
-            {
-                Step::Advance(Advance::Started(run.id.clone()))
+            _ if !self.is_of_this_run(&run.id, live) => HookState::Leftover(live),
+            _ if !run.hook.runs_to_an_end() => HookState::Succeeded,
+            Some(Health::Ready) => HookState::Succeeded,
+            Some(Health::Failed(why)) => HookState::Failed(why),
+            _ if run.hook.time_to_live.is_some() && !has_started && !live.deleting => {
+                HookState::RunningUnrecorded
             }
-            _ => {
+            _ => HookState::Running,
+        }
+    }
+
+    fn run_hook(&self, run: &Run<'a>) -> Step {
+        match self.state_of(run) {
+            HookState::NotOurs | HookState::Succeeded => {
+                Step::Advance(Advance::Finished(run.id.clone()))
+            }
+            HookState::Unknown(wait) => Step::Wait(wait),
+            HookState::Due => self.launch(run),
+            HookState::Leftover(live) => self.replace(run, live),
+            HookState::RunningUnrecorded => Step::Advance(Advance::Started(run.id.clone())),
+            HookState::Running => {
                 let what = run.with_pod_trouble("has not finished", self.view);
                 run.wait(Standing::Running, &what)
                     .with_remedy(remedy(self.view, &run.id))
                     .into()
             }
+            HookState::Failed(why) => Step::Advance(run.failure(why, self.view)),
+            HookState::Vanished => Step::Advance(run.failure(UNSEEN_END, self.view)),
         }
     }
 
-    /// A user's annotation or `.skip` says so, or another stack declares it as an ordinary object.
+    /// Creates the hook. A Job that deletes itself can come and go while the daemon is down, so the record
+    /// has its start first. The start is taken back while the Job cannot be created.
+    fn launch(&self, run: &Run) -> Step {
+        let has_started = self.progress.has_started(&run.id);
+        match self.create(run) {
+            Step::Request(_) if run.hook.time_to_live.is_some() && !has_started => {
+                Step::Advance(Advance::Announced(run.id.clone()))
+            }
+            Step::Wait(wait)
+                if has_started && (wait.standing != Standing::Busy || wait.wake.is_some()) =>
+            {
+                Step::Advance(Advance::Interrupted(run.id.clone()))
+            }
+            step => step,
+        }
+    }
+
+    /// Whether an annotation or a `.skip` leaves the hook alone, or another stack declares it as an ordinary object.
     fn is_not_ours_to_write(&self, run: &Run) -> bool {
         let object = &run.hook.object;
         let is_of_another = self.view.table.wanted(&run.id).is_some_and(|wanted| {
@@ -329,7 +377,7 @@ impl<'a> Runner<'a> {
         live.checksum == self.checksum().short() || self.progress.has_inherited(id)
     }
 
-    /// For what is left of another run. Where it may not be deleted, it is applied over.
+    /// Deletes what is left of another run, or applies over it where it may not be deleted.
     fn replace(&self, run: &Run, live: &Live) -> Step {
         let policy = run.hook.delete;
         let is_spent = run.hook.runs_to_an_end()
@@ -342,7 +390,7 @@ impl<'a> Runner<'a> {
         {
             return self.delete(run, live);
         }
-        self.create(run)
+        self.launch(run)
     }
 
     fn is_leaving(&self, id: &ObjectId) -> bool {
@@ -378,6 +426,7 @@ impl<'a> Runner<'a> {
         })
     }
 
+    /// Cleans up after a failed hook, and then waits for a reason to run it again.
     /// `earlier` are the hooks of this phase that finished.
     fn after_failure(&self, failure: &HookFailure, run: &Run, earlier: &[Run]) -> Step {
         let policy = run.hook.delete;

@@ -34,9 +34,9 @@ pub struct ReleaseProgress {
     phase: Phase,
     /// Ordinary objects have been let through, so the next edit is an upgrade.
     installed: bool,
-    /// The hooks of this phase that have.
+    /// The hooks of this phase that have finished.
     finished: BTreeSet<ObjectId>,
-    /// A running Job that deletes itself when it ends.
+    /// A Job that deletes itself when it ends, from just before it is created.
     started: Option<ObjectId>,
     failure: Option<HookFailure>,
     inherited: BTreeSet<ObjectId>,
@@ -60,8 +60,11 @@ pub struct HookFailure {
 
 /// One change of a release's progress.
 pub enum Advance {
+    /// A Job that deletes itself is about to be created.
+    Announced(ObjectId),
+    /// Such a Job was found running.
     Started(ObjectId),
-    /// It was deleted while it ran.
+    /// The hook was deleted while it ran, or cannot be created after all.
     Interrupted(ObjectId),
     Finished(ObjectId),
     Failed(HookFailure),
@@ -242,7 +245,7 @@ impl ReleaseProgress {
     fn advance(&mut self, advance: Advance) {
         self.started = None;
         match advance {
-            Advance::Started(hook) => self.started = Some(hook),
+            Advance::Announced(hook) | Advance::Started(hook) => self.started = Some(hook),
             Advance::Interrupted(hook) => {
                 self.inherited.remove(&hook);
             }

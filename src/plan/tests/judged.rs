@@ -14,6 +14,15 @@ const PLAIN: [usize; 20] = [
     8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 19, 20, 21, 23, 24, 25, 26, 27, 28, 29,
 ];
 
+/// The seeds to play, which `TRUEUP_TEST_SEEDS` can set.
+pub fn seeds() -> std::ops::Range<u64> {
+    let seeds = std::env::var("TRUEUP_TEST_SEEDS").unwrap_or("0..100".into());
+    let (first, end) = seeds
+        .split_once("..")
+        .expect("TRUEUP_TEST_SEEDS is a range, such as 0..10000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 fn judged(seed: u64, play: impl FnOnce(&mut History) -> Verdict) -> History {
     let mut history = History::new(seed);
     if let Err(verdict) = play(&mut history) {
@@ -34,11 +43,7 @@ fn deploy(history: &mut History, stack: &'static str, numbers: &[usize]) -> Verd
 
 #[test]
 fn any_history_deletes_only_what_may_go_and_all_that_should() {
-    let seeds = std::env::var("TRUEUP_TEST_SEEDS").unwrap_or("0..100".into());
-    let (first, end) = seeds
-        .split_once("..")
-        .expect("TRUEUP_TEST_SEEDS is a range, such as 0..10000");
-    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let seeds = seeds();
     let mut deletions = 0;
     for seed in seeds.clone() {
         let mut world = judged(seed, History::play).world;

@@ -4,8 +4,10 @@
 //! - `judge`: says whether each request was allowed. It shares no code with the planner.
 //! - `history`: plays the same events to both, on the files of `disk`.
 //! - `judged`, `stories`: the tests.
-//! - `crds`, `runs`: random histories of a chart's CRD and of a Job that deletes itself, each with a judge of its own.
+//! - `charts`, `crds`, `runs`: random histories of a chart's hooks, of its CRD, and of a Job that deletes itself.
+//!   Each has a judge of its own.
 
+mod charts;
 mod crds;
 mod disk;
 mod history;

@@ -26,6 +26,8 @@ pub struct Files {
     pub rollback: bool,
     /// Set if the objects are a chart's output.
     pub release: Option<Arc<Release>>,
+    /// Set for a chart that waits for the planner's order.
+    pub unrendered: Option<Chart>,
 }
 
 impl PartialEq for Files {
@@ -34,6 +36,7 @@ impl PartialEq for Files {
         addresses(self) == addresses(other)
             && (self.broken, self.mask, self.rollback) == (other.broken, other.mask, other.rollback)
             && self.depends_on == other.depends_on
+            && self.unrendered == other.unrendered
     }
 }
 
@@ -65,6 +68,8 @@ pub struct World {
     /// Each owner, with an object of ours that it owns, or `None` for a claim that a controller made.
     pub owned: BTreeSet<(ObjectId, Option<ObjectId>)>,
     pub audit: Vec<Audited>,
+    /// The orders to render that nobody has answered yet.
+    pub orders: Vec<RenderOrder>,
     pub deleted: Vec<ObjectId>,
     pub writes: usize,
     /// The share of requests that fail, in percent.
@@ -119,6 +124,7 @@ impl World {
             pods: Vec::new(),
             owned: BTreeSet::new(),
             audit: Vec::new(),
+            orders: Vec::new(),
             deleted: Vec::new(),
             writes: 0,
             flakiness: 0,
@@ -176,6 +182,7 @@ impl World {
         self.planner = Planner::new(self.options.clone(), memory, self.now);
         self.events.clear();
         self.replies.clear();
+        self.orders.clear();
         self.watched.clear();
         self.watches_pods = false;
         self.announced = Default::default();
@@ -458,6 +465,7 @@ impl World {
             Effect::Follow(Collection::Pods) => self
                 .planner
                 .take(Input::Pod(PodEvent::Listed(self.pods.clone()))),
+            Effect::Render { order, .. } => self.orders.push(order),
             Effect::Rescan(started) => {
                 self.announce_changes();
                 self.planner.take(Input::Scanned(started));
@@ -696,6 +704,10 @@ fn visible<'a>(
 fn read(files: &Files) -> Reading {
     if files.broken {
         return Reading::Failed(vec![Diagnostic::new("broken")]);
+    }
+    if let Some(chart) = files.unrendered.clone() {
+        let depends_on = files.depends_on.clone();
+        return Reading::Unrendered(Box::new(Unrendered { chart, depends_on }));
     }
     let settings = StackSettings {
         depends_on: files.depends_on.clone(),
