@@ -11,7 +11,7 @@ use super::fields::server_defaults;
 use super::owner::Owner;
 use crate::client::{ApiError, shorten};
 use crate::object::{Annotations, Checksum, GroupKind, ObjectId, keys};
-use crate::plan::{Detail, Live, Stamp, assess};
+use crate::plan::{AppliedHash, Detail, Live, assess};
 use crate::status::Timestamp;
 
 /// Short-lived and without `Debug`: an annotation can hold a whole Secret.
@@ -137,7 +137,7 @@ impl Metadata {
             generation: self.generation,
             fields: self.managed_fields.fingerprint(owner),
             checksum: checksum.short(),
-            stamp: Stamp::of(&checksum, stack, source),
+            applied_hash: AppliedHash::of(&checksum, stack, source),
             stack: stack.into(),
             source: source.into(),
             adopted: annotation(keys::ADOPTED).is_some(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::hashes::{Stamp, UidHash};
+use super::hashes::{AppliedHash, UidHash};
 use super::live::Live;
 use super::resource::Resource;
 use super::rollout::denial::Denial;
@@ -190,7 +190,7 @@ impl FailureKind {
 }
 
 impl Write {
-    pub(super) fn stamp(&self, stack: &StackName) -> Stamp {
-        Stamp::of(&self.checksum, stack, &self.object.origin.source)
+    pub(super) fn applied_hash(&self, stack: &StackName) -> AppliedHash {
+        AppliedHash::of(&self.checksum, stack, &self.object.origin.source)
     }
 }

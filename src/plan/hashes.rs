@@ -6,7 +6,7 @@ use crate::object::{Checksum, ObjectId};
 
 /// Of the three annotations that say what was applied and from where: checksum, stack and source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp(pub(super) u64);
+pub struct AppliedHash(pub(super) u64);
 
 /// Of a `metadata.uid`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Fingerprint(pub(super) u64);
 #[serde(transparent)]
 pub struct ObjectKey(pub(super) u64);
 
-impl Stamp {
+impl AppliedHash {
     pub fn of(checksum: &Checksum, stack: &str, source: &str) -> Self {
         Self(Checksum::of_parts([&checksum.0, stack.as_bytes(), source.as_bytes()]).short())
     }

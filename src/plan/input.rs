@@ -109,7 +109,7 @@ impl Planner {
             Input::OrphansDisputed => self.dispute_orphans(),
             Input::Resync => self.table.suspect_unexplained_versions(agenda),
             Input::Retry => self.retry_everything(),
-            Input::SkipWindows => self.admit_now(),
+            Input::SkipWindows => self.skip_windows(),
             Input::Survey => self.review_kinds(),
             Input::ReplacedDirectories(configured) => self.stand_in_for_directories(configured),
         }
@@ -118,7 +118,7 @@ impl Planner {
     fn set_time(&mut self, now: Now) {
         self.agenda.set_time(now);
         let zone = self.conditions.time_zone();
-        self.admissions.follow_clock(zone, &mut self.agenda);
+        self.window_passes.follow_clock(zone, &mut self.agenda);
         let any_pause_ended = self.conditions.pauses_mut().end_expired(&mut self.agenda);
         if any_pause_ended {
             self.retry_everything();
@@ -154,7 +154,7 @@ impl Planner {
             }
         }
         self.desired.end_batch(&mut self.agenda);
-        self.admissions.end_batch(&self.desired);
+        self.window_passes.end_batch(&self.desired);
         self.follow_covers();
     }
 
@@ -164,7 +164,7 @@ impl Planner {
             return;
         };
         self.rollouts.remove(name);
-        self.admissions.forget(name);
+        self.window_passes.forget(name);
         self.charts.remove(name);
         self.follow_format(name, was_chart);
         self.update_claims(name);

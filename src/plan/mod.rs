@@ -77,7 +77,7 @@ pub use action::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work,
 pub use conditions::{Access, FailedCreates, Options, Peers};
 pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_target, used_by_pod};
 pub use effect::{Collection, Effect, OwnerQuery, Reference, Search};
-pub use hashes::Stamp;
+pub use hashes::AppliedHash;
 pub use health::{
     ContainerTrouble, Detail, Exit, Locality, NodeReport, PodEvent, PodPhase, PodReport,
     PodWarning, Trouble, Unlisted, assess, reports_health,

@@ -15,7 +15,7 @@ use super::prune::Pruner;
 use super::record::Record;
 use super::release::charts::Charts;
 use super::rollout::Rollouts;
-use super::rollout::windows::Admissions;
+use super::rollout::windows::WindowPasses;
 use super::scheduler::Scheduler;
 use super::table::{Indexer, Table, take_outcome};
 use super::view::View;
@@ -54,7 +54,7 @@ pub struct Planner {
     pub(super) pods: Pods,
     pub(super) table: Table,
     pub(super) charts: Charts,
-    pub(super) admissions: Admissions,
+    pub(super) window_passes: WindowPasses,
     pub(super) rollouts: Rollouts,
     pub(super) scheduler: Scheduler,
     pub(super) pruner: Pruner,
@@ -80,7 +80,7 @@ impl Planner {
             pods: Pods::default(),
             table: Table::new(memory.baselines),
             charts: Charts::default(),
-            admissions: Admissions::new(memory.heads.keys()),
+            window_passes: WindowPasses::new(memory.heads.keys()),
             rollouts: Rollouts::restore(
                 memory.heads,
                 memory.overrides.rolled_back,
@@ -114,7 +114,7 @@ impl Planner {
             charts: &self.charts,
             pruner: &self.pruner,
             record: &self.record,
-            admissions: &self.admissions,
+            window_passes: &self.window_passes,
         }
     }
 

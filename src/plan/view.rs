@@ -12,7 +12,7 @@ use super::prune::{Pruner, Removal};
 use super::record::{Record, Run};
 use super::release::charts::Charts;
 use super::rollout::Rollouts;
-use super::rollout::windows::{self, Admissions};
+use super::rollout::windows::{self, WindowPasses};
 use super::table::Table;
 use crate::object::{Checksum, Object, ObjectId};
 use crate::stack::{Layer, LayerState, Revision, StackName, Window};
@@ -29,7 +29,7 @@ pub struct View<'a> {
     pub charts: &'a Charts,
     pub pruner: &'a Pruner,
     pub record: &'a Record,
-    pub admissions: &'a Admissions,
+    pub window_passes: &'a WindowPasses,
 }
 
 impl<'a> View<'a> {
@@ -97,7 +97,7 @@ impl<'a> View<'a> {
     }
 
     pub fn revision_awaits_window(&self, name: &StackName, digest: Checksum) -> bool {
-        !self.admissions.admits_revision(name, digest)
+        !self.window_passes.has_revision(name, digest)
             && !windows::is_open(
                 self.windows_of(name),
                 self.agenda.now().wall,
@@ -108,7 +108,7 @@ impl<'a> View<'a> {
     /// For a stack that is gone. One that is still there has let go of its orphans with a revision.
     pub fn removal_awaits_window(&self, name: &StackName) -> bool {
         self.desired.stack(name).is_none()
-            && !self.admissions.admits_removal(name)
+            && !self.window_passes.has_removal(name)
             && !windows::is_open(
                 self.windows_of(name),
                 self.agenda.now().wall,

@@ -208,7 +208,7 @@ fn failed_writes_back_off_and_are_reported_only_when_they_last() {
 }
 
 #[test]
-fn a_record_that_is_unreadable_or_of_a_newer_release_gives_no_access() {
+fn a_record_that_is_unreadable_or_of_a_newer_version_gives_no_access() {
     let newer = RecordSecret {
         content: RecordContent::Newer { format: 2 },
         ..signed(1, "")

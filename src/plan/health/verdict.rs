@@ -246,7 +246,7 @@ pub fn stuck_pods(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) ->
     let may_act = view.conditions.may_write()
         && !view.conditions.is_paused(&wanted.stack)
         && entry.share()?.progress == Progress::Done
-        && entry.live()?.stamp == wanted.stamp
+        && entry.live()?.applied_hash == wanted.applied_hash
         && !is_left_alone(view, entry, wanted);
     if !may_act {
         return None;

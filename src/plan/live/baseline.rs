@@ -1,13 +1,13 @@
 //! The reply to our last apply, against which drift is judged, and its stored form.
 
 use super::object::Live;
-use crate::plan::hashes::{Fingerprint, ObjectKey, Stamp, UidHash};
+use crate::plan::hashes::{AppliedHash, Fingerprint, ObjectKey, UidHash};
 use crate::status::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Baseline {
     /// Of what we sent.
-    pub stamp: Stamp,
+    pub applied_hash: AppliedHash,
     pub fingerprint: Fingerprint,
     pub uid: UidHash,
     pub generation: i64,
@@ -20,9 +20,9 @@ pub struct Baseline {
 impl Baseline {
     pub const STORED_SIZE: usize = 64;
 
-    pub fn of(live: &Live, stamp: Stamp, changed: Timestamp) -> Self {
+    pub fn of(live: &Live, applied_hash: AppliedHash, changed: Timestamp) -> Self {
         Self {
-            stamp,
+            applied_hash,
             fingerprint: live.fingerprint(),
             uid: live.uid_hash(),
             generation: live.generation,
@@ -35,7 +35,7 @@ impl Baseline {
     pub fn encode(&self, key: ObjectKey) -> impl Iterator<Item = u8> + use<> {
         let words = [
             key.0,
-            self.stamp.0,
+            self.applied_hash.0,
             self.fingerprint.0,
             self.uid.0,
             self.generation as u64,
@@ -49,7 +49,7 @@ impl Baseline {
     pub fn decode(bytes: &[u8; Self::STORED_SIZE]) -> (ObjectKey, Self) {
         let [
             key,
-            stamp,
+            applied_hash,
             fingerprint,
             uid,
             generation,
@@ -58,7 +58,7 @@ impl Baseline {
             changed,
         ] = std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]));
         let baseline = Self {
-            stamp: Stamp(stamp),
+            applied_hash: AppliedHash(applied_hash),
             fingerprint: Fingerprint(fingerprint),
             uid: UidHash(uid),
             generation: generation as i64,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::object::Mode;
-use crate::plan::hashes::{Fingerprint, Stamp, UidHash};
+use crate::plan::hashes::{AppliedHash, Fingerprint, UidHash};
 use crate::plan::health::detail::Detail;
 use crate::plan::health::rules::Health;
 use crate::stack::StackName;
@@ -18,7 +18,7 @@ pub struct Live {
     pub fields: Option<u64>,
     /// The start of its `trueup/checksum` annotation.
     pub checksum: u64,
-    pub stamp: Stamp,
+    pub applied_hash: AppliedHash,
     pub stack: StackName,
     pub source: Arc<str>,
     pub adopted: bool,
@@ -69,7 +69,7 @@ impl Live {
 
     pub fn fingerprint(&self) -> Fingerprint {
         let fields = self.fields.unwrap_or(0);
-        Fingerprint(self.uid_hash().0 ^ fields.rotate_left(1) ^ self.stamp.0.rotate_left(2))
+        Fingerprint(self.uid_hash().0 ^ fields.rotate_left(1) ^ self.applied_hash.0.rotate_left(2))
     }
 
     /// Controllers copy our label to objects of their own, but not all our annotations.

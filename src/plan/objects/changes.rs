@@ -83,7 +83,11 @@ impl Planner {
             return;
         }
         let is_known = self.kinds.state(id.kind()).is_complete() && !entry.is_in_flight();
-        let is_replaced = |live: &Live| entry.wanted().is_some_and(|it| it.stamp == live.stamp);
+        let is_replaced = |live: &Live| {
+            entry
+                .wanted()
+                .is_some_and(|it| it.applied_hash == live.applied_hash)
+        };
         if !decrypted.is_empty() && is_known && entry.live().is_none_or(is_replaced) {
             decrypted.remove(&ObjectKey::of(id));
         }

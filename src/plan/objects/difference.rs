@@ -14,7 +14,7 @@ use crate::stack::HandEdits;
 pub fn difference(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Purpose> {
     let baseline = entry
         .baseline()
-        .filter(|baseline| baseline.stamp == wanted.stamp);
+        .filter(|baseline| baseline.applied_hash == wanted.applied_hash);
     let Some(live) = entry.live() else {
         if wanted.runs_once() && view.run_of(id, &wanted.object).is_some() {
             return None;
@@ -52,7 +52,7 @@ pub fn difference(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) ->
 }
 
 fn difference_without_baseline(view: &View, live: &Live, wanted: &Wanted) -> Option<Purpose> {
-    if live.stamp != wanted.stamp {
+    if live.applied_hash != wanted.applied_hash {
         return Some(Purpose::Apply);
     }
     // A standby has no replies of its own to judge by, and trusts the leader's annotations.

@@ -63,7 +63,9 @@ fn unrecorded_run(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) ->
     if !wanted.runs_once() || view.kinds.resource(id.kind()).is_none() || entry.is_leaving() {
         return None;
     }
-    let live = entry.live().filter(|live| live.stamp == wanted.stamp)?;
+    let live = entry
+        .live()
+        .filter(|live| live.applied_hash == wanted.applied_hash)?;
     let run = Run::of(&wanted.object, live.health.as_ref());
     (view.record.runs.get(id) != Some(&run)).then_some(run)
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::diagnostic::Diagnostic;
 use crate::object::{Checksum, Mode, Object, ObjectId};
 use crate::plan::desired::references::References;
-use crate::plan::hashes::Stamp;
+use crate::plan::hashes::AppliedHash;
 use crate::plan::record::Record;
 use crate::plan::release::phases::{is_copy, is_hook};
 use crate::plan::table::{Claim, Entry, Wanted};
@@ -90,10 +90,10 @@ pub fn wanted(view: &View, id: &ObjectId, claim: &Claim) -> Wanted {
             .and_then(|references| config_checksum(view, references)),
         references,
         hook_stamp: None,
-        stamp: Stamp::default(),
+        applied_hash: AppliedHash::default(),
     };
     wanted.hook_stamp = keyed_hook_stamp(view, id, &wanted);
-    wanted.stamp = Stamp::of(
+    wanted.applied_hash = AppliedHash::of(
         &published_checksum(view.record, &wanted),
         &wanted.stack,
         &object.origin.source,

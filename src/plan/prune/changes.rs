@@ -67,7 +67,7 @@ impl Planner {
             self.forget_unwanted();
         }
         if !self.conditions.options().windows.is_empty() && self.pruner.orphans().next().is_some() {
-            self.admissions.wait(
+            self.window_passes.wait(
                 Subject::Removals,
                 self.conditions.time_zone(),
                 &mut self.agenda,

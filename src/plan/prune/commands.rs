@@ -19,7 +19,7 @@ impl Planner {
 
     /// Approves the held removals that `target` names, as far as that may be. Returns the objects that will be
     /// deleted, and the names of what a lower directory will take over.
-    pub fn release(
+    pub fn approve(
         &mut self,
         target: Option<&str>,
     ) -> Result<(Vec<ObjectId>, Vec<String>), CommandError> {

@@ -183,7 +183,7 @@ impl Pruner {
         } else {
             HashMap::new()
         };
-        let mut released = Vec::new();
+        let mut freed = Vec::new();
         for (removal, tracked) in &mut self.removals {
             let is_approved = approved.contains(removal);
             if tracked.is_held() && !is_approved {
@@ -203,10 +203,10 @@ impl Pruner {
             } else {
                 continue;
             }
-            released.push(removal.clone());
+            freed.push(removal.clone());
         }
         agenda.touch(Subject::Removals);
-        released
+        freed
     }
 
     fn approvable<'a>(&self, chosen: &'a [Removal], power: Power) -> BTreeSet<&'a Removal> {

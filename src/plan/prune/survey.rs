@@ -259,11 +259,11 @@ fn is_unapplied(view: &View, name: &StackName) -> bool {
         return false;
     }
     let was_applied = |id: &ObjectId| {
-        let stamps = view
+        let hashes = view
             .table
             .get(id)
             .and_then(|entry| entry.baseline().zip(entry.wanted()));
-        stamps.is_some_and(|(baseline, wanted)| baseline.stamp == wanted.stamp)
+        hashes.is_some_and(|(baseline, wanted)| baseline.applied_hash == wanted.applied_hash)
             || view.table.progress_of(id) == Some(Progress::Done)
     };
     view.rollouts.summary(name).working || !view.table.tally(name).notable.iter().all(was_applied)

@@ -81,7 +81,7 @@ impl Planner {
                 self.charts
                     .order(name, order, recorded_next, &mut self.agenda);
                 if order.has_crds {
-                    self.admissions.pass_on_to_next_render(name);
+                    self.window_passes.pass_on_to_next_render(name);
                 }
                 Gate::Checking
             }

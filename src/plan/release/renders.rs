@@ -238,10 +238,10 @@ pub fn is_applied_and_ready(view: &View, id: &ObjectId) -> bool {
 /// It is live with just this content, and not waiting to be established.
 fn is_in_place(view: &View, name: &StackName, object: &Arc<Object>) -> bool {
     let id = view.kinds.identify(object);
-    let stamp = wanted(view, &id, &Claim::proposed(name, object)).stamp;
+    let applied_hash = wanted(view, &id, &Claim::proposed(name, object)).applied_hash;
     let live = view.table.get(&id).and_then(Entry::live);
     live.is_some_and(|live| {
-        live.stamp == stamp
+        live.applied_hash == applied_hash
             && live
                 .health
                 .as_ref()
@@ -301,7 +301,8 @@ fn was_made(view: &View, name: &StackName, release: &Release, hook: &Hook) -> bo
     let can_compare = release.is_inherited && hook.runs_to_an_end();
     match view.table.get(&id).and_then(Entry::live) {
         Some(live) if can_compare => {
-            live.stamp == wanted(view, &id, &Claim::proposed(name, &hook.object)).stamp
+            live.applied_hash
+                == wanted(view, &id, &Claim::proposed(name, &hook.object)).applied_hash
         }
         Some(live) => live.is_hook && live.stack == *name,
         None => view.record.runs.get(&id).is_some_and(|run| {

@@ -35,17 +35,17 @@ impl Planner {
     pub(in crate::plan) fn note_reading(&mut self, name: &StackName) {
         let is_gated = !self.view().windows_of(name).is_empty();
         if let Some(declared) = self.desired.stack(name) {
-            self.admissions.note_reading(name, declared, is_gated);
+            self.window_passes.note_reading(name, declared, is_gated);
         }
     }
 
     /// Lets the files as they are now go out, whatever the windows say.
-    pub(in crate::plan) fn admit_now(&mut self) {
+    pub(in crate::plan) fn skip_windows(&mut self) {
         for (name, declared) in self.desired.stacks() {
-            self.admissions.admit_revision(name, declared);
+            self.window_passes.grant_revision(name, declared);
         }
         let removed = self.pruner.orphans().map(|(_, stack)| stack.clone());
-        self.admissions.admit_removals(removed.collect());
+        self.window_passes.grant_removals(removed.collect());
         self.agenda.wake(&Need::Minute);
     }
 
@@ -94,7 +94,7 @@ impl Planner {
         };
         if gate == Gate::Window {
             let stack = Subject::Stack(name.clone());
-            self.admissions
+            self.window_passes
                 .wait(stack, self.conditions.time_zone(), &mut self.agenda);
         }
         if let Some(rollout) = self.rollouts.get_mut(name) {

@@ -205,7 +205,7 @@ pub fn proposed_write(
         Ordering::Less => false,
     };
     let is_in_place = entry.live().is_some_and(|live| {
-        live.stamp == wanted.stamp || object.annotations.mode == Mode::CreateOnly
+        live.applied_hash == wanted.applied_hash || object.annotations.mode == Mode::CreateOnly
     });
     if is_in_place || entry.claims().iter().any(outranks) || is_left_alone(view, entry, &wanted) {
         return None;

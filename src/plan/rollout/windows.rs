@@ -16,17 +16,17 @@ use crate::status::Timestamp;
 
 /// What may pass although no window is open.
 #[derive(Default)]
-pub struct Admissions {
+pub struct WindowPasses {
     /// The node has no manifests yet. A new box must not stand empty until the weekend.
     is_installing: bool,
-    revisions: HashMap<StackName, Admitted>,
+    revisions: HashMap<StackName, Pass>,
     removed_stacks: HashSet<StackName>,
     /// The minute that was last seen, counted from 1970.
     minute: u64,
     has_timer: bool,
 }
 
-enum Admitted {
+enum Pass {
     /// The revision with this digest.
     Revision(Checksum),
     /// What comes of the render that is under way.
@@ -35,7 +35,7 @@ enum Admitted {
     FirstRead,
 }
 
-impl Admissions {
+impl WindowPasses {
     pub fn new<'a>(mut stored_stacks: impl Iterator<Item = &'a StackName>) -> Self {
         Self {
             is_installing: stored_stacks.all(StackName::is_builtin),
@@ -43,39 +43,39 @@ impl Admissions {
         }
     }
 
-    pub fn admits_revision(&self, stack: &StackName, digest: Checksum) -> bool {
+    pub fn has_revision(&self, stack: &StackName, digest: Checksum) -> bool {
         match self.revisions.get(stack) {
-            Some(Admitted::Revision(admitted)) => *admitted == digest,
-            Some(Admitted::NextResult | Admitted::FirstRead) => true,
+            Some(Pass::Revision(pass)) => *pass == digest,
+            Some(Pass::NextResult | Pass::FirstRead) => true,
             None => false,
         }
     }
 
-    pub fn admits_removal(&self, stack: &StackName) -> bool {
+    pub fn has_removal(&self, stack: &StackName) -> bool {
         self.removed_stacks.contains(stack)
     }
 
     /// Lets in the stack's files as they are now.
-    pub fn admit_revision(&mut self, stack: &StackName, declared: &Declaration) {
+    pub fn grant_revision(&mut self, stack: &StackName, declared: &Declaration) {
         if self.awaits_first_read(stack) {
             return;
         }
-        let admitted = match declared.current() {
-            Some(files) => Admitted::Revision(files.digest()),
+        let pass = match declared.current() {
+            Some(files) => Pass::Revision(files.digest()),
             None if matches!(declared.unread, Some(Unread::Failed(_))) => return,
-            None => Admitted::NextResult,
+            None => Pass::NextResult,
         };
-        self.revisions.insert(stack.clone(), admitted);
+        self.revisions.insert(stack.clone(), pass);
     }
 
     /// A chart that was let in is being rendered again, and what comes of that takes its place.
     pub fn pass_on_to_next_render(&mut self, stack: &StackName) {
-        if let Some(admitted @ Admitted::Revision(_)) = self.revisions.get_mut(stack) {
-            *admitted = Admitted::NextResult;
+        if let Some(pass @ Pass::Revision(_)) = self.revisions.get_mut(stack) {
+            *pass = Pass::NextResult;
         }
     }
 
-    pub fn admit_removals(&mut self, stacks: HashSet<StackName>) {
+    pub fn grant_removals(&mut self, stacks: HashSet<StackName>) {
         self.removed_stacks = stacks;
     }
 
@@ -85,22 +85,22 @@ impl Admissions {
         let is_new = self.is_installing || self.awaits_first_read(stack);
         let Some(files) = declared.current() else {
             if is_new {
-                self.revisions.insert(stack.clone(), Admitted::FirstRead);
+                self.revisions.insert(stack.clone(), Pass::FirstRead);
             } else if matches!(declared.unread, Some(Unread::Failed(_))) {
                 self.forget(stack);
             }
             return;
         };
-        if is_gated && (is_new || self.admits_revision(stack, files.digest())) {
-            let admitted = Admitted::Revision(files.digest());
-            self.revisions.insert(stack.clone(), admitted);
+        if is_gated && (is_new || self.has_revision(stack, files.digest())) {
+            let pass = Pass::Revision(files.digest());
+            self.revisions.insert(stack.clone(), pass);
         } else {
             self.forget(stack);
         }
     }
 
     fn awaits_first_read(&self, stack: &StackName) -> bool {
-        matches!(self.revisions.get(stack), Some(Admitted::FirstRead))
+        matches!(self.revisions.get(stack), Some(Pass::FirstRead))
     }
 
     pub fn forget(&mut self, stack: &StackName) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::object::{Checksum, Object};
 use crate::plan::desired::references::References;
-use crate::plan::hashes::Stamp;
+use crate::plan::hashes::AppliedHash;
 use crate::stack::{HandEdits, Revision, StackName};
 
 /// One declaration of an object. Any claim keeps the object from being pruned.
@@ -27,7 +27,7 @@ pub struct Wanted {
     /// The keyed stamp that a Helm hook is sent with.
     pub hook_stamp: Option<Box<Checksum>>,
     /// What the live object's stamp is once this has been applied.
-    pub stamp: Stamp,
+    pub applied_hash: AppliedHash,
 }
 
 /// The revisions from which one stack's claims were made.

@@ -10,7 +10,7 @@ use super::retry::{Retry, Streak};
 use super::tally::Share;
 use crate::object::ObjectId;
 use crate::plan::action::{Failure, FailureKind, Purpose, Write, Written};
-use crate::plan::hashes::Stamp;
+use crate::plan::hashes::AppliedHash;
 use crate::plan::live::{Baseline, Live};
 use crate::status::Now;
 use crate::status::{ChangeKind, Drift, Timestamp};
@@ -223,7 +223,8 @@ impl Entry {
     /// Returns whether what would be sent has changed.
     pub(super) fn set_wanted(&mut self, id: &ObjectId, wanted: Option<Wanted>) -> bool {
         let earlier = std::mem::replace(&mut self.wanted, wanted);
-        if earlier.as_ref().map(|earlier| earlier.stamp) == self.wanted().map(|wanted| wanted.stamp)
+        if earlier.as_ref().map(|earlier| earlier.applied_hash)
+            == self.wanted().map(|wanted| wanted.applied_hash)
         {
             return false;
         }
@@ -234,7 +235,7 @@ impl Entry {
         let runs = id.kind().is_job() || id.kind().pair() == ("", "Pod");
         let is_live = |earlier: &Wanted| {
             self.baseline
-                .is_some_and(|baseline| baseline.stamp == earlier.stamp)
+                .is_some_and(|baseline| baseline.applied_hash == earlier.applied_hash)
         };
         if let Some(earlier) = earlier.filter(is_live)
             && self.wanted.is_some()
@@ -381,7 +382,7 @@ impl Entry {
     pub(super) fn note_write(
         &mut self,
         write: &Write,
-        stamp: Stamp,
+        applied_hash: AppliedHash,
         how: Written,
         reply: &Live,
         now: Now,
@@ -401,9 +402,9 @@ impl Entry {
                 .map(|baseline| baseline.changed)
                 .unwrap_or_default(),
         };
-        self.baseline = Some(Baseline::of(reply, stamp, changed));
+        self.baseline = Some(Baseline::of(reply, applied_hash, changed));
         self.is_suspect = false;
-        let is_wanted = self.wants(stamp);
+        let is_wanted = self.wants(applied_hash);
         if let Some(retries) = &mut self.retries {
             retries.deleted_uid = None;
             retries.superseded_retry = None;
@@ -440,8 +441,9 @@ impl Entry {
         retries.retry = None;
     }
 
-    pub(super) fn wants(&self, stamp: Stamp) -> bool {
-        self.wanted().is_some_and(|wanted| wanted.stamp == stamp)
+    pub(super) fn wants(&self, applied_hash: AppliedHash) -> bool {
+        self.wanted()
+            .is_some_and(|wanted| wanted.applied_hash == applied_hash)
     }
 
     /// Backs off, until `not_before` if that is given.

@@ -100,7 +100,7 @@ impl Indexer<'_> {
         entry.note_deletion(last.version);
         if let Some(wanted) = entry
             .wanted()
-            .filter(|wanted| wanted.runs_once() && wanted.stamp == last.stamp)
+            .filter(|wanted| wanted.runs_once() && wanted.applied_hash == last.applied_hash)
         {
             let health = last.health.as_ref();
             if health.is_some_and(Health::is_final) {
@@ -130,7 +130,7 @@ impl Indexer<'_> {
         let entry = self.table.entry(id);
         let step = isize::from(live.is_some()) - isize::from(entry.live().is_some());
         let is_as_wanted = (live.as_ref().zip(entry.wanted()))
-            .is_some_and(|(live, wanted)| live.stamp == wanted.stamp);
+            .is_some_and(|(live, wanted)| live.applied_hash == wanted.applied_hash);
         entry.set_live(live, self.kinds.listing(id.kind()), self.agenda.now());
         self.kinds.count_live(id.kind(), step);
         if step < 0 {

@@ -50,7 +50,7 @@ fn take_write(indexer: &mut Indexer, action: &Action, write: &Write, how: Writte
     let id = &action.id;
     let now = indexer.agenda.now();
     let entry = indexer.table.entry(id);
-    let kind = entry.note_write(write, write.stamp(&action.stack), how, &reply, now);
+    let kind = entry.note_write(write, write.applied_hash(&action.stack), how, &reply, now);
     let reverted = entry
         .live()
         .and_then(|live| live.hand_editors.first())
@@ -90,7 +90,7 @@ fn take_failure(
     let now = indexer.agenda.now().instant;
     let entry = indexer.table.entry(id);
     if let Work::Write(write) = &action.work
-        && !entry.wants(write.stamp(&action.stack))
+        && !entry.wants(write.applied_hash(&action.stack))
     {
         entry.note_superseded_failure(failure, now);
         return;

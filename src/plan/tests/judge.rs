@@ -354,15 +354,15 @@ impl Judge {
         Ok(())
     }
 
-    /// While its kind cannot be listed: a person has released its owner all the same, or neither the files nor the
+    /// While its kind cannot be listed: a person has approved the removal of its owner all the same, or neither the files nor the
     /// state directory tell that it exists.
     fn may_be_overlooked(&self, owned: Number, owner: Number) -> bool {
         let is_unlistable = self.unlistable.is_some_and(|(it, _)| it == owned.kind());
         let until = self.unlistable_until.get(owned.kind());
         let is_hidden = is_unlistable || until.is_some_and(|time| self.now - *time <= OWNERS_LAG);
-        let is_released = self.approval(Subject::Object(owner)) != Approval::None;
+        let is_approved = self.approval(Subject::Object(owner)) != Approval::None;
         let is_forgotten = !self.disk.wants(owned) && self.live[&owned].remembered.is_none();
-        is_hidden && (is_released || is_forgotten)
+        is_hidden && (is_approved || is_forgotten)
     }
 
     fn forget(&mut self, number: Number) {

@@ -149,7 +149,7 @@ fn a_slow_copy_into_an_emptied_directory_deletes_nothing() {
 }
 
 #[test]
-fn a_mass_loss_stays_held_after_a_partial_release_and_a_restart() {
+fn a_mass_loss_stays_held_after_a_partial_approval_and_a_restart() {
     for with_state in [true, false] {
         let history = judged(0, |history| {
             deploy(history, "a", &PLAIN[..8])?;
@@ -193,7 +193,7 @@ fn a_mass_loss_stays_held_when_its_empty_folder_is_removed() {
 }
 
 #[test]
-fn with_pruning_off_a_lower_directory_takes_over_only_when_it_is_released() {
+fn with_pruning_off_a_lower_directory_takes_over_only_when_it_is_approved() {
     let mut history = judged(0, |history| {
         deploy(history, "a", &PLAIN[..2])?;
         deploy(history, "b", &PLAIN[2..4])?;

@@ -54,12 +54,12 @@ fn the_owner_of_a_declared_object_stays_while_its_kind_cannot_be_listed() {
 }
 
 #[test]
-fn a_hold_for_a_kind_ends_when_it_is_listed_or_released() {
-    for is_released in [false, true] {
+fn a_hold_for_a_kind_ends_when_it_is_listed_or_approved() {
+    for is_approved in [false, true] {
         let mut world = converged(false);
         world.set_unlistable(Some(GroupKind::new("", "Secret")));
         assert_ne!(remove_service(&mut world), "");
-        if is_released {
+        if is_approved {
             world.confirm(None);
         } else {
             world.set_unlistable(None);

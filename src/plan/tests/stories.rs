@@ -23,7 +23,7 @@ fn converged_with(count: usize) -> World {
 }
 
 #[test]
-fn releasing_one_of_a_mass_loss_does_not_free_the_rest() {
+fn approving_one_of_a_mass_loss_does_not_free_the_rest() {
     let mut world = converged_with(6);
     world.files.get_mut("a").unwrap().objects.truncate(1);
     world.announce_changes();

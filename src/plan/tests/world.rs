@@ -273,7 +273,7 @@ impl World {
 
     /// `trueup prune --yes`. A refusal changes nothing.
     pub fn confirm(&mut self, target: Option<&str>) {
-        let _ = self.planner.release(target);
+        let _ = self.planner.approve(target);
     }
 
     /// Tells the planner of every stack that differs from what it last heard, in one batch.
@@ -617,10 +617,12 @@ impl World {
             object: object.clone(),
             adopted: adopting,
         });
-        let stamp = Stamp::of(&write.checksum, &action.stack, &object.origin.source);
+        let applied_hash = AppliedHash::of(&write.checksum, &action.stack, &object.origin.source);
         let new_uid = self.version.to_string().as_str().into();
         let (how, uid, adopted) = match self.cluster.get(id).cloned() {
-            Some((live, content)) if live.stamp == stamp && content == Some(object.checksum) => {
+            Some((live, content))
+                if live.applied_hash == applied_hash && content == Some(object.checksum) =>
+            {
                 return Outcome::Written(Written::Unchanged, Box::new(live));
             }
             Some((live, _)) => (Written::Changed, live.uid, live.adopted),
@@ -645,7 +647,7 @@ impl World {
                 }
             }),
             checksum: write.checksum.short(),
-            stamp,
+            applied_hash,
             stack: action.stack.clone(),
             source: object.origin.source.clone(),
             prune: object.annotations.prune,

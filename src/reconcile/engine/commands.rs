@@ -45,7 +45,7 @@ enum Awaited {
     },
     Deletions {
         target: Option<String>,
-        released: Vec<ObjectId>,
+        approved: Vec<ObjectId>,
         takeovers: Vec<String>,
     },
     Rollback {
@@ -177,7 +177,7 @@ fn execute(engine: &mut Engine, request: Request) -> Response {
         Request::Prune {
             target,
             confirm: true,
-        } => release(engine, target),
+        } => approve(engine, target),
         Request::History { stack } => Response::History(stack),
         Request::Rollback { stack, revision } => match planner.start_rollback(&stack, revision) {
             Ok(number) => within_pass_limit(Awaited::Rollback { stack, number }),
@@ -206,9 +206,9 @@ impl Awaited {
                 };
                 engine.has_scanned(*scan) && summary.tried && is_reached
             }
-            Self::Deletions { released, .. } => {
+            Self::Deletions { approved, .. } => {
                 let is_deleting =
-                    planner.is_deleting() || released.iter().any(|id| planner.awaits_deletion(id));
+                    planner.is_deleting() || approved.iter().any(|id| planner.awaits_deletion(id));
                 is_lost || !is_deleting
             }
             Self::Rollback { stack, .. } => {
@@ -230,10 +230,10 @@ impl Awaited {
             Self::Pass { .. } | Self::Convergence { .. } => status(engine),
             Self::Deletions {
                 target,
-                released,
+                approved,
                 takeovers,
             } => {
-                let pruned = released.iter().filter(|id| planner.is_pruned(id));
+                let pruned = approved.iter().filter(|id| planner.is_pruned(id));
                 let deleted = pruned.map(ObjectId::to_string).collect();
                 // A target that is wholly deleted names nothing any more.
                 let held = planner.held_now(target.as_deref()).unwrap_or_default();
@@ -284,14 +284,14 @@ fn render_again(engine: &mut Engine, stack: &StackName) -> Response {
     within_pass_limit(Awaited::Pass { scan: sync(engine) })
 }
 
-fn release(engine: &mut Engine, target: Option<String>) -> Response {
+fn approve(engine: &mut Engine, target: Option<String>) -> Response {
     if !engine.planner.may_write_now() {
         return refuse(why_no_writes(engine));
     }
-    match engine.planner.release(target.as_deref()) {
-        Ok((released, takeovers)) => within_pass_limit(Awaited::Deletions {
+    match engine.planner.approve(target.as_deref()) {
+        Ok((approved, takeovers)) => within_pass_limit(Awaited::Deletions {
             target,
-            released,
+            approved,
             takeovers,
         }),
         Err(error) => refuse(error),
