@@ -13,9 +13,9 @@ pub enum ClusterEvent {
     Planner(Input<'static>),
     /// The workloads that a HorizontalPodAutoscaler scales.
     Autoscaled(Result<BTreeSet<ObjectId>, ApiError>),
-    /// From a list, or a deletion. It stands whatever its `resourceVersion`, which an etcd restore turns back.
+    /// The record from a list, or a deletion. It stands whatever its `resourceVersion`, which a restore turns back.
     RecordListed(RecordSecret),
-    /// From a watch, which may lag behind the reply to our own write.
+    /// The record from a watch, which may lag behind the reply to our own write.
     RecordChanged(RecordSecret),
     RecordUnreadable(ApiError),
     Election {

@@ -21,7 +21,7 @@ pub struct Objection {
 }
 
 impl Objection {
-    /// As opposed to one about the field's value.
+    /// Whether it is about the field's name, and not its value.
     pub fn is_about_unknown_field(&self) -> bool {
         self.breaks_schema && self.message.ends_with(UNKNOWN_FIELD)
     }
@@ -76,7 +76,7 @@ pub fn objections(status: &ApiStatus, body: &Value, is_sensitive: bool) -> Vec<O
     found
 }
 
-/// From a line such as `.spec.replica: field not declared in schema`.
+/// The objection in a line such as `.spec.replica: field not declared in schema`.
 fn misfit(line: &str, body: &Value, is_sensitive: bool) -> Option<Objection> {
     let (path, said) = line.strip_prefix('.')?.split_once(": ")?;
     let field = resolve(path, body);

@@ -46,7 +46,7 @@ pub struct OwnerReference {
     pub uid: String,
 }
 
-/// Of a Node or a Pod.
+/// A condition of a Node or a Pod.
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Condition {

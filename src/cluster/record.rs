@@ -9,7 +9,7 @@ use crate::client::{ApiError, Call, Connection};
 use crate::object::Checksum;
 use crate::plan::{Record, Releases, Removals};
 
-/// Of the Secret's keys `record`, `removals` and `releases`. The last two are left out while they would be empty.
+/// The format of the Secret's keys `record`, `removals` and `releases`. The last two are left out while empty.
 const VERSION: u32 = 1;
 const REMOVALS_VERSION: u32 = 1;
 const RELEASES_VERSION: u32 = 1;

@@ -15,7 +15,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// How alike a name must be to a known one to pass for a slip of the fingers.
 const LIKENESS: f64 = 0.75;
 
-/// By kind and version.
+/// The resources that the cluster serves, by kind and version.
 pub struct ServedKinds(BTreeMap<(GroupKind, String), Resource>);
 
 impl ServedKinds {
@@ -74,12 +74,12 @@ impl ServedKinds {
         self.get(kind, version).is_some()
     }
 
-    /// In any version.
+    /// Whether the kind is served, in any version.
     pub fn has_kind(&self, kind: &GroupKind) -> bool {
         self.0.keys().any(|(served, _)| served == kind)
     }
 
-    /// With no namespace if its kind has none, or is not served.
+    /// The object's identity, with no namespace if its kind has none or is not served.
     pub fn identify(&self, object: &Object) -> ObjectId {
         let resource = self.get(object.kind(), &object.version);
         let namespace = object

@@ -50,7 +50,7 @@ impl<'a> Validator<'a> {
         Ok(version["gitVersion"].as_str().unwrap_or_default().into())
     }
 
-    /// As the daemon would send it, but for its own label and annotations.
+    /// The object as the daemon would send it, but for its own label and annotations.
     pub fn body_of(&self, object: &Object) -> Value {
         let id = self.served.identify(object);
         let mut body = object.to_value(&id);

@@ -43,9 +43,9 @@ pub enum Purpose {
 pub struct Write {
     pub purpose: Purpose,
     pub object: Arc<Object>,
-    /// For the `trueup/checksum` annotation.
+    /// The value of the `trueup/checksum` annotation.
     pub checksum: Checksum,
-    /// Of the ConfigMaps and Secrets that a `restart-on-change` workload uses.
+    /// The checksum of the ConfigMaps and Secrets that a `restart-on-change` workload uses.
     pub config: Option<Checksum>,
     /// Replaces the stamp that a Helm hook was rendered with.
     pub hook_stamp: Option<Box<Checksum>>,

@@ -52,7 +52,7 @@ pub enum Effect {
     FindDependents(OwnerQuery),
     /// Watch it for as long as the connection lasts.
     Follow(Collection),
-    /// For its StatefulSet to create it again. `change` is for the journal, once it is done.
+    /// Delete a pod, so that its StatefulSet creates it again. `change` is for the journal, once it is done.
     DeletePod {
         pod: ObjectId,
         uid: Box<str>,

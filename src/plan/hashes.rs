@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::object::{Checksum, ObjectId};
 
-/// Of the three annotations that say what was applied and from where: checksum, stack and source.
+/// A hash of the three annotations that say what was applied and from where: checksum, stack and source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AppliedHash(pub(super) u64);
 
-/// Of a `metadata.uid`.
+/// A hash of a `metadata.uid`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UidHash(pub(super) u64);
 
@@ -16,7 +16,7 @@ pub struct UidHash(pub(super) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint(pub(super) u64);
 
-/// Of an object's group, kind, namespace and name.
+/// A hash of an object's group, kind, namespace and name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ObjectKey(pub(super) u64);

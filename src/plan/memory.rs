@@ -70,6 +70,6 @@ pub struct Rollback {
     pub to: u32,
     /// It lasts while the files have this digest.
     pub files: Checksum,
-    /// From which revision and why, for the status.
+    /// A sentence for the status, which says from which revision and why.
     pub story: String,
 }

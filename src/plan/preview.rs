@@ -28,13 +28,13 @@ use crate::status::Now;
 
 /// The desired set.
 pub struct Resolved {
-    /// By stack, then as the files have them.
+    /// The objects, sorted by stack and then as the files have them.
     pub objects: Vec<(ObjectId, StackName, Arc<Object>)>,
     pub stacks: Vec<StackName>,
     /// An error of a whole directory has an empty stack name.
     pub diagnostics: Vec<(StackName, Diagnostic)>,
     pub warnings: Vec<Diagnostic>,
-    /// As in the status.
+    /// The checksum that the status shows as `inputs`.
     pub inputs: Checksum,
 }
 

@@ -198,7 +198,7 @@ impl Planner {
         self.rollouts.files_checksum()
     }
 
-    /// As `Baseline::decode` reads them.
+    /// The baselines, as `Baseline::decode` reads them.
     pub fn encode_baselines(&self) -> Vec<u8> {
         // The next run would take a partial list for all that was ever applied.
         if self.table.unaccounted_count().is_none() && self.kinds.first_unseen().is_some() {

@@ -30,7 +30,7 @@ pub struct Record {
     /// Stored beside the rest, in a format of its own.
     #[serde(skip)]
     pub removals: Removals,
-    /// Likewise.
+    /// Stored beside the rest too, in a format of its own.
     #[serde(skip)]
     pub releases: Releases,
 }

@@ -35,7 +35,7 @@ pub struct Scheduler {
     usual_wait: Duration,
     /// When the loop is woken to see what hangs.
     alarm: Option<Instant>,
-    /// From the server's `Retry-After`.
+    /// The end of the server's `Retry-After`.
     resting_until: Option<Instant>,
     throttle: Option<Throttle>,
 }

@@ -105,7 +105,7 @@ impl<'a> View<'a> {
             )
     }
 
-    /// For a stack that is gone. One that is still there has let go of its orphans with a revision.
+    /// Whether a stack that is gone waits for a window. One that is there lets go of its orphans with a revision.
     pub fn removal_awaits_window(&self, name: &StackName) -> bool {
         self.desired.stack(name).is_none()
             && !self.window_passes.has_removal(name)

@@ -27,7 +27,7 @@ pub struct Contact {
 
 pub struct Connector {
     kubeconfig: PathBuf,
-    /// For the user agent.
+    /// The daemon's name, for the user agent.
     name: String,
     attempt: SingleTask<Result<Contact, ApiError>>,
     failures: u32,
@@ -48,7 +48,7 @@ impl Connector {
         connector
     }
 
-    /// For when a connection was lost.
+    /// Starts again after a connection was lost.
     pub fn restart(&mut self) {
         self.failures = 0;
         self.attempt_after(sleep(FIRST_RETRY));

@@ -27,7 +27,7 @@ pub struct Reconciler {
     requests: Arc<Mutex<mpsc::Receiver<PendingRequest>>>,
     stand_in: JoinSet<()>,
     summary: watch::Sender<Summary>,
-    /// Of the last run's store, which may still be writing.
+    /// Signals the end of the last run's store, which may still be writing.
     store_ended: Option<CancellationToken>,
 }
 

@@ -9,7 +9,7 @@ use crate::plan::Reference;
 use crate::stack::StackName;
 use crate::status::{Change, ChangeKind, Held, Timestamp};
 
-/// Of each action, so that a burst of creations does not push out the last deletion.
+/// How many changes are kept for each action, so that a burst of creations does not push out the last deletion.
 const RECENT: usize = 10;
 const EVENT_BURST: u32 = 25;
 const EVENT_REFILL: Duration = Duration::from_secs(10);

@@ -85,7 +85,7 @@ pub type KeeperStep = Vec<KeeperAction>;
 /// again, so two live daemons keep seeing each other as *rivals*, and one that has died is soon forgotten.
 ///
 /// Guarantees:
-/// - There is no access to the cluster before the record has been seen, nor while a newer release's is there.
+/// - There is no access to the cluster before the record has been seen, nor while a newer trueup's is there.
 /// - [`Peers::Alone`], which pruning needs, comes only while the record has carried our signature, and any
 ///   daemon whose signature we replaced has had time to answer.
 /// - At most one write is under way, until `Written` or `Disconnected`.
@@ -99,7 +99,7 @@ pub struct RecordKeeper {
     /// `None` until it has been listed in this session.
     secret: Option<RecordSecret>,
     is_writing: bool,
-    /// Of writes, in a row.
+    /// How many writes have failed in a row.
     failures: u32,
     next_write: Option<Instant>,
     /// The record has carried our signature since we got write access.
@@ -166,7 +166,7 @@ impl RecordKeeper {
         self.is_writing
     }
 
-    /// As the cluster is known to have it.
+    /// The record as the cluster is known to have it.
     pub fn stored_record(&self) -> Option<&Record> {
         Some(&self.signed()?.record)
     }
@@ -176,7 +176,7 @@ impl RecordKeeper {
         self.error.as_ref()
     }
 
-    /// For a standby whose files have the checksum `ours`, if the leader's have another.
+    /// The warning of a standby whose files have the checksum `ours`, if the leader's have another.
     pub fn differing_files(&self, ours: Checksum) -> Option<Diagnostic> {
         let leader = &self.signed()?.writer;
         leader.files.filter(|theirs| *theirs != ours)?;

@@ -2,7 +2,7 @@
 
 use crate::plan::Planner;
 
-/// In order. Callers differ only in the last stage that they wait for.
+/// The stages of a pass, in order. Callers differ only in the last stage that they wait for.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum PassStage {
     /// Until every write that need not wait has been tried. The status then says `tried`.

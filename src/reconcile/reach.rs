@@ -50,7 +50,7 @@ impl Reach {
         matches!(self, Self::Down { .. })
     }
 
-    /// Of the last attempt to connect.
+    /// The error of the last attempt to connect.
     pub fn error(&self) -> Option<&str> {
         match self {
             Self::NeverUp { error, .. } => error.as_deref(),

@@ -88,7 +88,7 @@ impl EngineTasks {
     }
 }
 
-/// For a task that nobody aborts, so that an error is a panic.
+/// The result of a task that nobody aborts, so that an error is a panic.
 fn passing_on_panic<T>(result: Result<T, JoinError>) -> T {
     result.unwrap_or_else(|_| panics::pass_on())
 }

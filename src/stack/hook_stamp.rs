@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use crate::object::keys;
 
-/// On a Job's pod template.
+/// The annotation that holds the stamp, on a Job's pod template.
 pub const ANNOTATION: &str = keys::RENDER;
-/// In a Pod's first container.
+/// The variable that holds the stamp, in a Pod's first container.
 pub const VARIABLE: &str = "TRUEUP_RENDER";
-/// In hex digits.
+/// The stamp's length, in hex digits.
 pub const LENGTH: usize = 8;
 
 /// The stamp's value, if this is a hook that has one.

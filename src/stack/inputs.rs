@@ -7,13 +7,13 @@ use crate::object::Checksum;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inputs {
-    /// Of the stacks' names and files, before any variable or program has touched them.
+    /// The checksum of the stacks' names and files, before any variable or program has touched them.
     pub checksum: Checksum,
     /// The sum for the files from which sensitive objects are made, as they lie on the disk. It stands for those objects
     /// in the status's `checksum`.
     #[serde(skip)]
     pub of_sensitive: Checksum,
-    /// In layer order.
+    /// The revision of each source, in layer order.
     pub sources: Vec<SourceRevision>,
     #[serde(skip)]
     pub unpinned: Vec<UnpinnedChart>,

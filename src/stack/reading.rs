@@ -40,7 +40,7 @@ pub struct StackSettings {
     pub hand_edits: Option<HandEdits>,
     pub health_timeout: Duration,
     pub rollback: bool,
-    /// In place of the config's. They say when a revision goes out, and are no part of it.
+    /// The windows that replace the config's. They say when a revision goes out, and are no part of it.
     #[serde(skip)]
     pub windows: Option<Box<[Window]>>,
 }

@@ -15,7 +15,7 @@ use crate::object::{Checksum, ObjectId};
 pub struct Chart {
     pub release: Arc<str>,
     pub namespace: Arc<str>,
-    /// Of the chart's files and its values.
+    /// The checksum of the chart's files and its values.
     pub inputs: Checksum,
 }
 
@@ -91,7 +91,7 @@ pub struct Release {
     pub revision: u32,
     /// The serial of the order that it answers; `None` if it came from the cache.
     pub order: Option<u64>,
-    /// Release 0.1.0 rendered it, and ran its hooks as waves.
+    /// Whether the output is in format 1, whose hooks ran as waves.
     pub is_inherited: bool,
     pub own_crds: OwnCrds,
     /// The objects from `crds/`, as they are declared.

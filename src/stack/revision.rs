@@ -10,11 +10,11 @@ use crate::object::{Checksum, Object};
 pub struct Revision {
     pub objects: Vec<Arc<Object>>,
     pub settings: StackSettings,
-    /// What the node's files were when it was read. Unknown for one that release 0.1.0 stored.
+    /// What the node's files were when it was read. Unknown for one stored in format 1.
     pub inputs: Option<Arc<Inputs>>,
-    /// Of the objects alone, so it is equal on nodes that want the same objects.
+    /// The checksum of the objects alone, so it is equal on nodes that want the same objects.
     pub content: Checksum,
-    /// The same, but a sensitive object counts only with its kind, so no guess at a value can be tested against it.
+    /// As `content`, but a sensitive object counts only with its kind, so no guess at a value can be tested against it.
     /// Even a name can follow from a value, as that of a Secret which kustomize generates.
     pub public_content: Checksum,
     members: Checksum,

@@ -31,7 +31,7 @@ pub struct Window {
     to: TimeOfDay,
 }
 
-/// From 0 for Monday.
+/// A day of the week, from 0 for Monday.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 struct Weekday(usize);

@@ -64,7 +64,7 @@ impl<'a> Applier<'a> {
             .api_version(&self.write.object.version)
     }
 
-    /// With `live`, the fields that are left to others keep their values there.
+    /// The body to send. With `live`, the fields that are left to others keep their values there.
     pub fn body(&self, live: Option<&Value>) -> Value {
         let Action { id, stack, .. } = self.action;
         let ownership = payload::Ownership {

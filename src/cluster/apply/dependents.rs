@@ -61,9 +61,9 @@ pub async fn find_dependents(
 struct Search<'a> {
     connection: &'a Connection,
     us: &'a Owner,
-    /// By uid.
+    /// The owners, by uid.
     owners: HashMap<&'a str, &'a ObjectId>,
-    /// Of the owners.
+    /// The owners' namespaces.
     namespaces: HashSet<Option<&'a str>>,
     resources: HashMap<GroupKind, Option<Resource>>,
     /// The owners of each object that was passed on the way up, by its uid.

@@ -29,7 +29,7 @@ pub struct Patched<T> {
 }
 
 impl<'a> ObjectClient<'a> {
-    /// For the object of `action`, in `version` of its API group.
+    /// A client for the object of `action`, in `version` of its API group.
     pub fn new(
         connection: &'a Connection,
         owner: &'a Owner,

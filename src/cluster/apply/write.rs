@@ -37,7 +37,7 @@ pub async fn perform(connection: &Connection, owner: &Owner, action: &Action) ->
     }
 }
 
-/// For an object that is not in our index.
+/// Creates an object that is not in our index.
 async fn create(applier: Applier<'_>) -> Result<Outcome, ApiError> {
     // The server ignores a version when it creates, and refuses a wrong one when it updates. So this
     // can only create, and nothing is written to an object before we know whose it is.
@@ -83,7 +83,7 @@ fn refuses_version(error: &ApiError) -> bool {
     matches!(error.code(), Some(400 | 422 | 500)) && said.contains("resourceversion")
 }
 
-/// For an object that exists without our label: someone else's, or ours with the label removed.
+/// Takes over an object that exists without our label: someone else's, or ours with the label removed.
 async fn take_over(applier: Applier<'_>, mut existing: Metadata) -> Result<Outcome, ApiError> {
     if let Some(failure) = applier.ownership_conflict(&existing) {
         return Ok(Outcome::Failed(failure));

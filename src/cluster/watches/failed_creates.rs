@@ -41,7 +41,7 @@ struct WatchedEvent {
 #[derive(PartialEq)]
 struct CreateAttempt {
     workload_uid: Box<str>,
-    /// Of the Event, which is written again when it repeats. Its timestamps have only whole seconds.
+    /// The version of the Event, which is written again when it repeats. Its timestamps have only whole seconds.
     version: u64,
     refusal: Option<Refusal>,
 }

@@ -19,7 +19,7 @@ use crate::timing::doubling;
 
 /// A new CRD is usually served well within this many quick tries.
 const QUICK_TRIES: u32 = 9;
-/// As long as the quick tries take.
+/// The time that the quick tries take.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Between looks for a kind of which nothing has told. An aggregated API comes with no CRD.
 const SLOW_POLL: Duration = Duration::from_secs(60);
@@ -51,7 +51,7 @@ pub struct KindWatcher {
     owner: Owner,
     kind: GroupKind,
     events: Sender<ClusterEvent>,
-    /// In a row.
+    /// How many tries have failed in a row.
     failures: u32,
     was_served: bool,
 }

@@ -32,7 +32,7 @@ impl Machine {
         .await
     }
 
-    /// By the wall clock as it stands now.
+    /// Whether `time` was before the boot, by the wall clock as it stands now.
     pub fn was_before_boot(&self, time: Timestamp) -> bool {
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
         let since_boot = uptime.saturating_sub(self.init_delay);

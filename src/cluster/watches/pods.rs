@@ -236,7 +236,7 @@ pub async fn watch_storage_classes(connection: Connection, events: Sender<Cluste
     .await;
 }
 
-/// With its grace period, and never another pod that has taken the name. `false` if it was gone already.
+/// Deletes the pod with its grace period, and never another that has taken the name. `false` if it was gone.
 pub async fn delete_pod(
     connection: &Connection,
     pod: &ObjectId,

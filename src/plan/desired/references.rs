@@ -9,16 +9,16 @@ use crate::stack::hook_stamp;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct References {
-    /// Once it has run, its absence is no drift.
+    /// Whether it runs once, so that its absence afterwards is no drift.
     pub runs_once: bool,
     /// A Job with a time to live.
     pub deletes_itself: bool,
     /// The ServiceAccount without which the server refuses it, or a controller deletes it.
     pub account: Option<ObjectId>,
-    /// For `restart-on-change`.
+    /// The ConfigMaps and Secrets that `restart-on-change` follows.
     pub config: BTreeSet<ObjectId>,
     pub scales: Option<ObjectId>,
-    /// Of a Helm hook's stamp, as it was rendered.
+    /// The checksum of a Helm hook's stamp, as it was rendered.
     pub hook_stamp: Option<Checksum>,
 }
 

@@ -16,7 +16,7 @@ use crate::stack::{
 };
 use crate::status::Timestamp;
 
-/// Of a cycle, in its error.
+/// How many members of a cycle its error names.
 const NAMED_MEMBERS: usize = 8;
 
 /// What one stack's files say. Only [`Desired`] changes it.
@@ -29,7 +29,7 @@ pub struct Declaration {
     pub files: Option<Arc<Revision>>,
     /// Set if `files` are a chart's output.
     pub release: Option<Arc<Release>>,
-    /// Of `files`, or of a newer chart that waits to be rendered.
+    /// The dependencies of `files`, or of a newer chart that waits to be rendered.
     depends_on: Vec<StackName>,
     /// Why `files` is not what the files say now.
     pub unread: Option<Unread>,
@@ -67,7 +67,7 @@ pub struct Desired {
     must_reorder: bool,
     /// The `dependsOn` depth of stacks that are gone, which orders their deletions.
     former_depths: HashMap<StackName, u32>,
-    /// Of all stacks together.
+    /// The files and folders with a `.skip`, in all stacks together.
     frozen: HashSet<Arc<str>>,
     covers: Covers,
     arrivals: Arrivals,
@@ -210,7 +210,7 @@ impl Desired {
         self.stacks.get(name).map(Box::as_ref)
     }
 
-    /// By name.
+    /// The stacks, sorted by name.
     pub fn stacks(&self) -> impl ExactSizeIterator<Item = (&StackName, &Declaration)> {
         self.stacks.iter().map(|(name, stack)| (name, &**stack))
     }

@@ -35,7 +35,7 @@ pub struct Pod {
     last_crash: Option<Box<Crash>>,
 }
 
-/// As we saw it happen.
+/// A container's crash that this process saw happen.
 struct Crash {
     at: Instant,
     /// Set if it was not the first. With no readiness probe, such a pod is Ready between its crashes.
@@ -47,9 +47,9 @@ pub struct Pods {
     listing: Listing,
     pods: HashMap<ObjectId, Box<Pod>>,
     by_workload: HashMap<ObjectId, Vec<ObjectId>>,
-    /// By Job. One that restarts its containers in place deletes its pod when it gives up.
+    /// Each Job's last failed pod. A Job that restarts its containers in place deletes its pod when it gives up.
     last_failures: HashMap<ObjectId, Box<Pod>>,
-    /// By pod.
+    /// The replacements, by pod.
     replacements: HashMap<ObjectId, Replacement>,
 }
 
@@ -187,7 +187,7 @@ impl Pods {
         changes
     }
 
-    /// For a workload that is no longer live.
+    /// Forgets a workload that is no longer live.
     pub fn forget(&mut self, workload: &ObjectId) {
         self.last_failures.remove(workload);
         self.replacements.retain(|_, it| it.workload != *workload);

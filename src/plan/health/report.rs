@@ -15,11 +15,11 @@ pub struct PodReport {
     pub created: Timestamp,
     /// A kubelet has written its status.
     pub is_acknowledged: bool,
-    /// Of the container that has been running longest.
+    /// The start of the container that has been running longest.
     pub started: Option<Timestamp>,
     /// Before this machine's boot, whichever node it is on.
     pub started_before_boot: bool,
-    /// Of all its containers.
+    /// The restarts of all its containers together.
     pub restarts: u32,
     /// The revision of its StatefulSet.
     pub revision: Option<Box<str>>,
@@ -27,7 +27,7 @@ pub struct PodReport {
     pub trouble: Option<Box<Trouble>>,
 }
 
-/// Of two pods that do not serve, the one in the later phase says more about their workload.
+/// How far a pod has come. Of two that do not serve, the later phase says more about their workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PodPhase {
     Ended,
@@ -61,7 +61,7 @@ pub struct Exit {
     pub ran_for: Duration,
 }
 
-/// From an Event: why a volume is not mounted or a probe fails is not in the pod's status.
+/// A warning Event. Why a volume is not mounted or a probe fails is not in the pod's status.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodWarning {
     pub pod: ObjectId,

@@ -20,7 +20,7 @@ impl Health {
         }
     }
 
-    /// For Jobs and Pods that run to an end.
+    /// Whether a Job or Pod that runs to an end has ended.
     pub fn is_final(&self) -> bool {
         !matches!(self, Self::Progressing(_))
     }

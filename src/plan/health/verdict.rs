@@ -10,7 +10,7 @@ use crate::plan::table::{Entry, Progress, Wanted};
 use crate::plan::view::View;
 use crate::stack::StackName;
 
-/// For a Job that deleted itself while no watch of ours ran. It may have failed, and may not be safe to run twice.
+/// The error of a Job that deleted itself while no watch of ours ran. It may not be safe to run twice.
 pub const UNSEEN_END: &str =
     "it was deleted while trueup was not watching, so its outcome was not seen";
 

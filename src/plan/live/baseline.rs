@@ -6,7 +6,7 @@ use crate::status::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Baseline {
-    /// Of what we sent.
+    /// The hash of the annotations that we sent.
     pub applied_hash: AppliedHash,
     pub fingerprint: Fingerprint,
     pub uid: UidHash,

@@ -50,7 +50,7 @@ pub struct Live {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OtherManager {
     pub name: Arc<str>,
-    /// Of its whole entry.
+    /// A hash of its whole entry in `managedFields`.
     pub hash: u64,
     pub status_only: bool,
 }

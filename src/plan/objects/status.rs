@@ -49,7 +49,7 @@ impl Planner {
     }
 }
 
-/// Of all objects, by stack.
+/// The hand edits of all objects, sorted by stack.
 pub fn hand_edits(view: &View) -> Vec<HandEdit> {
     let notable = view
         .desired

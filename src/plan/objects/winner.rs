@@ -145,7 +145,7 @@ fn content_of(view: &View, config: &Entry) -> Option<u64> {
     }
 }
 
-/// Release 0.1.0 sent the stamp unkeyed. A hook that it left keeps that, since a change would run it again.
+/// The keyed stamp to send. A live hook of format 1 keeps its unkeyed one, since a change would run it again.
 fn keyed_hook_stamp(view: &View, id: &ObjectId, unkeyed: &Wanted) -> Option<Box<Checksum>> {
     let stamp = unkeyed.references.as_ref()?.hook_stamp?;
     let live = view.table.get(id).and_then(Entry::live);

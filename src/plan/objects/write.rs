@@ -15,7 +15,7 @@ use crate::plan::table::{Claim, Entry, Wanted};
 use crate::plan::view::View;
 use crate::stack::StackName;
 
-/// For an object whose turn has come. It decides again, because much may have changed in the queue.
+/// The write of an object whose turn has come. It decides again, because much may have changed in the queue.
 pub fn due_write(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Option<Action> {
     match decide(view, id, entry, wanted).task? {
         Task::Write(purpose) => write(view, id, entry, wanted, purpose),
@@ -34,7 +34,7 @@ pub fn awaits_record(view: &View, id: &ObjectId, entry: &Entry) -> bool {
     launch(entry).is_some() && !view.table.launches().is_stored(id)
 }
 
-/// For one object of the stack's proposed revision, which has this digest.
+/// The dry run of one object of the stack's proposed revision, which has this digest.
 pub fn dry_run_write(
     view: &View,
     stack: &StackName,

@@ -15,7 +15,7 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 86400);
 pub struct Absence {
     since: Instant,
     steady_since: Instant,
-    /// From when [`BUSY_LIMIT`] counts.
+    /// The time from which [`BUSY_LIMIT`] counts.
     limit_from: Instant,
     held_since: Option<Instant>,
 }
@@ -27,7 +27,7 @@ pub struct Activity {
     returned: Option<Return>,
 }
 
-/// Of the removals that were declared again, since when the oldest was absent, and when the last came.
+/// The removals that were declared again: since when the oldest was absent, and when the last came back.
 #[derive(Clone, Copy)]
 struct Return {
     absent_since: Instant,

@@ -68,7 +68,7 @@ pub struct Deletions {
     finalizing: Option<Finalizing>,
 }
 
-/// Of the custom resources that wait for their finalizers, the one that was deleted last.
+/// The custom resource that was deleted last, among those that wait for their finalizers.
 struct Finalizing {
     id: ObjectId,
     deleted: Instant,

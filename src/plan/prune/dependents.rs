@@ -112,7 +112,7 @@ impl Dependents {
         agenda.touch(Subject::Removals);
     }
 
-    /// For when no orphan is left. A question that is under way still gets its answer, so that the next can follow.
+    /// Forgets all, once no orphan is left. A question under way still gets its answer, so that the next can follow.
     pub fn forget(&mut self) {
         self.due = None;
         self.answer = None;

@@ -163,7 +163,7 @@ pub enum Deletability {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub enabled: bool,
-    /// For `apply` without `--prune`, which deletes nothing and still lets a lower directory take over.
+    /// Set by `apply` without `--prune`, which deletes nothing and still lets a lower directory take over.
     pub keeps_orphans: bool,
     pub delay: Duration,
     pub whole_stacks: PrunePolicy,
@@ -210,6 +210,6 @@ pub struct Situation<'a> {
     pub may_delete: bool,
     /// Nothing will be written, so the files need no second reading.
     pub is_preview: bool,
-    /// By [`Removal::key`], the members of mass losses that the files declare again.
+    /// The members of mass losses that the files declare again, each as its [`Removal::key`].
     pub declared_again: HashSet<u32>,
 }

@@ -29,7 +29,7 @@ pub enum Scope {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Loss {
     scope: Scope,
-    /// By [`Removal::key`].
+    /// What was lost, each as its [`Removal::key`].
     members: BTreeSet<u32>,
     /// How many former members have been deleted since.
     gone: usize,
@@ -84,7 +84,7 @@ impl Losses {
         }
     }
 
-    /// For a preview in which other files stand in for a directory.
+    /// Renames a directory, for a preview in which other files stand in for it.
     pub fn rename_directory(&mut self, from: &str, to: &Arc<str>) {
         for loss in &mut self.losses {
             if matches!(&loss.scope, Scope::Directory(path) if **path == *from) {

@@ -35,7 +35,7 @@ fn has_owner(entry: &Entry) -> bool {
     live.is_some_and(|live| live.has_owner && live.was_applied_by_us())
 }
 
-/// For each orphan that owns something or may do so unseen, or that another orphan owns.
+/// The ownership of each orphan that owns something or may do so unseen, or that another orphan owns.
 pub fn ownership<'a>(view: &View<'a>) -> HashMap<&'a ObjectId, Ownership> {
     let mut all = HashMap::<_, Ownership>::new();
     for dependent in view.pruner.dependents().found() {

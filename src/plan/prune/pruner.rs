@@ -39,7 +39,7 @@ pub struct Pruner {
     removals: BTreeMap<Removal, TrackedRemoval>,
     /// How many removals came from each directory.
     by_directory: HashMap<Arc<str>, usize>,
-    /// In each directory, since the last review.
+    /// The activity in each directory since the last review.
     activity: HashMap<Arc<str>, Activity>,
     /// When each mass loss began, if that was in this run.
     losses_began: Beginnings,
@@ -228,7 +228,7 @@ impl Pruner {
         approved
     }
 
-    /// Of these removals, in each stack.
+    /// The lowest rank among these removals, in each stack.
     fn lowest_ranks(&self, removals: &BTreeSet<&Removal>) -> HashMap<StackName, Rank> {
         let mut lowest = HashMap::new();
         for tracked in removals
@@ -399,7 +399,7 @@ impl Pruner {
         schedule.lifted
     }
 
-    /// Of the recorded runs that no file declares, those that have been so for the delay. A run is
+    /// The recorded runs that no file has declared for the delay. A run is
     /// forgotten as carefully as an object is pruned, or `rm` and `cp` would run its Job again.
     pub fn expired_runs(
         &mut self,
@@ -505,7 +505,7 @@ impl Pruner {
         self.removals.get(removal)?.held(removal)
     }
 
-    /// For an orphan that nothing holds. The message says which other object it waits for.
+    /// The pending deletion of an orphan that nothing holds. Its message says which other object it waits for.
     pub fn pending(&self, id: &ObjectId, policy: &Policy) -> Option<PendingDeletion> {
         self.removals
             .get(&Removal::Object(id.clone()))?

@@ -10,7 +10,7 @@ use super::switch::Rule;
 use crate::object::{GroupKind, ObjectId};
 use crate::stack::PrunePolicy;
 
-/// In the order in which they are listed: hardest to lift first.
+/// A reason why a removal must not go ahead. The hardest to lift comes first, as in the status.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hold {
     AnnotatedToKeep,

@@ -45,7 +45,7 @@ impl Rule {
         TAKEN_OUT.get() != Some(self)
     }
 
-    /// For the rest of this thread's life, or until another is taken out.
+    /// Turns the rule off for the rest of this thread's life, or until another is taken out.
     #[cfg(test)]
     pub fn take_out(self) {
         TAKEN_OUT.set(Some(self));

@@ -19,7 +19,7 @@ pub struct TrackedRemoval {
     directory: Option<Arc<str>>,
     since: Timestamp,
     absence: Absence,
-    /// As of the last review.
+    /// The facts as of the last review.
     facts: Option<Facts>,
     /// Hardest to lift first.
     holds: Vec<Hold>,
@@ -217,7 +217,7 @@ impl TrackedRemoval {
         }
     }
 
-    /// For a Namespace, a CRD or an owner, which would take this held object with it.
+    /// Holds a Namespace, a CRD or an owner, which would take this held object with it.
     pub fn hold_for(&mut self, resident: ObjectId) {
         self.holds.push(Hold::Contains(resident));
     }

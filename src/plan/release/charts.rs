@@ -15,7 +15,7 @@ use crate::stack::{Release, ReleaseOrder, RenderOrder, Revision, StackName};
 #[derive(Default)]
 pub struct Charts {
     stacks: HashMap<StackName, ChartState>,
-    /// As the cluster's record has them.
+    /// The releases as the cluster's record has them.
     stored: Releases,
     /// The hooks whose create or delete has yet to be answered.
     in_flight: HashSet<ObjectId>,
@@ -25,12 +25,12 @@ pub struct Charts {
 #[derive(Default)]
 pub struct ChartState {
     order: Option<SentOrder>,
-    /// By `sync --render`.
+    /// Whether `sync --render` has asked for an upgrade.
     is_upgrade_asked: bool,
     enforced: Option<Enforced>,
     /// When the ordinary objects were first seen applied, from which post hooks wait for health.
     applied_at: Option<Instant>,
-    /// Of the request that failed last.
+    /// The backoff of the request that failed last.
     retry: Option<Retry>,
     /// The hook whose start is in the record, although this process knows that it has not been created.
     announced: Option<ObjectId>,
@@ -107,7 +107,7 @@ impl Charts {
         });
     }
 
-    /// For any stack. If it is a chart, its next output is an upgrade.
+    /// Has any stack rendered again. If it is a chart, its next output is an upgrade.
     pub fn render_again(&mut self, stack: &StackName, is_chart: bool, agenda: &mut Agenda) {
         self.send(stack, None, agenda);
         if is_chart {

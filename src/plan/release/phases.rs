@@ -9,7 +9,7 @@ use crate::plan::table::{Entry, Wanted};
 use crate::plan::view::View;
 use crate::stack::{Chart, CrdPolicy, Hook, Release};
 
-/// In a stack of any other format, `helm.sh/hook` makes no difference to when an object is written.
+/// Whether the object is a chart's hook. In other stacks, `helm.sh/hook` does not change when it is written.
 pub fn is_hook(view: &View, stack: &str, object: &Object) -> bool {
     object.annotations.is_hook && is_chart(view, stack)
 }

@@ -49,7 +49,7 @@ pub struct ReleaseProgress {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HookFailure {
     pub hook: ObjectId,
-    /// Of the hook as it failed.
+    /// The checksum of the hook as it failed.
     pub content: Checksum,
     pub why: String,
     pub seen: Timestamp,
@@ -122,7 +122,7 @@ impl Releases {
 }
 
 impl ReleaseProgress {
-    /// Of a release that the record has not heard of.
+    /// The start of a release that the record has not heard of.
     pub fn first(release: &Release, was_applied: bool, inherited: BTreeSet<ObjectId>) -> Self {
         Self {
             chart: release.chart.clone(),
@@ -139,7 +139,7 @@ impl ReleaseProgress {
         }
     }
 
-    /// Of the release that takes this one's place, wherever that has come to.
+    /// The start of the release that replaces this one, however far this one has come.
     pub fn followed_by(&self, release: &Release) -> Self {
         Self {
             attempt: self.attempt.wrapping_add(1),

@@ -144,7 +144,7 @@ impl RenderJudge<'_> {
         })
     }
 
-    /// For an output from the cache that the record knows nothing of. Keeping it keeps its random values.
+    /// Whether to keep an output from the cache that the record knows nothing of, and with it its random values.
     fn trusts_cached(&self, release: &Release, files: &Revision) -> bool {
         let saw_its_crds = release.crds.is_empty() || release.own_crds == OwnCrds::Established;
         if release.is_inherited || !saw_its_crds {
@@ -294,7 +294,7 @@ pub fn beginning(view: &View, name: &StackName, release: &Release) -> ReleasePro
     ReleaseProgress::first(release, was_applied(view, name), inherited)
 }
 
-/// Whether the hook was made with no release in the record, as release 0.1.0 made them.
+/// Whether the hook was made with no release in the record, as hooks of format 1 were.
 fn was_made(view: &View, name: &StackName, release: &Release, hook: &Hook) -> bool {
     let id = view.kinds.identify(&hook.object);
     // Its own output shows whether a Job is of this render, or of one before that has yet to be replaced.

@@ -16,9 +16,9 @@ pub enum Standing {
     Busy,
     /// A hook runs, or the post hooks wait for health.
     Running,
-    /// The same, and nothing is left to write afterwards.
+    /// A hook runs, and nothing is left to write afterwards.
     Finishing,
-    /// By something else that the status shows, or by an obstacle that may pass.
+    /// It waits for something else that the status shows, or for an obstacle that may pass.
     Blocked,
     Failed,
 }

@@ -182,7 +182,7 @@ impl Planner {
         Some(gate)
     }
 
-    /// For a stack whose dry run has met denials and nothing else.
+    /// Decides the gate of a stack whose dry run has met denials and nothing else.
     fn answer_denials(&mut self, name: &StackName) -> Option<Gate> {
         let denied = self.rollouts.get(name)?.dry_run()?.denied();
         let permits = match permits::relief(&self.view(), name, denied) {

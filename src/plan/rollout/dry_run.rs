@@ -21,7 +21,7 @@ const PERMIT_PATIENCE: Duration = Duration::from_secs(10);
 /// Permits that did not help are not put in and taken out at every round.
 const PERMIT_REST: Duration = Duration::from_secs(3600);
 
-/// Of one revision. While that is refused, a new round starts after each backoff.
+/// The dry run of one revision. While that is refused, a new round starts after each backoff.
 pub struct DryRun {
     digest: Checksum,
     /// How many rounds have refused it.

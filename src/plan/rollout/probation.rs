@@ -33,9 +33,9 @@ pub enum Verdict {
 
 #[derive(Default)]
 pub struct Probation {
-    /// In all.
+    /// How long it has been unhealthy in all.
     unhealthy_for: Stopwatch,
-    /// Without a break.
+    /// How long it has been healthy without a break.
     healthy_for: Stopwatch,
     /// It has been healthy since it last had no fair chance. Containers often crash once while a node starts.
     was_healthy: bool,

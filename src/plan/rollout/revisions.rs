@@ -26,11 +26,11 @@ pub struct Rollout {
     accepted: Option<Arc<Revision>>,
     provenance: Provenance,
     enforced: Option<Arc<Revision>>,
-    /// Of `enforced`, or of the revision that a rollback asked for and the store no longer has.
+    /// The number of `enforced`, or of the revision that a rollback asked for and the store no longer has.
     number: Option<u32>,
     gate: Gate,
     dry_run: Option<Box<DryRun>>,
-    /// Of the enforced revision, unless that is proven.
+    /// The probation of the enforced revision, unless that is proven.
     probation: Option<Box<Probation>>,
     /// The last revision that counts as healthy only because an edit ended its probation early.
     unproven: Option<u32>,
@@ -61,7 +61,7 @@ enum Provenance {
 pub struct FailedProbation {
     fault: Fault,
     last_good: u32,
-    /// Of that revision. Newer files may be waiting at a gate, and they have not failed.
+    /// The digest of the failed revision. Newer files may be waiting at a gate, and they have not failed.
     digest: Checksum,
 }
 
@@ -112,7 +112,7 @@ impl Rollout {
         declared.files.as_ref().or(self.accepted.as_ref())
     }
 
-    /// Of the enforced revision; the status shows 0 for none.
+    /// The number of the enforced revision; the status shows 0 for none.
     pub fn number(&self) -> u32 {
         self.number.unwrap_or(0)
     }
@@ -281,7 +281,7 @@ impl Rollout {
         self.enforced = Some(files.clone());
     }
 
-    /// For a preview, which passes every gate and stores nothing.
+    /// Enforces the files for a preview, which passes every gate and stores nothing.
     pub fn enforce_unchecked(&mut self, files: Option<Arc<Revision>>) {
         self.enforced = files;
     }

@@ -26,7 +26,7 @@ struct Row {
     summary: Option<StackSummary>,
     /// When its state last changed.
     since: Timestamp,
-    /// Of its latest revision.
+    /// The checksum of its latest revision's objects.
     content: Checksum,
 }
 

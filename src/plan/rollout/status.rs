@@ -19,7 +19,7 @@ use crate::status::{Problem, StackStatus};
 /// A stack can have thousands of failing objects, and the first few tell the story.
 const MOST_PROBLEMS: usize = 20;
 
-/// By name.
+/// The status of each stack, sorted by name.
 pub fn stack_statuses(view: &View) -> Vec<StackStatus> {
     view.desired
         .stacks()

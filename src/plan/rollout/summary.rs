@@ -31,7 +31,7 @@ pub struct Totals {
 }
 
 impl StackSummary {
-    /// Of a stack that is neither paused nor in a conflict.
+    /// The summary of a stack that is neither paused nor in a conflict.
     pub fn of(declared: &Declaration, rollout: &Rollout, tally: &Tally) -> Self {
         let gate = rollout.gate();
         let is_being_read = matches!(declared.unread, Some(Unread::Working(_)));

@@ -147,7 +147,7 @@ impl WindowPasses {
     }
 }
 
-/// With no windows at all, it is always open.
+/// Whether one of the windows is open. With no windows at all, the answer is yes.
 pub fn is_open(windows: &[Window], now: Timestamp, zone: &TimeZone) -> bool {
     let is_open = |window: &Window| window.is_open(local(now, zone));
     windows.is_empty() || windows.iter().any(is_open)

@@ -22,11 +22,11 @@ pub struct Wanted {
     pub stack: StackName,
     pub object: Arc<Object>,
     pub references: Option<Box<References>>,
-    /// Of the ConfigMaps and Secrets that a `restart-on-change` workload uses.
+    /// The checksum of the ConfigMaps and Secrets that a `restart-on-change` workload uses.
     pub config: Option<Box<Checksum>>,
     /// The keyed stamp that a Helm hook is sent with.
     pub hook_stamp: Option<Box<Checksum>>,
-    /// What the live object's stamp is once this has been applied.
+    /// The hash that the live object has once this has been applied.
     pub applied_hash: AppliedHash,
 }
 
@@ -69,7 +69,7 @@ impl Claim {
 }
 
 impl Wanted {
-    /// Once it has run, its absence is no drift.
+    /// Whether it runs once, so that its absence afterwards is no drift.
     pub fn runs_once(&self) -> bool {
         self.references
             .as_ref()

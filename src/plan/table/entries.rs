@@ -67,7 +67,7 @@ impl Table {
         self.entries.get_mut(id).map(Box::as_mut)
     }
 
-    /// In no order.
+    /// All entries, in no order.
     pub fn entries(&self) -> impl Iterator<Item = (&ObjectId, &Entry)> {
         self.entries.iter().map(|(id, entry)| (id, &**entry))
     }
@@ -108,7 +108,7 @@ impl Table {
         &mut self.conflicts
     }
 
-    /// Of all stacks, in no order.
+    /// The notable objects of all stacks, in no order.
     pub fn notable(&self) -> impl Iterator<Item = &ObjectId> {
         self.stacks.values().flat_map(|row| &row.tally.notable)
     }
@@ -226,7 +226,7 @@ impl Table {
         self.entries.remove(id);
     }
 
-    /// For a request whose failure someone else takes in.
+    /// Ends a request whose failure someone else takes in.
     pub fn end_request(&mut self, id: &ObjectId, agenda: &mut Agenda) {
         self.entry(id).end_request();
         agenda.touch_object(id);
@@ -288,7 +288,7 @@ impl Table {
         self.stored_baselines = HashMap::new();
     }
 
-    /// As [`Baseline::decode`] reads them.
+    /// The baselines, as [`Baseline::decode`] reads them.
     pub fn encode_baselines(&self) -> Vec<u8> {
         let of_entries = self
             .entries()

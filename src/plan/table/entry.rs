@@ -36,7 +36,7 @@ pub struct Entry {
 enum Turn {
     #[default]
     Idle,
-    /// In its stack's queue.
+    /// It waits in its stack's queue.
     Queued,
     InFlight,
 }
@@ -50,7 +50,7 @@ pub enum Queue {
 /// What only objects that have failed, drifted or been deleted need. The others stay small.
 #[derive(Default)]
 struct RetryState {
-    /// Of the wanted content, or of the delete.
+    /// The backoff of the wanted content's write, or of the delete.
     retry: Option<Retry>,
     /// What is live while the wanted content is gated or refused; its drift is still repaired.
     superseded: Option<Wanted>,
@@ -143,12 +143,12 @@ impl Entry {
         self.retries.as_ref()?.repairs.resting_until(now)
     }
 
-    /// Likewise for dry runs that keep finding nothing.
+    /// When dry runs may go on, while they are slowed because they keep finding nothing.
     pub fn checks_resume_at(&self, now: Instant) -> Option<Instant> {
         self.retries.as_ref()?.checks.resting_until(now)
     }
 
-    /// Likewise for the repair of superseded content, which also backs off when it fails.
+    /// When repairs of superseded content may go on. They also back off when they fail.
     pub fn superseded_resumes_at(&self, now: Instant) -> Option<Instant> {
         let retry = self.retries.as_ref()?.superseded_retry.as_ref();
         let backoff = retry.map(|retry| retry.at).filter(|at| *at > now);

@@ -34,7 +34,7 @@ impl Launches {
         self.0.insert(id.clone(), launch);
     }
 
-    /// For a Job that cannot be created now. It is remembered for as long as the cluster's record has the run, since a
+    /// Takes back a Job that cannot be created now. It is remembered while the cluster's record has the run, since a
     /// merge would bring that back.
     pub fn withdraw(&mut self, id: &ObjectId, runs: &mut Runs) {
         let Some(launch) = self.0.get_mut(id) else {

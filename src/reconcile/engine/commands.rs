@@ -57,9 +57,9 @@ enum Awaited {
 /// How a command goes on.
 enum Response {
     Now(Reply),
-    /// With this sentence, once the store has written: a confirmed pause or rollback must survive a power cut.
+    /// This sentence, once the store has written: a confirmed pause or rollback must survive a power cut.
     OnceSaved(String),
-    /// With what the store has of this stack.
+    /// What the store has of this stack.
     History(StackName),
     When {
         awaited: Awaited,

@@ -136,7 +136,7 @@ impl Engine {
         }
     }
 
-    /// For after a panic: the next engine withdraws these only if it has met their cause itself.
+    /// Withdraws the notices after a panic. The next engine would do so only if it met their cause itself.
     pub fn withdraw_notices(board: &Board) {
         board.notice(RIVAL_NOTICE, None);
         board.notice(AUTOSCALERS_NOTICE, None);
@@ -327,7 +327,7 @@ impl Engine {
         tried
     }
 
-    /// For `apply`, which must not act on an old snapshot: fetches every source, and takes in what it then reads.
+    /// Fetches every source and takes in what it then reads, since `apply` must not act on an old snapshot.
     pub async fn catch_up_with_sources(&mut self) {
         let Some(sources) = self.mode.sources_mut() else {
             return;
@@ -549,7 +549,7 @@ impl Engine {
         });
     }
 
-    /// For when the status may have changed.
+    /// Schedules a save, since the status may have changed.
     pub fn schedule_save(&mut self) {
         if let Some(saver) = self.mode.saver_mut() {
             saver.schedule(Extent {
