@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::Rollout;
+use super::{Gate, Rollout};
 use crate::object::{Mode, Object, ObjectId};
 use crate::plan::agenda::Need;
 use crate::plan::desired::Declaration;
@@ -12,23 +12,6 @@ use crate::plan::objects::winner::{layer_of, wanted};
 use crate::plan::table::{Claim, Entry, Progress};
 use crate::plan::view::View;
 use crate::stack::{Revision, StackName};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Gate {
-    #[default]
-    Open,
-    /// A stored revision is being loaded, a dry run is under way, or the cluster cannot be asked yet.
-    Checking,
-    DependsOn(StackName),
-    Paused,
-    /// No maintenance window is open.
-    Window,
-    /// An upper directory's mask or replacement is gone, and still stands.
-    Covered,
-    /// The dry run found an invalid object, or `dependsOn` is wrong.
-    Refused,
-    RolledBack,
-}
 
 pub enum Passage {
     /// Nothing changes. Judge again when the need is met, if there is one.

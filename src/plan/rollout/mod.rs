@@ -17,6 +17,7 @@ mod changes;
 mod commands;
 pub mod denial;
 mod dry_run;
+mod gate;
 pub mod gates;
 mod history;
 mod images;
@@ -30,7 +31,7 @@ mod summary;
 pub mod windows;
 
 pub use dry_run::{Denied, DryRunState};
-pub use gates::Gate;
+pub use gate::Gate;
 pub use images::note_images;
 pub use probation::{HealthClock, StackHealth};
 pub use revisions::Rollout;
