@@ -60,13 +60,8 @@ async fn watch_reports(
     let mut backoff = WatchBackoff::default();
     let (mut pages, mut uses) = (Vec::new(), Uses::default());
     let reduce = |pod: Pod| {
-        (
-            pod.report(&machine),
-            interest
-                .wants_usage()
-                .then(|| pod.used())
-                .unwrap_or_default(),
-        )
+        let used = interest.wants_usage().then(|| pod.used());
+        (pod.report(&machine), used.unwrap_or_default())
     };
     let is_unready = |pod: &PodReport| pod.phase == PodPhase::Unready;
     loop {
