@@ -318,6 +318,16 @@ fn modules_inside_a_room_import_each_other_in_no_circle() {
     let mut graph = DiGraphMap::<&[String], ()>::new();
     for (from, module) in &modules {
         for to in module.mentions.iter().map(origin) {
+            // Each subject of `plan` has state, which all read, and rules, which read all state.
+            // So its folders need each other, and its files are compared instead.
+            if from[0] == "plan" && to.first() == from.first() {
+                let mut parents = (1..=to.len()).rev();
+                let file = parents.find_map(|length| modules.get_key_value(&to[..length]));
+                if let Some((to, _)) = file.filter(|(_, file)| file.children.is_empty()) {
+                    graph.add_edge(from, to, ());
+                }
+                continue;
+            }
             let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
             let sibling = |path: &ItemPath| modules.get_key_value(path.get(..=shared)?);
             if let Some(((from, _), (to, _))) = sibling(from).zip(sibling(&to)) {
