@@ -9,7 +9,7 @@ use super::context::Context;
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat, escape};
 use super::view::count;
-use crate::import::{self, Import};
+use crate::import::{self, Import, Place};
 
 /// Write stacks from a Flux repository or from k3s's manifests
 #[derive(clap::Args)]
@@ -41,9 +41,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     };
     import.write(&args.out)?;
     match context.output {
-        OutputFormat::Json => output::print_json(
-            &json!({"stacks": import.stacks(), "omissions": import.omissions()}),
-        )?,
+        OutputFormat::Json => {
+            output::print_json(&json!({"stacks": import.stacks(), "omissions": import.points()}))?
+        }
         OutputFormat::Text => output::print(report(&import, &args)?)?,
     }
     Ok(CommandExit::Success)
@@ -57,18 +57,22 @@ fn report(import: &Import, args: &Args) -> Result<String, std::fmt::Error> {
         let (name, from) = (&stack.name, escape(&stack.from));
         writeln!(text, "{name:0$}  from {from}", width.unwrap_or(0))?;
     }
-    if !import.omissions().is_empty() {
+    let points = import.points();
+    if !points.is_empty() {
         writeln!(text, "\nNot carried over, or different now:")?;
     }
-    for omission in import.omissions() {
-        let subject: Vec<_> = omission
-            .place()
-            .into_iter()
-            .chain(omission.object.clone())
-            .collect();
+    for point in &points {
+        let omission = point.first;
         text.push('\n');
-        if !subject.is_empty() {
-            writeln!(text, "{}", escape(&subject.join(": ")))?;
+        for place in [&Place::of(omission)].into_iter().chain(&point.also_at) {
+            let line = place.line.map(|line| format!(":{line}"));
+            let file = place
+                .file
+                .map(|file| file.to_owned() + &line.unwrap_or_default());
+            let subject: Vec<_> = file.as_deref().into_iter().chain(place.object).collect();
+            if !subject.is_empty() {
+                writeln!(text, "{}", escape(&subject.join(": ")))?;
+            }
         }
         writeln!(text, "  {}", escape(&omission.message))?;
         if let Some(remedy) = &omission.remedy {
@@ -77,7 +81,7 @@ fn report(import: &Import, args: &Args) -> Result<String, std::fmt::Error> {
     }
     let out = args.out.to_string_lossy();
     let (stacks, out) = (count(stacks.len(), "stack"), escape(&out));
-    let omissions = count(import.omissions().len(), "point");
+    let omissions = count(points.len(), "point");
     writeln!(text, "\nWrote {stacks} to {out}, with {omissions} to read.")?;
     writeln!(text, "Next: trueup check --dir {out}")?;
     Ok(text)

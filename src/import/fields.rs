@@ -65,14 +65,23 @@ impl Fields {
         is_usual
     }
 
-    /// Names what was not taken, and never its value.
-    pub fn omission(self) -> Option<Diagnostic> {
+    /// An omission for each field that was not taken, with that field's name. None has its value.
+    pub fn omissions(self) -> Vec<(String, Diagnostic)> {
+        self.omissions_below("spec")
+    }
+
+    /// The same for a spec that lies deeper in its object.
+    pub fn omissions_below(self, field: &str) -> Vec<(String, Diagnostic)> {
         let mut left = Vec::new();
-        collect_names("spec".to_owned(), &self.rest, 2, &mut left);
-        (!left.is_empty()).then(|| {
-            Diagnostic::new(format!("not carried over: {}", left.join(", ")))
-                .with_remedy("see whether the stack works without")
-        })
+        collect_names(field.to_owned(), &self.rest, 2, &mut left);
+        let omission = |name: String| {
+            let omission = Diagnostic::new(format!("not carried over: {name}"));
+            (
+                name,
+                omission.with_remedy("see whether the stack works without"),
+            )
+        };
+        left.into_iter().map(omission).collect()
     }
 }
 

@@ -10,15 +10,16 @@ use serde_json::{Value, json};
 
 use super::chart::Chart;
 use super::draft::Draft;
-use super::fields::{Fields, scalar_text, text_at};
+use super::fields::{Fields, text_at};
 use super::objects::{entries, group_of, namespace_of};
 use super::output::{FileContent, Import};
+use super::place::line_of_field;
 use super::secrets::SecretValues;
-use super::values::{Values, typed};
+use super::values::{Reading, Values, braced};
 use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, decode, to_yaml};
-use crate::render::SopsFormat;
 use crate::render::names::{SKIP, manifest_stem};
+use crate::render::{SopsFormat, as_set_types_it};
 
 const GROUP: &str = "helm.cattle.io";
 
@@ -65,7 +66,12 @@ impl HelmObject {
     }
 
     fn place(&self, omission: Diagnostic) -> Diagnostic {
+        self.place_at("", omission)
+    }
+
+    fn place_at(&self, field: &str, omission: Diagnostic) -> Diagnostic {
         Diagnostic {
+            line: line_of_field(&self.file, &self.value, field),
             object: Some(self.title()),
             ..omission.in_file(&self.file)
         }
@@ -278,11 +284,13 @@ impl Converter<'_> {
         omissions.extend(self.add_values(chart, &mut spec, "values", &mut values));
         if let Some(config) = config {
             let mut spec = Fields::of_spec(&config.value);
-            let mut omissions = self.add_values(config, &mut spec, "values-config", &mut values);
+            let omissions = self.add_values(config, &mut spec, "values-config", &mut values);
             spec.ignore(&["/failurePolicy", "/serverSide", "/forceConflicts"]);
-            omissions.extend(spec.omission());
             for omission in omissions {
                 self.import.omit(config.place(omission));
+            }
+            for (field, omission) in spec.omissions() {
+                self.import.omit(config.place_at(&field, omission));
             }
         }
         for (path, value) in spec.map("/set") {
@@ -307,7 +315,9 @@ impl Converter<'_> {
             "/serverSide",
             "/takeOwnership",
         ]);
-        omissions.extend(spec.omission());
+        for (field, omission) in spec.omissions() {
+            self.import.omit(chart.place_at(&field, omission));
+        }
         if chart.is_skipped {
             draft.freeze();
         }
@@ -360,11 +370,11 @@ impl Converter<'_> {
         values: &mut Values,
     ) -> Vec<Diagnostic> {
         if let Some(text) = spec.text("/valuesContent") {
-            values.add_text(stem, text);
+            values.add_file(stem, Reading::AsTheStackSays, text);
         }
         let structured = spec.map("/values");
         if !structured.is_empty() {
-            values.add_text(stem, to_yaml(&structured.into()));
+            values.add_file(stem, Reading::AsTheStackSays, to_yaml(&structured.into()));
         }
         let mut omissions = Vec::new();
         for reference in spec.list("/valuesSecrets") {
@@ -377,10 +387,10 @@ impl Converter<'_> {
             for key in keys.filter_map(Value::as_str) {
                 let bytes = secret.and_then(|secret| entries(secret).remove(key));
                 if let Some(text) = bytes.and_then(|bytes| decode(bytes).ok()) {
-                    values.add_text(&stem, text);
+                    values.add_file(&stem, Reading::AsTheStackSays, text);
                     continue;
                 }
-                let file = values.add_missing(&stem);
+                let file = values.add_missing(&stem, Reading::AsTheStackSays);
                 let omission = Diagnostic::new(format!(
                     "the folder has no Secret {name} with the key {key}"
                 ));
@@ -396,18 +406,14 @@ impl Converter<'_> {
 /// A value as k3s passes it to Helm. k3s uses `--set` for numbers, booleans and null, and `--set-string` for other
 /// text.
 fn set_value(value: Value) -> Value {
-    let text = scalar_text(&value).unwrap_or_default();
-    match typed(&text) {
-        _ if !value.is_string() => value,
-        Value::Number(_) | Value::String(_) => json!(text.replace("\\,", ",")),
-        Value::Array(items) => {
-            let texts = items
-                .iter()
-                .map(|item| scalar_text(item).unwrap_or_default());
-            // k3s escapes each comma, so braces hold one item.
-            json!([texts.collect::<Vec<_>>().join(",")])
-        }
-        other => other,
+    let Some(text) = value.as_str() else {
+        return value;
+    };
+    match (as_set_types_it(text), braced(text)) {
+        // k3s escapes each comma, so braces hold one item.
+        (_, Some(item)) => json!([item]),
+        (typed @ (Value::Bool(_) | Value::Null), _) => typed,
+        _ => value,
     }
 }
 

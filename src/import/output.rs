@@ -32,6 +32,33 @@ pub struct ImportedStack {
     pub from: String,
 }
 
+/// An omission, with every other place that has the same one.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Point<'a> {
+    #[serde(flatten)]
+    pub first: &'a Diagnostic,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub also_at: Vec<Place<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Place<'a> {
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    pub object: Option<&'a str>,
+}
+
+impl<'a> Place<'a> {
+    pub fn of(omission: &'a Diagnostic) -> Self {
+        Self {
+            file: omission.file.as_deref(),
+            line: omission.line,
+            object: omission.object.as_deref(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Import {
     /// The files, by their paths below the output directory.
@@ -51,8 +78,21 @@ impl Import {
         self.stacks.iter().map(stack).collect()
     }
 
-    pub fn omissions(&self) -> &[Diagnostic] {
-        &self.omissions
+    pub fn points(&self) -> Vec<Point<'_>> {
+        let mut points: Vec<Point> = Vec::new();
+        for omission in &self.omissions {
+            let is_same = |point: &&mut Point| {
+                (&point.first.message, &point.first.remedy) == (&omission.message, &omission.remedy)
+            };
+            match points.iter_mut().find(is_same) {
+                Some(point) => point.also_at.push(Place::of(omission)),
+                None => points.push(Point {
+                    first: omission,
+                    also_at: Vec::new(),
+                }),
+            }
+        }
+        points
     }
 
     /// Takes the first of `wishes` that is free, else the last with a number.

@@ -35,7 +35,7 @@ mod spec;
 mod stage;
 mod stand_in;
 mod thread;
-mod variables;
+pub mod variables;
 mod variables_file;
 
 pub use cache::RenderCache;
@@ -46,7 +46,8 @@ pub use files::{
     is_blank, lfs_pointer, lists, not_a_file, read_file, unreadable,
 };
 pub use formats::{
-    FolderRender, PathField, PathRole, StackFolder, file_job, folder_job, path_fields,
+    FolderRender, PathField, PathRole, StackFolder, VERBATIM, as_set_types_it, file_job,
+    folder_job, is_set_path, path_fields,
 };
 pub use input::{Input, InputKind, VALUES_FOLDER};
 pub use job::RenderJob;

@@ -23,8 +23,8 @@ pub struct StackOptions {
     pub variables: Option<Variables>,
     /// A secret variable went into the settings, and so may be in any object.
     pub holds_secret: bool,
-    /// Whether the settings have `substitute: inputs`: the variables go into `trueup.yaml` and values files, and never
-    /// into manifests.
+    /// Whether the variables go into `trueup.yaml` and values files, and never into manifests. That is so for
+    /// `substitute: inputs`, and for a chart with `substitute: flux`.
     pub substitutes_inputs_only: bool,
     pub exclude: Vec<ObjectRef>,
     pub helm: Option<HelmSettings>,
@@ -56,6 +56,9 @@ pub struct HelmSettings {
     pub release: Option<String>,
     pub values_files: Vec<String>,
     pub values: Map<String, Value>,
+    /// Values by their paths, as for Helm's `--set`.
+    pub set: Map<String, Value>,
+    pub skip_schema_validation: bool,
     pub create_namespace: bool,
     pub crds: CrdPolicy,
     pub wait: bool,
@@ -72,6 +75,8 @@ impl Default for HelmSettings {
             release: None,
             values_files: Vec::new(),
             values: Map::new(),
+            set: Map::new(),
+            skip_schema_validation: false,
             create_namespace: false,
             crds: CrdPolicy::Own,
             wait: true,
@@ -153,6 +158,7 @@ impl StackOptions {
         let reader = Reader {
             secret: manifests.secret || names_secret || self.holds_secret,
             expand: expand.as_ref().map(|expand| expand as Expand),
+            expands_text: variables.is_some_and(Variables::go_into_text),
             repeated_keys,
             ..Reader::new(manifests.source.clone(), &self.namespace)
         };

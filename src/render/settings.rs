@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
+use super::formats::has_only_paths;
 use super::options::{HelmPatch, HelmSettings, StackOptions};
-use super::variables::Variables;
+use super::variables::{Syntax, Variables};
 use crate::config::{HttpUrl, read_placed, read_vars};
 use crate::diagnostic::Diagnostic;
 use crate::diagnostic::suggest::{nearest, unknown_key};
@@ -30,6 +31,8 @@ const HELM_KEYS: &[&str] = &[
     "release",
     "valuesFiles",
     "values",
+    "set",
+    "skipSchemaValidation",
     "createNamespace",
     "crds",
     "wait",
@@ -45,7 +48,11 @@ pub fn uses_variables(bytes: &[u8]) -> bool {
 fn substitutes(documents: &[Value]) -> bool {
     documents
         .first()
-        .is_some_and(|root| root["substitute"] == true || root["substitute"] == "inputs")
+        .is_some_and(|root| turns_variables_on(&root["substitute"]))
+}
+
+fn turns_variables_on(substitute: &Value) -> bool {
+    *substitute == true || substitute == "inputs" || substitute == "flux"
 }
 
 /// Reports every error in the file, in the order of their lines. The stack's own `vars` are laid over `outer`.
@@ -56,17 +63,20 @@ pub fn parse_settings(
 ) -> Result<StackOptions, Vec<Diagnostic>> {
     let text = text::decode(bytes).map_err(|error| vec![error.in_file(path)])?;
     let mut documents = Reader::new(path, "").values(&text)?;
-    let own = match documents.first() {
-        Some(root) if !root["vars"].is_null() => own_variables(path, &text, outer)?,
-        _ => Variables::default(),
+    let root = documents.first().unwrap_or(&Value::Null);
+    let is_flux = root["substitute"] == "flux";
+    let outer = &outer
+        .clone()
+        .with_syntax(if is_flux { Syntax::Flux } else { Syntax::Own });
+    let own = match root["vars"] {
+        Value::Null => Variables::default(),
+        _ => own_variables(path, &text, outer)?,
     };
-    let inputs_only = documents
-        .first()
-        .is_some_and(|root| root["substitute"] == "inputs");
+    let inputs_only = root["substitute"] == "inputs" || (is_flux && !root["helm"].is_null());
     let variables = substitutes(&documents).then(|| outer.clone().below(own));
     if let Some(variables) = &variables {
         // Where Helm's output is expanded too, what comes out of its values must pass that unchanged.
-        let literal = if inputs_only { "${" } else { "$${" };
+        let literal = if inputs_only || is_flux { "${" } else { "$${" };
         let expand = |text: &str| Ok(variables.expand(text)?.replace("${", literal));
         documents = Reader {
             expand: Some(&expand),
@@ -141,8 +151,9 @@ impl SettingsReader<'_> {
             }
             // It has taken effect already, and is only checked.
             "substitute" => {
-                let known = |value: Value| (value.is_boolean() || value == "inputs").then_some(());
-                self.checked(at, value, "true, false or inputs", known);
+                let known =
+                    |value: Value| (value == false || turns_variables_on(&value)).then_some(());
+                self.checked(at, value, "true, false, inputs or flux", known);
             }
             "vars" => {}
             "windows" => {
@@ -202,6 +213,16 @@ impl SettingsReader<'_> {
             "release" => helm.release = Some(self.typed(at, value, "a name")?),
             "valuesFiles" => helm.values_files = self.typed(at, value, "a list of paths")?,
             "createNamespace" => helm.create_namespace = self.typed(at, value, "true or false")?,
+            "set" => {
+                let expected =
+                    r"a map from paths such as `a.b[0]` to values, with `\.` for a dot in a key";
+                let of_paths =
+                    |set: Value| set.as_object().filter(|_| has_only_paths(&set)).cloned();
+                helm.set = self.checked(at, value, expected, of_paths)?
+            }
+            "skipSchemaValidation" => {
+                helm.skip_schema_validation = self.typed(at, value, "true or false")?
+            }
             "crds" => helm.crds = self.typed(at, value, "own, replace or skip")?,
             "wait" => helm.wait = self.typed(at, value, "true or false")?,
             "patches" => {

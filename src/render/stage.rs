@@ -155,6 +155,7 @@ impl<'a> Stage<'a> {
         }
         if let Some(helm) = &options.helm {
             provenance.add_values(&helm.values.clone().into());
+            provenance.add_values(&helm.set.clone().into());
         }
         if let Some(variables) = &options.variables {
             for value in variables.values() {

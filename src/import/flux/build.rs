@@ -19,6 +19,8 @@ const ORIGIN: &str = "config.kubernetes.io/origin";
 
 pub struct Built {
     pub value: Value,
+    /// The object as kustomize prints it.
+    pub text: String,
     /// The file that declares it, or the kustomization that generates it.
     pub path: String,
 }
@@ -86,15 +88,25 @@ pub fn build(
             redact(&said, &provenance)
         )));
     }
-    let values = Reader::new("", "").values(&decode(ended.stdout)?);
-    let values = values.map_err(|_| Diagnostic::new("the output of kustomize cannot be read"))?;
-    Ok(values
-        .into_iter()
-        .map(|value| with_origin(value, folder))
-        .collect())
+    let mut built = Vec::new();
+    for text in decode(ended.stdout)?.split_inclusive("\n---\n") {
+        let text = text
+            .strip_suffix("---\n")
+            .filter(|it| it.ends_with('\n'))
+            .unwrap_or(text);
+        let values = Reader::new("", "").values(text);
+        let values =
+            values.map_err(|_| Diagnostic::new("the output of kustomize cannot be read"))?;
+        built.extend(
+            values
+                .into_iter()
+                .map(|value| with_origin(value, text, folder)),
+        );
+    }
+    Ok(built)
 }
 
-fn with_origin(value: Value, folder: &str) -> Built {
+fn with_origin(value: Value, text: &str, folder: &str) -> Built {
     let origin = value["metadata"]["annotations"][ORIGIN]
         .as_str()
         .unwrap_or_default();
@@ -107,6 +119,7 @@ fn with_origin(value: Value, folder: &str) -> Built {
     let path = path.and_then(|path| path.strip_prefix("../")?.strip_prefix(COPY));
     Built {
         path: path.unwrap_or(folder).to_owned(),
+        text: text.to_owned(),
         value,
     }
 }

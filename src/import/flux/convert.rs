@@ -10,7 +10,7 @@ use super::order::{NamedStack, Order};
 use super::release;
 use super::repository::{Repository, Unit};
 use super::resource::{FLUX_ITSELF, Reference, Resource, UnitIndex};
-use super::substitution::{Uses, opts_out};
+use super::substitution::{Substitution, Uses};
 use super::variables::SharedVariables;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
@@ -150,29 +150,43 @@ impl<'a> Converter<'a> {
     fn release_stack(&mut self, resource: &Resource) -> Draft {
         let mut release = release::convert(self.repository, resource);
         if let Some(substitution) = self.repository.substitution_of(resource) {
-            let vars = self
-                .shared
-                .stack_vars(substitution, &release.uses, &mut release.omissions);
+            let vars = self.stack_vars(substitution, &release.uses);
             release.draft.set(&["vars"], vars);
-            release.draft.set(&["substitute"], "inputs");
         }
         self.inputs.extend(release.inputs);
         self.chart_sources.extend(release.sources);
         self.namespaces_in_use.insert(release.namespace);
         for omission in release.omissions {
-            match omission.object {
-                Some(_) => self.import.omit(omission),
-                None => self.import.omit(resource.place(omission)),
-            }
+            self.import.omit(resource.place(omission));
         }
         release.draft
+    }
+
+    fn stack_vars(&mut self, substitution: &Substitution, uses: &Uses) -> Value {
+        let (withheld, mut omissions) = (&self.repository.withheld, Vec::new());
+        let vars = self
+            .shared
+            .stack_vars(substitution, uses, withheld, &mut omissions);
+        for omission in omissions {
+            self.import.omit(omission);
+        }
+        vars
     }
 
     fn unit_stack(&mut self, index: UnitIndex) -> Draft {
         let unit = self.repository.unit(index);
         let mut draft = Draft::new();
         draft.set(&["healthTimeout"], unit.health_timeout.clone());
-        draft.add_file("kustomization.yaml", self.kustomization_text(index, unit));
+        let kustomization = self.kustomization_text(index, unit);
+        if unit.substitution.is_none() && self.repository.withheld.are_in(&kustomization) {
+            let omission = Diagnostic::new(
+                "it uses a variable whose value is encrypted or missing, and its stack expands none",
+            );
+            let remedy = "write the value into the stack's kustomization.yaml";
+            self.import
+                .omit(unit.declaration.place(omission.with_remedy(remedy)));
+        }
+        draft.add_file("kustomization.yaml", kustomization);
         self.inputs.extend(unit.inputs.files.keys().cloned());
 
         let kept: Vec<_> = self
@@ -183,8 +197,11 @@ impl<'a> Converter<'a> {
             .extend(kept.iter().map(|resource| resource.namespace().to_owned()));
         if let Some(substitution) = &unit.substitution {
             let mut uses = Uses::default();
-            for resource in kept.iter().filter(|resource| !opts_out(&resource.written)) {
-                uses.note(&resource.written);
+            for resource in kept
+                .iter()
+                .filter(|resource| !resource.opts_out_of_variables())
+            {
+                uses.note(&resource.text, &resource.file);
             }
             // These may use any variable, unseen.
             if kept.iter().any(|resource| resource.is_encrypted())
@@ -192,15 +209,8 @@ impl<'a> Converter<'a> {
             {
                 uses.all.extend(substitution.variables.keys().cloned());
             }
-            let mut omissions = Vec::new();
-            draft.set(
-                &["vars"],
-                self.shared.stack_vars(substitution, &uses, &mut omissions),
-            );
-            draft.set(&["substitute"], true);
-            for omission in omissions {
-                self.import.omit(unit.declaration.place(omission));
-            }
+            draft.set(&["vars"], self.stack_vars(substitution, &uses));
+            draft.set(&["substitute"], "flux");
         }
         draft
     }
@@ -270,6 +280,11 @@ impl<'a> Converter<'a> {
 
     fn list_what_is_left_out(&mut self) {
         for resource in &self.repository.resources {
+            if resource.is_for_flux() && resource.kind() == "GitRepository" {
+                for omission in self.repository.sources().omissions_of(resource) {
+                    self.import.omit(omission);
+                }
+            }
             let omission = match resource.kind() {
                 _ if resource.is_flux_itself() => {
                     self.import.omit(Diagnostic::new("left out: these objects are Flux itself").in_file(&resource.file));

@@ -9,9 +9,11 @@
 mod build;
 mod checkout;
 mod convert;
+mod git_ref;
 mod kustomization;
 mod order;
 mod release;
+mod release_values;
 mod repository;
 mod resource;
 mod sources;

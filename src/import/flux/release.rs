@@ -3,21 +3,25 @@
 use serde_json::{Value, json};
 
 use super::kustomization::{from_stack, metadata_patch};
+use super::release_values::ReleaseValues;
 use super::repository::Repository;
 use super::resource::{Reference, Resource, find};
 use super::sources::remote_chart;
-use super::substitution::{Uses, is_one_variable};
+use super::substitution::Uses;
 use crate::diagnostic::Diagnostic;
 use crate::import::chart::Chart;
 use crate::import::draft::Draft;
-use crate::import::fields::{Fields, text_at};
-use crate::import::objects::entries;
-use crate::import::values::{Values, typed};
-use crate::object::Checksum;
-use crate::object::text::{decode, to_yaml};
-use crate::render::SopsFormat;
+use crate::import::fields::Fields;
+use crate::import::output::FileContent;
+use crate::import::values::merge;
+use crate::object::text::to_yaml;
+use crate::object::{Checksum, keys};
 use crate::render::names::{self, CHART};
 
+/// A chart's own values.
+const DEFAULTS: &str = "values.yaml";
+/// The folder of a stack that has its own copy of a chart.
+const OWN_CHART: &str = "chart";
 /// Helm's limit for the name of a release.
 const LONGEST_NAME: usize = 53;
 
@@ -37,7 +41,7 @@ struct Converter<'a> {
     repository: &'a Repository,
     resource: &'a Resource,
     spec: Fields,
-    values: Values,
+    values: ReleaseValues<'a>,
     release: Release,
 }
 
@@ -58,7 +62,7 @@ pub fn convert(repository: &Repository, resource: &Resource) -> Release {
         repository,
         resource,
         spec,
-        values: Values::default(),
+        values: ReleaseValues::new(repository, resource),
         release: Release {
             draft,
             namespace,
@@ -69,7 +73,8 @@ pub fn convert(repository: &Repository, resource: &Resource) -> Release {
         },
     };
     converter.take_chart();
-    converter.take_values();
+    converter.spec.take("/values");
+    converter.values.take(&converter.spec.list("/valuesFrom"));
     converter.take_patches();
     converter.take_life_cycle();
     let Converter {
@@ -78,8 +83,15 @@ pub fn convert(repository: &Repository, resource: &Resource) -> Release {
         mut release,
         ..
     } = converter;
-    values.add_to(&mut release.draft);
-    release.omissions.extend(spec.omission());
+    if values.has_variables {
+        release.draft.set(&["substitute"], "flux");
+    }
+    values.values.add_to(&mut release.draft);
+    release.uses = values.uses;
+    release.omissions.extend(values.omissions);
+    release
+        .omissions
+        .extend(resource.place_all(spec.omissions()));
     release
 }
 
@@ -110,43 +122,88 @@ impl Converter<'_> {
         let source = owner.referent(&spec.take("/sourceRef"));
         self.release.sources.push(source.clone());
         let name = spec.text("/chart").unwrap_or_default();
-        let chart = self.chart_in(&source, name, spec.text("/version"));
-
-        let mut files = spec.list("/valuesFiles");
-        files.extend(spec.text("/valuesFile").map(Value::from));
+        let version = spec.text("/version");
+        let mut files: Vec<String> = Vec::from_iter(spec.text("/valuesFile"));
+        let listed = spec.list("/valuesFiles");
+        files.extend(listed.iter().filter_map(Value::as_str).map(str::to_owned));
         let may_be_missing = spec.flag("/ignoreMissingValuesFiles") == Some(true);
-        for file in files.iter().filter_map(Value::as_str) {
-            let path = self.repository.sources().path_in_checkout(&source, file);
-            let path = path.filter(|_| matches!(chart, Chart::Folder(_)));
-            match path {
-                Some(path) if self.repository.checkout.confined(&path).is_ok() => {
-                    self.values.add_path(from_stack(&path));
-                    self.release.inputs.push(path);
-                }
-                Some(_) if may_be_missing => {}
-                // Helm reads the chart's own anyway.
-                None if file == "values.yaml" => {}
-                _ => self.ask_for_values(
-                    "values-chart",
-                    format!("the values file {file} is not in the checkout"),
-                ),
+        spec.ignore(&["/interval", "/reconcileStrategy"]);
+        let field = if owner.is_release() {
+            "spec.chart.spec"
+        } else {
+            "spec"
+        };
+        let omissions = owner.place_all(spec.omissions_below(field));
+        self.release.omissions.extend(omissions);
+
+        let checkout = &self.repository.checkout;
+        let folder = self.path_in_checkout(&source, &name);
+        let folder = folder.filter(|folder| checkout.on_disk(folder).is_dir());
+        if let Some(folder) = folder.filter(|_| !files.is_empty()) {
+            let mut paths: Vec<_> = files
+                .iter()
+                .filter_map(|it| self.path_in_checkout(&source, it))
+                .collect();
+            paths.retain(|path| !may_be_missing || checkout.on_disk(path).exists());
+            let chart = self.chart_with_defaults(&folder, &paths);
+            return chart.unwrap_or_else(|error| Chart::Missing(error.to_string()));
+        }
+        self.ask_for_chart_values(&files);
+        self.chart_in(&source, name, version)
+    }
+
+    /// Flux's `valuesFiles` take the place of the chart's `values.yaml`, so the stack gets a copy of the chart.
+    fn chart_with_defaults(&mut self, folder: &str, paths: &[String]) -> Result<Chart, Diagnostic> {
+        if paths.is_empty() || paths == [names::join(folder, DEFAULTS)] {
+            return self.local_chart(folder);
+        }
+        let checkout = &self.repository.checkout;
+        let mut defaults = json!({});
+        for path in paths {
+            for document in checkout.documents(path)? {
+                merge(&mut defaults, document);
             }
         }
-        spec.ignore(&["/interval", "/reconcileStrategy"]);
-        self.release
-            .omissions
-            .extend(spec.omission().map(|omission| Diagnostic {
-                message: omission.message.replace("spec.", "spec.chart.spec."),
-                ..omission
-            }));
-        chart
+        for file in self.files_of_chart(folder, OWN_CHART)? {
+            let inner = names::below(&file, folder).unwrap_or_default();
+            let copy = FileContent::CopyOf(checkout.on_disk(&file));
+            self.release
+                .draft
+                .add_file(&format!("{OWN_CHART}/{inner}"), copy);
+        }
+        let place = format!("{OWN_CHART}/{DEFAULTS}");
+        self.release.draft.add_file(&place, to_yaml(&defaults));
+        Ok(Chart::Folder(OWN_CHART.into()))
+    }
+
+    /// The `valuesFiles` of a packed chart lie inside it.
+    fn ask_for_chart_values(&mut self, files: &[String]) {
+        let is_defaults = |file: &String| names::resolve("/", file) == names::join("/", DEFAULTS);
+        for file in files.iter().filter(|file| !is_defaults(file)) {
+            let why = format!("the values file {file} is not in the checkout");
+            self.values
+                .ask_for("values-chart", self.values.reading(false), why);
+        }
+        if !files.is_empty() && !files.iter().any(is_defaults) {
+            let omission = Diagnostic::new(
+                "under Flux its valuesFiles replace the chart's values.yaml, and here they are laid over it",
+            );
+            let omission = omission.with_remedy("set each default that they leave out to null");
+            let placed = self
+                .resource
+                .place_at("spec.chart.spec.valuesFiles", omission);
+            self.release.omissions.push(placed);
+        }
+    }
+
+    fn path_in_checkout(&self, source: &Reference, path: &str) -> Option<String> {
+        let is_archive = source.kind == "HelmRepository" || source.kind == "OCIRepository";
+        let found = || self.repository.sources().path_in_checkout(source, path);
+        (!is_archive).then(found).flatten()
     }
 
     fn chart_in(&mut self, source: &Reference, name: String, version: Option<String>) -> Chart {
-        let is_archive = source.kind == "HelmRepository" || source.kind == "OCIRepository";
-        if !is_archive
-            && let Some(folder) = self.repository.sources().path_in_checkout(source, &name)
-        {
+        if let Some(folder) = self.path_in_checkout(source, &name) {
             return self
                 .local_chart(&folder)
                 .unwrap_or_else(|error| Chart::Missing(error.to_string()));
@@ -154,6 +211,10 @@ impl Converter<'_> {
         let Some(source) = find(&self.repository.resources, source) else {
             return Chart::Missing(format!("{source} is not in the repository"));
         };
+        if source.kind() == "GitRepository" {
+            let source = self.repository.sources().describe(&source.reference());
+            return Chart::Missing(format!("it is in {source}"));
+        }
         let (chart, omission) = remote_chart(source, name, version);
         self.release.omissions.extend(omission);
         chart
@@ -165,140 +226,28 @@ impl Converter<'_> {
             self.release.inputs.push(folder.to_owned());
             return Ok(Chart::Folder(from_stack(folder)));
         }
+        let files = self.files_of_chart(folder, &from_stack(folder))?;
+        self.release.inputs.extend(files);
+        Ok(Chart::Folder(from_stack(folder)))
+    }
+
+    /// `copy` is the way from the stack to where the files go.
+    fn files_of_chart(&mut self, folder: &str, copy: &str) -> Result<Vec<String>, Diagnostic> {
+        let checkout = &self.repository.checkout;
         let description = checkout.documents(&names::join(folder, CHART))?;
         let files = checkout.files_in(folder)?;
         for file in &files {
             checkout.confined(file)?;
         }
-        self.release.inputs.extend(files);
         let has_dependencies = description
             .iter()
             .any(|chart| chart["dependencies"].get(0).is_some());
         if has_dependencies && !checkout.on_disk(folder).join("charts").exists() {
             let omission = Diagnostic::new("its chart's dependencies are not in the checkout");
-            let remedy = format!(
-                "in the stack, run: helm dependency build {}",
-                from_stack(folder)
-            );
+            let remedy = format!("in the stack, run: helm dependency build {copy}");
             self.release.omissions.push(omission.with_remedy(remedy));
         }
-        Ok(Chart::Folder(from_stack(folder)))
-    }
-
-    /// Takes the values in Flux's order: whole files, then `values`, then single values.
-    fn take_values(&mut self) {
-        let (files, singles): (Vec<_>, Vec<_>) = self
-            .spec
-            .list("/valuesFrom")
-            .into_iter()
-            .partition(|entry| text_at(entry, "/targetPath").is_empty());
-        for entry in &files {
-            self.take_values_from(entry);
-        }
-        self.spec.take("/values");
-        let inline = &self.resource.written["spec"]["values"];
-        if self.resource.is_encrypted() {
-            self.ask_for_values("values", "the HelmRelease is encrypted".into());
-        } else if inline.as_object().is_some_and(|values| !values.is_empty()) {
-            self.release.uses.note(inline);
-            self.values.add_text("values", self.values_text(inline));
-        }
-        for entry in &singles {
-            self.take_values_from(entry);
-        }
-    }
-
-    fn take_values_from(&mut self, entry: &Value) {
-        let reference = self.resource.referent(entry);
-        let key = entry["valuesKey"].as_str().unwrap_or("values.yaml");
-        let target = text_at(entry, "/targetPath");
-        let stem = format!("values-{}", reference.name);
-        let source = find(&self.repository.resources, &reference);
-        let Some((source, bytes)) =
-            source.and_then(|source| Some((source, entries(self.version_of(source)).remove(key)?)))
-        else {
-            let why = format!("the repository has no {reference} with the key {key}");
-            if entry["optional"] == true {
-                let omission = Diagnostic::new(format!("{why}, which is optional"));
-                self.release
-                    .omissions
-                    .push(omission.with_remedy("if the cluster has it, add its values"));
-            } else {
-                self.ask_for_values(&stem, why);
-            }
-            return;
-        };
-        let is_encrypted_file = SopsFormat::detect(key, &bytes).is_some();
-        if is_encrypted_file && target.is_empty() {
-            return self.values.add_encrypted(&stem, bytes);
-        }
-        if is_encrypted_file || source.is_encrypted() {
-            let what = if target.is_empty() {
-                "its values".into()
-            } else {
-                format!("the value of {target}")
-            };
-            let why = format!(
-                "only the key to {} can get {what} out of {reference}",
-                source.file.display()
-            );
-            return self.ask_for_values(&stem, why);
-        }
-        let Ok(mut text) = decode(bytes) else {
-            return self.ask_for_values(&stem, format!("{key} of {reference} is not text"));
-        };
-        if self.repository.substitution_of(source).is_some() {
-            self.release.uses.note_text(&text);
-        } else if self.repository.substitution_of(self.resource).is_some() {
-            text = text.replace("${", "$${");
-        }
-        if target.is_empty() {
-            return self.values.add_text(&stem, text);
-        }
-        let unquoted = ['\'', '"']
-            .into_iter()
-            .find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
-        let value = match unquoted {
-            _ if entry["literal"] == true => json!(text),
-            Some(unquoted) => json!(unquoted),
-            None => typed(&text),
-        };
-        if self.values.set(target, value).is_none() {
-            self.ask_for_values(&stem, format!("the targetPath {target} cannot be read"));
-        }
-    }
-
-    /// Variables stay variables only where this stack will have the same ones.
-    fn version_of<'s>(&self, source: &'s Resource) -> &'s Value {
-        let is_alike = source.unit == self.resource.unit
-            && self.repository.substitution_of(self.resource).is_some();
-        if is_alike {
-            &source.written
-        } else {
-            &source.value
-        }
-    }
-
-    /// The values as YAML. Flux expands variables in YAML text, where `replicas: ${N}` gives a number. That needs it
-    /// unquoted.
-    fn values_text(&self, values: &Value) -> String {
-        if self.repository.substitution_of(self.resource).is_none() {
-            return to_yaml(values);
-        }
-        let mut marked = values.clone();
-        let mut variables = Vec::new();
-        mark_lone_variables(&mut marked, &mut variables);
-        let unmark = |text: String, variable: &String| text.replace(&marker(variable), variable);
-        variables.iter().fold(to_yaml(&marked), unmark)
-    }
-
-    fn ask_for_values(&mut self, stem: &str, why: String) {
-        let file = self.values.add_missing(stem);
-        let remedy = format!(
-            "put them in the stack as {file}, encrypted with SOPS if secret; until then the stack fails"
-        );
-        let omission = Diagnostic::new(format!("values are missing: {why}")).with_remedy(remedy);
-        self.release.omissions.push(omission);
+        Ok(files)
     }
 
     fn take_patches(&mut self) {
@@ -306,19 +255,46 @@ impl Converter<'_> {
         let written = self.resource.written["spec"]["postRenderers"].as_array();
         self.spec.take("/postRenderers");
         for renderer in written.into_iter().flatten() {
-            let mut spec =
-                Fields::of_spec(&json!({"spec": {"postRenderers": renderer["kustomize"]}}));
-            patches.extend(spec.list("/postRenderers/patches"));
-            self.release.omissions.extend(spec.omission());
+            let mut spec = Fields::of_spec(&json!({"spec": renderer["kustomize"]}));
+            patches.extend(spec.list("/patches"));
+            let omissions = spec.omissions_below("spec.postRenderers");
+            self.release
+                .omissions
+                .extend(self.resource.place_all(omissions));
+        }
+        if self.repository.substitution_of(self.resource).is_some() {
+            let text = json!(patches).to_string();
+            self.values.uses.note(&text, &self.resource.file);
+        } else {
+            patches = patches
+                .into_iter()
+                .map(|it| self.values.in_settings(it))
+                .collect();
         }
         let labels = self.spec.map("/commonMetadata/labels");
-        patches.extend(metadata_patch(
-            labels,
-            self.spec.map("/commonMetadata/annotations"),
-        ));
-        let patches = Value::from(patches);
-        self.release.uses.note(&patches);
+        let common = metadata_patch(labels, self.spec.map("/commonMetadata/annotations"));
+        patches.extend(common.map(|patch| self.values.in_settings(patch)));
+        patches.extend(self.protection());
         self.release.draft.set(&["helm", "patches"], patches);
+    }
+
+    /// The patch for a release that Flux leaves alone when its file goes.
+    fn protection(&mut self) -> Option<Value> {
+        let is_pruned = self.repository.unit(self.resource.unit).prunes
+            && !self.resource.disables("kustomize.toolkit.fluxcd.io/prune");
+        if is_pruned {
+            return None;
+        }
+        let omission = Diagnostic::new(
+            "Flux does not prune this release, so its objects get `trueup/prune: \"false\"`, and also stay when an upgrade drops them",
+        );
+        let remedy = "delete those by hand, or remove that patch from `helm.patches`";
+        self.release.omissions.push(omission.with_remedy(remedy));
+        let annotations = [(keys::PRUNE.to_owned(), json!("false"))];
+        let mut patch = metadata_patch(Default::default(), annotations.into_iter().collect())?;
+        // A hook has to be deleted before it can run again.
+        patch["target"]["annotationSelector"] = format!("!{}", keys::HELM_HOOK).into();
+        Some(patch)
     }
 
     fn take_life_cycle(&mut self) {
@@ -346,6 +322,13 @@ impl Converter<'_> {
             draft.set(&["rollback"], true);
         }
         spec.ignore_if("/upgrade/remediation/strategy", &["rollback"]);
+        let unchecked = [
+            spec.flag("/install/disableSchemaValidation"),
+            spec.flag("/upgrade/disableSchemaValidation"),
+        ];
+        if unchecked.contains(&Some(true)) {
+            draft.set(&["helm", "skipSchemaValidation"], true);
+        }
         draft.set(&["helm", "crds"], take_crd_policy(spec));
         spec.ignore_if("/driftDetection/mode", &["enabled"]);
         // trueup always tries again, and prunes by its own rules. `order` reads the dependencies.
@@ -388,31 +371,6 @@ fn take_crd_policy(spec: &mut Fields) -> Option<&'static str> {
         _ if spec.ignore_if(INSTALL, &["Create"]) => None,
         _ => (spec.flag("/install/skipCRDs") == Some(true)).then_some("skip"),
     }
-}
-
-fn mark_lone_variables(value: &mut Value, variables: &mut Vec<String>) {
-    match value {
-        Value::String(text) if is_one_variable(text) && !text.contains([' ', '\n', '\t']) => {
-            let marker = marker(text);
-            variables.push(std::mem::replace(text, marker));
-        }
-        Value::Array(items) => {
-            for item in items {
-                mark_lone_variables(item, variables);
-            }
-        }
-        Value::Object(entries) => {
-            for value in entries.values_mut() {
-                mark_lone_variables(value, variables);
-            }
-        }
-        _ => {}
-    }
-}
-
-/// A word that needs no quotes, and is in no other value.
-fn marker(variable: &str) -> String {
-    format!("variable{}", hex::encode(Checksum::of(variable).0))
 }
 
 /// A release's name as Flux shortens it, so that the installed release is found.

@@ -9,7 +9,7 @@ use super::checkout::{Checkout, Inputs};
 use super::kustomization::{edit_as_flux, metadata_patch};
 use super::resource::{Reference, Resource, UnitIndex, find};
 use super::sources::Sources;
-use super::substitution::{Substitution, opts_out};
+use super::substitution::{Substitution, Withheld};
 use crate::diagnostic::Diagnostic;
 use crate::import::fields::{Fields, text_at};
 use crate::object::keys;
@@ -29,6 +29,7 @@ pub struct Unit {
     /// Whether it counts as ready only once the Kustomizations that it declares are.
     pub waits: bool,
     pub is_suspended: bool,
+    pub prunes: bool,
 }
 
 pub struct Repository {
@@ -36,6 +37,7 @@ pub struct Repository {
     pub units: Vec<Unit>,
     pub resources: Vec<Resource>,
     pub omissions: Vec<Diagnostic>,
+    pub withheld: Withheld,
     own_source: Option<Reference>,
 }
 
@@ -47,11 +49,13 @@ impl Repository {
             units: Vec::new(),
             resources: Vec::new(),
             omissions: Vec::new(),
+            withheld: Withheld::default(),
             own_source: None,
         };
         let value = json!({"kind": "Kustomization", "metadata": {"namespace": "flux-system", "name": "flux-system"}});
         let made_up = Resource {
             written: value.clone(),
+            text: String::new(),
             value,
             file: repository.checkout.on_disk(&folder),
             unit: UnitIndex(0),
@@ -100,7 +104,7 @@ impl Repository {
     /// The substitution that applies to a resource, or `None` if nothing is expanded in it.
     pub fn substitution_of(&self, resource: &Resource) -> Option<&Substitution> {
         let substitution = self.unit(resource.unit).substitution.as_ref();
-        substitution.filter(|_| !opts_out(&resource.written))
+        substitution.filter(|_| !resource.opts_out_of_variables())
     }
 
     /// One whose variables or source are still unknown comes last, since another unit may declare them.
@@ -129,6 +133,7 @@ impl Repository {
             .sources()
             .path_in_checkout(&source, text_at(spec, "/path"));
         folder.ok_or_else(|| {
+            let source = self.sources().describe(&source);
             Diagnostic::new(format!(
                 "its files are in {source}, and not in this checkout"
             ))
@@ -157,6 +162,7 @@ impl Repository {
         self.resources
             .extend(built.into_iter().map(|built| Resource {
                 written: built.value.clone(),
+                text: built.text,
                 value: built.value,
                 file: self.checkout.on_disk(&built.path),
                 unit: UnitIndex(self.units.len()),
@@ -165,11 +171,22 @@ impl Repository {
         let substitution =
             Substitution::take_from(&declaration, &mut spec, &self.resources, &mut omissions);
         for resource in &mut self.resources[first..] {
-            if let Some(substitution) = substitution
-                .as_ref()
-                .filter(|_| !opts_out(&resource.written))
-            {
-                substitution.expand(&mut resource.value);
+            let Some(substitution) = substitution.as_ref() else {
+                break;
+            };
+            if resource.opts_out_of_variables() || !resource.text.contains('$') {
+                continue;
+            }
+            match substitution.expand(&resource.text, &mut self.withheld) {
+                Some(value) => resource.value = value,
+                None => omissions.push(
+                    resource.place(
+                        Diagnostic::new("its variables cannot be expanded, or give no valid YAML")
+                            .with_remedy(
+                                "`trueup check` names the cause; write `$${` for a literal `${`",
+                            ),
+                    ),
+                ),
             }
         }
         for path in &inputs.with_remote_bases {
@@ -183,6 +200,7 @@ impl Repository {
             );
         }
 
+        let prunes = declaration.value["spec"]["prune"] != false;
         let metadata_patch =
             metadata_patch(spec.map("/commonMetadata/labels"), annotations(&mut spec));
         let health_timeout = spec.text("/timeout");
@@ -200,7 +218,7 @@ impl Repository {
             "/dependsOn",
             "/healthChecks",
         ]);
-        omissions.extend(spec.omission());
+        omissions.extend(declaration.place_all(spec.omissions()));
         self.omissions.extend(
             omissions
                 .into_iter()
@@ -216,6 +234,7 @@ impl Repository {
             health_timeout,
             waits,
             is_suspended,
+            prunes,
         });
         Ok(())
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::diagnostic::Diagnostic;
 use crate::import::fields::text_at;
 use crate::import::objects::{group_of, namespace_of};
+use crate::import::place::line_of_field;
 
 /// The labels of what `flux install` makes. People put `part-of: flux` alone on their own dashboards and monitors.
 pub const FLUX_ITSELF: &str = "app.kubernetes.io/part-of=flux,app.kubernetes.io/instance";
@@ -19,6 +20,8 @@ pub struct UnitIndex(pub usize);
 pub struct Resource {
     /// The object, with `${NAME}` as it is in the files.
     pub written: Value,
+    /// The same as kustomize prints it, which is the text that Flux expands.
+    pub text: String,
     /// The object, with every variable expanded whose value is known.
     pub value: Value,
     pub file: PathBuf,
@@ -116,16 +119,38 @@ impl Resource {
             .collect()
     }
 
-    /// Says that the omission is about this resource.
+    /// Says that the omission is about this resource, unless it names an object already.
     pub fn place(&self, omission: Diagnostic) -> Diagnostic {
-        let omission = match omission.file {
+        self.place_at("", omission)
+    }
+
+    /// The same, at a field such as `spec.test`.
+    pub fn place_at(&self, field: &str, omission: Diagnostic) -> Diagnostic {
+        let mut omission = match omission.file {
             Some(_) => omission,
-            None => omission.in_file(&self.file),
+            None => Diagnostic {
+                line: line_of_field(&self.file, &self.written, field),
+                ..omission.in_file(&self.file)
+            },
         };
-        Diagnostic {
-            object: Some(self.reference().to_string()),
-            ..omission
-        }
+        let title = || self.reference().to_string();
+        omission.object.get_or_insert_with(title);
+        omission
+    }
+
+    pub fn place_all(&self, omissions: Vec<(String, Diagnostic)>) -> Vec<Diagnostic> {
+        let placed = |(field, omission): (String, _)| self.place_at(&field, omission);
+        omissions.into_iter().map(placed).collect()
+    }
+
+    /// Whether it has this annotation or label with the value `disabled`, as Flux's switches are written.
+    pub fn disables(&self, key: &str) -> bool {
+        let maps = ["labels", "annotations"].map(|map| &self.written["metadata"][map]);
+        maps.iter().any(|map| map[key] == "disabled")
+    }
+
+    pub fn opts_out_of_variables(&self) -> bool {
+        self.disables("kustomize.toolkit.fluxcd.io/substitute")
     }
 }
 

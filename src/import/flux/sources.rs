@@ -1,8 +1,9 @@
 //! Flux's sources: which of them are this checkout, and where the charts of the others are.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::checkout::{Checkout, same_repository};
+use super::git_ref::GitRef;
 use super::resource::{Reference, Resource, find};
 use crate::diagnostic::Diagnostic;
 use crate::import::chart::Chart;
@@ -29,10 +30,59 @@ impl Sources<'_> {
         self.is_checkout(source, &path).then_some(path)
     }
 
-    fn is_checkout(&self, source: &Reference, path: &str) -> bool {
-        if self.own == Some(source) || source.name == BOOTSTRAP {
-            return true;
+    /// The source, with the ref that it follows.
+    pub fn describe(&self, source: &Reference) -> String {
+        match self.ref_of(source) {
+            Some(git_ref) => format!("{source} at the {git_ref}"),
+            None => source.to_string(),
         }
+    }
+
+    /// What the stacks lack of a GitRepository that is this checkout.
+    pub fn omissions_of(&self, source: &Resource) -> Vec<Diagnostic> {
+        if !self.is_checkout(&source.reference(), "/") {
+            return Vec::new();
+        }
+        let spec = &source.value["spec"];
+        let filters = json!({"spec": {"ignore": spec["ignore"], "include": spec["include"]}});
+        let mut omissions = Fields::of_spec(&filters).omissions();
+        let pinned = GitRef::of(&source.value).filter(|git_ref| !git_ref.is_branch());
+        if let Some(git_ref) = pinned.filter(|it| self.is_checked_out(it) != Some(true)) {
+            let omission = Diagnostic::new(format!(
+                "Flux applies the {git_ref}, and the stacks were made of the work tree, which is elsewhere"
+            ));
+            let omission = omission.with_remedy("check that out, and import again");
+            omissions.push(("spec.ref".into(), omission));
+        }
+        source.place_all(omissions)
+    }
+
+    fn ref_of(&self, source: &Reference) -> Option<GitRef> {
+        let source = find(self.resources, source).filter(|it| it.kind() == "GitRepository");
+        GitRef::of(&source?.value)
+    }
+
+    fn is_checked_out(&self, git_ref: &GitRef) -> Option<bool> {
+        git_ref.is_checked_out_in(&self.checkout.on_disk("/"))
+    }
+
+    fn is_checkout(&self, source: &Reference, path: &str) -> bool {
+        self.own == Some(source)
+            || source.name == BOOTSTRAP
+            || (self.is_this_repository(source, path) && self.has_this_ref(source))
+    }
+
+    /// A second source of one repository is mostly there to hold production at a tag.
+    fn has_this_ref(&self, source: &Reference) -> bool {
+        let Some(git_ref) = self.ref_of(source) else {
+            return true;
+        };
+        let own_ref = self.own.and_then(|own| self.ref_of(own));
+        own_ref.as_ref() == Some(&git_ref)
+            || (self.is_checked_out(&git_ref)).unwrap_or(git_ref.is_branch() && own_ref.is_none())
+    }
+
+    fn is_this_repository(&self, source: &Reference, path: &str) -> bool {
         let url_of = |source| Some(text_at(&find(self.resources, source)?.value, "/spec/url"));
         // With nothing else to go by, a folder that is here is taken to be the one that is meant.
         let is_here = || path != "/" && self.checkout.on_disk(path).is_dir();
@@ -84,7 +134,7 @@ pub fn remote_chart(
     source: &Resource,
     name: String,
     version: Option<String>,
-) -> (Chart, Option<Diagnostic>) {
+) -> (Chart, Vec<Diagnostic>) {
     let mut spec = Fields::of_spec(&source.value);
     let url = spec.text("/url").unwrap_or_default();
     let chart = match source.kind() {
@@ -104,15 +154,22 @@ pub fn remote_chart(
         _ => {
             return (
                 Chart::Missing(format!("it is in {}", source.reference())),
-                None,
+                Vec::new(),
             );
         }
     };
     spec.ignore(&["/interval", "/timeout", "/type", "/layerSelector"]);
     spec.ignore_if("/provider", &["generic"]);
-    let omission = spec.omission().map(|omission| {
-        omission
-            .with_remedy("if the chart cannot be fetched without, `helm pull` it into the stack")
-    });
-    (chart, omission.map(|omission| source.place(omission)))
+    let mut omissions = spec.omissions();
+    for (_, omission) in &mut omissions {
+        let remedy = "if the chart cannot be fetched without, `helm pull` it into the stack";
+        omission.remedy = Some(remedy.into());
+    }
+    if source.kind() == "OCIRepository" {
+        let omission = Diagnostic::new(
+            "Flux adds a digest to this chart's version, so pods that have the version in a label restart at the takeover",
+        );
+        omissions.push((String::new(), omission));
+    }
+    (chart, source.place_all(omissions))
 }

@@ -1,17 +1,18 @@
 //! A unit's `postBuild`: its variables, and where its objects use them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::resource::{Resource, find};
+use crate::config::is_variable_name;
 use crate::diagnostic::Diagnostic;
 use crate::import::fields::{Fields, scalar_text};
 use crate::import::objects::entries;
-use crate::object::text::decode;
-
-const OPT_OUT: &str = "kustomize.toolkit.fluxcd.io/substitute";
+use crate::object::text::{Reader, decode};
+use crate::render::Variables;
+use crate::render::variables::{Edit, Piece, Reference, Syntax, pieces};
 
 #[derive(Clone, PartialEq)]
 pub enum Variable {
@@ -30,26 +31,17 @@ pub struct Substitution {
     pub is_incomplete: bool,
 }
 
-/// What the strings of some objects hold.
+/// The variables that some texts use.
 #[derive(Default)]
 pub struct Uses {
     pub all: BTreeSet<String>,
-    pub without_fallback: BTreeSet<String>,
-    /// The variables that are a whole value, in which Flux would read a list or a map.
-    pub alone: BTreeSet<String>,
-    /// Whether there are forms such as `${NAME/a/b}` or `$$`, which Flux expands and trueup does not.
-    pub has_other_forms: bool,
+    /// Those that are used with no fallback, each with the first file that does so.
+    pub without_fallback: BTreeMap<String, PathBuf>,
 }
 
-enum Piece<'a> {
-    Text(&'a str),
-    Variable {
-        written: &'a str,
-        name: &'a str,
-        fallback: Option<&'a str>,
-    },
-    OtherForm(&'a str),
-}
+/// The names of the variables whose values cannot be known here. Expansion leaves them as they are written.
+#[derive(Default)]
+pub struct Withheld(BTreeSet<String>);
 
 impl Substitution {
     /// Takes the substitution, and gives `None` if Flux would expand nothing.
@@ -67,7 +59,8 @@ impl Substitution {
                 let omission = Diagnostic::new(format!(
                     "{reference} is not in the repository, so its variables are missing"
                 ));
-                omissions.push(omission.with_remedy("set them under `vars` in the config"));
+                let omission = omission.with_remedy("set them under `vars` in the config");
+                omissions.push(unit.place_at("spec.postBuild.substituteFrom", omission));
                 continue;
             };
             for (name, bytes) in entries(&source.value) {
@@ -80,167 +73,106 @@ impl Substitution {
         }
         for (name, value) in spec.map("/postBuild/substitute") {
             let text = scalar_text(&value).unwrap_or_default().replace('\n', "");
-            if text.contains("${") {
-                let omission = Diagnostic::new(format!(
-                    "the variable {name} is made of another, and trueup expands only once"
-                ));
-                omissions.push(omission.with_remedy("write the other one where this is used"));
-            }
             this.variables.insert(name, Variable::Inline(text));
         }
         let is_always = spec.text("/postBuild/substituteStrategy").as_deref() == Some("Always");
         (is_always || this.is_incomplete || !this.variables.is_empty()).then_some(this)
     }
 
-    /// Leaves a variable as it is written if its value cannot be known here.
-    pub fn expand(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => {
-                *text = pieces(text)
-                    .iter()
-                    .map(|piece| self.text_of(piece))
-                    .collect()
+    /// The object that Flux makes of this YAML, or `None` if that fails.
+    pub fn expand(&self, text: &str, withheld: &mut Withheld) -> Option<Value> {
+        let mut expanded = String::new();
+        for piece in pieces(text, Syntax::Flux).ok()? {
+            match piece {
+                Piece::Text(text) => expanded += text,
+                Piece::Reference(reference) => expanded += &self.evaluate(&reference, withheld)?,
             }
-            Value::Array(items) => {
-                for item in items {
-                    self.expand(item);
-                }
-            }
-            Value::Object(entries) => {
-                for value in entries.values_mut() {
-                    self.expand(value);
-                }
-            }
-            _ => {}
         }
+        Reader::new("", "").values(&expanded).ok()?.pop()
     }
 
-    fn text_of<'a>(&'a self, piece: &Piece<'a>) -> &'a str {
-        match *piece {
-            Piece::Text(text) | Piece::OtherForm(text) => text,
-            Piece::Variable {
-                written,
-                name,
-                fallback,
-            } => match self.variables.get(name) {
-                Some(Variable::Inline(text) | Variable::Shared(text)) if !text.is_empty() => text,
-                Some(Variable::Encrypted(_)) => written,
-                None if self.is_incomplete => written,
-                _ => fallback.unwrap_or_default(),
-            },
+    fn evaluate(&self, reference: &Reference, withheld: &mut Withheld) -> Option<String> {
+        let mut values = BTreeMap::new();
+        for Reference { name, .. } in reference.with_nested() {
+            let value = match self.variables.get(*name) {
+                Some(Variable::Inline(text) | Variable::Shared(text)) => text.clone(),
+                None if !self.is_incomplete || !is_variable_name(name) => String::new(),
+                Some(Variable::Encrypted(_)) | None => {
+                    withheld.0.insert((*name).to_owned());
+                    return Some(reference.written.to_owned());
+                }
+            };
+            values.insert((*name).to_owned(), value);
+        }
+        Variables::from(values).evaluate(reference).ok()
+    }
+}
+
+impl Withheld {
+    /// The length of the reference with which the text starts, if it was left for a withheld variable.
+    fn reference_at_start_of(&self, text: &str) -> Option<usize> {
+        let reference = Reference::at_start_of(text, Syntax::Flux)?;
+        let nested = reference.with_nested();
+        let is_withheld = nested.iter().any(|it| self.0.contains(it.name));
+        is_withheld.then_some(reference.written.len())
+    }
+
+    pub fn are_in(&self, text: &str) -> bool {
+        let mut starts = text.match_indices("${");
+        starts.any(|(at, _)| self.reference_at_start_of(&text[at..]).is_some())
+    }
+
+    /// An expanded text, written so that a stack's expansion fills in what is withheld and changes nothing else.
+    pub fn template_of(&self, mut text: &str) -> String {
+        let mut template = String::new();
+        while let Some(at) = text.find('$') {
+            let length = self.reference_at_start_of(&text[at..]);
+            let (done, rest) = text.split_at(at + length.unwrap_or(1));
+            template += done;
+            if length.is_none() && rest.starts_with(['$', '{']) {
+                template.push('$');
+            }
+            text = rest;
+        }
+        template + text
+    }
+
+    pub fn templates_in(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.template_of(&text).into(),
+            Value::Array(items) => items.into_iter().map(|it| self.templates_in(it)).collect(),
+            Value::Object(entries) => {
+                let entry =
+                    |(key, value): (String, _)| (self.template_of(&key), self.templates_in(value));
+                Value::Object(entries.into_iter().map(entry).collect())
+            }
+            other => other,
         }
     }
 }
 
 impl Uses {
-    pub fn note(&mut self, value: &Value) {
-        match value {
-            Value::String(text) => self.note_text(text),
-            Value::Array(items) => {
-                for item in items {
-                    self.note(item);
-                }
-            }
-            Value::Object(entries) => {
-                for (key, value) in entries {
-                    self.note_text(key);
-                    self.note(value);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    pub fn note_text(&mut self, text: &str) {
-        for piece in pieces(text) {
-            match piece {
-                Piece::Text(_) => {}
-                Piece::OtherForm(_) => self.has_other_forms = true,
-                Piece::Variable {
-                    written,
-                    name,
-                    fallback,
-                } => {
-                    self.all.insert(name.to_owned());
-                    if fallback.is_none() {
-                        self.without_fallback.insert(name.to_owned());
-                    }
-                    if written == text {
-                        self.alone.insert(name.to_owned());
-                    }
-                }
+    pub fn note(&mut self, text: &str, file: &Path) {
+        let pieces = pieces(text, Syntax::Flux).unwrap_or_default();
+        let references = pieces.iter().filter_map(Piece::reference);
+        for reference in references.flat_map(Reference::with_nested) {
+            self.all.insert(reference.name.to_owned());
+            if reference.edit != Edit::Fallback {
+                let first = self.without_fallback.entry(reference.name.to_owned());
+                first.or_insert_with(|| file.to_owned());
             }
         }
-    }
-}
-
-pub fn opts_out(object: &Value) -> bool {
-    ["labels", "annotations"]
-        .iter()
-        .any(|map| object["metadata"][map][OPT_OUT] == "disabled")
-}
-
-pub fn is_one_variable(text: &str) -> bool {
-    matches!(pieces(text)[..], [Piece::Variable { .. }])
-}
-
-fn pieces(mut text: &str) -> Vec<Piece<'_>> {
-    let mut pieces = Vec::new();
-    while !text.is_empty() {
-        let (piece, length) = first_piece(text);
-        pieces.push(piece);
-        text = &text[length..];
-    }
-    pieces
-}
-
-/// The text's first piece, with its length as it is written.
-fn first_piece(text: &str) -> (Piece<'_>, usize) {
-    if text.starts_with("$${") {
-        return (Piece::Text("${"), 3);
-    }
-    if text.starts_with("$$") {
-        return (Piece::OtherForm("$"), 2);
-    }
-    if !text.starts_with("${") {
-        let dollars = text.match_indices('$').map(|(at, _)| at);
-        let end = dollars.into_iter().find(|at| *at > 0).unwrap_or(text.len());
-        return (Piece::Text(&text[..end]), end);
-    }
-    let Some(end) = text.find('}') else {
-        return (Piece::OtherForm(text), text.len());
-    };
-    let written = &text[..=end];
-    let inside = &text[2..end];
-    let name_end = inside.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let (name, tail) = inside.split_at(name_end.unwrap_or(inside.len()));
-    let fallback = tail.strip_prefix(":-").or(tail.strip_prefix(":="));
-    let is_simple =
-        !name.is_empty() && !tail.contains("${") && (tail.is_empty() || fallback.is_some());
-    if is_simple {
-        (
-            Piece::Variable {
-                written,
-                name,
-                fallback,
-            },
-            written.len(),
-        )
-    } else {
-        (Piece::OtherForm(written), written.len())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
-    fn what_is_known_is_expanded_as_flux_does_and_the_rest_is_kept() {
+    fn what_is_known_is_expanded_once_and_what_is_withheld_is_left_for_the_stack() {
         let variables = [
-            ("A", Variable::Inline("x".into())),
+            ("A", Variable::Inline("x.y".into())),
             ("EMPTY", Variable::Shared(String::new())),
             ("KEY", Variable::Encrypted("s.yaml".into())),
         ];
@@ -250,25 +182,18 @@ mod tests {
                 .into(),
             is_incomplete: false,
         };
-        // The text, what it becomes, and whether trueup would expand it otherwise.
-        let table = [
-            ("é${A}-$A$", "éx-$A$", false),
-            ("${EMPTY:=d}${NONE:-e}${NONE}", "de", false),
-            ("$${A}${KEY}", "${A}${KEY}", false),
-            ("a$$b", "a$b", true),
-            ("${A/x/y}", "${A/x/y}", true),
-            ("${A", "${A", true),
-        ];
-        for (text, expected, has_other_forms) in table {
-            let mut value = json!(text);
-            let mut uses = Uses::default();
-            uses.note(&value);
-            substitution.expand(&mut value);
-            assert_eq!(
-                (value, uses.has_other_forms),
-                (json!(expected), has_other_forms),
-                "{text}"
-            );
+        let key = BTreeMap::from([("KEY".to_owned(), "k".to_owned())]);
+        let stack = Variables::from(key).with_syntax(Syntax::Flux);
+        for (text, expected) in [
+            ("é${A/./-}-$A$", "éx-y-$A$"),
+            ("${EMPTY:=d}${NONE:-e}${NONE}", "de"),
+            ("$${A}${KEY^}", "${A}K"),
+            ("a$$b$$$$c$$${KEY}", "a$b$$c$k"),
+        ] {
+            let mut withheld = Withheld::default();
+            let value = substitution.expand(text, &mut withheld).unwrap();
+            let template = withheld.template_of(value.as_str().unwrap());
+            assert_eq!(stack.expand(&template).ok().unwrap(), expected, "{text}");
         }
     }
 }

@@ -1,13 +1,15 @@
 //! Where each variable goes: into `_vars.yaml` if stacks share it, else into a stack's `vars`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::substitution::{Substitution, Uses, Variable};
+use super::substitution::{Substitution, Uses, Variable, Withheld};
+use crate::config::is_variable_name;
 use crate::diagnostic::Diagnostic;
 use crate::import::output::{FileContent, Import};
+use crate::import::place::line_with;
 use crate::object::text::to_yaml;
 
 const FILE: &str = "_vars.yaml";
@@ -66,55 +68,50 @@ impl SharedVariables {
         &self,
         substitution: &Substitution,
         uses: &Uses,
+        withheld: &Withheld,
         omissions: &mut Vec<Diagnostic>,
     ) -> Value {
         let mut vars = json!({});
         for name in &uses.all {
             let variable = substitution.variables.get(name);
             let shared = self.variables.get(name);
-            if let Some(Variable::Inline(text) | Variable::Shared(text)) = variable
-                && uses.alone.contains(name)
-                && text.starts_with(['[', '{', '"', '\''])
-            {
-                let omission = Diagnostic::new(format!(
-                    "Flux reads the value of {name} as YAML, and trueup as text"
-                ));
-                omissions.push(omission.with_remedy("write that value in its place"));
-            }
-            match variable {
-                Some(_) if variable == shared => {}
-                Some(Variable::Inline(text) | Variable::Shared(text)) => vars[name] = json!(text),
-                Some(Variable::Encrypted(file)) => {
-                    let omission = Diagnostic::new(format!(
-                        "the variable {name} is encrypted, in a second file"
-                    ));
-                    omissions.push(
-                        omission
-                            .in_file(file)
-                            .with_remedy(format!("add it with: sops edit {FILE}")),
-                    );
+            match (variable, uses.without_fallback.get(name)) {
+                (Some(_), _) if variable == shared => {}
+                (Some(Variable::Inline(text) | Variable::Shared(text)), _) => {
+                    vars[name] = json!(withheld.template_of(text))
                 }
+                (Some(Variable::Encrypted(file)), _) => omissions.push(in_second_file(file)),
                 // Rather fail than apply an object with a value left out.
-                None if substitution.is_incomplete => {}
-                None if uses.without_fallback.contains(name) => {
-                    vars[name] = json!("");
-                    let omission = Diagnostic::new(format!(
-                        "nothing defines the variable {name}, so it is empty, as under Flux"
-                    ));
-                    omissions.push(omission.with_remedy(
-                        "give it a value in `vars`, or write `$${` for a literal `${`",
-                    ));
+                (None, _) if substitution.is_incomplete && is_variable_name(name) => {}
+                (None, Some(file)) => {
+                    if is_variable_name(name) {
+                        vars[name] = json!("");
+                    }
+                    omissions.push(undefined(name, file));
                 }
-                None if shared.is_some() => vars[name] = json!(""),
-                None => {}
+                (None, None) if shared.is_some() => vars[name] = json!(""),
+                (None, None) => {}
             }
-        }
-        if uses.has_other_forms {
-            let omission = Diagnostic::new(
-                "it uses `$$`, or a `${…}` other than ${NAME} and ${NAME:=text}, which trueup does not expand",
-            );
-            omissions.push(omission.with_remedy("write out the result"));
         }
         vars
+    }
+}
+
+fn in_second_file(file: &Path) -> Diagnostic {
+    let omission = Diagnostic::new(format!(
+        "its variables are encrypted, and {FILE} is a copy of another encrypted file"
+    ));
+    let remedy = format!("add them with `sops edit {FILE}`, before you start trueup");
+    omission.in_file(file).with_remedy(remedy)
+}
+
+fn undefined(name: &str, file: &Path) -> Diagnostic {
+    let omission = Diagnostic::new(format!(
+        "nothing defines the variable {name}, so it is empty, as under Flux"
+    ));
+    let remedy = "give it a value in `vars`, or write `$${` for a literal `${`";
+    Diagnostic {
+        line: line_with(file, &format!("${{{name}")),
+        ..omission.in_file(file).with_remedy(remedy)
     }
 }

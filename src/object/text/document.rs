@@ -11,6 +11,9 @@ pub struct Unexpanded {
     pub message: String,
     /// A piece of the text, added to the message unless it may be secret.
     pub quote: Option<String>,
+    /// Where the reference starts, in bytes from the start of the text.
+    pub offset: usize,
+    pub remedy: &'static str,
 }
 
 impl From<&str> for Unexpanded {
@@ -18,11 +21,11 @@ impl From<&str> for Unexpanded {
         Self {
             message: message.to_owned(),
             quote: None,
+            offset: 0,
+            remedy: "set it under `vars` in the config, or write `$${` for a literal `${`",
         }
     }
 }
-
-pub const UNEXPANDED: &str = "set it under `vars` in the config, or write `$${` for a literal `${`";
 
 /// A line and a column, counted from 1, within the text that was parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +96,7 @@ impl TextError {
     pub fn unexpanded(at: Position, error: Unexpanded) -> Self {
         Self {
             quote: error.quote.map(Quote::Value),
-            ..Self::new(at, error.message, UNEXPANDED)
+            ..Self::new(at, error.message, error.remedy)
         }
     }
 

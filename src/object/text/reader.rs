@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::document::{Document, Expand, Position, TextError};
+use super::document::{Document, Expand, Position, TextError, Unexpanded};
 use super::events::{Part, locate};
 use super::json;
 use super::limits::{Budget, MAX_OBJECTS};
@@ -23,6 +23,8 @@ pub struct Reader<'a> {
     /// The text was decrypted: no error quotes it, and its objects are sensitive.
     pub secret: bool,
     pub expand: Option<Expand<'a>>,
+    /// Variables are expanded in the text of each document before it is parsed, so a value may bring its own quotes.
+    pub expands_text: bool,
     pub repeated_keys: RepeatedKeys,
     /// If this is set, what looks like a number or a boolean is one only below these keys, and text elsewhere.
     pub typed_keys: Option<&'static [&'static str]>,
@@ -41,6 +43,7 @@ impl<'a> Reader<'a> {
             namespace,
             secret: false,
             expand: None,
+            expands_text: false,
             repeated_keys: RepeatedKeys::Refused,
             typed_keys: None,
         }
@@ -110,11 +113,34 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The error names its object, since the lines of a program's output are shown to nobody.
+    fn unexpanded(&self, section: Section, secrecy: Secrecy, error: Unexpanded) -> Diagnostic {
+        let at = Position::START.after(&section.text[..error.offset]);
+        let written = Reader::new("", "").values(section.text).unwrap_or_default();
+        let object = written.first().and_then(|root| {
+            let (kind, name) = (root["kind"].as_str()?, root["metadata"]["name"].as_str()?);
+            Some(format!("{kind}/{name}"))
+        });
+        let reporter = Reporter::new(&self.source, section, secrecy);
+        Diagnostic {
+            object,
+            ..reporter.diagnostic(TextError::unexpanded(at, error))
+        }
+    }
+
     fn documents(&self, text: &str, secrecy: Secrecy, parsed: &mut Parsed, take: Take) {
         let mut budget = Budget::default();
-        for section in sections(text) {
+        for mut section in sections(text) {
+            let mut expand = self.expand.filter(|_| !opts_out_of_variables(section.text));
+            let expanded;
+            if let Some(expand) = expand.take_if(|_| self.expands_text) {
+                expanded = expand(section.text).unwrap_or_else(|error| {
+                    parsed.errors.push(self.unexpanded(section, secrecy, error));
+                    String::new()
+                });
+                section.text = &expanded;
+            }
             let reporter = Reporter::new(&self.source, section, secrecy);
-            let expand = self.expand.filter(|_| !opts_out_of_variables(section.text));
             let start = section.text.trim_start();
             let as_json = start
                 .starts_with(['{', '['])

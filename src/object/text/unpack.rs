@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::document::{Document, Expand, Position, TextError, UNEXPANDED, Unexpanded};
+use super::document::{Document, Expand, Position, TextError, Unexpanded};
 use super::events::{Part, locate};
 use super::json;
 use super::limits::MAX_OBJECTS;
@@ -143,8 +143,9 @@ impl Unpacker<'_, '_, '_> {
             }
         }
         if let Some(Err(error)) = self.expand.map(|expand| expand_strings(&mut value, expand)) {
+            let remedy = error.remedy;
             let message = self.reporter.message(TextError::unexpanded(at, error));
-            return self.findings.push(unnamed(message, UNEXPANDED));
+            return self.findings.push(unnamed(message, remedy));
         }
         if !(self.prepare)(&mut value) {
             return;
@@ -223,7 +224,7 @@ fn is_list(value: &Value) -> bool {
 
 pub fn expand_strings(value: &mut Value, expand: Expand) -> Result<(), Unexpanded> {
     match value {
-        Value::String(text) if text.contains("${") => *text = expand(text)?,
+        Value::String(text) if text.contains('$') => *text = expand(text)?,
         Value::Array(items) => items
             .iter_mut()
             .try_for_each(|item| expand_strings(item, expand))?,

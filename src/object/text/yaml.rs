@@ -322,7 +322,7 @@ impl<'a, 'b> Builder<'a, 'b> {
     }
 
     fn expanded(&mut self, text: Cow<str>, at: Position) -> Result<String, TextError> {
-        let Some(expand) = self.expand.filter(|_| text.contains("${")) else {
+        let Some(expand) = self.expand.filter(|_| text.contains('$')) else {
             return Ok(text.into_owned());
         };
         let text = expand(&text).map_err(|error| TextError::unexpanded(at, error))?;

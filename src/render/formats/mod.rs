@@ -9,6 +9,7 @@ mod kustomize_fence;
 mod sops;
 
 pub use folder::{FolderRender, StackFolder};
+pub use helm::{VERBATIM, as_set_types_it, has_only_paths, is_set_path};
 pub use kustomization::{PathField, PathRole, path_fields};
 pub use sops::file_job;
 

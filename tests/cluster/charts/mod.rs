@@ -5,6 +5,7 @@ mod crds;
 mod failures;
 mod renders;
 mod settings;
+mod single_values;
 mod takeover;
 
 use std::path::Path;

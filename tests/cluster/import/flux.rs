@@ -14,7 +14,7 @@ use crate::support::Sandbox;
 const MARKER: &str = "xyzzy-plugh";
 
 /// A checkout as `flux bootstrap` leaves it.
-fn bootstrapped() -> Sandbox {
+pub(super) fn bootstrapped() -> Sandbox {
     let node = Sandbox::offline();
     fs::create_dir_all(node.root.join("repo/.git")).unwrap();
     let labels =
@@ -37,7 +37,7 @@ fn bootstrapped() -> Sandbox {
     node
 }
 
-fn commit(node: &Sandbox, path: &str, objects: &[Value]) {
+pub(super) fn commit(node: &Sandbox, path: &str, objects: &[Value]) {
     let documents: Vec<_> = objects
         .iter()
         .map(|object| serde_yaml::to_string(object).unwrap())
@@ -49,11 +49,11 @@ fn flux_object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value 
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "flux-system", "name": name}, "spec": spec})
 }
 
-fn source(kind: &str, name: &str, spec: Value) -> Value {
+pub(super) fn source(kind: &str, name: &str, spec: Value) -> Value {
     flux_object("source.toolkit.fluxcd.io/v1", kind, name, spec)
 }
 
-fn kustomization(name: &str, path: &str, more: Value) -> Value {
+pub(super) fn kustomization(name: &str, path: &str, more: Value) -> Value {
     let mut spec = json!({"path": path, "prune": true, "interval": "1h", "sourceRef": in_git()});
     spec.as_object_mut()
         .unwrap()
@@ -66,7 +66,7 @@ fn kustomization(name: &str, path: &str, more: Value) -> Value {
     )
 }
 
-fn release(name: &str, spec: Value) -> Value {
+pub(super) fn release(name: &str, spec: Value) -> Value {
     flux_object("helm.toolkit.fluxcd.io/v2", "HelmRelease", name, spec)
 }
 
@@ -74,12 +74,12 @@ fn in_git() -> Value {
     json!({"kind": "GitRepository", "namespace": "flux-system", "name": "flux-system"})
 }
 
-fn echo_chart(node: &Sandbox) -> Value {
+pub(super) fn echo_chart(node: &Sandbox) -> Value {
     write_echo_chart(node, "repo/charts/echo");
     json!({"spec": {"chart": "./charts/echo", "sourceRef": in_git()}})
 }
 
-fn config_map(name: &str, data: Value) -> Value {
+pub(super) fn config_map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "flux-system", "name": name}, "data": data})
 }
 
@@ -174,6 +174,8 @@ fn kustomizations_and_releases_give_what_flux_gives_in_its_order() {
         &[
             &["components.yaml", "Flux itself"],
             &["GitRepository/flux-system/flux-system"],
+            &["targetPath sets a.b", "spec.values"],
+            &["HelmRelease/flux-system/proxy", "does not prune"],
         ],
     );
     node.run(&["check", "--strict"]).succeeds();
@@ -283,7 +285,7 @@ fn encrypted_files_stay_encrypted_and_need_no_key_until_they_are_rendered() {
     let written = |path: &str| fs::read(node.manifests.join(path)).unwrap();
     assert_eq!(written("_vars.yaml"), variables);
     assert_eq!(written("_repo/apps/variables.yaml"), variables);
-    assert_eq!(written("whole/values-values.yaml"), values);
+    assert_eq!(written("whole/values-values.verbatim.yaml"), values);
 
     node.configure(json!({"sops": {"ageKeyFile": key.file}}));
     assert_eq!(
@@ -374,11 +376,14 @@ fn repositories_are_carried_over_and_all_that_is_not_is_listed() {
         &report,
         &[
             &["Flux itself"],
-            &["GitRepository/flux-system/flux-system"],
-            &["GitRepository/flux-system/other", "does not follow"],
+            &[
+                "flux-system/flux-system",
+                "flux-system/other",
+                "does not follow",
+            ],
+            &["OCIRepository/flux-system/cache", "digest"],
             &["Kustomization/flux-system/apps", "spec.serviceAccountName"],
-            &["Kustomization/flux-system/apps", "UNSET", "empty"],
-            &["Kustomization/flux-system/apps", "does not expand"],
+            &["apps/all.yaml", "UNSET", "empty"],
             &["Kustomization/flux-system/theirs", "not in this checkout"],
             &[
                 "Kustomization/flux-system/linked",

@@ -33,10 +33,7 @@ fn what_is_made_of_a_private_file_is_private() {
     );
     fs::set_permissions(file, fs::Permissions::from_mode(0o600)).unwrap();
     import(&node, "k3s", "k3s");
-    assert_eq!(
-        settings(&node, "db")["helm"]["values"]["password"],
-        "sesame"
-    );
+    assert_eq!(settings(&node, "db")["helm"]["set"]["password"], "sesame");
     assert!(is_private(&node, "db/trueup.yaml"));
 }
 
@@ -105,8 +102,7 @@ fn charts_their_configs_and_skipped_files_become_stacks() {
             &["HelmChart/kube-system/db", "spec.authSecret"],
             &["HelmChartConfig/kube-system/lonely", "no HelmChart"],
             &["traefik", "k3s packages"],
-            &["shop-manifests.yaml", "SOPS"],
-            &["shop/values-more.yaml", "SOPS"],
+            &["shop-manifests.yaml", "shop/values-more.yaml", "SOPS"],
         ],
     );
     for (file, is_secret) in [

@@ -2,6 +2,7 @@
 
 mod flux;
 mod k3s;
+mod meanings;
 
 use std::fs;
 

@@ -42,7 +42,8 @@ pub fn gather(
         key: start.to_vec(),
         format_1: KeyParts(start.to_vec()),
         expanded: Vec::new(),
-        uses_files: mentions_files(inline_values.as_bytes()),
+        uses_files: mentions_files(inline_values.as_bytes())
+            || mentions_files(serde_json::json!(settings.set).to_string().as_bytes()),
         skip: None,
     };
     let (chart_path, kind) = gatherer.find(settings.chart.as_deref().unwrap_or("."))?;
@@ -58,6 +59,10 @@ pub fn gather(
         values_files
     };
     gatherer.add_patches(&settings)?;
+    if !settings.set.is_empty() {
+        let set = serde_json::json!({"set": settings.set});
+        gatherer.key.push(set.to_string().into());
+    }
     if let Some(skip) = gatherer.skip {
         return Ok(Some(FolderRender::Frozen { skip }));
     }
@@ -74,7 +79,8 @@ pub fn gather(
         expanded: gatherer.expanded,
         inline_values,
         stack_folder: folder.path.into(),
-        format_1: settings.patches.is_empty().then(|| gatherer.format_1.key()),
+        format_1: (settings.patches.is_empty() && settings.set.is_empty())
+            .then(|| gatherer.format_1.key()),
     };
     let spec = RenderSpec {
         program: "helm",

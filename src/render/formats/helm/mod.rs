@@ -8,6 +8,7 @@
 //! | `recipe` | the job, from an order to an output |
 //! | `program` | the runs of `helm` |
 //! | `values` | variables in values files |
+//! | `set` | `helm.set`, as flags |
 //! | `patches` | `helm.patches`, through kustomize |
 //! | `output` | the text that Helm prints, as objects |
 //! | `hooks` | what is added to a hook |
@@ -21,7 +22,10 @@ mod output;
 mod patches;
 mod program;
 mod recipe;
+mod set;
 mod staged;
 mod values;
 
 pub use gather::gather;
+pub use set::{as_set_types_it, has_only_paths, is_set_path};
+pub use values::VERBATIM;

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::output::{self, file_of};
+use super::set;
 use super::staged::{INLINE_VALUES, StagedChart};
 use crate::diagnostic::Diagnostic;
 use crate::object::text::{Reader, RepeatedKeys, decode};
@@ -168,8 +169,13 @@ impl Helm<'_> {
         for file in &self.staged.values_files {
             command.args(["--values", file]);
         }
+        let settings = self.stage.spec.options.helm.as_ref();
+        if settings.is_some_and(|helm| helm.skip_schema_validation) {
+            command.arg("--skip-schema-validation");
+        }
         command
             .args(["--values", INLINE_VALUES])
+            .args(set::flags(self.stage)?)
             .args(["--", &self.staged.release])
             .arg(self.stage.path(self.staged.chart));
         self.text(self.stage.run(&mut command)?)
@@ -187,7 +193,12 @@ impl Helm<'_> {
                 return Err(RenderError::Permanent(errors));
             }
         }
-        let error = placed_error(stage.spec, &stage.redacted_stderr(&ended));
+        let mut error = placed_error(stage.spec, &stage.redacted_stderr(&ended));
+        if stderr.contains("specifications of the schema") && stderr.contains("failing loading") {
+            error = error.with_remedy(
+                "the chart's schema refers to one that cannot be fetched; set `helm.skipSchemaValidation: true`",
+            );
+        }
         // What `lookup` finds in the cluster may change with no edit.
         Err(match stage.context.cluster {
             ClusterAccess::Up => RenderError::Transient(error),

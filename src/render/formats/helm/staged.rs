@@ -20,7 +20,7 @@ pub struct StagedChart {
     /// The values from `trueup.yaml`, as JSON.
     pub inline_values: String,
     pub stack_folder: String,
-    /// The job's key in format 1, which has no chart with patches.
+    /// The job's key in format 1, which has no chart with patches or `set`.
     pub format_1: Option<format_1::Key>,
 }
 

@@ -1,4 +1,4 @@
-//! Variables in values files, for `substitute: inputs`.
+//! Variables in values files, for `substitute: inputs` and `substitute: flux`.
 
 use std::fs;
 
@@ -9,20 +9,27 @@ use crate::render::input::Input;
 use crate::render::stage::Stage;
 use crate::render::variables::Variables;
 
-/// The file's documents as JSON, or `None` if it has no `${`. `bytes` are decrypted already.
+/// Under `substitute: flux`, a values file whose name ends so is not expanded. Flux expands nothing in a generated
+/// Secret, and an encrypted password that holds `$$` cannot be escaped without its key.
+pub const VERBATIM: &str = ".verbatim.yaml";
+
+/// The file's documents as JSON, or `None` if it has nothing to expand. `bytes` are decrypted already.
 pub fn expand(
     input: &Input,
     bytes: Vec<u8>,
     variables: &Variables,
 ) -> Result<Option<String>, Vec<Diagnostic>> {
     let text = decode(bytes).map_err(|error| vec![error.in_file(&input.path)])?;
-    if !text.contains("${") {
+    let as_text = variables.go_into_text();
+    let has_work = text.contains("${") || (as_text && text.contains("$$"));
+    if !has_work || (as_text && input.path.ends_with(VERBATIM)) {
         return Ok(None);
     }
     let expand = |text: &str| variables.expand(text);
     let reader = Reader {
         secret: input.encrypted.is_some(),
         expand: Some(&expand),
+        expands_text: as_text,
         repeated_keys: RepeatedKeys::LastWins,
         ..Reader::new(&*input.path, "")
     };
