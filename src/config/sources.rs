@@ -283,8 +283,11 @@ impl HelmRepository {
     }
 
     pub fn covers(&self, repository: &str) -> bool {
-        let rest = repository.strip_prefix(self.url.trim_end_matches('/'));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        // Without a default port, and with the host in lower case.
+        let normal = |url: &str| reqwest::Url::parse(url).map_or(url.to_owned(), String::from);
+        let (own, repository) = (normal(&self.url), normal(repository));
+        let rest = repository.strip_prefix(own.trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
     }
 }
 

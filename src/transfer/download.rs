@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::Budget;
 use super::client::{Client, Request};
-use super::failure::{Failure, OrFail};
+use super::failure::{Failure, FailureKind, OrFail};
 use super::head::Head;
 use super::progress::LEAST;
 use crate::config::HttpUrl;
@@ -294,7 +294,8 @@ impl Download<'_> {
             self.drop_part();
             return Err(Failure::refused(format!(
                 "what arrived has the checksum {digest}, not {expected}"
-            )));
+            ))
+            .with_kind(FailureKind::OtherChecksum));
         }
         state.size = self.part_size();
         disk::commit_draft(&part, &Self::whole_in(self.folder)).at(self.folder)?;

@@ -30,6 +30,10 @@ pub enum FailureKind {
     NoShallowFetch,
     /// The git server gives only what a ref names.
     UnadvertisedObject,
+    /// The server wants a login, or another one.
+    Unauthorized,
+    /// What arrived has another checksum than was expected.
+    OtherChecksum,
     Other,
 }
 
@@ -107,6 +111,11 @@ impl Failure {
 
     pub(super) fn retry(&self) -> Retry {
         self.retry
+    }
+
+    /// The same failure, with more said after its message.
+    pub fn and(self, more: impl std::fmt::Display) -> Self {
+        Self::new(&format!("{}; {more}", self.message), self.retry).with_kind(self.kind)
     }
 
     /// The same failure, with `subject` and a colon before its message.

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
-use super::failure::{Failure, Retry};
+use super::failure::{Failure, FailureKind, Retry};
 
 /// A mistake of a server must not silence a node for good.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
@@ -61,14 +61,14 @@ impl Head {
         if self.status.is_success() {
             return Ok(());
         }
-        let remedy = match self.status.as_u16() {
-            401 | 403 => "; check the credentials",
-            404 => "; check the address",
-            _ => "",
+        let (remedy, kind) = match self.status.as_u16() {
+            401 | 403 => ("; check the credentials", FailureKind::Unauthorized),
+            404 => ("; check the address", FailureKind::Other),
+            _ => ("", FailureKind::Other),
         };
         let retry = self.retry_after().map_or(Retry::Soon, Retry::After);
         let message = format!("the server answered {}{remedy}", self.status);
-        Err(Failure::new(&message, retry))
+        Err(Failure::new(&message, retry).with_kind(kind))
     }
 
     fn retry_after(&self) -> Option<Duration> {

@@ -4,9 +4,11 @@ use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use reqwest::Url;
+
 use super::index::{IndexEntry, versions_in};
 use super::kept::{KeptChart, file_in};
-use crate::config::{Config, HelmRepository, HttpUrl, OciUrl, VersionRange};
+use crate::config::{Config, HelmRepository, HttpUrl, OciUrl, VersionRange, is_oci_tag};
 use crate::disk;
 use crate::object::{Checksum, text};
 use crate::sources::remote::MAX_BYTES;
@@ -78,7 +80,8 @@ impl Pull<'_> {
             return Ok(());
         }
         let downloaded = if self.chart.repository.starts_with("oci://") {
-            self.pull_from_registry(&downloads)?
+            let folder = self.chart.repository.trim_end_matches('/');
+            self.pull_from_registry(&format!("{folder}/{}", self.chart.name), None, &downloads)?
         } else {
             self.pull_by_index(&downloads)?
         };
@@ -120,14 +123,14 @@ impl Pull<'_> {
         }
     }
 
-    fn access(&self) -> Option<&HelmRepository> {
+    fn access(&self, url: &str) -> Option<&HelmRepository> {
         let all = self.config.helm_repositories.iter();
-        all.filter(|access| access.covers(&self.chart.repository))
+        all.filter(|access| access.covers(url))
             .max_by_key(|access| access.url.len())
     }
 
-    fn client(&self, host: &str) -> Result<Client, Failure> {
-        let file = |pick: fn(&HelmRepository) -> &Option<PathBuf>| pick(self.access()?).as_deref();
+    fn client(&self, access: Option<&HelmRepository>, host: &str) -> Result<Client, Failure> {
+        let file = |pick: fn(&HelmRepository) -> &Option<PathBuf>| pick(access?).as_deref();
         let of_docker = docker_credentials(file(|access| &access.auth_file), host)?;
         Ok(Client {
             ca_file: file(|access| &access.ca_file).map(Path::to_owned),
@@ -136,17 +139,20 @@ impl Pull<'_> {
         })
     }
 
-    fn pull_from_registry(&self, downloads: &Path) -> Result<PathBuf, Failure> {
-        let RemoteChart {
-            repository, name, ..
-        } = self.chart;
-        let url = format!("{}/{name}", repository.trim_end_matches('/'));
-        let url = OciUrl::try_from(url).map_err(Failure::refused)?;
+    /// `url` names the chart. With no tag, the version picks one.
+    fn pull_from_registry(
+        &self,
+        url: &str,
+        tag: Option<&str>,
+        downloads: &Path,
+    ) -> Result<PathBuf, Failure> {
+        let access = self.access(url);
+        let url = OciUrl::try_from(url.to_owned()).map_err(Failure::refused)?;
         let pull = |plain_http| {
-            let mut registry = Registry::new(&url, plain_http, self.client(url.host())?)?;
-            self.pull_layer(&mut registry, downloads)
+            let mut registry = Registry::new(&url, plain_http, self.client(access, url.host())?)?;
+            self.pull_layer(&mut registry, tag, downloads)
         };
-        match self.access() {
+        match access {
             Some(access) => pull(access.plain_http),
             // As Docker does for a registry on this machine.
             None if is_loopback(url.host()) => match pull(false) {
@@ -157,9 +163,20 @@ impl Pull<'_> {
         }
     }
 
-    fn pull_layer(&self, registry: &mut Registry, downloads: &Path) -> Result<PathBuf, Failure> {
-        let tag = registry.tag_for(&self.chart.version)?;
-        let digest = registry.digest_of(&tag)?;
+    fn pull_layer(
+        &self,
+        registry: &mut Registry,
+        tag: Option<&str>,
+        downloads: &Path,
+    ) -> Result<PathBuf, Failure> {
+        let tag = match tag {
+            Some(tag) => tag.to_owned(),
+            None => registry.tag_for(&self.chart.version)?,
+        };
+        let digest = match Checksum::parse(&tag) {
+            Some(digest) => digest,
+            None => registry.digest_of(&tag)?,
+        };
         let layers = registry.manifest(digest)?.layers;
         let layer = layers.iter().find(|layer| layer.media_type == CHART_LAYER);
         let layer = layer.ok_or_else(|| Failure::refused(format!("the tag {tag} is no chart")))?;
@@ -170,29 +187,68 @@ impl Pull<'_> {
     fn pull_by_index(&self, downloads: &Path) -> Result<PathBuf, Failure> {
         let repository =
             HttpUrl::try_from(self.chart.repository.clone()).map_err(Failure::refused)?;
-        let mut client = self.client(repository.origin())?;
+        let client = self.client(self.access(repository.as_str()), repository.origin())?;
         let entry = self.look_up(&repository, &client)?;
-        let url = entry
-            .url
-            .as_deref()
-            .and_then(|url| resolve(&repository, url));
-        let url = url.ok_or_else(|| Failure::refused("the index gives no HTTP address for it"))?;
-        if url.origin() != repository.origin() {
-            client.credentials = None;
+        let no_address = || Failure::refused("the index gives no address for it that can be used");
+        let address = entry.url.as_deref().ok_or_else(no_address)?;
+        if address.starts_with("oci://") {
+            let (url, tag) = split_tag(address, &entry.version).ok_or_else(no_address)?;
+            let pulled = self.pull_from_registry(url, Some(&tag), downloads);
+            return pulled.map_err(|failure| failure.of(url));
         }
+        let url = resolve(&repository, address).ok_or_else(no_address)?;
+        if is_same_server(&url, &repository) {
+            return self.download(&client, &url, &entry, downloads);
+        }
+        if let Some(access) = self.access(url.as_str()) {
+            let client = self.client(Some(access), url.origin())?;
+            return self.download(&client, &url, &entry, downloads);
+        }
+        let has_login = client.credentials.is_some();
+        let anonymous = Client {
+            credentials: None,
+            ..client
+        };
+        let downloaded = self.download(&anonymous, &url, &entry, downloads);
+        downloaded.map_err(|failure| match failure.kind() {
+            FailureKind::Unauthorized if has_login => failure.and(format!(
+                "the repository's login is not sent to another server; give {} an entry in helmRepositories",
+                url.origin()
+            )),
+            _ => failure,
+        })
+    }
+
+    fn download(
+        &self,
+        client: &Client,
+        url: &HttpUrl,
+        entry: &IndexEntry,
+        folder: &Path,
+    ) -> Result<PathBuf, Failure> {
         let download = Download {
-            client: &client,
-            url: &url,
-            folder: downloads,
+            client,
+            url,
+            folder,
             limit: MAX_BYTES,
         };
-        let downloaded = match digest_of(&entry) {
+        // Helm never checks the index's digest, so stale ones go unnoticed. A pin is the better witness.
+        let pinned = self.chart.digest;
+        let downloaded = match digest_of(entry).filter(|it| pinned.is_none_or(|pin| pin == *it)) {
             Some(digest) => download.with_digest(digest),
             None => download
                 .latest()
                 .and_then(|latest| latest.check().map(|()| latest)),
         };
-        Ok(downloaded.map_err(|failure| failure.of(&url))?.path)
+        let explain = |failure: Failure| {
+            match failure.kind() {
+            FailureKind::OtherChecksum => failure.and(
+                "the repository's index disagrees with its own file; if you trust the file, set `helm.digest` to the first of these",
+            ),
+            _ => failure,
+        }
+        };
+        Ok(downloaded.map_err(|failure| explain(failure).of(url))?.path)
     }
 
     fn look_up(&self, repository: &HttpUrl, client: &Client) -> Result<IndexEntry, Failure> {
@@ -223,6 +279,8 @@ impl Pull<'_> {
         if entries.iter().any(is_pinned) {
             entries.retain(is_pinned);
         }
+        // Of a version that is listed twice, Helm takes the first entry.
+        entries.reverse();
         let highest = self.chart.version.highest(entries, |entry| &entry.version);
         highest.ok_or_else(|| {
             Failure::refused(format!(
@@ -237,13 +295,34 @@ fn digest_of(entry: &IndexEntry) -> Option<Checksum> {
     Checksum::parse(&format!("sha256:{hex}"))
 }
 
-fn resolve(repository: &HttpUrl, url: &str) -> Option<HttpUrl> {
-    if url.contains("://") {
-        url.to_owned().try_into().ok()
-    } else if url.starts_with('/') {
-        format!("{}{url}", repository.origin()).try_into().ok()
-    } else {
-        repository.below(url).ok()
+/// As in Helm, a relative address gets the repository's query, which may hold a token.
+fn resolve(repository: &HttpUrl, address: &str) -> Option<HttpUrl> {
+    let index = Url::parse(repository.below("index.yaml").ok()?.as_str()).ok()?;
+    let mut url = index.join(address).ok()?;
+    if !address.contains("://") && url.origin() == index.origin() && index.query().is_some() {
+        url.set_query(index.query());
+    }
+    String::from(url).try_into().ok()
+}
+
+/// A default port, or the case of the host's letters, makes no other server.
+fn is_same_server(url: &HttpUrl, other: &HttpUrl) -> bool {
+    let origin = |url: &HttpUrl| Url::parse(url.as_str()).map(|url| url.origin());
+    origin(url).is_ok() && origin(url) == origin(other)
+}
+
+/// An `oci://` address without its tag or digest, and that tag or digest. With neither, the tag is `version`.
+fn split_tag<'a>(address: &'a str, version: &str) -> Option<(&'a str, String)> {
+    let (named, digest) = address.split_once('@').unwrap_or((address, ""));
+    let (url, tag) = match named.rsplit_once(':') {
+        Some((url, tag)) if !tag.contains('/') => (url, tag),
+        _ => (named, version),
+    };
+    // A tag cannot hold a `+`, so Helm writes `_`.
+    let tag = tag.replace('+', "_");
+    match Checksum::parse(digest) {
+        Some(_) => Some((url, digest.to_owned())),
+        None => (digest.is_empty() && is_oci_tag(&tag)).then_some((url, tag)),
     }
 }
 

@@ -177,3 +177,109 @@ fn a_source_is_verified_only_if_its_charts_are_pinned_and_a_swapped_chart_shows(
     assert_ne!(node.converge()["inputs"], unpinned["inputs"]);
     assert!(node.api().exists("ConfigMap/swapped"));
 }
+
+/// Replaces the index by one with these addresses, all for version 1.0.0.
+fn write_index(publisher: &Publisher, addresses: &[&str]) {
+    let entry = |url| json!({"apiVersion": "v2", "name": "web", "version": "1.0.0", "urls": [url]});
+    let entries: Vec<_> = addresses.iter().map(entry).collect();
+    let index = json!({"apiVersion": "v1", "entries": {"web": entries}});
+    fs::write(publisher.home.join("charts/index.yaml"), index.to_string()).unwrap();
+}
+
+#[test]
+fn an_odd_index_is_read_as_helm_reads_it() {
+    let node = Sandbox::offline();
+    let (publisher, web) = (Publisher::new(&node), Web::http());
+    let (repository, digest) = publish_chart(&publisher, &web);
+    package(&publisher, "2.0.0");
+    // The test's server does not decode paths.
+    publisher.sh("cp charts/web-1.0.0.tgz charts/a%20b.tgz");
+    use_chart(&node, "app", &repository, "1.0.0");
+    let without_scheme = format!("{}/web-1.0.0.tgz", repository.trim_start_matches("http:"));
+    for addresses in [
+        &["web-1.0.0.tgz", "web-2.0.0.tgz"][..],
+        &["a b.tgz"],
+        &[&without_scheme],
+        &["../charts/./web-1.0.0.tgz"],
+    ] {
+        write_index(&publisher, addresses);
+        let by_helm = publisher.sh(&format!(
+            "helm template web --repo {repository} --version 1.0.0"
+        ));
+        assert!(by_helm.contains("1.0.0"), "{by_helm}");
+        node.run(&["render", "app"]).succeeds().says("1.0.0");
+    }
+
+    publisher.sh("helm repo index charts; rm charts/a%20b.tgz; helm repo index charts; cp charts/web-1.0.0.tgz charts/web-2.0.0.tgz");
+    use_chart(&node, "app", &repository, "2.0.0");
+    node.run(&["render", "app"])
+        .exits(1)
+        .says("index disagrees with its own file")
+        .says(&digest);
+    let helm =
+        json!({"repository": repository, "chart": "web", "version": "2.0.0", "digest": digest});
+    node.write("app/trueup.yaml", json!({"helm": helm}));
+    node.run(&["render", "app"]).succeeds();
+}
+
+#[test]
+fn a_login_goes_to_its_own_server_however_that_is_spelt_and_to_no_other() {
+    let node = Sandbox::offline();
+    let (publisher, web, other) = (Publisher::new(&node), Web::http(), Web::http());
+    package(&publisher, "1.0.0");
+    for server in [&web, &other] {
+        let home = publisher.home.clone();
+        server.answer(
+            move |request| match fs::read(home.join(&request.path[1..])) {
+                Ok(bytes) if request.header("authorization") == BASIC => {
+                    WebReply::file(request, &bytes)
+                }
+                _ => WebReply::status(401),
+            },
+        );
+    }
+    node.write(node.root.join("credentials"), format!("Aladdin:{PASSWORD}"));
+    let access = |url: &str| json!({"url": url, "credentialsFile": "credentials"});
+    let named = |host| {
+        format!(
+            "http://{host}:{}/charts",
+            web.url.rsplit(':').next().unwrap()
+        )
+    };
+    node.configure(json!({"helmRepositories": [access(&named("Localhost"))]}));
+    use_chart(&node, "app", &named("localhost"), "1.0.0");
+    write_index(
+        &publisher,
+        &[&format!("{}/web-1.0.0.tgz", named("LOCALHOST"))],
+    );
+    node.run(&["render", "app"]).succeeds();
+
+    write_index(
+        &publisher,
+        &[&format!("{}/charts/web-1.0.0.tgz", other.url)],
+    );
+    node.run(&["render", "app"])
+        .exits(1)
+        .says("is not sent to another server");
+    assert_eq!(other.requests()[0].header("authorization"), "");
+    node.configure(json!({"helmRepositories": [access(&named("localhost")), access(&other.url)]}));
+    node.run(&["render", "app"]).succeeds();
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn an_index_may_point_into_a_registry() {
+    let node = Sandbox::offline();
+    let (publisher, web) = (Publisher::new(&node), Web::http());
+    let registry = publisher.start_registry(json!({}));
+    let (repository, _) = publish_chart(&publisher, &web);
+    let folder = format!("oci://{}/charts", registry.address);
+    publisher.sh(&format!(
+        "helm push --plain-http charts/web-1.0.0.tgz {folder}"
+    ));
+    use_chart(&node, "app", &repository, "1.x");
+    for address in [format!("{folder}/web:1.0.0"), format!("{folder}/web")] {
+        write_index(&publisher, &[&address]);
+        node.run(&["render", "app"]).succeeds().says("1.0.0");
+    }
+}
