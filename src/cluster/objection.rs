@@ -42,13 +42,9 @@ impl Objection {
 
 /// Never empty. For an object that `is_sensitive`, they quote no value.
 pub fn objections(status: &ApiStatus, body: &Value, is_sensitive: bool) -> Vec<Objection> {
-    let typed = status
-        .message
-        .strip_prefix("failed to create typed patch object");
-    let mut found: Vec<_> = match typed.and_then(|rest| rest.split_once("): ")) {
-        Some((_, lines)) => lines
-            .lines()
-            .filter_map(|line| misfit(line.trim(), body, is_sensitive))
+    let mut found: Vec<_> = match misfit_lines(status) {
+        Some(lines) => lines
+            .filter_map(|line| misfit(line, body, is_sensitive))
             .collect(),
         None => {
             // A cause with no field only says that rules were not run because of the others.
@@ -74,6 +70,43 @@ pub fn objections(status: &ApiStatus, body: &Value, is_sensitive: bool) -> Vec<O
         ));
     }
     found
+}
+
+/// One line for each field that does not fit the kind's schema, if that is what the server refuses.
+fn misfit_lines(status: &ApiStatus) -> Option<impl Iterator<Item = &str>> {
+    let message = &status.message;
+    let typed = message.strip_prefix("failed to create typed patch object")?;
+    Some(typed.split_once("): ")?.1.lines().map(str::trim))
+}
+
+/// Removes the unknown fields that the server names, and the items that a later one makes void. Returns their paths.
+pub(super) fn remove_misfits(status: &ApiStatus, body: &mut Value) -> Vec<String> {
+    let lines = misfit_lines(status).into_iter().flatten();
+    let remove = |line: &str| {
+        let (path, said) = line.strip_prefix('.')?.split_once(": ")?;
+        let field = resolve(path, body);
+        let (key, way) = field.split_last()?;
+        // The way may have ended early, at a field that must stay.
+        path.strip_suffix(key.as_str())?;
+        let parent = way.iter().try_fold(&mut *body, |value, step| match value {
+            Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
+            _ => value.get_mut(step),
+        })?;
+        if said == "field not declared in schema" {
+            parent.as_object_mut()?.remove(key)?;
+            return Some(path.to_owned());
+        }
+        let keys = said.strip_prefix("duplicate entries for key [")?;
+        let keys = keys.strip_suffix(']')?;
+        let items = parent.get_mut(key)?.as_array_mut()?;
+        let first = items.iter().position(|item| has_keys(item, keys))?;
+        let last = items.iter().rposition(|item| has_keys(item, keys))?;
+        // Of two variables the last counts. Two ports with one number and two names are both in use.
+        let is_void = first < last && (key == "env" || items[first] == items[last]);
+        is_void.then(|| items.remove(first))?;
+        Some(format!("{path}[{keys}]"))
+    };
+    lines.filter_map(remove).collect()
 }
 
 /// The objection in a line such as `.spec.replica: field not declared in schema`.
@@ -112,9 +145,16 @@ fn invalid(cause: &StatusCause, body: &Value, is_sensitive: bool) -> Objection {
         "FieldValueRequired" => "Required value".into(),
         reason => format!("{reason}; {WITHHELD}"),
     };
+    let remedy = if cause.message.contains("range of valid IPs")
+        || cause.message.contains("does not match the current range")
+    {
+        "if the cluster has another range, set --service-cluster-ip-range in controlPlane.extraArgs.apiserver"
+    } else {
+        ""
+    };
     Objection {
         field: resolve(&cause.field, body),
-        ..Objection::new(&[], format!("{}: {said}", cause.field), "")
+        ..Objection::new(&[], format!("{}: {said}", cause.field), remedy)
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Annotations {
     pub wave: i32,
     /// Whether it has `helm.sh/hook`.
     pub is_hook: bool,
+    /// Whether Flux was told to leave edits of it alone. It is written again only when its manifest changes.
+    pub may_drift: bool,
     /// The first `trueup/` annotation or label that means nothing to us.
     pub unknown_key: Option<Box<str>>,
 }
@@ -47,6 +49,7 @@ impl Annotations {
             mode: reader.mode(),
             wave: reader.wave(),
             is_hook: annotations.contains_key(keys::HELM_HOOK),
+            may_drift: reader.has_word("helm.toolkit.fluxcd.io/driftDetection", "disabled"),
             ignore_fields: reader.ignore_fields(),
             unknown_key: unknown_key(annotations, &ANNOTATIONS)
                 .or_else(|| unknown_key(labels, &[keys::OWNER_LABEL])),

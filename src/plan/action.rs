@@ -51,6 +51,8 @@ pub struct Write {
     pub hook_stamp: Option<Box<Checksum>>,
     /// The release that it is an ordinary object of.
     pub chart: Option<Box<Chart>>,
+    /// Its release was taken over from Helm, so what Helm 3 let pass is left out and not refused.
+    pub is_lenient: bool,
     /// The version that the index holds; without one, nothing is forced until we know whose it is.
     pub known_version: Option<u64>,
     pub last_written: Option<LastWritten>,

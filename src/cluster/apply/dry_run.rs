@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::applier::Applier;
 use super::blocker::UpdateBlocker;
 use super::denial::investigate;
+use super::lenient::fitted;
 use super::payload::for_comparison;
 use crate::client::{ApiError, Connection};
 use crate::cluster::fields::pointer::remove;
@@ -49,7 +50,13 @@ pub async fn diff_write(
     let applier = Applier::new(connection, owner, action, write);
     let failure = match dry_run(&applier, prerequisites).await {
         Ok(change) => return change,
-        Err(error) => investigate(connection, action, &error).await,
+        Err(error) => match fitted(action, write, &error) {
+            Some(write) => {
+                let again = diff_write(connection, owner, action, &write, prerequisites, may_lift);
+                return Box::pin(again).await;
+            }
+            None => investigate(connection, action, &error).await,
+        },
     };
     if failure.denial.as_deref().is_some_and(may_lift)
         && let Ok(change) = dry_run(&applier, Prerequisites::Pending).await

@@ -10,6 +10,7 @@ pub mod blocker;
 pub mod denial;
 pub mod dependents;
 pub mod dry_run;
+mod lenient;
 pub mod object_client;
 pub mod payload;
 pub mod write;

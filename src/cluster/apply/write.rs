@@ -7,23 +7,18 @@ use serde_json::{Value, json};
 use super::applier::Applier;
 use super::blocker::UpdateBlocker;
 use super::denial::investigate;
+use super::lenient::fitted;
 use super::object_client::{ApplyOptions, ObjectClient, Patched};
 use super::payload;
 use crate::client::{ApiError, Connection};
 use crate::cluster::observed::Metadata;
 use crate::cluster::owner::Owner;
 use crate::object::keys;
-use crate::plan::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work, Written};
+use crate::plan::{Action, Adoption, Failure, FailureKind, Outcome, Purpose, Work, Write, Written};
 
 pub async fn perform(connection: &Connection, owner: &Owner, action: &Action) -> Outcome {
     let result = match &action.work {
-        Work::Write(write) => {
-            let applier = Applier::new(connection, owner, action, write);
-            match write.known_version {
-                Some(version) => update(&applier, version, Written::Changed).await,
-                None => create(applier).await,
-            }
-        }
+        Work::Write(write) => write_leniently(connection, owner, action, write).await,
         Work::Delete { uid } => {
             ObjectClient::new(connection, owner, action, &action.resource.version)
                 .delete(uid)
@@ -34,6 +29,31 @@ pub async fn perform(connection: &Connection, owner: &Owner, action: &Action) ->
         Ok(outcome) => outcome,
         // Boxed, so that the rare inquiry takes no room in every request's task.
         Err(error) => Outcome::Failed(Box::pin(investigate(connection, action, &error)).await),
+    }
+}
+
+async fn write_leniently(
+    connection: &Connection,
+    owner: &Owner,
+    action: &Action,
+    declared: &Write,
+) -> Result<Outcome, ApiError> {
+    let mut smaller = None;
+    loop {
+        let write = smaller.as_deref().unwrap_or(declared);
+        let applier = Applier::new(connection, owner, action, write);
+        let result = match write.known_version {
+            Some(version) => update(&applier, version, Written::Changed).await,
+            None => create(applier).await,
+        };
+        match result
+            .as_ref()
+            .err()
+            .and_then(|error| fitted(action, write, error))
+        {
+            Some(fitted) => smaller = Some(fitted),
+            None => return result,
+        }
     }
 }
 

@@ -33,6 +33,9 @@ pub fn difference(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) ->
             && live.source == wanted.object.origin.source;
         return (!is_annotated && baseline.is_none()).then_some(Purpose::Apply);
     }
+    if annotations.may_drift && live.applied_hash == wanted.applied_hash {
+        return None;
+    }
     let Some(baseline) = baseline else {
         return difference_without_baseline(view, live, wanted);
     };

@@ -70,6 +70,7 @@ pub fn write(
         config: wanted.config.as_deref().copied(),
         hook_stamp: wanted.hook_stamp.clone(),
         chart: chart_of(view, wanted).cloned().map(Box::new),
+        is_lenient: was_taken_over(view, &wanted.stack),
         known_version: live.map(|live| live.version),
         last_written: entry.baseline().map(|baseline| LastWritten {
             uid: baseline.uid,
@@ -95,6 +96,12 @@ pub fn write(
         resource,
         work: Work::Write(write),
     })
+}
+
+fn was_taken_over(view: &View, stack: &StackName) -> bool {
+    let declared = view.desired.stack(stack);
+    let release = declared.and_then(|declared| declared.release.as_ref());
+    release.is_some_and(|release| view.record.releases.was_taken_over(stack, release))
 }
 
 /// The live object's own `trueup/prune: "false"` counts as well as the file's.

@@ -44,6 +44,9 @@ pub struct ReleaseProgress {
     overtaken_install: Option<BTreeSet<ObjectId>>,
     /// What earlier releases made still names these, if the stack's folder was renamed.
     former_stacks: BTreeSet<StackName>,
+    /// The record first heard of it at an upgrade, so Helm has installed it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    taken_over: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +95,12 @@ impl Releases {
         candidates.find(|progress| progress.chart.is_same_release(chart))
     }
 
+    /// Whether Helm has installed the release that this output belongs to.
+    pub fn was_taken_over(&self, stack: &str, release: &Release) -> bool {
+        let last = self.last_of(stack, &release.chart);
+        last.map_or(release.revision > 1, |last| last.taken_over)
+    }
+
     /// Gives the stack the release that [`Self::last_of`] finds under another.
     pub fn follow_rename(&mut self, stack: &StackName, chart: &Chart) {
         let is_it = |progress: &ReleaseProgress| progress.chart.is_same_release(chart);
@@ -136,6 +145,7 @@ impl ReleaseProgress {
             inherited,
             overtaken_install: None,
             former_stacks: BTreeSet::new(),
+            taken_over: release.revision > 1,
         }
     }
 
@@ -145,6 +155,7 @@ impl ReleaseProgress {
             attempt: self.attempt.wrapping_add(1),
             overtaken_install: self.unfinished_install().filter(|_| release.revision > 1),
             former_stacks: self.former_stacks.clone(),
+            taken_over: self.taken_over,
             ..Self::first(release, self.installed, BTreeSet::new())
         }
     }

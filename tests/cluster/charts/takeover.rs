@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{JobRunner, configure, helm, jobs_created, with_chart};
-use crate::support::objects::{Manifest, deployment, job};
+use crate::support::objects::{CONTAINER, Manifest, config_map, deployment, job};
 
 #[test]
 fn a_release_of_helms_is_taken_over_as_an_upgrade_and_outlasts_helms_record() {
@@ -46,4 +46,79 @@ fn a_release_of_helms_is_taken_over_as_an_upgrade_and_outlasts_helms_record() {
     api.await_field("ConfigMap/mode", "/data/v", "true-4");
     assert_eq!(jobs_created(&node), ["migrate"; 2]);
     assert_eq!(what_must_stay(), before);
+}
+
+#[test]
+fn what_helm_3_let_pass_is_left_out_of_a_release_that_it_installed_and_refused_in_a_new_one() {
+    let node = with_chart("install-only-hook");
+    let env = json!([{"name": "A", "value": "1"}, {"name": "B", "value": "2"}, {"name": "A", "value": "3"}]);
+    let web = deployment("web", "web")
+        .with(&format!("{CONTAINER}/env"), env)
+        .with(
+            &format!("{CONTAINER}/securityContext"),
+            json!({"fsGroup": 1, "runAsUser": 7}),
+        )
+        .with("/spec/replica", 2);
+    node.write("app/templates/web.yaml", &web);
+    let (api, _runner) = (node.api(), JobRunner::start(&node));
+    helm(&node, &["install", "app", "./app", "--server-side=false"]).succeeds();
+    let uid = api.uid("Deployment/web");
+    node.run(&["diff"]).says("Deployment");
+
+    let daemon = node.launch();
+    let is_as_it_ran = || {
+        let container = api.field("Deployment/web", CONTAINER);
+        assert_eq!(
+            container["env"],
+            json!([{"name": "B", "value": "2"}, {"name": "A", "value": "3"}])
+        );
+        assert_eq!(container["securityContext"], json!({"runAsUser": 7}));
+    };
+    is_as_it_ran();
+    assert_eq!(api.uid("Deployment/web"), uid);
+
+    node.kubectl(&["delete", "secret", "--selector", "owner=helm,name=app"]);
+    daemon.stop();
+    api.delete("Deployment/web");
+    configure(&node, json!({"values": {"level": 2}}));
+    let _daemon = node.launch();
+    is_as_it_ran();
+
+    node.write(
+        "new/Chart.yaml",
+        "{apiVersion: v2, name: new, version: 1.0.0}",
+    );
+    node.write("new/templates/web.yaml", web.with("/metadata/name", "new"));
+    node.write("new/trueup.yaml", "namespace: @NS@");
+    node.problem("new", "Deployment");
+    assert!(!api.exists("Deployment/new"));
+}
+
+#[test]
+fn an_object_that_flux_was_told_to_leave_drifts_until_its_manifest_changes() {
+    let node = with_chart("install-only-hook");
+    let declare = |value: &str| {
+        let loose = config_map("loose", value).with(
+            "/metadata/annotations/helm.toolkit.fluxcd.io~1driftDetection",
+            "disabled",
+        );
+        node.write("app/templates/loose.yaml", loose);
+    };
+    declare("1");
+    node.write("app/templates/tight.yaml", config_map("tight", "1"));
+    let (api, _runner, _daemon) = (node.api(), JobRunner::start(&node), node.launch());
+    for name in ["loose", "tight"] {
+        node.kubectl(&[
+            "patch",
+            "configmap",
+            name,
+            "--patch",
+            r#"{"data": {"value": "edited"}}"#,
+        ]);
+    }
+    api.await_value("tight", "1");
+    node.converge();
+    assert_eq!(api.value("loose"), "edited");
+    declare("2");
+    api.await_value("loose", "2");
 }
