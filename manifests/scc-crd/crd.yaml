@@ -28,34 +28,24 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          required:
-            - allowHostDirVolumePlugin
-            - allowHostIPC
-            - allowHostNetwork
-            - allowHostPID
-            - allowHostPorts
-            - allowPrivilegedContainer
-            - allowedCapabilities
-            - defaultAddCapabilities
-            - priority
-            - readOnlyRootFilesystem
-            - requiredDropCapabilities
-            - volumes
+          # Nothing is required, since OpenShift's apiserver fills in what an SCC leaves out.
           properties:
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
             priority: {type: integer, format: int32, nullable: true}
 
-            allowHostDirVolumePlugin: {type: boolean}
-            allowHostIPC: {type: boolean}
-            allowHostNetwork: {type: boolean}
-            allowHostPID: {type: boolean}
-            allowHostPorts: {type: boolean}
-            allowPrivilegedContainer: {type: boolean}
-            readOnlyRootFilesystem: {type: boolean}
+            allowHostDirVolumePlugin: {type: boolean, default: false}
+            allowHostIPC: {type: boolean, default: false}
+            allowHostNetwork: {type: boolean, default: false}
+            allowHostPID: {type: boolean, default: false}
+            allowHostPorts: {type: boolean, default: false}
+            allowPrivilegedContainer: {type: boolean, default: false}
+            readOnlyRootFilesystem: {type: boolean, default: false}
             allowPrivilegeEscalation: {type: boolean, nullable: true}
             defaultAllowPrivilegeEscalation: {type: boolean, nullable: true}
+
+            userNamespaceLevel: {type: string, enum: [AllowHostLevel, RequirePodLevel]}
 
             allowedCapabilities: &strings {type: array, items: {type: string}, nullable: true}
             defaultAddCapabilities: *strings

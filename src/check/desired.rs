@@ -48,6 +48,13 @@ impl DesiredSet {
             .any(|path| StackFolder::at(path).is_chart)
     }
 
+    /// Whether a chart could not be fetched or rendered. Nobody can tell which CRDs and Namespaces it brings.
+    pub fn lacks_a_chart(&self) -> bool {
+        let failed = self.resolved.diagnostics.iter().map(|(stack, _)| stack);
+        let mut paths = failed.filter_map(|stack| self.paths.get(stack));
+        paths.any(|path| StackFolder::at(path).is_chart)
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.resolved.objects.iter().map(|(_, _, object)| object)
     }

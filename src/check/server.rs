@@ -79,7 +79,7 @@ async fn serve_and_check(
 
 async fn check(
     config: Arc<Config>,
-    missing: Missing,
+    mut missing: Missing,
     server_ready: impl Future<Output = ()>,
 ) -> anyhow::Result<CheckReport> {
     let read = |cluster| {
@@ -100,6 +100,9 @@ async fn check(
     }
 
     let mut report = CheckReport::of(&config, &desired);
+    if desired.lacks_a_chart() {
+        missing = Missing::IsAllowed;
+    }
     let mut subjects = Vec::new();
     for (_, stack, object) in desired.resolved.objects {
         let stack = desired.paths[&stack].clone();

@@ -413,3 +413,28 @@ fn a_directory_that_only_replaces_a_built_in_is_not_called_empty() {
     );
     check().succeeds();
 }
+
+#[test]
+fn a_chart_out_of_reach_is_the_only_fault_and_an_scc_may_leave_out_what_openshift_fills_in() {
+    let sandbox = Sandbox::offline();
+    sandbox.configure(json!({"components": {"defaultSccs": {"enabled": true}}}));
+    let helm = json!({"repository": "http://127.0.0.1:9", "chart": "operator"});
+    sandbox.write("operator/trueup.yaml", json!({"helm": helm}));
+    let any = json!({"type": "RunAsAny"});
+    let scc = object(
+        "security.openshift.io/v1",
+        "SecurityContextConstraints",
+        "short",
+    )
+    .with("/runAsUser", any.clone())
+    .with("/seLinuxContext", any);
+    sandbox.declare(
+        "app.yaml",
+        [object("a.example.test/v1", "Widget", "w"), scc],
+    );
+    let report = Output::of(&mut with_server(&sandbox, &["-o", "json"]))
+        .exits(1)
+        .json();
+    assert_eq!(in_file(&report["errors"], "app.yaml"), [], "{report}");
+    assert_eq!(in_file(&report["skipped"], "app.yaml").len(), 1, "{report}");
+}

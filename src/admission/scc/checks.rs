@@ -4,12 +4,16 @@ use std::fmt::Display;
 
 use super::constraint::{Identities, Scc, UserStrategy};
 use super::ids::IdRange;
-use super::pod::{Container, Pod, PodSecurityContext, SeLinuxOptions, SecurityContext};
+use super::pod::{
+    AppArmorProfile, Container, Pod, PodSecurityContext, SeLinuxOptions, SecurityContext,
+};
 use super::seccomp::{POD_ANNOTATION, SeccompProfile};
 
 /// A pod can have thousands of containers, and the first few violations tell the story.
 const MOST_VIOLATIONS: usize = 10;
 const LONGEST_VALUE: usize = 100;
+/// The older way to choose a container's AppArmor profile. The container's name follows it.
+const APP_ARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
@@ -36,6 +40,7 @@ pub fn violations(pod: &Pod, scc: &Scc, identities: &Identities) -> Vec<Violatio
         for (index, container) in containers.iter().enumerate() {
             checker.place = format!("{list}[{index}]");
             checker.check_container(container);
+            checker.check_app_armor(pod, container);
         }
     }
     checker.found
@@ -181,6 +186,26 @@ impl Checker<'_> {
                 let limit = format!("requires {}", quoted(required));
                 self.refuse(&format!("seLinuxOptions.{part}"), quoted(found), limit);
             }
+        }
+    }
+
+    /// OpenShift has no such rule, since SELinux confines its pods. Here AppArmor may be all that does, so to drop it
+    /// takes an SCC that would let the pod escape SELinux.
+    fn check_app_armor(&mut self, pod: &Pod, container: &Container) {
+        let own = container.security_context.as_ref();
+        let own = own.and_then(|context| context.app_armor_profile.as_ref());
+        let field = own.or(self.shared.app_armor_profile.as_ref());
+        let annotated = pod.annotation(&format!("{APP_ARMOR_ANNOTATION}{}", container.name));
+        let is_unconfined = field.is_some_and(AppArmorProfile::is_unconfined)
+            || matches!(annotated, Some("unconfined" | "localhost/unconfined"));
+        let se_linux = self.scc.se_linux.as_ref();
+        let confines = se_linux.is_some_and(|options| options.r#type != "spc_t");
+        if is_unconfined && confines && !self.scc.allow_privileged {
+            self.refuse(
+                "appArmorProfile",
+                quoted("Unconfined"),
+                "requires an AppArmor profile",
+            );
         }
     }
 

@@ -86,6 +86,8 @@ pub struct PodSecurityContext {
     pub run_as_non_root: Option<bool>,
     #[serde(skip_serializing)]
     pub sysctls: Vec<Named>,
+    #[serde(skip_serializing)]
+    pub app_armor_profile: Option<AppArmorProfile>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -124,6 +126,22 @@ pub struct SecurityContext {
     pub se_linux_options: Option<SeLinuxOptions>,
     #[serde(skip_serializing)]
     pub privileged: Option<bool>,
+    #[serde(skip_serializing)]
+    pub app_armor_profile: Option<AppArmorProfile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AppArmorProfile {
+    r#type: String,
+    localhost_profile: Option<String>,
+}
+
+impl AppArmorProfile {
+    /// To the kernel, the profile `unconfined` is none.
+    pub fn is_unconfined(&self) -> bool {
+        self.r#type == "Unconfined" || self.localhost_profile.as_deref() == Some("unconfined")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -209,7 +227,11 @@ fn relevant_annotations<'de, D: serde::Deserializer<'de>>(
 ) -> Result<Option<BTreeMap<String, String>>, D::Error> {
     let mut annotations = Option::<BTreeMap<String, String>>::deserialize(deserializer)?;
     if let Some(annotations) = &mut annotations {
-        annotations.retain(|key, _| key.contains("openshift.io/") || key.contains("seccomp."));
+        annotations.retain(|key, _| {
+            ["openshift.io/", "seccomp.", "apparmor."]
+                .iter()
+                .any(|it| key.contains(it))
+        });
     }
     Ok(annotations)
 }

@@ -653,3 +653,35 @@ fn a_refusal_names_the_field_the_strictest_scc_that_fits_and_its_grant() {
     let escalating = refused(container(json!({"allowPrivilegeEscalation": true})));
     assert!(escalating.message().contains("no access to scc/restricted"));
 }
+
+#[test]
+fn an_unconfined_app_armor_profile_takes_an_scc_that_would_let_the_pod_escape_selinux() {
+    let profile = |kind| json!({"appArmorProfile": {"type": kind}});
+    let by_annotation = |value| {
+        let key = "container.apparmor.security.beta.kubernetes.io/app";
+        annotated(spec(json!({})), json!({key: value}))
+    };
+    let local = |name| json!({"appArmorProfile": {"type": "Localhost", "localhostProfile": name}});
+    let mut overridden = container(profile("RuntimeDefault"));
+    overridden["spec"]["securityContext"] = profile("Unconfined");
+    let (confining, refused) = (
+        json!({"type": "MustRunAs"}),
+        "containers[0].appArmorProfile",
+    );
+    checks(
+        json!({"seLinuxContext": confining}),
+        &[
+            (container(profile("Unconfined")), refused),
+            (shared(profile("Unconfined")), refused),
+            (container(local("unconfined")), refused),
+            (by_annotation("unconfined"), refused),
+            (by_annotation("runtime/default"), ""),
+            (container(local("shop")), ""),
+            (overridden, ""),
+        ],
+    );
+    let privileged = json!({"seLinuxContext": confining, "allowPrivilegedContainer": true});
+    for fields in [json!({}), privileged] {
+        checks(fields, &[(container(profile("Unconfined")), "")]);
+    }
+}
