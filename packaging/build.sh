@@ -1,11 +1,12 @@
 #!/bin/sh
-# Builds the .deb and the .rpm for this machine's architecture. Needs dpkg-deb, rpmbuild and objdump.
+# Builds the .deb, and the .rpm if there is an rpmbuild. Needs dpkg-deb and objdump.
 set -eu
 umask 022
 
 usage() {
     cat >&2 <<END
 usage: $0 [options]
+  --arch ARCH       amd64 or arm64 (default: this machine's)
   --bundle          include etcd, Kubernetes, CoreDNS and the renderers, for nodes with no network
   --bundle-from DIR the same, with the programs in DIR
   --binary FILE     package this trueup and do not build one
@@ -16,11 +17,12 @@ END
 }
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-binary='' bundle='' programs='' release=1 out=$root/target/packages
+arch='' binary='' bundle='' programs='' release=1 out=$root/target/packages
 while [ $# -gt 0 ]; do
     case $1 in
     --bundle) bundle=yes && shift && continue ;;
     --bundle-from) bundle=yes programs=${2-} ;;
+    --arch) arch=${2-} ;;
     --binary) binary=${2-} ;;
     --release) release=${2-} ;;
     --out) out=${2-} ;;
@@ -29,17 +31,63 @@ while [ $# -gt 0 ]; do
     [ -n "${2-}" ] || usage
     shift 2
 done
-for tool in dpkg-deb rpmbuild objdump; do
-    command -v $tool >/dev/null || { echo "$0: $tool is missing; on Debian, install rpm and binutils" >&2 && exit 1; }
-done
+
+fail() { echo "$0: $*" >&2 && exit 1; }
+
+# need PROGRAM DEBIAN-PACKAGES
+need() { command -v "$1" >/dev/null || fail "$1 is missing; on Debian, install $2"; }
+
+need dpkg-deb dpkg
+need objdump binutils
+own_arch=$(dpkg --print-architecture)
+case ${arch:=$own_arch} in
+amd64) processor=x86_64 elf_machine=62 ;;
+arm64) processor=aarch64 elf_machine=183 ;;
+"$own_arch") processor=$(uname -m) elf_machine='' ;;
+*) usage ;;
+esac
+# The man page and the completions come from the binary, so one for another processor runs under QEMU.
+emulator=''
+if [ "$arch" != "$own_arch" ]; then
+    need "qemu-$processor-static" qemu-user-static
+    emulator="qemu-$processor-static -L /usr/$processor-linux-gnu"
+    [ -z "$bundle" ] || [ -n "$programs" ] || fail "--bundle finds only this machine's programs; use --bundle-from"
+fi
+
+# Refuses a program for another processor. A script passes.
+check_processor() {
+    [ -n "$elf_machine" ] && [ "$(head -c 4 "$1" | tail -c 3)" = ELF ] || return 0
+    [ "$(od -A n -t u1 -j 18 -N 1 "$1")" -eq "$elf_machine" ] || fail "$1 is not built for $arch"
+}
+
+build_binary() {
+    set -- --release --locked --manifest-path "$root/Cargo.toml" --target-dir "$root/target"
+    binary=$root/target/release/trueup
+    if [ -n "$emulator" ]; then
+        target=$processor-unknown-linux-gnu compiler=$processor-linux-gnu-gcc
+        need "$compiler" "crossbuild-essential-$arch"
+        set -- "$@" --target "$target" --config "target.$target.linker='$compiler'"
+        export "CC_${processor}_unknown_linux_gnu=$compiler"
+        binary=$root/target/$target/release/trueup
+        # A Rust that rustup did not install may have only the source of that standard library.
+        sysroot=$(rustc --print sysroot)
+        if [ ! -d "$sysroot/lib/rustlib/$target" ]; then
+            [ -d "$sysroot/lib/rustlib/src" ] || fail "Rust cannot build for $arch; run: rustup target add $target"
+            export RUSTC_BOOTSTRAP=1
+            set -- "$@" -Zbuild-std=std,panic_unwind
+        fi
+    fi
+    cargo build "$@"
+}
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 tree=$work/tree
-if [ -z "$binary" ]; then
-    cargo build --release --locked --manifest-path "$root/Cargo.toml" --target-dir "$root/target"
-    binary=$root/target/release/trueup
-fi
+[ -n "$binary" ] || build_binary
+check_processor "$binary"
+
+# Runs a program of the package.
+run() { $emulator "$@"; }
 
 # put SOURCE DESTINATION [MODE]
 put() { install -D -m "${3:-644}" "$1" "$tree/$2"; }
@@ -47,7 +95,7 @@ put() { install -D -m "${3:-644}" "$1" "$tree/$2"; }
 # generate DESTINATION ARGUMENTS...
 generate() {
     destination=$1 && shift
-    "$tree/usr/bin/trueup" "$@" >"$work/generated"
+    run "$tree/usr/bin/trueup" "$@" >"$work/generated"
     put "$work/generated" "$destination"
 }
 
@@ -80,11 +128,13 @@ add_programs() {
         found=$(PATH=$programs command -v $name) || { echo "$0: there is no $name to bundle" >&2 && exit 1; }
         put "$found" usr/lib/trueup/bin/$name 755
     done
-    case $("$tree/usr/lib/trueup/bin/etcd" --version) in
+    for file in "$tree"/usr/lib/trueup/bin/*; do check_processor "$file"; done
+    case $(ETCD_UNSUPPORTED_ARCH=$arch run "$tree/usr/lib/trueup/bin/etcd" --version) in
     *'etcd Version: 3.'[0-4].*) echo "$0: bundle etcd 3.5.10 or later, which keeps every write through a power cut" >&2 && exit 1 ;;
     esac
     for name in kubelet kube-proxy coredns; do
         found=$(PATH=$programs command -v $name) || { echo "$0: no $name is bundled, so the node needs one" >&2 && continue; }
+        check_processor "$found"
         put "$found" usr/lib/trueup/bin/$name 755
     done
     put "$root/packaging/bundled.yaml" etc/trueup/config.d/00-bundled.yaml
@@ -101,7 +151,7 @@ build_rpm() {
     hook post 'installed'
     hook preun '[ "$1" != 0 ] || removing'
     hook postun 'reload_units'
-    rpmbuild -bb --quiet "$root/packaging/trueup.spec" --define "_topdir $work/rpm" --define "_rpmdir $out" \
+    rpmbuild -bb --quiet --target "$processor" "$root/packaging/trueup.spec" --define "_topdir $work/rpm" --define "_rpmdir $out" \
         --define "_dbpath $work/rpmdb" --define "work $work" --define "v $version" --define "r $release"
 }
 
@@ -117,7 +167,7 @@ build_deb() {
     cat >"$tree/DEBIAN/control" <<END
 Package: trueup
 Version: $version-$release
-Architecture: $(dpkg --print-architecture)
+Architecture: $arch
 Maintainer: ${DEBFULLNAME:-trueup} <${DEBEMAIL:-root@localhost}>
 Installed-Size: $(du -sk "$tree" | cut -f 1)
 Depends: systemd${glibc:+, libc6 (>= $glibc), libgcc-s1}
@@ -135,11 +185,17 @@ END
 mkdir -p "$out"
 out=$(cd "$out" && pwd)
 lay_out
-version=$("$tree/usr/bin/trueup" --version | cut -d ' ' -f 2)
+version=$(run "$tree/usr/bin/trueup" --version | cut -d ' ' -f 2)
 if [ -n "$bundle" ]; then
     add_programs
     release=$release+bundled
 fi
-build_rpm
+if command -v rpmbuild >/dev/null; then
+    build_rpm
+else
+    echo "$0: no .rpm is built, since rpmbuild is missing" >&2
+fi
 build_deb
-ls "$out/trueup_$version-${release}_"*.deb "$out/trueup-$version-$release."*.rpm
+for package in "$out/trueup-$version-$release.$processor.rpm" "$out/trueup_$version-${release}_$arch.deb"; do
+    [ ! -e "$package" ] || echo "$package"
+done

@@ -14,7 +14,9 @@ Requires: systemd
 Requires(post): systemd, coreutils
 Recommends: ca-certificates, git-core, openssh-clients
 # For the node. Beside k3s or MicroShift, none of them is needed.
-Recommends: (containerd >= 1.6 or containerd.io), runc, containernetworking-plugins, catatonit, iptables-nft, nftables, iproute, util-linux, kmod
+Recommends: (containerd >= 1.6 or containerd.io), runc, containernetworking-plugins, catatonit, iptables-nft, nftables, iproute, util-linux, kmod, container-selinux
+# From RHEL 10 on, this has the modules for iptables and br_netfilter.
+Recommends: kernel-modules-extra
 Suggests: busybox
 
 %description
