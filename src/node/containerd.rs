@@ -74,12 +74,22 @@ fn config(round: &Round) -> anyhow::Result<String> {
     table("grpc", json!({"address": CONTAINERD_SOCKET}));
     // At the level `info` it prints its config, logins included.
     table("debug", json!({"level": "warn", "format": "json"}));
+    // From containerd 2.0 these two would run programs from /opt, and the first would take the machine's NRI socket.
+    table(
+        r#"plugins."io.containerd.nri.v1.nri""#,
+        json!({"disable": true}),
+    );
+    table(
+        r#"plugins."io.containerd.image-verifier.v1.bindir""#,
+        json!({"bin_dir": in_run_dir("image-verifiers")}),
+    );
     table(
         CRI,
         json!({
             "sandbox_image": PAUSE,
             "restrict_oom_score_adj": !Capability::SysResource.is_held(),
             "disable_apparmor": !Path::new("/sbin/apparmor_parser").exists(),
+            "enable_selinux": Path::new("/sys/fs/selinux/enforce").exists(),
             "netns_mounts_under_state_dir": true,
         }),
     );

@@ -4,11 +4,14 @@ use std::fs::{self, Permissions};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::machine::command_as;
 use super::network::{DNS_PORT, accepts_connections};
 use super::paths::in_run_dir;
+use super::programs::Programs;
 use super::round::Round;
 use super::state_dir::Owner;
 use crate::control_plane::{CLUSTER_DOMAIN, NodeRole};
@@ -118,16 +121,23 @@ fn prepare(round: &Round, upstream: &Upstream) -> anyhow::Result<ServerSpec> {
         chown(path, None, Some(USER.gid))?;
         fs::set_permissions(path, Permissions::from_mode(mode))?;
     }
-    let mut command = round.machine().command_as(USER)?;
+    let mut command = unprivileged(round.programs())?;
     command
-        .args([
-            "--inh-caps=-all,+net_bind_service",
-            "--ambient-caps=+net_bind_service",
-        ])
         .arg(round.programs().require(NAME)?)
         .arg("-conf")
         .arg(corefile);
     Ok(round.server(NAME, command, folder, accepts_connections(gateway, PORT)))
+}
+
+/// A command that keeps only the right to listen on port 53, and then runs the arguments that the caller adds.
+pub fn unprivileged(programs: &Programs) -> anyhow::Result<Command> {
+    let mut command = command_as(programs, USER)?;
+    // Before util-linux 2.37, `-all` is refused on a kernel that has more capabilities than `setpriv` knows.
+    command.args([
+        "--inh-caps=+net_bind_service",
+        "--ambient-caps=+net_bind_service",
+    ]);
+    Ok(command)
 }
 
 /// The node's name leads to its address, which does not change. To a pod, a loopback address would mean the pod itself.

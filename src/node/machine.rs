@@ -31,10 +31,6 @@ impl Machine {
         }
     }
 
-    pub(super) fn command_as(&self, user: Owner) -> anyhow::Result<Command> {
-        command_as(&self.programs, user)
-    }
-
     pub fn trust(&self) -> Trust {
         self.trust
     }

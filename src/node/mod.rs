@@ -41,6 +41,7 @@ mod shutdown;
 mod space;
 mod state_dir;
 mod termination;
+mod trials;
 mod trust;
 mod volumes;
 

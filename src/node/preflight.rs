@@ -12,6 +12,7 @@ use super::machine::Capability;
 use super::network::{self, BRIDGE, Protocol};
 use super::paths::{DataDir, data_dir_in_use};
 use super::programs::Programs;
+use super::trials::{self, OTHER_KERNEL};
 use super::trust::Trust;
 use super::{dns, kube_proxy, kubelet};
 use crate::config::{Cidr, Config, NodeName};
@@ -27,7 +28,6 @@ const RANGES: Format = Format {
 /// The children of a node that was just killed take a moment to go.
 const PORT_RELEASE_LIMIT: Duration = Duration::from_secs(2);
 const OVERLAYFS_MAGIC: FsWord = 0x794c_7630;
-const OTHER_KERNEL: &str = "install the kernel's modules, or reboot if the kernel was upgraded";
 
 #[derive(Debug, thiserror::Error)]
 #[error("this machine cannot run the node yet, and nothing was changed")]
@@ -44,9 +44,7 @@ pub fn run(config: &Config, programs: &Programs, trust: Trust) -> Result<(), Unf
     problems.extend(unfit_name(config));
     problems.extend(missing_cgroups());
     problems.extend(missing_modules(programs));
-    if has_rights {
-        problems.extend(missing_network_features(programs));
-    }
+    problems.extend(trials::problems(programs, has_rights));
     problems.extend(address_problems(config, programs));
     problems.extend(taken_ports(config));
     if problems.is_empty() {
@@ -168,36 +166,6 @@ fn missing_modules(programs: &Programs) -> Vec<Diagnostic> {
             )
         })
         .collect()
-}
-
-/// Each is tried in a network namespace of its own, which ends with the command.
-fn missing_network_features(programs: &Programs) -> Vec<Diagnostic> {
-    let nat = "-t nat -A OUTPUT -m comment --comment test -m addrtype --dst-type LOCAL -m conntrack --ctstate NEW \
-               -m mark --mark 1 -m statistic --mode random --probability 0.5 -j DNAT --to-destination 192.0.2.1";
-    let nftables = "add table inet t ; add chain inet t c { type nat hook output priority 0 ; } ; \
-                    add rule inet t c fib daddr type local ct status dnat dnat ip to 192.0.2.1 ; \
-                    add chain inet t f ; add rule inet t f meta iifkind \"bridge\" reject";
-    let trials = [
-        ("bridges", "ip", "link add type bridge"),
-        ("veth links", "ip", "link add type veth"),
-        ("NAT with iptables", "iptables", nat),
-        ("NAT and filters with nftables", "nft", nftables),
-    ];
-    let mut problems = Vec::new();
-    for (feature, program, args) in trials {
-        if programs.find(program).is_none() || programs.find("unshare").is_none() {
-            continue;
-        }
-        let mut line = vec!["--net", program];
-        line.extend(args.split_whitespace());
-        if let Err(error) = programs.output("unshare", &line) {
-            problems.push(problem(
-                format!("the kernel does not offer {feature} ({error})"),
-                OTHER_KERNEL,
-            ));
-        }
-    }
-    problems
 }
 
 fn address_problems(config: &Config, programs: &Programs) -> Vec<Diagnostic> {

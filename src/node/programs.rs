@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -28,6 +28,8 @@ const SYSTEM_FOLDERS: [&str; 6] = [
 ];
 const CNI_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 pub const CNI_PLUGINS: [&str; 3] = ["bridge", "host-local", "loopback"];
+/// The newest version of the CNI specification that plugins before 1.0 speak, as those of Ubuntu 22.04 are.
+pub const CNI_VERSION: &str = "0.4.0";
 
 /// The programs that trueup can install.
 const TOOLS: [Tool; 3] = [Tool::Kubelet, Tool::KubeProxy, Tool::CoreDns];
@@ -164,15 +166,31 @@ impl Programs {
         Ok(())
     }
 
-    /// The first folder that has every plugin. It is not the first `bridge`, since iproute2 has one too.
+    /// The first folder that has every plugin, unless a later one has plugins that work and it has not. It is not the
+    /// first `bridge`, since iproute2 has one too.
     pub fn cni_folder(&self) -> Option<PathBuf> {
         let usual = CNI_FOLDERS.into_iter().map(PathBuf::from);
-        let mut folders = self.folders.iter().cloned().chain(usual);
-        folders.find(|folder| {
-            CNI_PLUGINS
-                .iter()
-                .all(|plugin| folder.join(plugin).is_file())
-        })
+        let mut folders: Vec<_> = self.folders.iter().cloned().chain(usual).collect();
+        folders.retain(|folder| CNI_PLUGINS.iter().all(|it| folder.join(it).is_file()));
+        let works =
+            |folder: &&PathBuf| folders.len() == 1 || self.unfit_cni_plugin(folder).is_none();
+        folders.iter().find(works).or(folders.first()).cloned()
+    }
+
+    /// The first plugin in the folder that does not speak [`CNI_VERSION`]. One that is not trusted is not asked.
+    pub fn unfit_cni_plugin(&self, folder: &Path) -> Option<Diagnostic> {
+        let speaks = |plugin: &PathBuf| {
+            let mut command = supervise::command(plugin);
+            let printed = supervise::output(command.env("CNI_COMMAND", "VERSION"), HELPER_LIMIT);
+            printed.is_ok_and(|printed| printed.contains(&format!("\"{CNI_VERSION}\"")))
+        };
+        let mut plugins = CNI_PLUGINS.into_iter().map(|name| folder.join(name));
+        let unfit = plugins.find(|plugin| self.trust.check(plugin).is_ok() && !speaks(plugin))?;
+        let message = format!("{} does not speak CNI {CNI_VERSION}", unfit.display());
+        Some(
+            Diagnostic::new(message)
+                .with_remedy("install containernetworking-plugins 0.8 or later"),
+        )
     }
 
     fn path_variable(&self) -> OsString {

@@ -16,21 +16,21 @@ struct ProgramFile {
     changed: (i64, i64),
 }
 
-/// `None` if it prints none, or cannot be run just now.
-pub fn version_of(tool: Tool, path: &Path) -> Option<Version> {
-    static KNOWN: Mutex<BTreeMap<ProgramFile, Version>> = Mutex::new(BTreeMap::new());
-    let metadata = path.metadata().ok()?;
+/// `None` if it prints none. It is an error if the program cannot be run just now.
+pub fn version_of(tool: Tool, path: &Path) -> anyhow::Result<Option<Version>> {
+    static KNOWN: Mutex<BTreeMap<ProgramFile, Option<Version>>> = Mutex::new(BTreeMap::new());
+    let metadata = path.metadata()?;
     let file = ProgramFile {
         path: path.into(),
         size: metadata.len(),
         changed: (metadata.ctime(), metadata.ctime_nsec()),
     };
     if let Some(version) = locked(&KNOWN).get(&file) {
-        return Some(*version);
+        return Ok(*version);
     }
-    let version = tool.ask_version(path).ok()?;
+    let version = tool.printed_version(path)?;
     locked(&KNOWN).insert(file, version);
-    Some(version)
+    Ok(version)
 }
 
 /// Why each copy that one search met does not fit.

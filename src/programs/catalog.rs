@@ -231,8 +231,8 @@ impl Tool {
             Self::Sops => ToolSpec {
                 // The first with age.
                 versions: Version(3, 7, 0)..Version(4, 0, 0),
-                // It would otherwise ask the internet for the latest release.
-                version_args: &["--version", "--disable-version-check"],
+                // `--version` asks the internet for the latest release, and 3.7 has no flag against that.
+                version_args: &["--help"],
                 ..ToolSpec::new(
                     "sops",
                     Package {
@@ -266,10 +266,15 @@ impl Tool {
     }
 
     pub fn ask_version(self, program: &Path) -> anyhow::Result<Version> {
+        let version = self.printed_version(program)?;
+        version.context("it prints no version")
+    }
+
+    pub(super) fn printed_version(self, program: &Path) -> anyhow::Result<Option<Version>> {
         let mut command = self.command(program, &[]);
         command.args(self.spec().version_args);
         let printed = supervise::output(&mut command, VERSION_LIMIT)?;
-        Version::first_in(&printed).context("it prints no version")
+        Ok(Version::first_in(&printed))
     }
 
     /// Why trueup cannot work with this version, if it cannot. It goes on from "PATH is VERSION, ".

@@ -129,7 +129,14 @@ impl Search {
     fn first_fit(&self, tool: Tool) -> anyhow::Result<PathBuf> {
         let mut passed_over = PassedOver::default();
         for path in self.candidates(tool.name()) {
-            let version = answers::version_of(tool, &path);
+            // Such as a snap, which needs rights that the unit takes away.
+            let version = match answers::version_of(tool, &path) {
+                Ok(version) => version,
+                Err(error) => {
+                    passed_over.add(format!("{} does not run: {error:#}", path.display()));
+                    continue;
+                }
+            };
             match version.and_then(|version| Some((version, tool.defect(version)?))) {
                 Some((version, defect)) => {
                     passed_over.add(format!("{} is {version}, {defect}", path.display()))
@@ -358,6 +365,12 @@ mod tests {
                 "v3.19.0+g3d8990f",
                 Some("is 3.19.0, which is older than 4.0"),
             ),
+            (Tool::Helm, "v3.19", Some("is 3.19.0")),
+            (
+                Tool::Helm,
+                "no snap here' >&2; exit '1",
+                Some("does not run"),
+            ),
             (Tool::Helm, "v4.0.1+g12500dd", None),
             (
                 Tool::Helm,
@@ -395,7 +408,7 @@ mod tests {
     fn installs_at_once_do_the_work_once_and_a_cut_program_is_installed_again() {
         let root = tempfile::tempdir().unwrap();
         let manager = "#!/bin/sh\necho >>\"$0.calls\"\nwhile [ \"$1\" != --prefix ]; do shift; done\n\
-                       mkdir -p \"$2/bin\" && echo \"$3\" >\"$2/bin/helm\"\n";
+                       mkdir -p \"$2/bin\" && printf '#!/bin/sh\\n#%s\\n' \"$3\" >\"$2/bin/helm\"\n";
         script(root.path().join("manager"), manager);
         // Copied by another process: a file that this one has had open for writing may still be busy.
         fs::create_dir(root.path().join("path")).unwrap();
@@ -422,7 +435,7 @@ mod tests {
         fs::write(find(), "kube").unwrap();
         assert_eq!(
             fs::read_to_string(find()).unwrap(),
-            "kubernetes-helm=4.2.0\n"
+            "#!/bin/sh\n#kubernetes-helm=4.2.0\n"
         );
         assert_eq!(calls(), 2);
     }

@@ -8,13 +8,16 @@ use serde::{Deserialize, Serialize};
 pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
-    /// The first `1.2.3` in what a program prints.
+    /// The first `1.2.3` in what a program prints. A Helm that was built without release flags prints `v3.19`.
     pub fn first_in(text: &str) -> Option<Self> {
-        text.split(|c: char| !c.is_ascii_digit() && c != '.')
-            .find_map(|word| {
-                let mut numbers = word.split('.').map(|number| number.parse().ok());
-                Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
-            })
+        let mut words = text.split(|c: char| !c.is_ascii_digit() && c != '.' && c != 'v');
+        words.find_map(|word| {
+            let digits = word.trim_start_matches('v');
+            let mut numbers = digits.split('.').map(|number| number.parse().ok());
+            let (major, minor) = (numbers.next()??, numbers.next()??);
+            let patch = numbers.next().or((digits != word).then_some(Some(0)))??;
+            Some(Self(major, minor, patch))
+        })
     }
 
     pub fn same_minor(self, other: Self) -> bool {
@@ -47,6 +50,7 @@ mod tests {
             Version::first_in("Kubernetes v1.34.3+k0s"),
             Some(Version(1, 34, 3))
         );
+        assert_eq!(Version::first_in("v3.19\n"), Some(Version(3, 19, 0)));
         assert_eq!(Version::first_in("usage: 1.2"), None);
     }
 }

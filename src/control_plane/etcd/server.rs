@@ -7,7 +7,7 @@ use super::client::{CLIENT_SOCKET, CLIENT_URL, EtcdClient};
 use crate::config::{Config, Footprint};
 use crate::control_plane::logs;
 use crate::panics::blocking;
-use crate::programs::{FoundProgram, Tool};
+use crate::programs::{FoundProgram, Tool, Version};
 use crate::supervise::{Child, Flags, Probe, ServerSpec, StartError};
 
 const PEER_SOCKET: &str = "etcd-peer:0";
@@ -80,7 +80,7 @@ pub async fn start(
         let _ = blocking(move || std::fs::remove_file(socket)).await;
     }
     let client = EtcdClient::new(folder.into());
-    let command = Tool::Etcd.command(&program.path, &arguments(config, data));
+    let command = Tool::Etcd.command(&program.path, &arguments(config, program.version, data));
     let spec = ServerSpec {
         log_rules: logs::ETCD,
         go_gc_percent: Some(config.control_plane.footprint.go_gc_percent()),
@@ -110,7 +110,7 @@ pub async fn start(
     }
 }
 
-fn arguments(config: &Config, data: &Path) -> Vec<String> {
+fn arguments(config: &Config, version: Version, data: &Path) -> Vec<String> {
     // It keeps this many writes in memory and replays them at a start.
     let snapshot_count = match config.control_plane.footprint {
         Footprint::Normal => 5000,
@@ -129,8 +129,11 @@ fn arguments(config: &Config, data: &Path) -> Vec<String> {
         .set("log-level", "warn")
         .set("snapshot-count", snapshot_count)
         // Each is 64 MB.
-        .set("max-wals", 2)
-        .set("max-snapshots", 2);
+        .set("max-wals", 2);
+    // Later releases drop the flag, and would not start with it.
+    if version < Version(3, 8, 0) {
+        flags.set("max-snapshots", 2);
+    }
     flags.with(&config.control_plane.extra_args.etcd)
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::disk::create_private_dir;
 use crate::node::paths::in_run_dir;
-use crate::node::programs::{CNI_PLUGINS, Programs};
+use crate::node::programs::{CNI_PLUGINS, CNI_VERSION, Programs};
 use crate::node::round::Round;
 
 pub const BRIDGE: &str = "trueup0";
@@ -17,7 +17,6 @@ pub const BRIDGE: &str = "trueup0";
 pub const NETWORK_NAME: &str = "trueup";
 /// Where the CNI library keeps what it did for each pod, whatever the runtime. It never syncs those files.
 pub const CNI_CACHE: &str = "/var/lib/cni/results";
-pub const CNI_VERSION: &str = "1.0.0";
 /// The name under which this program is a plugin.
 pub const PLUGIN: &str = "trueup-cni";
 

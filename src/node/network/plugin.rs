@@ -20,9 +20,10 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use super::attachments::Attachment;
-use super::cni::{CNI_VERSION, PLUGIN};
+use super::cni::PLUGIN;
 use super::wanted::Firewall;
 use crate::node::paths::in_run_dir;
+use crate::node::programs::CNI_VERSION;
 
 /// The kubelet gives a sandbox four minutes, and then tries again.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -77,7 +78,7 @@ fn obey() -> anyhow::Result<Value> {
             let _ = ask(&Request::Delete { sandbox });
             Ok(json!({}))
         }
-        _ => Ok(json!({"cniVersion": CNI_VERSION, "supportedVersions": [CNI_VERSION]})),
+        _ => Ok(json!({"cniVersion": CNI_VERSION, "supportedVersions": [CNI_VERSION, "1.0.0"]})),
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod bundles;
 mod disk;
+mod distributions;
 mod first_run;
 mod health;
 mod identity;

@@ -43,6 +43,8 @@ fn each_obstacle_is_named_with_its_remedy_before_anything_is_changed() {
         .says("lacks these controllers: memory")
         .says("lacks the module br_netfilter");
 
+    programs_that_cannot_do_their_job_are_named(&host);
+
     host.sandbox
         .configure(json!({"node": {"dataDir": "/etc/node", "address": "192.0.2.99"}}));
     refused(&host, "")
@@ -64,6 +66,43 @@ fn each_obstacle_is_named_with_its_remedy_before_anything_is_changed() {
         .says("TCP port 10250")
         .says("10.213.0.0/24 overlaps 10.213.0.0/16 on eth0; set node.podCidr")
         .says("10.96.0.0/12 overlaps 10.100.0.0/24");
+}
+
+/// No part can be taken out of this kernel, so scripts refuse what its lack would fail, and pass the rest on.
+fn programs_that_cannot_do_their_job_are_named(host: &TestHost) {
+    let refusing = |program: &str, word: &str| {
+        format!(
+            r#"case "$*" in *'{word}'*) echo Not supported >&2; exit 1; esac; exec {program} "$@""#
+        )
+    };
+    let scripts = [
+        ("nft", refusing("/usr/sbin/nft", "table bridge")),
+        ("ip", refusing("/usr/sbin/ip", "rule add")),
+        ("setpriv", refusing("/usr/bin/setpriv", "--pdeathsig")),
+        ("runc", "exit 127".into()),
+        ("containerd", "echo containerd 1.4.13~ds1".into()),
+    ];
+    let mut setup =
+        "mount -t tmpfs -o mode=755 none /mnt; mount --bind /bin/true /usr/lib/cni/bridge\n"
+            .to_owned();
+    for (name, script) in scripts {
+        setup +=
+            &format!("cat >/mnt/{name} <<'END'\n#!/bin/sh\n{script}\nEND\nchmod 755 /mnt/{name}\n");
+    }
+    let in_bin_dir = host.sandbox.root.join("bin/containerd");
+    setup += &format!(
+        "PATH=/mnt:$PATH; ! [ -e {0} ] || mount --bind /mnt/containerd {0}",
+        in_bin_dir.display()
+    );
+    let output = refused(host, &setup)
+        .exits(1)
+        .says("CONFIG_NF_TABLES_BRIDGE")
+        .says("does not offer policy routing")
+        .says("util-linux 2.33")
+        .says("/mnt/runc does not work")
+        .says("containerd is 1.4.13")
+        .says("/usr/lib/cni/bridge does not speak CNI 0.4.0");
+    assert!(!output.text().contains("CONFIG_VETH"), "{}", output.text());
 }
 
 fn nothing_that_the_daemons_user_can_change_is_used(host: &TestHost) {
