@@ -1,4 +1,5 @@
-# Example Prometheus rules. They expect the scrape job to be named trueup.
+# Example Prometheus rules, for boxes that are scraped and for boxes that push. They expect the job to be named trueup,
+# so scrape a Pushgateway with `honor_labels: true`.
 groups:
   - name: trueup
     rules:
@@ -8,8 +9,29 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "trueup on {{ $labels.instance }} does not answer; run `systemctl status trueup`"
+      # A Pushgateway keeps a box's last report for ever, so nothing else shows that the box has gone.
+      - alert: TrueupSilent
+        expr: >-
+          time() - push_time_seconds{job="trueup"}
+          > 2 * (trueup_report_interval_seconds or 0 * push_time_seconds{job="trueup"} + 900)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not reported for {{ $value | humanizeDuration }}"
+      - alert: TrueupNotRunning
+        expr: trueup_running == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "What is in force on {{ $labels.instance }} does not work; run `trueup fleet` or `trueup status`"
+      # A box that only waits for its window is as it should be.
       - alert: TrueupNotConverged
-        expr: trueup_converged == 0 and trueup_leader == 1 and trueup_paused == 0
+        expr: >-
+          (trueup_converged == 0 and trueup_leader == 1 and trueup_paused == 0)
+          unless (
+            trueup_stacks_awaiting_window > 0 and trueup_blocking_notices == 0
+            unless ignoring (state) trueup_stacks{state=~"failed|rolledBack"} > 0
+          )
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -42,3 +64,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.instance }} keeps restarting; run `trueup status`"
+      - alert: TrueupDiskFilling
+        expr: trueup_disk_free_bytes / trueup_disk_size_bytes < 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of the disk of {{ $labels.instance }} is free"

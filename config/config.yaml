@@ -52,6 +52,10 @@
 #  interval: 15m
 #  tokenFile: null
 #  caFile: null
+#  ## Such as site and ring. Values may use variables.
+#  labels: {}
+#  ## Whether a crashed container's last lines go into the JSON report.
+#  logs: false
 
 #sops:
 #  ageKeyFile: null

@@ -116,6 +116,7 @@ lay_out() {
     # Not under doc, which small images leave out.
     put "$root/systemd/attach.conf" usr/share/trueup/attach.conf
     put "$root/config/alerts.yaml" usr/share/trueup/alerts.yaml
+    for file in "$root"/examples/addons/*/*; do put "$file" "usr/share/trueup/${file#"$root"/examples/}"; done
 }
 
 add_programs() {

@@ -19,6 +19,7 @@ mod diagnostic;
 mod diff;
 mod disk;
 mod file_events;
+mod fleet;
 mod heap;
 mod host;
 mod import;

@@ -70,7 +70,8 @@ const ROOMS: &[(&str, &[&str])] = &[
         ],
     ),
     ("admission", &["client", "config", "pki", "supervise"]),
-    ("admin", &["config", "supervise", "transfer"]),
+    ("admin", &["config", "render", "supervise", "transfer"]),
+    ("fleet", &["config", "transfer"]),
     (
         "check",
         &[
@@ -121,6 +122,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "control_plane",
             "daemon",
             "diff",
+            "fleet",
             "node",
             "import",
             "plan",

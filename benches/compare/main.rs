@@ -5,6 +5,7 @@ mod admission;
 mod churn;
 mod config_maps;
 mod contenders;
+mod fleet;
 mod node;
 mod pods;
 mod policies;
@@ -53,6 +54,10 @@ enum Scenario {
     Node,
     /// As root: a node with two pods, from its start until one answers and then idle, beside a scripted node
     Pods,
+    /// As root: the CPU time and wake-ups of a node with two pods over --duration, beside --earlier
+    IdleNode,
+    /// As root: `trueup fleet` with as many reports as --sizes; needs prometheus-pushgateway
+    Fleet,
     /// As root: a small node in a cgroup of 512 MiB for --duration, with an edit every minute
     Confined,
     /// As root: a box with 1 GB of images, from its boot until a pod answers, after a power cut and after a clean stop
@@ -95,7 +100,7 @@ struct Options {
     /// The binary to measure, in place of the one that cargo built
     #[arg(long, value_name = "FILE")]
     trueup: Option<PathBuf>,
-    /// Another release's binary, which takes its turn in create and react
+    /// Another release's binary, which takes its turn in create, react and idle-node
     #[arg(long, value_name = "FILE")]
     earlier: Option<PathBuf>,
     /// Cargo passes this.
@@ -137,6 +142,10 @@ fn main() {
                 Scenario::Start => node::start(&report),
                 Scenario::Node => node::footprint(&report, options.duration),
                 Scenario::Pods => pods::run(&report, options.duration),
+                Scenario::IdleNode => {
+                    pods::run_idle(&report, options.duration, options.earlier.as_deref())
+                }
+                Scenario::Fleet => fleet::run(&report, &options.sizes),
                 Scenario::Confined => pods::run_in_little_memory(&report, options.duration),
                 Scenario::PowerCut => power_cut::run(&report),
                 Scenario::Policies => policies::run(&report, options.sizes[0] as usize),

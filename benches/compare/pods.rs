@@ -1,6 +1,8 @@
 //! A node with two pods, beside the same programs started by a script. Each runs on a test host of its own.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -72,6 +74,55 @@ pub fn run(report: &Report, duration: Duration) {
         let state_dir = host.sandbox.state_dir.display().to_string();
         host.spawn(host.command([SCRIPT, &state_dir, &images.to_string()]));
     });
+}
+
+/// All the host's processes outside containers, while nothing happens.
+pub fn run_idle(report: &Report, duration: Duration, earlier: Option<&Path>) {
+    let binaries = [("trueup", None)]
+        .into_iter()
+        .chain(earlier.map(|it| ("earlier release", Some(it))));
+    for (who, binary) in binaries {
+        let host = TestHost::boot();
+        if let Some(binary) = binary {
+            // The present one is a hard link to the build.
+            let place = host.sandbox.root.join("bin/trueup");
+            fs::remove_file(&place).unwrap();
+            fs::copy(binary, place).unwrap();
+        }
+        host.sandbox.write("web.yaml", WORKLOAD);
+        host.start();
+        host.sh(UNTIL_IT_ANSWERS).succeeds();
+        sleep((duration / 2).min(Duration::from_secs(60)));
+
+        let processes = || host.processes().into_iter().map(|(pid, _)| Process(pid));
+        let cpu_time = || {
+            processes()
+                .filter_map(Process::cpu_time_with_children)
+                .sum::<Duration>()
+        };
+        let wake_ups = || -> BTreeMap<_, _> { processes().flat_map(Process::wake_ups).collect() };
+        let (time_before, wake_ups_before) = (cpu_time(), wake_ups());
+        sleep(duration);
+        let share = cpu_time()
+            .saturating_sub(time_before)
+            .div_duration_f64(duration);
+        let since =
+            |(thread, count): (u32, f64)| count - wake_ups_before.get(&thread).unwrap_or(&0.0);
+        let rate = wake_ups().into_iter().map(since).sum::<f64>() / duration.as_secs_f64();
+        let case = report.case("two pods");
+        case.add(
+            "idle node: share of a core",
+            who,
+            Unit::Percent,
+            share * 100.0,
+        );
+        case.add(
+            "idle node: wake-ups a second",
+            who,
+            Unit::Count,
+            rate.round(),
+        );
+    }
 }
 
 /// A small node in a cgroup of 512 MiB, whose pods are replaced every minute.

@@ -40,6 +40,16 @@ impl Process {
         self.figure("status", "Threads:").expect("the process runs")
     }
 
+    /// How often each of its present threads has gone to sleep, by the thread's id.
+    pub fn wake_ups(self) -> Vec<(u32, f64)> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0))
+            .into_iter()
+            .flatten();
+        let ids = threads.filter_map(|thread| thread.ok()?.file_name().to_str()?.parse().ok());
+        ids.filter_map(|id| Some((id, Self(id).figure("status", "voluntary_ctxt_switches:")?)))
+            .collect()
+    }
+
     pub fn open_files(self) -> f64 {
         fs::read_dir(format!("/proc/{}/fd", self.0))
             .unwrap()

@@ -1,5 +1,7 @@
-//! Prometheus metrics, derived from the status at each scrape. No label holds the name of a stack or an object,
-//! so the number of series does not grow with the manifests.
+//! Prometheus metrics, derived from the status at each scrape. The number of series does not grow with
+//! the manifests, and only what is pushed names a stack or an object.
+
+use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -15,7 +17,46 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 
 type Labelled<Metric> = Family<[(&'static str, String); 1], Metric>;
 
+/// Labels are not meant for long texts, and each new one starts a series.
+const LONGEST_MESSAGE: usize = 400;
+
+/// For the metrics port, which anyone may read.
 pub fn encode(status: &Status) -> String {
+    text_of(&registry(status))
+}
+
+/// Adds what the centre needs in order to tell why a box is not healthy, and when it is silent.
+pub fn encode_for_push(status: &Status, interval: Duration) -> String {
+    let mut registry = registry(status);
+    let interval = ConstGauge::new(interval.as_secs() as i64);
+    registry.register(
+        "report_interval_seconds",
+        "The time between heartbeats",
+        interval,
+    );
+    if let Some(problem) = &status.problem {
+        let labels = [
+            ("kind", word(problem.kind)),
+            ("stack", problem.stack.clone().unwrap_or_default()),
+            ("object", problem.object.clone().unwrap_or_default()),
+            (
+                "message",
+                problem.message.chars().take(LONGEST_MESSAGE).collect(),
+            ),
+        ];
+        registry.register("problem_info", "The worst problem", info([labels]));
+    }
+    text_of(&registry)
+}
+
+fn text_of(registry: &Registry) -> String {
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, registry);
+    text
+}
+
+fn registry(status: &Status) -> Registry {
     let mut registry = Registry::with_prefix("trueup");
     for (name, help, value) in plain_gauges(status) {
         registry.register(name, help, ConstGauge::new(value as i64));
@@ -50,12 +91,41 @@ pub fn encode(status: &Status) -> String {
     let changes = counters("action", ChangeKind::ALL.map(total));
     registry.register("changes", "Changes made to the cluster", changes);
 
+    register_box(&mut registry, status);
     register_sources(&mut registry, status);
+    registry
+}
 
-    let mut text = String::new();
-    // Writing to a string cannot fail.
-    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-    text
+fn register_box(registry: &mut Registry, status: &Status) {
+    if !status.labels.is_empty() {
+        registry.register(
+            "labels_info",
+            "The box's labels",
+            info([status.labels.clone()]),
+        );
+    }
+    let versions = status.versions.iter();
+    let versions = versions.map(|(program, version)| [("program", program), ("version", version)]);
+    registry.register(
+        "program_info",
+        "The version of each program",
+        info(versions),
+    );
+    let machine = &status.machine;
+    for (name, help, bytes) in [
+        (
+            "disk_free_bytes",
+            "Free room on the disk",
+            machine.disk_free,
+        ),
+        ("disk_size_bytes", "The size of the disk", machine.disk_size),
+        ("memory_free_bytes", "Available memory", machine.memory_free),
+        ("memory_size_bytes", "All memory", machine.memory_size),
+    ] {
+        if let Some(bytes) = bytes {
+            registry.register(name, help, ConstGauge::new(bytes as i64));
+        }
+    }
 }
 
 fn register_sources(registry: &mut Registry, status: &Status) {
@@ -64,17 +134,22 @@ fn register_sources(registry: &mut Registry, status: &Status) {
     if status.sources.is_empty() {
         return;
     }
-    let info = Family::<[(&str, String); 2], Gauge>::default();
-    for source in &status.sources {
-        if let Some(revision) = &source.revision {
-            let labels = [
-                ("source", source.name.clone()),
-                ("revision", revision.clone()),
-            ];
-            info.get_or_create(&labels).set(1);
-        }
-    }
-    registry.register("source_info", "The revision of each source", info);
+    let revisions = |revision: fn(&SourceStatus) -> Option<&String>| {
+        let sources = status.sources.iter();
+        info(sources.filter_map(|it| Some([("source", &it.name), ("revision", revision(it)?)])))
+    };
+    let fetched = revisions(|source| source.revision.as_ref());
+    registry.register(
+        "source_info",
+        "The revision of each source that was fetched",
+        fetched,
+    );
+    let in_force = revisions(|source| source.in_force.as_ref());
+    registry.register(
+        "source_in_force_info",
+        "The one that the cluster has",
+        in_force,
+    );
 
     let failing =
         |source: &SourceStatus| (source.name.clone(), usize::from(source.error.is_some()));
@@ -84,6 +159,20 @@ fn register_sources(registry: &mut Registry, status: &Status) {
         "Whether its last fetch failed or was refused",
         failing,
     );
+}
+
+/// One series of the value 1 for each set of labels.
+fn info<Name: Into<String>, Value: Into<String>>(
+    series: impl IntoIterator<Item: IntoIterator<Item = (Name, Value)>>,
+) -> Family<Vec<(String, String)>, Gauge> {
+    let family = Family::<Vec<(String, String)>, Gauge>::default();
+    for labels in series {
+        let labels = labels
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        family.get_or_create(&labels.collect()).set(1);
+    }
+    family
 }
 
 fn gauges(
@@ -128,8 +217,18 @@ fn plain_gauges(status: &Status) -> Vec<(&'static str, &'static str, u64)> {
         ),
         (
             "healthy",
-            "Whether the objects also report ready",
+            "Whether all of it also works",
             status.healthy.into(),
+        ),
+        (
+            "running",
+            "Whether what is in force works",
+            status.running.into(),
+        ),
+        (
+            "stacks_awaiting_window",
+            "Stacks whose new revision waits for a window",
+            sum(|stack| stack.awaits_window.into()),
         ),
         (
             "apiserver_reachable",
@@ -186,6 +285,11 @@ fn plain_gauges(status: &Status) -> Vec<(&'static str, &'static str, u64)> {
             "Trouble outside any stack, such as a rejected config",
             blocking as u64,
         ),
+        (
+            "warnings",
+            "Warnings in the status",
+            (status.notices.len() - blocking) as u64 + sum(|stack| stack.warnings.len()),
+        ),
     ]
 }
 
@@ -205,7 +309,7 @@ mod tests {
             "role": "standby",
             "stacks": [
                 {"name": "shop", "state": "failed", "applied": 2, "withHealth": 3, "ready": 1},
-                {"name": "till", "state": "failed", "applied": 4},
+                {"name": "till", "state": "failed", "applied": 4, "awaitsWindow": true},
                 {"name": "door", "state": "rolledBack", "applied": 1, "withHealth": 1, "ready": 1},
             ],
             "held": [{}, {}, {}],
@@ -221,6 +325,9 @@ mod tests {
             "apiserver_reachable 0",
             "leader 0",
             "paused 0",
+            "running 0",
+            "warnings 1",
+            "stacks_awaiting_window 1",
             "desired_checksum 258",
             "objects_desired 9",
             "objects_applied 7",

@@ -115,7 +115,11 @@ async fn pass_on(request: Request, reconciler: &Handle, reload: &Reload) -> Repl
     // Whoever edits the config and then waits for convergence means the edited config.
     if matches!(
         request,
-        Request::Sync | Request::SyncNow | Request::Render { .. } | Request::Wait { .. }
+        Request::Sync
+            | Request::Fetch
+            | Request::SyncNow
+            | Request::Render { .. }
+            | Request::Wait { .. }
     ) {
         let reloaded = timeout(RELOAD_TIME, reload()).await;
         if reloaded.is_err() {

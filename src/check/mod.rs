@@ -11,6 +11,7 @@
 mod desired;
 mod foreign;
 mod foundation;
+mod inert;
 mod judge;
 mod place;
 mod report;

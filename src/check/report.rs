@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::desired::DesiredSet;
-use super::{foreign, unexpanded};
+use super::{foreign, inert, unexpanded};
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::diagnostic::suggest::nearest;
@@ -55,6 +55,7 @@ impl CheckReport {
         }
         report.warnings.extend(unexpanded::lint(config, desired));
         report.warnings.extend(foreign::lint(config, desired));
+        report.warnings.extend(inert::lint(config, desired));
         report
     }
 

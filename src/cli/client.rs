@@ -42,6 +42,7 @@ impl DaemonClient {
         let patience = match request {
             Request::Wait { timeout, .. } => timeout.saturating_add(Duration::from_secs(30)),
             Request::Sync
+            | Request::Fetch
             | Request::SyncNow
             | Request::Render { .. }
             | Request::Prune { confirm: true, .. } => Duration::from_secs(900),

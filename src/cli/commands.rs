@@ -25,6 +25,7 @@ macro_rules! commands {
 commands! {
     Run => run,
     Status => status,
+    Fleet => fleet,
     Render => render,
     Check => check,
     Diff => diff,

@@ -21,6 +21,7 @@ mod context;
 mod diagnostics;
 mod diff;
 mod exit;
+mod fleet;
 #[cfg(test)]
 mod help_tests;
 mod hint;

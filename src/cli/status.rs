@@ -22,9 +22,10 @@ Examples:
   trueup status                       One screen, trouble first
   trueup status shop                  One stack and its objects
   trueup status Deployment/shop/web   File, health, last change and last drift
-  trueup status --wait 5m --healthy   For Ansible or greenboot
+  trueup status --wait 5m --healthy   Wait for a rollout
+  trueup status --wait 5m --running   A boot gate, as for greenboot
 
-Exits 0 if converged, 1 if not, and 3 if no daemon runs.")]
+Exits 0 if converged, or as a flag asks; 1 if not, and 3 if no daemon runs.")]
 pub struct Args {
     /// One stack, or one object such as deploy/web or Deployment/shop/web
     #[arg(value_name = "STACK|KIND/NAME")]
@@ -32,9 +33,12 @@ pub struct Args {
     /// Reread the files, then wait this long for convergence (and for a daemon that is starting)
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
-    /// Also require that the objects report ready
+    /// Also require that all of it works
     #[arg(long)]
     healthy: bool,
+    /// Require only that what is in force works
+    #[arg(long, conflicts_with = "healthy")]
+    running: bool,
     /// List everything, however long
     #[arg(long)]
     all: bool,
@@ -53,11 +57,14 @@ enum StatusAnswer {
 
 impl StatusAnswer {
     fn satisfies(&self, args: &Args) -> bool {
-        let (converged, healthy) = match self {
-            Self::Node(status) | Self::Stack(status, _) => (status.converged, status.healthy),
-            Self::Object(object) => (object.converged, object.healthy),
+        let (converged, healthy, running) = match self {
+            Self::Node(it) | Self::Stack(it, _) => (it.converged, it.healthy, it.running),
+            Self::Object(it) => (it.converged, it.healthy, it.running),
         };
-        converged && (healthy || !args.healthy)
+        match args.running {
+            true => running,
+            false => converged && (healthy || !args.healthy),
+        }
     }
 }
 
@@ -94,6 +101,7 @@ fn wait(daemon: &DaemonClient, args: &Args, deadline: Instant) -> anyhow::Result
             let request = Request::Wait {
                 timeout: left,
                 healthy: args.healthy,
+                running: args.running,
             };
             daemon.status(&request).map(StatusAnswer::Node)
         } else if has_reread {

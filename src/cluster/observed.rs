@@ -79,6 +79,19 @@ pub fn parse_time(text: &Option<String>) -> Option<Timestamp> {
 }
 
 impl Observed {
+    /// Whether nobody has written its status. A CRD's defaults may have put empty lists and maps there.
+    pub fn is_silent(&self) -> bool {
+        fn is_empty(value: &Value) -> bool {
+            match value {
+                Value::Object(fields) => fields.values().all(is_empty),
+                Value::Array(items) => items.is_empty(),
+                other => other.is_null(),
+            }
+        }
+        let status = self.status.as_ref();
+        status.is_none_or(|raw| serde_json::from_str(raw.get()).is_ok_and(|it| is_empty(&it)))
+    }
+
     pub fn index(&self, kind: &GroupKind, owner: &Owner) -> (ObjectId, Live) {
         let Metadata {
             name,

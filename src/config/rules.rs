@@ -41,6 +41,13 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
             is_variable_name(name),
             "named with letters, digits and `_`, and no digit first",
         ),
+        // It becomes a label of a metric, beside those of the Pushgateway's group.
+        ["report", "labels", name] => (
+            is_variable_name(name)
+                && !name.starts_with("__")
+                && !["job", "instance", "name", "id"].contains(name),
+            "named with letters, digits and `_`, with no digit or `__` first, and not job, instance, name or id",
+        ),
         ["controlPlane", "port"] => (value != 0, "a port from 1 to 65535"),
         ["controlPlane", "subjectAltNames"] => (
             text.parse::<IpAddr>().is_ok()

@@ -117,6 +117,10 @@ sections! {
         /// Holds a bearer token, or USER:PASSWORD.
         token_file: Option<PathBuf> = None,
         ca_file: Option<PathBuf> = None,
+        /// What tells this box from others, such as its site and ring. Values may use variables.
+        labels: BTreeMap<String, String> = BTreeMap::new(),
+        /// Whether a crashed container's last lines go into the JSON report.
+        logs: bool = false,
     }
 
     Sops {

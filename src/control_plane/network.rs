@@ -139,7 +139,7 @@ impl Network {
     }
 
     /// The Service `kubernetes` gets the first address of the range, or of the first range if there are two.
-    fn kubernetes_service_address(&self) -> Option<IpAddr> {
+    pub fn kubernetes_service_address(&self) -> Option<IpAddr> {
         let base = self.service_range.split('/').next()?;
         Some(match base.parse().ok()? {
             IpAddr::V4(base) => IpAddr::V4((base.to_bits() | 1).into()),

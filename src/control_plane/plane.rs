@@ -63,7 +63,9 @@ impl Plane {
     pub async fn program(&self, tool: Tool) -> anyhow::Result<FoundProgram> {
         let programs = self.programs.clone();
         let config = self.config();
-        blocking(move || programs.find(&config, tool)).await
+        let found = blocking(move || programs.find(&config, tool)).await?;
+        self.board.version(tool.name(), found.version);
+        Ok(found)
     }
 
     pub async fn sound_program(&self, tool: Tool) -> anyhow::Result<FoundProgram> {

@@ -21,7 +21,7 @@ use crate::supervise::Service;
 const NAME: &str = "node-report";
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
 /// Covers a boot, and a restart of the node's unit.
-const QUIET_ABSENCE: Duration = Duration::from_secs(10);
+const QUIET_ABSENCE: Duration = Duration::from_secs(8);
 
 fn socket() -> PathBuf {
     in_run_dir("report.sock")
@@ -72,7 +72,8 @@ async fn send(mut stream: UnixStream, board: Board) -> anyhow::Result<()> {
         let report = NodeReport {
             services: now.services,
             notices: now.notices.into_values().collect(),
-            policies: now.node.policies,
+            versions: now.versions,
+            ..now.node
         };
         let line = serde_json::to_string(&report)? + "\n";
         stream.write_all(line.as_bytes()).await?;
@@ -103,7 +104,7 @@ async fn follow(board: Board) -> Infallible {
         } else if last_seen.elapsed() > QUIET_ABSENCE {
             let absent = Diagnostic::new("node.enabled is set, but the node's part of trueup is not running")
                 .with_remedy("run `systemctl enable --now trueup-node`, or `trueup node run` as root; their log names any obstacle");
-            board.notice(NAME, Some(Notice::warning(absent)));
+            board.notice(NAME, Some(Notice::outage(absent)));
         }
         sleep(RECONNECT_INTERVAL).await;
     }

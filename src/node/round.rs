@@ -18,7 +18,8 @@ use crate::config::{Config, Footprint};
 use crate::control_plane::{EtcdPosition, Network, NodeRole};
 use crate::diagnostic::Diagnostic;
 use crate::disk::write_if_changed;
-use crate::status::{Board, Notice, PolicyReport};
+use crate::programs::Version;
+use crate::status::{Board, Notice, PolicyReport, VolumeStatus};
 use crate::supervise::{Probe, ServerSpec};
 
 /// All that the services are started with. It holds secrets.
@@ -165,9 +166,29 @@ impl Round {
         self.post(service, problems, Notice::warning);
     }
 
-    /// Reports problems with which the box does not count as converged.
+    /// Reports problems with which the box counts as neither converged nor running.
     pub fn report_blocking(&self, service: &'static str, problems: &[Diagnostic]) {
-        self.post(service, problems, Notice::blocking);
+        self.post(service, problems, |problem| Notice {
+            outage: true,
+            ..Notice::blocking(problem)
+        });
+    }
+
+    /// Reports problems with which the box counts as neither healthy nor running.
+    pub fn report_outage(&self, service: &'static str, problems: &[Diagnostic]) {
+        self.post(service, problems, Notice::outage);
+    }
+
+    /// Asks a program that was started. One that tells no version is left out. Blocks.
+    pub fn report_version(&self, program: &str) {
+        let printed = self.programs().output(program, &["--version"]);
+        if let Some(version) = printed.ok().and_then(|text| Version::first_in(&text)) {
+            self.board.version(program, version);
+        }
+    }
+
+    pub fn report_volumes(&self, volumes: Vec<VolumeStatus>) {
+        self.board.edit(|posted| posted.node.volumes = volumes);
     }
 
     pub fn report_policies(&self, policies: Option<Arc<PolicyReport>>) {

@@ -14,6 +14,7 @@ use super::{
     shields, space, volumes,
 };
 use crate::control_plane::Network;
+use crate::panics::blocking;
 use crate::status::Board;
 use crate::supervise::{Ready, Service, Serving, run_server};
 
@@ -31,7 +32,12 @@ pub fn services(machine: Arc<Machine>, inputs: Inputs, board: Board) -> Vec<Serv
         task(NETWORK, round, with(&firewall, network::keep_up)).after(firewall::NAME),
         task(host_firewall::NAME, round, host_firewall::keep_open).after(firewall::NAME),
         task(follower::NAME, round, with(&firewall, follower::run)).after(APISERVER),
-        task(probe::NAME, round, with(&firewall, probe::run)).unlisted(),
+        task(probe::NAME, round, with(&firewall, probe::run))
+            .after(dns::NAME)
+            .after(kube_proxy::NAME),
+        task("node-versions", round, report_versions)
+            .after(probe::NAME)
+            .unlisted(),
         // A program that finds no apiserver backs off for seconds, so it is quicker to start it later.
         task(APISERVER, round, controller::await_apiserver).unlisted(),
         server(
@@ -99,6 +105,16 @@ where
             Ok(())
         }
     })
+}
+
+/// It comes last, so that it takes no time from the start.
+async fn report_versions(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
+    ready.signal();
+    for program in [containerd::NAME, kubelet::NAME, kube_proxy::NAME, dns::NAME] {
+        let round = round.clone();
+        blocking(move || round.report_version(program)).await;
+    }
+    std::future::pending().await
 }
 
 fn no_scratch(_: &Round) -> anyhow::Result<bool> {

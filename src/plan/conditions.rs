@@ -16,6 +16,8 @@ use crate::stack::{HandEdits, StackName, Window};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
+    /// The cluster is that of our own node.
+    pub has_own_node: bool,
     pub hand_edits: HandEdits,
     pub prune: Policy,
     pub windows: Vec<Window>,
@@ -53,14 +55,17 @@ pub enum Peers {
 /// Why the last pod of each workload could not be created, by the workload's uid.
 pub type FailedCreates = BTreeMap<Box<str>, Refusal>;
 
+/// By name, whether it binds a claim only for its first consumer.
+pub type StorageClasses = BTreeMap<String, bool>;
+
 pub struct Conditions {
     options: Options,
     access: Access,
     peers: Peers,
     /// On the present connection.
     followed: BTreeSet<Collection>,
-    /// The StorageClasses that bind a claim only for its first consumer.
-    late_binding_classes: BTreeSet<String>,
+    /// `None` until listed.
+    storage_classes: Option<StorageClasses>,
     /// The targets of the cluster's HorizontalPodAutoscalers, whoever made them; `None` until listed.
     autoscaled: Option<BTreeSet<ObjectId>>,
     /// We may not list them.
@@ -78,7 +83,7 @@ impl Conditions {
             access: Access::None,
             peers: Peers::Alone,
             followed: BTreeSet::new(),
-            late_binding_classes: BTreeSet::new(),
+            storage_classes: None,
             autoscaled: None,
             autoscalers_hidden: false,
             failed_creates: BTreeMap::new(),
@@ -144,12 +149,20 @@ impl Conditions {
     }
 
     pub fn binds_late(&self, class: &str) -> bool {
-        self.late_binding_classes.contains(class)
+        self.storage_classes
+            .as_ref()
+            .is_some_and(|all| all.get(class) == Some(&true))
     }
 
-    pub fn set_late_binding_classes(&mut self, classes: BTreeSet<String>, agenda: &mut Agenda) {
-        if self.late_binding_classes != classes {
-            self.late_binding_classes = classes;
+    pub fn lacks_storage_class(&self, class: &str) -> bool {
+        self.storage_classes
+            .as_ref()
+            .is_some_and(|all| !all.contains_key(class))
+    }
+
+    pub fn set_storage_classes(&mut self, classes: Option<StorageClasses>, agenda: &mut Agenda) {
+        if self.storage_classes != classes {
+            self.storage_classes = classes;
             agenda.touch(Subject::Everything);
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::health::LogQuery;
 use super::resource::Resource;
 use crate::diagnostic::Diagnostic;
 use crate::object::{GroupKind, ObjectId};
@@ -52,6 +53,8 @@ pub enum Effect {
     FindDependents(OwnerQuery),
     /// Watch it for as long as the connection lasts.
     Follow(Collection),
+    /// Answer with `Input::LogTail`, if the log can be read.
+    ReadLog(LogQuery),
     /// Delete a pod, so that its StatefulSet creates it again. `change` is for the journal, once it is done.
     DeletePod {
         pod: ObjectId,

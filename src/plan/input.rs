@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::action::{Action, Outcome};
 use super::agenda::Subject;
-use super::conditions::{Access, FailedCreates, Options, Peers};
-use super::health::{NodeReport, PodEvent, Unlisted};
+use super::conditions::{Access, FailedCreates, Options, Peers, StorageClasses};
+use super::health::{LogTail, NodeReport, PodEvent, Unlisted};
 use super::live::{KindEvent, KindState};
 use super::planner::Planner;
 use super::prune::{Dependent, PodUsage};
@@ -41,8 +41,10 @@ pub enum Input<'a> {
     Nodes(Result<Vec<NodeReport>, Unlisted>),
     /// The answer to following `Collection::Pods`.
     Pod(PodEvent),
-    /// The answer to following `Collection::StorageClasses`: those that bind a claim for its first consumer.
-    LateBindingClasses(BTreeSet<String>),
+    /// The answer to following `Collection::StorageClasses`, or `None` if they cannot be listed.
+    StorageClasses(Option<StorageClasses>),
+    /// The answer to `Effect::ReadLog`.
+    LogTail(Box<LogTail>),
     /// The answer to `Effect::WatchPods`, again on every change.
     PodUsage(Result<PodUsage, String>),
     /// The answer to the `Effect::FindDependents` that started at this time.
@@ -96,7 +98,10 @@ impl Planner {
             Input::FailedCreates(kind, failed) => self.conditions.set_failed_creates(kind, failed),
             Input::Nodes(reports) => self.nodes.set(reports, agenda),
             Input::Pod(event) => self.take_pod_event(event),
-            Input::LateBindingClasses(all) => self.conditions.set_late_binding_classes(all, agenda),
+            Input::StorageClasses(all) => self.conditions.set_storage_classes(all, agenda),
+            Input::LogTail(tail) => {
+                self.take_log_tail(*tail);
+            }
             Input::PodUsage(usage) => self.pruner.set_pod_usage(usage, agenda),
             Input::Dependents(started, found) => self.pruner.set_dependents(started, found, agenda),
             Input::Autoscaled(targets) => self.set_autoscaled(Some(targets)),

@@ -9,7 +9,7 @@ use super::live::Baseline;
 use super::record::Record;
 use crate::object::Checksum;
 use crate::stack::{RevisionHead, StackName};
-use crate::status::{Pause, Status};
+use crate::status::{LastLines, Pause, Status};
 
 #[derive(Default)]
 pub struct Memory {
@@ -56,6 +56,7 @@ impl Overrides {
                     to: stack.revision,
                     files: head.digest,
                     story: format!("rolled back from revision {from} to {}", stack.revision),
+                    last_lines: stack.last_lines.clone(),
                 };
                 overrides.rolled_back.insert(stack.name.clone(), rollback);
             }
@@ -72,4 +73,6 @@ pub struct Rollback {
     pub files: Checksum,
     /// A sentence for the status, which says from which revision and why.
     pub story: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_lines: Option<LastLines>,
 }

@@ -79,8 +79,8 @@ pub use desired::references::{pod_spec_pointer, pod_template_pointer, scale_targ
 pub use effect::{Collection, Effect, OwnerQuery, Reference, Search};
 pub use hashes::AppliedHash;
 pub use health::{
-    ContainerTrouble, Detail, Exit, Locality, NodeReport, PodEvent, PodPhase, PodReport,
-    PodWarning, Trouble, Unlisted, assess, reports_health,
+    ContainerTrouble, Detail, Exit, Health, Locality, LogQuery, LogTail, NodeReport, PodEvent,
+    PodPhase, PodReport, PodWarning, Trouble, Unlisted, assess, has_operator, reports_health,
 };
 pub use input::Input;
 pub use live::{Baseline, HandEditor, KindEvent, Live, OtherManager};

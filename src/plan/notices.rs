@@ -10,6 +10,7 @@ pub fn notices(view: &View, throttled_since: Option<Timestamp>) -> Vec<Notice> {
     let lost = view.lost_directories().map(|directory| Notice {
         diagnostic: lost_directory(directory),
         blocking: true,
+        outage: false,
         since: view.desired.layers_since(),
     });
     let mut notices: Vec<_> = lost.collect();
@@ -50,6 +51,7 @@ fn throttled(since: Timestamp) -> Notice {
     Notice {
         diagnostic,
         blocking: false,
+        outage: false,
         since,
     }
 }

@@ -7,7 +7,7 @@ use super::agenda::{Agenda, Due, Subject};
 use super::conditions::{Access, Conditions, Options};
 use super::desired::Desired;
 use super::effect::Effect;
-use super::health::{Nodes, Pods};
+use super::health::{Crashes, Nodes, Pods};
 use super::live::Kinds;
 use super::memory::Memory;
 use super::pauses::Pauses;
@@ -52,6 +52,7 @@ pub struct Planner {
     pub(super) kinds: Kinds,
     pub(super) nodes: Nodes,
     pub(super) pods: Pods,
+    pub(super) crashes: Crashes,
     pub(super) table: Table,
     pub(super) charts: Charts,
     pub(super) window_passes: WindowPasses,
@@ -78,6 +79,7 @@ impl Planner {
             kinds,
             nodes: Nodes::default(),
             pods: Pods::default(),
+            crashes: Crashes::default(),
             table: Table::new(memory.baselines),
             charts: Charts::default(),
             window_passes: WindowPasses::new(memory.heads.keys()),
@@ -109,6 +111,7 @@ impl Planner {
             kinds: &self.kinds,
             nodes: &self.nodes,
             pods: &self.pods,
+            crashes: &self.crashes,
             table: &self.table,
             rollouts: &self.rollouts,
             charts: &self.charts,
@@ -137,6 +140,10 @@ impl Planner {
                 Some(due) => self.judge(due),
                 None => {
                     self.review_kinds();
+                    if self.rollouts.totals().unconverged == 0 && self.view().has_read_everything()
+                    {
+                        self.desired.note_converged();
+                    }
                     if !self.pruner.is_review_due(&mut self.agenda) {
                         return;
                     }

@@ -11,7 +11,7 @@ use super::planner::Planner;
 use super::prune::status::pending_deletions;
 use super::record::Record;
 use super::release::{Standing, hooks};
-use super::rollout::status::stack_statuses;
+use super::rollout::status::{source_statuses, stack_statuses};
 use super::rollout::{Gate, Rollout, permits};
 use crate::object::Checksum;
 use crate::status::{Status, Summary};
@@ -25,6 +25,7 @@ impl Planner {
         Summary {
             converged,
             healthy: converged && totals.unhealthy == 0,
+            running: totals.not_running == 0 && self.view().knows_every_stack(),
             objects: self.table.claimed_count(),
             applied: self.table.done_count(),
             failed_stacks: totals.failed,
@@ -46,7 +47,7 @@ impl Planner {
             objects: summary.objects,
             checksum: self.public_checksum(),
             inputs: inputs.checksum,
-            sources: inputs.sources.iter().map(Into::into).collect(),
+            sources: source_statuses(&view),
             paused: self.conditions.pauses().of_all().cloned(),
             stacks: stack_statuses(&view),
             held: self

@@ -6,7 +6,7 @@ use super::agenda::Agenda;
 use super::conditions::{Access, Conditions};
 use super::desired::Desired;
 use super::error::CommandError;
-use super::health::{Nodes, Pods};
+use super::health::{Crashes, Nodes, Pods};
 use super::live::Kinds;
 use super::prune::{Pruner, Removal};
 use super::record::{Record, Run};
@@ -24,6 +24,7 @@ pub struct View<'a> {
     pub kinds: &'a Kinds,
     pub nodes: &'a Nodes,
     pub pods: &'a Pods,
+    pub crashes: &'a Crashes,
     pub table: &'a Table,
     pub rollouts: &'a Rollouts,
     pub charts: &'a Charts,
@@ -51,9 +52,13 @@ impl<'a> View<'a> {
 
     /// No stack or directory is unread, and the survey is over.
     pub fn has_read_everything(&self) -> bool {
+        self.rollouts.totals().unread == 0 && self.knows_every_stack()
+    }
+
+    /// No directory is unread, and the survey is over.
+    pub fn knows_every_stack(&self) -> bool {
         self.desired.has_read_files()
             && self.has_surveyed()
-            && self.rollouts.totals().unread == 0
             && self.lost_directories().next().is_none()
     }
 

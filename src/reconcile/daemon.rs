@@ -112,6 +112,7 @@ impl Reconciler {
         let mut ready = Some(ready);
         let mut commands = PendingCommands::default();
         let mut posted = self.board.subscribe();
+        posted.mark_changed();
         let mut last_resync = Instant::now();
         loop {
             panics::fail_point("loop");
@@ -133,7 +134,7 @@ impl Reconciler {
                 }
                 Ok(()) = posted.changed() => {
                     engine.tick();
-                    engine.follow_services(&posted.borrow_and_update().services);
+                    engine.follow_board(&posted.borrow_and_update());
                 }
                 () = sleep_until(resync) => {
                     last_resync = Instant::now();

@@ -21,8 +21,10 @@ mod keeper;
 #[cfg(test)]
 mod keeper_tests;
 mod link;
+mod machine;
 mod mode;
 mod once;
+mod outages;
 mod pass;
 mod reach;
 mod saver;

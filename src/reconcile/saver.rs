@@ -14,6 +14,7 @@ pub struct Saver {
     baselines_changed: bool,
     saved_record: Option<Record>,
     saved_status: Option<Checksum>,
+    status_changes: u64,
     saved_images: Option<NamedImages>,
 }
 
@@ -57,6 +58,7 @@ impl Saver {
             baselines_changed: false,
             saved_record,
             saved_status: None,
+            status_changes: 0,
             saved_images,
         }
     }
@@ -68,6 +70,10 @@ impl Saver {
     /// When [`Self::save`] is to be called.
     pub fn due(&self) -> Option<Instant> {
         self.due.map(|deadline| deadline.at)
+    }
+
+    pub fn status_changes(&self) -> u64 {
+        self.status_changes
     }
 
     pub fn schedule(&mut self, extent: Extent) {
@@ -129,11 +135,19 @@ impl Saver {
             error.next_try = None;
         }
         let time = std::mem::take(&mut status.time);
+        let machine = std::mem::take(&mut status.machine);
         let checksum = Checksum::of(serde_json::to_vec(&status).unwrap_or_default());
         if self.saved_status != Some(checksum) {
             self.saved_status = Some(checksum);
-            self.store
-                .save_json(File::Status, &Status { time, ..status });
+            self.status_changes += 1;
+            self.store.save_json(
+                File::Status,
+                &Status {
+                    time,
+                    machine,
+                    ..status
+                },
+            );
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::cluster::{
 };
 use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::panics;
-use crate::plan::{Collection, Input, OwnerQuery, Search};
+use crate::plan::{Collection, Input, LogQuery, OwnerQuery, Search};
 use crate::status::Change;
 
 /// This process in a leader election. It outlives sessions, so a leader that connects again is still the holder.
@@ -270,6 +270,19 @@ impl Session {
             let _ = sender
                 .send(Input::Dependents(query.started, found).into())
                 .await;
+        });
+    }
+
+    pub fn read_log(&mut self, query: LogQuery) {
+        let (connection, sender) = (self.connection().clone(), self.sender.clone());
+        self.watches.spawn(async move {
+            match cluster::read_last_lines(&connection, query).await {
+                Ok(tail) => drop(sender.send(Input::LogTail(Box::new(tail)).into()).await),
+                Err(error) => {
+                    let why = crate::client::explain(&error);
+                    tracing::debug!("cannot read the log of a crashed container: {why}");
+                }
+            }
         });
     }
 

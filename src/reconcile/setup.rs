@@ -13,6 +13,7 @@ use crate::store::{File, Store};
 
 pub fn planner_options(config: &Config) -> Options {
     Options {
+        has_own_node: config.node.enabled,
         hand_edits: config.hand_edits,
         prune: PruneOptions {
             enabled: config.prune.enabled,

@@ -18,9 +18,11 @@ pub async fn answer(
     let mut requests = requests.lock().await;
     while let Some((request, reply)) = requests.recv().await {
         let answer = match request {
-            Request::Status | Request::Sync | Request::SyncNow | Request::Wait { .. } => {
-                Reply::Status(Box::new(status(&name, &board, &notice)))
-            }
+            Request::Status
+            | Request::Sync
+            | Request::Fetch
+            | Request::SyncNow
+            | Request::Wait { .. } => Reply::Status(Box::new(status(&name, &board, &notice))),
             _ => Reply::Refused(notice.diagnostic.to_string()),
         };
         let _ = reply.send(answer);
@@ -47,6 +49,8 @@ fn status(name: &str, board: &Board, notice: &Notice) -> Status {
             .collect(),
         services: posted.services,
         checksums: posted.checksums,
+        labels: posted.labels,
         ..Status::default()
     }
+    .with_worst_problem()
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::admission::AdmissionPost;
+use super::machine::VolumeStatus;
 use super::policies::PolicyReport;
 use super::report::{Notice, ObjectStatus, ServiceStatus};
 use crate::object::Checksum;
@@ -20,6 +21,10 @@ pub struct Posted {
     pub fetch_errors: BTreeMap<String, String>,
     /// Of the documents that the embedded apiserver runs with.
     pub checksums: BTreeMap<String, Checksum>,
+    /// Of the programs that were started, by name.
+    pub versions: BTreeMap<String, String>,
+    /// `report.labels`, with their variables expanded.
+    pub labels: BTreeMap<String, String>,
     pub node: NodeReport,
     pub admission: AdmissionPost,
 }
@@ -32,6 +37,8 @@ pub struct NodeReport {
     pub notices: Vec<Notice>,
     /// `None` while its firewall does not know the cluster.
     pub policies: Option<Arc<PolicyReport>>,
+    pub versions: BTreeMap<String, String>,
+    pub volumes: Vec<VolumeStatus>,
 }
 
 impl NodeReport {
@@ -66,6 +73,12 @@ impl Board {
                 tracing::warn!("{}", notice.diagnostic);
                 posted.notices.insert(key, notice);
             }
+        });
+    }
+
+    pub fn version(&self, program: &str, version: impl ToString) {
+        self.edit(|posted| {
+            posted.versions.insert(program.into(), version.to_string());
         });
     }
 

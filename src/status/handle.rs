@@ -24,7 +24,11 @@ impl Handle {
     pub async fn ask(&self, request: Request) -> Reply {
         let wants_status = matches!(
             request,
-            Request::Status | Request::Sync | Request::SyncNow | Request::Wait { .. }
+            Request::Status
+                | Request::Sync
+                | Request::Fetch
+                | Request::SyncNow
+                | Request::Wait { .. }
         );
         let mut reply = self.call(request).await;
         // A loop that panics drops its requests. The status then says so.

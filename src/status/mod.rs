@@ -9,7 +9,9 @@
 
 mod admission;
 mod board;
+mod causes;
 mod handle;
+mod machine;
 mod narrow;
 mod policies;
 mod protocol;
@@ -19,6 +21,7 @@ mod timestamp;
 pub use admission::WorkloadWarning;
 pub use board::{Board, NodeReport, Posted};
 pub use handle::{Handle, PendingRequest};
+pub use machine::{MachineStatus, VolumeStatus};
 pub use policies::{EnforcedPolicy, PolicyReport};
 pub use protocol::{Reply, Request};
 pub use report::*;

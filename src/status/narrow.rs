@@ -20,7 +20,8 @@ impl Status {
             && self.stacks.iter().all(StackStatus::is_converged);
         self.converged = self.converged || converged_by_itself;
         self.healthy = self.converged && self.stacks.iter().all(|it| it.ready == it.with_health);
-        self
+        self.running = self.apiserver.reachable && self.stacks.iter().all(|it| it.running);
+        self.with_worst_problem()
     }
 
     pub fn has_stack(&self, name: &str) -> bool {

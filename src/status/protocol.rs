@@ -19,12 +19,16 @@ pub enum Request {
     },
     /// A request that rereads everything, retries what waits, and answers with `Status` once that pass was tried.
     Sync,
-    /// A `Sync` after a fetch of every source, which also lets in what waits for a window.
+    /// A `Sync` after a fetch of every source.
+    Fetch,
+    /// A `Fetch` that also lets in what waits for a window.
     SyncNow,
-    /// A `Sync` that is answered when converged (and healthy, if asked) or after `timeout`.
+    /// A `Sync` that is answered when the node is as asked, by default converged, or after `timeout`.
     Wait {
         timeout: Duration,
         healthy: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        running: bool,
     },
     /// A request that has the stack rendered again, and then is as `Sync`.
     Render {

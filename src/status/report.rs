@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::machine::MachineStatus;
 use super::timestamp::Timestamp;
 use crate::diagnostic::Diagnostic;
 use crate::object::Checksum;
@@ -19,6 +20,15 @@ pub struct Status {
     pub time: Timestamp,
     pub converged: bool,
     pub healthy: bool,
+    /// What is in force works, though a newer revision may wait or have been refused.
+    pub running: bool,
+    /// The worst of all that is wrong.
+    pub problem: Option<Cause>,
+    /// The config's `report.labels`.
+    pub labels: BTreeMap<String, String>,
+    /// Of trueup and each program in use.
+    pub versions: BTreeMap<String, String>,
+    pub machine: MachineStatus,
     /// The checksum of the desired objects.
     pub checksum: Checksum,
     /// The checksum of the files, so it is equal on nodes with equal files whatever their variables and random values.
@@ -46,6 +56,51 @@ pub struct Status {
     pub checksums: BTreeMap<String, Checksum>,
 }
 
+/// One piece of trouble, whatever it concerns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub kind: CauseKind,
+    pub stack: Option<String>,
+    /// The object, or else the file.
+    pub object: Option<String>,
+    pub message: String,
+    pub remedy: Option<String>,
+}
+
+/// Worst first, and a cause before what follows from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CauseKind {
+    Service,
+    Down,
+    Blocked,
+    Failed,
+    Rollback,
+    Starting,
+    Unhealthy,
+    Waiting,
+    Source,
+    Paused,
+    /// It only waits its turn behind another cause.
+    Queued,
+    Held,
+    #[default]
+    #[serde(other)]
+    Warning,
+}
+
+/// What a crashed container wrote last, with known secrets masked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LastLines {
+    /// Its workload.
+    pub object: String,
+    pub pod: String,
+    pub container: String,
+    pub lines: Vec<String>,
+}
+
 /// A source, or a directory with a `_revision`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -53,7 +108,10 @@ pub struct SourceStatus {
     pub name: String,
     /// The full commit or digest, or a bundle's serial. Absent until the first fetch.
     pub revision: Option<String>,
-    /// When that revision arrived.
+    /// The revision that the cluster has. It is an earlier one while `revision` waits, fails or is rolled back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_force: Option<String>,
+    /// When `revision` arrived.
     pub fetched_at: Option<Timestamp>,
     /// Whether the revision's signature was checked.
     pub verified: bool,
@@ -67,6 +125,7 @@ impl From<&SourceRevision> for SourceStatus {
         Self {
             name: source.name.clone(),
             revision: source.revision.clone(),
+            in_force: None,
             fetched_at: source.fetched_at.map(Timestamp),
             verified: source.verified,
             error: None,
@@ -131,6 +190,10 @@ pub struct StackStatus {
     pub name: StackName,
     pub state: StackState,
     pub since: Timestamp,
+    /// The enforced revision works.
+    pub running: bool,
+    /// A newer one waits for a maintenance window.
+    pub awaits_window: bool,
     /// The one being enforced; 0 before the first.
     pub revision: u32,
     pub objects: usize,
@@ -149,6 +212,9 @@ pub struct StackStatus {
     pub errors: Vec<Problem>,
     pub unhealthy: Vec<Problem>,
     pub warnings: Vec<Diagnostic>,
+    /// Of the crash that it was rolled back for, or else of one that keeps it unhealthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_lines: Option<LastLines>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -210,6 +276,8 @@ pub struct Notice {
     pub diagnostic: Diagnostic,
     /// The node does not count as converged while this stands.
     pub blocking: bool,
+    /// It counts as neither healthy nor running while this stands.
+    pub outage: bool,
     pub since: Timestamp,
 }
 
@@ -218,7 +286,15 @@ impl Notice {
         Self {
             diagnostic,
             blocking: true,
+            outage: false,
             since: Timestamp::now(),
+        }
+    }
+
+    pub fn outage(diagnostic: Diagnostic) -> Self {
+        Self {
+            outage: true,
+            ..Self::warning(diagnostic)
         }
     }
 
@@ -316,6 +392,8 @@ pub struct ObjectStatus {
     pub line: Option<u32>,
     pub converged: bool,
     pub healthy: bool,
+    /// It is there and works, though an edit may wait.
+    pub running: bool,
     pub state: ObjectState,
     /// The object's health, unless its kind reports none.
     pub health: Option<String>,
@@ -377,12 +455,15 @@ pub struct Summary {
     pub role: Option<Role>,
     pub converged: bool,
     pub healthy: bool,
+    pub running: bool,
     pub objects: usize,
     pub applied: usize,
     pub failed_stacks: usize,
     pub held: usize,
     /// How often the files, or a source's revision, have changed.
     pub edits: u64,
+    /// How often the status has changed in more than its times.
+    pub status_changes: u64,
 }
 
 /// A state or an action as the JSON spells it, so that text and metrics use the same word.

@@ -59,7 +59,12 @@ impl<'a> Request<'a> {
 impl Client {
     /// Any answer is a success.
     pub fn send(&self, request: &Request) -> Result<Response, Failure> {
-        let budget = Budget::of_answer(LARGEST_ANSWER);
+        self.send_for(request, LARGEST_ANSWER)
+    }
+
+    /// As [`Self::send`], for an answer of up to this many bytes.
+    pub fn send_for(&self, request: &Request, largest: u64) -> Result<Response, Failure> {
+        let budget = Budget::of_answer(largest);
         let (head, body) = self.transfer(request, budget, Path::new(""), |_| Ok(Vec::new()))?;
         Ok(Response { head, body })
     }

@@ -438,3 +438,39 @@ fn a_chart_out_of_reach_is_the_only_fault_and_an_scc_may_leave_out_what_openshif
     assert_eq!(in_file(&report["errors"], "app.yaml"), [], "{report}");
     assert_eq!(in_file(&report["skipped"], "app.yaml").len(), 1, "{report}");
 }
+
+#[test]
+fn the_example_addons_are_valid_and_serve_what_would_be_inert_without_them() {
+    let sandbox = Sandbox::offline();
+    sandbox.configure(json!({"node": {"enabled": true}, "controlPlane": {"controllerManager": null, "scheduler": null}}));
+    sandbox.write(
+        "shop.yaml",
+        "apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: web}
+spec: {ingressClassName: traefik, defaultBackend: {service: {name: web, port: {number: 80}}}}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata: {name: web}
+spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}
+",
+    );
+    let claim = "apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec: {storageClassName: CLASS, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
+";
+    sandbox.write("data.yaml", claim.replace("CLASS", "local-path"));
+    sandbox
+        .run(&["check", "--strict"])
+        .exits(1)
+        .says("the IngressClass traefik")
+        .says("the APIService v1beta1.metrics.k8s.io")
+        .says("the StorageClass local-path");
+
+    sandbox.write("data.yaml", claim.replace("CLASS", "local"));
+    let addons = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/addons");
+    sandbox.configure(json!({"directories": [addons, sandbox.manifests]}));
+    sandbox.run(&["check", "--server", "--strict"]).succeeds();
+}

@@ -379,3 +379,24 @@ fn repairs_prunes_faults_and_rollbacks_are_posted_as_events() {
     sandbox.write(&file, "kind: [\n");
     posted("warning", "shop");
 }
+
+#[test]
+fn a_deleted_service_gets_its_node_port_back_and_its_manifest_is_not_blamed() {
+    let sandbox = Sandbox::attached();
+    let spec = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30917}]});
+    sandbox.declare(
+        "web.yaml",
+        [object("v1", "Service", "web").with("/spec", spec)],
+    );
+    let _daemon = sandbox.launch();
+    // More would count as a fight, which is slowed down.
+    for _ in 0..5 {
+        sandbox.api().delete("Service/web");
+        sandbox.api().await_present("Service/web");
+    }
+    assert!(
+        !sandbox.log().contains("correct the manifest"),
+        "{}",
+        sandbox.log()
+    );
+}

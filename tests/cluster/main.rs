@@ -63,4 +63,5 @@ mod systemd;
 mod terminal;
 mod token_invalidator;
 mod tutorial;
+mod unserved;
 mod whole_box;

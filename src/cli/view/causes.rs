@@ -94,6 +94,14 @@ fn of_stack(page: &Page, status: &Status, stack: &StackStatus) -> Vec<(Severity,
         ));
     }
     entries.sort_by_key(|(severity, _)| *severity);
+    if let Some(lines) = &stack.last_lines {
+        let mut all = entries.iter_mut().map(|(_, entry)| entry);
+        if let Some(entry) =
+            all.find(|it| it.cause.as_ref().is_some_and(|it| it.contains(&lines.pod)))
+        {
+            entry.last_lines = Some(lines.clone());
+        }
+    }
     entries
 }
 
@@ -145,7 +153,7 @@ fn stacks_behind(status: &Status) -> BTreeMap<&str, Vec<&str>> {
     behind
 }
 
-/// What waits for a stack, such as `Waiting for this: 12 objects of shop, and stack web`.
+/// What waits for a stack, such as `Held up by this: 12 objects of shop, and stack web`.
 fn followers(page: &Page, stack: &StackStatus, stacks: &[&str]) -> Option<String> {
     let objects = stack
         .errors
@@ -175,7 +183,7 @@ fn followers(page: &Page, stack: &StackStatus, stacks: &[&str]) -> Option<String
         [one] => parts.push(format!("stack {one}")),
         several => parts.push(format!("stacks {}", some_of(several, most))),
     }
-    (!parts.is_empty()).then(|| format!("Waiting for this: {}", parts.join(", and ")))
+    (!parts.is_empty()).then(|| format!("Held up by this: {}", parts.join(", and ")))
 }
 
 fn rollback(page: &Page, stack: &StackStatus) -> Option<Entry> {
@@ -186,9 +194,11 @@ fn rollback(page: &Page, stack: &StackStatus) -> Option<Entry> {
     let heading = format!("stack {name}, for {}", page.age(stack.since));
     let remedy = match stack.rolled_back_from {
         Some(newest) => {
-            format!("To end it, change the files, or run: trueup rollback {name} {newest}")
+            format!(
+                "Fix the files. To go back to the rejected revision as it is, run: trueup rollback {name} {newest}"
+            )
         }
-        None => "To end it, change the files".into(),
+        None => "Fix the files".into(),
     };
     Some(Entry {
         cause: stack.note.clone(),

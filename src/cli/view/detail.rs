@@ -44,7 +44,7 @@ pub fn object(mut page: Page, object: &ObjectStatus) -> String {
             object
                 .health
                 .clone()
-                .unwrap_or_else(|| "this kind reports none".into()),
+                .unwrap_or_else(|| "it reports none".into()),
         ),
         ("changed", changed.unwrap_or_else(|| "not on record".into())),
         ("drifted", drifted.unwrap_or_else(|| "not on record".into())),

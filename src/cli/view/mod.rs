@@ -3,6 +3,7 @@
 mod causes;
 mod detail;
 mod diff;
+mod fleet;
 mod page;
 mod problems;
 mod status;
@@ -14,6 +15,7 @@ mod trouble;
 
 pub use detail::{history, object, pruned};
 pub use diff::{Tense, diff, diff_summary};
+pub use fleet::fleet;
 pub use page::{Extent, Page, count};
 pub use status::{node, stack};
 pub use trouble::Freshness;

@@ -108,6 +108,23 @@ impl Page {
         self.paragraph(Tone::Plain, "", text);
     }
 
+    /// A line that a program wrote. On one screen it gets two lines at most.
+    pub fn quote(&mut self, line: &str) {
+        let room = self.screen.width - MARGIN - 2;
+        let mut rows = vec![String::new()];
+        for character in escape(&line.replace('\t', " ")).chars() {
+            let row = rows.last_mut().expect("there is a first");
+            row.push(character);
+            if width(row) > room {
+                row.pop();
+                rows.push(character.into());
+            }
+        }
+        for row in self.cut(&rows, 2).0 {
+            self.text += &format!("{:MARGIN$}| {row}\n", "");
+        }
+    }
+
     /// Breaks at spaces only, so that a path or a name can be copied whole.
     fn wrap(&mut self, margin: usize, text: &str) {
         let mut used = margin;

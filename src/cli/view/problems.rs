@@ -3,16 +3,20 @@
 use super::page::{Page, sentence, some_of};
 use crate::cli::output::Tone;
 use crate::diagnostic::Diagnostic;
-use crate::status::{Held, Problem};
+use crate::status::{Held, LastLines, Problem};
 
 /// The length at which a cause is cut on one screen, so that the next step still shows.
 const LONGEST_CAUSE: usize = 400;
+
+/// How many of a container's last lines fit on one screen.
+const LINES_SHOWN: usize = 3;
 
 pub struct Entry {
     pub tone: Tone,
     pub label: &'static str,
     pub heading: String,
     pub cause: Option<String>,
+    pub last_lines: Option<LastLines>,
     pub remedy: Option<String>,
     /// A further remark, such as what only waits for this.
     pub note: Option<String>,
@@ -34,6 +38,7 @@ impl Entry {
             label,
             heading,
             cause: None,
+            last_lines: None,
             remedy: None,
             note: None,
             count: 1,
@@ -78,6 +83,12 @@ impl Entry {
         page.paragraph(self.tone, self.label, &shortened(page, &self.heading));
         if let Some(cause) = &self.cause {
             page.more(&shortened(page, cause));
+        }
+        if let Some(LastLines { lines, .. }) = &self.last_lines {
+            let (_, earlier) = page.cut(lines, LINES_SHOWN);
+            for line in &lines[earlier..] {
+                page.quote(line);
+            }
         }
         if let Some(remedy) = &self.remedy {
             page.more(&sentence(remedy));

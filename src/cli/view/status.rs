@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::page::{Cell, Page, count, plain, some_of};
 use super::problems::Entry;
-use super::trouble::{self, Freshness, short_revision};
+use super::trouble::{self, Freshness, short_revision, shorten_revision};
 use crate::cli::output::Tone;
 use crate::status::{Change, ChangeKind, ObjectStatus, StackState, StackStatus, Status, word};
 
@@ -87,12 +87,14 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
     };
     let verdict = if freshness == Freshness::Saved {
         (Tone::Bad, "NO DAEMON")
+    } else if !status.converged && status.running {
+        (Tone::Caution, "NOT CONVERGED, RUNNING")
     } else if !status.converged {
         (Tone::Bad, "NOT CONVERGED")
     } else if !status.healthy {
         (Tone::Caution, "CONVERGED, NOT HEALTHY")
     } else {
-        (Tone::Good, "CONVERGED")
+        (Tone::Good, "CONVERGED, HEALTHY")
     };
     let connection = match freshness {
         Freshness::Saved => (
@@ -105,7 +107,6 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
     page.spread(&[
         (Tone::Strong, status.node.clone()),
         (verdict.0, verdict.1.into()),
-        plain(format!("files {}", &status.checksum.hex()[..7])),
         connection,
         plain(status.role.map(word).unwrap_or_default()),
     ]);
@@ -121,6 +122,10 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
             status.version
         ),
     );
+    if page.shows_everything() {
+        let checksum = &status.checksum.hex()[..7];
+        page.line(Tone::Faint, &format!("checksum of the objects {checksum}"));
+    }
     // Two lines at most.
     let most = if status.sources.len() > 2 { 1 } else { 2 };
     let (shown, hidden) = page.cut(&status.sources, most);
@@ -136,6 +141,11 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
                 .fetched_at
                 .map(|time| format!("fetched {} ago", page.age(time))),
         );
+        let earlier = source
+            .in_force
+            .as_ref()
+            .filter(|_| source.in_force != source.revision);
+        parts.extend(earlier.map(|it| format!("{} in force", shorten_revision(it))));
         page.spread(&[(Tone::Faint, parts.join(", "))]);
     }
     if hidden > 0 {

@@ -138,3 +138,69 @@ fn a_stack_that_waits_is_shown_even_if_its_cause_is_not_known() {
         "{alone}"
     );
 }
+
+#[test]
+fn a_node_whose_services_fail() {
+    let services = json!([
+        {"name": "kubelet", "state": "restarting", "restarts": 9, "message": "it ended with exit status 1: unknown flag --old"},
+        {"name": "kube-proxy", "state": "waiting"},
+    ]);
+    let notices = json!([{
+        "message": "pods cannot reach DNS on 10.213.0.1:53", "outage": true, "since": ago(40),
+        "remedy": "have the machine's firewall accept what comes in from trueup0, and what is forwarded from and to it",
+    }]);
+    let status = Status {
+        healthy: false,
+        services: from_value(services).unwrap(),
+        notices: from_value(notices).unwrap(),
+        ..calm()
+    };
+    insta::assert_snapshot!(screen(&status));
+}
+
+#[test]
+fn objects_that_nothing_serves() {
+    let problem = |object, message, remedy| json!({"object": object, "file": "shop.yaml", "since": ago(300), "message": message, "remedy": remedy});
+    let unhealthy = json!([
+        problem(
+            "Ingress/shop/web",
+            "no ingress controller has given it an address",
+            "add a controller that publishes its address, such as the example stack traefik",
+        ),
+        problem(
+            "CronJob/shop/export",
+            "its last run failed: pod export-29981234-x7k2p: Error, exit code 4, container main, image export:2",
+            "once it is fixed, wait for its next run, or run: kubectl -n shop create job retry --from=cronjob/export",
+        ),
+        {"object": "Certificate/shop/web", "message": "its operator has not written a status yet", "waiting": true, "since": ago(300)},
+    ]);
+    let shop = json!({"name": "shop", "objects": 6, "applied": 6, "withHealth": 4, "ready": 1, "since": ago(300), "unhealthy": unhealthy});
+    insta::assert_snapshot!(screen(&with_stacks(json!([shop]))));
+}
+
+#[test]
+fn a_rollback_with_the_last_lines_of_the_crash() {
+    let mut lines = vec!["starting".to_owned(); 17];
+    lines.extend(
+        (0..3).map(|it| format!("{it}: nginx: [emerg] unknown directive {}", "x".repeat(260))),
+    );
+    let shop = json!({
+        "name": "shop", "state": "rolledBack", "revision": 4, "rolledBackFrom": 5, "objects": 4, "applied": 4, "since": ago(300),
+        "note": "rolled back from revision 5 to 4 because it was not healthy within 5m (Deployment/shop/web: pod web-6d4cf56db6-x7k2p: CrashLoopBackOff, exit code 1, 5 restarts, container web, image web:2; 0 of 1 replicas updated)",
+        "lastLines": {"object": "Deployment/shop/web", "pod": "web-6d4cf56db6-x7k2p", "container": "web", "lines": lines},
+    });
+    let source = json!({"name": "fleet", "revision": "9c1185a5c5e9fc54612808977ee8f548b2258d31", "inForce": "4b825dc642cb6eb9a060e54bf8d69288fbee4904", "verified": true, "fetchedAt": ago(600)});
+    let status = Status {
+        converged: false,
+        running: true,
+        sources: vec![from_value(source).unwrap()],
+        ..with_stacks(json!([shop]))
+    };
+    insta::assert_snapshot!(screen(&status));
+    assert_eq!(
+        node(page(Everything), &status, Live)
+            .matches("| starting")
+            .count(),
+        17
+    );
+}

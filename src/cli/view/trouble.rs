@@ -15,11 +15,11 @@ pub enum Freshness {
 }
 
 pub fn entries(page: &Page, status: &Status, freshness: Freshness) -> Vec<Entry> {
-    let notices = |blocking| {
+    let notices = |is_grave| {
         let chosen = status
             .notices
             .iter()
-            .filter(move |it| it.blocking == blocking);
+            .filter(move |it| (it.blocking || it.outage) == is_grave);
         chosen.map(|it| notice(page, it))
     };
     let (grave, mild): (Vec<_>, Vec<_>) = causes::of_stacks(page, status)
@@ -66,29 +66,36 @@ fn failed_fetch(source: &SourceStatus) -> Option<Entry> {
     };
     Some(Entry {
         cause: Some(source.error.clone()?),
-        remedy: Some("It is tried again by itself; to try now, run: trueup sync --now".into()),
+        remedy: Some("It is tried again by itself; to try now, run: trueup sync --fetch".into()),
         ..Entry::new(Tone::Bad, "source", heading)
     })
 }
 
-/// A commit or a digest is cut as git would cut it.
 pub fn short_revision(source: &SourceStatus) -> Option<&str> {
+    source.revision.as_deref().map(shorten_revision)
+}
+
+/// A commit or a digest is cut as git would cut it.
+pub fn shorten_revision(revision: &str) -> &str {
     const HEX_SHOWN: usize = 12;
-    let revision = source.revision.as_deref()?;
     let hex = revision.rsplit(':').next().unwrap_or_default();
     let is_hash = hex.len() >= 40 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
-    Some(if is_hash {
+    if is_hash {
         &revision[..revision.len() - hex.len() + HEX_SHOWN]
     } else {
         revision
-    })
+    }
 }
 
 fn notice(page: &Page, notice: &Notice) -> Entry {
-    if !notice.blocking {
-        return Entry::of_diagnostic(Tone::Caution, "warning", &notice.diagnostic);
-    }
-    let mut entry = Entry::of_diagnostic(Tone::Bad, "blocked", &notice.diagnostic);
+    let label = match (notice.blocking, notice.outage) {
+        (true, _) => "blocked",
+        (false, true) => "down",
+        (false, false) => {
+            return Entry::of_diagnostic(Tone::Caution, "warning", &notice.diagnostic);
+        }
+    };
+    let mut entry = Entry::of_diagnostic(Tone::Bad, label, &notice.diagnostic);
     entry.heading += &format!(", for {}", page.age(notice.since));
     entry
 }
@@ -99,7 +106,9 @@ fn outages(page: &Page, status: &Status) -> Vec<Entry> {
         .services
         .iter()
         .filter(|it| it.state != ServiceState::Ready);
-    let (failing, starting): (Vec<_>, Vec<_>) = unready.partition(|it| it.message.is_some());
+    let (failing, mut starting): (Vec<_>, Vec<_>) = unready.partition(|it| it.message.is_some());
+    // It has just ended its first pass, and is about to say so.
+    starting.retain(|it| !(status.converged && it.name == "reconciler"));
     let mut entries = Vec::new();
     for service in failing {
         let restarts = count(service.restarts as usize, "restart");

@@ -30,9 +30,14 @@ pub async fn investigate(connection: &Connection, action: &Action, error: &ApiEr
         let remedy = "correct the manifest, or change the policy first".to_owned();
         (by_admission(connection, &status.message).await, remedy)
     } else {
-        let by = port_holders(connection, &action.id, status).await;
-        let Some(holder) = by.first() else {
+        let Some(by) = port_holders(connection, &action.id, status).await else {
             return failure;
+        };
+        // The server frees the ports of a Service only after it has told the watches of its deletion.
+        let Some(holder) = by.first() else {
+            return Failure::new(FailureKind::Obstacle, failure.message).with_remedy(
+                "it is tried again; if no Service has just let go of that port, choose another",
+            );
         };
         let remedy = format!("choose another port, or take it from {holder} first");
         let inputs = DenialInputs::Nothing;
@@ -132,8 +137,12 @@ async fn webhook_configurations(connection: &Connection, webhook: &str) -> Vec<O
     found
 }
 
-/// None unless taken node ports are all that is wrong with this Service.
-async fn port_holders(connection: &Connection, id: &ObjectId, status: &ApiStatus) -> Vec<ObjectId> {
+/// `None` unless taken node ports are all that is wrong with this Service.
+async fn port_holders(
+    connection: &Connection,
+    id: &ObjectId,
+    status: &ApiStatus,
+) -> Option<Vec<ObjectId>> {
     #[derive(Deserialize)]
     struct Service {
         metadata: Named,
@@ -141,9 +150,7 @@ async fn port_holders(connection: &Connection, id: &ObjectId, status: &ApiStatus
     }
     let causes = status.details.causes.iter();
     let taken: Option<Vec<_>> = causes.map(|cause| taken_port(&cause.message)).collect();
-    let Some(taken) = taken.filter(|taken| !taken.is_empty()) else {
-        return Vec::new();
-    };
+    let taken = taken.filter(|taken| !taken.is_empty())?;
     let mut holders = Vec::new();
     for Service { metadata, spec } in list(connection, "/api/v1/services".into()).await {
         let ports = spec["ports"].as_array().into_iter().flatten();
@@ -157,7 +164,7 @@ async fn port_holders(connection: &Connection, id: &ObjectId, status: &ApiStatus
             holders.push(holder);
         }
     }
-    holders
+    Some(holders)
 }
 
 fn taken_port(said: &str) -> Option<u64> {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::definitions::promises_status;
 use crate::client::{ApiError, Connection, Query, ServerText, Watch, WatchEvent};
 use crate::cluster::discovery::{api_root, discover};
 use crate::cluster::event::ClusterEvent;
@@ -14,7 +15,7 @@ use crate::cluster::failure::classify;
 use crate::cluster::observed::Observed;
 use crate::cluster::owner::Owner;
 use crate::object::{GroupKind, keys};
-use crate::plan::{Input, KindEvent, Resource, Search, reports_health};
+use crate::plan::{Health, Input, KindEvent, Resource, Search, has_operator, reports_health};
 use crate::timing::doubling;
 
 /// A new CRD is usually served well within this many quick tries.
@@ -43,6 +44,14 @@ impl Definition {
     fn group(&self) -> Option<&str> {
         let (_, group) = self.metadata.name.split_once('.')?;
         Some(group)
+    }
+}
+
+fn has_silent_object(event: &WatchEvent<Observed>) -> bool {
+    match event {
+        WatchEvent::Page { items, .. } => items.iter().any(Observed::is_silent),
+        WatchEvent::Changed(object) => object.is_silent(),
+        WatchEvent::Listing | WatchEvent::Deleted(_) => false,
     }
 }
 
@@ -116,6 +125,8 @@ impl KindWatcher {
     async fn watch(&mut self, resource: &Arc<Resource>) -> ApiError {
         let mut watch = Watch::<Observed>::new(self.connection.clone(), self.query(resource));
         let mut listed_at = None;
+        // A CRD is large, so it is read only once an object of its kind has no status.
+        let mut awaits_operator = (!has_operator(&self.kind)).then_some(false);
         let error = loop {
             let event = match watch.next().await {
                 Ok(event) => event,
@@ -124,7 +135,14 @@ impl KindWatcher {
             if matches!(event, WatchEvent::Page { .. }) {
                 listed_at.get_or_insert_with(Instant::now);
             }
-            self.send(self.reduce(event, resource)).await;
+            if awaits_operator.is_none() && has_silent_object(&event) {
+                match promises_status(&self.connection, &self.kind, resource).await {
+                    Ok(promises) => awaits_operator = Some(promises),
+                    Err(error) => break error,
+                }
+            }
+            self.send(self.reduce(event, resource, awaits_operator == Some(true)))
+                .await;
         };
         if listed_at.is_some_and(|listed| listed.elapsed() > RECOVERED) {
             self.failures = 0;
@@ -147,8 +165,21 @@ impl KindWatcher {
         query.with_labels(format!("{}={}", keys::OWNER_LABEL, self.owner.name))
     }
 
-    fn reduce(&self, event: WatchEvent<Observed>, resource: &Arc<Resource>) -> KindEvent {
-        let index = |observed: Observed| observed.index(&self.kind, &self.owner);
+    fn reduce(
+        &self,
+        event: WatchEvent<Observed>,
+        resource: &Arc<Resource>,
+        awaits_operator: bool,
+    ) -> KindEvent {
+        let index = |observed: Observed| {
+            let (id, mut live) = observed.index(&self.kind, &self.owner);
+            if awaits_operator && observed.is_silent() {
+                live.health = Some(Health::Progressing(
+                    "its operator has not written a status yet".into(),
+                ));
+            }
+            (id, live)
+        };
         match event {
             WatchEvent::Listing => KindEvent::Listing(resource.clone()),
             WatchEvent::Page { items, last } => KindEvent::Page {

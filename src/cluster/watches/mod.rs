@@ -3,6 +3,7 @@
 
 pub mod backoff;
 pub mod context;
+mod definitions;
 pub mod failed_creates;
 pub mod kinds;
 pub mod machine;

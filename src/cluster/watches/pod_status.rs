@@ -200,7 +200,14 @@ impl Pod {
             return Some(of_pod(&self.status.reason, &self.status.message));
         }
         if let Some(unscheduled) = self.condition("PodScheduled").filter(|it| !it.is_true()) {
-            return Some(of_pod(&unscheduled.reason, &unscheduled.message));
+            // The scheduler goes on to say what else it has tried.
+            let rest = [" no new claims to deallocate", " preemption:"];
+            let end = rest
+                .iter()
+                .filter_map(|it| unscheduled.message.find(it))
+                .min();
+            let message = &unscheduled.message[..end.unwrap_or(unscheduled.message.len())];
+            return Some(of_pod(&unscheduled.reason, message));
         }
         // The first of the worst, since the others wait for an init container.
         let troubles = self.containers().rev().filter_map(|container| {

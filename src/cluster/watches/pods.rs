@@ -219,13 +219,12 @@ pub async fn watch_storage_classes(connection: Connection, events: Sender<Cluste
         Mirror::<StorageClass>::new(connection, query),
         events,
         |classes| {
-            let mut late = BTreeSet::new();
-            for (id, class) in classes.into_iter().flatten() {
-                if class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer") {
-                    late.insert(id.name().to_owned());
-                }
-            }
-            Input::LateBindingClasses(late).into()
+            let binds_late = |(id, class): (&ObjectId, &StorageClass)| {
+                let mode = class.volume_binding_mode.as_deref();
+                (id.name().to_owned(), mode == Some("WaitForFirstConsumer"))
+            };
+            let classes = classes.ok().map(|all| all.iter().map(binds_late).collect());
+            Input::StorageClasses(classes).into()
         },
     )
     .await;

@@ -17,6 +17,7 @@ use crate::node::containers::{self, Container};
 use crate::node::mounts;
 use crate::node::paths::DataDir;
 use crate::node::round::Round;
+use crate::node::volumes::Ledger;
 use crate::panics::blocking;
 use crate::supervise::Ready;
 
@@ -28,6 +29,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// On a short disk, each loss of this much calls for a new survey.
 const SHORT_STEP: u64 = 4 << 20;
+/// The status has the use of each volume, so after this long even a small change calls for a new survey.
+const SURVEY_LIFE: Duration = Duration::from_secs(900);
 /// The ballast waits until nothing has taken room for this long, or it would only feed the writer.
 const CALM: Duration = Duration::from_secs(1);
 /// A stopped pod may start again once this much more is free.
@@ -74,7 +77,7 @@ impl Keeper {
     /// Gives the time until the next look.
     fn look(&mut self) -> anyhow::Result<Duration> {
         let room = self.room()?;
-        if self.is_survey_due(room) {
+        if self.is_survey_due(room) || self.are_volumes_outdated(room) {
             self.take_stock(room)?;
         }
         let room = self.room()?;
@@ -113,6 +116,19 @@ impl Keeper {
         self.survey.as_ref().is_none_or(has_changed)
     }
 
+    fn are_volumes_outdated(&self, room: Space) -> bool {
+        self.survey.as_ref().is_some_and(|(last, at)| {
+            let has_changed = last.room.abs_diff(self.with_ballast(room)) >= SHORT_STEP;
+            let has_other_claims = |ledger: Ledger| {
+                let surveyed = last.volumes().into_iter().map(|it| (it.claim, it.size));
+                let claims = ledger.claims().iter();
+                !surveyed.eq(claims.map(|(claim, it)| (claim.clone(), it.size)))
+            };
+            (has_changed && at.elapsed() >= SURVEY_LIFE)
+                || Ledger::read(&self.data_dir).is_ok_and(has_other_claims)
+        })
+    }
+
     fn take_stock(&mut self, room: Space) -> anyhow::Result<()> {
         if room.free < RESERVE {
             let freed = logs::empty_large(self.data_dir.root());
@@ -131,6 +147,7 @@ impl Keeper {
             self.stop_filler(&survey, &earlier, &containers)?;
         }
         self.report_room(room, &survey);
+        self.round.report_volumes(survey.volumes());
         self.survey = Some((survey, Instant::now()));
         Ok(())
     }

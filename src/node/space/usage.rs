@@ -13,6 +13,7 @@ use crate::node::mounts;
 use crate::node::paths::DataDir;
 use crate::node::programs::Programs;
 use crate::node::volumes::Ledger;
+use crate::status::VolumeStatus;
 
 /// Growth below this is a pod's ordinary work, whoever else is quiet.
 const LEAST_GROWTH: u64 = 1 << 20;
@@ -112,6 +113,18 @@ impl Survey {
             }
         }
         Ok(Self { room, consumers })
+    }
+
+    pub fn volumes(&self) -> Vec<VolumeStatus> {
+        let volume = |Share(consumer, usage): Share| match consumer {
+            Consumer::Claim(claim) => Some(VolumeStatus {
+                claim: claim.clone(),
+                size: usage.claimed,
+                used: usage.bytes,
+            }),
+            _ => None,
+        };
+        self.shares().filter_map(volume).collect()
     }
 
     pub fn largest(&self) -> Option<Share<'_>> {

@@ -58,6 +58,8 @@ pub struct Desired {
     layers: Layers,
     layers_since: Timestamp,
     inputs: Arc<Inputs>,
+    /// What they were when every stack was last converged.
+    converged_inputs: Option<Arc<Inputs>>,
     /// How often the inputs have changed.
     edits: u64,
     stacks: BTreeMap<StackName, Box<Declaration>>,
@@ -101,6 +103,14 @@ impl Desired {
     pub fn set_inputs(&mut self, inputs: Arc<Inputs>) {
         self.inputs = inputs;
         self.edits += 1;
+    }
+
+    pub fn note_converged(&mut self) {
+        self.converged_inputs = Some(self.inputs.clone());
+    }
+
+    pub fn converged_inputs(&self) -> Option<&Inputs> {
+        self.converged_inputs.as_deref()
     }
 
     pub fn read_stack(

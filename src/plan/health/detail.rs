@@ -1,8 +1,10 @@
 //! What a live object says that has to be held against other objects before its health is known.
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::object::GroupKind;
+use crate::object::{GroupKind, ObjectId};
+use crate::status::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Detail {
@@ -12,7 +14,12 @@ pub enum Detail {
         update: Option<Box<OrderedUpdate>>,
     },
     /// A claim with no volume, for which no pod has been scheduled.
-    UnusedClaim { class: Box<str> },
+    UnusedClaim {
+        class: Box<str>,
+    },
+    CronJob {
+        last_success: Option<Timestamp>,
+    },
 }
 
 /// Where a StatefulSet stands that replaces its pods one by one, and only while all are ready.
@@ -38,6 +45,16 @@ pub fn runs_pods(kind: &GroupKind) -> bool {
     )
 }
 
+/// The CronJob that a Job belongs to, going by its name, which then ends in the minute of its run.
+pub fn cron_job_of(job: &ObjectId) -> Option<ObjectId> {
+    let (name, minute) = job
+        .name()
+        .rsplit_once('-')
+        .filter(|_| job.kind().is_job())?;
+    let is_minute = minute.len() >= 8 && minute.bytes().all(|digit| digit.is_ascii_digit());
+    is_minute.then(|| ObjectId::new(GroupKind::new("batch", "CronJob"), job.namespace(), name))
+}
+
 impl Detail {
     /// `has_node` says that the scheduler has chosen a node for a claim's volume.
     pub fn of(
@@ -54,6 +71,10 @@ impl Detail {
             return Some(Self::UnusedClaim {
                 class: class.into(),
             });
+        }
+        if kind.pair() == ("batch", "CronJob") {
+            let last_success = Timestamp::deserialize(&status["lastSuccessfulTime"]).ok();
+            return Some(Self::CronJob { last_success });
         }
         if !runs_pods(kind) || kind.is_job() {
             return None;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use super::detail::cron_job_of;
 use super::report::{PodPhase, PodReport, PodWarning, Trouble};
 use super::{Listing, Unlisted};
 use crate::object::ObjectId;
@@ -135,6 +136,14 @@ impl Pods {
     pub fn of(&self, workload: &ObjectId) -> impl Iterator<Item = &Pod> + use<'_> {
         let ids = self.by_workload.get(workload).into_iter().flatten();
         ids.filter_map(|id| self.get(id))
+    }
+
+    /// The pods of a CronJob's runs.
+    pub fn of_runs(&self, cron_job: &ObjectId) -> impl Iterator<Item = &Pod> + use<'_> {
+        let cron_job = Some(cron_job.clone());
+        let jobs = self.by_workload.keys();
+        jobs.filter(move |job| cron_job_of(job) == cron_job)
+            .flat_map(|job| self.of(job))
     }
 
     pub fn last_failure(&self, job: &ObjectId) -> Option<&Pod> {

@@ -3,20 +3,21 @@
 use serde_json::Value;
 
 use crate::diagnostic::Refusal;
-use crate::object::GroupKind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
     Ready,
     Progressing(Box<str>),
     Failed(Box<str>),
+    /// It does not do its work, through no fault of a revision. That causes no rollback, and holds nothing up.
+    Unserved(Box<str>),
 }
 
 impl Health {
     pub fn reason(&self) -> Option<&str> {
         match self {
             Self::Ready => None,
-            Self::Progressing(why) | Self::Failed(why) => Some(why),
+            Self::Progressing(why) | Self::Failed(why) | Self::Unserved(why) => Some(why),
         }
     }
 
@@ -26,52 +27,17 @@ impl Health {
     }
 }
 
-struct Seen<'a> {
-    generation: i64,
-    spec: &'a Value,
-    status: &'a Value,
-}
-
-type HealthRule = fn(&Seen) -> Option<Health>;
-
-fn rule(kind: &GroupKind) -> Option<HealthRule> {
-    Some(match kind.pair() {
-        ("apps", "Deployment") => deployment,
-        ("apps", "StatefulSet") => stateful_set,
-        ("apps", "DaemonSet") => daemon_set,
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => replica_set,
-        ("batch", "Job") => job,
-        ("", "Pod") => pod,
-        ("", "PersistentVolumeClaim") => claim,
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => definition,
-        ("apiregistration.k8s.io", "APIService") => |seen| Some(seen.by_condition("Available")),
-        // It has no status, so there is no report to wait for.
-        ("security.openshift.io", "SecurityContextConstraints") => return None,
-        ("route.openshift.io", "Route") => route,
-        ("gateway.networking.k8s.io", _) => gateway_api,
-        _ if crate::plan::order::is_custom(kind) => custom,
-        _ => return None,
-    })
-}
-
-pub fn reports_health(kind: &GroupKind) -> bool {
-    rule(kind).is_some()
-}
-
-/// `None` for an object that says nothing about its health.
-pub fn assess(kind: &GroupKind, generation: i64, spec: &Value, status: &Value) -> Option<Health> {
-    rule(kind)?(&Seen {
-        generation,
-        spec,
-        status,
-    })
+pub(super) struct Seen<'a> {
+    pub generation: i64,
+    pub spec: &'a Value,
+    pub status: &'a Value,
 }
 
 fn progressing(why: impl Into<Box<str>>) -> Option<Health> {
     Some(Health::Progressing(why.into()))
 }
 
-fn explain(condition: &Value) -> Box<str> {
+pub(super) fn explain(condition: &Value) -> Box<str> {
     let said = ["message", "reason", "type"]
         .into_iter()
         .filter_map(|key| condition[key].as_str());
@@ -92,19 +58,19 @@ impl Seen<'_> {
         self.spec["replicas"].as_i64().unwrap_or(1)
     }
 
-    fn condition(&self, name: &str) -> Option<&Value> {
+    pub(super) fn condition(&self, name: &str) -> Option<&Value> {
         self.status["conditions"]
             .as_array()?
             .iter()
             .find(|condition| condition["type"] == name)
     }
 
-    fn condition_is(&self, name: &str, status: &str) -> Option<&Value> {
+    pub(super) fn condition_is(&self, name: &str, status: &str) -> Option<&Value> {
         self.condition(name)
             .filter(|condition| condition["status"] == status)
     }
 
-    fn by_condition(&self, name: &str) -> Health {
+    pub(super) fn by_condition(&self, name: &str) -> Health {
         match self.condition(name) {
             Some(condition) if condition["status"] == "True" => Health::Ready,
             Some(condition) => Health::Progressing(explain(condition)),
@@ -134,11 +100,11 @@ impl Seen<'_> {
 
     fn surplus(&self) -> Option<Health> {
         let extra = self.count("replicas") - self.replicas();
-        progressing(format!("{extra} replicas are still to go")).filter(|_| extra > 0)
+        progressing(format!("replicas still to go: {extra}")).filter(|_| extra > 0)
     }
 
     /// The conditions of each entry of a list in the status, such as one for each router.
-    fn conditions_in(&self, list: &str) -> impl Iterator<Item = &Value> {
+    pub(super) fn conditions_in(&self, list: &str) -> impl Iterator<Item = &Value> {
         let entries = self.status[list].as_array().into_iter().flatten();
         entries.flat_map(|entry| entry["conditions"].as_array().into_iter().flatten())
     }
@@ -148,7 +114,7 @@ impl Seen<'_> {
     }
 }
 
-fn deployment(seen: &Seen) -> Option<Health> {
+pub(super) fn deployment(seen: &Seen) -> Option<Health> {
     let stalled = seen.condition_is("Progressing", "False");
     let old = seen.count("replicas") - seen.count("updatedReplicas");
     seen.unobserved()
@@ -156,11 +122,11 @@ fn deployment(seen: &Seen) -> Option<Health> {
         .or(stalled.map(|condition| Health::Failed(explain(condition))))
         .or_else(|| seen.short_of(seen.replicas(), "availableReplicas", "replicas ready"))
         .or_else(|| seen.short_of(seen.replicas(), "updatedReplicas", "replicas updated"))
-        .or_else(|| progressing(format!("{old} old replicas remain")).filter(|_| old > 0))
+        .or_else(|| progressing(format!("old replicas still to go: {old}")).filter(|_| old > 0))
         .or(Some(Health::Ready))
 }
 
-fn stateful_set(seen: &Seen) -> Option<Health> {
+pub(super) fn stateful_set(seen: &Seen) -> Option<Health> {
     let held_back = seen.spec["updateStrategy"]["rollingUpdate"]["partition"]
         .as_i64()
         .unwrap_or(0);
@@ -176,7 +142,7 @@ fn stateful_set(seen: &Seen) -> Option<Health> {
         .or(Some(Health::Ready))
 }
 
-fn replica_set(seen: &Seen) -> Option<Health> {
+pub(super) fn replica_set(seen: &Seen) -> Option<Health> {
     let refused = seen.condition_is("ReplicaFailure", "True");
     seen.unobserved()
         .or(refused.map(|condition| Health::Failed(explain(condition))))
@@ -185,7 +151,7 @@ fn replica_set(seen: &Seen) -> Option<Health> {
         .or(Some(Health::Ready))
 }
 
-fn daemon_set(seen: &Seen) -> Option<Health> {
+pub(super) fn daemon_set(seen: &Seen) -> Option<Health> {
     let wanted = seen.count("desiredNumberScheduled");
     let to_update = if seen.replaces_pods_itself() {
         wanted
@@ -198,7 +164,7 @@ fn daemon_set(seen: &Seen) -> Option<Health> {
         .or(Some(Health::Ready))
 }
 
-fn job(seen: &Seen) -> Option<Health> {
+pub(super) fn job(seen: &Seen) -> Option<Health> {
     (seen
         .condition_is("Failed", "True")
         .map(|condition| Health::Failed(explain(condition))))
@@ -207,7 +173,7 @@ fn job(seen: &Seen) -> Option<Health> {
     .or_else(|| progressing("not finished").filter(|_| seen.spec["suspend"] != true))
 }
 
-fn pod(seen: &Seen) -> Option<Health> {
+pub(super) fn pod(seen: &Seen) -> Option<Health> {
     match seen.status["phase"].as_str() {
         Some("Succeeded") => Some(Health::Ready),
         Some("Failed") => Some(Health::Failed("the pod failed".into())),
@@ -216,7 +182,7 @@ fn pod(seen: &Seen) -> Option<Health> {
     }
 }
 
-fn claim(seen: &Seen) -> Option<Health> {
+pub(super) fn claim(seen: &Seen) -> Option<Health> {
     match seen.status["phase"].as_str() {
         Some("Bound") => Some(Health::Ready),
         Some("Lost") => Some(Health::Failed("its volume is lost".into())),
@@ -224,7 +190,7 @@ fn claim(seen: &Seen) -> Option<Health> {
     }
 }
 
-fn definition(seen: &Seen) -> Option<Health> {
+pub(super) fn definition(seen: &Seen) -> Option<Health> {
     let refused = seen.condition_is("NamesAccepted", "False");
     Some(refused.map_or_else(
         || seen.by_condition("Established"),
@@ -232,7 +198,7 @@ fn definition(seen: &Seen) -> Option<Health> {
     ))
 }
 
-fn custom(seen: &Seen) -> Option<Health> {
+pub(super) fn custom(seen: &Seen) -> Option<Health> {
     let ready = seen.condition("Ready");
     let observed = |place: &Value| place["observedGeneration"].as_i64();
     let observed = observed(seen.status).or_else(|| observed(ready?));
@@ -249,48 +215,22 @@ fn custom(seen: &Seen) -> Option<Health> {
     .or(observed.map(|_| Health::Ready))
 }
 
-fn route(seen: &Seen) -> Option<Health> {
-    by_verdicts(seen.conditions_in("ingress"), &["Admitted"])
-}
-
-/// A class or a Gateway has conditions of its own, a route has them for each parent, and a policy for each ancestor.
-fn gateway_api(seen: &Seen) -> Option<Health> {
-    let own = seen.status["conditions"].as_array().into_iter().flatten();
-    let conditions = own
-        .chain(seen.conditions_in("parents"))
-        .chain(seen.conditions_in("ancestors"));
-    by_verdicts(conditions, &["Accepted", "Programmed", "ResolvedRefs"])
-}
-
-/// `Unknown` is what the CRD fills in before any controller has looked, and says nothing.
-fn by_verdicts<'a>(conditions: impl Iterator<Item = &'a Value>, names: &[&str]) -> Option<Health> {
-    let mut health = None;
-    for condition in conditions {
-        let Some(name) = names.iter().find(|name| condition["type"] == **name) else {
-            continue;
-        };
-        match condition["status"].as_str() {
-            Some("False") => return progressing(format!("not {name}: {}", explain(condition))),
-            Some("True") => health = Some(Health::Ready),
-            _ => {}
-        }
-    }
-    health
-}
-
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use serde_json::json;
 
+    use super::super::assess;
     use super::*;
+    use crate::object::GroupKind;
 
-    fn verdict(kind: &str, spec: Value, status: Value) -> String {
+    pub fn verdict(kind: &str, spec: Value, status: Value) -> String {
         let (kind, group) = kind.split_once('.').unwrap_or((kind, ""));
         match assess(&GroupKind::new(group, kind), 2, &spec, &status) {
             None => "none".into(),
             Some(Health::Ready) => "ready".into(),
             Some(Health::Progressing(why)) => why.into(),
             Some(Health::Failed(why)) => format!("failed: {why}"),
+            Some(Health::Unserved(why)) => format!("unserved: {why}"),
         }
     }
 
@@ -300,7 +240,7 @@ mod tests {
         let counts = |all, updated, available| json!({"observedGeneration": 2, "replicas": all, "updatedReplicas": updated, "availableReplicas": available});
         assert_eq!(of(counts(1, 1, 0)), "0 of 1 replicas ready");
         assert_eq!(of(counts(1, 0, 1)), "0 of 1 replicas updated");
-        assert_eq!(of(counts(2, 1, 1)), "1 old replicas remain");
+        assert_eq!(of(counts(2, 1, 1)), "old replicas still to go: 1");
         assert_eq!(of(counts(1, 1, 1)), "ready");
         let stale = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
         assert_eq!(of(stale), "its controller has not seen this change yet");
@@ -353,14 +293,18 @@ mod tests {
             "Gateway.gateway.networking.k8s.io",
         );
         for (kind, status, expected) in [
-            (route, json!({}), "none"),
+            (route, json!({}), "unserved: no router has admitted it"),
             (route, json!({"ingress": [by("Admitted", "True")]}), "ready"),
             (
                 route,
                 json!({"ingress": [by("Admitted", "True"), by("Admitted", "False")]}),
                 "not Admitted: why",
             ),
-            (gateway, by("Programmed", "Unknown"), "none"),
+            (
+                gateway,
+                by("Programmed", "Unknown"),
+                "unserved: no gateway controller has accepted it",
+            ),
             (gateway, by("Programmed", "False"), "not Programmed: why"),
             (
                 "HTTPRoute.gateway.networking.k8s.io",

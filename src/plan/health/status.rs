@@ -1,7 +1,7 @@
 //! Health in the words of the status.
 
-use super::Node;
 use super::verdict::{health, remedy};
+use super::{Health, Node, served};
 use crate::diagnostic::Diagnostic;
 use crate::object::ObjectId;
 use crate::plan::objects::problems::object_error;
@@ -20,7 +20,10 @@ pub fn health_problem(
     let mut error =
         Diagnostic::new(explain_health(view, id, health.reason()?)).at(&wanted.object.origin);
     error.object = Some(id.to_string());
-    error.remedy = remedy(view, id);
+    error.remedy = match health {
+        Health::Unserved(_) => Some(served::remedy(id)),
+        _ => remedy(view, id),
+    };
     Some(Problem {
         waiting: !health.is_final(),
         ..object_error(view, entry, error)
@@ -48,6 +51,7 @@ pub fn no_nodes(view: &View) -> Option<Notice> {
         diagnostic: Diagnostic::new("the cluster has no nodes, so no pod can run")
             .with_remedy("set node.enabled and start trueup-node, or join a kubelet"),
         blocking: false,
+        outage: false,
         since: view.rollouts.since(stranded),
     })
 }
@@ -65,6 +69,7 @@ pub fn unfit_nodes<'a>(view: &View<'a>) -> impl Iterator<Item = Notice> + use<'a
         Some(Notice {
             diagnostic: diagnostic.with_remedy(remedy),
             blocking: false,
+            outage: false,
             since: node.since(),
         })
     };
@@ -87,6 +92,7 @@ pub fn missing_rights(view: &View) -> Vec<Notice> {
             "allow the kubeconfig's user to list and watch {plural}"
         )),
         blocking: false,
+        outage: false,
         since: view.desired.layers_since(),
     };
     forbidden.map(notice).collect()

@@ -1,5 +1,6 @@
 //! An object's health: what it reports, held against its pods and their nodes.
 
+use super::served::FAILED_RUN;
 use super::{Detail, Health, Node, OrderedUpdate, Pod, PodPhase, reports_health, runs_pods};
 use crate::object::ObjectId;
 use crate::plan::conditions::Access;
@@ -29,18 +30,33 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
             Health::Ready
         });
     };
-    // Its first consumer may be waiting for this stack.
-    if let Some(Detail::UnusedClaim { class }) = live.detail.as_deref()
-        && view.conditions.binds_late(class)
-    {
-        return None;
+    let conditions = view.conditions;
+    if let Some(Detail::UnusedClaim { class }) = live.detail.as_deref() {
+        // Its first consumer may be waiting for this stack.
+        if conditions.binds_late(class) {
+            return None;
+        }
+        if !class.is_empty() && conditions.lacks_storage_class(class) {
+            return Some(Health::Unserved(
+                format!("there is no StorageClass {class}").into(),
+            ));
+        }
     }
     let reported = live.health.clone()?;
+    // Another cluster may well have no load balancer, and be reached by its node ports.
+    if id.kind().pair() == ("", "Service") && !conditions.options().has_own_node {
+        return None;
+    }
+    if let Some(Detail::CronJob { .. }) = live.detail.as_deref() {
+        let cause = worst_pod(view, id).and_then(|it| it.describe_trouble(wanted.object.sensitive));
+        let failure = cause.map(|cause| Health::Unserved(format!("{FAILED_RUN}: {cause}").into()));
+        return Some(failure.unwrap_or(reported));
+    }
     if !runs_pods(id.kind()) {
         return Some(reported);
     }
     let explained = |why: &str| match pod_trouble(view, id, live, wanted.object.sensitive) {
-        Some(cause) => format!("{cause}; {why}").into(),
+        Some(cause) => format!("{}; {why}", cause.trim_end_matches('.')).into(),
         None => Box::from(why),
     };
     Some(match reported {
@@ -50,6 +66,7 @@ pub fn health(view: &View, id: &ObjectId, entry: &Entry, wanted: &Wanted) -> Opt
         },
         Health::Progressing(why) => Health::Progressing(explained(&why)),
         Health::Failed(why) => Health::Failed(explained(&why)),
+        Health::Unserved(_) => reported,
     })
 }
 
@@ -131,7 +148,17 @@ fn is_ignored_by_kubelet(view: &View, pod: &Pod) -> bool {
 }
 
 /// The pod that best tells why the workload is not healthy.
-fn worst_pod<'a>(view: &View<'a>, id: &ObjectId) -> Option<&'a Pod> {
+pub(super) fn worst_pod<'a>(view: &View<'a>, id: &ObjectId) -> Option<&'a Pod> {
+    let live = view.table.get(id).and_then(Entry::live);
+    if let Some(Detail::CronJob { last_success }) = live.and_then(|live| live.detail.as_deref()) {
+        let is_recent = |pod: &&Pod| Some(pod.report().created) > *last_success;
+        let failing = view
+            .pods
+            .of_runs(id)
+            .filter(is_recent)
+            .filter(|pod| pod.is_failing());
+        return failing.max_by_key(|pod| (pod.report().created, &pod.report().id));
+    }
     let is_job = id.kind().is_job();
     let unserving = view.pods.of(id).filter(|pod| !is_serving(view, pod));
     let worst = unserving.max_by_key(|pod| {

@@ -33,6 +33,10 @@ pub fn assess(view: &View, id: &ObjectId) -> Option<Assessment> {
         _ => decision.progress,
     };
     let health = health(view, id, entry, wanted);
+    let is_unserved = matches!(health, Some(Health::Unserved(_)));
+    // A run that a power cut ended says nothing of how the box runs now, and must not fail its next boot.
+    let is_past = is_unserved && id.kind().kind() == "CronJob";
+    let is_unwell = health.as_ref().is_some_and(|it| *it != Health::Ready);
     let share = Share {
         stack: wanted.stack.clone(),
         wave: wanted.object.annotations.wave,
@@ -42,7 +46,9 @@ pub fn assess(view: &View, id: &ObjectId) -> Option<Assessment> {
         is_failed_job: id.kind().is_job()
             && progress == Progress::Done
             && matches!(health, Some(Health::Failed(_))),
-        ready: health.map(|health| health == Health::Ready),
+        ready: (health.is_some() && !is_unserved).then_some(!is_unwell),
+        is_unserved,
+        is_down: (is_unwell && !is_past) || (progress != Progress::Done && entry.live().is_none()),
         conflict: conflict.is_some(),
         hand_edited: entry
             .live()

@@ -97,6 +97,7 @@ fn object_status(view: &View, id: &ObjectId, entry: &Entry, stack: &StackName) -
             && health
                 .as_ref()
                 .is_none_or(|health| *health == Health::Ready),
+        running: entry.share().is_some_and(|share| !share.is_down),
         state,
         health: health.map(|health| match health.reason() {
             Some(reason) => explain_health(view, id, reason),

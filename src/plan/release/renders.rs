@@ -245,7 +245,7 @@ fn is_in_place(view: &View, name: &StackName, object: &Arc<Object>) -> bool {
             && live
                 .health
                 .as_ref()
-                .is_none_or(|health| *health == Health::Ready)
+                .is_none_or(|health| matches!(health, Health::Ready | Health::Unserved(_)))
     })
 }
 

@@ -7,6 +7,7 @@ use crate::plan::agenda::Agenda;
 use crate::plan::effect::Effect;
 use crate::plan::memory::Rollback;
 use crate::stack::RevisionHead;
+use crate::status::LastLines;
 
 /// More than the store keeps revisions.
 const REJECTIONS_KEPT: u32 = 16;
@@ -104,6 +105,13 @@ impl History {
         self.rollback = (!is_head).then(|| Box::new(rollback));
         agenda.emit(Effect::SaveRejected);
         agenda.emit(Effect::SaveOverrides);
+    }
+
+    pub fn keep_last_lines(&mut self, lines: &LastLines, agenda: &mut Agenda) {
+        if let Some(rollback) = self.rollback.as_mut().filter(|it| it.last_lines.is_none()) {
+            rollback.last_lines = Some(lines.clone());
+            agenda.emit(Effect::SaveOverrides);
+        }
     }
 
     pub fn end_rollback(&mut self, agenda: &mut Agenda) {

@@ -16,7 +16,7 @@ use crate::plan::effect::Effect;
 use crate::plan::error::CommandError;
 use crate::plan::memory::Rollback;
 use crate::stack::{Revision, StackName};
-use crate::status::{Change, ChangeKind};
+use crate::status::{Change, ChangeKind, LastLines};
 
 pub struct Rollout {
     name: StackName,
@@ -476,6 +476,11 @@ impl Rollout {
         self.begin_rollback(failed.last_good, failed.digest, &why, agenda);
     }
 
+    /// Adds them to the present rollback, unless it has some.
+    pub fn keep_last_lines(&mut self, lines: &LastLines, agenda: &mut Agenda) {
+        self.history.keep_last_lines(lines, agenda);
+    }
+
     /// Revision `to` is to be enforced for as long as the stack's files have the digest `files`.
     fn begin_rollback(&mut self, to: u32, files: Checksum, why: &str, agenda: &mut Agenda) {
         let from = self.number();
@@ -486,6 +491,7 @@ impl Rollout {
                 to,
                 files,
                 story: story.clone(),
+                last_lines: None,
             },
             agenda,
         );
@@ -548,7 +554,7 @@ fn safe_to_go_back_to(earlier: Revision, present: Option<&Revision>) -> Revision
     let goes_back =
         |object: &Arc<Object>| !is_job_or_hook(object) && !staying.contains(&object.declared);
     objects.extend(earlier.objects.into_iter().filter(goes_back));
-    Revision::after(None, objects, earlier.settings)
+    Revision::after(None, objects, earlier.settings).read_from(earlier.inputs)
 }
 
 fn is_job_or_hook(object: &Object) -> bool {

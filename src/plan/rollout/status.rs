@@ -13,8 +13,8 @@ use crate::plan::release::crds;
 use crate::plan::release::status::hook_problem;
 use crate::plan::table::{Entry, Wanted};
 use crate::plan::view::View;
-use crate::stack::StackName;
-use crate::status::{Problem, StackStatus};
+use crate::stack::{Inputs, SourceRevision, StackName};
+use crate::status::{Problem, SourceStatus, StackStatus};
 
 /// A stack can have thousands of failing objects, and the first few tell the story.
 const MOST_PROBLEMS: usize = 20;
@@ -27,14 +27,50 @@ pub fn stack_statuses(view: &View) -> Vec<StackStatus> {
         .collect()
 }
 
+/// Each source, with the revision that was fetched and the one that is in force.
+pub fn source_statuses(view: &View) -> Vec<SourceStatus> {
+    let in_force = inputs_in_force(view);
+    let status = |source: &SourceRevision| SourceStatus {
+        in_force: in_force.and_then(|inputs| {
+            let same = inputs.sources.iter().find(|it| it.name == source.name)?;
+            same.revision.clone()
+        }),
+        ..source.into()
+    };
+    view.desired.inputs().sources.iter().map(status).collect()
+}
+
+/// Those with which every stack last converged, unless one was rolled back since. After a restart only the enforced
+/// revisions tell, and each knows the inputs with which it was first read.
+fn inputs_in_force<'a>(view: &View<'a>) -> Option<&'a Inputs> {
+    let stacks = || {
+        let declared = view.desired.stacks();
+        declared.filter_map(|(name, declared)| Some((declared, view.rollouts.get(name)?)))
+    };
+    let read_from = |rollout: &'a Rollout| rollout.enforced()?.inputs.as_deref();
+    if let Some((_, rollout)) = stacks().find(|(_, it)| it.rollback().is_some()) {
+        return read_from(rollout);
+    }
+    view.desired.converged_inputs().or_else(|| {
+        let is_behind = |(declared, rollout): &(&Declaration, &Rollout)| {
+            is_held_back(rollout) || declared.unread.is_some()
+        };
+        stacks().filter(is_behind).find_map(|(_, it)| read_from(it))
+    })
+}
+
 /// One line on why a stack is not healthy.
 pub fn first_problem(view: &View, name: &StackName) -> Option<String> {
     let status = stack_status(view, name)?;
-    let first = status
-        .unhealthy
-        .into_iter()
-        .chain(status.errors)
-        .next()?
+    let is_to_blame =
+        |(_, entry, _): &(_, &Entry, _)| entry.share().is_some_and(|it| !it.is_unserved);
+    let of_hook = hook_problem(view, name)
+        .filter(|at| at.is_running)
+        .map(|at| at.problem);
+    let mut unready = notable(view, name).filter(is_to_blame);
+    let first = of_hook
+        .or_else(|| unready.find_map(|(id, entry, wanted)| health_problem(view, id, entry, wanted)))
+        .or(status.errors.into_iter().next())?
         .diagnostic;
     Some(format!("{}: {}", first.object?, first.message))
 }
@@ -62,14 +98,23 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
         .iter()
         .cloned()
         .chain(crds::warnings(view, name));
+    let mut told = errors
+        .iter()
+        .chain(&unhealthy)
+        .map(|it| it.diagnostic.to_string());
+    let last_lines = (rollout.rollback().and_then(|it| it.last_lines.as_ref()))
+        .or_else(|| told.find_map(|problem| view.crashes.told_of(&problem)))
+        .cloned();
     Some(StackStatus {
         name: name.clone(),
         state: view.rollouts.summary(name).state,
         since: view.rollouts.since(name),
+        running: view.rollouts.summary(name).running,
+        awaits_window: *rollout.gate() == Gate::Window,
         revision: rollout.number(),
         objects,
         applied: objects.min(tally.done as usize),
-        with_health: tally.with_health as usize,
+        with_health: (tally.with_health + tally.unserved) as usize,
         ready: tally.ready as usize,
         note: note(declared, rollout),
         paused: view.conditions.pauses().of(name).cloned(),
@@ -77,6 +122,7 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
         rolled_back_from: rollout.rolled_back_from(),
         errors,
         unhealthy,
+        last_lines,
         warnings: warnings
             .take(MOST_PROBLEMS)
             .map(|warning| with_short_path(view, warning))
@@ -132,7 +178,10 @@ fn stack_problems(
         let remedy = "to let it in now, run: trueup sync --now";
         problems.push(Problem {
             next_try,
-            ..wait(Diagnostic::new(format!("a new revision {message}")).with_remedy(remedy))
+            ..wait(
+                Diagnostic::new(format!("a new revision of stack {name} {message}"))
+                    .with_remedy(remedy),
+            )
         });
     }
     if let Some(cover) = view.lost_cover(name) {

@@ -11,7 +11,11 @@ use crate::status::StackState;
 pub struct StackSummary {
     pub state: StackState,
     pub converged: bool,
+    /// As far as its revision can be blamed. Unserved objects do not count here.
     pub healthy: bool,
+    pub has_unserved: bool,
+    /// What is enforced works, whatever has become of newer files.
+    pub running: bool,
     /// Work is under way that needs nobody's help.
     pub working: bool,
     /// Its files could not be read, so any object may be in them.
@@ -25,6 +29,7 @@ pub struct StackSummary {
 pub struct Totals {
     pub unconverged: usize,
     pub unhealthy: usize,
+    pub not_running: usize,
     pub failed: usize,
     pub working: usize,
     pub unread: usize,
@@ -52,7 +57,7 @@ impl StackSummary {
             StackState::RolledBack
         } else if is_waiting {
             StackState::Waiting
-        } else if converged && is_ready {
+        } else if converged && is_ready && tally.unserved == 0 {
             StackState::Ready
         } else {
             StackState::Progressing
@@ -60,10 +65,14 @@ impl StackSummary {
         let healthy = is_ready && rollout.enforced().is_some();
         let is_about_to_change =
             is_being_read || matches!(gate, Gate::Checking | Gate::DependsOn(_));
+        let is_starting =
+            rollout.enforced().is_none() && (is_being_read || *gate == Gate::Checking);
         Self {
             state,
             converged,
             healthy,
+            has_unserved: tally.unserved > 0,
+            running: tally.down == 0 && !is_starting,
             working: is_being_read || *gate == Gate::Checking || tally.has_any_due(),
             unread: declared.unread.is_some() || rollout.is_loading(),
             // A broken stack whose last good revision runs blocks no other.
@@ -112,7 +121,11 @@ impl Totals {
     pub(super) fn count(&mut self, summary: &StackSummary, step: isize) {
         let counters = [
             (&mut self.unconverged, !summary.converged),
-            (&mut self.unhealthy, !summary.healthy),
+            (
+                &mut self.unhealthy,
+                !summary.healthy || summary.has_unserved,
+            ),
+            (&mut self.not_running, !summary.running),
             (&mut self.failed, summary.state == StackState::Failed),
             (&mut self.working, summary.working),
             (&mut self.unread, summary.unread),

@@ -56,7 +56,9 @@ impl Indexer<'_> {
             return;
         }
         if reports_health(id.kind()) {
-            live.health = Some(Health::Progressing("it has not reported yet".into()));
+            live.health = Some(Health::Progressing(
+                "just written, and its status is still to come".into(),
+            ));
             live.awaits_watch = true;
         }
         self.set_live(id, Some(live));

@@ -26,8 +26,11 @@ pub struct Share {
     pub wave: i32,
     pub tier: Tier,
     pub progress: Progress,
-    /// `None` if it reports no health.
+    /// `None` if it reports no health, or is unserved.
     pub ready: Option<bool>,
+    pub is_unserved: bool,
+    /// It is absent, or there and does not work.
+    pub is_down: bool,
     /// It is a Job that has given up.
     pub is_failed_job: bool,
     pub conflict: bool,
@@ -45,6 +48,8 @@ pub struct Tally {
     pub failed_jobs: u32,
     pub with_health: u32,
     pub ready: u32,
+    pub unserved: u32,
+    pub down: u32,
     /// The objects that the status has to mention.
     pub notable: BTreeSet<ObjectId>,
     due: [u32; Tier::COUNT],
@@ -65,6 +70,7 @@ impl Share {
             self.progress,
             Progress::Gated | Progress::Waiting | Progress::Failed
         ) || self.ready == Some(false)
+            || self.is_unserved
             || self.conflict
             || self.hand_edited
     }
@@ -84,6 +90,8 @@ impl Tally {
         failed_jobs: 0,
         with_health: 0,
         ready: 0,
+        unserved: 0,
+        down: 0,
         notable: BTreeSet::new(),
         due: [0; Tier::COUNT],
         unfinished: Vec::new(),
@@ -134,6 +142,8 @@ impl Tally {
             (&mut self.failed_jobs, share.is_failed_job),
             (&mut self.with_health, share.ready.is_some()),
             (&mut self.ready, share.ready == Some(true)),
+            (&mut self.unserved, share.is_unserved),
+            (&mut self.down, share.is_down),
             (
                 &mut self.due[share.tier as usize],
                 share.progress == Progress::Due,

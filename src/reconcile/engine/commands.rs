@@ -28,11 +28,12 @@ struct PendingCommand {
 }
 
 enum Awaited {
-    /// The first step of `sync --now`.
+    /// The first step of `sync --fetch` and `sync --now`.
     Fetch {
         tried: CancellationToken,
+        skips_windows: bool,
     },
-    /// Its second: what was fetched must be read before it can be let in.
+    /// The second of `sync --now`: what was fetched must be read before it can be let in.
     Reading {
         scan: ScanNumber,
     },
@@ -42,6 +43,7 @@ enum Awaited {
     Convergence {
         scan: ScanNumber,
         healthy: bool,
+        running: bool,
     },
     Deletions {
         target: Option<String>,
@@ -122,13 +124,19 @@ fn execute(engine: &mut Engine, request: Request) -> Response {
             Err(error) => refuse(error),
         },
         Request::Sync => within_pass_limit(Awaited::Pass { scan: sync(engine) }),
-        Request::SyncNow => within_pass_limit(Awaited::Fetch {
+        Request::Fetch | Request::SyncNow => within_pass_limit(Awaited::Fetch {
             tried: engine.fetch_now(),
+            skips_windows: matches!(request, Request::SyncNow),
         }),
-        Request::Wait { timeout, healthy } => {
+        Request::Wait {
+            timeout,
+            healthy,
+            running,
+        } => {
             let awaited = Awaited::Convergence {
                 scan: sync(engine),
                 healthy,
+                running,
             };
             Response::When {
                 awaited,
@@ -192,15 +200,21 @@ impl Awaited {
         // An apiserver that has gone ends every wait, except the one whose caller chose a time limit.
         let is_lost = engine.link.reach().is_lost();
         match self {
-            Self::Fetch { tried } => tried.is_cancelled(),
+            Self::Fetch { tried, .. } => tried.is_cancelled(),
             Self::Reading { scan } => engine.has_scanned(*scan),
             Self::Pass { scan } => {
                 engine.has_scanned(*scan) && (is_lost || engine.is_past(PassStage::Delete))
             }
-            Self::Convergence { scan, healthy } => {
+            Self::Convergence {
+                scan,
+                healthy,
+                running,
+            } => {
                 let summary = engine.summary();
                 let is_reached = if *healthy {
                     summary.healthy
+                } else if *running {
+                    summary.running
                 } else {
                     summary.converged
                 };
@@ -220,6 +234,10 @@ impl Awaited {
     fn conclude(self, engine: &mut Engine) -> Response {
         let planner = &mut engine.planner;
         match self {
+            Self::Fetch {
+                skips_windows: false,
+                ..
+            } => within_pass_limit(Awaited::Pass { scan: sync(engine) }),
             Self::Fetch { .. } => within_pass_limit(Awaited::Reading {
                 scan: engine.rescan(),
             }),

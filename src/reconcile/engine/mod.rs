@@ -14,7 +14,9 @@ use super::inputs::{LoopSources, ScanNumber};
 use super::journal::Journal;
 use super::keeper::{KeeperAction, KeeperEvent, Leadership, PlannedRecord, RecordKeeper};
 use super::link::{AUTOSCALERS_NOTICE, Link, LinkEvent};
+use super::machine;
 use super::mode::EngineMode;
+use super::outages::Outages;
 use super::pass::{Pass, PassStage};
 use super::saver::{Extent, Saver};
 use super::setup;
@@ -25,7 +27,7 @@ use crate::diagnostic::Diagnostic;
 use crate::plan::{Access, Effect, FailureKind, Input, Options, Outcome, Planner};
 use crate::sources::{SourceBatch, Sources};
 use crate::status::{
-    Board, Notice, Now, ObjectStatus, Role, ServiceState, ServiceStatus, Status, Summary, Timestamp,
+    Board, Notice, Now, ObjectStatus, Posted, Role, ServiceState, Status, Summary, Timestamp,
 };
 use crate::store::{File, Store};
 use crate::timing::sleep_until;
@@ -49,6 +51,7 @@ pub struct Engine {
     link: Link,
     keeper: RecordKeeper,
     journal: Journal,
+    outages: Outages,
     tasks: EngineTasks,
     mode: EngineMode,
 }
@@ -123,6 +126,8 @@ impl Engine {
         );
         let me = setup::daemon_name(&node, &config.state_dir);
         let keeper = RecordKeeper::new(me, Owner::new(&config.name), most_access);
+        let mut outages = Outages::new(Instant::now());
+        outages.observe(&board.subscribe().borrow(), config.node.enabled);
         Self {
             config,
             node,
@@ -131,6 +136,7 @@ impl Engine {
             link,
             keeper,
             journal,
+            outages,
             tasks: EngineTasks::new(),
             mode,
         }
@@ -178,6 +184,7 @@ impl Engine {
         let timers = [
             self.planner.next_timer(),
             self.keeper.next_timer(),
+            self.outages.next_timer(),
             save,
             self.stalls_at(),
         ];
@@ -185,7 +192,9 @@ impl Engine {
     }
 
     pub fn tick(&mut self) {
-        self.planner.take(Input::Time(Now::read()));
+        let now = Now::read();
+        self.outages.set_time(now.instant);
+        self.planner.take(Input::Time(now));
     }
 
     fn take_batch(&mut self, batch: SourceBatch) {
@@ -219,7 +228,13 @@ impl Engine {
 
     fn take_cluster_event(&mut self, event: ClusterEvent) {
         match event {
-            ClusterEvent::Planner(input) => self.planner.take(input),
+            ClusterEvent::Planner(input) => {
+                self.planner.take(input);
+                // The cause of some trouble can change while no count does.
+                if !self.planner.summary().healthy {
+                    self.schedule_save();
+                }
+            }
             ClusterEvent::Autoscaled(Ok(targets)) => {
                 self.planner.take(Input::Autoscaled(targets));
                 self.link.set_autoscaler_error(None);
@@ -279,10 +294,12 @@ impl Engine {
         self.config = config;
     }
 
-    /// The embedded apiserver may have just turned ready, or failed.
-    pub fn follow_services(&mut self, services: &[ServiceStatus]) {
+    /// A service, such as the embedded apiserver, may have just turned ready, or failed.
+    pub fn follow_board(&mut self, posted: &Posted) {
+        self.outages.observe(posted, self.config.node.enabled);
         self.link.hurry();
-        if services
+        if posted
+            .services
             .iter()
             .any(|service| service.state == ServiceState::Restarting)
         {
@@ -473,6 +490,7 @@ impl Engine {
             (Effect::FindDependents(query), _, Some(session)) => session.find_dependents(query),
             (_, Preview, _) => {}
             (Effect::Follow(collection), _, Some(session)) => session.follow(collection),
+            (Effect::ReadLog(query), _, Some(session)) => session.read_log(query),
             (Effect::DeletePod { pod, uid, change }, _, Some(session)) => {
                 self.tasks.spawn(session.delete_pod(pod, uid, change))
             }
@@ -483,6 +501,7 @@ impl Engine {
                 | Effect::WatchPods(_)
                 | Effect::FindDependents(_)
                 | Effect::Follow(_)
+                | Effect::ReadLog(_)
                 | Effect::DeletePod { .. },
                 _,
                 None,
@@ -648,12 +667,15 @@ impl Engine {
     pub fn summary(&self) -> Summary {
         let pass = self.pass();
         let planned = self.planner.summary();
+        let is_up = pass.reachable && !self.outages.any();
         Summary {
             tried: pass.is_past(PassStage::Apply),
             reachable: pass.reachable,
             role: self.link.role(),
             converged: pass.converged,
-            healthy: pass.converged && planned.healthy,
+            healthy: is_up && pass.converged && planned.healthy,
+            running: is_up && planned.running,
+            status_changes: self.mode.saver().map_or(0, Saver::status_changes),
             ..planned
         }
     }
@@ -665,6 +687,12 @@ impl Engine {
         let posted = self.board.subscribe().borrow().clone();
         planned.notices.extend(posted.notices.into_values());
         planned.notices.extend(posted.node.notices);
+        planned.notices.extend(self.outages.crash_loops());
+        let mut services = [posted.services, posted.node.services].concat();
+        services.extend(self.outages.absent_node());
+        let mut versions = posted.versions;
+        versions.extend(posted.node.versions);
+        versions.insert("trueup".into(), env!("CARGO_PKG_VERSION").into());
         for source in &mut planned.sources {
             source.error = posted.fetch_errors.get(&source.name).cloned();
         }
@@ -673,6 +701,7 @@ impl Engine {
             planned.notices.push(Notice {
                 diagnostic,
                 blocking: true,
+                outage: false,
                 since: apiserver.since,
             });
         }
@@ -683,14 +712,19 @@ impl Engine {
             time: Timestamp::now(),
             converged: summary.converged,
             healthy: summary.healthy,
+            running: summary.running,
+            labels: posted.labels,
+            versions,
+            machine: machine::status(&self.config, posted.node.volumes),
             apiserver,
             role: self.link.role(),
             recent: self.journal.recent().to_vec(),
             totals: self.journal.totals().clone(),
-            services: [posted.services, posted.node.services].concat(),
+            services,
             checksums: posted.checksums,
             ..planned
         }
+        .with_worst_problem()
     }
 
     /// Adds what our own node enforces.

@@ -46,6 +46,7 @@ fn outside_a_window_drift_is_repaired_and_revisions_and_removals_wait() {
         write(name, "1");
     }
     node.write("urgent/trueup.yaml", "windows: []");
+    node.write("_revision", "one");
     let daemon = start(&node);
     node.converge();
 
@@ -53,6 +54,7 @@ fn outside_a_window_drift_is_repaired_and_revisions_and_removals_wait() {
         write(name, "2");
     }
     node.remove("old");
+    node.write("_revision", "two");
     let until =
         humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(opening)).to_string();
     assert_eq!(
@@ -67,6 +69,14 @@ fn outside_a_window_drift_is_repaired_and_revisions_and_removals_wait() {
     node.api().await_value("app", "1");
     node.deletes_nothing();
     assert!(mentions(&node.status()["pending"], &until) && !node.api().exists("ConfigMap/new"));
+
+    node.run(&["status", "--running", "--wait", "60s"])
+        .succeeds();
+    let status = node.run(&["sync", "--fetch", "-o", "json"]).exits(1).json();
+    let source = &status["sources"][0];
+    assert_eq!([&source["revision"], &source["inForce"]], ["two", "one"]);
+    assert_eq!([&status["healthy"], &status["running"]], [false, true]);
+    assert_eq!(node.api().value("app"), "1");
 
     node.run(&["sync", "--now"]).succeeds();
     assert_eq!(

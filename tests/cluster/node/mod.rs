@@ -2,6 +2,7 @@
 //! so one test tells a story in steps.
 
 mod bundles;
+mod canary;
 mod disk;
 mod distributions;
 mod first_run;
@@ -11,6 +12,7 @@ mod images;
 mod joining;
 mod kills;
 mod network;
+mod outages;
 mod preflight;
 mod processes;
 mod restarts;

@@ -163,12 +163,17 @@ impl Publisher {
     }
 
     pub fn start_pushgateway(&self) -> Server {
+        self.start_pushgateway_with(&[])
+    }
+
+    pub fn start_pushgateway_with(&self, flags: &[&str]) -> Server {
         let port = free_port();
         let mut gateway = Command::new("prometheus-pushgateway");
         gateway.args([
             &format!("--web.listen-address=127.0.0.1:{port}"),
             "--persistence.file=",
         ]);
+        gateway.args(flags);
         self.start(gateway, port)
     }
 

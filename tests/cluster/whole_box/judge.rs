@@ -1,4 +1,5 @@
-//! What must hold after each burst. It knows only what the client sees, and what the office has signed.
+//! What must hold after each burst. It knows only what the client sees, what the office has signed, and what the box
+//! calls itself.
 
 use std::io;
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use super::client::Client;
 use super::faults::{Burst, Theme};
 use super::site::Site;
-use crate::support::{eventually_within, setting};
+use crate::support::{eventually, eventually_within, setting};
 
 pub struct Judge {
     /// [`Client::starts`], at the last judgement.
@@ -18,6 +19,9 @@ impl Judge {
         the_next_commit_lands(site);
         no_write_is_lost(&site.client);
         only_what_is_published_answers(site);
+        eventually("the box calls itself healthy", || {
+            site.verdicts.has_been_green()
+        });
         site.journal.note("the shop is open");
         Self {
             starts: wait("the shop answers", || site.client.starts()),
@@ -49,6 +53,7 @@ impl Judge {
         }
         self.starts = wait("the shop answers", || site.client.starts());
         site.journal.note("the next commit has landed");
+        site.journal.note(site.verdicts.were_right());
     }
 }
 

@@ -15,6 +15,7 @@ mod office;
 mod shop;
 mod site;
 mod units;
+mod verdicts;
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -60,6 +61,11 @@ fn play(site: &mut Site, burst: &Burst) {
         burst.faults.len(),
         burst.theme
     ));
+    // With these a guest, a release or the apiserver fails, while the shop is served.
+    let hides =
+        |name: &str| name.starts_with("greedy-") || ["bad-commit", "full-disk"].contains(&name);
+    site.verdicts
+        .set_hidden_fault(burst.faults.iter().any(|(fault, _)| hides(fault.name)));
     if burst.theme == faults::Theme::Offline {
         site.office.disconnect();
     }

@@ -12,6 +12,7 @@ use super::journal::Journal;
 use super::neighbours::Neighbours;
 use super::office::Office;
 use super::units::Unit;
+use super::verdicts::{METRICS_PORT, Verdicts};
 use crate::support::{DAEMON_USER, Hardware, Neighbour, Signal, TestHost, eventually_within};
 
 const HARDWARE: Hardware = Hardware {
@@ -27,6 +28,7 @@ type Ending = Box<dyn FnOnce(&mut Site)>;
 pub struct Site {
     pub journal: Journal,
     pub client: Arc<Client>,
+    pub verdicts: Arc<Verdicts>,
     pub office: Office,
     pub neighbour: Arc<Neighbour>,
     pub neighbours: Arc<Neighbours>,
@@ -54,12 +56,13 @@ impl Site {
             "echo trueup:x:{DAEMON_USER}:{DAEMON_USER}::/nonexistent:/bin/false >>/etc/passwd"
         ))
         .succeeds();
-        host.sandbox.configure(json!({"prune": {"delay": "2s"}}));
+        host.sandbox.configure(json!({"prune": {"delay": "2s"}, "metrics": {"listen": format!("0.0.0.0:{METRICS_PORT}")}}));
         let neighbour = Arc::new(Neighbour::of(&host).serving());
         let plant = Neighbour::on_second_network(&host).serving();
         let mut site = Self {
             journal: Journal::new(seed, &host.sandbox.log_file),
             client: Client::start(neighbour.clone()),
+            verdicts: Verdicts::start(neighbour.clone()),
             office: Office::open(&host.sandbox, &neighbour),
             neighbours: Neighbours::start(neighbour.clone(), plant),
             neighbour,

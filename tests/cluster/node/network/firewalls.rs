@@ -52,9 +52,9 @@ fn pods_work_behind_each_firewall_or_the_status_says_why_not() {
 
     host.sh(UNKNOWN_FIREWALL).succeeds();
     await_notice(&host, "pods cannot reach DNS");
-    host.sandbox.run(&["status"]).exits(1);
+    host.sandbox.run(&["status", "--running"]).exits(1);
     host.sh("nft delete table inet theirs").succeeds();
     eventually("the notice has gone", || {
-        host.sandbox.run(&["status"]).code == 0
+        host.sandbox.run(&["status", "--running"]).code == 0
     });
 }
