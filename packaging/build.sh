@@ -153,7 +153,7 @@ build_rpm() {
     hook preun '[ "$1" != 0 ] || removing'
     hook postun 'reload_units'
     rpmbuild -bb --quiet --target "$processor" "$root/packaging/trueup.spec" --define "_topdir $work/rpm" --define "_rpmdir $out" \
-        --define "_dbpath $work/rpmdb" --define "work $work" --define "v $version" --define "r $release"
+        --define "_dbpath $work/rpmdb" --define "work $work" --define "v $version" --define "r $release" >/dev/null
 }
 
 # shellcheck disable=SC2016

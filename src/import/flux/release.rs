@@ -375,7 +375,8 @@ fn take_crd_policy(spec: &mut Fields) -> Option<&'static str> {
 
 /// A release's name as Flux shortens it, so that the installed release is found.
 fn shortened(name: String) -> String {
-    if name.len() <= LONGEST_NAME {
+    // How long a withheld variable makes it shows only on the box, where Helm refuses a name that is too long.
+    if name.len() <= LONGEST_NAME || name.contains("${") {
         return name;
     }
     let start: String = name.chars().take(40).collect();

@@ -58,6 +58,8 @@ fn what_helm_3_let_pass_is_left_out_of_a_release_that_it_installed_and_refused_i
             &format!("{CONTAINER}/securityContext"),
             json!({"fsGroup": 1, "runAsUser": 7}),
         )
+        .with("/spec/template/spec/$patch", "replace")
+        .with("/spec/template/spec/imagePullSecrets", json!([{}]))
         .with("/spec/replica", 2);
     node.write("app/templates/web.yaml", &web);
     let (api, _runner) = (node.api(), JobRunner::start(&node));
