@@ -25,6 +25,7 @@ mod host;
 mod import;
 mod node;
 mod object;
+mod oci;
 mod panics;
 mod pki;
 mod plan;

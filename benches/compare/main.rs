@@ -6,6 +6,7 @@ mod churn;
 mod config_maps;
 mod contenders;
 mod fleet;
+mod images;
 mod node;
 mod pods;
 mod policies;
@@ -64,6 +65,8 @@ enum Scenario {
     PowerCut,
     /// As root: a node with as many pods as the first of --sizes, with no NetworkPolicy and with two for each pod
     Policies,
+    /// As root: an image of --image-size over a good link and a cut one, beside containerd's pull; and the switch to it
+    Images,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
@@ -97,6 +100,9 @@ struct Options {
     /// Of each idle, node, pods, confined and churn run
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     duration: Duration,
+    /// In MB
+    #[arg(long, default_value_t = 500)]
+    image_size: usize,
     /// The binary to measure, in place of the one that cargo built
     #[arg(long, value_name = "FILE")]
     trueup: Option<PathBuf>,
@@ -149,6 +155,7 @@ fn main() {
                 Scenario::Confined => pods::run_in_little_memory(&report, options.duration),
                 Scenario::PowerCut => power_cut::run(&report),
                 Scenario::Policies => policies::run(&report, options.sizes[0] as usize),
+                Scenario::Images => images::run(&report, options.image_size),
                 Scenario::Churn => churn::run(&report, options.duration, round as u64),
                 _ => {}
             }

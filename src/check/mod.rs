@@ -18,6 +18,7 @@ mod report;
 mod server;
 mod stack_folder;
 mod throwaway;
+mod unbundled;
 mod unexpanded;
 mod unserved;
 
@@ -25,3 +26,4 @@ pub use desired::{DesiredSet, read_offline};
 pub use judge::Missing;
 pub use report::CheckReport;
 pub use server::with_server;
+pub use unbundled::unbundled_images;

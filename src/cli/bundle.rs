@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 
 use super::context::{BadConfig, Context};
+use super::diagnostics::{Level, describe};
 use super::exit::CommandExit;
-use super::output::{self, OutputFormat, escape};
+use super::output::{self, OutputFormat, Screen, escape};
 use super::view::count;
+use crate::check;
 use crate::config::SourceKind;
 use crate::diagnostic::Diagnostic;
 use crate::sources::bundle::{self, Contents, Recipe};
@@ -86,6 +88,11 @@ fn create(args: &CreateArgs, context: &Context) -> anyhow::Result<()> {
     };
     bundle::create(&recipe, &args.file)?;
     let contents = read(&args.file, &[])?;
+    // The config only says where Helm and kustomize are, so a bundle is made without it too.
+    if let Ok(config) = context.config() {
+        let warnings = check::unbundled_images(directory, &args.images, &config);
+        output::eprint(&describe(Level::Warning, &warnings, Screen::stderr()));
+    }
     match context.output {
         OutputFormat::Json => output::print_json(&contents),
         OutputFormat::Text => {

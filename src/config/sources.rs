@@ -97,11 +97,20 @@ pub struct ArchiveSource {
     pub ca_file: Option<PathBuf>,
 }
 
+/// A file from `trueup bundle create`, at either a `path` or a `url`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BundleSource {
-    /// A file from `trueup bundle create`. It need not always be there.
-    pub path: PathBuf,
+    /// The file need not always be there.
+    pub path: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub url: Option<HttpUrl>,
+    /// A file that holds USER:PASSWORD, or a token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials_file: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
 }
 
 /// The keys that may sign a source. With none, nothing is checked.
@@ -213,10 +222,7 @@ impl Source {
                 !verify.is_on(),
                 "is an archive, which has no signature to `verify`; git, OCI and bundles have",
             ),
-            Some(SourceKind::Bundle(_)) => require(
-                verify.allowed_signers.is_some() && verify.files().count() == 1,
-                "is a bundle, which needs `verify.allowedSigners` and no other keys",
-            ),
+            Some(SourceKind::Bundle(bundle)) => bundle.check(verify),
         }
     }
 }
@@ -260,6 +266,23 @@ impl OciSource {
         require(
             verify.allowed_signers.is_none() && verify.gpg_keyring.is_none(),
             "is OCI, which is verified with `cosignKeys` alone",
+        )
+    }
+}
+
+impl BundleSource {
+    fn check(&self, verify: &Verify) -> Result<(), &'static str> {
+        require(
+            self.path.is_some() != self.url.is_some(),
+            "is a bundle, which needs either a `path` or a `url`",
+        )?;
+        require(
+            self.url.is_some() || (self.credentials_file.is_none() && self.ca_file.is_none()),
+            "is a bundle at a `path`, which takes no `credentialsFile` or `caFile`",
+        )?;
+        require(
+            verify.allowed_signers.is_some() && verify.files().count() == 1,
+            "is a bundle, which needs `verify.allowedSigners` and no other keys",
         )
     }
 }

@@ -95,8 +95,30 @@ impl OciUrl {
 
 impl GitUrl {
     pub fn as_http(&self) -> Option<HttpUrl> {
-        self.0.clone().try_into().ok()
+        without_user(&self.0).try_into().ok()
     }
+
+    /// What git is given. With a user in the URL, it would pass over the one in `credentialsFile`.
+    pub fn to_fetch(&self) -> String {
+        without_user(self.as_str())
+    }
+}
+
+/// Bitbucket and Azure DevOps offer addresses with the account's name before the host. Anywhere else, such a name is
+/// most often a token.
+fn without_user(text: &str) -> String {
+    let plain = || {
+        let (user, rest) = text.strip_prefix("https://")?.split_once('@')?;
+        let is_name = user.len() <= 50
+            && user
+                .chars()
+                .all(|c| c.is_alphanumeric() || "._-".contains(c));
+        let is_offered = ["bitbucket.org/", "dev.azure.com/"]
+            .iter()
+            .any(|host| rest.starts_with(host));
+        (is_name && is_offered).then(|| format!("https://{rest}"))
+    };
+    plain().unwrap_or_else(|| text.into())
 }
 
 fn check_http(text: &str) -> Result<(), &'static str> {
@@ -136,7 +158,7 @@ fn check_git(text: &str) -> Result<(), &'static str> {
         return Err(EXPECTED);
     }
     let server = match text.split_once("://") {
-        Some(("https" | "http", _)) => return check_http(text),
+        Some(("https" | "http", _)) => return check_http(&without_user(text)),
         Some(("file", _)) => return Ok(()),
         Some(("ssh" | "git", rest)) => rest.split('/').next().unwrap_or_default(),
         Some(_) => return Err(EXPECTED),
@@ -177,6 +199,8 @@ mod tests {
     fn a_git_url_is_an_address_and_never_a_flag_a_command_or_a_password() {
         for good in [
             "https://host/a.git",
+            "https://shop@dev.azure.com/shop/edge/_git/fleet",
+            "https://release@bitbucket.org/shop/fleet.git",
             "ssh://git@host:2222/a b.git",
             "ssh://git@[::1]/a.git",
             "git@host:team/a.git",
@@ -194,6 +218,7 @@ mod tests {
             "git@-oX:a",
             "ssh://git:secret@host/a",
             "https://token@host/a",
+            "https://release:secret@bitbucket.org/a",
             "ftp://host/a",
             "https://host/a\nb",
         ] {

@@ -10,7 +10,7 @@ use super::machine::{Capability, runs_systemd};
 use super::paths::{CONTAINERD_SOCKET, RUN_DIR, in_run_dir};
 use super::round::Round;
 use super::runtime::{CONFIG, PAUSE, runc_root};
-use super::{images, network, space};
+use super::{images, network, registries, space};
 use crate::panics::blocking;
 use crate::supervise::{LogRules, Probe, ServerSpec, Serving};
 
@@ -34,7 +34,7 @@ pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
 
 fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     round.report("node-registries", round.registries().problems());
-    round.registries().write_hosts(&in_run_dir("registries"))?;
+    round.registries().write_hosts(&registries::folder())?;
     let config = round.write(CONFIG, &config(round)?)?;
     let mut command = round.programs().command(NAME)?;
     command.arg("--config").arg(config);
@@ -107,7 +107,7 @@ fn config(round: &Round) -> anyhow::Result<String> {
     );
     table(
         &format!("{CRI}.registry"),
-        json!({"config_path": in_run_dir("registries")}),
+        json!({"config_path": registries::folder()}),
     );
     for (host, login) in round.registries().logins() {
         table(

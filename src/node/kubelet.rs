@@ -86,6 +86,8 @@ async fn until_released(round: &Round) {
 
 fn prepare(round: &Round) -> anyhow::Result<ServerSpec> {
     let node = &round.config().node;
+    // The kubelet reads the file of this name in its working directory.
+    round.write("config.json", &round.registries().logins_by_path())?;
     let mut flags = Flags::default();
     flags
         .path("config", round.write(CONFIG, &config(round)?.to_string())?)

@@ -55,6 +55,11 @@ impl DataDir {
             .join("io.containerd.content.v1.content/blobs/sha256")
     }
 
+    /// The blobs that are being pulled. They lie inside containerd's root, which may be a disk of its own.
+    pub fn downloads(&self) -> PathBuf {
+        self.containerd().join("trueup-downloads")
+    }
+
     /// It is there for as long as the kubelet has the pod.
     pub fn kubelet_pod(&self, uid: &str) -> PathBuf {
         self.kubelet().join("pods").join(uid)

@@ -2,23 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::paths::in_run_dir;
 use super::trust::Trust;
 use crate::config::Registries;
 use crate::diagnostic::Diagnostic;
 use crate::disk::write_if_changed;
 use crate::object::text::decode;
-use crate::transfer::{Login, docker_logins};
+use crate::oci::{Login, Logins};
+
+const AUTHORITIES: &str = "ca.crt";
+
+/// Where containerd looks for each registry's settings.
+pub fn folder() -> PathBuf {
+    in_run_dir("registries")
+}
 
 /// A file that cannot be used is left out and named among the problems: pods that need no pull must still run.
 #[derive(Clone, Default, PartialEq)]
 pub struct RegistryAccess {
     mirrors: BTreeMap<String, Vec<String>>,
-    /// The logins, by the host that containerd connects to.
-    logins: BTreeMap<String, Login>,
+    logins: Logins,
     authorities: Option<String>,
     problems: Vec<Diagnostic>,
 }
@@ -49,8 +56,38 @@ impl RegistryAccess {
         &self.problems
     }
 
-    pub fn logins(&self) -> &BTreeMap<String, Login> {
-        &self.logins
+    /// The URLs to which a repository's name is added, at each mirror of a registry.
+    pub fn mirrors_of(&self, registry: &str) -> impl Iterator<Item = String> {
+        let mirrors = self.mirrors.get(registry).into_iter().flatten();
+        mirrors.map(|mirror| api_root(mirror))
+    }
+
+    pub fn login_for(&self, host: &str, repository: &str) -> Option<&Login> {
+        self.logins.best(host, repository)
+    }
+
+    /// The copy of the authorities that containerd has been given.
+    pub fn ca_file(&self) -> Option<PathBuf> {
+        self.authorities
+            .as_ref()
+            .map(|_| folder().join(AUTHORITIES))
+    }
+
+    /// containerd has one login for each host that it connects to.
+    pub fn logins(&self) -> BTreeMap<&str, &Login> {
+        let hosts = self.logins.iter().map(|(scope, _)| scope.host.as_str());
+        let with_login = |host| Some((host, self.logins.best(host, "")?));
+        hosts.filter_map(with_login).collect()
+    }
+
+    /// The logins that count for one path only, as a `config.json` of the kubelet's, which picks by the image's name.
+    pub fn logins_by_path(&self) -> String {
+        let narrow = self.logins.iter().filter(|(it, _)| !it.path.is_empty());
+        let entries = narrow.map(|(scope, login)| {
+            let host = scope.host.replace("registry-1.docker.io", "docker.io");
+            (format!("{host}/{}", scope.path), login)
+        });
+        json!({"auths": entries.collect::<BTreeMap<_, _>>()}).to_string()
     }
 
     /// Replaces `folder` with a `hosts.toml` for each registry that needs one.
@@ -61,16 +98,16 @@ impl RegistryAccess {
         let mut trust = String::new();
         let mut registries: BTreeSet<&str> = self.mirrors.keys().map(String::as_str).collect();
         if let Some(authorities) = &self.authorities {
-            let file = folder.join("ca.crt");
+            let file = folder.join(AUTHORITIES);
             write_if_changed(&file, authorities)?;
             trust = format!("ca = {}\n", json!(file));
             registries.insert("_default");
         }
         for registry in registries {
             let mut text = trust.clone();
-            for mirror in self.mirrors.get(registry).into_iter().flatten() {
+            for mirror in self.mirrors_of(registry) {
                 text += &format!(
-                    "[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trust}",
+                    "[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\noverride_path = true\n{trust}",
                     json!(mirror)
                 );
             }
@@ -81,6 +118,15 @@ impl RegistryAccess {
             write_if_changed(&folder.join(registry).join("hosts.toml"), &text)?;
         }
         Ok(())
+    }
+}
+
+/// The URL to which a repository's name is added. Harbor keeps each registry that it mirrors below `/v2/PROJECT`.
+fn api_root(mirror: &str) -> String {
+    let mirror = mirror.trim_end_matches('/');
+    match mirror.split('/').skip(3).any(|part| part == "v2") {
+        true => mirror.into(),
+        false => format!("{mirror}/v2"),
     }
 }
 
@@ -103,18 +149,18 @@ fn certificates_in(text: String) -> Result<String, Diagnostic> {
         .with_remedy("give it certificates in PEM format"))
 }
 
-fn logins_in(text: &str) -> Result<BTreeMap<String, Login>, Diagnostic> {
+fn logins_in(text: &str) -> Result<Logins, Diagnostic> {
     let remedy =
         "write it with `podman login --authfile FILE`, or `docker login` with no credential helper";
-    let logins = docker_logins(text).map_err(|line| Diagnostic {
+    let logins = Logins::parse(text).map_err(|line| Diagnostic {
         line: u32::try_from(line).ok(),
         ..Diagnostic::new("it is not a Docker config.json with `auths`").with_remedy(remedy)
     })?;
-    if let Some((host, _)) = logins.iter().find(|(_, login)| !login.is_usable()) {
-        let message = format!("it holds no usable login for {host}");
+    if let Some((scope, _)) = logins.iter().find(|(_, it)| it.credentials().is_none()) {
+        let message = format!("it holds no usable login for {}", scope.host);
         return Err(Diagnostic::new(message).with_remedy(remedy));
     }
-    Ok(logins.into_iter().collect())
+    Ok(logins)
 }
 
 #[cfg(test)]
@@ -125,8 +171,24 @@ mod tests {
     fn logins_are_kept_under_the_host_that_is_asked() {
         let text = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "YTpi"},
                       "plant.test:5000/team": {"username": "a", "password": "b"}}}"#;
-        let hosts: Vec<_> = logins_in(text).unwrap().into_keys().collect();
+        let access = RegistryAccess {
+            logins: logins_in(text).unwrap(),
+            ..RegistryAccess::default()
+        };
+        let hosts: Vec<_> = access.logins().into_keys().collect();
         assert_eq!(hosts, ["plant.test:5000", "registry-1.docker.io"]);
+    }
+
+    #[test]
+    fn a_mirror_has_the_apis_version_in_its_path_once() {
+        for (mirror, root) in [
+            ("https://v2:5000/", "https://v2:5000/v2"),
+            ("https://a.test/v2/", "https://a.test/v2"),
+            ("https://a.test/v2/hub", "https://a.test/v2/hub"),
+            ("https://a.test/api/docker", "https://a.test/api/docker/v2"),
+        ] {
+            assert_eq!(api_root(mirror), root);
+        }
     }
 
     #[test]

@@ -1,14 +1,17 @@
-//! What the node tells the daemon: a line of JSON on a socket, again after each change. Nothing goes the other way.
+//! What the node tells the daemon, and the orders for images that go the other way. Each is a line of JSON on a socket,
+//! again after each change.
 
 use std::convert::Infallible;
 use std::fs;
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{Instant, sleep};
 
@@ -22,6 +25,7 @@ const NAME: &str = "node-report";
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
 /// Covers a boot, and a restart of the node's unit.
 const QUIET_ABSENCE: Duration = Duration::from_secs(8);
+const LARGEST_ORDERS: u64 = 16 << 20;
 
 fn socket() -> PathBuf {
     in_run_dir("report.sock")
@@ -58,14 +62,30 @@ async fn serve(listener: UnixListener, board: Board) -> io::Result<Infallible> {
         tokio::select! {
             accepted = listener.accept() => {
                 readers.abort_all();
-                readers.spawn(send(accepted?.0, board.clone()));
+                let (incoming, outgoing) = accepted?.0.into_split();
+                readers.spawn(send(outgoing, board.clone()));
+                readers.spawn(take_orders(incoming, board.clone()));
             }
             Some(_) = readers.join_next() => {}
         }
     }
 }
 
-async fn send(mut stream: UnixStream, board: Board) -> anyhow::Result<()> {
+/// The last orders stand while the daemon is down.
+async fn take_orders(stream: OwnedReadHalf, board: Board) -> anyhow::Result<()> {
+    let mut stream = BufReader::new(stream);
+    loop {
+        let mut line = String::new();
+        (&mut stream)
+            .take(LARGEST_ORDERS)
+            .read_line(&mut line)
+            .await?;
+        let orders = serde_json::from_str(&line)?;
+        board.edit(|posted| posted.image_orders = Some(Arc::new(orders)));
+    }
+}
+
+async fn send(mut stream: OwnedWriteHalf, board: Board) -> anyhow::Result<()> {
     let mut posted = board.subscribe();
     loop {
         let now = posted.borrow_and_update().clone();
@@ -98,7 +118,11 @@ async fn follow(board: Board) -> Infallible {
     loop {
         if let Ok(stream) = UnixStream::connect(socket()).await {
             board.notice(NAME, None);
-            receive(stream, &board).await;
+            let (incoming, outgoing) = stream.into_split();
+            tokio::select! {
+                () = receive(incoming, &board) => {}
+                _ = send_orders(outgoing, &board) => {}
+            }
             board.edit(|posted| posted.node = NodeReport::default());
             last_seen = Instant::now();
         } else if last_seen.elapsed() > QUIET_ABSENCE {
@@ -110,7 +134,17 @@ async fn follow(board: Board) -> Infallible {
     }
 }
 
-async fn receive(stream: UnixStream, board: &Board) {
+async fn send_orders(mut stream: OwnedWriteHalf, board: &Board) -> anyhow::Result<Infallible> {
+    let (mut posted, mut sent) = (board.subscribe(), None);
+    loop {
+        let changed = posted.wait_for(|now| now.image_orders != sent);
+        sent = changed.await?.image_orders.clone();
+        let line = serde_json::to_string(&sent)? + "\n";
+        stream.write_all(line.as_bytes()).await?;
+    }
+}
+
+async fn receive(stream: OwnedReadHalf, board: &Board) {
     let mut lines = BufReader::new(stream).lines();
     while let Ok(Some(line)) = lines.next_line().await {
         if let Ok(report) = serde_json::from_str(&line) {

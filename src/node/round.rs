@@ -119,6 +119,10 @@ impl Round {
         &self.inputs.credentials
     }
 
+    pub fn board(&self) -> &Board {
+        &self.board
+    }
+
     pub fn registries(&self) -> &RegistryAccess {
         &self.inputs.registries
     }

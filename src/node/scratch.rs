@@ -93,7 +93,7 @@ fn drop_containerds(round: &Round) -> anyhow::Result<()> {
     salvage.collect()?;
     for entry in fs::read_dir(data_dir.containerd())? {
         let path = entry?.path();
-        if path != salvage.folder() {
+        if path != salvage.folder() && path != data_dir.downloads() {
             mounts::remove_folder(&path)?;
         }
     }

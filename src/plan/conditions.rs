@@ -25,6 +25,8 @@ pub struct Options {
     pub time_zone: Option<TimeZone>,
     /// The stacks' own too.
     pub ignores_windows: bool,
+    /// Our own node fetches images, so a new revision waits for its own.
+    pub awaits_images: bool,
     /// The directories came from `--dir`: built-ins in the cluster may be another daemon's.
     pub other_files: bool,
     /// Nothing will be written, so every revision is taken as read, past every gate.

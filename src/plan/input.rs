@@ -13,7 +13,8 @@ use super::planner::Planner;
 use super::prune::{Dependent, PodUsage};
 use super::record::{Record, Runs};
 use super::release::{Releases, phases};
-use crate::object::{GroupKind, ObjectId};
+use super::rollout::ImageVerdict;
+use crate::object::{Checksum, GroupKind, ObjectId};
 use crate::stack::{Revision, SourceUpdate, StackName};
 use crate::status::Now;
 
@@ -30,6 +31,8 @@ pub enum Input<'a> {
     Loaded(StackName, u32, Option<Box<Revision>>),
     /// The answer to [`Planner::next_action`].
     Finished(&'a Action, Box<Outcome>),
+    /// The answer to the one of [`Planner::image_requests`] that has this id.
+    Images(&'a StackName, Checksum, ImageVerdict),
 
     Access(Access),
     Peers(Peers),
@@ -91,6 +94,9 @@ impl Planner {
                 self.loaded(&stack, number, revision.map(|it| *it))
             }
             Input::Finished(action, outcome) => self.finish(action, *outcome),
+            Input::Images(stack, id, verdict) => {
+                self.rollouts.images.set_verdict(stack, id, verdict, agenda)
+            }
             Input::Access(access) => self.set_access(access),
             Input::Peers(peers) => self.conditions.set_peers(peers, agenda),
             Input::Disconnected => self.disconnect(),
@@ -170,6 +176,7 @@ impl Planner {
         };
         self.rollouts.remove(name);
         self.window_passes.forget(name);
+        self.window_passes.end_install(name);
         self.charts.remove(name);
         self.follow_format(name, was_chart);
         self.update_claims(name);

@@ -17,6 +17,8 @@ pub struct Memory {
     pub overrides: Overrides,
     pub rejected: Rejected,
     pub on_probation: OnProbation,
+    /// A new box's first stacks that have had no revision yet, and wait for no window.
+    pub uninstalled: BTreeSet<StackName>,
     pub heads: HashMap<StackName, RevisionHead>,
     pub baselines: HashMap<ObjectKey, Baseline>,
 }

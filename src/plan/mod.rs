@@ -94,3 +94,4 @@ pub use record::{Record, Removals};
 pub use release::Releases;
 pub use resource::Resource;
 pub use rollout::denial::{Denial, DenialInputs, PolicyParams};
+pub use rollout::{ImageRequest, ImageVerdict};

@@ -70,6 +70,8 @@ impl Planner {
             memory.overrides.paused,
             &mut agenda,
         );
+        let mut uninstalled = memory.uninstalled;
+        uninstalled.retain(|name| !memory.heads.contains_key(name));
         let mut kinds = Kinds::default();
         kinds.inherit(&memory.record.kinds);
         Self {
@@ -82,7 +84,7 @@ impl Planner {
             crashes: Crashes::default(),
             table: Table::new(memory.baselines),
             charts: Charts::default(),
-            window_passes: WindowPasses::new(memory.heads.keys()),
+            window_passes: WindowPasses::new(memory.heads.keys(), uninstalled),
             rollouts: Rollouts::restore(
                 memory.heads,
                 memory.overrides.rolled_back,

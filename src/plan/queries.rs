@@ -1,5 +1,7 @@
 //! What the loop asks between turns.
 
+use std::collections::BTreeSet;
+
 use super::conditions::Access;
 use super::desired::Unread;
 use super::effect::Collection;
@@ -14,6 +16,7 @@ use super::release::{Standing, hooks};
 use super::rollout::status::{source_statuses, stack_statuses};
 use super::rollout::{Gate, Rollout, permits};
 use crate::object::Checksum;
+use crate::stack::StackName;
 use crate::status::{Status, Summary};
 
 /// How far it has come.
@@ -174,6 +177,10 @@ impl Planner {
 
     pub fn on_probation(&self) -> OnProbation {
         self.rollouts.on_probation()
+    }
+
+    pub fn uninstalled(&self) -> &BTreeSet<StackName> {
+        self.window_passes.uninstalled()
     }
 
     pub fn rejected(&self) -> Rejected {

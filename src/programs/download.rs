@@ -66,7 +66,7 @@ fn extract(archive: &Path, programs: &[&str], folder: &Path) -> anyhow::Result<(
 fn save(url: &str, file: &Path) -> anyhow::Result<()> {
     let url = HttpUrl::try_from(url.to_owned()).map_err(anyhow::Error::msg)?;
     let request = Request::new(Method::GET, &url);
-    let get = || Client::default().save(&request, Budget::of_answer(u64::MAX), file, None);
+    let get = || Client::default().save(&request, Budget::of_answer(u64::MAX), file);
     let mut outcome = get();
     for pause in PAUSES {
         let may_pass = match &outcome {

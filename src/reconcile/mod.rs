@@ -15,6 +15,7 @@
 mod connector;
 mod daemon;
 mod engine;
+mod images;
 mod inputs;
 mod journal;
 mod keeper;

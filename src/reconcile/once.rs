@@ -30,6 +30,8 @@ pub async fn apply_once(
     options.prune.delay = Duration::ZERO;
     // Whoever runs this wants it now.
     options.ignores_windows = true;
+    // Only the daemon talks to the node.
+    options.awaits_images = false;
     let mut posted = board.subscribe();
     let mut engine = panics::blocking(|| Engine::open(config, kubeconfig, board, options)).await?;
     let end = Instant::now().checked_add(timeout);

@@ -1,10 +1,12 @@
 //! Decides what goes to the store and when: the record at once, the rest once a burst is over, and nothing twice.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::disk::NamedImages;
 use crate::object::Checksum;
 use crate::plan::{Planner, Record};
+use crate::stack::StackName;
 use crate::status::Status;
 use crate::store::{File, Store};
 
@@ -16,6 +18,7 @@ pub struct Saver {
     saved_status: Option<Checksum>,
     status_changes: u64,
     saved_images: Option<NamedImages>,
+    saved_uninstalled: BTreeSet<StackName>,
 }
 
 /// What a save costs in proportion to. The more there is, the less often it is done.
@@ -51,6 +54,7 @@ impl Saver {
         store: Store,
         saved_record: Option<Record>,
         saved_images: Option<NamedImages>,
+        saved_uninstalled: BTreeSet<StackName>,
     ) -> Self {
         Self {
             store,
@@ -60,6 +64,7 @@ impl Saver {
             saved_status: None,
             status_changes: 0,
             saved_images,
+            saved_uninstalled,
         }
     }
 
@@ -117,6 +122,11 @@ impl Saver {
             self.baselines_changed = false;
         }
         self.save_status(status);
+        if self.saved_uninstalled != *planner.uninstalled() {
+            self.saved_uninstalled = planner.uninstalled().clone();
+            self.store
+                .save_json(File::Uninstalled, &self.saved_uninstalled);
+        }
         let mut images = self.saved_images.clone().unwrap_or_default();
         planner.note_images(&mut images.0);
         if let Some(remaining) = planner.forget_finished_stacks() {
@@ -133,6 +143,9 @@ impl Saver {
     fn save_status(&mut self, mut status: Status) {
         for error in status.stacks.iter_mut().flat_map(|stack| &mut stack.errors) {
             error.next_try = None;
+        }
+        for stack in &mut status.stacks {
+            stack.images.clear();
         }
         let time = std::mem::take(&mut status.time);
         let machine = std::mem::take(&mut status.machine);

@@ -26,6 +26,7 @@ pub fn planner_options(config: &Config) -> Options {
         windows: config.windows.clone(),
         time_zone: Some(crate::host::time_zone()),
         ignores_windows: false,
+        awaits_images: config.node.enabled,
         other_files: config.directories_overridden,
         preview: false,
     }
@@ -64,6 +65,7 @@ pub fn open_state(state_dir: &Path, board: Board) -> anyhow::Result<LastRun> {
         rejected: read(File::Rejected, state_dir)?.unwrap_or_default(),
         overrides: open_overrides(state_dir, &store, shown)?,
         on_probation: read(File::Probation, state_dir)?.unwrap_or_default(),
+        uninstalled: read(File::Uninstalled, state_dir)?.unwrap_or_default(),
         heads,
         ..memory_of(saved_record.clone(), baselines)
     };

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::images::Needs;
+use crate::object::Checksum;
 use crate::panics;
 use crate::plan::{Action, Outcome};
 use crate::stack::{Revision, StackName};
@@ -46,6 +48,8 @@ pub enum TaskResult {
         number: u32,
         revision: Option<Revision>,
     },
+    /// What the request with this id has been found to need.
+    ImageNeeds(StackName, Checksum, Needs),
     /// Such as a reply to a command, which the planner need not hear of.
     Changed(Box<Change>),
     Nothing,

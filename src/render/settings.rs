@@ -8,8 +8,8 @@ use super::variables::{Syntax, Variables};
 use crate::config::{HttpUrl, read_placed, read_vars};
 use crate::diagnostic::Diagnostic;
 use crate::diagnostic::suggest::{nearest, unknown_key};
-use crate::object::is_dns_label;
 use crate::object::text::{self, Reader};
+use crate::object::{ImageName, is_dns_label};
 
 const KEYS: &[&str] = &[
     "namespace",
@@ -21,6 +21,8 @@ const KEYS: &[&str] = &[
     "healthTimeout",
     "rollback",
     "windows",
+    "images",
+    "awaitImages",
     "helm",
 ];
 const HELM_KEYS: &[&str] = &[
@@ -174,6 +176,14 @@ impl SettingsReader<'_> {
                 settings.health_timeout =
                     self.checked(at, value, "a duration such as 90s or 5m", duration)?;
             }
+            "images" => {
+                let are_names =
+                    |all: &Vec<String>| all.iter().all(|it| ImageName::parse(it).is_some());
+                let expected = "a list of images' names, such as registry.example/shop/web:1.4";
+                settings.images =
+                    self.checked(at, value, expected, |all| Some(all).filter(are_names))?;
+            }
+            "awaitImages" => settings.awaits_images = self.typed(at, value, "true or false")?,
             "rollback" => settings.rollback = self.typed(at, value, "true or false")?,
             _ => {
                 let helm = options.helm.insert(HelmSettings::default());

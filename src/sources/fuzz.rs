@@ -14,12 +14,12 @@ use tar::{Builder, EntryType, Header};
 
 use super::charts::versions_in;
 use super::remote::bundle::{Bundle, Signer};
-use super::remote::oci::Manifest;
-use super::remote::oci::auth::bearer_parameters;
 use super::remote::oci::cosign::Keys;
 use super::remote::{Tree, unpack};
 use crate::config::VersionRange;
 use crate::object::{Checksum, text};
+use crate::oci::Manifest;
+use crate::oci::auth::bearer_parameters;
 
 struct Target {
     name: &'static str,

@@ -61,7 +61,9 @@ fn unless_busy(folder: &Path, clear: impl FnOnce()) -> u64 {
 fn clear_source(snapshots: &Snapshots, is_followed: bool) {
     Download::clear(&snapshots.work_dir().join("download"));
     let mut unused = snapshots.earlier_trees();
-    unused.extend(["layers", "scratch", "git/scratch"].map(|name| snapshots.work_dir().join(name)));
+    unused.extend(
+        ["blobs", "layers", "scratch", "git/scratch"].map(|name| snapshots.work_dir().join(name)),
+    );
     // Without its repository, a verified source needs the whole history to show that a commit goes forwards.
     if !is_followed {
         unused.push(snapshots.work_dir().join("git"));

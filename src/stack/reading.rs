@@ -40,6 +40,12 @@ pub struct StackSettings {
     pub hand_edits: Option<HandEdits>,
     pub health_timeout: Duration,
     pub rollback: bool,
+    /// The images to fetch ahead, besides those of the pods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
+    /// Whether a new revision waits for its images. Like the windows, it is no part of the revision.
+    #[serde(skip)]
+    pub awaits_images: bool,
     /// The windows that replace the config's. They say when a revision goes out, and are no part of it.
     #[serde(skip)]
     pub windows: Option<Box<[Window]>>,
@@ -53,6 +59,8 @@ impl Default for StackSettings {
             hand_edits: None,
             health_timeout,
             rollback: false,
+            images: Vec::new(),
+            awaits_images: true,
             windows: None,
         }
     }

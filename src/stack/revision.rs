@@ -63,6 +63,8 @@ impl Revision {
             hand_edits,
             health_timeout,
             rollback,
+            images,
+            awaits_images: _,
             windows: _,
         } = &self.settings;
         let flags = [
@@ -71,11 +73,10 @@ impl Revision {
         ];
         let timeout = health_timeout.as_millis().to_le_bytes();
         let fixed: [&[u8]; 3] = [&self.members.0, &flags, &timeout];
-        Checksum::of_parts(
-            fixed
-                .into_iter()
-                .chain(depends_on.iter().map(|name| name.as_bytes())),
-        )
+        let stacks = depends_on.iter().map(|name| name.as_bytes());
+        // No stack's name is empty.
+        let images = images.iter().flat_map(|image| [&[], image.as_bytes()]);
+        Checksum::of_parts(fixed.into_iter().chain(stacks).chain(images))
     }
 
     /// Identifies one declaration: this content, in this file.

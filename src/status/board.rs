@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::admission::AdmissionPost;
+use super::images::{ImageOrders, ImageStates};
 use super::machine::VolumeStatus;
 use super::policies::PolicyReport;
 use super::report::{Notice, ObjectStatus, ServiceStatus};
@@ -26,6 +27,8 @@ pub struct Posted {
     /// `report.labels`, with their variables expanded.
     pub labels: BTreeMap<String, String>,
     pub node: NodeReport,
+    /// What the daemon asks of the node. `None` until it has read its files.
+    pub image_orders: Option<Arc<ImageOrders>>,
     pub admission: AdmissionPost,
 }
 
@@ -39,6 +42,8 @@ pub struct NodeReport {
     pub policies: Option<Arc<PolicyReport>>,
     pub versions: BTreeMap<String, String>,
     pub volumes: Vec<VolumeStatus>,
+    /// `None` while it cannot answer orders.
+    pub images: Option<Arc<ImageStates>>,
 }
 
 impl NodeReport {
@@ -90,6 +95,10 @@ impl Board {
 
     pub fn holds_pods_outside(&self) -> Option<Arc<[String]>> {
         self.0.borrow().admission.holds_pods_outside.clone()
+    }
+
+    pub fn image_states(&self) -> Option<Arc<ImageStates>> {
+        self.0.borrow().node.images.clone()
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Posted> {

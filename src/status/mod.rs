@@ -11,6 +11,7 @@ mod admission;
 mod board;
 mod causes;
 mod handle;
+mod images;
 mod machine;
 mod narrow;
 mod policies;
@@ -21,6 +22,9 @@ mod timestamp;
 pub use admission::WorkloadWarning;
 pub use board::{Board, NodeReport, Posted};
 pub use handle::{Handle, PendingRequest};
+pub use images::{
+    ImageFetch, ImageOrder, ImageOrders, ImageState, ImageStates, Progress, PullPolicy,
+};
 pub use machine::{MachineStatus, VolumeStatus};
 pub use policies::{EnforcedPolicy, PolicyReport};
 pub use protocol::{Reply, Request};

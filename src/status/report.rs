@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::images::ImageFetch;
 use super::machine::MachineStatus;
 use super::timestamp::Timestamp;
 use crate::diagnostic::Diagnostic;
@@ -208,6 +209,9 @@ pub struct StackStatus {
     pub pending_changes: Option<PendingChanges>,
     /// During a rollback, this is the revision of the files, to which a second rollback ends the first.
     pub rolled_back_from: Option<u32>,
+    /// The images that are being fetched for a new revision.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<ImageFetch>,
     /// What keeps the stack from converging. The first 20 of each list are given.
     pub errors: Vec<Problem>,
     pub unhealthy: Vec<Problem>,

@@ -22,10 +22,11 @@ pub enum File {
     Releases,
     Removals,
     Status,
+    Uninstalled,
 }
 
 impl File {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Applied,
         Self::NamedImages,
         Self::Overrides,
@@ -36,6 +37,7 @@ impl File {
         Self::Releases,
         Self::Removals,
         Self::Status,
+        Self::Uninstalled,
     ];
 
     fn path(self, state_dir: &Path) -> PathBuf {
@@ -54,6 +56,7 @@ impl File {
             Self::Releases => "releases",
             Self::Removals => "removals",
             Self::Status => "status",
+            Self::Uninstalled => "uninstalled",
         };
         Format { name, version: 1 }
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::error::Error;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -65,44 +65,37 @@ impl Client {
     /// As [`Self::send`], for an answer of up to this many bytes.
     pub fn send_for(&self, request: &Request, largest: u64) -> Result<Response, Failure> {
         let budget = Budget::of_answer(largest);
-        let (head, body) = self.transfer(request, budget, Path::new(""), |_| Ok(Vec::new()))?;
+        let keep = |_: &Head| Ok(Some((Vec::new(), budget)));
+        let (head, body) = self.transfer(request, Path::new(""), keep)?;
+        let body = body.unwrap_or_default();
         Ok(Response { head, body })
     }
 
-    /// Leaves the body in `file`, as far as it has arrived. The head is first stored in `head_file`, if there is one.
-    pub fn save(
-        &self,
-        request: &Request,
-        budget: Budget,
-        file: &Path,
-        head_file: Option<&Path>,
-    ) -> Result<Head, Failure> {
-        let open = |head: &Head| {
-            if let Some(head_file) = head_file {
-                fs::write(head_file, head.to_text())?;
-            }
-            File::create(file)
-        };
-        Ok(self.transfer(request, budget, file, open)?.0)
+    /// Leaves the body in `file`, as far as it has arrived.
+    pub fn save(&self, request: &Request, budget: Budget, file: &Path) -> Result<Head, Failure> {
+        let open = |_: &Head| Ok(Some((File::create(file).at(file)?, budget)));
+        Ok(self.transfer(request, file, open)?.0)
     }
 
-    /// The body goes to what `open` gives. An error of that is reported at `path`.
-    fn transfer<W: Write + Send>(
+    /// `open` says where the body goes and how large it may be, or that it is not wanted. An error of writing is
+    /// reported at `path`.
+    pub(super) fn transfer<'b, W: Write + Send>(
         &self,
         request: &Request,
-        budget: Budget,
         path: &Path,
-        open: impl FnOnce(&Head) -> io::Result<W> + Send,
-    ) -> Result<(Head, W), Failure> {
+        open: impl FnOnce(&Head) -> Result<Option<(W, Budget<'b>)>, Failure> + Send,
+    ) -> Result<(Head, Option<W>), Failure> {
         let http = with_proxies(builder(Verifier::new(self.ca_file.as_deref())?)?)?;
         let arrived = Cell::new(0);
         let receive = async |arrived: &Cell<u64>| {
             let (head, mut response) = self.follow(&http.build()?, request).await?;
+            let Some((mut body, budget)) = open(&head)? else {
+                return Ok((head, None));
+            };
             let most = budget.most(0)?;
             if response.content_length().is_some_and(|size| size > most) {
                 return Err(budget.refusal(most + 1));
             }
-            let mut body = open(&head).at(path)?;
             while let Some(chunk) = response.chunk().await? {
                 let written = arrived.replace(arrived.get() + chunk.len() as u64);
                 if arrived.get() > budget.most(written)? {
@@ -110,7 +103,7 @@ impl Client {
                 }
                 body.write_all(&chunk).at(path)?;
             }
-            Ok((head, body))
+            Ok((head, Some(body)))
         };
         block_on(async move || {
             tokio::select! {

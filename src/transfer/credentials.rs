@@ -16,8 +16,13 @@ const LARGEST_FILE: u64 = 4 << 20;
 /// It has no `Debug`, so that no message can show it.
 #[derive(Clone, PartialEq)]
 pub enum Credentials {
-    Password { user: String, password: String },
+    Password {
+        user: String,
+        password: String,
+    },
     Token(String),
+    /// What `az acr login` and the like store. A registry's token server gives a token for it.
+    IdentityToken(String),
 }
 
 /// A file of keys or credentials that the config names, however it was saved.
@@ -80,7 +85,7 @@ impl Credentials {
                     BASE64_STANDARD.encode(format!("{user}:{password}"))
                 )
             }
-            Self::Token(token) => format!("Bearer {token}"),
+            Self::Token(token) | Self::IdentityToken(token) => format!("Bearer {token}"),
         }
     }
 }

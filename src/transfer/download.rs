@@ -1,9 +1,9 @@
 //! A file that is kept from one transfer to the next: resumed while it is partial, and not sent again once whole.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -14,20 +14,17 @@ use super::failure::{Failure, FailureKind, OrFail};
 use super::head::Head;
 use super::progress::LEAST;
 use crate::config::HttpUrl;
-use crate::disk::{self, Allowance, Format};
+use crate::disk::{self, Format};
 use crate::object::Checksum;
 
 const STATE: Format = Format {
     name: "download",
     version: 1,
 };
-/// How many transfers follow each other at once, while each brings more than one that has stalled.
-const RESUMES: usize = 5;
-// The files of a piece.
-const HEAD: &str = "head";
-const BODY: &str = "body";
+/// A power cut costs no more than has arrived in this time.
+const SYNC_EVERY: Duration = Duration::from_secs(2);
 
-/// One file from a server. Its folder holds the `whole` file or a `part`, and the `piece` that is arriving.
+/// One file from a server. Its folder holds the `whole` file, or the `part` that has arrived.
 pub struct Download<'a> {
     pub client: &'a Client,
     pub url: &'a HttpUrl,
@@ -44,11 +41,28 @@ pub struct Downloaded {
     pub was_resumed: bool,
 }
 
+/// A file that never changes.
+#[derive(Clone, Copy)]
+struct Fixed {
+    digest: Checksum,
+    slice: Option<Slice>,
+}
+
+/// Where a file lies within a larger one.
+#[derive(Clone, Copy)]
+pub struct Slice {
+    pub start: u64,
+    /// The size of the larger file. With another size it is another file.
+    pub within: u64,
+}
+
 /// What a download keeps between transfers. Its field names are stored.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct DownloadState {
-    url: Checksum,
+    /// The digest of a file that never changes, wherever it comes from. For any other, the checksum of its URL.
+    #[serde(rename = "url")]
+    identity: Checksum,
     /// The version of the part if there is one, else of the whole.
     validator: Option<Validator>,
     /// The file's checksum, once it is whole.
@@ -69,14 +83,29 @@ enum Validator {
 impl Download<'_> {
     /// Downloads a file that never changes.
     pub fn with_digest(&self, expected: Checksum) -> Result<Downloaded, Failure> {
-        let mut state = self.open(&|_| false)?;
-        if state.digest != Some(expected) {
+        self.fixed(Fixed {
+            digest: expected,
+            slice: None,
+        })
+    }
+
+    /// As [`Self::with_digest`], for the `limit` bytes at one place of the server's file.
+    pub fn slice(&self, slice: Slice, expected: Checksum) -> Result<Downloaded, Failure> {
+        self.fixed(Fixed {
+            digest: expected,
+            slice: Some(slice),
+        })
+    }
+
+    fn fixed(&self, fixed: Fixed) -> Result<Downloaded, Failure> {
+        let mut state = self.open(fixed.digest, &|_| false)?;
+        if state.digest == Some(fixed.digest) {
+            self.whole(fixed.digest, &state).check()?;
+        } else {
             state.digest = None;
-            self.transfer(&mut state, Some(expected))?;
+            self.transfer(&mut state, Some(fixed))?;
         }
-        let downloaded = self.whole(expected, &state);
-        downloaded.check()?;
-        Ok(downloaded)
+        Ok(self.whole(fixed.digest, &state))
     }
 
     /// What the server has now. It is sent only if it has changed. Call [`Downloaded::check`] before using it.
@@ -89,7 +118,7 @@ impl Download<'_> {
         &self,
         is_known: &dyn Fn(Checksum) -> bool,
     ) -> Result<Downloaded, Failure> {
-        let mut state = self.open(is_known)?;
+        let mut state = self.open(Checksum::of(self.url.as_str()), is_known)?;
         // `If-Modified-Since` would miss an older file that was put back.
         if let (Some(digest), Some(Validator::LastModified(_))) = (state.digest, &state.validator) {
             let request = Request::new(Method::HEAD, self.url);
@@ -97,10 +126,7 @@ impl Download<'_> {
             if matches!(head.status.as_u16(), 429 | 503) {
                 head.require_success()?;
             }
-            let size = state.size.to_string();
-            let has_size = head
-                .header("content-length")
-                .is_none_or(|stated| stated == size);
+            let has_size = head.content_length().is_none_or(|size| size == state.size);
             if head.status.is_success() && has_size && Validator::of(&head) == state.validator {
                 return Ok(self.whole(digest, &state));
             }
@@ -111,10 +137,16 @@ impl Download<'_> {
 
     /// Removes every byte that has arrived in a download's folder, and keeps what tells whether the file has changed.
     pub fn clear(folder: &Path) {
-        // None of them need be there.
+        // None of them need be there. An earlier release kept what was arriving in `piece`.
         let _ = fs::remove_dir_all(folder.join("piece"));
         let _ = fs::remove_file(folder.join("part"));
         let _ = fs::remove_file(Self::whole_in(folder));
+    }
+
+    /// How much has arrived in a download's folder.
+    pub fn arrived_in(folder: &Path) -> u64 {
+        let found = [folder.join("part"), Self::whole_in(folder)].map(fs::metadata);
+        found.iter().flatten().map(|file| file.len()).sum()
     }
 
     /// Where a download's folder has the file, once it has all arrived.
@@ -143,17 +175,22 @@ impl Download<'_> {
         }
     }
 
-    /// What is there for another URL, or cannot be read, is dropped.
-    fn open(&self, is_known: &dyn Fn(Checksum) -> bool) -> Result<DownloadState, Failure> {
-        let url = Checksum::of(self.url.as_str());
+    /// What is there for another file, or cannot be read, is dropped.
+    fn open(
+        &self,
+        identity: Checksum,
+        is_known: &dyn Fn(Checksum) -> bool,
+    ) -> Result<DownloadState, Failure> {
         let stored = STATE.read_json::<DownloadState>(&self.folder.join("state"));
         let mut state = match stored {
-            Ok(Some(state)) if state.url == url => state,
+            Ok(Some(state)) if state.identity == identity || state.digest == Some(identity) => {
+                state
+            }
             _ => {
-                let _ = fs::remove_dir_all(self.folder);
+                Self::clear(self.folder);
                 disk::create_private_dir(self.folder).at(self.folder)?;
                 let state = DownloadState {
-                    url,
+                    identity,
                     ..DownloadState::default()
                 };
                 self.save(&state).at(self.folder)?;
@@ -164,8 +201,6 @@ impl Download<'_> {
             Ok(whole) => state.size = whole.len(),
             Err(_) => state.digest = state.digest.filter(|digest| is_known(*digest)),
         }
-        // The daemon may have been killed during a transfer.
-        self.take_in_piece(&mut state)?;
         Ok(state)
     }
 
@@ -177,60 +212,66 @@ impl Download<'_> {
         fs::metadata(self.folder.join("part")).map_or(0, |part| part.len())
     }
 
+    /// One transfer follows another at once, for as long as each brings more than one that has stalled.
     fn transfer(
         &self,
         state: &mut DownloadState,
-        expected: Option<Checksum>,
+        fixed: Option<Fixed>,
     ) -> Result<Checksum, Failure> {
-        let mut resumes_left = RESUMES;
+        let expected = fixed.map(|fixed| fixed.digest);
         loop {
             let size_before = self.part_size();
-            let outcome = self.request(state, expected.is_some());
-            if let Err(failure) = &outcome
-                && failure.is_oversize()
-            {
-                Self::clear(self.folder);
-                if size_before == 0 {
-                    return Err(failure.clone());
-                }
-                // The part was counted, though it may be of a file that the server has since replaced.
-                state.digest = None;
-                continue;
+            if fixed.is_some() && size_before >= self.limit.max(1) {
+                state.resumed = true;
+                return self.complete(state, expected);
             }
-            self.take_in_piece(state)?;
-            let failure = match (outcome, state.digest) {
+            let slice = fixed.and_then(|fixed| fixed.slice);
+            let failure = match (self.request(state, fixed), state.digest) {
                 (Ok(head), Some(digest)) if head.status == StatusCode::NOT_MODIFIED => {
                     return Ok(digest);
                 }
-                (Ok(head), _)
-                    if total_size(&head).is_none_or(|total| total == self.part_size()) =>
-                {
-                    if head.status != StatusCode::RANGE_NOT_SATISFIABLE {
-                        head.require_success()?;
+                (Ok(head), _) if matches!(head.status.as_u16(), 206 | 416) => {
+                    let size = slice.map_or(head.total_size(), |_| Some(self.limit));
+                    if size == Some(self.part_size()) {
+                        return self.complete(state, expected);
                     }
+                    if self.part_size() == size_before {
+                        self.drop_part();
+                    }
+                    Failure::transient("the server sent another part than was asked for")
+                }
+                (Ok(head), _) => {
+                    head.require_success()?;
                     return self.complete(state, expected);
                 }
-                (Ok(_), _) => {
-                    self.drop_part();
-                    Failure::transient("the server sent another part than was asked for")
+                (Err(failure), _) if failure.is_oversize() => {
+                    Self::clear(self.folder);
+                    return Err(failure);
                 }
                 (Err(failure), _) => failure,
             };
-            if resumes_left == 0 || self.part_size() < size_before + LEAST {
+            if self.part_size() < size_before + LEAST {
                 return Err(failure);
             }
-            resumes_left -= 1;
         }
     }
 
-    fn request(&self, state: &DownloadState, never_changes: bool) -> Result<Head, Failure> {
-        let range = format!("bytes={}-", self.part_size());
+    fn request(&self, state: &mut DownloadState, fixed: Option<Fixed>) -> Result<Head, Failure> {
+        let (arrived, slice) = (self.part_size(), fixed.and_then(|fixed| fixed.slice));
+        let range = match slice {
+            Some(Slice { start, .. }) => {
+                let end = start.saturating_add(self.limit).saturating_sub(1);
+                format!("bytes={}-{end}", start + arrived)
+            }
+            None => format!("bytes={arrived}-"),
+        };
         let range = ("range", range.as_str());
-        let headers = match (&state.validator, state.digest) {
+        let validator = state.validator.clone();
+        let headers = match (&validator, state.digest) {
             (Some(Validator::Etag(etag)), Some(_)) => vec![("if-none-match", etag.as_str())],
             (_, Some(_)) => Vec::new(),
-            _ if self.part_size() == 0 => Vec::new(),
-            _ if never_changes => vec![range],
+            _ if arrived == 0 && slice.is_none() => Vec::new(),
+            _ if fixed.is_some() => vec![range],
             (Some(Validator::Etag(value) | Validator::LastModified(value)), None) => {
                 vec![range, ("if-range", value.as_str())]
             }
@@ -240,47 +281,43 @@ impl Download<'_> {
             headers: &headers,
             ..Request::new(Method::GET, self.url)
         };
-        let piece = self.folder.join("piece");
-        fs::create_dir(&piece).at(&piece)?;
-        let budget = Budget::of_copy(self.folder, self.limit, self.part_size());
-        self.client
-            .save(&request, budget, &piece.join(BODY), Some(&piece.join(HEAD)))
+        let open = |head: &Head| self.receive(head, state, fixed);
+        Ok(self.client.transfer(&request, self.folder, open)?.0)
     }
 
-    /// Adds to the part whatever the last transfer brought, however it ended.
-    fn take_in_piece(&self, state: &mut DownloadState) -> Result<(), Failure> {
-        // A piece that has filled the disk would otherwise keep the state from being saved, for good.
-        self.add_piece(state)
-            .inspect_err(|_| Self::clear(self.folder))
-            .at(self.folder)
-    }
-
-    fn add_piece(&self, state: &mut DownloadState) -> io::Result<()> {
-        let (piece, part) = (self.folder.join("piece"), self.folder.join("part"));
-        if !piece.exists() {
-            return Ok(());
-        }
-        let head = Head::parse(&fs::read(piece.join(HEAD)).unwrap_or_default());
-        match head.filter(|_| piece.join(BODY).exists()) {
-            Some(head) if head.status == StatusCode::OK => {
-                self.drop_part();
-                let _ = fs::remove_file(Self::whole_in(self.folder));
-                state.validator = Validator::of(&head);
+    /// Opens the part for an answer that starts or continues it.
+    fn receive(
+        &self,
+        head: &Head,
+        state: &mut DownloadState,
+        fixed: Option<Fixed>,
+    ) -> Result<Option<(Part, Budget<'_>)>, Failure> {
+        let (arrived, slice) = (self.part_size(), fixed.and_then(|fixed| fixed.slice));
+        // The page of a captive portal must not cost what has arrived.
+        let is_other_file = match slice {
+            Some(slice) => head.total_size() != Some(slice.within),
+            None if head.status != StatusCode::OK => false,
+            None => fixed.is_some() && head.content_length().is_some_and(|size| size < arrived),
+        };
+        match head.status.as_u16() {
+            200 | 206 | 416 if is_other_file => {
+                return Err(Failure::transient("the server sent another file"));
+            }
+            200 => {
+                Self::clear(self.folder);
+                state.validator = Validator::of(head);
                 state.digest = None;
                 state.resumed = false;
-                self.save(state)?;
-                fs::rename(piece.join(BODY), part)?;
+                self.save(state).at(self.folder)?;
             }
-            Some(head) if first_byte(&head) == Some(self.part_size()) => {
-                state.resumed = true;
-                // For a moment the piece is there twice.
-                Allowance(self.folder).ask(0, piece.join(BODY).metadata()?.len())?;
-                let mut part = File::options().append(true).create(true).open(part)?;
-                io::copy(&mut File::open(piece.join(BODY))?, &mut part)?;
+            206 if head.first_byte() == Some(slice.map_or(0, |it| it.start) + arrived) => {
+                state.resumed = arrived > 0
             }
-            _ => {}
+            _ => return Ok(None),
         }
-        fs::remove_dir_all(piece)
+        let part = Part::open(self.folder).at(self.folder)?;
+        let budget = Budget::of_copy(self.folder, self.limit, self.part_size());
+        Ok(Some((part, budget)))
     }
 
     fn complete(
@@ -292,10 +329,12 @@ impl Download<'_> {
         let digest = File::open(&part).and_then(disk::checksum_of).at(&part)?;
         if let Some(expected) = expected.filter(|expected| *expected != digest) {
             self.drop_part();
-            return Err(Failure::refused(format!(
-                "what arrived has the checksum {digest}, not {expected}"
-            ))
-            .with_kind(FailureKind::OtherChecksum));
+            let message = format!("what arrived has the checksum {digest}, not {expected}");
+            // A power cut may have damaged the part that was resumed.
+            return Err(match state.resumed {
+                true => Failure::transient(message),
+                false => Failure::refused(message).with_kind(FailureKind::OtherChecksum),
+            });
         }
         state.size = self.part_size();
         disk::commit_draft(&part, &Self::whole_in(self.folder)).at(self.folder)?;
@@ -307,6 +346,49 @@ impl Download<'_> {
     fn drop_part(&self) {
         // It may not be there.
         let _ = fs::remove_file(self.folder.join("part"));
+    }
+}
+
+/// The end of what has arrived.
+struct Part {
+    file: File,
+    synced_at: Instant,
+}
+
+impl Part {
+    fn open(folder: &Path) -> io::Result<Self> {
+        let mut options = File::options();
+        let file = options
+            .append(true)
+            .create(true)
+            .open(folder.join("part"))?;
+        disk::sync(folder)?;
+        Ok(Self {
+            file,
+            synced_at: Instant::now(),
+        })
+    }
+}
+
+impl Write for Part {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.synced_at.elapsed() >= SYNC_EVERY {
+            self.flush()?;
+        }
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.sync_data()?;
+        self.synced_at = Instant::now();
+        Ok(())
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        // The next transfer, or the end of the download, meets the same error.
+        let _ = self.flush();
     }
 }
 
@@ -345,22 +427,4 @@ impl Validator {
             _ => Some(Self::LastModified(head.header("last-modified")?.into())),
         }
     }
-}
-
-/// The first byte in `Content-Range: bytes FIRST-LAST/TOTAL`.
-fn first_byte(head: &Head) -> Option<u64> {
-    let range = head.header("content-range")?.strip_prefix("bytes ")?;
-    range.split_once('-')?.0.parse().ok()
-}
-
-/// The file's size, in an answer to a range. One that states no size gets a size that no part has.
-fn total_size(head: &Head) -> Option<u64> {
-    let stated = || {
-        head.header("content-range")?
-            .rsplit_once('/')?
-            .1
-            .parse()
-            .ok()
-    };
-    matches!(head.status.as_u16(), 206 | 416).then(|| stated().unwrap_or(u64::MAX))
 }

@@ -22,6 +22,8 @@ pub enum FailureKind {
     TooLarge,
     /// The disk has no room for it.
     NoRoom,
+    /// The server says that it has no such thing.
+    NotFound,
     /// The server answered a TLS handshake with something else, such as plain HTTP.
     NotTls,
     /// The git server names its objects by another hash than our repository does.

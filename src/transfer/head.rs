@@ -29,28 +29,6 @@ impl Head {
         }
     }
 
-    /// The text that a download stores beside a body that is still arriving.
-    pub(super) fn to_text(&self) -> String {
-        let line = |(name, value): &(String, String)| format!("{name}: {value}\r\n");
-        let headers: String = self.headers.iter().map(line).collect();
-        format!("HTTP/1.1 {}\r\n{headers}\r\n", self.status)
-    }
-
-    /// The last head in a stored text, which may have each redirect before it. `None` if that one is incomplete.
-    pub fn parse(stored: &[u8]) -> Option<Self> {
-        let stored = String::from_utf8_lossy(stored);
-        let heads = stored.strip_suffix("\r\n\r\n")?;
-        let mut lines = heads.rsplit("\r\n\r\n").next()?.lines();
-        let status = lines.next()?.split(' ').nth(1)?.parse().ok()?;
-        let headers = lines.filter_map(|line| line.split_once(':'));
-        let headers = headers.map(|(name, value)| (name.to_lowercase(), value.trim().into()));
-        Some(Self {
-            status,
-            headers: headers.collect(),
-            has_left_server: false,
-        })
-    }
-
     /// `name` is in lower case.
     pub fn header(&self, name: &str) -> Option<&str> {
         let (_, value) = self.headers.iter().find(|(other, _)| other == name)?;
@@ -61,10 +39,10 @@ impl Head {
         if self.status.is_success() {
             return Ok(());
         }
-        let (remedy, kind) = match self.status.as_u16() {
-            401 | 403 => ("; check the credentials", FailureKind::Unauthorized),
-            404 => ("; check the address", FailureKind::Other),
-            _ => ("", FailureKind::Other),
+        let (kind, remedy) = match self.status.as_u16() {
+            401 | 403 => (FailureKind::Unauthorized, "; check the credentials"),
+            404 => (FailureKind::NotFound, "; check the address"),
+            _ => (FailureKind::Other, ""),
         };
         let retry = self.retry_after().map_or(Retry::Soon, Retry::After);
         let message = format!("the server answered {}{remedy}", self.status);
@@ -86,6 +64,25 @@ impl Head {
         Some(wait.min(LONGEST_RETRY_AFTER))
     }
 
+    pub fn content_length(&self) -> Option<u64> {
+        self.header("content-length")?.parse().ok()
+    }
+
+    /// The first byte in `Content-Range: bytes FIRST-LAST/TOTAL`.
+    pub fn first_byte(&self) -> Option<u64> {
+        let range = self.header("content-range")?.strip_prefix("bytes ")?;
+        range.split_once('-')?.0.parse().ok()
+    }
+
+    /// The size of the whole file, in an answer to a range.
+    pub fn total_size(&self) -> Option<u64> {
+        self.header("content-range")?
+            .rsplit_once('/')?
+            .1
+            .parse()
+            .ok()
+    }
+
     pub fn date(&self, name: &str) -> Option<SystemTime> {
         httpdate::parse_http_date(self.header(name)?).ok()
     }
@@ -97,8 +94,7 @@ mod tests {
 
     #[test]
     fn retry_after_is_seconds_or_a_date_by_the_servers_clock() {
-        let redirect = "HTTP/1.1 302 Found\r\nRetry-After: 1\r\n\r\n";
-        let date = "Date: Fri, 31 Dec 1999 23:57:59 GMT";
+        let date = "Fri, 31 Dec 1999 23:57:59 GMT";
         for (value, expected) in [
             ("7", Retry::After(Duration::from_secs(7))),
             (
@@ -108,10 +104,14 @@ mod tests {
             ("99999999999", Retry::After(Duration::from_secs(86_400))),
             ("soon", Retry::Soon),
         ] {
-            let dump = format!("{redirect}HTTP/2 429\r\n{date}\r\nretry-after: {value}\r\n\r\n");
-            let failure = Head::parse(dump.as_bytes()).unwrap().require_success();
+            let headers = [("date", date), ("retry-after", value)];
+            let head = Head {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                headers: headers.map(|(name, it)| (name.into(), it.into())).into(),
+                has_left_server: false,
+            };
+            let failure = head.require_success();
             assert_eq!(failure.unwrap_err().retry(), expected, "{value}");
         }
-        assert!(Head::parse(b"HTTP/1.1 200 OK\r\nETag: \"a").is_none());
     }
 }

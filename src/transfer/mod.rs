@@ -11,12 +11,12 @@
 mod budget;
 mod client;
 mod credentials;
-mod docker_config;
 mod download;
 mod failure;
 mod head;
 mod pace;
 mod progress;
+mod remote_file;
 mod stall_guard;
 #[cfg(test)]
 pub mod tests;
@@ -25,12 +25,10 @@ mod tls;
 pub use budget::Budget;
 pub use client::{Client, Request, Response, call_pod};
 pub use credentials::{Credentials, read_text};
-pub use docker_config::{Login, docker_credentials, docker_logins, registry_host};
-pub use download::Download;
+pub use download::{Download, Slice};
 pub use failure::{Failure, FailureKind, OrFail};
-#[cfg(test)]
-pub use head::Head;
 pub use pace::Pace;
 pub use progress::STALL;
+pub use remote_file::RemoteFile;
 pub use stall_guard::{Cancellation, StallGuard, network_command};
 pub use tls::{read_authorities, system_authorities};

@@ -1,11 +1,14 @@
 //! What is wrong with the stacks, with whatever only waits folded under its cause.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use indicatif::{DecimalBytes, HumanDuration};
 
 use super::page::{Page, count, some_of};
 use super::problems::{Concerns, Entry};
 use crate::cli::output::Tone;
-use crate::status::{Pause, Problem, StackState, StackStatus, Status};
+use crate::status::{ImageFetch, Pause, Problem, StackState, StackStatus, Status};
 
 /// How bad a cause is, worst first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +74,8 @@ fn of_stack(page: &Page, status: &Status, stack: &StackStatus) -> Vec<(Severity,
             Entry::of_problems(page, &alike, Concerns::Convergence),
         ));
     }
+    let fetches = stack.images.iter().map(fetch);
+    entries.extend(fetches.map(|entry| (Severity::Waiting, entry)));
     // A failed Job is in both lists.
     let is_listed = |problem: &Problem| {
         let mut errors = stack.errors.iter().filter(|it| it.waits_for.is_none());
@@ -103,6 +108,22 @@ fn of_stack(page: &Page, status: &Status, stack: &StackStatus) -> Vec<(Severity,
         }
     }
     entries
+}
+
+fn fetch(ImageFetch { image, progress }: &ImageFetch) -> Entry {
+    let [bytes, total, rate] = [
+        progress.bytes,
+        progress.total_bytes,
+        progress.bytes_per_second,
+    ]
+    .map(DecimalBytes);
+    let rest = match progress.seconds_left.map(Duration::from_secs) {
+        _ if progress.bytes == progress.total_bytes => "being unpacked".into(),
+        Some(left) => format!("{rate}/s, {} left", HumanDuration(left)),
+        None => "nothing is arriving".into(),
+    };
+    let heading = format!("{image}: {bytes} of {total}, {rest}");
+    Entry::new(Tone::Caution, "fetching", heading)
 }
 
 /// Groups the problems. On one screen, objects with the same trouble are told together.

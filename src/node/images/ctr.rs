@@ -2,24 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufReader};
-use std::os::unix::fs::FileExt;
+use std::io::{self, BufReader, Read};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
+use anyhow::Context;
 use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
+use super::own::append_file;
 use crate::node::programs::Programs;
 use crate::node::runtime::{ctr, ctr_command};
 use crate::object::Checksum;
+use crate::oci::{ArchivedImage, ImageArchive, Platform, is_gzip};
 use crate::programs::Version;
 use crate::supervise;
 
 /// Enough for gigabytes on a slow card.
 const IMPORT_LIMIT: Duration = Duration::from_secs(3600);
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Images by name. One image has several: its tags, its digest, and the id that the kubelet knows it by.
 pub type Images = BTreeMap<String, Target>;
@@ -71,6 +72,19 @@ pub fn remove(programs: &Programs, names: &[&str]) -> anyhow::Result<()> {
     ctr(programs, &[&["images", "remove", "--sync"], names].concat()).map(drop)
 }
 
+/// Removes those of the names that lead to this image.
+pub fn remove_if_at(programs: &Programs, names: &[&str], image: Checksum) -> anyhow::Result<()> {
+    let listed = images(programs)?;
+    let mut names = names.to_vec();
+    names.retain(|name| listed.get(*name).is_some_and(|it| it.digest == image));
+    remove(programs, &names)
+}
+
+pub fn blobs(programs: &Programs) -> anyhow::Result<BTreeSet<Checksum>> {
+    let listed = ctr(programs, &["content", "list", "--quiet"])?;
+    Ok(listed.lines().filter_map(Checksum::parse).collect())
+}
+
 /// containerd calls a layer a committed snapshot.
 pub fn layer_keys(programs: &Programs) -> anyhow::Result<BTreeSet<String>> {
     let table = ctr(programs, &["snapshots", "list"])?;
@@ -96,9 +110,23 @@ pub fn layer_folder(programs: &Programs, key: &str) -> anyhow::Result<PathBuf> {
     Ok(lower.unwrap_or(&mount.source).into())
 }
 
-/// Gives the names of the archive's images. Each can also be asked for by its digest afterwards.
-pub fn import(programs: &Programs, archive: File) -> anyhow::Result<BTreeSet<String>> {
-    let printed = import_plain(programs, plain_stream(archive)?)?;
+/// Imports the archive's images that have a name and run on this machine, and gives their names. Each can also be asked
+/// for by its digest afterwards.
+pub fn import(programs: &Programs, file: File) -> anyhow::Result<BTreeSet<String>> {
+    let (archive, machine) = (ImageArchive::read(&file)?, Platform::of_this_machine());
+    let named = archive.images.iter().filter(|it| !it.names.is_empty());
+    let runs = |it: &&ArchivedImage| it.platforms.is_empty() || it.platform_on(&machine).is_some();
+    let (ours, foreign): (Vec<_>, Vec<_>) = named.partition(runs);
+    if ours.is_empty() {
+        let image = foreign.first().context("it holds no image with a name")?;
+        let mismatch = Platform::mismatch(image.platforms.iter(), &machine);
+        anyhow::bail!("{} {mismatch}", image.names[0]);
+    }
+    // containerd would otherwise look for each other image of an index that this machine can run.
+    let platforms = BTreeSet::from_iter(ours.iter().filter_map(|it| it.platform_on(&machine)));
+    let platform = platforms.first().copied().filter(|_| platforms.len() == 1);
+    let stream = with_list(file, archive.length, archive.list_of(&ours))?;
+    let printed = import_plain(programs, stream, platform)?;
     let mut names = BTreeSet::new();
     for image in printed.lines().filter_map(Unpacked::parse) {
         if image.name != image.by_digest {
@@ -111,8 +139,13 @@ pub fn import(programs: &Programs, archive: File) -> anyhow::Result<BTreeSet<Str
 }
 
 /// Gives what `ctr` printed.
-pub fn import_plain(programs: &Programs, tar: Stdio) -> anyhow::Result<String> {
+pub fn import_plain(
+    programs: &Programs,
+    tar: Stdio,
+    platform: Option<&Platform>,
+) -> anyhow::Result<String> {
     let mut import = ctr_command(programs, &["images", "import"])?;
+    import.args(platform.map(|platform| format!("--platform={platform}")));
     // From 2.0 it leaves the work to the server unless told, and then prints progress bars and not names.
     let version = Version::first_in(&programs.output("ctr", &["--version"])?);
     if version.is_some_and(|version| version >= Version(2, 0, 0)) {
@@ -122,16 +155,23 @@ pub fn import_plain(programs: &Programs, tar: Stdio) -> anyhow::Result<String> {
     Ok(supervise::output(&mut import, IMPORT_LIMIT)?)
 }
 
-/// A damaged gzip stream ends early, which `ctr` then reports.
-fn plain_stream(archive: File) -> io::Result<Stdio> {
-    let mut start = [0; 2];
-    archive.read_at(&mut start, 0)?;
-    if start != GZIP_MAGIC {
-        return Ok(archive.into());
-    }
+/// The plain archive's first `length` bytes, and then another list of its images. One that is cut short gets no list,
+/// and `ctr` reports it.
+fn with_list(file: File, length: u64, (name, list): (&'static str, String)) -> io::Result<Stdio> {
     let (reader, mut writer) = io::pipe()?;
-    let mut plain = MultiGzDecoder::new(BufReader::new(archive));
-    std::thread::Builder::new().spawn(move || io::copy(&mut plain, &mut writer))?;
+    std::thread::Builder::new().spawn(move || {
+        let copied = match is_gzip(&file)? {
+            true => {
+                let plain = MultiGzDecoder::new(BufReader::new(file));
+                io::copy(&mut plain.take(length), &mut writer)?
+            }
+            false => io::copy(&mut file.take(length), &mut writer)?,
+        };
+        if copied == length {
+            append_file(&mut tar::Builder::new(writer), name, list.as_bytes())?;
+        }
+        io::Result::Ok(())
+    })?;
     Ok(reader.into())
 }
 

@@ -188,12 +188,12 @@ impl Importer {
         };
         let problem = match import() {
             Ok(names) if !names.is_empty() => return Ok(names),
-            Ok(_) => "it holds no image with a name, for this machine's processor".into(),
+            Ok(_) => "it holds no image with a name".into(),
             Err(error) => format!("it cannot be imported: {error:#}"),
         };
         let remedy = match archive.origin {
             Origin::Bundle => "deliver a bundle with a good copy of it",
-            _ => "write it again, with `docker save NAME:TAG` or `podman save`",
+            _ => "write it again for this machine, with `docker save NAME:TAG` or `podman save`",
         };
         Err(Diagnostic::new(problem).with_remedy(remedy))
     }

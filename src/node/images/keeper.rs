@@ -1,106 +1,28 @@
-//! The service that looks after containerd's images.
+//! Keeps containerd's images equal to the archives and the salvage, and the catalog equal to containerd.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
-
 use super::catalog::Catalog;
 use super::ctr::{self, Images};
 use super::importer::Importer;
-use super::layers::{self, Layer};
+use super::layers::Layer;
 use super::notes::{self, Named};
 use super::salvage::Salvage;
-use super::unused;
+use super::stock::Stock;
+use super::unused::{self, Sweeper, Wishes};
 use crate::diagnostic::Diagnostic;
 use crate::disk::{ImportNote, Space, Stamp};
 use crate::node::paths::{DataDir, create_public_dir};
 use crate::node::round::Round;
 use crate::node::{containers, space};
 use crate::object::Checksum;
-use crate::panics::blocking;
-use crate::supervise::Ready;
 
-pub const NAME: &str = "node-images";
-/// Polling sees a stick that is mounted over a folder, and tells a finished copy from one that goes on.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// containerd's database changes with every container, and asking it costs a process.
 const LIST_SPACING: Duration = Duration::from_secs(3);
-/// The kubelet waits for the first imports, so that its pods find their images, but not for longer than this.
-const START_LIMIT: Duration = Duration::from_secs(30);
-/// Reading every image takes a while on a slow card, so the pods of a boot go first.
-const CHECK_DELAY: Duration = Duration::from_secs(10);
 const RESTORE_SPACING: Duration = Duration::from_secs(30);
-/// An image that was just pulled has no container yet.
-const NEW_IMAGE: Duration = Duration::from_secs(120);
-
-pub async fn run(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
-    let its_round = round.clone();
-    let Some(keeper) = blocking(move || Keeper::open(its_round)).await? else {
-        // The round is about to end, and no pod may start meanwhile.
-        return std::future::pending().await;
-    };
-    let layers = keeper.catalog.layers.clone();
-    let check = async {
-        sleep(CHECK_DELAY).await;
-        // A thread of the runtime's would hold up the end of the process.
-        let (found, answer) = tokio::sync::oneshot::channel();
-        let its_round = round.clone();
-        std::thread::Builder::new().spawn(move || found.send(find_damage(&its_round, &layers)))?;
-        if let Some(damage) = answer.await?? {
-            blocking(move || round.machine().doubt().raise(&round.data_dir(), &damage)).await?;
-        }
-        anyhow::Ok(())
-    };
-    let ((), never) = tokio::try_join!(check, keep(keeper, ready))?;
-    Ok(never)
-}
-
-async fn keep(mut keeper: Keeper, ready: Ready) -> anyhow::Result<Infallible> {
-    loop {
-        let supply = blocking(move || {
-            keeper.supply();
-            keeper
-        });
-        let mut supply = std::pin::pin!(supply);
-        let in_time = tokio::time::timeout(START_LIMIT, &mut supply).await;
-        ready.signal();
-        let mut supplied = match in_time {
-            Ok(done) => done,
-            Err(_) => supply.await,
-        };
-        keeper = blocking(move || {
-            supplied.tidy();
-            supplied
-        })
-        .await;
-        sleep(POLL_INTERVAL).await;
-    }
-}
-
-/// Says what is damaged, as by a worn card or by `fsck`. Blocks for as long as it takes to read every image.
-fn find_damage(round: &Round, layers: &BTreeMap<String, Layer>) -> anyhow::Result<Option<String>> {
-    let data_dir = round.data_dir();
-    if let Some(blob) = layers::damaged_blob(&data_dir) {
-        return Ok(Some(format!("{} is damaged", blob.display())));
-    }
-    for key in layers::damaged_layers(&data_dir, layers) {
-        // Its image may have been removed meanwhile, and even unpacked again elsewhere.
-        let folder = layers[&key].folder(&data_dir);
-        if ctr::layer_keys(round.programs())?.contains(&key)
-            && ctr::layer_folder(round.programs(), &key)? == folder
-        {
-            return Ok(Some(format!(
-                "the layer in {} is damaged",
-                folder.display()
-            )));
-        }
-    }
-    Ok(None)
-}
 
 /// containerd's images, and the state of its database when they were listed.
 struct Listing {
@@ -125,8 +47,9 @@ fn database_stamp(round: &Round) -> Option<Stamp> {
 }
 
 /// Its methods block.
-struct Keeper {
+pub struct Keeper {
     round: Arc<Round>,
+    stock: Arc<Stock>,
     data_dir: DataDir,
     importer: Importer,
     listing: Listing,
@@ -134,27 +57,16 @@ struct Keeper {
     catalog: Catalog,
     saved_catalog: Catalog,
     published_notes: Option<BTreeMap<String, ImportNote>>,
-    /// When each image appeared. `None` for one that was there at the start.
-    arrivals: BTreeMap<Checksum, Option<Instant>>,
+    sweeper: Sweeper,
     /// The last try to restore the salvage, if that failed.
     failed_restore: Option<(Instant, Diagnostic)>,
     /// The catalog has yet to follow the listing.
     is_behind: bool,
-    /// What the last search for unused images was made for.
-    swept: Option<Sweep>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-struct Sweep {
-    listed_at: Instant,
-    lacks_room: bool,
-    spared_names: usize,
-    new_images: usize,
 }
 
 impl Keeper {
     /// `None` if containerd's scratch has to go first.
-    fn open(round: Arc<Round>) -> anyhow::Result<Option<Self>> {
+    pub fn open(round: Arc<Round>, stock: Arc<Stock>) -> anyhow::Result<Option<Self>> {
         let data_dir = round.data_dir();
         let listing = Listing::take(&round)?;
         let mut catalog = Catalog::read(&data_dir)?;
@@ -179,11 +91,7 @@ impl Keeper {
         create_public_dir(&round.config().node.imported())?;
         Ok(Some(Self {
             importer: Importer::open(round.clone())?,
-            arrivals: listing
-                .images
-                .values()
-                .map(|it| (it.digest, None))
-                .collect(),
+            sweeper: Sweeper::new(&listing.images),
             listing,
             named: Named::default(),
             catalog,
@@ -191,14 +99,23 @@ impl Keeper {
             published_notes: None,
             failed_restore: None,
             is_behind: true,
-            swept: None,
             data_dir,
             round,
+            stock,
         }))
     }
 
+    pub fn layers(&self) -> &BTreeMap<String, Layer> {
+        &self.catalog.layers
+    }
+
     /// Brings in what pods wait for.
-    fn supply(&mut self) {
+    pub fn supply(&mut self) {
+        let stock = self.stock.clone();
+        let _turn = stock.turn();
+        if stock.current().is_none() {
+            stock.publish(&self.listing.images);
+        }
         let may_differ = database_stamp(&self.round) != self.listing.database;
         if may_differ && self.listing.at.elapsed() >= LIST_SPACING {
             self.list();
@@ -212,6 +129,7 @@ impl Keeper {
     /// While containerd restarts, the last listing stands.
     fn list(&mut self) {
         if let Ok(listing) = Listing::take(&self.round) {
+            self.stock.publish(&listing.images);
             self.listing = listing;
             self.is_behind = true;
         }
@@ -237,10 +155,10 @@ impl Keeper {
         self.list();
     }
 
-    /// Does what can wait until the kubelet has started.
-    fn tidy(&mut self) {
+    /// Does what can wait until the kubelet has started, and gives all that is wrong.
+    pub fn tidy(&mut self) -> Vec<Diagnostic> {
         if self.named.refresh(self.round.config()) {
-            self.swept = None;
+            self.sweeper.look_again();
         }
         let named = self.named.images.as_ref();
         let named = named.map(|named| unused::resolve(&self.listing.images, named.all()));
@@ -265,7 +183,7 @@ impl Keeper {
         if Salvage::new(&self.data_dir).is_pending() {
             problems.extend(self.failed_restore.iter().map(|(_, it)| it.clone()));
         }
-        self.round.report(NAME, &problems);
+        problems
     }
 
     /// Syncs the new layers, and notes them and the images in the catalog.
@@ -277,10 +195,7 @@ impl Keeper {
         self.catalog.images.extend(images.clone());
         let digests: BTreeSet<_> = self.catalog.images.values().map(|it| it.digest).collect();
         self.catalog.once_named.retain(|it| digests.contains(it));
-        self.arrivals.retain(|it, _| digests.contains(it));
-        for digest in digests {
-            self.arrivals.entry(digest).or_insert(Some(Instant::now()));
-        }
+        self.sweeper.follow(digests);
 
         let keys = ctr::layer_keys(programs)?;
         self.catalog.forget_other_layers(&self.data_dir, &keys);
@@ -299,44 +214,29 @@ impl Keeper {
         Ok(())
     }
 
-    /// An image that a revision has named goes once no kept one does. Any other may be one that an operator picks, or
-    /// that someone has put there for later, so it goes only for room.
     fn remove_unused(&mut self, named: &BTreeSet<Checksum>) -> anyhow::Result<()> {
-        let room = Space::of(&self.data_dir.containerd())?;
-        let is_new = |since: &Option<Instant>| since.is_some_and(|it| it.elapsed() < NEW_IMAGE);
-        let sweep = Sweep {
-            listed_at: self.listing.at,
-            lacks_room: space::is_low(room)
-                || self.importer.lacks_room()
-                || room.for_copies() < notes::room_wanted(self.round.config()),
-            spared_names: self.importer.names().count(),
-            new_images: self.arrivals.values().filter(|it| is_new(it)).count(),
-        };
-        if self.swept == Some(sweep) {
+        let stock = self.stock.clone();
+        let _turn = stock.turn();
+        // A pull has brought an image, or moved a tag, since the listing.
+        if stock.current().as_deref() != Some(&self.listing.images) {
             return Ok(());
         }
-        let images = &self.listing.images;
+        let room = Space::of(&self.data_dir.containerd())?;
         self.catalog.once_named.extend(named);
-        let archived = unused::resolve(images, self.importer.names());
-        let may_go = |digest: Checksum| {
-            let is_old = self.arrivals.get(&digest).is_some_and(|it| !is_new(it));
-            (self.catalog.once_named.contains(&digest) || (sweep.lacks_room && is_old))
-                && !named.contains(&digest)
-                && !archived.contains(&digest)
+        let wishes = Wishes {
+            listed_at: self.listing.at,
+            named,
+            once_named: &self.catalog.once_named,
+            archived: unused::resolve(&self.listing.images, self.importer.names()),
+            lacks_room: space::is_low(room)
+                || self.importer.lacks_room()
+                || stock.lacks_room()
+                || room.for_copies() < notes::room_wanted(self.round.config()),
         };
-        if !unused::names_of(images, may_go).is_empty() {
-            let programs = self.round.programs();
-            let in_use = unused::resolve(images, ctr::containers_images(programs)?.iter());
-            let names = unused::names_of(images, |it| may_go(it) && !in_use.contains(&it));
-            if !names.is_empty() {
-                ctr::remove(programs, &names)?;
-                let tags = names.iter().filter(|name| !name.contains("sha256:"));
-                let tags = Vec::from_iter(tags.copied()).join(", ");
-                tracing::info!("removed images that nothing needs: {tags}");
-                self.list();
-            }
+        let programs = self.round.programs();
+        if self.sweeper.sweep(programs, &self.listing.images, wishes)? {
+            self.list();
         }
-        self.swept = Some(sweep);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::archives::Archive;
 use super::ctr::Images;
 use crate::disk::{Format, ReadError, Stamp};
+use crate::object::ImageName;
 
 const LEDGER: Format = Format {
     name: "imports",
@@ -41,9 +42,14 @@ impl Ledger {
 
     /// Whether this very file was imported, and the names that it still has are among `present`.
     pub fn is_imported(&self, archive: &Archive, present: &Images) -> bool {
+        // An earlier release left a short name as it was, where no pod could ask for it.
+        let is_present = |name: &String| {
+            let is_full = ImageName::parse(name).is_none_or(|it| it.to_string() == *name);
+            is_full && present.contains_key(name)
+        };
         let import = self.imports.get(&archive.path);
         import.is_some_and(|import| import.stamp == archive.stamp)
-            && self.names(archive).all(|name| present.contains_key(name))
+            && self.names(archive).all(is_present)
     }
 
     /// The names under which its images stand.

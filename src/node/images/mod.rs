@@ -1,4 +1,4 @@
-//! Images: imported with no registry, kept whole, and removed when nothing needs them.
+//! Images: imported with no registry or pulled ahead, kept whole, and removed when nothing needs them.
 //!
 //! - An *archive* is a file as `docker save` or `podman save` writes it, plain or gzipped. It lies in one of
 //!   `node.imageDirs`, or came with a bundle, or is one of trueup's *own*.
@@ -10,6 +10,7 @@
 //!   checksum in the *catalog*, beside the names of all images.
 //! - The *salvage* is the blobs of a containerd whose other files were thrown away. The catalog's images come back from
 //!   there, so even one that was pulled needs no network.
+//! - The *stock* is the images that are ready for a pod, as the keeper and the pulls both see them.
 
 mod archives;
 mod catalog;
@@ -18,11 +19,15 @@ mod importer;
 mod keeper;
 mod layers;
 mod ledger;
+mod loose;
 mod notes;
 mod own;
+mod pull;
 mod salvage;
+mod service;
+mod stock;
 mod unused;
 
 pub use ctr::check_index;
-pub use keeper::{NAME, run};
 pub use salvage::Salvage;
+pub use service::{NAME, run};

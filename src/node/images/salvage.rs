@@ -1,16 +1,15 @@
 //! Brings images back from the blobs of a containerd whose index is gone. Everything here blocks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde_json::json;
 
-use super::ctr::{self, Images, Target};
+use super::ctr::{Images, Target};
 use super::layers::is_whole_blob;
-use super::own::append_file;
+use super::loose::LooseImage;
 use crate::disk::create_private_dir;
 use crate::node::mounts;
 use crate::node::paths::DataDir;
@@ -19,7 +18,7 @@ use crate::object::Checksum;
 
 pub struct Salvage {
     folder: PathBuf,
-    blobs: PathBuf,
+    data_dir: DataDir,
 }
 
 /// An image's manifest, or an index of those for several processors.
@@ -36,7 +35,7 @@ impl Salvage {
         Self {
             // Inside containerd's root, which may be a disk of its own.
             folder: data_dir.containerd().join("trueup-salvage"),
-            blobs: data_dir.blobs(),
+            data_dir: data_dir.clone(),
         }
     }
 
@@ -51,7 +50,7 @@ impl Salvage {
     /// Moves the whole blobs out of containerd's reach, or it would delete them as belonging to no image.
     pub fn collect(&self) -> io::Result<()> {
         create_private_dir(&self.folder)?;
-        for entry in fs::read_dir(&self.blobs).into_iter().flatten() {
+        for entry in fs::read_dir(self.data_dir.blobs()).into_iter().flatten() {
             let entry = entry?;
             if is_whole_blob(&entry.path()).unwrap_or(false) {
                 fs::rename(entry.path(), self.folder.join(entry.file_name()))?;
@@ -78,7 +77,14 @@ impl Salvage {
         let mut outcome = Ok(());
         for (target, names) in images {
             match self.parts_of(target.digest) {
-                Some(parts) => outcome = self.import(programs, target, &names, parts).and(outcome),
+                Some(parts) => {
+                    let image = LooseImage {
+                        target,
+                        names: &names,
+                        blobs: parts.into_iter().map(|it| (it, self.path(it))).collect(),
+                    };
+                    outcome = image.import(programs, &self.data_dir).and(outcome);
+                }
                 None => {
                     tracing::warn!("{} is damaged, so it is imported or pulled again", names[0])
                 }
@@ -109,53 +115,5 @@ impl Salvage {
         let children = manifest.manifests.iter();
         parts.extend(children.filter_map(|it| self.parts_of(it.digest)).flatten());
         (!parts.is_empty()).then(|| parts.into_iter().chain([digest]).collect())
-    }
-
-    fn import(
-        &self,
-        programs: &Programs,
-        target: &Target,
-        names: &[&str],
-        parts: BTreeSet<Checksum>,
-    ) -> anyhow::Result<()> {
-        // containerd drops its own copy of a blob that it finds in place, so the images take no room twice.
-        create_private_dir(&self.blobs)?;
-        for part in &parts {
-            let _ = fs::hard_link(self.path(*part), self.blobs.join(part.hex()));
-        }
-        let size = self.path(target.digest).metadata()?.len();
-        let entry = |name| {
-            let annotations = json!({"io.containerd.image.name": name});
-            json!({"mediaType": target.media_type, "digest": target.digest, "size": size, "annotations": annotations})
-        };
-        let index =
-            json!({"schemaVersion": 2, "manifests": Vec::from_iter(names.iter().map(entry))});
-        let (reader, writer) = io::pipe()?;
-        std::thread::scope(|scope| {
-            // If this fails the archive ends early, which `ctr` then reports.
-            scope.spawn(|| self.write_archive(writer, &index.to_string(), &parts));
-            ctr::import_plain(programs, reader.into()).map(drop)
-        })
-    }
-
-    fn write_archive(
-        &self,
-        out: impl Write,
-        index: &str,
-        parts: &BTreeSet<Checksum>,
-    ) -> io::Result<()> {
-        let mut archive = tar::Builder::new(out);
-        append_file(
-            &mut archive,
-            "oci-layout",
-            br#"{"imageLayoutVersion":"1.0.0"}"#,
-        )?;
-        append_file(&mut archive, "index.json", index.as_bytes())?;
-        archive.sparse(false);
-        for part in parts {
-            let name = format!("blobs/sha256/{}", part.hex());
-            archive.append_file(name, &mut File::open(self.path(*part))?)?;
-        }
-        archive.finish()
     }
 }

@@ -1,64 +1,120 @@
-//! Which images nothing needs.
+//! Removes the images that nothing needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
-use super::ctr::Images;
-use crate::object::Checksum;
+use super::ctr::{self, Images};
+use crate::node::programs::Programs;
+use crate::object::{Checksum, ImageName};
+
+/// An image that was just pulled has no container yet.
+const NEW_IMAGE: Duration = Duration::from_secs(120);
 
 /// The images that these references lead to. They are spelled as in a pod, or as containerd does.
 pub fn resolve<'a>(
     images: &Images,
     references: impl Iterator<Item = &'a String>,
 ) -> BTreeSet<Checksum> {
-    let resolve = |reference: &String| match reference.split_once('@') {
-        Some((_, digest)) => Checksum::parse(digest),
-        None => Some(
-            images
-                .get(reference)
-                .or(images.get(&full_name(reference)))?
-                .digest,
-        ),
+    let resolve = |reference: &String| match images.get(reference) {
+        Some(target) => Some(target.digest),
+        None => {
+            let name = ImageName::parse(reference)?;
+            name.digest
+                .or(images.get(&name.to_string()).map(|it| it.digest))
+        }
     };
     references.filter_map(resolve).collect()
 }
 
 /// Every name of each image that `is_unused`. An image stays for as long as it has any name.
-pub fn names_of(images: &Images, is_unused: impl Fn(Checksum) -> bool) -> Vec<&str> {
+fn names_of(images: &Images, is_unused: impl Fn(Checksum) -> bool) -> Vec<&str> {
     let unused = images.iter().filter(|(_, target)| is_unused(target.digest));
     unused.map(|(name, _)| name.as_str()).collect()
 }
 
-/// The name with what Docker leaves unsaid: the registry, the namespace `library`, and the tag `latest`.
-fn full_name(reference: &str) -> String {
-    let is_host = |part: &str| part.contains(['.', ':']) || part == "localhost";
-    let (host, path) = match reference.split_once('/') {
-        Some(("index.docker.io", path)) => ("docker.io", path),
-        Some((host, path)) if is_host(host) => (host, path),
-        _ => ("docker.io", reference),
-    };
-    let is_official = host == "docker.io" && !path.contains('/');
-    let library = if is_official { "library/" } else { "" };
-    let tag = if path.contains(':') { "" } else { ":latest" };
-    format!("{host}/{library}{path}{tag}")
+/// What speaks for and against the images of one listing.
+pub struct Wishes<'a> {
+    pub listed_at: Instant,
+    /// The images that kept revisions name now, and those that they have named at some time.
+    pub named: &'a BTreeSet<Checksum>,
+    pub once_named: &'a BTreeSet<Checksum>,
+    /// Those that an archive would bring back at once.
+    pub archived: BTreeSet<Checksum>,
+    pub lacks_room: bool,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+pub struct Sweeper {
+    /// When each image appeared. `None` for one that was there at the start.
+    arrivals: BTreeMap<Checksum, Option<Instant>>,
+    /// What the last search for unused images was made for.
+    swept: Option<Sweep>,
+}
 
-    #[test]
-    fn a_short_name_is_completed_as_the_kubelet_does() {
-        for (short, full) in [
-            ("nginx", "docker.io/library/nginx:latest"),
-            ("nginx:1.27", "docker.io/library/nginx:1.27"),
-            ("shop/web:1", "docker.io/shop/web:1"),
-            ("docker.io/redis:7", "docker.io/library/redis:7"),
-            ("index.docker.io/a/b", "docker.io/a/b:latest"),
-            ("localhost/app", "localhost/app:latest"),
-            ("plant:5000/app", "plant:5000/app:latest"),
-            ("plant.test/a/b:2", "plant.test/a/b:2"),
-        ] {
-            assert_eq!(full_name(short), full);
+#[derive(Clone, Copy, PartialEq)]
+struct Sweep {
+    listed_at: Instant,
+    lacks_room: bool,
+    archived_images: usize,
+    new_images: usize,
+}
+
+impl Sweeper {
+    pub fn new(at_start: &Images) -> Self {
+        Self {
+            arrivals: at_start.values().map(|it| (it.digest, None)).collect(),
+            swept: None,
         }
+    }
+
+    /// Call it with all images whenever they may have changed.
+    pub fn follow(&mut self, images: BTreeSet<Checksum>) {
+        self.arrivals.retain(|it, _| images.contains(it));
+        for digest in images {
+            self.arrivals.entry(digest).or_insert(Some(Instant::now()));
+        }
+    }
+
+    /// Call it when revisions name other images.
+    pub fn look_again(&mut self) {
+        self.swept = None;
+    }
+
+    /// An image that a revision has named goes once no kept one does. Any other may be one that an operator picks, or
+    /// that someone has put there for later, so it goes only for room. Gives whether any was removed. Blocks.
+    pub fn sweep(
+        &mut self,
+        programs: &Programs,
+        images: &Images,
+        wishes: Wishes,
+    ) -> anyhow::Result<bool> {
+        let is_new = |since: &Option<Instant>| since.is_some_and(|it| it.elapsed() < NEW_IMAGE);
+        let sweep = Sweep {
+            listed_at: wishes.listed_at,
+            lacks_room: wishes.lacks_room,
+            archived_images: wishes.archived.len(),
+            new_images: self.arrivals.values().filter(|it| is_new(it)).count(),
+        };
+        if self.swept == Some(sweep) {
+            return Ok(false);
+        }
+        let may_go = |digest: Checksum| {
+            let is_old = self.arrivals.get(&digest).is_some_and(|it| !is_new(it));
+            (wishes.once_named.contains(&digest) || (wishes.lacks_room && is_old))
+                && !wishes.named.contains(&digest)
+                && !wishes.archived.contains(&digest)
+        };
+        let mut names = names_of(images, may_go);
+        if !names.is_empty() {
+            let in_use = resolve(images, ctr::containers_images(programs)?.iter());
+            names = names_of(images, |it| may_go(it) && !in_use.contains(&it));
+        }
+        if !names.is_empty() {
+            ctr::remove(programs, &names)?;
+            let tags = names.iter().filter(|name| !name.contains("sha256:"));
+            let tags = Vec::from_iter(tags.copied()).join(", ");
+            tracing::info!("removed images that nothing needs: {tags}");
+        }
+        self.swept = Some(sweep);
+        Ok(!names.is_empty())
     }
 }

@@ -1,11 +1,13 @@
 //! Takes a stack through its gates, as this folder's judgements say, and hands out its dry runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use super::awaited_images::request_of;
 use super::gates::{self, DryRunPlan, Passage};
 use super::permits::{self, Relief};
-use super::{DryRunState, Gate, StackSummary, note_images};
-use crate::object::Checksum;
+use super::{DryRunState, Gate, ImageRequest, StackSummary, note_images};
+use crate::object::{Checksum, Object};
 use crate::plan::action::{Action, Outcome, Write};
 use crate::plan::agenda::{Need, Subject};
 use crate::plan::objects::write;
@@ -75,6 +77,21 @@ impl Planner {
         }
     }
 
+    /// What each stack's new revision needs. The answer to each is `Input::Images`, again on every change.
+    pub fn image_requests(&self) -> impl Iterator<Item = (&StackName, &ImageRequest)> {
+        self.rollouts.images.requests()
+    }
+
+    /// The Secrets and ServiceAccounts in the files of all stacks.
+    pub fn declared_logins(&self) -> Vec<Arc<Object>> {
+        let files = self.desired.stacks().flat_map(|(_, it)| &it.files);
+        let objects = files.flat_map(|files| &files.objects);
+        objects
+            .filter(|it| matches!(it.kind().pair(), ("", "Secret" | "ServiceAccount")))
+            .cloned()
+            .collect()
+    }
+
     /// Forgets the stacks that are gone and left no object behind. If there were any, returns the others.
     pub fn forget_finished_stacks(&mut self) -> Option<BTreeSet<StackName>> {
         if !self.rollouts.has_dormant() || !self.view().knows_everything() {
@@ -128,6 +145,8 @@ impl Planner {
         }
         rollout.load_what_is_missing(declared, &mut self.agenda);
         self.update_claims(name);
+        let request = request_of(&self.view(), name);
+        self.rollouts.images.set_request(name, request);
         if let Some(gate) = self.follow_render(name) {
             return Some(gate);
         }
@@ -151,6 +170,8 @@ impl Planner {
             self.rollouts
                 .get_mut(name)?
                 .accept(&files, &mut self.agenda);
+            self.rollouts.images.set_request(name, None);
+            self.window_passes.end_install(name);
         }
         Some(gate)
     }

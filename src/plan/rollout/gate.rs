@@ -10,6 +10,10 @@ pub enum Gate {
     Checking,
     DependsOn(StackName),
     Paused,
+    /// Its images are not all on the node yet.
+    Images,
+    /// Their registry has refused one of them.
+    ImagesRefused,
     /// No maintenance window is open.
     Window,
     /// An upper directory's mask or replacement is gone, and still stands.

@@ -73,14 +73,16 @@ pub fn passage(
     if declared.order_error.is_some() {
         return Passage::Stay(Gate::Refused, None);
     }
+    let mut dependencies = declared.depends_on().iter();
+    let unmet = dependencies.find(|other| !is_dependable(view, other));
+    // A dependency may be what runs the registry, or makes the login.
+    if let Some(gate) = view.rollouts.images.gate(name).filter(|_| unmet.is_none()) {
+        return Passage::Stay(gate, None);
+    }
     if view.revision_awaits_window(name, digest) {
         return Passage::Stay(Gate::Window, None);
     }
-    if let Some(unmet) = declared
-        .depends_on()
-        .iter()
-        .find(|other| !is_dependable(view, other))
-    {
+    if let Some(unmet) = unmet {
         return Passage::Stay(
             Gate::DependsOn(unmet.clone()),
             Some(Need::Dependency(unmet.clone())),

@@ -41,5 +41,6 @@ fn images_in(revision: &Revision) -> BTreeSet<String> {
     let values = objects.flat_map(|object| object.json().split(r#""image":""#).skip(1));
     values
         .filter_map(|rest| Some(rest.split_once('"')?.0.to_owned()))
+        .chain(revision.settings.images.iter().cloned())
         .collect()
 }

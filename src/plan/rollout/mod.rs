@@ -9,10 +9,12 @@
 //! | file | holds |
 //! |---|---|
 //! | `gates`, `windows` | whether a new revision may be enforced, and when |
+//! | `awaited_images`, `images` | the images that a new revision waits for, and those that kept ones name |
 //! | `dry_run`, `denial`, `permits` | the dry run, and whether an edit that a policy denies brings its own permission |
 //! | `revisions`, `history`, `probation` | one stack's revisions, and its rollbacks |
 //! | `summary`, `stacks` | each stack's state, and the totals |
 
+mod awaited_images;
 mod changes;
 mod commands;
 pub mod denial;
@@ -30,6 +32,7 @@ pub mod status;
 mod summary;
 pub mod windows;
 
+pub use awaited_images::{ImageRequest, ImageVerdict};
 pub use dry_run::{Denied, DryRunState};
 pub use gate::Gate;
 pub use images::note_images;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::awaited_images::AwaitedImages;
 use super::history::History;
 use super::revisions::Rollout;
 use super::summary::{StackSummary, Totals};
@@ -13,6 +14,7 @@ use crate::status::Timestamp;
 
 #[derive(Default)]
 pub struct Rollouts {
+    pub images: AwaitedImages,
     stacks: HashMap<StackName, Box<Row>>,
     dormant: HashMap<StackName, History>,
     totals: Totals,
@@ -148,6 +150,7 @@ impl Rollouts {
         let Some(row) = self.stacks.remove(name) else {
             return;
         };
+        self.images.set_request(name, None);
         self.content.exclude(&row.content);
         if let Some(summary) = &row.summary {
             self.totals.count(summary, -1);

@@ -1,7 +1,7 @@
 //! The status of each stack.
 
 use super::paused::pending_changes;
-use super::{Gate, Rollout, windows};
+use super::{Gate, ImageVerdict, Rollout, windows};
 use crate::diagnostic::Diagnostic;
 use crate::object::ObjectId;
 use crate::plan::desired::{Declaration, Unread};
@@ -120,6 +120,7 @@ fn stack_status(view: &View, name: &StackName) -> Option<StackStatus> {
         paused: view.conditions.pauses().of(name).cloned(),
         pending_changes: pending_changes(view, name),
         rolled_back_from: rollout.rolled_back_from(),
+        images: Vec::new(),
         errors,
         unhealthy,
         last_lines,
@@ -168,6 +169,15 @@ fn stack_problems(
             waits_for: Some(other.clone()),
             ..wait(Diagnostic::new(why))
         });
+    }
+    match (rollout.gate(), view.rollouts.images.verdict(name)) {
+        (Gate::Images, Some(ImageVerdict::Coming(waits))) => {
+            problems.extend(waits.iter().cloned().map(wait))
+        }
+        (Gate::ImagesRefused, Some(ImageVerdict::Refused(errors))) => {
+            problems.extend(errors.iter().map(error))
+        }
+        _ => {}
     }
     if *rollout.gate() == Gate::Window {
         let (message, next_try) = windows::describe_wait(

@@ -42,10 +42,13 @@ impl StackSummary {
         let is_being_read = matches!(declared.unread, Some(Unread::Working(_)));
         let has_failed = matches!(declared.unread, Some(Unread::Failed(_)))
             || declared.order_error.is_some()
-            || *gate == Gate::Refused
+            || matches!(gate, Gate::Refused | Gate::ImagesRefused)
             || tally.failed + tally.failed_jobs > 0;
         let is_waiting = tally.waiting + tally.gated > 0
-            || matches!(gate, Gate::DependsOn(_) | Gate::Covered | Gate::Window)
+            || matches!(
+                gate,
+                Gate::DependsOn(_) | Gate::Covered | Gate::Window | Gate::Images
+            )
             || matches!(declared.unread, Some(Unread::Waiting(_)));
         let is_applied = tally.done == tally.objects;
         let is_ready = is_applied && tally.ready == tally.with_health;
@@ -64,7 +67,7 @@ impl StackSummary {
         };
         let healthy = is_ready && rollout.enforced().is_some();
         let is_about_to_change =
-            is_being_read || matches!(gate, Gate::Checking | Gate::DependsOn(_));
+            is_being_read || matches!(gate, Gate::Checking | Gate::DependsOn(_) | Gate::Images);
         let is_starting =
             rollout.enforced().is_none() && (is_being_read || *gate == Gate::Checking);
         Self {

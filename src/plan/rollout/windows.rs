@@ -3,7 +3,7 @@
 //! Windows follow the wall clock, which may be set at any time. So there is no timer for an opening: whatever waits
 //! is judged again each minute.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::tz::{Offset, TimeZone};
@@ -19,6 +19,8 @@ use crate::status::Timestamp;
 pub struct WindowPasses {
     /// The node has no manifests yet. A new box must not stand empty until the weekend.
     is_installing: bool,
+    /// The stacks of that install that have had no revision yet. Their images may take longer than the power lasts.
+    uninstalled: BTreeSet<StackName>,
     revisions: HashMap<StackName, Pass>,
     removed_stacks: HashSet<StackName>,
     /// The minute that was last seen, counted from 1970.
@@ -36,11 +38,24 @@ enum Pass {
 }
 
 impl WindowPasses {
-    pub fn new<'a>(mut stored_stacks: impl Iterator<Item = &'a StackName>) -> Self {
+    pub fn new<'a>(
+        mut stored_stacks: impl Iterator<Item = &'a StackName>,
+        uninstalled: BTreeSet<StackName>,
+    ) -> Self {
         Self {
+            uninstalled,
             is_installing: stored_stacks.all(StackName::is_builtin),
             ..Self::default()
         }
+    }
+
+    pub fn uninstalled(&self) -> &BTreeSet<StackName> {
+        &self.uninstalled
+    }
+
+    /// Call it when the stack has a revision, or is gone.
+    pub fn end_install(&mut self, stack: &StackName) {
+        self.uninstalled.remove(stack);
     }
 
     pub fn has_revision(&self, stack: &StackName, digest: Checksum) -> bool {
@@ -82,7 +97,11 @@ impl WindowPasses {
     /// Call it for each new reading. `is_gated` is whether any window bears on the stack.
     pub fn note_reading(&mut self, stack: &StackName, declared: &Declaration, is_gated: bool) {
         self.removed_stacks.remove(stack);
-        let is_new = self.is_installing || self.awaits_first_read(stack);
+        let is_new =
+            self.is_installing || self.awaits_first_read(stack) || self.uninstalled.contains(stack);
+        if is_new && is_gated {
+            self.uninstalled.insert(stack.clone());
+        }
         let Some(files) = declared.current() else {
             if is_new {
                 self.revisions.insert(stack.clone(), Pass::FirstRead);

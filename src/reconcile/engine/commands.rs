@@ -287,6 +287,7 @@ fn status(engine: &mut Engine) -> Response {
 fn sync(engine: &mut Engine) -> ScanNumber {
     engine.link.hurry();
     engine.planner.take(Input::Retry);
+    engine.images.retry();
     engine.rescan()
 }
 

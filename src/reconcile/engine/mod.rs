@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::images::Orders;
 use super::inputs::{LoopSources, ScanNumber};
 use super::journal::Journal;
 use super::keeper::{KeeperAction, KeeperEvent, Leadership, PlannedRecord, RecordKeeper};
@@ -52,6 +53,7 @@ pub struct Engine {
     keeper: RecordKeeper,
     journal: Journal,
     outages: Outages,
+    images: Orders,
     tasks: EngineTasks,
     mode: EngineMode,
 }
@@ -76,6 +78,7 @@ impl Engine {
                 last_run.store,
                 last_run.saved_record,
                 last_run.named_images,
+                last_run.memory.uninstalled.clone(),
             )),
         };
         let planner = Planner::new(options, last_run.memory, Now::read());
@@ -137,6 +140,7 @@ impl Engine {
             keeper,
             journal,
             outages,
+            images: Orders::default(),
             tasks: EngineTasks::new(),
             mode,
         }
@@ -185,6 +189,7 @@ impl Engine {
             self.planner.next_timer(),
             self.keeper.next_timer(),
             self.outages.next_timer(),
+            self.images.next_timer(),
             save,
             self.stalls_at(),
         ];
@@ -277,6 +282,7 @@ impl Engine {
             } => self
                 .planner
                 .take(Input::Loaded(stack, number, revision.map(Box::new))),
+            TaskResult::ImageNeeds(stack, id, needs) => self.images.take_needs(&stack, id, needs),
             TaskResult::Changed(change) => {
                 self.journal.changed(*change, None, Instant::now());
                 self.schedule_save();
@@ -367,15 +373,30 @@ impl Engine {
     pub fn act(&mut self) {
         self.planner
             .take(Input::PodNamespaces(self.board.holds_pods_outside()));
+        self.images.tell(&self.board, &mut self.planner);
         self.planner.settle();
         self.keep_record();
         self.start_actions();
+        self.order_images();
         self.carry_out_effects();
         if self.stalls_at().is_some_and(|time| time <= Instant::now()) {
             self.tasks.put_off_stall();
             self.link.probe();
         }
         self.save_if_due();
+    }
+
+    fn order_images(&mut self) {
+        if !self.config.node.enabled || !self.planner.has_read_files() {
+            return;
+        }
+        let connection = self.link.session().map(|session| session.connection());
+        let due = self.images.follow(&self.planner, &self.config, connection);
+        for (stack, id, lookup) in due {
+            let needs = async move { TaskResult::ImageNeeds(stack, id, lookup.run().await) };
+            self.tasks.spawn(needs);
+        }
+        self.images.post(&self.board);
     }
 
     fn keep_record(&mut self) {
@@ -697,6 +718,10 @@ impl Engine {
             source.error = posted.fetch_errors.get(&source.name).cloned();
         }
         posted.admission.add_warnings_to(&mut planned);
+        for stack in &mut planned.stacks {
+            self.images
+                .add_progress_to(stack, posted.node.images.as_deref());
+        }
         if let Some(diagnostic) = self.differing_files() {
             planned.notices.push(Notice {
                 diagnostic,

@@ -11,13 +11,15 @@ use super::kept::{KeptChart, file_in};
 use crate::config::{Config, HelmRepository, HttpUrl, OciUrl, VersionRange, is_oci_tag};
 use crate::disk;
 use crate::object::{Checksum, text};
+use crate::oci::{Registry, docker_credentials, is_loopback};
 use crate::sources::remote::MAX_BYTES;
-use crate::sources::remote::oci::Registry;
-use crate::transfer::{
-    Cancellation, Client, Credentials, Download, Failure, FailureKind, OrFail, docker_credentials,
-};
+use crate::transfer::{Cancellation, Client, Credentials, Download, Failure, FailureKind, OrFail};
 
-const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+/// The second is what Helm pushed before 3.7.
+const CHART_LAYERS: [&str; 2] = [
+    "application/vnd.cncf.helm.chart.content.v1.tar+gzip",
+    "application/tar+gzip",
+];
 const LARGEST_INDEX: u64 = 128 << 20;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -129,9 +131,14 @@ impl Pull<'_> {
             .max_by_key(|access| access.url.len())
     }
 
-    fn client(&self, access: Option<&HelmRepository>, host: &str) -> Result<Client, Failure> {
+    fn client(
+        &self,
+        access: Option<&HelmRepository>,
+        host: &str,
+        path: &str,
+    ) -> Result<Client, Failure> {
         let file = |pick: fn(&HelmRepository) -> &Option<PathBuf>| pick(access?).as_deref();
-        let of_docker = docker_credentials(file(|access| &access.auth_file), host)?;
+        let of_docker = docker_credentials(file(|access| &access.auth_file), host, path)?;
         Ok(Client {
             ca_file: file(|access| &access.ca_file).map(Path::to_owned),
             credentials: Credentials::read(file(|access| &access.credentials_file))?.or(of_docker),
@@ -149,7 +156,8 @@ impl Pull<'_> {
         let access = self.access(url);
         let url = OciUrl::try_from(url.to_owned()).map_err(Failure::refused)?;
         let pull = |plain_http| {
-            let mut registry = Registry::new(&url, plain_http, self.client(access, url.host())?)?;
+            let client = self.client(access, url.host(), url.repository())?;
+            let mut registry = Registry::new(&url, plain_http, client)?;
             self.pull_layer(&mut registry, tag, downloads)
         };
         match access {
@@ -177,17 +185,19 @@ impl Pull<'_> {
             Some(digest) => digest,
             None => registry.digest_of(&tag)?,
         };
-        let layers = registry.manifest(digest)?.layers;
-        let layer = layers.iter().find(|layer| layer.media_type == CHART_LAYER);
+        let layers = registry.artifact(digest)?.layers;
+        let layer = layers
+            .iter()
+            .find(|layer| CHART_LAYERS.contains(&layer.media_type.as_str()));
         let layer = layer.ok_or_else(|| Failure::refused(format!("the tag {tag} is no chart")))?;
         self.require_pinned(layer.digest)?;
-        registry.download(layer, downloads)
+        registry.download(layer, downloads, MAX_BYTES)
     }
 
     fn pull_by_index(&self, downloads: &Path) -> Result<PathBuf, Failure> {
         let repository =
             HttpUrl::try_from(self.chart.repository.clone()).map_err(Failure::refused)?;
-        let client = self.client(self.access(repository.as_str()), repository.origin())?;
+        let client = self.client(self.access(repository.as_str()), repository.origin(), "")?;
         let entry = self.look_up(&repository, &client)?;
         let no_address = || Failure::refused("the index gives no address for it that can be used");
         let address = entry.url.as_deref().ok_or_else(no_address)?;
@@ -201,7 +211,7 @@ impl Pull<'_> {
             return self.download(&client, &url, &entry, downloads);
         }
         if let Some(access) = self.access(url.as_str()) {
-            let client = self.client(Some(access), url.origin())?;
+            let client = self.client(Some(access), url.origin(), "")?;
             return self.download(&client, &url, &entry, downloads);
         }
         let has_login = client.credentials.is_some();
@@ -324,12 +334,6 @@ fn split_tag<'a>(address: &'a str, version: &str) -> Option<(&'a str, String)> {
         Some(_) => Some((url, digest.to_owned())),
         None => (digest.is_empty() && is_oci_tag(&tag)).then_some((url, tag)),
     }
-}
-
-fn is_loopback(host: &str) -> bool {
-    let name = host.rsplit_once(':').map_or(host, |(name, _)| name);
-    let address = name.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    name == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }
 
 /// Creates the folder, and waits until no other pull works in it.

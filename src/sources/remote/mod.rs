@@ -17,7 +17,7 @@ pub mod bundle;
 mod fetch;
 mod fetchers;
 mod git;
-pub mod oci;
+pub(super) mod oci;
 mod refusal;
 mod review;
 #[cfg(test)]

@@ -15,16 +15,16 @@ use serde_json::json;
 use tar::{Builder, EntryType, Header};
 
 use super::bundle::Bundle;
-use super::oci::Manifest;
-use super::oci::auth::bearer_parameters;
 use super::oci::cosign::{Keys, Signature};
 use super::tree::Tree;
 use super::unpack::unpack;
 use crate::config::{HttpUrl, OciUrl, RefName, VersionRange, read_vars};
 use crate::object::Checksum;
+use crate::oci::Manifest;
+use crate::oci::auth::bearer_parameters;
 use crate::sources::charts::versions_in;
 use crate::stack::Window;
-use crate::transfer::{Credentials, Head};
+use crate::transfer::Credentials;
 
 fn rounds() -> impl Iterator<Item = (u64, Rng)> {
     let count = std::env::var("TRUEUP_TEST_MUTATIONS").map_or(300, |count| count.parse().unwrap());
@@ -407,7 +407,6 @@ fn no_text_from_a_server_or_a_user_causes_a_panic_or_a_second_line() {
         for sample in samples {
             let bytes = mutated(&mut rng, sample.as_bytes());
             let text = String::from_utf8_lossy(&bytes).into_owned();
-            let _ = Head::parse(&bytes).map(|head| head.require_success());
             let _ = (
                 bearer_parameters(&text),
                 Keys::parse(&text),

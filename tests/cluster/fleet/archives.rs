@@ -67,9 +67,9 @@ fn a_download_that_is_cut_or_killed_resumes_and_a_hanging_one_slows_nothing() {
     let second = release("2");
     second.serve(&web, Ending::HangAfter(50_000));
     let daemon = node.restart(daemon);
-    let piece = node.state_dir.join("sources/fleet/download/piece/body");
+    let part = node.state_dir.join("sources/fleet/download/part");
     eventually("half has arrived", || {
-        piece.metadata().is_ok_and(|piece| piece.len() == 50_000)
+        part.metadata().is_ok_and(|part| part.len() == 50_000)
     });
     node.write("local.yaml", node.config_map("local", "1"));
     node.api().edit_value("a", "drift");

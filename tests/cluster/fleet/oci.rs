@@ -51,6 +51,16 @@ fn what_flux_and_oras_push_is_read_by_tag_range_and_digest() {
         [node.api().value("a"), node.api().value("b")],
         ["oras", "folder"]
     );
+    // As `docker buildx` pushes it.
+    let of_index = publisher.sh(&format!(
+        r#"printf '{{"schemaVersion":2,"mediaType":"application/vnd.oci.image.index.v1+json","manifests":[%s]}}' \
+             "$(oras manifest fetch --plain-http --descriptor {repository}:stable)" > index.json
+           oras manifest push --plain-http {repository}:index index.json >&2
+           oras resolve --plain-http {repository}:index"#
+    ));
+    follow("tag", "index");
+    node.takes(&of_index);
+    assert_eq!(node.api().value("a"), "flux");
     follow("tag", "absent");
     node.refuses("no tag absent");
     follow("digest", &of_flux);

@@ -21,7 +21,7 @@ fn healthy_means_that_the_containers_run() {
     sandbox.declare("volume.yaml", [claim("data")]);
     sandbox.write(
         "db/trueup.yaml",
-        "dependsOn: [volume]\nrollback: true\nhealthTimeout: 15s\n",
+        "dependsOn: [volume]\nrollback: true\nhealthTimeout: 15s\nawaitImages: false\n",
     );
     sandbox.declare("db/db.yaml", database(BUSYBOX));
     host.start();
@@ -143,8 +143,10 @@ fn the_status_gives_each_pod_s_reason(host: &TestHost) {
             &["exit code 4", BUSYBOX, "backoff limit"],
         ),
     ];
+    host.sandbox
+        .write("faults/trueup.yaml", "awaitImages: false\n");
     host.sandbox.declare(
-        "faults.yaml",
+        "faults/all.yaml",
         faults.iter().map(|(object, _)| object.clone()),
     );
     for (object, parts) in faults {

@@ -15,6 +15,7 @@ mod network;
 mod outages;
 mod preflight;
 mod processes;
+mod pulls;
 mod restarts;
 mod sccs;
 mod shields;

@@ -15,6 +15,10 @@ impl Layer {
         Self(tar(files))
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     /// The machine's static busybox as `/bin/sh`. That shell has the other commands built in.
     pub fn shell() -> Self {
         Self::of(&[("bin/sh", &fs::read("/bin/busybox").unwrap())])
@@ -40,17 +44,34 @@ pub fn write_archive(file: &Path, image: &str, layers: &[Layer]) {
 
 /// `settings` are what a Dockerfile sets, such as `StopSignal`.
 pub fn write_archive_with(file: &Path, image: &str, layers: &[Layer], settings: Value) {
-    let sums: Vec<_> = layers.iter().map(|layer| sha256(&layer.0)).collect();
-    let digests: Vec<_> = sums.iter().map(|sum| format!("sha256:{sum}")).collect();
-    let architecture = match std::env::consts::ARCH {
+    write_archive_for(architecture(), file, image, layers, settings);
+}
+
+/// This machine's, as images name it.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => other,
-    };
-    let rootfs = json!({"type": "layers", "diff_ids": digests});
-    let config =
-        json!({"architecture": architecture, "os": "linux", "config": settings, "rootfs": rootfs})
-            .to_string();
+    }
+}
+
+pub fn image_config(architecture: &str, layers: &[Layer], settings: Value) -> String {
+    let digest = |layer: &Layer| format!("sha256:{}", sha256(&layer.0));
+    let rootfs = json!({"type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(digest))});
+    json!({"architecture": architecture, "os": "linux", "config": settings, "rootfs": rootfs})
+        .to_string()
+}
+
+pub fn write_archive_for(
+    architecture: &str,
+    file: &Path,
+    image: &str,
+    layers: &[Layer],
+    settings: Value,
+) {
+    let sums: Vec<_> = layers.iter().map(|layer| sha256(&layer.0)).collect();
+    let config = image_config(architecture, layers, settings);
     let manifest =
         json!([{"Config": "config.json", "RepoTags": [image], "Layers": sums}]).to_string();
     let mut files = vec![

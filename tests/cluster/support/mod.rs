@@ -21,6 +21,7 @@ mod api;
 mod audit;
 mod daemon;
 mod disk;
+pub mod far_registry;
 mod host;
 pub mod images;
 mod knobs;

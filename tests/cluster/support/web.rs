@@ -72,17 +72,20 @@ impl WebReply {
         let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
         let etag = format!("\"{}\"", hex::encode(&digest.as_ref()[..8]));
         let range = request.header("range").strip_prefix("bytes=");
-        let start = range.and_then(|range| range.trim_end_matches('-').parse::<usize>().ok());
-        let size = bytes.len();
+        let (start, last) = range.and_then(|it| it.split_once('-')).unwrap_or_default();
+        let (start, size) = (start.parse::<usize>().ok(), bytes.len());
+        let last = last
+            .parse()
+            .unwrap_or(usize::MAX)
+            .min(size.saturating_sub(1));
         let reply = match start.filter(|_| ["", &etag].contains(&request.header("if-range"))) {
             _ if request.header("if-none-match") == etag => Self::status(304),
             Some(start) if start >= size => {
                 Self::status(416).with(format!("Content-Range: bytes */{size}"))
             }
             Some(start) => Self {
-                body: bytes[start..].to_vec(),
-                ..Self::status(206)
-                    .with(format!("Content-Range: bytes {start}-{}/{size}", size - 1))
+                body: bytes[start..=last].to_vec(),
+                ..Self::status(206).with(format!("Content-Range: bytes {start}-{last}/{size}"))
             },
             None => Self::ok(bytes),
         };

@@ -1,4 +1,5 @@
 //! Head office. It signs commits, which the box fetches from the neighbour, and bundles with images, on a stick.
+//! Some images go to a registry on the neighbour instead.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -6,6 +7,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::shop::{self, Release};
+use crate::support::far_registry::{FarRegistry, Link};
 use crate::support::objects::config_maps;
 use crate::support::upstream::Publisher;
 use crate::support::{Daemon, Neighbour, Sandbox};
@@ -20,6 +22,7 @@ pub struct Office {
     release: Release,
     /// What each release that was signed has the page say.
     signed_pages: BTreeSet<String>,
+    registry: FarRegistry,
     _git_server: Daemon,
 }
 
@@ -47,6 +50,7 @@ impl Office {
         ]}));
         let mut office = Self {
             _git_server: Daemon::spawn(git_server, &node.root.join("git.log")),
+            registry: FarRegistry::start(node, neighbour, false),
             publisher,
             release: Release::default(),
             signed_pages: BTreeSet::new(),
@@ -79,6 +83,7 @@ impl Office {
     /// Puts the next image on the stick, and gives its number.
     pub fn send_new_image(&mut self, mebibytes: usize) -> u32 {
         self.release.image += 1;
+        self.release.is_pulled = false;
         let number = self.release.image;
         shop::write_image(&self.publisher.home.join("shop.tar"), number, mebibytes);
         self.publisher.sh(&format!(
@@ -87,6 +92,20 @@ impl Office {
              chmod a+r site.tar; mv site.tar stick"
         ));
         number
+    }
+
+    /// Puts the next image in the registry, and gives its number.
+    pub fn push_new_image(&mut self, mebibytes: usize) -> u32 {
+        self.release.image += 1;
+        self.release.is_pulled = true;
+        let number = self.release.image;
+        let layers = shop::layers(number, mebibytes);
+        self.registry.push(&format!("shop:{number}"), &layers);
+        number
+    }
+
+    pub fn registry(&self) -> &FarRegistry {
+        &self.registry
     }
 
     /// Commits a stack that stays until [`Self::drop_guests`].
@@ -126,14 +145,19 @@ impl Office {
         self.publisher.sh("git -C work reset -q --hard HEAD~");
     }
 
-    /// The box can reach neither source until [`Self::reconnect`].
+    /// The box can reach no source and no registry until [`Self::reconnect`].
     pub fn disconnect(&self) {
+        self.registry.set_link(Link {
+            is_down: true,
+            ..Link::default()
+        });
         for source in SOURCES {
             self.publisher.sh(&format!("mv {source} away-{source}"));
         }
     }
 
     pub fn reconnect(&self) {
+        self.registry.set_link(Link::default());
         for source in SOURCES {
             self.publisher.sh(&format!("mv away-{source} {source}"));
         }

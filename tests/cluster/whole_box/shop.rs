@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::support::BUSYBOX;
+use crate::support::far_registry::FarRegistry;
 use crate::support::images::{Layer, noise, sha256, write_archive};
 use crate::support::objects::{Manifest, claim, object, workload};
 
@@ -43,6 +44,8 @@ wait"#;
 pub struct Release {
     pub number: u32,
     pub image: u32,
+    /// The image is in the registry, and not on the stick.
+    pub is_pulled: bool,
 }
 
 /// What the page says.
@@ -57,6 +60,10 @@ pub fn page(release: Release) -> Vec<Value> {
     let mut deployment = running("Deployment", "page", PAGE);
     let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
     container["image"] = image_name(release.image).into();
+    if release.is_pulled {
+        container["image"] = format!("{}/shop:{}", FarRegistry::ADDRESS, release.image).into();
+        container["imagePullPolicy"] = "IfNotPresent".into();
+    }
     container["env"] = json!([{"name": "RELEASE", "value": release.number.to_string()}]);
     container["readinessProbe"] =
         json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 30});
@@ -111,8 +118,12 @@ pub fn goods(image: u32) -> String {
     format!("shop/goods-{image}")
 }
 
-/// All images share the first of their three layers.
 pub fn write_image(file: &Path, number: u32, mebibytes: usize) {
+    write_archive(file, &image_name(number), &layers(number, mebibytes));
+}
+
+/// All images share the first.
+pub fn layers(number: u32, mebibytes: usize) -> [Layer; 3] {
     let (name, bytes) = (goods(number), noise(number.into(), mebibytes << 20));
     let label = number.to_string();
     let sums = format!(
@@ -120,13 +131,12 @@ pub fn write_image(file: &Path, number: u32, mebibytes: usize) {
         sha256(&bytes),
         sha256(label.as_bytes())
     );
-    let layers = [
+    [
         Layer::shell(),
         Layer::of(&[(&name, &bytes)]),
         Layer::of(&[
             ("shop/image", label.as_bytes()),
             ("shop/sums", sums.as_bytes()),
         ]),
-    ];
-    write_archive(file, &image_name(number), &layers);
+    ]
 }

@@ -14,7 +14,7 @@ use super::format::{self, blob_path};
 use super::selection::{refuse_private_key, select};
 use super::signature;
 use crate::disk::{checksum_of, commit_draft};
-use crate::sources::remote::oci::{Descriptor, Manifest};
+use crate::oci::{Descriptor, Manifest};
 use crate::sources::remote::tree::Tree;
 use crate::sources::remote::unpack::{decompressed, unpack};
 
@@ -113,6 +113,7 @@ impl Blob {
             media_type: media_type.into(),
             digest: checksum_of(&content)?,
             size: content.metadata()?.len(),
+            platform: None,
             annotations: BTreeMap::new(),
         };
         Ok(Self {

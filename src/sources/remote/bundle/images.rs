@@ -11,11 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::reader::Bundle;
 use crate::config::Config;
 use crate::disk::{self, Allowance, ImportNote, Layout, ROOM_WANTED, Stamp};
 use crate::object::Checksum;
-use crate::sources::remote::oci::Descriptor;
+use crate::oci::Descriptor;
 use crate::sources::snapshots::Snapshots;
 use crate::transfer::{Cancellation, Failure, OrFail};
 
@@ -56,8 +55,31 @@ impl<'a> ImageFolder<'a> {
         }
     }
 
-    /// Leaves each archive whole in the folder, and later than any other that has taken one of its names.
-    pub fn deliver(&self, bundle: &mut Bundle<File>, images: &[Descriptor]) -> Result<(), Failure> {
+    /// The archives that the folder lacks. It fails unless there is room for what has not `arrived` of them.
+    pub fn lacking<'i>(
+        &self,
+        images: &'i [Descriptor],
+        arrived: impl Fn(&Descriptor) -> u64,
+    ) -> Result<Vec<&'i Descriptor>, Failure> {
+        let lacking = Vec::from_iter(images.iter().filter(|it| !self.has_whole(it.digest)));
+        let mut bytes = 0;
+        for image in &lacking {
+            bytes = image
+                .size
+                .saturating_sub(arrived(image))
+                .saturating_add(bytes);
+            self.require_room(image, bytes)?;
+        }
+        Ok(lacking)
+    }
+
+    /// Leaves each archive whole in the folder, and later than any other that has taken one of its names. `write` puts
+    /// one that is lacking at a path.
+    pub fn deliver(
+        &self,
+        images: &[Descriptor],
+        mut write: impl FnMut(&Descriptor, &Path) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let is_ours = |name: &String| {
             images
                 .iter()
@@ -66,7 +88,7 @@ impl<'a> ImageFolder<'a> {
         for image in images {
             let archive = self.archive(image.digest);
             if !self.has_whole(image.digest) {
-                self.copy(bundle, image)?;
+                self.add(image, &mut write)?;
             } else if note(self.config, image.digest)
                 .is_some_and(|it| !it.replaced_by.iter().all(is_ours))
             {
@@ -97,23 +119,23 @@ impl<'a> ImageFolder<'a> {
     }
 
     /// Otherwise the node is told how much is wanted, and removes images that nothing needs.
-    fn require_room(&self, image: &Descriptor) -> Result<(), Failure> {
-        Allowance(&self.path).ask(0, image.size).map_err(|error| {
+    fn require_room(&self, image: &Descriptor, bytes: u64) -> Result<(), Failure> {
+        disk::create_private_dir(&self.path).at(&self.path)?;
+        Allowance(&self.path).ask(0, bytes).map_err(|error| {
             // The next sweep removes it.
-            let _ = ROOM_WANTED.write_json(&self.path.join(ROOM_WANTED.name), &image.size);
+            let _ = ROOM_WANTED.write_json(&self.path.join(ROOM_WANTED.name), &bytes);
             let title = image.annotation(Descriptor::TITLE).unwrap_or_default();
             Failure::no_room(&format!("{title}: {error}")).may_pass()
         })
     }
 
-    fn copy(&self, bundle: &mut Bundle<File>, image: &Descriptor) -> Result<(), Failure> {
-        let archive = self.archive(image.digest);
-        disk::create_private_dir(&self.path).at(&self.path)?;
-        self.require_room(image)?;
-        let draft = self.path.join(".draft");
-        let mut file = disk::create_private_file(&draft).at(&draft)?;
-        let added = bundle
-            .copy(image, &mut file)
+    fn add(
+        &self,
+        image: &Descriptor,
+        write: impl FnOnce(&Descriptor, &Path) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let (archive, draft) = (self.archive(image.digest), self.path.join(".draft"));
+        let added = write(image, &draft)
             .and_then(|()| self.date_last(&draft).at(&draft))
             .and_then(|()| disk::commit_draft(&draft, &archive).at(&archive));
         if added.is_err() {

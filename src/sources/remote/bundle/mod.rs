@@ -8,6 +8,7 @@ mod format;
 mod images;
 mod reader;
 mod selection;
+mod server;
 mod signature;
 mod source;
 

@@ -11,7 +11,7 @@ use super::format::{self, blob_path};
 use super::signature::{self, Signer};
 use crate::disk::checksum_of;
 use crate::object::Checksum;
-use crate::sources::remote::oci::{Descriptor, Manifest};
+use crate::oci::{Descriptor, Manifest};
 use crate::sources::remote::tree::Tree;
 use crate::sources::remote::unpack::unpack;
 use crate::transfer::{Failure, OrFail};
@@ -172,6 +172,14 @@ impl<R: Read + Seek> Bundle<R> {
             return Err(incomplete());
         }
         Ok(())
+    }
+
+    /// Where a blob lies in the file, which has this size.
+    pub fn start_of(&self, blob: &Descriptor, file_size: u64) -> Result<u64, Failure> {
+        let extent = self.parts.get(&blob_path(blob.digest));
+        let is_whole =
+            |it: &&Extent| it.size == blob.size && it.start.saturating_add(it.size) <= file_size;
+        Ok(extent.filter(is_whole).ok_or_else(incomplete)?.start)
     }
 
     fn document(&mut self, name: &str) -> Result<Vec<u8>, Failure> {

@@ -1,14 +1,17 @@
-//! From a bundle on a stick to a snapshot.
+//! From a bundle on a stick or a server to a snapshot.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::Path;
+use std::io::{ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
 
 use super::images::{ImageFolder, are_imported};
 use super::reader::{Bundle, Signed};
-use super::signature;
+use super::{server, signature};
 use crate::config::BundleSource;
+use crate::disk;
 use crate::object::Checksum;
+use crate::oci::Descriptor;
 use crate::sources::remote::fetch::{Accepted, Fetch, Fill, Order, Scratch};
 use crate::sources::remote::unpack::unpack_file;
 use crate::sources::snapshots::{About, Mark, Reached, Signer, Trust};
@@ -17,8 +20,35 @@ use crate::transfer::{Failure, OrFail};
 /// The current bundle's archive of files stays on the box, since the stick does not.
 const FILES: &str = "files";
 
+/// Where a bundle's blobs come from.
+pub(super) trait Carrier {
+    /// Drops what has arrived of any others.
+    fn keep_only(&self, _: &[&Descriptor]) {}
+
+    fn arrived(&self, _: &Descriptor) -> u64 {
+        0
+    }
+
+    /// The blob as a checked file of its own. `None` if it is to be copied from the bundle.
+    fn download(
+        &self,
+        _: &Bundle<impl Read + Seek>,
+        _: &Descriptor,
+    ) -> Result<Option<PathBuf>, Failure> {
+        Ok(None)
+    }
+}
+
+/// The whole bundle is at hand.
+pub(super) struct Stick;
+
+impl Carrier for Stick {}
+
 pub fn fetch(fetch: &Fetch, source: &BundleSource) -> Result<(), Failure> {
-    let path = &source.path;
+    if let Some(url) = &source.url {
+        return server::fetch(fetch, source, url).map_err(|failure| failure.of(url));
+    }
+    let path = &source.path.clone().unwrap_or_default();
     match path.metadata() {
         // Most of the time no stick is plugged in.
         Err(error) if error.kind() == ErrorKind::NotFound && fetch.current().is_some() => Ok(()),
@@ -28,32 +58,62 @@ pub fn fetch(fetch: &Fetch, source: &BundleSource) -> Result<(), Failure> {
         ))),
         _ => {
             let file = File::open(path).at(path)?;
-            take(fetch, file).map_err(|failure| failure.of(path.display()))
+            let taken = Bundle::open(file).and_then(|bundle| take(fetch, bundle, &Stick));
+            taken.map_err(|failure| failure.of(path.display()))
         }
     }
 }
 
-fn take(fetch: &Fetch, file: File) -> Result<(), Failure> {
-    let mut bundle = Bundle::open(file)?;
-    let offer = bundle.digest().to_string();
+/// Whether the box has all of the bundle whose index has this digest.
+pub(super) fn is_taken(fetch: &Fetch, index: Checksum) -> bool {
     let has_images = |about: &About| are_imported(fetch.config, &about.images);
-    if fetch.has(&offer) && fetch.current().is_some_and(has_images) {
+    fetch.has(&index.to_string()) && fetch.current().is_some_and(has_images)
+}
+
+pub(super) fn take(
+    fetch: &Fetch,
+    mut bundle: Bundle<impl Read + Seek>,
+    carrier: &impl Carrier,
+) -> Result<(), Failure> {
+    if is_taken(fetch, bundle.digest()) {
         return Ok(());
     }
+    let offer = bundle.digest().to_string();
     let signed = bundle.authenticate(&signers(fetch))?;
     let mut accepted = accept(fetch, &signed, offer, bundle.proof()?)?;
 
+    carrier.keep_only(&Vec::from_iter(signed.images.iter().chain([&signed.files])));
     fetch.ask_for_room(signed.files.size)?;
     let scratch = Scratch::new(fetch.work_dir().join("scratch"))?;
     let files = scratch.path().join("files");
-    bundle.copy(&signed.files, &mut File::create(&files).at(&files)?)?;
+    match carrier.download(&bundle, &signed.files)? {
+        Some(downloaded) => fs::hard_link(downloaded, &files).at(&files)?,
+        None => bundle.copy(&signed.files, &mut File::create(&files).at(&files)?)?,
+    }
     let fill: Fill = &|tree| unpack_file(&files, tree);
     fetch.check(fill)?;
 
     let digests: Vec<_> = signed.images.iter().map(|image| image.digest).collect();
     let images = ImageFolder::lock(fetch.config);
     images.sweep(&digests);
-    images.deliver(&mut bundle, &signed.images)?;
+    let lacking = images.lacking(&signed.images, |image| carrier.arrived(image))?;
+    // A download may take days, and must not hold up a stick.
+    drop(images);
+    let mut downloads = BTreeMap::new();
+    for image in lacking {
+        downloads.extend(
+            carrier
+                .download(&bundle, image)?
+                .map(|it| (image.digest, it)),
+        );
+    }
+    let images = ImageFolder::lock(fetch.config);
+    images.deliver(&signed.images, |image, draft| {
+        match downloads.remove(&image.digest) {
+            Some(downloaded) => fs::rename(downloaded, draft).at(draft),
+            None => bundle.copy(image, &mut disk::create_private_file(draft).at(draft)?),
+        }
+    })?;
     for image in &signed.images {
         images.await_import(image, fetch.cancellation)?;
     }

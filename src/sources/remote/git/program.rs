@@ -112,8 +112,10 @@ impl<'a> Git<'a> {
         };
         let (user, password) = match &credentials {
             Credentials::Password { user, password } => (user.as_str(), password),
-            // GitHub asks for this name, and the others take any.
-            Credentials::Token(token) => ("x-access-token", token),
+            // GitHub asks for this name, and most others take any.
+            Credentials::Token(token) | Credentials::IdentityToken(token) => {
+                ("x-access-token", token)
+            }
         };
         self.write(
             "credentials",
@@ -205,7 +207,8 @@ impl<'a> Git<'a> {
     /// What a command printed that is given the source's URL. A failure names that URL once.
     pub fn ask_server(&self, before_url: &[&str], after_url: &[&str]) -> Result<String, Failure> {
         let url = &self.source.url;
-        let args = [before_url, &["--", url.as_str()], after_url].concat();
+        let address = url.to_fetch();
+        let args = [before_url, &["--", &address], after_url].concat();
         let ended = self.run(&args).map_err(|failure| failure.of(url))?;
         let is_named = last_words(&ended.said()).contains(&url.to_string());
         printed(&ended).map_err(|failure| if is_named { failure } else { failure.of(url) })
@@ -268,7 +271,10 @@ fn failure(stderr: &str) -> Failure {
             "check `sshKeyFile`, which must have no passphrase",
         ),
         ("terminal prompts disabled", "set `credentialsFile`"),
-        ("Authentication failed", "check `credentialsFile`"),
+        (
+            "Authentication failed",
+            "check `credentialsFile`; a token of Bitbucket or a deploy token of GitLab needs its user name, as USER:TOKEN",
+        ),
         ("certificate", "check this node's clock, or set `caFile`"),
     ];
     let cause = last_words(stderr);

@@ -4,16 +4,15 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::cosign::{self, Keys};
-use super::manifest::{Descriptor, Manifest};
-use super::registry::Registry;
 use crate::config::{OciSource, OciUrl};
 use crate::disk::{self, Format};
 use crate::object::Checksum;
+use crate::oci::{Descriptor, Manifest, Registry, docker_credentials};
 use crate::sources::remote::fetch::{Accepted, Fetch, Order};
 use crate::sources::remote::tree::{MAX_BYTES, Tree};
 use crate::sources::remote::unpack::unpack_file;
 use crate::sources::snapshots::{About, Backwards, Mark, Reached, Signer, Trust};
-use crate::transfer::{Download, Failure, OrFail, docker_credentials};
+use crate::transfer::{Download, Failure, FailureKind, OrFail};
 
 const CREATED: &str = "org.opencontainers.image.created";
 const FLUX_CONTENT: &str = "application/vnd.cncf.flux.content.";
@@ -27,7 +26,8 @@ const LAYER_LIST: Format = Format {
 };
 
 pub fn fetch(fetch: &Fetch, source: &OciSource) -> Result<(), Failure> {
-    let credentials = docker_credentials(source.auth_file.as_deref(), source.url.host())?;
+    let (file, url) = (source.auth_file.as_deref(), &source.url);
+    let credentials = docker_credentials(file, url.host(), url.repository())?;
     let client = fetch.client(source.ca_file.as_deref(), credentials);
     let mut registry = Registry::new(&source.url, source.plain_http, client)?;
     fetch_from(fetch, source, &mut registry).map_err(|failure| failure.of(&source.url))
@@ -40,12 +40,21 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
             let tag = registry.tag_for(range)?;
             registry.digest_of(&tag)?
         }
-        _ => registry.digest_of(source.tag.as_deref().unwrap_or("latest"))?,
+        _ => {
+            let advise = |failure: Failure| match failure.kind() {
+                FailureKind::NotFound => {
+                    Failure::transient(format!("{failure}; push it, or correct the config"))
+                }
+                _ => failure,
+            };
+            let tag = source.tag.as_deref().unwrap_or("latest");
+            registry.digest_of(tag).map_err(advise)?
+        }
     };
     if fetch.has(&digest.to_string()) {
         return Ok(());
     }
-    let manifest = registry.manifest(digest)?;
+    let manifest = registry.artifact(digest)?;
     let accepted = if fetch.source.verify.is_on() {
         verify(fetch, source, registry, digest, &manifest)?
     } else {
@@ -179,7 +188,7 @@ fn content_layers(manifest: &Manifest) -> Result<&[Descriptor], Failure> {
 /// The layers stay, so that the next artifact brings only those that have changed.
 fn download(
     fetch: &Fetch,
-    registry: &Registry,
+    registry: &mut Registry,
     layers: &[Descriptor],
     folder: &Path,
 ) -> Result<Vec<PathBuf>, Failure> {
@@ -197,7 +206,7 @@ fn download(
     fetch.ask_for_room(total.saturating_sub(disk::size_of(folder)))?;
     let mut files = Vec::new();
     for (layer, place) in layers.iter().zip(&places) {
-        let file = registry.download(layer, place)?;
+        let file = registry.download(layer, place, MAX_BYTES)?;
         // The limit was judged by the stated sizes.
         if file.metadata().at(&file)?.len() != layer.size {
             return Err(Failure::refused(format!(

@@ -10,11 +10,10 @@ use serde_json::Value;
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
-use super::manifest::Descriptor;
-use super::registry::Registry;
 use crate::config::OciUrl;
 use crate::object::Checksum;
-use crate::transfer::{Failure, read_text, registry_host};
+use crate::oci::{Descriptor, Registry, registry_host};
+use crate::transfer::{Failure, read_text};
 
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const LEGACY_SIGNATURE: &str = "dev.cosignproject.cosign/signature";
@@ -213,7 +212,7 @@ fn choose(
             "is signed for another repository, {other}; sign it for this one, or for a mirror set `verify.signedAs`"
         ),
         None if is_signed => {
-            "has no valid signature by a key from `verify`; sign it with one, or add its key".into()
+            "has no valid signature by a key from `verify`; sign it with one, or add its key, which must be of the kind P-256, P-384 or RSA".into()
         }
         None => "is not signed; sign it with `cosign sign --key`".into(),
     };

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::aim;
+use crate::support::far_registry::Link;
 use crate::support::{Signal, TestHost, eventually};
 use crate::whole_box::shop;
 use crate::whole_box::site::Site;
@@ -40,6 +41,27 @@ pub fn cut_power_in_import(site: &mut Site, rng: &mut Rng) {
     sleep(Duration::from_millis(rng.u64(..20).pow(2)));
     site.journal
         .detail(format!("image {image} is being unpacked: {is_unpacking}"));
+    cut_power(site, rng);
+}
+
+/// While a new image comes over a slow link that is often cut, or just after.
+pub fn cut_power_in_pull(site: &mut Site, rng: &mut Rng) {
+    const MEBIBYTES: u64 = 8;
+    let registry = site.office.registry();
+    registry.set_link(Link {
+        bytes_per_second: Some(2 << 20),
+        cut_every: Some(3 << 20),
+        is_down: false,
+    });
+    let image = site.office.push_new_image(MEBIBYTES as usize);
+    site.office.publish_release();
+    let bytes = rng.choice([1, 3, 5, 7, MEBIBYTES]).unwrap() << 20;
+    let is_arriving = aim(20, || site.office.registry().moved() >= bytes);
+    sleep(Duration::from_millis(rng.u64(..20).pow(2)));
+    site.journal.detail(format!(
+        "{} MiB of image {image} have arrived: {is_arriving}",
+        bytes >> 20
+    ));
     cut_power(site, rng);
 }
 

@@ -39,6 +39,7 @@ static ALL: &[Fault] = &[
     fault("power-cut", machine::cut_power, &[Offline]),
     fault("power-cut-in-rollout", machine::cut_power_in_rollout, &[]),
     fault("power-cut-in-import", machine::cut_power_in_import, &[]),
+    fault("power-cut-in-pull", machine::cut_power_in_pull, &[]),
     fault("power-cut-in-writes", etcd::cut_power_in_writes, &[Offline]),
     fault("reboot", machine::reboot, &[Offline]),
     fault("kill-trueup", machine::kill_trueup, &[Offline, Bystanders]),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::platform::Platform;
 use crate::object::Checksum;
 use crate::transfer::Failure;
 
@@ -29,6 +30,8 @@ pub struct Descriptor {
     pub media_type: String,
     pub digest: Checksum,
     pub size: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub platform: Option<Platform>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 }
@@ -40,6 +43,33 @@ impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
         serde_json::from_slice(bytes)
             .map_err(|error| Failure::refused(format!("it is no OCI manifest: {error}")))
+    }
+
+    /// OCI's first version left the type out.
+    pub fn stated_or_evident_type(&self) -> &str {
+        match self.media_type.as_str() {
+            "" if self.manifests.is_empty() => Self::IMAGE,
+            "" => Self::INDEX,
+            stated => stated,
+        }
+    }
+
+    /// The entry of an index that suits `machine` best. One that names no platform comes last.
+    pub fn entry_for(&self, machine: &Platform) -> Option<&Descriptor> {
+        let rank = |entry: &Descriptor| match &entry.platform {
+            Some(platform) => platform.rank_on(machine),
+            None => Some(u8::MAX),
+        };
+        let fitting = self.manifests.iter().filter(|it| rank(it).is_some());
+        fitting.min_by_key(|it| rank(it))
+    }
+
+    /// The one manifest of an index that has no other. `docker buildx` adds attestations, for no known platform.
+    pub fn only_entry(&self) -> Option<&Descriptor> {
+        let is_attestation =
+            |it: &&Descriptor| it.platform.as_ref().is_some_and(Platform::is_unknown);
+        let mut entries = self.manifests.iter().filter(|it| !is_attestation(it));
+        entries.next().filter(|_| entries.next().is_none())
     }
 }
 

@@ -6,16 +6,17 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::auth;
+use super::logins::registry_host;
 use super::manifest::{Descriptor, Manifest};
 use crate::config::{HttpUrl, OciUrl, VersionRange, is_oci_tag};
 use crate::object::Checksum;
-use crate::sources::remote::tree::MAX_BYTES;
-use crate::transfer::{Client, Credentials, Download, Failure, Request, Response, registry_host};
+use crate::transfer::{Client, Credentials, Download, Failure, FailureKind, Request, Response};
 
 const DOCKER_TYPES: &str = "application/vnd.docker.distribution.manifest.v2+json, \
                             application/vnd.docker.distribution.manifest.list.v2+json";
 const MAX_TAG_PAGES: usize = 200;
 
+#[derive(Clone)]
 pub struct Registry {
     /// `https://HOST/v2/REPOSITORY`.
     base: HttpUrl,
@@ -27,11 +28,16 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(url: &OciUrl, plain_http: bool, mut client: Client) -> Result<Self, Failure> {
+    pub fn new(url: &OciUrl, plain_http: bool, client: Client) -> Result<Self, Failure> {
         let scheme = if plain_http { "http" } else { "https" };
-        let (host, repository) = (registry_host(url.host()), url.repository());
+        let root = checked(format!("{scheme}://{}/v2", registry_host(url.host())))?;
+        Self::at(&root, url.repository(), client)
+    }
+
+    /// `root` is the URL to which a repository's name is added, such as `https://HOST/v2`.
+    pub fn at(root: &HttpUrl, repository: &str, mut client: Client) -> Result<Self, Failure> {
         Ok(Self {
-            base: checked(format!("{scheme}://{host}/v2/{repository}"))?,
+            base: root.below(repository).map_err(Failure::refused)?,
             repository: repository.into(),
             credentials: client.credentials.take(),
             client,
@@ -86,9 +92,8 @@ impl Registry {
         let path = format!("manifests/{tag}");
         let head = self.request(Method::HEAD, &path)?.head;
         if head.status == StatusCode::NOT_FOUND {
-            return Err(Failure::transient(format!(
-                "it has no tag {tag}; push it, or correct the config"
-            )));
+            let message = format!("it has no tag {tag}");
+            return Err(Failure::transient(message).with_kind(FailureKind::NotFound));
         }
         head.require_success()?;
         match head
@@ -101,7 +106,27 @@ impl Registry {
     }
 
     pub fn manifest(&mut self, digest: Checksum) -> Result<Manifest, Failure> {
-        Manifest::parse(&self.get_checked("manifests", digest)?)
+        Manifest::parse(&self.manifest_text(digest)?)
+    }
+
+    pub fn manifest_text(&mut self, digest: Checksum) -> Result<Vec<u8>, Failure> {
+        self.get_checked("manifests", digest)
+    }
+
+    /// The manifest of an artifact or a chart, for which an index of that one manifest may stand.
+    pub fn artifact(&mut self, digest: Checksum) -> Result<Manifest, Failure> {
+        let mut outer = self.manifest(digest)?;
+        if outer.manifests.is_empty() {
+            return Ok(outer);
+        }
+        let entry = outer.only_entry().ok_or_else(|| {
+            Failure::refused(format!(
+                "{digest} is an index of several manifests; give one of them a tag of its own"
+            ))
+        })?;
+        let mut manifest = self.manifest(entry.digest)?;
+        manifest.annotations.append(&mut outer.annotations);
+        Ok(manifest)
     }
 
     /// `None` if the registry does not have it.
@@ -119,15 +144,36 @@ impl Registry {
         self.get_checked("blobs", layer.digest)
     }
 
-    /// Downloads a layer into `folder`, where a later call resumes it. Read a manifest first, which logs in.
-    pub fn download(&self, layer: &Descriptor, folder: &Path) -> Result<PathBuf, Failure> {
-        let download = Download {
-            client: &self.client,
-            url: &self.url(&format!("blobs/{}", layer.digest))?,
-            folder,
-            limit: MAX_BYTES,
-        };
-        Ok(download.with_digest(layer.digest)?.path)
+    /// Downloads a blob of at most `limit` bytes into `folder`, where a later call resumes it.
+    pub fn download(
+        &mut self,
+        blob: &Descriptor,
+        folder: &Path,
+        limit: u64,
+    ) -> Result<PathBuf, Failure> {
+        let path = format!("blobs/{}", blob.digest);
+        let url = self.url(&path)?;
+        // How much had arrived at the last login. A token lasts minutes, and a download may take days.
+        let mut logged_in_at = None;
+        loop {
+            let download = Download {
+                client: &self.client,
+                url: &url,
+                folder,
+                limit,
+            };
+            let outcome = download.with_digest(blob.digest);
+            let arrived = Some(Download::arrived_in(folder));
+            match outcome {
+                Err(failure)
+                    if failure.kind() == FailureKind::Unauthorized && logged_in_at < arrived =>
+                {
+                    logged_in_at = arrived;
+                    self.request(Method::HEAD, &path)?;
+                }
+                outcome => return Ok(outcome?.path),
+            }
+        }
     }
 
     fn get_checked(&mut self, collection: &str, digest: Checksum) -> Result<Vec<u8>, Failure> {
@@ -173,6 +219,13 @@ impl Registry {
             auth::answer(challenge, &self.client, &self.base, &self.repository)?;
         self.client.send(&request)
     }
+}
+
+/// Docker and containerd reach a registry on this machine without TLS too.
+pub fn is_loopback(host: &str) -> bool {
+    let name = host.rsplit_once(':').map_or(host, |(name, _)| name);
+    let address = name.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    name == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }
 
 fn checked(url: String) -> Result<HttpUrl, Failure> {
