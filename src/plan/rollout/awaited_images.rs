@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Gate;
-use super::gates::{edited_objects, proposed_write};
 use crate::diagnostic::Diagnostic;
 use crate::object::{Checksum, Object};
 use crate::plan::agenda::Agenda;
-use crate::plan::desired::references::pod_spec_pointer;
 use crate::plan::effect::Effect;
-use crate::plan::view::View;
 use crate::stack::{Revision, StackName};
 
 /// What one stack's new revision needs.
@@ -36,37 +33,6 @@ pub enum ImageVerdict {
 
 #[derive(Default)]
 pub struct AwaitedImages(BTreeMap<StackName, (ImageRequest, ImageVerdict)>);
-
-/// `None` unless the stack has a new revision that names images. No gate bears on it, so that they come early.
-pub fn request_of(view: &View, name: &StackName) -> Option<ImageRequest> {
-    let (files, rollout) = (
-        view.desired.stack(name)?.current()?,
-        view.rollouts.get(name)?,
-    );
-    let is_awaited = view.conditions.options().awaits_images && files.settings.awaits_images;
-    let digest = is_awaited.then(|| files.digest())?;
-    let is_new = match rollout.rollback() {
-        Some(rollback) => rollback.files != digest,
-        None => !rollout.has_accepted(digest),
-    };
-    if !is_new || rollout.is_loading() {
-        return None;
-    }
-    let workloads: Vec<_> = edited_objects(view, name)
-        .filter(|object| pod_spec_pointer(object.kind()).is_some())
-        .filter_map(|object| Some(proposed_write(view, name, object)?.object))
-        .collect();
-    if workloads.is_empty() && files.settings.images.is_empty() {
-        return None;
-    }
-    let members = workloads.iter().map(|object| Revision::member(object));
-    Some(ImageRequest {
-        id: Checksum::of_parts(members.chain([digest])),
-        revision: files.clone(),
-        is_first: rollout.history().head().is_none(),
-        workloads,
-    })
-}
 
 impl AwaitedImages {
     pub fn requests(&self) -> impl Iterator<Item = (&StackName, &ImageRequest)> {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::awaited_images::request_of;
 use super::gates::{self, DryRunPlan, Passage};
 use super::permits::{self, Relief};
 use super::{DryRunState, Gate, ImageRequest, StackSummary, note_images};
@@ -145,7 +144,7 @@ impl Planner {
         }
         rollout.load_what_is_missing(declared, &mut self.agenda);
         self.update_claims(name);
-        let request = request_of(&self.view(), name);
+        let request = gates::image_request(&self.view(), name);
         self.rollouts.images.set_request(name, request);
         if let Some(gate) = self.follow_render(name) {
             return Some(gate);

@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::{Gate, Rollout};
-use crate::object::{Mode, Object, ObjectId};
+use super::{Gate, ImageRequest, Rollout};
+use crate::object::{Checksum, Mode, Object, ObjectId};
 use crate::plan::agenda::Need;
 use crate::plan::desired::Declaration;
+use crate::plan::desired::references::pod_spec_pointer;
 use crate::plan::objects::difference::is_left_alone;
 use crate::plan::objects::winner::{layer_of, wanted};
 use crate::plan::table::{Claim, Entry, Progress};
@@ -89,6 +90,37 @@ pub fn passage(
         );
     }
     Passage::Candidate(files.clone())
+}
+
+/// `None` unless the stack has a new revision that names images. No gate bears on it, so that they come early.
+pub fn image_request(view: &View, name: &StackName) -> Option<ImageRequest> {
+    let (files, rollout) = (
+        view.desired.stack(name)?.current()?,
+        view.rollouts.get(name)?,
+    );
+    let is_awaited = view.conditions.options().awaits_images && files.settings.awaits_images;
+    let digest = is_awaited.then(|| files.digest())?;
+    let is_new = match rollout.rollback() {
+        Some(rollback) => rollback.files != digest,
+        None => !rollout.has_accepted(digest),
+    };
+    if !is_new || rollout.is_loading() {
+        return None;
+    }
+    let workloads: Vec<_> = edited_objects(view, name)
+        .filter(|object| pod_spec_pointer(object.kind()).is_some())
+        .filter_map(|object| Some(proposed_write(view, name, object)?.object))
+        .collect();
+    if workloads.is_empty() && files.settings.images.is_empty() {
+        return None;
+    }
+    let members = workloads.iter().map(|object| Revision::member(object));
+    Some(ImageRequest {
+        id: Checksum::of_parts(members.chain([digest])),
+        revision: files.clone(),
+        is_first: rollout.history().head().is_none(),
+        workloads,
+    })
 }
 
 /// A dependency that is itself still to be judged may be about to change.

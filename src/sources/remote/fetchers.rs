@@ -299,7 +299,10 @@ fn ask_server(fetch: &Fetch, kind: SourceKind) -> Result<(), Failure> {
         SourceKind::Git(source) => git::fetch(fetch, source),
         SourceKind::Oci(source) => oci::fetch(fetch, source),
         SourceKind::Archive(source) => archive::fetch(fetch, source),
-        SourceKind::Bundle(source) => bundle::fetch(fetch, source),
+        SourceKind::Bundle(source) => match &source.url {
+            Some(url) => bundle::from_server(fetch, source, url).map_err(|it| it.of(url)),
+            None => bundle::from_stick(fetch, &source.path.clone().unwrap_or_default()),
+        },
     };
     fetch.cancellation.check()?;
     let adopted = fetch.adopt_if_unchecked();

@@ -15,6 +15,7 @@ mod source;
 pub use create::{Recipe, create};
 pub use images::imported_images;
 pub use reader::{Contents, verify};
-pub(super) use source::{fetch, restore, trust};
+pub(super) use server::from_server;
+pub(super) use source::{from_stick, restore, trust};
 #[cfg(any(test, fuzzing))]
 pub use {reader::Bundle, signature::Signer};

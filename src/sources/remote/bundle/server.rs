@@ -21,7 +21,7 @@ const TAKEN: Format = Format {
     version: 1,
 };
 
-pub fn fetch(fetch: &Fetch, source: &BundleSource, url: &HttpUrl) -> Result<(), Failure> {
+pub fn from_server(fetch: &Fetch, source: &BundleSource, url: &HttpUrl) -> Result<(), Failure> {
     let credentials = Credentials::read(source.credentials_file.as_deref())?;
     let client = &fetch.client(source.ca_file.as_deref(), credentials);
     let Some(mut file) = RemoteFile::open(client, url)? else {

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::images::{ImageFolder, are_imported};
 use super::reader::{Bundle, Signed};
-use super::{server, signature};
-use crate::config::BundleSource;
+use super::signature;
 use crate::disk;
 use crate::object::Checksum;
 use crate::oci::Descriptor;
@@ -44,11 +43,7 @@ pub(super) struct Stick;
 
 impl Carrier for Stick {}
 
-pub fn fetch(fetch: &Fetch, source: &BundleSource) -> Result<(), Failure> {
-    if let Some(url) = &source.url {
-        return server::fetch(fetch, source, url).map_err(|failure| failure.of(url));
-    }
-    let path = &source.path.clone().unwrap_or_default();
+pub fn from_stick(fetch: &Fetch, path: &Path) -> Result<(), Failure> {
     match path.metadata() {
         // Most of the time no stick is plugged in.
         Err(error) if error.kind() == ErrorKind::NotFound && fetch.current().is_some() => Ok(()),
