@@ -285,8 +285,9 @@ impl TestHost {
     pub fn pid_of(&self, words: &str) -> Option<u32> {
         let start = format!("{words} ");
         let mut processes = self.processes().into_iter();
+        // The node asks each of its programs for its version, in a process of the same name.
         processes
-            .find(|(_, line)| line.starts_with(&start))
+            .find(|(_, line)| line.starts_with(&start) && !line.ends_with(" --version "))
             .map(|(pid, _)| pid)
     }
 
