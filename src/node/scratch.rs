@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::images::Salvage;
+use super::images::{self, Salvage};
 use super::paths::{DataDir, RUN_DIR, in_run_dir};
 use super::round::Round;
 use super::{containers, doubt, mounts, network, termination};
@@ -24,6 +24,7 @@ pub const NAME: &str = "node-scratch";
 /// The first service of a round.
 pub async fn clean(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
     blocking(move || {
+        let _turn = images::take_turn();
         let data_dir = round.data_dir();
         if has_lost_index(&data_dir) {
             doubt::note(&data_dir, "containerd has lost its index")?;

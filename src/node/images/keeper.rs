@@ -67,6 +67,9 @@ pub struct Keeper {
 impl Keeper {
     /// `None` if containerd's scratch has to go first.
     pub fn open(round: Arc<Round>, stock: Arc<Stock>) -> anyhow::Result<Option<Self>> {
+        let Some(_turn) = stock.turn() else {
+            return Ok(None);
+        };
         let data_dir = round.data_dir();
         let listing = Listing::take(&round)?;
         let mut catalog = Catalog::read(&data_dir)?;
@@ -111,10 +114,11 @@ impl Keeper {
 
     /// Brings in what pods wait for.
     pub fn supply(&mut self) {
-        let stock = self.stock.clone();
-        let _turn = stock.turn();
-        if stock.current().is_none() {
-            stock.publish(&self.listing.images);
+        let Some(_turn) = self.stock.turn() else {
+            return;
+        };
+        if self.stock.current().is_none() {
+            self.stock.publish(&self.listing.images);
         }
         let may_differ = database_stamp(&self.round) != self.listing.database;
         if may_differ && self.listing.at.elapsed() >= LIST_SPACING {
@@ -157,6 +161,9 @@ impl Keeper {
 
     /// Does what can wait until the kubelet has started, and gives all that is wrong.
     pub fn tidy(&mut self) -> Vec<Diagnostic> {
+        let Some(_turn) = self.stock.turn() else {
+            return Vec::new();
+        };
         if self.named.refresh(self.round.config()) {
             self.sweeper.look_again();
         }
@@ -215,10 +222,8 @@ impl Keeper {
     }
 
     fn remove_unused(&mut self, named: &BTreeSet<Checksum>) -> anyhow::Result<()> {
-        let stock = self.stock.clone();
-        let _turn = stock.turn();
         // A pull has brought an image, or moved a tag, since the listing.
-        if stock.current().as_deref() != Some(&self.listing.images) {
+        if self.stock.current().as_deref() != Some(&self.listing.images) {
             return Ok(());
         }
         let room = Space::of(&self.data_dir.containerd())?;
@@ -230,7 +235,7 @@ impl Keeper {
             archived: unused::resolve(&self.listing.images, self.importer.names()),
             lacks_room: space::is_low(room)
                 || self.importer.lacks_room()
-                || stock.lacks_room()
+                || self.stock.lacks_room()
                 || room.for_copies() < notes::room_wanted(self.round.config()),
         };
         let programs = self.round.programs();

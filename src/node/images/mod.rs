@@ -31,3 +31,4 @@ mod unused;
 pub use ctr::check_index;
 pub use salvage::Salvage;
 pub use service::{NAME, run};
+pub use stock::take_turn;

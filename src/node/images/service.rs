@@ -25,6 +25,7 @@ const CHECK_DELAY: Duration = Duration::from_secs(10);
 
 pub async fn run(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
     let stock = Arc::<Stock>::default();
+    let _end = stock.ended.clone().drop_guard();
     let (its_round, its_stock) = (round.clone(), stock.clone());
     let Some(keeper) = blocking(move || Keeper::open(its_round, its_stock)).await? else {
         // The round is about to end, and no pod may start meanwhile.

@@ -185,7 +185,8 @@ impl Attempt {
 
     fn import(&self, target: &Target, parts: &Parts) -> Result<(), Failure> {
         let (downloads, programs) = (self.downloads(), self.round.programs());
-        let _turn = self.stock.turn();
+        let turn = self.stock.turn();
+        let _turn = turn.ok_or_else(|| Failure::transient("it was stopped"))?;
         self.cancellation.check()?;
         self.require_room(parts, |blob| downloads.unpacked_size(blob))?;
         let names = [self.name.at(target.digest), self.name.clone()].map(|it| it.to_string());
