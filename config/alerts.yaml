@@ -54,6 +54,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot take source {{ $labels.source }}; `trueup status` says why"
+      - alert: TrueupBackupOld
+        expr: time() - trueup_backup_last_success_timestamp_seconds > 2 * trueup_backup_interval_seconds
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no recent backup; `trueup status` says why"
       - alert: TrueupRepeatedDrift
         expr: increase(trueup_changes_total{action="repaired"}[1h]) > 10
         labels: {severity: warning}

@@ -57,6 +57,16 @@
 #  ## Whether a crashed container's last lines go into the JSON report.
 #  logs: false
 
+## Saves the keys, etcd and the node's volumes with restic.
+#backup:
+#  ## A folder, or an address such as sftp:user@host:/box.
+#  repository: null
+#  passwordFile: null
+#  ## Lines of NAME=VALUE for restic, such as its server's credentials.
+#  environmentFile: null
+#  interval: 24h
+#  keep: 14
+
 #sops:
 #  ageKeyFile: null
 

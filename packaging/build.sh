@@ -173,7 +173,7 @@ Maintainer: ${DEBFULLNAME:-trueup} <${DEBEMAIL:-root@localhost}>
 Installed-Size: $(du -sk "$tree" | cut -f 1)
 Depends: systemd${glibc:+, libc6 (>= $glibc), libgcc-s1}
 Recommends: ca-certificates, git, openssh-client, containerd (>= 1.6) | containerd.io, runc, containernetworking-plugins, catatonit, iptables, nftables, iproute2, kmod
-Suggests: busybox | busybox-static
+Suggests: busybox | busybox-static, restic
 Section: admin
 Priority: optional
 Description: Keeps a Kubernetes edge node equal to a directory of manifests

@@ -17,7 +17,7 @@ Recommends: ca-certificates, git-core, openssh-clients
 Recommends: (containerd >= 1.6 or containerd.io), runc, containernetworking-plugins, catatonit, iptables-nft, nftables, iproute, util-linux, kmod, container-selinux
 # From RHEL 10 on, this has the modules for iptables and br_netfilter.
 Recommends: kernel-modules-extra
-Suggests: busybox
+Suggests: busybox, restic
 
 %description
 A daemon that applies, repairs and prunes the objects that the files declare,

@@ -6,6 +6,7 @@
 
 mod admin;
 mod admission;
+mod backup;
 mod check;
 mod cli;
 mod client;
@@ -47,5 +48,6 @@ mod transfer;
 fn main() -> std::process::ExitCode {
     heap::configure();
     panics::hide_messages();
-    node::run_as_cni_plugin().unwrap_or_else(cli::main)
+    let helper = node::run_as_cni_plugin().or_else(node::run_as_freezer);
+    helper.unwrap_or_else(cli::main)
 }

@@ -72,6 +72,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "transfer",
         ],
     ),
+    ("backup", &["config", "node", "programs", "supervise"]),
     ("admission", &["client", "config", "pki", "supervise"]),
     ("admin", &["config", "render", "supervise", "transfer"]),
     ("fleet", &["config", "transfer"]),
@@ -106,6 +107,7 @@ const ROOMS: &[(&str, &[&str])] = &[
         &[
             "admin",
             "admission",
+            "backup",
             "components",
             "config",
             "control_plane",
@@ -121,6 +123,7 @@ const ROOMS: &[(&str, &[&str])] = &[
         "cli",
         &[
             "admin",
+            "backup",
             "check",
             "config",
             "control_plane",

@@ -2,6 +2,7 @@
 //! Run `cargo bench -- --help`.
 
 mod admission;
+mod backup;
 mod churn;
 mod config_maps;
 mod contenders;
@@ -67,6 +68,8 @@ enum Scenario {
     Policies,
     /// As root: an image of --image-size over a good link and a cut one, beside containerd's pull; and the switch to it
     Images,
+    /// As root: a backup of a busy volume of as many MB as each of --sizes, beside restic alone
+    Backup,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
@@ -131,6 +134,9 @@ fn main() {
         for &size in &options.sizes {
             if options.wants(Scenario::Admission) {
                 admission::run(&report, size as usize);
+            }
+            if options.wants(Scenario::Backup) {
+                backup::run(&report, size as usize);
             }
             for &layout in &options.layouts {
                 config_maps::run(&options, &report, size as usize, layout, round);

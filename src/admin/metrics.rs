@@ -93,6 +93,7 @@ fn registry(status: &Status) -> Registry {
 
     register_box(&mut registry, status);
     register_sources(&mut registry, status);
+    register_backup(&mut registry, status);
     registry
 }
 
@@ -126,6 +127,30 @@ fn register_box(registry: &mut Registry, status: &Status) {
             registry.register(name, help, ConstGauge::new(bytes as i64));
         }
     }
+}
+
+fn register_backup(registry: &mut Registry, status: &Status) {
+    let Some(backup) = &status.backup else {
+        return;
+    };
+    let mut gauge = |name, help, value: u64| {
+        registry.register(name, help, ConstGauge::new(value as i64));
+    };
+    let time = backup.time.map(|time| time.0);
+    let help = "When the last good backup began, or 0";
+    gauge(
+        "backup_last_success_timestamp_seconds",
+        help,
+        time.unwrap_or(0),
+    );
+    if let Some(time) = time {
+        let age = status.time.0.saturating_sub(time);
+        gauge("backup_age_seconds", "The age of the last good backup", age);
+    }
+    let help = "The configured time between backups";
+    gauge("backup_interval_seconds", help, backup.interval_seconds);
+    let help = "Whether the last try had an error";
+    gauge("backup_failing", help, backup.error.is_some().into());
 }
 
 fn register_sources(registry: &mut Registry, status: &Status) {

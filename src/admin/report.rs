@@ -181,7 +181,17 @@ fn gist(status: &Status) -> Checksum {
     let verdict = (status.converged, status.healthy, status.running);
     let causes: BTreeSet<_> = status.causes().iter().map(Cause::likeness).collect();
     let files = (status.inputs, status.checksum, sources);
-    Checksum::of(json!((verdict, files, states, causes, &status.versions)).to_string())
+    Checksum::of(
+        json!((
+            verdict,
+            files,
+            states,
+            causes,
+            &status.versions,
+            &status.backup
+        ))
+        .to_string(),
+    )
 }
 
 /// Blocks.

@@ -1,28 +1,54 @@
 //! `trueup backup`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use super::context::Context;
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat};
+use super::repository;
+use crate::backup::Trigger;
 use crate::control_plane::backup;
 use crate::daemon::block_on;
 
-/// Save the control plane's data and keys, but no volume
+/// Save the control plane to a file, or the whole box with restic
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  trueup backup /mnt/usb/press-07.tar.gz")]
+#[group(required = true, multiple = false)]
+#[command(after_help = "\
+Examples:
+  trueup backup --repository                The keys, etcd and every volume
+  trueup backup /mnt/usb/press-07.tar.gz    The keys and etcd, but no volume")]
 pub struct Args {
     /// Where to write it, in place of any file of that name. Whoever can read it can read every Secret
-    file: PathBuf,
+    file: Option<PathBuf>,
+    /// Save to backup.repository now, with the node's volumes
+    #[arg(long)]
+    repository: bool,
+    /// Write to the file that is open as standard input
+    #[arg(long, hide = true)]
+    archive_on_stdin: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
+    match args.file {
+        Some(file) => to_file(&file, context)?,
+        None if args.repository => to_repository(context)?,
+        None => {
+            let (config, archive) = (context.running_config()?, repository::archive_on_stdin()?);
+            block_on(backup::save_into(&config, archive))?;
+        }
+    }
+    Ok(CommandExit::Success)
+}
+
+fn to_file(file: &Path, context: &Context) -> anyhow::Result<()> {
     let config = context.running_config()?;
-    let replaced = args.file.exists();
-    let saved = block_on(backup::save(&config, &args.file))?;
-    let file = args.file.to_string_lossy();
+    let replaced = file.exists();
+    let spinner = repository::spinner("saving the keys and etcd");
+    let saved = block_on(backup::save(&config, file))?;
+    drop(spinner);
+    let file = file.to_string_lossy();
     let what = if saved.has_data {
         "the data and the keys"
     } else {
@@ -40,8 +66,45 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
                 ""
             };
             output::print(format!("Saved {what} in {file}{note}\n"))?;
-            output::print("It holds no volume: back up the pods' data separately\n")?;
+            output::print("It holds no volume: `trueup backup --repository` saves those too\n")?;
         }
     }
-    Ok(CommandExit::Success)
+    Ok(())
+}
+
+fn to_repository(context: &Context) -> anyhow::Result<()> {
+    let site = repository::site(context)?;
+    let saved = repository::with_progress(|it| crate::backup::save(&site, Trigger::Command, it))?;
+    for claim in &saved.lacking {
+        tracing::warn!("the backup lacks the volume of {claim}, whose folder is gone");
+    }
+    if let Some(warning) = &saved.warning {
+        tracing::warn!("{warning}");
+    }
+    let frozen = saved.frozen.as_secs_f64();
+    if context.output == OutputFormat::Json {
+        return Ok(output::print_json(&json!({
+            "snapshot": saved.snapshot,
+            "time": saved.time,
+            "volumes": saved.volumes,
+            "lacking": saved.lacking,
+            "frozenSeconds": frozen,
+            "createdRepository": saved.is_new_repository,
+        }))?);
+    }
+    let mut lines = Vec::new();
+    if saved.is_new_repository {
+        lines.push("Created the repository. Keep its password off the box: nothing can be restored without it".into());
+    }
+    lines.push(format!("Saved the backup {}", saved.snapshot));
+    lines.extend(
+        saved
+            .volumes
+            .iter()
+            .map(|it| format!("It holds the volume {it}")),
+    );
+    if frozen > 0.0 {
+        lines.push(format!("No pod was frozen for more than {frozen:.2} s"));
+    }
+    repository::print_lines(&lines)
 }

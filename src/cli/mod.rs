@@ -35,6 +35,7 @@ mod output;
 mod pause;
 mod prune;
 mod render;
+mod repository;
 mod restore;
 mod resume;
 mod rollback;

@@ -33,6 +33,10 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
             tools.push(Tool::Etcdctl);
         }
     }
+    let has_node = args.node || config.node.enabled;
+    if config.backup.repository.is_some() && !has_node {
+        tools.push(Tool::Restic);
+    }
     for tool in tools {
         found.push((tool, programs::find(&config, tool)?));
     }
@@ -40,7 +44,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
         .iter()
         .map(|(tool, path)| (tool.name(), path.display().to_string()))
         .collect();
-    if args.node || config.node.enabled {
+    if has_node {
         for (name, path) in node::install(&config)? {
             paths.insert(name, path.display().to_string());
         }

@@ -9,7 +9,7 @@ use super::lists::ListKey;
 use super::locations::tidy;
 use super::settings::Config;
 use super::sources::placed_source;
-use super::{rules, yaml};
+use super::{backup, rules, yaml};
 use crate::diagnostic::Diagnostic;
 use crate::diagnostic::suggest::unknown_key;
 
@@ -19,6 +19,8 @@ const PATH_KEYS: &[&str] = &[
     "kubeconfig",
     "report.tokenFile",
     "report.caFile",
+    "backup.passwordFile",
+    "backup.environmentFile",
     "sops.ageKeyFile",
     "programs.binDir",
     "controlPlane.etcd.caFile",
@@ -170,10 +172,7 @@ impl ConfigFile {
         };
         for item in items {
             rules::check_value(path, item)?;
-            if PATH_KEYS.contains(&key.as_str())
-                && let Some(text) = item.as_str()
-                && (key != "directories" || placed_source(Path::new(text)).is_none())
-            {
+            if let Some(text) = path_in(&key, item)? {
                 rules::check_path(&key, text)?;
                 *item = tidy(&folder.join(text)).to_string_lossy().into();
             }
@@ -195,6 +194,15 @@ impl ConfigFile {
             _ => None,
         }
     }
+}
+
+/// The path that a value of this key is, if it is one.
+fn path_in<'a>(key: &str, value: &'a Value) -> Result<Option<&'a str>, Diagnostic> {
+    Ok(match (key, value.as_str()) {
+        ("backup.repository", Some(text)) => backup::folder_in(text)?,
+        ("directories", text) => text.filter(|it| placed_source(Path::new(it)).is_none()),
+        (_, text) => text.filter(|_| PATH_KEYS.contains(&key)),
+    })
 }
 
 fn known_keys(schema: &Value) -> Vec<&str> {

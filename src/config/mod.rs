@@ -9,6 +9,7 @@
 //! A [`Config`] that was read from files has passed every rule, and its paths are absolute.
 
 mod accepted;
+mod backup;
 mod cidr;
 mod document;
 mod duration;

@@ -33,10 +33,11 @@ pub fn check_value(path: &[&str], value: &Value) -> Result<(), Diagnostic> {
             "at most 63 lower-case letters, digits and `-`",
         ),
         ["components", _, "pullSecrets"] => (is_dns_subdomain(text), "a list of Secrets' names"),
-        ["resyncInterval"] | ["report", "interval"] => (
+        ["resyncInterval"] | ["report" | "backup", "interval"] => (
             humantime::parse_duration(text).is_ok_and(|every| every >= Duration::from_secs(1)),
             "1s or longer",
         ),
+        ["backup", "keep"] => (value != 0, "1 or more"),
         ["vars", name] => (
             is_variable_name(name),
             "named with letters, digits and `_`, and no digit first",
@@ -128,6 +129,7 @@ pub fn check_path(key: &str, path: &str) -> Result<(), Diagnostic> {
 /// Checks what spans keys. Each error comes with the key to blame.
 pub fn check_whole(config: &Config) -> Vec<(&'static [&'static str], Diagnostic)> {
     let mut errors: Vec<(&[&str], Diagnostic)> = Vec::new();
+    errors.extend(super::backup::check(config));
     let etcd = &config.control_plane.etcd;
     if etcd.cert_file.is_some() != etcd.key_file.is_some() {
         let error = Diagnostic::new("`controlPlane.etcd` has only one of `certFile` and `keyFile`");

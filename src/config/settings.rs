@@ -57,6 +57,7 @@ sections! {
         /// When a new revision may go out, in local time. Empty: at any time.
         windows: Vec<Window> = Vec::new(),
         report: Report = Report::default(),
+        backup: Backup = Backup::default(),
         sops: Sops = Sops::default(),
         metrics: Metrics = Metrics::default(),
         /// Lets several daemons of one name share a cluster, with one writing at a time.
@@ -121,6 +122,23 @@ sections! {
         labels: BTreeMap<String, String> = BTreeMap::new(),
         /// Whether a crashed container's last lines go into the JSON report.
         logs: bool = false,
+    }
+
+    /// Saves the keys, etcd and the node's volumes with restic.
+    Backup {
+        /// A restic repository: a folder, or an address such as sftp:user@host:/box.
+        repository: Option<String> = None,
+        /// Holds the repository's password.
+        password_file: Option<PathBuf> = None,
+        /// Holds lines of NAME=VALUE for restic, such as its server's credentials.
+        environment_file: Option<PathBuf> = None,
+        /// The time between backups.
+        #[serde(with = "duration")]
+        #[schemars(with = "String")]
+        interval: Duration = Duration::from_secs(24 * 3600),
+        /// How many backups stay in the repository.
+        #[schemars(range(min = 1))]
+        keep: u32 = 14,
     }
 
     Sops {

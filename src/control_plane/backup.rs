@@ -51,6 +51,29 @@ pub struct Restored {
 
 /// Works with the daemon running or stopped. `file` appears whole or not at all.
 pub async fn save(config: &Config, file: &Path) -> anyhow::Result<BackupManifest> {
+    let (manifest, keys) = describe(config)?;
+    let file = std::path::absolute(file)?;
+    let cannot_write = || format!("cannot write {}", file.display());
+    let parts = private_scratch(file.parent().unwrap_or(&file)).with_context(cannot_write)?;
+    let names = write_parts(config, &manifest, &keys, parts.path()).await?;
+    let draft = parts.path().join("draft");
+    create_private_file(&draft)
+        .and_then(|draft| pack(parts.path(), &names, draft, Compression::fast()))
+        .and_then(|()| commit_draft(&draft, &file))
+        .with_context(cannot_write)?;
+    Ok(manifest)
+}
+
+/// For a repository, which does its own compressing, and would find nothing twice in compressed archives.
+pub async fn save_into(config: &Config, archive: File) -> anyhow::Result<BackupManifest> {
+    let (manifest, keys) = describe(config)?;
+    let parts = scratch_in_state_dir(&config.state_dir)?;
+    let names = write_parts(config, &manifest, &keys, parts.path()).await?;
+    pack(parts.path(), &names, archive, Compression::none()).context("cannot write the archive")?;
+    Ok(manifest)
+}
+
+fn describe(config: &Config) -> anyhow::Result<(BackupManifest, Keys)> {
     let layout = embedded(config)?;
     let has_data = config.control_plane.etcd.servers.is_empty();
     let keys = Keys::read(&layout)?.filter(|_| layout.has_etcd_data() || !has_data);
@@ -72,31 +95,32 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<BackupManifest
         credentials_serial: Serial::read(&layout)?.0,
         node_name: NodeName::stored(config).map(|name| name.as_str().into()),
     };
-
-    let file = std::path::absolute(file)?;
-    let folder = file.parent().unwrap_or(&file);
-    let cannot_write = || format!("cannot write {}", file.display());
-    let parts = private_scratch(folder).with_context(cannot_write)?;
-    FORMAT.write_json(&parts.path().join(MANIFEST), &manifest)?;
-    Keys::FORMAT.write_json(&parts.path().join(Layout::KEYS), &keys)?;
-    let mut names = vec![MANIFEST, Layout::KEYS];
-    if has_data {
-        snapshot(config, &layout, &parts.path().join(SNAPSHOT)).await?;
-        names.push(SNAPSHOT);
-    }
-    pack(parts.path(), &names, &file).with_context(cannot_write)?;
-    Ok(manifest)
+    Ok((manifest, keys))
 }
 
-fn pack(parts: &Path, names: &[&str], file: &Path) -> io::Result<()> {
-    let draft = parts.join("draft");
-    let compressed = GzEncoder::new(create_private_file(&draft)?, Compression::fast());
-    let mut archive = tar::Builder::new(compressed);
+/// Gives their names.
+async fn write_parts(
+    config: &Config,
+    manifest: &BackupManifest,
+    keys: &Keys,
+    parts: &Path,
+) -> anyhow::Result<Vec<&'static str>> {
+    FORMAT.write_json(&parts.join(MANIFEST), manifest)?;
+    Keys::FORMAT.write_json(&parts.join(Layout::KEYS), keys)?;
+    let mut names = vec![MANIFEST, Layout::KEYS];
+    if manifest.has_data {
+        snapshot(config, &embedded(config)?, &parts.join(SNAPSHOT)).await?;
+        names.push(SNAPSHOT);
+    }
+    Ok(names)
+}
+
+fn pack(parts: &Path, names: &[&str], file: File, level: Compression) -> io::Result<()> {
+    let mut archive = tar::Builder::new(GzEncoder::new(file, level));
     for name in names {
         archive.append_path_with_name(parts.join(name), name)?;
     }
-    archive.into_inner()?.finish()?;
-    commit_draft(&draft, file)
+    archive.into_inner()?.finish().map(drop)
 }
 
 async fn snapshot(config: &Config, layout: &Layout, to: &Path) -> anyhow::Result<()> {
@@ -116,18 +140,17 @@ async fn snapshot(config: &Config, layout: &Layout, to: &Path) -> anyhow::Result
 }
 
 /// Needs the daemon stopped. Nothing changes unless the backup is whole and etcd runs on it.
-pub async fn restore(config: &Config, file: &Path) -> anyhow::Result<Restored> {
+pub async fn restore(config: &Config, archive: File, name: &str) -> anyhow::Result<Restored> {
     let layout = embedded(config)?;
-    let archive = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
     let _lock = match StateLock::acquire(layout.root()) {
         Err(LockError::Held { .. }) => {
             bail!("the daemon is running; stop it, restore, and start it again")
         }
         lock => lock?,
     };
-    let parts = private_scratch(layout.root())?;
-    let (mut manifest, keys) = unpack(archive, parts.path())
-        .with_context(|| format!("{} is not a usable backup", file.display()))?;
+    let parts = scratch_in_state_dir(layout.root())?;
+    let (mut manifest, keys) =
+        unpack(archive, parts.path()).with_context(|| format!("{name} is not a usable backup"))?;
     manifest.has_data &= config.control_plane.etcd.servers.is_empty();
     let mut kept = None;
     // With keys alone, this is one more node of a cluster, and no stand-in for the one that made the backup.
@@ -238,6 +261,14 @@ fn embedded(config: &Config) -> anyhow::Result<Layout> {
         "trueup is attached to another cluster; use that cluster's own backup tools"
     );
     Ok(Layout::new(&config.state_dir))
+}
+
+/// It has one user at a time, and one name, so that power cuts leave no pile of them.
+fn scratch_in_state_dir(state_dir: &Path) -> io::Result<tempfile::TempDir> {
+    let _ = std::fs::remove_dir_all(state_dir.join(".backup-parts"));
+    let mut scratch = tempfile::Builder::new();
+    scratch.prefix(".backup-parts").rand_bytes(0);
+    scratch.tempdir_in(state_dir)
 }
 
 fn private_scratch(folder: &Path) -> io::Result<tempfile::TempDir> {

@@ -67,6 +67,11 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
         services.push(crate::node::report::receiver(board.clone()).unlisted());
     }
 
+    // With a node, that makes the backups, since only root can read volumes and freeze pods.
+    if !config.borrow().node.enabled && matches!(mode, RunMode::Daemon { .. }) {
+        services.push(crate::backup::service(config.clone(), None, board.clone()));
+    }
+
     let (its_board, lifetime) = match &mode {
         RunMode::Daemon { .. } => (board.clone(), Lifetime::Daemon),
         RunMode::Once { board, .. } => (board.clone(), Lifetime::OnePass),

@@ -58,9 +58,10 @@ impl Container {
         Ok(command)
     }
 
-    /// A pod's sandbox only holds its namespaces open, and is no workload.
+    /// A pod's sandbox only holds its namespaces open, and is no workload. One that a backup has frozen counts.
     pub fn is_running_workload(&self) -> bool {
-        self.status == "running" && self.annotation("container-type") != "sandbox"
+        matches!(&*self.status, "running" | "paused")
+            && self.annotation("container-type") != "sandbox"
     }
 
     pub fn pod_uid(&self) -> &str {

@@ -58,3 +58,4 @@ pub use services::services;
 pub use shutdown::stop_pods;
 pub use state_dir::Owner;
 pub use trust::Trust;
+pub use volumes::{Inventory, Moment, VolumeStore, run_as_freezer, thaw_leftovers};

@@ -75,6 +75,9 @@ pub fn install(config: &Config) -> anyhow::Result<BTreeMap<&'static str, PathBuf
     for tool in TOOLS {
         found.insert(tool.name(), programs.search.any(tool)?);
     }
+    if config.backup.repository.is_some() {
+        found.insert(Tool::Restic.name(), programs.tool(Tool::Restic)?);
+    }
     for (name, _) in PACKAGED {
         found.extend(programs.first(name).map(|path| (name, path)));
     }
@@ -129,6 +132,14 @@ impl Programs {
             self.search.any(tool)?;
         }
         Ok(())
+    }
+
+    /// One that is installed on first need. The search runs each copy, to ask for its version.
+    pub fn tool(&self, tool: Tool) -> anyhow::Result<PathBuf> {
+        for copy in self.search.candidates(tool.name()) {
+            self.trust.check(&copy)?;
+        }
+        self.search.any(tool)
     }
 
     /// `None` also for a copy that is not trusted.
@@ -193,7 +204,7 @@ impl Programs {
         )
     }
 
-    fn path_variable(&self) -> OsString {
+    pub fn path_variable(&self) -> OsString {
         let joinable = |folder: &&PathBuf| !folder.as_os_str().as_encoded_bytes().contains(&b':');
         std::env::join_paths(self.folders.iter().filter(joinable)).unwrap_or_default()
     }

@@ -92,6 +92,7 @@ async fn send(mut stream: OwnedWriteHalf, board: Board) -> anyhow::Result<()> {
         let report = NodeReport {
             services: now.services,
             notices: now.notices.into_values().collect(),
+            backup: now.backup,
             versions: now.versions,
             ..now.node
         };

@@ -66,6 +66,7 @@ impl Inputs {
     pub fn outdated_by(&self, fresh: &Self) -> Option<&'static str> {
         if self.config.node != fresh.config.node
             || self.config.control_plane.footprint != fresh.config.control_plane.footprint
+            || self.config.backup != fresh.config.backup
             || self.registries != fresh.registries
         {
             Some("its settings changed")

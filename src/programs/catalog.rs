@@ -34,6 +34,7 @@ pub enum Tool {
     Kustomize,
     Helm,
     Sops,
+    Restic,
 }
 
 struct ToolSpec {
@@ -41,7 +42,8 @@ struct ToolSpec {
     /// `None` if conda-forge has no version that will do.
     package: Option<Package>,
     debian: Option<DebianPackages>,
-    release: UpstreamRelease,
+    /// `None` if no sum of its makers is pinned.
+    release: Option<UpstreamRelease>,
     /// The release for data that `release` is too old for.
     later_release: Option<UpstreamRelease>,
     /// The versions that trueup works with.
@@ -250,6 +252,23 @@ impl Tool {
                     },
                 )
             },
+            Self::Restic => ToolSpec {
+                // Debian 12's, and the first that compresses.
+                versions: Version(0, 14, 0)..Version(1, 0, 0),
+                version_args: &["version"],
+                package: Some(Package {
+                    name: "restic",
+                    version: Version(0, 18, 1),
+                    programs: &["restic"],
+                }),
+                debian: Some(DebianPackages {
+                    suite: "trixie",
+                    names: &["restic"],
+                    version: Version(0, 18, 0),
+                    programs: &["restic"],
+                }),
+                ..ToolSpec::named("restic")
+            },
         }
     }
 
@@ -329,7 +348,7 @@ impl Tool {
                 programs,
             })
         };
-        let releases = std::iter::once(spec.release).chain(spec.later_release);
+        let releases = spec.release.into_iter().chain(spec.later_release);
         releases.filter_map(download).collect()
     }
 }
@@ -344,10 +363,17 @@ impl ToolSpec {
 
     const fn upstream(name: &'static str, release: UpstreamRelease) -> Self {
         Self {
+            release: Some(release),
+            ..Self::named(name)
+        }
+    }
+
+    const fn named(name: &'static str) -> Self {
+        Self {
             name,
             package: None,
             debian: None,
-            release,
+            release: None,
             later_release: None,
             weakness: |_| None,
             versions: Version(0, 0, 0)..Version(u32::MAX, 0, 0),

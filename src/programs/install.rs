@@ -110,7 +110,7 @@ impl Installer {
     fn stage_and_place(&self, tool: Tool, staging: &Path, bin: &Path) -> anyhow::Result<()> {
         let (folder, programs) = match self {
             Self::Apt { apt_get, packages } => (
-                unpack_debians(apt_get, packages, staging)?,
+                unpack_debians(tool, apt_get, packages, staging)?,
                 packages.programs,
             ),
             Self::Conda { manager, package } => (
@@ -137,6 +137,7 @@ impl Installer {
 }
 
 fn unpack_debians(
+    tool: Tool,
     apt_get: &Path,
     packages: &DebianPackages,
     staging: &Path,
@@ -149,7 +150,12 @@ fn unpack_debians(
     );
     let folder = with_progress(&what, staging, || apt::unpack(apt_get, packages, staging))?;
     // On an older Debian the C library may be too old for it, and it must not replace a copy that works.
-    Tool::Etcd.ask_version(&folder.join(Tool::Etcd.name()))?;
+    let checked = if tool == Tool::Etcdctl {
+        Tool::Etcd
+    } else {
+        tool
+    };
+    checked.ask_version(&folder.join(checked.name()))?;
     Ok(folder)
 }
 

@@ -17,6 +17,7 @@ mod install;
 mod search;
 mod version;
 
+pub use answers::version_of;
 pub use catalog::Tool;
 pub use install::is_intact;
 pub use search::{FoundProgram, Search, VersionNeed, find};

@@ -238,7 +238,7 @@ impl Search {
         installers.sort_by_key(|installer| !need.prefers(installer.version()));
         ensure!(
             !installers.is_empty(),
-            "no pinned release fits this data and this processor; put a program that does in programs.binDir"
+            "no pinned release fits this data and this processor, or can be installed here; put a program that does in programs.binDir"
         );
         Installer::install_with_any(&installers, tool, &self.installed, done)
     }

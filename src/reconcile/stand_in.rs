@@ -50,6 +50,7 @@ fn status(name: &str, board: &Board, notice: &Notice) -> Status {
         services: posted.services,
         checksums: posted.checksums,
         labels: posted.labels,
+        backup: posted.backup.or(posted.node.backup),
         ..Status::default()
     }
     .with_worst_problem()

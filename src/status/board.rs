@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::admission::AdmissionPost;
+use super::backup::BackupStatus;
 use super::images::{ImageOrders, ImageStates};
 use super::machine::VolumeStatus;
 use super::policies::PolicyReport;
@@ -26,6 +27,7 @@ pub struct Posted {
     pub versions: BTreeMap<String, String>,
     /// `report.labels`, with their variables expanded.
     pub labels: BTreeMap<String, String>,
+    pub backup: Option<BackupStatus>,
     pub node: NodeReport,
     /// What the daemon asks of the node. `None` until it has read its files.
     pub image_orders: Option<Arc<ImageOrders>>,
@@ -44,6 +46,7 @@ pub struct NodeReport {
     pub volumes: Vec<VolumeStatus>,
     /// `None` while it cannot answer orders.
     pub images: Option<Arc<ImageStates>>,
+    pub backup: Option<BackupStatus>,
 }
 
 impl NodeReport {

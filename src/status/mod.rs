@@ -8,6 +8,7 @@
 //! - A *request* reaches the loop through a *handle*, and gets one *reply*.
 
 mod admission;
+mod backup;
 mod board;
 mod causes;
 mod handle;
@@ -20,6 +21,7 @@ mod report;
 mod timestamp;
 
 pub use admission::WorkloadWarning;
+pub use backup::BackupStatus;
 pub use board::{Board, NodeReport, Posted};
 pub use handle::{Handle, PendingRequest};
 pub use images::{

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::backup::BackupStatus;
 use super::images::ImageFetch;
 use super::machine::MachineStatus;
 use super::timestamp::Timestamp;
@@ -55,6 +56,8 @@ pub struct Status {
     pub services: Vec<ServiceStatus>,
     /// The checksums of the embedded apiserver's audit and admission documents.
     pub checksums: BTreeMap<String, Checksum>,
+    /// Only with `backup.repository`.
+    pub backup: Option<BackupStatus>,
 }
 
 /// One piece of trouble, whatever it concerns.

@@ -2,9 +2,11 @@
 
 use std::ffi::OsStr;
 use std::num::NonZeroU64;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{
     Resource, Rlimit, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal,
     setrlimit,
@@ -42,6 +44,28 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         command.pre_exec(die_with_parent);
     }
     command
+}
+
+/// The child becomes this user for good, and has no terminal into which it could type for root.
+pub fn run_as(command: &mut Command, uid: u32, gid: u32) {
+    let detach = || {
+        rustix::thread::set_no_new_privs(true)?;
+        // Not a new session, which the leader of a process group cannot start.
+        if let Ok(terminal) = rustix::fs::open(c"/dev/tty", OFlags::RDWR, Mode::empty()) {
+            // SAFETY: the descriptor is open, and this request takes no argument.
+            #[expect(unsafe_code)]
+            unsafe {
+                libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY);
+            }
+        }
+        Ok(())
+    };
+    command.uid(uid).gid(gid);
+    // SAFETY: between fork and exec the hook makes four system calls, and neither allocates nor locks.
+    #[expect(unsafe_code)]
+    unsafe {
+        command.pre_exec(detach);
+    }
 }
 
 /// The kernel ends the child, or a child of its own, that would make a file larger than this.

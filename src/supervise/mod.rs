@@ -24,7 +24,7 @@ mod tests;
 mod transcript;
 
 pub use child::{Child, StartError};
-pub use command::{SYSTEMD_VARIABLES, command, limit_file_size};
+pub use command::{SYSTEMD_VARIABLES, command, limit_file_size, run_as};
 pub use confinement::Confinement;
 pub use flags::{Flags, flag_value};
 pub use manager::Manager;

@@ -48,6 +48,7 @@ mod real_workloads;
 mod refusals;
 mod releases;
 mod reload;
+mod repository;
 mod revisions;
 mod scc;
 mod secrets;

@@ -41,12 +41,15 @@ fn metrics_follow_the_status_and_name_no_stack() {
     let port = serve_metrics(&sandbox);
     sandbox.write("shop.yaml", sandbox.config_map("a", "1"));
     sandbox.write("_revision", "4f2a9c1");
+    sandbox.configure(json!({"backup": {"repository": "unused", "passwordFile": "unused"}}));
     let _daemon = sandbox.start();
     sandbox.converge();
     let metrics = http(port, "GET /metrics");
     for line in [
         "trueup_converged 1",
         "trueup_objects_applied 1",
+        "trueup_backup_last_success_timestamp_seconds 0",
+        "trueup_backup_interval_seconds 86400",
         "trueup_changes_total{action=\"created\"} 1",
     ] {
         assert!(

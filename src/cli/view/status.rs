@@ -126,6 +126,12 @@ fn heading(page: &mut Page, status: &Status, freshness: Freshness) {
         let checksum = &status.checksum.hex()[..7];
         page.line(Tone::Faint, &format!("checksum of the objects {checksum}"));
     }
+    if let Some(backup) = &status.backup {
+        let age = backup
+            .time
+            .map(|time| format!("last backup {} ago", page.age(time)));
+        page.line(Tone::Faint, age.as_deref().unwrap_or("no backup yet"));
+    }
     // Two lines at most.
     let most = if status.sources.len() > 2 { 1 } else { 2 };
     let (shown, hidden) = page.cut(&status.sources, most);

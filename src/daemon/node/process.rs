@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::child::DaemonChild;
 use super::config::RootConfig;
 use super::fitness::Fitness;
+use crate::backup;
 use crate::config::{Config, ConfigFlags};
 use crate::daemon::runtime::{block_on, stop_on_signal};
 use crate::diagnostic::Diagnostic;
@@ -92,6 +94,8 @@ async fn serve(
         note_name(inputs.config()).await;
         let mut services = node::services(machine.clone(), inputs.clone(), board.clone());
         services.push(node::report::sender(board.clone(), &inputs.config().state_dir).unlisted());
+        let config = watch::channel(Arc::new(inputs.config().clone())).1;
+        services.push(backup::service(config, Some(trust), board.clone()));
         let manager = Manager::new(services, board.clone())?;
         let end_of_round = stop.child_token();
         let follow = async {

@@ -51,6 +51,22 @@ impl Cgroup {
         }
     }
 
+    /// The cgroup of a pod of any class, if it has one.
+    pub fn find_pod(&self, uid: &str) -> Option<Self> {
+        let of_each_class =
+            ["Guaranteed", "Burstable", "BestEffort"].map(|it| self.of_pod(it, uid));
+        let exists = |it: &Self| it.file("memory.stat").exists();
+        of_each_class.into_iter().find(exists)
+    }
+
+    /// The file that freezes and thaws it.
+    pub fn freezer(&self) -> PathBuf {
+        match self.is_v2 {
+            true => self.file("cgroup.freeze"),
+            false => self.file("freezer.state"),
+        }
+    }
+
     /// `None` if the cgroup does not exist.
     pub fn memory(&self) -> Option<Memory> {
         let (usage, prefix) = match self.is_v2 {

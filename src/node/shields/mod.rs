@@ -12,5 +12,6 @@ mod keeper;
 mod pods;
 mod reserve;
 
+pub use cgroup::Cgroup;
 pub use keeper::{NAME, run};
 pub use reserve::Reserve;

@@ -7,9 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::ledger::Ledger;
+use super::unfinished::UnfinishedRestore;
 use crate::disk::{create_private_dir, sync};
 use crate::node::mounts;
 use crate::node::paths::DataDir;
+
+/// These lie beside the volumes, since a link or a rename cannot leave a disk.
+pub(super) const BACKUP_SCRATCH: &str = ".backup";
+pub(super) const RESTORE_DRAFT: &str = ".restore";
 
 /// `None` if the folder of all volumes is not there itself.
 pub(super) fn list(root: &Path) -> io::Result<Option<BTreeSet<String>>> {
@@ -56,6 +61,10 @@ pub fn delete_all(data_dir: &DataDir) -> anyhow::Result<()> {
         mounts::remove_folder(&data_dir.volumes().join(name))?;
         ledger.retire(name);
     }
+    for name in [BACKUP_SCRATCH, RESTORE_DRAFT] {
+        mounts::remove_folder(&data_dir.volumes().join(name))?;
+    }
+    UnfinishedRestore::remove(data_dir)?;
     if !names.is_empty() {
         ledger.write(data_dir)?;
     }

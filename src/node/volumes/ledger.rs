@@ -71,6 +71,35 @@ impl Ledger {
         &self.claims
     }
 
+    pub(super) fn claim_of(&self, folder: &str) -> Option<&str> {
+        let mut claims = self.claims.iter();
+        claims.find_map(|(claim, it)| (it.folder == folder).then_some(claim.as_str()))
+    }
+
+    /// Gives the claims of a backup's ledger their folders, but for the `occupied` ones, whose data stays where it is.
+    pub(super) fn take_in(
+        &mut self,
+        restored: &Self,
+        occupied: &BTreeMap<String, String>,
+        on_disk: &BTreeSet<String>,
+    ) {
+        for (claim, holding) in &restored.claims {
+            let mut holding = holding.clone();
+            let present = self.claims.get(claim).map(|it| it.folder.clone());
+            match (occupied.get(&holding.folder), present) {
+                (Some(here), _) => holding.folder = here.clone(),
+                // The backup lacks it.
+                (None, Some(_)) if !on_disk.contains(&holding.folder) => continue,
+                (None, replaced) => self.retired.extend(replaced),
+            }
+            self.retired.remove(&holding.folder);
+            self.claims.insert(claim.clone(), holding);
+        }
+        let retired = restored.retired.iter();
+        let retired: Vec<_> = retired.filter(|it| self.claim_of(it).is_none()).collect();
+        self.retired.extend(retired.into_iter().cloned());
+    }
+
     /// Where the data of `claim` is, given that its volume names the folder `own`, or will.
     pub(super) fn find(&self, claim: &str, own: &str, folders: &Folders) -> Data {
         if folders.on_disk.contains(own) {

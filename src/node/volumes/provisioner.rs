@@ -13,6 +13,7 @@ use serde_json::json;
 use super::folders;
 use super::ledger::{Data, Folders, Holding, Ledger};
 use super::objects::{Claim, StorageClass, Volume, problem};
+use super::unfinished::UnfinishedRestore;
 use crate::client::{ApiError, Call, Connection, Mirror, Mirrored, Query, encode};
 use crate::diagnostic::Diagnostic;
 use crate::node::controller::keep_working;
@@ -118,6 +119,11 @@ impl Provisioner {
             .collect();
         self.survey(ours.values().map(|(_, folder)| *folder))
             .await?;
+
+        let data_dir = self.data_dir.clone();
+        if let Some(obstacle) = blocking(move || UnfinishedRestore::obstacle(&data_dir)).await {
+            return Ok(vec![obstacle]);
+        }
 
         let mut outcomes = Vec::new();
         for (volume, folder) in ours.values().filter(|(it, _)| it.is_released()) {

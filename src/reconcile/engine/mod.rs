@@ -747,6 +747,7 @@ impl Engine {
             totals: self.journal.totals().clone(),
             services,
             checksums: posted.checksums,
+            backup: posted.backup.or(posted.node.backup),
             ..planned
         }
         .with_worst_problem()

@@ -1,6 +1,7 @@
 //! Real containers under a real kubelet, each test on a [`TestHost`] of its own. Starting a node takes the most time,
 //! so one test tells a story in steps.
 
+mod backups;
 mod bundles;
 mod canary;
 mod disk;

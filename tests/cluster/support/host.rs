@@ -374,8 +374,16 @@ impl TestHost {
             for process in self.started.get_mut().unwrap() {
                 process.signal(Signal::CONT);
             }
+            let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", boot.init));
+            let cgroups = cgroups.unwrap_or_default();
+            let freezer = cgroups.lines().find_map(|it| it.split_once(":freezer:"));
             drop(boot.script.stdin.take());
-            let _ = boot.script.wait();
+            while let Ok(None) = boot.script.try_wait() {
+                thread::sleep(std::time::Duration::from_millis(20));
+                if let Some((_, own)) = freezer {
+                    thaw(Path::new(&format!("/sys/fs/cgroup/freezer{own}/kubepods")));
+                }
+            }
         }
         self.started.get_mut().unwrap().clear();
     }
@@ -421,6 +429,17 @@ fn other_containerd() -> Vec<PathBuf> {
         ["containerd", "containerd-shim-runc-v2", "ctr"].map(|name| folder.join(name))
     };
     folder.into_iter().flat_map(programs).collect()
+}
+
+/// In cgroup v1 a frozen process does not die until it is thawed.
+fn thaw(cgroup: &Path) {
+    for inner in fs::read_dir(cgroup).into_iter().flatten().flatten() {
+        if inner.file_name() == "freezer.state" {
+            let _ = fs::write(inner.path(), "THAWED");
+        } else if inner.path().is_dir() {
+            thaw(&inner.path());
+        }
+    }
 }
 
 fn link_or_copy(from: &Path, to: &Path) {

@@ -103,6 +103,7 @@ fn installers() -> tempfile::TempDir {
 /// All that `trueup setup --node` installs.
 pub fn for_a_node() -> Vec<PathBuf> {
     let mut programs = Vec::from(INSTALLED_BY_SETUP.map(path));
+    programs.push(path("restic"));
     let _lock = lock_cache();
     let data_dir = cache().join("node");
     let own = ["kubelet", "kube-proxy", "coredns"].map(|name| data_dir.join("bin").join(name));
@@ -123,12 +124,18 @@ pub fn for_a_node() -> Vec<PathBuf> {
     programs
 }
 
-/// One of the programs that `trueup setup` installs, or `age-keygen`.
+/// One of the programs that `trueup setup` installs, or `age-keygen`. restic is in [`bin_dir`] afterwards.
 pub fn path(name: &str) -> PathBuf {
     bin_dir();
     let _lock = lock_cache();
     if name == "age-keygen" && find(name).is_none() {
         install_from_conda_forge(&cache().join("age"), &["age=1.3.1"]);
+    }
+    if name == "restic" && !bin_dir().join(name).exists() {
+        let prefix = cache().join("restic");
+        install_from_conda_forge(&prefix, &["restic=0.18.1"]);
+        fs::create_dir_all(bin_dir()).unwrap();
+        fs::rename(prefix.join("bin/restic"), bin_dir().join(name)).unwrap();
     }
     find(name)
         .unwrap_or_else(|| panic!("{name} is neither on PATH nor installed by `trueup setup`"))

@@ -114,7 +114,11 @@ fn restore(site: &mut Site, rng: &mut Rng) {
     // On a full disk it refuses, and changes nothing.
     site.journal
         .detail(restored.text().lines().next().unwrap_or_default());
-    // Whoever restores a backup is at the box, and removes the data that the command has set aside.
+    remove_data_set_aside(site);
+}
+
+/// Whoever restores a backup is at the box, and does that.
+pub fn remove_data_set_aside(site: &Site) {
     for entry in fs::read_dir(&site.host.sandbox.state_dir)
         .unwrap()
         .flatten()

@@ -1,5 +1,6 @@
 //! Every kind of fault, and the order in which a seed plays them.
 
+mod backups;
 mod commits;
 mod config;
 mod damage;
@@ -41,6 +42,8 @@ static ALL: &[Fault] = &[
     fault("power-cut-in-import", machine::cut_power_in_import, &[]),
     fault("power-cut-in-pull", machine::cut_power_in_pull, &[]),
     fault("power-cut-in-writes", etcd::cut_power_in_writes, &[Offline]),
+    fault("power-cut-in-backup", backups::cut_power_in_backup, &[Offline]),
+    fault("power-cut-in-restore", backups::cut_power_in_restore, &[Offline]),
     fault("reboot", machine::reboot, &[Offline]),
     fault("kill-trueup", machine::kill_trueup, &[Offline, Bystanders]),
     fault("kill-program", machine::kill_program, &[Offline, Bystanders]),
