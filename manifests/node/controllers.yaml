@@ -7,6 +7,7 @@ metadata:
 provisioner: trueup/local
 reclaimPolicy: Delete
 volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
 ---
 # For the volumes, the load balancer, the firewall and the ceilings on pods' memory.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -22,12 +23,12 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [persistentvolumes]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get]
   - apiGroups: [""]
-    resources: [services/status]
+    resources: [persistentvolumeclaims/status, services/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,8 +1,10 @@
 //! Claims and volumes, as the provisioner reads and writes them.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PersistentVolumeSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -22,6 +24,13 @@ const LONGEST_FILE_NAME: usize = 255;
 pub struct Claim {
     metadata: ObjectMeta,
     spec: PersistentVolumeClaimSpec,
+    #[serde(default)]
+    status: ClaimStatus,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+struct ClaimStatus {
+    capacity: Option<BTreeMap<String, Quantity>>,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -124,6 +133,12 @@ impl Claim {
     /// The bytes that it asks for.
     pub fn size(&self) -> u64 {
         self.request().and_then(bytes).unwrap_or_default()
+    }
+
+    /// The size that it asks for, if it is bound and has been given less.
+    pub fn wanted_growth(&self) -> Option<&str> {
+        let given = bytes(&self.status.capacity.as_ref()?.get("storage")?.0)?;
+        self.request().filter(|_| self.size() > given)
     }
 
     fn request(&self) -> Option<&str> {

@@ -134,7 +134,10 @@ impl Provisioner {
             let bound = ours.get(&*claim.volume_name());
             match bound.filter(|(volume, _)| volume.belongs_to(claim)) {
                 Some((_, folder)) if claim.is_being_deleted() => self.ledger.retire(folder),
-                Some((_, folder)) => outcomes.push(self.supply_data(claim, folder).await),
+                Some((_, folder)) => {
+                    outcomes.push(self.supply_data(claim, folder).await);
+                    outcomes.push(self.grow(claim).await);
+                }
                 None => outcomes.push(self.provide_volume(claim).await),
             }
         }
@@ -266,6 +269,32 @@ impl Provisioner {
             size: claim.size(),
         };
         self.ledger.record(&claim.key(), holding, &self.folders);
+        Ok(())
+    }
+
+    /// A folder has no size, so only the two objects change.
+    async fn grow(&self, claim: &Claim) -> Result<(), SyncError> {
+        let Some(size) = claim.wanted_growth() else {
+            return Ok(());
+        };
+        let (id, capacity) = (claim.id(), json!({"capacity": {"storage": size}}));
+        let (namespace, name) = (
+            encode(id.namespace().unwrap_or_default()),
+            encode(id.name()),
+        );
+        let volume = format!("{VOLUMES}/{}", encode(&claim.volume_name()));
+        let status = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}/status");
+        for (url, part) in [(volume, "spec"), (status, "status")] {
+            let patch = Call::merge_patch(url, &json!({part: capacity}));
+            match self.connection.find::<IgnoredAny>(patch).await {
+                // A replaced role may lack this right, and that must hold up no other claim.
+                Err(error) if error.code() == Some(403) => {
+                    let remedy = "let the ClusterRole trueup:node patch persistentvolumes and persistentvolumeclaims/status";
+                    return Err(problem(claim, format!("it cannot grow: {error}"), remedy).into());
+                }
+                patched => drop(patched?),
+            }
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{await_notice, database, declare, in_pod};
-use crate::support::objects::Manifest;
+use crate::support::objects::{Manifest, claim};
 use crate::support::{Signal, TestHost, eventually};
 
 const VOLUMES: &str = "/var/lib/trueup-node/volumes";
@@ -121,4 +121,47 @@ fn await_failed_mount(host: &TestHost) {
                 && event["involvedObject"]["uid"] == pod["metadata"]["uid"]
         })
     });
+}
+
+/// The class and the commands are the manual's own.
+#[test]
+#[ignore = "needs root, and containerd and the other packages of .ci/run"]
+fn a_volume_of_k3s_is_taken_over_and_a_claim_can_grow() {
+    let host = TestHost::boot();
+    let (_, steps) = include_str!("../../../docs/migrating.md")
+        .split_once("### On to trueup's own node")
+        .unwrap();
+    let block = |language: &str| {
+        let (_, rest) = steps.split_once(&format!("```{language}\n")).unwrap();
+        rest.split_once("```").unwrap().0.to_owned()
+    };
+    let folder =
+        "/var/lib/rancher/k3s/storage/pvc-0b7c1d52-6f0e-4c8a-9d35-1e2f3a4b5c6d_default_data-db-0";
+    host.sh(&format!(
+        "mkdir -p -m 777 {folder}; echo k3s >{folder}/mark"
+    ))
+    .succeeds();
+    host.sandbox.write("class.yaml", block("yaml"));
+    host.sh(&block("sh")).succeeds();
+    let class = "/spec/volumeClaimTemplates/0/spec/storageClassName";
+    let set = database().with(class, "local-path");
+    let mounted = json!([{"name": "more", "persistentVolumeClaim": {"claimName": "more"}}]);
+    declare(
+        &host,
+        "db",
+        &[set.with("/spec/template/spec/volumes", mounted)],
+    );
+    declare(&host, "more", &[claim("more")]);
+    host.start();
+    assert_eq!(mark(&host), "k3s");
+
+    let size = "/spec/resources/requests/storage";
+    declare(&host, "more", &[claim("more").with(size, "20Mi")]);
+    let (api, grown) = (host.sandbox.api(), "PersistentVolumeClaim/more");
+    api.await_field(grown, "/status/capacity/storage", "20Mi");
+    let volume = api.field(grown, "/spec/volumeName");
+    let volume = format!("PersistentVolume/{}", volume.as_str().unwrap());
+    assert_eq!(api.field(&volume, "/spec/capacity/storage"), "20Mi");
+    host.await_health();
+    assert_eq!(in_pod(&host, "db-0", "cat /data/index.html"), "started");
 }
