@@ -137,6 +137,7 @@ const ROOMS: &[(&str, &[&str])] = &[
             "reconcile",
             "sources",
             "store",
+            "supervise",
             "support",
         ],
     ),

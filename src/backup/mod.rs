@@ -21,7 +21,7 @@ mod save;
 mod service;
 mod site;
 
-pub use control_plane::RestoredPlane;
+pub use control_plane::{PlaneChild, RestoredPlane, SavedPlane};
 pub use progress::{Progress, Step};
 pub use restore::restore;
 pub use save::{Trigger, save};

@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
 use super::contents::{CONTROL_PLANE, Contents, LINEAGE_TAG, TAG, VOLUMES};
-use super::control_plane::{self, RestoredPlane};
+use super::control_plane::{PlaneChild, RestoredPlane};
 use super::progress::Progress;
 use super::record::LastGood;
 use super::restic::Restic;
@@ -22,7 +22,6 @@ use crate::status::Timestamp;
 
 pub struct Restored {
     pub snapshot: String,
-    pub time: Timestamp,
     pub plane: RestoredPlane,
     pub volumes: Vec<String>,
     /// The volumes that had data, and are as they were, with their folders.
@@ -61,6 +60,7 @@ impl Snapshot {
 /// `wanted` is the start of a snapshot's id. With none, it is that of a restore that was cut, or else the newest.
 pub fn restore(site: &Site, wanted: Option<&str>, progress: &Progress) -> anyhow::Result<Restored> {
     site.repository()?;
+    let child = PlaneChild::new(&site.config, site.trust)?;
     let daemon_stays_down = match StateLock::acquire(&site.config.state_dir) {
         Err(LockError::Held { .. }) => {
             bail!(
@@ -100,7 +100,7 @@ pub fn restore(site: &Site, wanted: Option<&str>, progress: &Progress) -> anyhow
         restoration.place(&draft.join(VOLUMES))?;
     }
     drop(daemon_stays_down);
-    let plane = control_plane::restore(site, &draft.join(CONTROL_PLANE), progress)?;
+    let plane = child.restore(fs::File::open(draft.join(CONTROL_PLANE))?, progress)?;
 
     let of_lineage = snapshots
         .iter()
@@ -109,7 +109,7 @@ pub fn restore(site: &Site, wanted: Option<&str>, progress: &Progress) -> anyhow
     record.lineage = snapshot.lineage().map(Into::into);
     record.error = None;
     record.last_good = Some(LastGood {
-        time: snapshot.time,
+        time: plane.time,
         snapshot: snapshot.short_id().into(),
     });
     record.write(site.folder())?;
@@ -117,7 +117,6 @@ pub fn restore(site: &Site, wanted: Option<&str>, progress: &Progress) -> anyhow
     let (volumes, kept) = finished.unwrap_or_default();
     Ok(Restored {
         snapshot: snapshot.short_id().into(),
-        time: snapshot.time,
         plane,
         volumes,
         kept,

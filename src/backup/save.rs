@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 
 use super::contents::{CONTROL_PLANE, Contents, LINEAGE_TAG, PARTIAL_TAG, TAG, VOLUMES};
-use super::control_plane;
+use super::control_plane::PlaneChild;
 use super::progress::Progress;
 use super::record::{LastGood, Record};
 use super::restic::{Restic, failure};
 use super::site::{Site, Turn};
-use crate::disk::{RESERVE, Space, random};
+use crate::disk::{RESERVE, Space, create_private_file, random};
 use crate::node::Moment;
 use crate::status::Timestamp;
 
@@ -122,7 +122,8 @@ impl<'a> Backup<'a> {
     fn attempt(&mut self, scratch: &Path) -> anyhow::Result<Saved> {
         let time = Timestamp::now();
         // First, so that no claim in it is younger than the copies.
-        control_plane::save(self.site, &scratch.join(CONTROL_PLANE), self.progress)?;
+        let archive = create_private_file(&scratch.join(CONTROL_PLANE))?;
+        PlaneChild::new(&self.site.config, self.site.trust)?.save_plain(archive, self.progress)?;
         let copying = |done, all| self.progress.tell("copying the volumes", Some((done, all)));
         let take = |store| Moment::take(store, &scratch.join(VOLUMES), &copying);
         let moment = self.site.volumes.as_ref().map(take).transpose()?;

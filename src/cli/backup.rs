@@ -2,32 +2,37 @@
 
 use std::path::{Path, PathBuf};
 
+use flate2::Compression;
 use serde_json::json;
 
+use super::backup_setup;
 use super::context::Context;
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat};
-use super::repository;
-use crate::backup::Trigger;
-use crate::control_plane::backup;
+use crate::backup::{SavedPlane, Trigger};
+use crate::control_plane::backup::{self, BackupManifest};
 use crate::daemon::block_on;
 
 /// Save the control plane to a file, or the whole box with restic
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
 #[command(after_help = "\
 Examples:
   trueup backup --repository                The keys, etcd and every volume
   trueup backup /mnt/usb/press-07.tar.gz    The keys and etcd, but no volume")]
 pub struct Args {
     /// Where to write it, in place of any file of that name. Whoever can read it can read every Secret
+    #[arg(group = "target")]
     file: Option<PathBuf>,
     /// Save to backup.repository now, with the node's volumes
-    #[arg(long)]
+    #[arg(long, group = "target")]
     repository: bool,
     /// Write to the file that is open as standard input
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, group = "target")]
     archive_on_stdin: bool,
+    /// Leave that archive uncompressed
+    #[arg(long, hide = true, requires = "archive_on_stdin")]
+    uncompressed: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
@@ -35,28 +40,45 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
         Some(file) => to_file(&file, context)?,
         None if args.repository => to_repository(context)?,
         None => {
-            let (config, archive) = (context.running_config()?, repository::archive_on_stdin()?);
-            block_on(backup::save_into(&config, archive))?;
+            let level = match args.uncompressed {
+                true => Compression::none(),
+                false => Compression::fast(),
+            };
+            let (config, archive) = (context.running_config()?, backup_setup::archive_on_stdin()?);
+            output::print_json(&result(block_on(backup::save_into(
+                &config, archive, level,
+            ))?))?;
         }
     }
     Ok(CommandExit::Success)
 }
 
+fn result(manifest: BackupManifest) -> SavedPlane {
+    SavedPlane {
+        time: manifest.time,
+        data: manifest.has_data,
+    }
+}
+
 fn to_file(file: &Path, context: &Context) -> anyhow::Result<()> {
     let config = context.running_config()?;
     let replaced = file.exists();
-    let spinner = repository::spinner("saving the keys and etcd");
-    let saved = block_on(backup::save(&config, file))?;
-    drop(spinner);
+    let saved = match backup_setup::child(context, &config) {
+        Some(child) => backup_setup::with_progress(|it| child.save(file, it))?,
+        None => {
+            let _spinner = backup_setup::spinner("saving the keys and etcd");
+            result(block_on(backup::save(&config, file))?)
+        }
+    };
     let file = file.to_string_lossy();
-    let what = if saved.has_data {
+    let what = if saved.data {
         "the data and the keys"
     } else {
         "the keys, but not your own etcd cluster,"
     };
     match context.output {
         OutputFormat::Json => output::print_json(
-            &json!({"file": file, "time": saved.time, "data": saved.has_data, "replaced": replaced, "volumes": false}),
+            &json!({"file": file, "time": saved.time, "data": saved.data, "replaced": replaced, "volumes": false}),
         )?,
         OutputFormat::Text => {
             let file = output::escape(&file);
@@ -73,8 +95,8 @@ fn to_file(file: &Path, context: &Context) -> anyhow::Result<()> {
 }
 
 fn to_repository(context: &Context) -> anyhow::Result<()> {
-    let site = repository::site(context)?;
-    let saved = repository::with_progress(|it| crate::backup::save(&site, Trigger::Command, it))?;
+    let site = backup_setup::site(context)?;
+    let saved = backup_setup::with_progress(|it| crate::backup::save(&site, Trigger::Command, it))?;
     for claim in &saved.lacking {
         tracing::warn!("the backup lacks the volume of {claim}, whose folder is gone");
     }
@@ -106,5 +128,5 @@ fn to_repository(context: &Context) -> anyhow::Result<()> {
     if frozen > 0.0 {
         lines.push(format!("No pod was frozen for more than {frozen:.2} s"));
     }
-    repository::print_lines(&lines)
+    backup_setup::print_lines(&lines)
 }

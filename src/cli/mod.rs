@@ -10,6 +10,7 @@
 
 mod apply;
 mod backup;
+mod backup_setup;
 mod bundle;
 mod check;
 mod client;
@@ -35,7 +36,6 @@ mod output;
 mod pause;
 mod prune;
 mod render;
-mod repository;
 mod restore;
 mod resume;
 mod rollback;

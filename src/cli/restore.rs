@@ -6,15 +6,14 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use serde_json::json;
 
+use super::backup_setup;
 use super::context::Context;
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat};
-use super::repository;
 use crate::backup::RestoredPlane;
 use crate::config::Node;
 use crate::control_plane::backup::{self, Restored};
 use crate::daemon::block_on;
-use crate::status::Timestamp;
 
 /// Put a backup in place, keeping the present data aside
 #[derive(clap::Args)]
@@ -53,8 +52,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
         }
         None if args.repository => from_repository(args.snapshot.as_deref(), context)?,
         None => from_file(
-            || Ok(repository::archive_on_stdin()?),
-            "its archive",
+            || Ok(backup_setup::archive_on_stdin()?),
+            "the archive",
             context,
         )?,
     }
@@ -67,47 +66,52 @@ fn from_file(
     context: &Context,
 ) -> anyhow::Result<()> {
     let config = context.config()?;
-    let spinner = repository::spinner("restoring the keys and etcd");
-    let Restored { manifest, kept } = block_on(backup::restore(&config, open()?, name))?;
-    drop(spinner);
-    let plane = RestoredPlane {
-        data: manifest.has_data,
-        kept_aside: kept.map(|path| path.display().to_string()),
-        node_name: manifest.node_name,
+    let plane = match backup_setup::child(context, &config) {
+        Some(child) => backup_setup::with_progress(|it| child.restore(open()?, it))?,
+        None => {
+            let _spinner = backup_setup::spinner("restoring the keys and etcd");
+            let Restored { manifest, kept } = block_on(backup::restore(&config, open()?, name))?;
+            RestoredPlane {
+                time: manifest.time,
+                data: manifest.has_data,
+                kept_aside: kept.map(|path| path.display().to_string()),
+                node_name: manifest.node_name,
+            }
+        }
     };
     if context.output == OutputFormat::Json {
-        let mut result = as_json(&plane, manifest.time);
+        let mut result = json!(plane);
         result["volumes"] = false.into();
         return Ok(output::print_json(&result)?);
     }
-    let mut lines = as_lines(&plane, manifest.time, &config.node);
+    let mut lines = as_lines(&plane, &config.node);
     if plane.data {
         lines.push(
             "The backup holds no volume: a pod whose data is not on this machine waits for it"
                 .into(),
         );
     }
-    repository::print_lines(&lines)
+    backup_setup::print_lines(&lines)
 }
 
 fn from_repository(snapshot: Option<&str>, context: &Context) -> anyhow::Result<()> {
     let node = context.config()?.node;
-    let site = repository::site(context)?;
-    let restored = repository::with_progress(|it| crate::backup::restore(&site, snapshot, it))?;
+    let site = backup_setup::site(context)?;
+    let restored = backup_setup::with_progress(|it| crate::backup::restore(&site, snapshot, it))?;
     for claim in &restored.lacking {
         tracing::warn!(
             "this backup lacks the volume of {claim}; an earlier one, named with --snapshot, may have it"
         );
     }
     if context.output == OutputFormat::Json {
-        let mut result = as_json(&restored.plane, restored.time);
+        let mut result = json!(restored.plane);
         result["snapshot"] = json!(restored.snapshot);
         result["volumes"] = json!(restored.volumes);
         result["keptVolumes"] = json!(restored.kept);
         result["lacking"] = json!(restored.lacking);
         return Ok(output::print_json(&result)?);
     }
-    let mut lines = as_lines(&restored.plane, restored.time, &node);
+    let mut lines = as_lines(&restored.plane, &node);
     lines[0] += &format!(", from the backup {}", restored.snapshot);
     lines.extend(
         restored
@@ -119,22 +123,16 @@ fn from_repository(snapshot: Option<&str>, context: &Context) -> anyhow::Result<
         let folder = folder.display();
         format!("Kept the volume {volume}, since it has data. To get the backup's, run `trueup node reset`, move {folder} away, and restore again")
     }));
-    repository::print_lines(&lines)
+    backup_setup::print_lines(&lines)
 }
 
-fn as_json(plane: &RestoredPlane, time: Timestamp) -> serde_json::Value {
-    let mut result = json!(plane);
-    result["time"] = json!(time);
-    result
-}
-
-fn as_lines(plane: &RestoredPlane, time: Timestamp, node: &Node) -> Vec<String> {
+fn as_lines(plane: &RestoredPlane, node: &Node) -> Vec<String> {
     let what = if plane.data {
         "the data and the keys"
     } else {
         "the keys"
     };
-    let mut lines = vec![format!("Restored {what} of {time}")];
+    let mut lines = vec![format!("Restored {what} of {}", plane.time)];
     let kept = plane.kept_aside.as_ref();
     lines.extend(kept.map(|kept| format!("What was there before is kept in {kept}")));
     lines.extend(plane.node_name.as_ref().and_then(|it| on_name(it, node)));

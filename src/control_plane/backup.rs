@@ -14,8 +14,8 @@ use super::etcd::{self, CandidateDir, EtcdClient, snapshots};
 use super::server_programs::{ServerPrograms, Versions, WRITERS};
 use crate::config::{Config, NodeName};
 use crate::disk::{
-    Format, Layout, LockError, ReadError, StateLock, commit_draft, create_private_file,
-    numbered_aside,
+    Format, Layout, LockError, ReadError, StateLock, children, commit_draft, create_private_dir,
+    create_private_file, numbered_aside,
 };
 use crate::pki::{Keys, Serial};
 use crate::programs::Tool;
@@ -64,12 +64,16 @@ pub async fn save(config: &Config, file: &Path) -> anyhow::Result<BackupManifest
     Ok(manifest)
 }
 
-/// For a repository, which does its own compressing, and would find nothing twice in compressed archives.
-pub async fn save_into(config: &Config, archive: File) -> anyhow::Result<BackupManifest> {
+/// As [`save`], into a file that is open.
+pub async fn save_into(
+    config: &Config,
+    archive: File,
+    level: Compression,
+) -> anyhow::Result<BackupManifest> {
     let (manifest, keys) = describe(config)?;
-    let parts = scratch_in_state_dir(&config.state_dir)?;
+    let (_turn, parts) = scratch_in_state_dir(&config.state_dir)?;
     let names = write_parts(config, &manifest, &keys, parts.path()).await?;
-    pack(parts.path(), &names, archive, Compression::none()).context("cannot write the archive")?;
+    pack(parts.path(), &names, archive, level).context("cannot write the archive")?;
     Ok(manifest)
 }
 
@@ -148,7 +152,7 @@ pub async fn restore(config: &Config, archive: File, name: &str) -> anyhow::Resu
         }
         lock => lock?,
     };
-    let parts = scratch_in_state_dir(layout.root())?;
+    let (_turn, parts) = scratch_in_state_dir(layout.root())?;
     let (mut manifest, keys) =
         unpack(archive, parts.path()).with_context(|| format!("{name} is not a usable backup"))?;
     manifest.has_data &= config.control_plane.etcd.servers.is_empty();
@@ -263,12 +267,16 @@ fn embedded(config: &Config) -> anyhow::Result<Layout> {
     Ok(Layout::new(&config.state_dir))
 }
 
-/// It has one user at a time, and one name, so that power cuts leave no pile of them.
-fn scratch_in_state_dir(state_dir: &Path) -> io::Result<tempfile::TempDir> {
-    let _ = std::fs::remove_dir_all(state_dir.join(".backup-parts"));
-    let mut scratch = tempfile::Builder::new();
-    scratch.prefix(".backup-parts").rand_bytes(0);
-    scratch.tempdir_in(state_dir)
+/// It comes with a lock, so that whoever is next can remove what a power cut has left.
+fn scratch_in_state_dir(state_dir: &Path) -> io::Result<(File, tempfile::TempDir)> {
+    let folder = state_dir.join(".backup-parts");
+    create_private_dir(&folder)?;
+    let lock = File::open(&folder)?;
+    lock.lock()?;
+    for leftover in children(&folder) {
+        std::fs::remove_dir_all(leftover)?;
+    }
+    Ok((lock, private_scratch(&folder)?))
 }
 
 fn private_scratch(folder: &Path) -> io::Result<tempfile::TempDir> {

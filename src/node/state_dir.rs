@@ -23,6 +23,11 @@ impl Owner {
             gid: found.gid(),
         })
     }
+
+    /// The owner, if this process is root and that is another user.
+    pub fn other_than_root(state_dir: &Path) -> Option<Self> {
+        Self::of(state_dir).filter(|owner| owner.uid != 0 && rustix::process::geteuid().is_root())
+    }
 }
 
 /// Opens a file below the state directory only if its owner could have read it too: it is a plain file of that user's,

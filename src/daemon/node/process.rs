@@ -40,7 +40,7 @@ pub fn run_with_daemon(
     config: &Config,
     args: Vec<OsString>,
 ) -> anyhow::Result<()> {
-    let user = Owner::of(&config.state_dir).filter(|owner| owner.uid != 0);
+    let user = Owner::other_than_root(&config.state_dir);
     let trust = match user {
         Some(_) => Trust::RootOnly,
         None => Trust::Anything,

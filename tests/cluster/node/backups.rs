@@ -274,7 +274,8 @@ fn root_refuses_what_the_daemon_can_change(host: &TestHost) {
         r#"mv bin/etcd real-etcd; mkdir -p state/bin
         printf '#!/bin/sh\nid -u >>%s\nexec %s "$@"\n' $PWD/state/users $PWD/real-etcd >state/bin/etcd
         chmod +x state/bin/etcd; chown -R {DAEMON_USER} state/bin
-        trueup backup --repository >&2; mv real-etcd bin/etcd; sort -u state/users"#
+        trueup backup --repository >&2; trueup backup file.tar.gz >&2; trueup restore file.tar.gz >&2
+        mv real-etcd bin/etcd; sort -u state/users"#
     );
     let users = host.sh(&script).succeeds().stdout;
     assert_eq!(users, format!("{DAEMON_USER}\n"));

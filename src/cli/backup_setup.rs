@@ -1,4 +1,4 @@
-//! What `backup` and `restore` share: the rights that a repository is used with, and their progress.
+//! What `backup` and `restore` share: the rights that they work with, and their progress.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -14,16 +14,28 @@ use indicatif::{BinaryBytes, ProgressBar, ProgressFinish};
 
 use super::context::{BadConfig, Context};
 use super::output;
-use crate::backup::{self, Progress, Site, Step};
-use crate::config::likely_state_dir;
+use crate::backup::{self, PlaneChild, Progress, Site, Step};
+use crate::config::{Config, likely_state_dir};
 use crate::daemon::node::RootConfig;
 use crate::node::{self, Owner, Trust};
+use crate::supervise;
+
+/// The daemon's user, if this process is root and that is another. It is not asked of the config, which may be the
+/// daemon's own copy.
+fn daemons_user(context: &Context) -> Option<Owner> {
+    Owner::other_than_root(&likely_state_dir(&context.flags)?)
+}
+
+/// `None` if this process may work in the state directory itself.
+pub fn child<'a>(context: &Context, config: &'a Config) -> Option<PlaneChild<'a>> {
+    let user = daemons_user(context).filter(|_| context.flags.kubeconfig.is_none())?;
+    Some(PlaneChild::as_user(config, user))
+}
 
 /// With a node this needs root, which takes nothing from the daemon's user. With none, root becomes that user, or the
 /// daemon could not use what it leaves.
 pub fn site(context: &Context) -> anyhow::Result<Site> {
     let config = context.running_config()?;
-    let owner = Owner::of(&config.state_dir).filter(|owner| owner.uid != 0);
     if backup::has_node(&config) {
         node::require_root()?;
         let is_all_roots = likely_state_dir(&context.flags)
@@ -35,14 +47,14 @@ pub fn site(context: &Context) -> anyhow::Result<Site> {
         let accepted = RootConfig::read(&context.flags, trust).map_err(BadConfig)?;
         return Site::open(Arc::new(accepted.config().clone()), Some(trust));
     }
-    if let Some(owner) = owner.filter(|_| rustix::process::geteuid().is_root()) {
+    if let Some(owner) = daemons_user(context) {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("trueup").args(std::env::args_os().skip(1));
         command.env("TRUEUP_CONFIG", &config.file);
         command.env("TRUEUP_STATE_DIR", &config.state_dir);
         command.env("HOME", &config.state_dir);
-        let error = command.uid(owner.uid).gid(owner.gid).exec();
-        return Err(error).context("cannot become the daemon's user");
+        supervise::run_as(&mut command, owner.uid, owner.gid);
+        return Err(command.exec()).context("cannot become the daemon's user");
     }
     Site::open(Arc::new(config), None)
 }
