@@ -52,7 +52,9 @@ pub struct Failure {
 /// Before 0.17 both of these have the exit code 1.
 impl Failure {
     pub fn lacks_repository(&self) -> bool {
-        self.code == Some(10) || self.said.contains("config: no such file")
+        let says = |words| self.said.contains(words);
+        let is_absent = says("no such file") || says("not exist");
+        self.code == Some(10) || (says("unable to open config file") && is_absent)
     }
 
     fn is_locked_out(&self) -> bool {

@@ -105,14 +105,14 @@ fn to_repository(context: &Context) -> anyhow::Result<()> {
     }
     let frozen = saved.frozen.as_secs_f64();
     if context.output == OutputFormat::Json {
-        return Ok(output::print_json(&json!({
+        return output::print_json(&json!({
             "snapshot": saved.snapshot,
             "time": saved.time,
             "volumes": saved.volumes,
             "lacking": saved.lacking,
             "frozenSeconds": frozen,
             "createdRepository": saved.is_new_repository,
-        }))?);
+        }));
     }
     let mut lines = Vec::new();
     if saved.is_new_repository {

@@ -82,7 +82,7 @@ fn from_file(
     if context.output == OutputFormat::Json {
         let mut result = json!(plane);
         result["volumes"] = false.into();
-        return Ok(output::print_json(&result)?);
+        return output::print_json(&result);
     }
     let mut lines = as_lines(&plane, &config.node);
     if plane.data {
@@ -109,7 +109,7 @@ fn from_repository(snapshot: Option<&str>, context: &Context) -> anyhow::Result<
         result["volumes"] = json!(restored.volumes);
         result["keptVolumes"] = json!(restored.kept);
         result["lacking"] = json!(restored.lacking);
-        return Ok(output::print_json(&result)?);
+        return output::print_json(&result);
     }
     let mut lines = as_lines(&restored.plane, &node);
     lines[0] += &format!(", from the backup {}", restored.snapshot);
