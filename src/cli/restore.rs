@@ -19,10 +19,10 @@ use crate::daemon::block_on;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  systemctl stop trueup trueup-node
+  systemctl stop trueup-node trueup
   trueup restore --repository                The newest, with its volumes
   trueup restore /mnt/usb/press-07.tar.gz    Or a file, which has none
-  systemctl start trueup trueup-node")]
+  systemctl start trueup-node trueup")]
 pub struct Args {
     /// A file that `trueup backup` made
     #[arg(required_unless_present_any = ["repository", "archive_on_stdin"])]

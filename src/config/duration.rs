@@ -5,6 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serializer, de};
 
 pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    // As the manual writes it.
+    if *duration == Duration::from_secs(24 * 3600) {
+        return serializer.serialize_str("24h");
+    }
     serializer.collect_str(&humantime::format_duration(*duration))
 }
 
