@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 
@@ -88,7 +88,7 @@ impl<'a> Restic<'a> {
         };
         Ok(Self {
             site,
-            version: programs::version_of(Tool::Restic, &program),
+            version: programs::version_of(Tool::Restic, &program)?,
             program,
             programs,
             credentials,
@@ -157,11 +157,11 @@ impl<'a> Restic<'a> {
                 Err(RecvTimeoutError::Timeout) => {}
             }
             watch(output.bytes)?;
-            ensure!(
-                !output.is_stuck(),
-                "restic gets no further: {}",
-                self.last_words(&output)
-            );
+            if output.is_stuck() {
+                let said = output.said.pop().unwrap_or_default();
+                let said = self.credentials.secrets.masked(&said);
+                bail!("restic gets no further: {said}");
+            }
         }
         let status = child.0.wait()?;
         if status.success() {

@@ -98,6 +98,9 @@ impl<'a> Backup<'a> {
     }
 
     fn run(mut self, turn: &Turn) -> anyhow::Result<Saved> {
+        if self.record.error.is_some() {
+            self.require_repository()?;
+        }
         let mut attempts = 1..;
         let mut saved = loop {
             match self.attempt(&turn.scratch()?) {
@@ -117,6 +120,17 @@ impl<'a> Backup<'a> {
         let warning = |error| format!("old backups cannot be removed: {error:#}");
         saved.warning = forgotten.err().map(warning);
         Ok(saved)
+    }
+
+    /// So that a box with no network does not copy its volumes and freeze its pods at each try.
+    fn require_repository(&mut self) -> anyhow::Result<()> {
+        let mut watch = |_| self.progress.tell("reading the repository", None);
+        let args = ["cat", "config"].map(String::from);
+        let outcome = self.restic.read(&args, &mut watch);
+        if failure(&outcome).is_some_and(|it| it.lacks_repository()) {
+            return self.create_repository();
+        }
+        outcome.map(drop)
     }
 
     fn attempt(&mut self, scratch: &Path) -> anyhow::Result<Saved> {
