@@ -14,8 +14,8 @@ use super::etcd::{self, CandidateDir, EtcdClient, snapshots};
 use super::server_programs::{ServerPrograms, Versions, WRITERS};
 use crate::config::{Config, NodeName};
 use crate::disk::{
-    Format, Layout, LockError, ReadError, StateLock, children, commit_draft, create_private_dir,
-    create_private_file, numbered_aside,
+    Format, Layout, LockError, ReadError, StateLock, children, commit_draft, create_private_file,
+    numbered_aside,
 };
 use crate::pki::{Keys, Serial};
 use crate::programs::Tool;
@@ -25,6 +25,8 @@ const FORMAT: Format = Format {
     name: "backup",
     version: 1,
 };
+/// The start of the name of a folder in which a backup is packed or unpacked.
+const PARTS: &str = ".trueup-parts";
 const MANIFEST: &str = "manifest";
 const SNAPSHOT: &str = "etcd.snapshot";
 
@@ -267,22 +269,24 @@ fn embedded(config: &Config) -> anyhow::Result<Layout> {
     Ok(Layout::new(&config.state_dir))
 }
 
-/// It comes with a lock, so that whoever is next can remove what a power cut has left.
+/// It comes with a lock on itself, so that whoever is next can tell it from what a power cut has left.
 fn scratch_in_state_dir(state_dir: &Path) -> io::Result<(File, tempfile::TempDir)> {
-    let folder = state_dir.join(".backup-parts");
-    create_private_dir(&folder)?;
-    let lock = File::open(&folder)?;
-    lock.lock()?;
-    for leftover in children(&folder) {
-        std::fs::remove_dir_all(leftover)?;
+    for folder in children(state_dir) {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with(PARTS) && File::open(&folder).is_ok_and(|it| it.try_lock().is_ok()) {
+            std::fs::remove_dir_all(&folder)?;
+        }
     }
-    Ok((lock, private_scratch(&folder)?))
+    let scratch = private_scratch(state_dir)?;
+    let lock = File::open(scratch.path())?;
+    lock.lock()?;
+    Ok((lock, scratch))
 }
 
 fn private_scratch(folder: &Path) -> io::Result<tempfile::TempDir> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     tempfile::Builder::new()
-        .prefix(".trueup-backup")
+        .prefix(PARTS)
         .permissions(private)
         .tempdir_in(folder)
 }
