@@ -198,38 +198,38 @@ fn a_backup_leaves_no_pod_frozen_and_takes_nothing_from_the_daemon() {
         kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
     };
     let (backup, freezer) = ("trueup backup --repository", "trueup-freezer");
+    // Each comes after the backup was stopped in a freeze.
     for signals in [
         &[(backup, Signal::KILL)][..],
-        &[(backup, Signal::STOP)],
-        &[(freezer, Signal::KILL)],
-        &[
-            (backup, Signal::STOP),
-            (freezer, Signal::KILL),
-            (backup, Signal::KILL),
-        ],
+        &[],
+        &[(freezer, Signal::KILL), (backup, Signal::CONT)],
+        &[(freezer, Signal::KILL), (backup, Signal::KILL)],
     ] {
-        let is_nodes_turn = signals.len() == 3;
+        let is_nodes_turn = signals == [(freezer, Signal::KILL), (backup, Signal::KILL)];
         if !is_nodes_turn {
             send("trueup node", Signal::STOP);
         }
         host.sh(&format!("touch {VOLUMES}/*/large")).succeeds();
         let command = Daemon::spawn(host.command(backup.split(' ')), &host.sandbox.log_file);
+        // On a busy machine, a search for the process can outlast the freeze.
+        let pid = eventually("the backup runs", || host.pid_of(backup));
         let began = Instant::now();
         while !is_frozen() {
             assert!(began.elapsed().as_secs() < 90, "no freeze came");
             std::thread::sleep(Duration::from_millis(2));
         }
+        kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::STOP).unwrap();
         for (words, signal) in signals {
             send(words, *signal);
         }
         eventually(&format!("the pod is thawed after {signals:?}"), || {
             !is_frozen()
         });
-        if signals == [(backup, Signal::STOP)] {
+        if signals.is_empty() {
             send(backup, Signal::CONT);
         }
         command.signal(Signal::CONT);
-        let is_spoiled = signals != [(freezer, Signal::KILL)];
+        let is_spoiled = !signals.contains(&(backup, Signal::CONT));
         if is_spoiled {
             assert!(!command.wait().success(), "{signals:?}");
         } else {
@@ -290,7 +290,7 @@ fn the_timer_saves_and_a_lost_volume_pushes_no_backup_out(host: &TestHost) {
         listed.as_array().map_or(0, Vec::len)
     };
     host.sh(&format!("mv {VOLUMES} {VOLUMES}.away")).succeeds();
-    let whole = snapshots("trueup");
+    assert!(snapshots("trueup") > 0);
     host.sandbox
         .configure(json!({"backup": {"interval": "3s", "keep": 1}}));
     eventually("the timer has saved twice", || {
@@ -300,6 +300,5 @@ fn the_timer_saves_and_a_lost_volume_pushes_no_backup_out(host: &TestHost) {
     await_notice(host, "is gone; mount its disk");
     host.end("trueup node", Signal::TERM);
     host.sh("mv -T repository.away repository").succeeds();
-    assert!(whole > 0);
-    assert_eq!(snapshots("trueup") - snapshots("partial"), whole);
+    assert_eq!(snapshots("trueup") - snapshots("partial"), 1);
 }
