@@ -513,6 +513,8 @@ impl Judge {
                 ..Absence::default()
             };
             let mut absence = self.absences.remove(&subject).unwrap_or(fresh);
+            // A declaration ends a dispute, also one from a lower directory that has yet to take over.
+            absence.disputed &= !matches!(subject, Subject::Object(it) if self.disk.wants(it));
             if self.hold(subject, &absence).is_some() {
                 absence.held_since.get_or_insert(now);
             } else if let Some(held_since) = absence.held_since.take() {

@@ -74,8 +74,8 @@ fn any_history_deletes_only_what_may_go_and_all_that_should() {
 #[test]
 fn rare_histories_are_judged_too() {
     // A late watch event of a move between stacks; a disputed object that only a stored revision claims;
-    // a removal while an approved mass loss is still terminating.
-    for seed in [8584, 8943, 5182] {
+    // a removal while an approved mass loss is still terminating; a disputed object that a lower directory declares.
+    for seed in [8584, 8943, 5182, 9950] {
         let status = judged(seed, History::play).world.planner.status();
         assert!(status.converged, "seed {seed}");
     }
