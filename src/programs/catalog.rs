@@ -150,6 +150,7 @@ impl Tool {
                 ..ToolSpec::upstream("etcd", ETCD_3_5)
             },
             Self::Etcdctl => ToolSpec {
+                version_args: &["version"],
                 debian: Some(ETCD_IN_DEBIAN),
                 ..ToolSpec::upstream("etcdctl", ETCD_3_5)
             },

@@ -150,12 +150,7 @@ fn unpack_debians(
     );
     let folder = with_progress(&what, staging, || apt::unpack(apt_get, packages, staging))?;
     // On an older Debian the C library may be too old for it, and it must not replace a copy that works.
-    let checked = if tool == Tool::Etcdctl {
-        Tool::Etcd
-    } else {
-        tool
-    };
-    checked.ask_version(&folder.join(checked.name()))?;
+    tool.ask_version(&folder.join(tool.name()))?;
     Ok(folder)
 }
 
