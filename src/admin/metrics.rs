@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 
 use crate::status::{
     ChangeKind, Role, ServiceState, ServiceStatus, SourceStatus, StackState, StackStatus, Status,
-    word,
+    UpgradeState, word,
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -112,6 +112,11 @@ fn register_box(registry: &mut Registry, status: &Status) {
         "The version of each program",
         info(versions),
     );
+    if let Some(upgrade) = &status.upgrade {
+        let is_in = |state| (word(state), usize::from(state == upgrade.state));
+        let states = gauges("state", UpgradeState::ALL.map(is_in));
+        registry.register("upgrade", "The state of the last upgrade", states);
+    }
     let machine = &status.machine;
     for (name, help, bytes) in [
         (

@@ -188,7 +188,8 @@ fn gist(status: &Status) -> Checksum {
             states,
             causes,
             &status.versions,
-            &status.backup
+            &status.backup,
+            &status.upgrade
         ))
         .to_string(),
     )

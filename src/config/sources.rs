@@ -34,6 +34,12 @@ pub struct Source {
     pub interval: Duration,
     #[serde(default)]
     pub verify: Verify,
+    /// Whether `_config.yaml` in its paths configures the box. It needs `verify`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub configures: bool,
+    /// Whether the programs in its bundles replace the box's. It needs `verify`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upgrades: bool,
 }
 
 /// A source's one kind.
@@ -213,6 +219,14 @@ impl Source {
         require(
             verify.signed_as.is_none() || !verify.cosign_keys.is_empty(),
             "has `verify.signedAs`, which is for OCI and needs `cosignKeys`",
+        )?;
+        require(
+            !self.configures || verify.is_on(),
+            "has `configures`, which needs `verify`, or whoever can push would own the box",
+        )?;
+        require(
+            !self.upgrades || self.bundle.is_some(),
+            "has `upgrades`, but only a signed bundle can bring programs",
         )?;
         match self.kind() {
             None => Err("needs exactly one of `git`, `oci`, `archive` and `bundle`"),

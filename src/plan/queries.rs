@@ -16,7 +16,7 @@ use super::release::{Standing, hooks};
 use super::rollout::status::{source_statuses, stack_statuses};
 use super::rollout::{Gate, Rollout, permits};
 use crate::object::Checksum;
-use crate::stack::StackName;
+use crate::stack::{SourceRevision, StackName};
 use crate::status::{Status, Summary};
 
 /// How far it has come.
@@ -36,6 +36,10 @@ impl Planner {
             edits: self.desired.edits(),
             ..Summary::default()
         }
+    }
+
+    pub fn sources(&self) -> &[SourceRevision] {
+        &self.desired.inputs().sources
     }
 
     /// The planner's part of the status.

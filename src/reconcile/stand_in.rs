@@ -51,6 +51,7 @@ fn status(name: &str, board: &Board, notice: &Notice) -> Status {
         checksums: posted.checksums,
         labels: posted.labels,
         backup: posted.backup.or(posted.node.backup),
+        upgrade: posted.upgrade,
         ..Status::default()
     }
     .with_worst_problem()

@@ -12,7 +12,9 @@ use super::images::{ImageOrders, ImageStates};
 use super::machine::VolumeStatus;
 use super::policies::PolicyReport;
 use super::report::{Notice, ObjectStatus, ServiceStatus};
+use super::upgrade::UpgradeStatus;
 use crate::object::Checksum;
+use crate::stack::SourceRevision;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Posted {
@@ -28,6 +30,12 @@ pub struct Posted {
     /// `report.labels`, with their variables expanded.
     pub labels: BTreeMap<String, String>,
     pub backup: Option<BackupStatus>,
+    pub upgrade: Option<UpgradeStatus>,
+    /// By poster and source, the revision that the poster has acted on. While a source is at another, the box is not
+    /// converged: that revision may bring a config or programs that are yet to fail.
+    pub considered: BTreeMap<&'static str, BTreeMap<String, Option<String>>>,
+    /// How often `sync --now` has let in what waits for a window.
+    pub windows_skipped: u64,
     pub node: NodeReport,
     /// What the daemon asks of the node. `None` until it has read its files.
     pub image_orders: Option<Arc<ImageOrders>>,
@@ -90,10 +98,19 @@ impl Board {
         });
     }
 
-    pub fn is_blocked(&self) -> bool {
+    pub fn is_blocked(&self, sources: &[SourceRevision]) -> bool {
         let posted = self.0.borrow();
         let mut notices = posted.notices.values().chain(&posted.node.notices);
+        let is_news = |source: &SourceRevision| {
+            let mut posters = posted.considered.values();
+            posters.any(|it| {
+                it.get(&source.name)
+                    .is_some_and(|it| *it != source.revision)
+            })
+        };
         notices.any(|notice| notice.blocking)
+            || posted.upgrade.as_ref().is_some_and(|it| it.outstanding)
+            || sources.iter().any(is_news)
     }
 
     pub fn holds_pods_outside(&self) -> Option<Arc<[String]>> {

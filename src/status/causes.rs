@@ -72,6 +72,10 @@ impl Status {
             };
             causes.push(Cause::new(kind, format!("source {}: {error}", source.name)));
         }
+        if let Some(upgrade) = &self.upgrade {
+            let kind = upgrade.kind_of_cause();
+            causes.extend(kind.map(|kind| Cause::new(kind, upgrade.sentence())));
+        }
         causes.extend(self.stacks.iter().flat_map(StackStatus::causes));
         causes.extend(self.held.iter().map(|held| Cause {
             stack: Some(held.stack.to_string()),

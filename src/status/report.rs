@@ -8,6 +8,7 @@ use super::backup::BackupStatus;
 use super::images::ImageFetch;
 use super::machine::MachineStatus;
 use super::timestamp::Timestamp;
+use super::upgrade::UpgradeStatus;
 use crate::diagnostic::Diagnostic;
 use crate::object::Checksum;
 use crate::stack::{SourceRevision, StackName};
@@ -58,6 +59,8 @@ pub struct Status {
     pub checksums: BTreeMap<String, Checksum>,
     /// Only with `backup.repository`.
     pub backup: Option<BackupStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeStatus>,
 }
 
 /// One piece of trouble, whatever it concerns.

@@ -243,6 +243,7 @@ impl Awaited {
             }),
             Self::Reading { .. } => {
                 planner.take(Input::SkipWindows);
+                engine.board.edit(|posted| posted.windows_skipped += 1);
                 within_pass_limit(Awaited::Pass { scan: sync(engine) })
             }
             Self::Pass { .. } | Self::Convergence { .. } => status(engine),

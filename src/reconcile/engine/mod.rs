@@ -669,7 +669,7 @@ impl Engine {
         let reachable = self.link.reach().is_up();
         let converged = self.planner.summary().converged
             && reachable
-            && !self.board.is_blocked()
+            && !self.board.is_blocked(self.planner.sources())
             && self.differing_files().is_none();
         Pass {
             planner: &self.planner,
@@ -748,6 +748,7 @@ impl Engine {
             services,
             checksums: posted.checksums,
             backup: posted.backup.or(posted.node.backup),
+            upgrade: posted.upgrade,
             ..planned
         }
         .with_worst_problem()
