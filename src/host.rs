@@ -4,6 +4,19 @@ use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 
+/// It stays true in a thread that has given up root.
+pub fn started_as_root() -> bool {
+    // SAFETY: the call only reads what the kernel has handed to the process at its start.
+    #[expect(unsafe_code, reason = "the call has no safe wrapper")]
+    let user = unsafe { libc::getauxval(libc::AT_EUID) };
+    user == 0
+}
+
+/// Whether this thread is root acting as the daemon's user, and so can read files that its children cannot.
+pub fn gave_up_root() -> bool {
+    started_as_root() && !rustix::process::geteuid().is_root()
+}
+
 /// As the kernel has it.
 pub fn name() -> String {
     let system = rustix::system::uname();

@@ -39,7 +39,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
         prune: args.prune,
         timeout: args.timeout,
     };
-    let outcome = daemon::apply(&usable, options, progress_bar()?)?;
+    let outcome = context.as_daemons_user(usable.config(), || {
+        daemon::apply(&usable, options, progress_bar()?)
+    })?;
     let exit = CommandExit::success_if(outcome.converged);
     status::print(context, outcome)?;
     Ok(exit)

@@ -17,18 +17,14 @@ use super::output;
 use crate::backup::{self, PlaneChild, Progress, Site, Step};
 use crate::config::{Config, likely_state_dir};
 use crate::daemon::node::RootConfig;
-use crate::node::{self, Owner, Trust};
+use crate::node::{self, Trust};
 use crate::supervise;
-
-/// The daemon's user, if this process is root and that is another. It is not asked of the config, which may be the
-/// daemon's own copy.
-fn daemons_user(context: &Context) -> Option<Owner> {
-    Owner::other_than_root(&likely_state_dir(&context.flags)?)
-}
 
 /// `None` if this process may work in the state directory itself.
 pub fn child<'a>(context: &Context, config: &'a Config) -> Option<PlaneChild<'a>> {
-    let user = daemons_user(context).filter(|_| context.flags.kubeconfig.is_none())?;
+    let user = context
+        .daemons_user(config)
+        .filter(|_| context.flags.kubeconfig.is_none())?;
     Some(PlaneChild::as_user(config, user))
 }
 
@@ -47,7 +43,7 @@ pub fn site(context: &Context) -> anyhow::Result<Site> {
         let accepted = RootConfig::read(&context.flags, trust).map_err(BadConfig)?;
         return Site::open(Arc::new(accepted.config().clone()), Some(trust));
     }
-    if let Some(owner) = daemons_user(context) {
+    if let Some(owner) = context.daemons_user(&config) {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("trueup").args(std::env::args_os().skip(1));
         command.env("TRUEUP_CONFIG", &config.file);

@@ -90,7 +90,9 @@ fn create(args: &CreateArgs, context: &Context) -> anyhow::Result<()> {
     let contents = read(&args.file, &[])?;
     // The config only says where Helm and kustomize are, so a bundle is made without it too.
     if let Ok(config) = context.config() {
-        let warnings = check::unbundled_images(directory, &args.images, &config);
+        let warnings = context.as_daemons_user(&config, || {
+            Ok(check::unbundled_images(directory, &args.images, &config))
+        })?;
         output::eprint(&describe(Level::Warning, &warnings, Screen::stderr()));
     }
     match context.output {

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use super::logging;
 use super::output::OutputFormat;
-use crate::config::{Config, ConfigFlags, Usable};
+use crate::config::{Config, ConfigFlags, Usable, likely_state_dir};
 use crate::diagnostic::Diagnostic;
+use crate::disk::Owner;
+use crate::supervise;
 
 #[derive(clap::Args)]
 pub struct GlobalArgs {
@@ -80,6 +82,23 @@ impl Context {
         }
         tracing::warn!("the config is not valid, so the last one that trueup ran on is used");
         Ok(accepted.config().clone())
+    }
+
+    /// The daemon's user, if this process is root and that is another. The config is asked last, since it may be the
+    /// daemon's own copy.
+    pub fn daemons_user(&self, config: &Config) -> Option<Owner> {
+        likely_state_dir(&self.flags)
+            .and_then(|state_dir| Owner::other_than_root(&state_dir))
+            .or_else(|| Owner::other_than_root(&config.state_dir))
+    }
+
+    /// For all work that renders, reaches the cluster, or looks for a program.
+    pub fn as_daemons_user<T: Send>(
+        &self,
+        config: &Config,
+        work: impl FnOnce() -> anyhow::Result<T> + Send,
+    ) -> anyhow::Result<T> {
+        supervise::act_as(self.daemons_user(config), work)?
     }
 
     pub fn usable_config(&self) -> Result<Usable, BadConfig> {

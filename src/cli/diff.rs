@@ -38,7 +38,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
 
 fn compare(args: &Args, context: &Context) -> anyhow::Result<CommandExit> {
     let config = args.vars.added_to(context.running_config()?);
-    let report = block_on(diff::against_cluster(config, args.stack.as_deref()))?;
+    let report = context.as_daemons_user(&config, || {
+        block_on(diff::against_cluster(config.clone(), args.stack.as_deref()))
+    })?;
     let page = Page::for_stdout(Extent::Everything);
     match context.output {
         OutputFormat::Json => output::print_json(&report)?,

@@ -36,7 +36,10 @@ enum Tool {
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let import = match args.tool {
-        Tool::Flux => import::from_flux(&args.path, &context.config()?)?,
+        Tool::Flux => {
+            let config = context.config()?;
+            import::from_flux(&args.path, &config, context.daemons_user(&config))?
+        }
         Tool::K3s => import::from_k3s(&args.path)?,
     };
     import.write(&args.out)?;

@@ -32,7 +32,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     if args.node && !args.beside_node {
         run_with_node(flags)?;
     } else {
-        run_daemon(&flags)?;
+        run_daemon(&flags, context)?;
     }
     Ok(CommandExit::Success)
 }
@@ -45,7 +45,7 @@ fn run_with_node(flags: ConfigFlags) -> anyhow::Result<()> {
     daemon::node::run_with_daemon(flags, config.config(), args.collect())
 }
 
-fn run_daemon(flags: &ConfigFlags) -> anyhow::Result<()> {
+fn run_daemon(flags: &ConfigFlags, context: &Context) -> anyhow::Result<()> {
     let (usable, config_errors) = match Usable::read(flags) {
         Ok(usable) => (usable, Vec::new()),
         Err(rejected) => match rejected.last_good {
@@ -53,7 +53,9 @@ fn run_daemon(flags: &ConfigFlags) -> anyhow::Result<()> {
             None => return Err(BadConfig(rejected.diagnostics).into()),
         },
     };
-    daemon::run(flags.clone(), usable, &config_errors, |config| {
-        hint::show(flags, config)
+    context.as_daemons_user(&usable.config().clone(), || {
+        daemon::run(flags.clone(), usable, &config_errors, |config| {
+            hint::show(flags, config)
+        })
     })
 }

@@ -1,10 +1,12 @@
 //! `trueup setup`
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::context::Context;
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat};
+use crate::config::Config;
 use crate::programs::{self, Tool};
 use crate::{control_plane, node};
 
@@ -25,21 +27,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let mut config = context.config()?;
     // The setting keeps the daemon from installing by itself; this is a request.
     config.programs.install = true;
-    let mut found = Vec::new();
-    let mut tools = vec![Tool::Kubectl, Tool::Kustomize, Tool::Helm, Tool::Sops];
-    if config.embedded() {
-        found = control_plane::install(&config)?;
-        if config.control_plane.etcd.servers.is_empty() {
-            tools.push(Tool::Etcdctl);
-        }
-    }
     let has_node = args.node || config.node.enabled;
-    if config.backup.repository.is_some() && !has_node {
-        tools.push(Tool::Restic);
-    }
-    for tool in tools {
-        found.push((tool, programs::find(&config, tool)?));
-    }
+    let found = context.as_daemons_user(&config, || install_daemons(&config, has_node))?;
     let mut paths: BTreeMap<_, _> = found
         .iter()
         .map(|(tool, path)| (tool.name(), path.display().to_string()))
@@ -58,4 +47,22 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
         }
     }
     Ok(CommandExit::Success)
+}
+
+fn install_daemons(config: &Config, has_node: bool) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
+    let mut found = Vec::new();
+    let mut tools = vec![Tool::Kubectl, Tool::Kustomize, Tool::Helm, Tool::Sops];
+    if config.embedded() {
+        found = control_plane::install(config)?;
+        if config.control_plane.etcd.servers.is_empty() {
+            tools.push(Tool::Etcdctl);
+        }
+    }
+    if config.backup.repository.is_some() && !has_node {
+        tools.push(Tool::Restic);
+    }
+    for tool in tools {
+        found.push((tool, programs::find(config, tool)?));
+    }
+    Ok(found)
 }

@@ -21,7 +21,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let contents = support::write_archive(&context.running_config()?, &args.file)?;
+    let config = context.running_config()?;
+    let contents = support::write_archive(&config, &args.file, context.daemons_user(&config))?;
     let file = args.file.to_string_lossy();
     if context.output == OutputFormat::Json {
         let mut document = serde_json::to_value(contents)?;

@@ -31,7 +31,7 @@ impl Environment {
                 .or_else(|| Some(env::home_dir()?.join(fallback)))
         };
         Self {
-            root: rustix::process::geteuid().is_root(),
+            root: crate::host::started_as_root(),
             config: path("TRUEUP_CONFIG"),
             state_dir: path("TRUEUP_STATE_DIR"),
             config_home: xdg("XDG_CONFIG_HOME", ".config"),
@@ -47,8 +47,11 @@ impl Environment {
     }
 }
 
-/// The folder for what a user's commands keep outside any state directory. `None` with no home.
+/// The folder for what a user's commands keep outside any state directory. `None` with no home of its own.
 pub fn cache_dir() -> Option<PathBuf> {
+    if crate::host::gave_up_root() {
+        return None;
+    }
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let home = named.filter(|path| path.is_absolute());
     Some(

@@ -7,6 +7,9 @@
 //! - An *installer* is apt, a conda manager or an upstream download. A program appears whole or not at all.
 //! - A version with a *weakness* runs only while there is no *sound* one.
 //!
+//! The daemon's user chooses what the state directory holds. So root looks there, and runs what it finds, only within
+//! `supervise::act_as`.
+//!
 //! Everything here blocks, for as long as an install takes on first need.
 
 mod answers;

@@ -1,5 +1,6 @@
 //! A job's inputs as its program must see them: unchanged since they were hashed, and decrypted with SOPS and age.
 
+use std::fs;
 use std::path::Path;
 
 use super::encryption::SopsFormat;
@@ -8,6 +9,7 @@ use super::files::read_file;
 use super::input::Input;
 use super::stage::Stage;
 use crate::diagnostic::Diagnostic;
+use crate::host;
 use crate::object::text::decode;
 use crate::programs::Tool;
 use crate::supervise::Ended;
@@ -53,8 +55,13 @@ fn decrypt(
     };
     stage.write(STAGED, text.as_bytes())?;
     let mut command = stage.command(Tool::Sops)?;
+    let mut key_file = key;
+    if host::gave_up_root() {
+        let text = fs::read(key).map_err(|error| stage.io_error(error))?;
+        key_file = stage.hand_over(&mut command, &text)?;
+    }
     command
-        .env("SOPS_AGE_KEY_FILE", key)
+        .env("SOPS_AGE_KEY_FILE", key_file)
         .env("SOPS_DISABLE_VERSION_CHECK", "1")
         .arg("--decrypt")
         .args(["--input-type", format.name()])
@@ -79,7 +86,7 @@ fn readable_key<'a>(stage: &Stage<'a>, path: &str) -> Result<&'a Path, RenderErr
             .with_remedy("set sops.ageKeyFile in the config");
         return Err(RenderError::permanent(error));
     };
-    if let Err(error) = std::fs::File::open(key) {
+    if let Err(error) = fs::File::open(key) {
         let key = key.display();
         let message =
             format!("it is encrypted with SOPS, and the key {key} cannot be read: {error}");

@@ -1,13 +1,14 @@
 //! A private copy of a job's inputs. The program sees exactly the bytes that were hashed, with the
 //! encrypted ones decrypted, and nothing that arrives while it runs.
 
-use std::fs::{self, Permissions};
-use std::io;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::TempDir;
 
 use super::cache::ProgramOutput;
@@ -93,6 +94,22 @@ impl<'a> Stage<'a> {
             .env("TMPDIR", self.folder.path())
             .current_dir(self.folder.path());
         Ok(command)
+    }
+
+    /// Gives the program a file that it may have no right to open, and returns the path by which it can. The text
+    /// stays in memory, and out of reach of the other programs on this stage.
+    pub fn hand_over(
+        &self,
+        command: &mut Command,
+        text: &[u8],
+    ) -> Result<&'static Path, RenderError> {
+        let in_memory = || -> io::Result<File> {
+            let mut file = File::from(memfd_create("handed", MemfdFlags::CLOEXEC)?);
+            file.write_all(text)?;
+            Ok(file)
+        };
+        command.stdin(in_memory().map_err(|error| self.io_error(error))?);
+        Ok(Path::new("/dev/stdin"))
     }
 
     pub fn run(&self, command: &mut Command) -> Result<Ended, RenderError> {

@@ -28,6 +28,10 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     for variable in SYSTEMD_VARIABLES {
         command.env_remove(variable);
     }
+    if crate::host::gave_up_root() {
+        // Root's folders are closed to the child, and one that it starts in would be open.
+        command.current_dir("/").env_remove("HOME");
+    }
     let parent = getpid();
     let die_with_parent = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -50,14 +54,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 pub fn run_as(command: &mut Command, uid: u32, gid: u32) {
     let detach = || {
         rustix::thread::set_no_new_privs(true)?;
-        // Not a new session, which the leader of a process group cannot start.
-        if let Ok(terminal) = rustix::fs::open(c"/dev/tty", OFlags::RDWR, Mode::empty()) {
-            // SAFETY: the descriptor is open, and this request takes no argument.
-            #[expect(unsafe_code)]
-            unsafe {
-                libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY);
-            }
-        }
+        leave_terminal();
         Ok(())
     };
     command.uid(uid).gid(gid);
@@ -65,6 +62,18 @@ pub fn run_as(command: &mut Command, uid: u32, gid: u32) {
     #[expect(unsafe_code)]
     unsafe {
         command.pre_exec(detach);
+    }
+}
+
+/// Neither this process nor its children can type into the terminal any more. It starts no new session, which the
+/// leader of a process group cannot do.
+pub(super) fn leave_terminal() {
+    if let Ok(terminal) = rustix::fs::open(c"/dev/tty", OFlags::RDWR, Mode::empty()) {
+        // SAFETY: the descriptor is open, and this request takes no argument.
+        #[expect(unsafe_code)]
+        unsafe {
+            libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY);
+        }
     }
 }
 

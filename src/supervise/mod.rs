@@ -8,6 +8,7 @@
 //! A service starts only while those that it comes after are ready, and is stopped before them. Its failure
 //! restarts it alone.
 
+mod acting;
 mod child;
 mod command;
 mod confinement;
@@ -23,6 +24,7 @@ mod table;
 mod tests;
 mod transcript;
 
+pub use acting::act_as;
 pub use child::{Child, StartError};
 pub use command::{SYSTEMD_VARIABLES, command, limit_file_size, run_as};
 pub use confinement::Confinement;

@@ -10,19 +10,35 @@ use super::archive::{Archive, Contents};
 use super::{cluster, machine, settings};
 use crate::check::{self, CheckReport, DesiredSet};
 use crate::config::Config;
+use crate::disk::Owner;
 use crate::object::PrivateValues;
 use crate::status::{Reply, Request, StackState, Status};
-use crate::{admin, sources, store};
+use crate::{admin, sources, store, supervise};
 
 const DAEMON_LIMIT: Duration = Duration::from_secs(10);
 /// The number of stacks, the worst first, of which the archive holds more than the status has.
 const MOST_STACKS: usize = 50;
 
 /// Writes the support archive. Blocks. It works with the daemon and the apiserver up or down, and installs no program.
-pub fn write_archive(config: &Config, file: &Path) -> anyhow::Result<Contents> {
+/// Only the journal and the file take more rights than `user` has.
+pub fn write_archive(
+    config: &Config,
+    file: &Path,
+    user: Option<Owner>,
+) -> anyhow::Result<Contents> {
     // The archive takes the name by a rename, which would replace a device such as /dev/stdout.
     let is_special = file.symlink_metadata().is_ok_and(|found| !found.is_file());
     ensure!(!is_special, "{} is not a regular file", file.display());
+    let mut archive = supervise::act_as(user, || daemons_parts(config))?;
+    archive.add_text("journal.txt", machine::journal());
+
+    let file = std::path::absolute(file)?;
+    archive
+        .write(&file)
+        .with_context(|| format!("cannot write {}", file.display()))
+}
+
+fn daemons_parts(config: &Config) -> Archive {
     let mut reading = config.clone();
     reading.programs.install = false;
     let desired = check::read_offline(&reading);
@@ -47,12 +63,7 @@ pub fn write_archive(config: &Config, file: &Path) -> anyhow::Result<Contents> {
     archive.add_json("cluster.json", cluster::overview(config));
     archive.add_text("machine.txt", Ok(machine::describe(config)));
     archive.add_text("files.txt", Ok(machine::list_files(config)));
-    archive.add_text("journal.txt", machine::journal());
-
-    let file = std::path::absolute(file)?;
     archive
-        .write(&file)
-        .with_context(|| format!("cannot write {}", file.display()))
 }
 
 fn private_values(config: &Config, desired: &DesiredSet) -> PrivateValues {

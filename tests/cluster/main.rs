@@ -4,6 +4,7 @@
 mod adoption;
 mod annotations;
 mod apiserver_documents;
+mod as_root;
 mod attaching;
 mod backup;
 mod charts;

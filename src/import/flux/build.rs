@@ -1,7 +1,8 @@
 //! Runs kustomize on what a stack will hold, to learn its objects. Remote bases are left out, and nothing is
 //! decrypted.
 
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{fs, io};
@@ -10,8 +11,11 @@ use serde_json::{Value, json};
 
 use super::checkout::{Checkout, Inputs};
 use super::kustomization::{COPY, relocated, without_remote_bases};
+use crate::config::Config;
 use crate::diagnostic::Diagnostic;
+use crate::disk::Owner;
 use crate::object::text::{MAX_FILE_BYTES, Reader, decode, to_yaml};
+use crate::programs::{self, Tool};
 use crate::render::{InputKind, Provenance, names, redact};
 use crate::supervise::{self, RunLimits};
 
@@ -25,14 +29,39 @@ pub struct Built {
     pub path: String,
 }
 
-pub fn build(
+pub struct Kustomize {
+    program: PathBuf,
+    user: Option<Owner>,
+}
+
+impl Kustomize {
+    pub fn find(config: &Config, user: Option<Owner>) -> anyhow::Result<Self> {
+        let program = supervise::act_as(user, || programs::find(config, Tool::Kustomize))??;
+        Ok(Self { program, user })
+    }
+
+    pub fn build(
+        &self,
+        checkout: &Checkout,
+        folder: &str,
+        kustomization: &Value,
+        inputs: &Inputs,
+    ) -> Result<Vec<Built>, Diagnostic> {
+        let work = || build(&self.program, checkout, folder, kustomization, inputs);
+        supervise::act_as(self.user, work).map_err(|error| Diagnostic::new(error.to_string()))?
+    }
+}
+
+fn build(
     program: &Path,
     checkout: &Checkout,
     folder: &str,
     kustomization: &Value,
     inputs: &Inputs,
 ) -> Result<Vec<Built>, Diagnostic> {
-    let stage = tempfile::tempdir().map_err(cannot_stage)?;
+    let mut private = tempfile::Builder::new();
+    private.permissions(fs::Permissions::from_mode(0o700));
+    let stage = private.tempdir().map_err(cannot_stage)?;
     let mut provenance = Provenance::new();
     for (path, kind) in &inputs.files {
         let mut bytes = checkout.read(path)?;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::build::Kustomize;
 use super::kustomization::{COPY, append, deletion_patch, relocated};
 use super::order::{NamedStack, Order};
 use super::release;
@@ -14,12 +15,12 @@ use super::substitution::{Substitution, Uses};
 use super::variables::SharedVariables;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
+use crate::disk::Owner;
 use crate::import::draft::Draft;
 use crate::import::fields::text_at;
 use crate::import::output::{FileContent, Import};
 use crate::import::secrets::SecretValues;
 use crate::object::text::{peek, to_yaml};
-use crate::programs::{self, Tool};
 use crate::render::SopsFormat;
 
 const PREAMBLE: &str = "# Flux's own objects are patched out below. Each HelmRelease is now a stack beside this one.\n";
@@ -34,8 +35,9 @@ struct Converter<'a> {
     namespaces_in_use: BTreeSet<String>,
 }
 
-pub fn from_flux(cluster: &Path, config: &Config) -> anyhow::Result<Import> {
-    let repository = Repository::read(cluster, &programs::find(config, Tool::Kustomize)?)?;
+/// kustomize runs as `user`.
+pub fn from_flux(cluster: &Path, config: &Config, user: Option<Owner>) -> anyhow::Result<Import> {
+    let repository = Repository::read(cluster, &Kustomize::find(config, user)?)?;
     anyhow::ensure!(
         repository.resources.iter().any(Resource::is_for_flux),
         "{} declares nothing for Flux; name the cluster's folder, such as clusters/production",

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::build::build;
+use super::build::Kustomize;
 use super::checkout::{Checkout, Inputs};
 use super::kustomization::{edit_as_flux, metadata_patch};
 use super::resource::{Reference, Resource, UnitIndex, find};
@@ -42,7 +42,7 @@ pub struct Repository {
 }
 
 impl Repository {
-    pub fn read(cluster: &Path, kustomize: &Path) -> anyhow::Result<Self> {
+    pub fn read(cluster: &Path, kustomize: &Kustomize) -> anyhow::Result<Self> {
         let (checkout, folder) = Checkout::around(cluster)?;
         let mut repository = Self {
             checkout,
@@ -145,7 +145,7 @@ impl Repository {
         &mut self,
         declaration: Resource,
         folder: &str,
-        kustomize: &Path,
+        kustomize: &Kustomize,
     ) -> Result<(), Diagnostic> {
         let mut spec = Fields::of_spec(&declaration.value);
         let mut kustomization = self.checkout.kustomization(folder)?;
@@ -156,7 +156,7 @@ impl Repository {
         };
         edit_as_flux(&mut kustomization, &mut spec, exists);
         let inputs = self.checkout.inputs(folder, &kustomization)?;
-        let built = build(kustomize, &self.checkout, folder, &kustomization, &inputs)?;
+        let built = kustomize.build(&self.checkout, folder, &kustomization, &inputs)?;
 
         let first = self.resources.len();
         self.resources

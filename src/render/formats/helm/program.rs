@@ -160,7 +160,7 @@ impl Helm<'_> {
 
     fn on_cluster(&self, verb: &str) -> Result<Command, RenderError> {
         let mut command = self.stage.command(Tool::Helm)?;
-        kubeconfig::pass_to(command.arg(verb), self.stage);
+        kubeconfig::pass_to(command.arg(verb), self.stage)?;
         Ok(command)
     }
 
