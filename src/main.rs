@@ -44,6 +44,7 @@ mod support;
 mod timing;
 mod token_invalidator;
 mod transfer;
+mod upgrade;
 
 fn main() -> std::process::ExitCode {
     heap::configure();

@@ -17,10 +17,16 @@ const LONGEST_START: Duration = Duration::from_secs(1800);
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Reports the start once `started` is cancelled, feeds the watchdog, and keeps the status line current.
-pub fn service(reconciler: Handle, started: CancellationToken) -> Service {
+///
+/// If `restart` is cancelled, the process goes on as another program, so systemd is not told of a stop.
+pub fn service(
+    reconciler: Handle,
+    started: CancellationToken,
+    restart: CancellationToken,
+) -> Service {
     Service::new("systemd", move |ready, stop| {
         let reconciler = reconciler.clone();
-        let started = started.clone();
+        let (started, restart) = (started.clone(), restart.clone());
         async move {
             ready.signal();
             if std::env::var_os("NOTIFY_SOCKET").is_some() {
@@ -32,7 +38,11 @@ pub fn service(reconciler: Handle, started: CancellationToken) -> Service {
                 stop.run_until_cancelled(duties).await;
             }
             stop.cancelled().await;
-            tell(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
+            if restart.is_cancelled() {
+                tell(&[NotifyState::Watchdog, NotifyState::Status("restarting")]);
+            } else {
+                tell(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
+            }
             Ok(())
         }
     })

@@ -56,7 +56,7 @@ async fn serve_and_check(
 ) -> anyhow::Result<CheckReport> {
     let config = watch::Sender::new(Arc::new(throwaway.server.clone()));
     let board = Board::default();
-    let services = control_plane::services(config.subscribe(), board.clone());
+    let services = control_plane::services(config.subscribe(), board.clone(), None);
     let manager = Manager::new(services, board)?.fail_fast();
     let stop = CancellationToken::new();
     let checking = check(Arc::new(throwaway.reader.clone()), missing, manager.ready());

@@ -27,7 +27,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Pack the folder given with --dir, and images, into one signed file
+    /// Pack the folder given with --dir, images and programs into one signed file
     #[command(after_help = "\
 Examples:
   trueup bundle create --dir . --image app.tar --serial 7 --sign-key key a.tar")]
@@ -44,6 +44,9 @@ struct CreateArgs {
     /// An image archive, as from `docker save`; repeatable
     #[arg(long = "image", value_name = "ARCHIVE")]
     images: Vec<PathBuf>,
+    /// A folder of programs, such as kubelet or trueup; repeatable
+    #[arg(long, value_name = "DIR")]
+    programs: Vec<PathBuf>,
     /// A node takes it only if this is above the last one's
     #[arg(long, value_name = "N")]
     serial: u64,
@@ -82,6 +85,7 @@ fn create(args: &CreateArgs, context: &Context) -> anyhow::Result<()> {
     let recipe = Recipe {
         directory,
         images: &args.images,
+        programs: &args.programs,
         serial: args.serial,
         source: args.source.as_deref(),
         sign_key: &args.sign_key,
@@ -141,6 +145,20 @@ fn listing(contents: &Contents) -> String {
     for image in &contents.images {
         text += &format!("image  {} ({} bytes)\n", escape(&image.name), image.size);
     }
+    for program in &contents.programs {
+        let version = program.version.map(|version| version.to_string());
+        let known = [
+            Some(&program.name),
+            version.as_ref(),
+            program.architecture.as_ref(),
+        ];
+        let words = Vec::from_iter(known.into_iter().flatten().map(String::as_str));
+        text += &format!(
+            "program {} ({} bytes)\n",
+            escape(&words.join(" ")),
+            program.size
+        );
+    }
     text + &format!("Intact: {}\n", summary(contents))
 }
 
@@ -149,8 +167,12 @@ fn summary(contents: &Contents) -> String {
         .source
         .as_ref()
         .map(|name| format!(" for source {name}"));
+    let programs = match contents.programs.len() {
+        0 => String::new(),
+        number => format!(", with {}", count(number, "program")),
+    };
     let line = format!(
-        "serial {}{}, {} and {}, signed by {}",
+        "serial {}{}, {} and {}{programs}, signed by {}",
         contents.serial,
         source.unwrap_or_default(),
         count(contents.files.len(), "file"),

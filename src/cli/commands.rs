@@ -6,7 +6,9 @@ use clap::{CommandFactory, Parser};
 
 use super::context::{Context, GlobalArgs};
 use super::exit::CommandExit;
+use super::launch::{self, Process};
 use super::logging::{self, LogStyle};
+use crate::config::ConfigFlags;
 
 macro_rules! commands {
     ($($name:ident => $module:ident,)*) => {
@@ -72,14 +74,21 @@ pub fn command_line() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
-    let style = match &command {
-        Command::Run(_) => LogStyle::Daemon,
-        Command::Node(args) if args.keeps_running() => LogStyle::Daemon,
-        _ => LogStyle::Command,
+    let Cli { command, global } = Cli::try_parse().unwrap_or_else(|error| {
+        // A later release may know these arguments, and has its own version and help.
+        launch::hand_over(Process::Command, &ConfigFlags::default());
+        error.exit()
+    });
+    let (process, style) = match &command {
+        Command::Run(args) if args.is_node() => (Process::Node, LogStyle::Daemon),
+        Command::Run(_) => (Process::Daemon, LogStyle::Daemon),
+        Command::Node(args) if args.keeps_running() => (Process::Node, LogStyle::Daemon),
+        _ => (Process::Command, LogStyle::Command),
     };
     logging::start(&global.log, style);
-    let outcome = command.run(&Context::new(global, command_line));
+    let context = Context::new(global, command_line);
+    launch::hand_over(process, &context.flags);
+    let outcome = command.run(&context);
     let exit = outcome.unwrap_or_else(|error| CommandExit::report(&error));
     logging::flush();
     ExitCode::from(exit as u8)

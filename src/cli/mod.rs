@@ -29,6 +29,7 @@ mod hint;
 mod history;
 mod import;
 mod kubeconfig;
+mod launch;
 mod logging;
 mod man;
 mod node;

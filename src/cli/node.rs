@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::context::{BadConfig, Context};
 use super::exit::CommandExit;
+use super::launch;
 use super::output::{self, OutputFormat};
 use crate::config::Config;
-use crate::daemon;
 use crate::daemon::node::RootConfig;
+use crate::daemon::{self, Ending};
 use crate::diagnostic::Diagnostic;
 use crate::node::{self, Trust, Volumes};
 
@@ -55,7 +56,7 @@ impl Args {
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     node::require_root()?;
     match args.action {
-        Action::Run => run_node(context)?,
+        Action::Run => return launch::end(run_node(context)?),
         Action::StopPods => stop_pods(context)?,
         Action::Reset { volumes: true } => reset(context, Volumes::Delete)?,
         Action::Reset { volumes: false } => reset(context, Volumes::Keep)?,
@@ -63,7 +64,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     Ok(CommandExit::Success)
 }
 
-fn run_node(context: &Context) -> anyhow::Result<()> {
+fn run_node(context: &Context) -> anyhow::Result<Ending> {
     let accepted = RootConfig::read(&context.flags, Trust::RootOnly).map_err(BadConfig)?;
     let config = accepted.config();
     if !config.node.enabled {

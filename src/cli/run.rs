@@ -2,10 +2,10 @@
 
 use super::context::{BadConfig, Context};
 use super::exit::CommandExit;
-use super::hint;
+use super::{hint, launch};
 use crate::config::{ConfigFlags, Usable};
-use crate::daemon;
 use crate::daemon::node::RootConfig;
+use crate::daemon::{self, Ending};
 use crate::node::{self, Trust};
 
 /// Run the daemon; SIGHUP reloads it, and SIGTERM stops it
@@ -24,20 +24,26 @@ pub struct Args {
     beside_node: bool,
 }
 
+impl Args {
+    /// Whether this is the process that runs as root.
+    pub fn is_node(&self) -> bool {
+        self.node && !self.beside_node
+    }
+}
+
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let flags = ConfigFlags {
         node: args.node,
         ..context.flags.clone()
     };
-    if args.node && !args.beside_node {
-        run_with_node(flags)?;
+    launch::end(if args.is_node() {
+        run_with_node(flags)?
     } else {
-        run_daemon(&flags, context)?;
-    }
-    Ok(CommandExit::Success)
+        run_daemon(&flags, context)?
+    })
 }
 
-fn run_with_node(flags: ConfigFlags) -> anyhow::Result<()> {
+fn run_with_node(flags: ConfigFlags) -> anyhow::Result<Ending> {
     node::require_root()?;
     // Whom to trust follows from the state directory, which this names.
     let config = RootConfig::read(&flags, Trust::Anything).map_err(BadConfig)?;
@@ -45,7 +51,7 @@ fn run_with_node(flags: ConfigFlags) -> anyhow::Result<()> {
     daemon::node::run_with_daemon(flags, config.config(), args.collect())
 }
 
-fn run_daemon(flags: &ConfigFlags, context: &Context) -> anyhow::Result<()> {
+fn run_daemon(flags: &ConfigFlags, context: &Context) -> anyhow::Result<Ending> {
     let (usable, config_errors) = match Usable::read(flags) {
         Ok(usable) => (usable, Vec::new()),
         Err(rejected) => match rejected.last_good {

@@ -7,8 +7,8 @@ use super::context::Context;
 use super::exit::CommandExit;
 use super::output::{self, OutputFormat};
 use crate::config::Config;
+use crate::node;
 use crate::programs::{self, Tool};
-use crate::{control_plane, node};
 
 /// Install missing programs now, for image builds and offline nodes
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ fn install_daemons(config: &Config, has_node: bool) -> anyhow::Result<Vec<(Tool,
     let mut found = Vec::new();
     let mut tools = vec![Tool::Kubectl, Tool::Kustomize, Tool::Helm, Tool::Sops];
     if config.embedded() {
-        found = control_plane::install(config)?;
+        found = programs::install_servers(config)?;
         if config.control_plane.etcd.servers.is_empty() {
             tools.push(Tool::Etcdctl);
         }

@@ -11,14 +11,13 @@ use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
 use super::etcd::{self, CandidateDir, EtcdClient, snapshots};
-use super::server_programs::{ServerPrograms, Versions, WRITERS};
 use crate::config::{Config, NodeName};
 use crate::disk::{
     Format, Layout, LockError, ReadError, StateLock, children, commit_draft, create_private_file,
     numbered_aside,
 };
 use crate::pki::{Keys, Serial};
-use crate::programs::Tool;
+use crate::programs::{ServerPrograms, Tool, Versions, WRITERS};
 use crate::status::Timestamp;
 
 const FORMAT: Format = Format {
@@ -188,6 +187,7 @@ async fn replace_data(
     snapshot: &Path,
 ) -> anyhow::Result<Option<PathBuf>> {
     let layout = Layout::new(&config.state_dir);
+    etcd::way_back::finish_going_back(&layout)?;
     let servers = ServerPrograms::open(&layout)?.for_data_of(manifest.versions.clone());
     servers.find(config, Tool::Apiserver)?;
     let program = servers.find(config, Tool::Etcd)?;

@@ -142,7 +142,8 @@ async fn start<'a>(
     let program = plane.program(tool).await?;
     let certificates = credentials::for_controller(&plane.config(), tool);
     let renewal = plane.ensure_certificates(certificates).await?;
-    let command = tool.command(&program.path, args);
+    let mut command = tool.command(&program.path, args);
+    command.args(plane.emulation_flag());
     let probe = Probe::survives(SETTLING);
     let footprint = plane.config().control_plane.footprint;
     let spec = ServerSpec {

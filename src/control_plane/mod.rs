@@ -4,7 +4,7 @@
 //! - The *plane* is what those services share. The first of them to start prepares it, which may install programs.
 //! - A server is *outdated* when its settings change, its certificate is due, or etcd's data was replaced. Its
 //!   service then restarts it, and no other.
-//! - A server's program is chosen to fit the version that wrote this node's data: see `server_programs`.
+//! - A server's program is chosen to fit the version that wrote this node's data: see `programs::servers`.
 //! - `network` owns the addresses, and `credentials` says which certificates each server gets.
 
 mod apiserver;
@@ -15,11 +15,9 @@ mod etcd;
 mod logs;
 mod network;
 mod plane;
-mod server_programs;
 mod services;
 
 pub use credentials::{Holder, NodeRole, kubeconfig};
-pub use etcd::EtcdPosition;
+pub use etcd::{EtcdPosition, Rejection, way_back};
 pub use network::{CLUSTER_DOMAIN, Network};
-pub use server_programs::install;
-pub use services::{APISERVER, services};
+pub use services::{APISERVER, ETCD, services};

@@ -8,27 +8,33 @@ use tokio_util::sync::CancellationToken;
 use super::controllers::{self, Controller};
 use super::network::Network;
 use super::plane::Plane;
-use super::server_programs::ServerPrograms;
 use super::{apiserver, credentials, etcd};
 use crate::config::Config;
 use crate::disk::{Layout, ReadError};
 use crate::panics::{self, blocking};
 use crate::pki::Pki;
-use crate::programs::Tool;
+use crate::programs::{ServerPrograms, Tool, Version};
 use crate::status::{Board, Timestamp};
 use crate::supervise::{Exit, Ready, Service};
 
 /// The name of the apiserver's service.
 pub const APISERVER: &str = Tool::Apiserver.name();
-const ETCD: &str = Tool::Etcd.name();
+pub const ETCD: &str = Tool::Etcd.name();
 
 /// Does no I/O. The first service to start installs missing programs, makes the PKI and writes the
 /// kubeconfigs. If that fails at a first start, the whole run fails. The caller holds the state lock.
-pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> Vec<Service> {
+///
+/// With `emulated`, the Kubernetes servers behave as that earlier version.
+pub fn services(
+    config: watch::Receiver<Arc<Config>>,
+    board: Board,
+    emulated: Option<Version>,
+) -> Vec<Service> {
     let embeds_etcd = config.borrow().control_plane.etcd.servers.is_empty();
     let plane = Arc::new(LazyPlane {
         config,
         board,
+        emulated,
         prepared: OnceCell::new(),
     });
     let mut services = Vec::new();
@@ -52,6 +58,7 @@ pub fn services(config: watch::Receiver<Arc<Config>>, board: Board) -> Vec<Servi
 struct LazyPlane {
     config: watch::Receiver<Arc<Config>>,
     board: Board,
+    emulated: Option<Version>,
     prepared: OnceCell<Arc<Plane>>,
 }
 
@@ -81,15 +88,21 @@ impl LazyPlane {
     async fn get(&self) -> anyhow::Result<Arc<Plane>> {
         let config = self.config.clone();
         let board = self.board.clone();
-        let prepare = || blocking(|| prepare(config, board).map(Arc::new));
+        let emulated = self.emulated;
+        let prepare = || blocking(move || prepare(config, board, emulated).map(Arc::new));
         self.prepared.get_or_try_init(prepare).await.cloned()
     }
 }
 
 /// Installs and prepares what the servers need. Blocks for as long as an install takes.
-fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<Plane> {
+fn prepare(
+    edits: watch::Receiver<Arc<Config>>,
+    board: Board,
+    emulated: Option<Version>,
+) -> anyhow::Result<Plane> {
     let config = edits.borrow().clone();
     let layout = Layout::new(&config.state_dir);
+    etcd::way_back::finish_going_back(&layout)?;
     etcd::refuse_newer(&layout).map_err(|error| Exit::CannotStart(error.into()))?;
     let opened = if layout.has_etcd_data() || layout.pki("ca.crt").exists() {
         reopen(&layout).map_err(|error| match error.downcast_ref() {
@@ -107,7 +120,13 @@ fn prepare(edits: watch::Receiver<Arc<Config>>, board: Board) -> anyhow::Result<
     if let Err(error) = issued {
         tracing::debug!("cannot issue the certificates yet: {error:#}");
     }
-    Ok(Plane::new(edits, board, layout, programs, pki))
+    Ok(Plane::new(
+        edits,
+        board,
+        layout,
+        programs.emulating(emulated),
+        pki,
+    ))
 }
 
 /// Leaves ports and programs to each server's service, so that a missing scheduler keeps no other from running.

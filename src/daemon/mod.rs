@@ -23,4 +23,4 @@ mod token_invalidator;
 
 pub use once::{OnceOptions, apply};
 pub use run::run;
-pub use runtime::block_on;
+pub use runtime::{Ending, block_on};

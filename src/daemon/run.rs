@@ -8,15 +8,15 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::reload::{Reloader, RunningConfig};
-use super::runtime::{block_on, stop_on_signal};
+use super::runtime::{Ending, block_on, stop_on_signal};
 use super::services::{self, RunMode, Shared};
 use super::state_dir;
 use crate::config::{Config, ConfigFlags, Usable};
 use crate::diagnostic::Diagnostic;
-use crate::panics;
 use crate::reconcile::Reconciler;
 use crate::status::{Board, Posted, Summary};
 use crate::supervise::Manager;
+use crate::{panics, upgrade};
 
 /// Returns once a signal, or a service that failed for good, has stopped every service.
 ///
@@ -26,14 +26,18 @@ pub fn run(
     usable: Usable,
     config_errors: &[Diagnostic],
     on_started: impl FnOnce(&Config),
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Ending> {
     let _lock = state_dir::claim(&usable)?;
     log_directories(usable.config());
     let board = Board::default();
+    let programs = upgrade::Start::settle(usable.config(), &board)?;
+    if programs.needs_restart {
+        return Ok(Ending::Restart);
+    }
     let running = RunningConfig::new(flags, usable, config_errors, board.clone());
-    block_on(serve(running, board, on_started))?;
+    let ending = block_on(serve(running, board, programs, on_started))?;
     tracing::info!("stopped");
-    Ok(())
+    Ok(ending)
 }
 
 fn log_directories(config: &Config) {
@@ -52,12 +56,21 @@ fn log_directories(config: &Config) {
 async fn serve(
     running: RunningConfig,
     board: Board,
+    programs: upgrade::Start,
     on_started: impl FnOnce(&Config),
-) -> anyhow::Result<()> {
-    let stop = stop_on_signal()?;
+) -> anyhow::Result<Ending> {
+    let signalled = stop_on_signal()?;
+    let (stop, restart) = (signalled.child_token(), CancellationToken::new());
     let hangup = signal(SignalKind::hangup())?;
     let started = CancellationToken::new();
-    let (shared, mode) = open(running, board, hangup, started.clone());
+    let (shared, mode) = open(
+        running,
+        board,
+        hangup,
+        started.clone(),
+        programs,
+        restart.clone(),
+    );
     let manager = Manager::new(services::list(&shared, mode), shared.board.clone())?;
 
     let first = shared.config.borrow().clone();
@@ -86,8 +99,12 @@ async fn serve(
         stop.cancelled().await;
         tracing::info!("stopping");
     };
-    let ((), outcome) = tokio::join!(announce, manager.run(stop.clone()));
-    outcome
+    let stop_for_restart = async {
+        stop.run_until_cancelled(restart.cancelled()).await;
+        stop.cancel();
+    };
+    let ((), (), outcome) = tokio::join!(announce, stop_for_restart, manager.run(stop.clone()));
+    outcome.map(|()| Ending::of(restart.is_cancelled(), &signalled))
 }
 
 /// Reads the state directory. No service runs yet, so this holds up nothing.
@@ -96,6 +113,8 @@ fn open(
     board: Board,
     hangup: Signal,
     started: CancellationToken,
+    programs: upgrade::Start,
+    restart: CancellationToken,
 ) -> (Shared, RunMode) {
     let config = running.subscribe();
     let kubeconfig = config.borrow().cluster_kubeconfig();
@@ -110,6 +129,8 @@ fn open(
         handle,
         reloader: Arc::new(Reloader::new(running, hangup)),
         started,
+        programs,
+        restart,
     };
     (shared, mode)
 }

@@ -11,10 +11,11 @@ use super::{attached, reconciler, token_invalidator};
 use crate::admin::{self, systemd};
 use crate::admission::{self, Lifetime};
 use crate::config::Config;
-use crate::control_plane::{self, APISERVER};
+use crate::control_plane::{self, APISERVER, ETCD};
 use crate::reconcile::Reconciler;
 use crate::status::{Board, Handle, Summary};
 use crate::supervise::Service;
+use crate::upgrade;
 
 /// What a service may take a clone of, in either mode.
 pub struct Shared {
@@ -32,6 +33,9 @@ pub enum RunMode {
         reloader: Arc<Reloader>,
         /// Cancelled once the daemon has started.
         started: CancellationToken,
+        programs: upgrade::Start,
+        /// Cancelled to have the daemon start again, with other programs.
+        restart: CancellationToken,
     },
     Once {
         pass: BoxFuture<'static, ()>,
@@ -52,7 +56,11 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
     // The cluster, and whatever it needs in order to take writes.
     let mut services = Vec::new();
     if embedded {
-        let servers = control_plane::services(config.clone(), board.clone());
+        let emulated = match &mode {
+            RunMode::Daemon { programs, .. } => programs.emulated(),
+            RunMode::Once { .. } => None,
+        };
+        let servers = control_plane::services(config.clone(), board.clone(), emulated);
         services.extend(servers.into_iter().map(Service::required_for_ready));
     } else {
         // Not required: an attached apiserver that is down must not fail the boot.
@@ -62,6 +70,9 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
             summary.clone(),
         ));
     }
+
+    let has_etcd = embedded && config.borrow().control_plane.etcd.servers.is_empty();
+    let first_server = if has_etcd { ETCD } else { APISERVER };
 
     if config.borrow().node.enabled && matches!(mode, RunMode::Daemon { .. }) {
         services.push(crate::node::report::receiver(board.clone()).unlisted());
@@ -86,6 +97,8 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
             handle,
             reloader,
             started,
+            programs,
+            restart,
         } => services.extend([
             reconciler::service(*reconciler)
                 .stops_before(APISERVER)
@@ -102,7 +115,16 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
             .required_for_ready(),
             admin::report::service(config.clone(), board.clone(), handle.clone()),
             reloader.service(handle.clone(), started.clone()).unlisted(),
-            systemd::service(handle, started).unlisted(),
+            upgrade::service(
+                programs,
+                config.clone(),
+                board.clone(),
+                handle.clone(),
+                restart.clone(),
+            )
+            .before(first_server)
+            .unlisted(),
+            systemd::service(handle, started, restart).unlisted(),
         ]),
         RunMode::Once { pass, .. } if embedded => {
             services.push(reconciler::one_pass(pass).after(APISERVER))

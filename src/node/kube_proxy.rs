@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -15,6 +16,9 @@ use crate::programs::Tool;
 use crate::supervise::{LogRules, ServerSpec, Serving};
 
 pub const NAME: &str = Tool::KubeProxy.name();
+/// A kubelet that starts calls each pod unready until it has probed it again. Until kube-proxy starts, the rules in the
+/// kernel go on leading to those pods.
+const FIRST_PROBES: Duration = Duration::from_secs(4);
 pub const HEALTH_PORT: u16 = 10256;
 pub const METRICS_PORT: u16 = 10249;
 
@@ -25,6 +29,9 @@ const LOG_RULES: LogRules = LogRules {
 };
 
 pub async fn start(round: Arc<Round>) -> anyhow::Result<Serving<'static>> {
+    if round.is_upgrade() {
+        tokio::time::sleep(FIRST_PROBES).await;
+    }
     let mut flushes = round.firewall_flushes().subscribe();
     let spec = blocking(move || prepare(&round)).await?;
     // By itself it notices that only after 30 s, and after `iptables -F` not at all.

@@ -56,6 +56,6 @@ pub use reset::{Volumes, reset};
 pub use round::Inputs;
 pub use services::services;
 pub use shutdown::stop_pods;
-pub use state_dir::Owner;
+pub use state_dir::{Owner, open as open_in_state_dir};
 pub use trust::Trust;
 pub use volumes::{Inventory, Moment, VolumeStore, run_as_freezer, thaw_leftovers};

@@ -11,7 +11,7 @@ use super::paths::{DataDir, RUN_DIR, create_public_dir};
 use super::trust::Trust;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
-use crate::programs::{Search, Tool};
+use crate::programs::{Search, Shelf, Tool};
 use crate::supervise;
 
 /// The time limit of `ip`, `iptables` and the like, which answer at once unless the machine is overloaded.
@@ -52,7 +52,7 @@ const PACKAGED: [(&str, &str); 14] = [
     ("unshare", "util-linux"),
 ];
 
-/// The search order is `programs.binDir`, `PATH`, the data directory's `bin`, and the system's folders.
+/// The search order is root's shelf, `programs.binDir`, `PATH`, the data directory's `bin`, and the system's folders.
 pub struct Programs {
     search: Search,
     /// The trusted ones, in the search order.
@@ -92,6 +92,7 @@ impl Programs {
     pub fn new(config: &Config, trust: Trust) -> Self {
         let search = Search::of(config)
             .installing_into(DataDir::new(&config.node.data_dir).programs())
+            .with_shelf(&Shelf::in_home(&config.node.data_dir))
             .only_in(|folder| trust.check(folder).is_ok());
         let mut folders: Vec<PathBuf> = search.folders().cloned().collect();
         let system = SYSTEM_FOLDERS.into_iter().map(PathBuf::from);

@@ -30,6 +30,8 @@ pub struct Inputs {
     registries: RegistryAccess,
     /// `None` until etcd has first run.
     etcd: Option<EtcdPosition>,
+    /// The process has restarted for other programs, under pods that serve.
+    pub is_upgrade: bool,
 }
 
 impl Inputs {
@@ -44,6 +46,7 @@ impl Inputs {
             registries: RegistryAccess::read(&config.node.registries, trust),
             config,
             credentials,
+            is_upgrade: false,
         }
     }
 
@@ -114,6 +117,10 @@ impl Round {
 
     pub fn config(&self) -> &Config {
         &self.inputs.config
+    }
+
+    pub fn is_upgrade(&self) -> bool {
+        self.inputs.is_upgrade
     }
 
     pub fn credentials(&self) -> &Credentials {

@@ -1,12 +1,15 @@
 //! What this process has learnt about copies of tools, so that it asks each one, and complains of each, only once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::catalog::Tool;
 use super::version::Version;
+use crate::disk::checksum_of;
+use crate::object::Checksum;
 
 /// Changes when the file is replaced.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -19,18 +22,31 @@ struct ProgramFile {
 /// `None` if it prints none. It is an error if the program cannot be run just now.
 pub fn version_of(tool: Tool, path: &Path) -> anyhow::Result<Option<Version>> {
     static KNOWN: Mutex<BTreeMap<ProgramFile, Option<Version>>> = Mutex::new(BTreeMap::new());
+    remembered(&KNOWN, path, || tool.printed_version(path))
+}
+
+pub fn digest_of(path: &Path) -> anyhow::Result<Checksum> {
+    static KNOWN: Mutex<BTreeMap<ProgramFile, Checksum>> = Mutex::new(BTreeMap::new());
+    remembered(&KNOWN, path, || Ok(checksum_of(File::open(path)?)?))
+}
+
+fn remembered<T: Copy>(
+    known: &Mutex<BTreeMap<ProgramFile, T>>,
+    path: &Path,
+    find_out: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let metadata = path.metadata()?;
     let file = ProgramFile {
         path: path.into(),
         size: metadata.len(),
         changed: (metadata.ctime(), metadata.ctime_nsec()),
     };
-    if let Some(version) = locked(&KNOWN).get(&file) {
-        return Ok(*version);
+    if let Some(answer) = locked(known).get(&file) {
+        return Ok(*answer);
     }
-    let version = tool.printed_version(path)?;
-    locked(&KNOWN).insert(file, version);
-    Ok(version)
+    let answer = find_out()?;
+    locked(known).insert(file, answer);
+    Ok(answer)
 }
 
 /// Why each copy that one search met does not fit.

@@ -24,6 +24,8 @@ pub enum Tool {
     Etcd,
     /// Restores snapshots up to etcd 3.5.
     Etcdctl,
+    /// Restores them from etcd 3.6 on.
+    Etcdutl,
     Apiserver,
     ControllerManager,
     Scheduler,
@@ -35,6 +37,8 @@ pub enum Tool {
     Helm,
     Sops,
     Restic,
+    /// Only a bundle brings one.
+    Trueup,
 }
 
 struct ToolSpec {
@@ -154,6 +158,11 @@ impl Tool {
                 debian: Some(ETCD_IN_DEBIAN),
                 ..ToolSpec::upstream("etcdctl", ETCD_3_5)
             },
+            Self::Etcdutl => ToolSpec {
+                version_args: &["version"],
+                ..ToolSpec::named("etcdutl")
+            },
+            Self::Trueup => ToolSpec::named("trueup"),
             Self::Apiserver => ToolSpec::new("kube-apiserver", SERVERS_PACKAGE, SERVERS_RELEASE),
             Self::ControllerManager => {
                 ToolSpec::new("kube-controller-manager", SERVERS_PACKAGE, SERVERS_RELEASE)
@@ -290,15 +299,24 @@ impl Tool {
         version.context("it prints no version")
     }
 
+    /// For a caller that can do without an answer, and will not wait long for one.
+    pub fn glimpse_version(self, program: &Path) -> Option<Version> {
+        self.version_within(program, Duration::from_secs(10)).ok()?
+    }
+
     pub(super) fn printed_version(self, program: &Path) -> anyhow::Result<Option<Version>> {
+        self.version_within(program, VERSION_LIMIT)
+    }
+
+    fn version_within(self, program: &Path, limit: Duration) -> anyhow::Result<Option<Version>> {
         let mut command = self.command(program, &[]);
         command.args(self.spec().version_args);
-        let printed = supervise::output(&mut command, VERSION_LIMIT)?;
+        let printed = supervise::output(&mut command, limit)?;
         Ok(Version::first_in(&printed))
     }
 
     /// Why trueup cannot work with this version, if it cannot. It goes on from "PATH is VERSION, ".
-    pub(super) fn defect(self, version: Version) -> Option<String> {
+    pub fn defect(self, version: Version) -> Option<String> {
         let spec = self.spec();
         let Range { start, end } = spec.versions;
         if version < start {

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use super::answers::{self, PassedOver};
 use super::catalog::Tool;
 use super::install::{Installer, is_intact};
+use super::shelf::Shelf;
 use super::version::Version;
 use crate::config::Config;
 use crate::disk::Layout;
@@ -17,7 +18,8 @@ pub fn find(config: &Config, tool: Tool) -> anyhow::Result<PathBuf> {
 }
 
 pub struct Search {
-    bin_dir: Option<PathBuf>,
+    /// The folders whose programs somebody has chosen: the shelf's, and `binDir`.
+    chosen: Vec<PathBuf>,
     path: Vec<PathBuf>,
     installed: PathBuf,
     may_install: bool,
@@ -73,8 +75,14 @@ impl Search {
     pub fn of(config: &Config) -> Self {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let borrowed = config.programs.borrowed.as_ref();
+        let home = borrowed.and_then(|it| it.from.parent());
+        let shelf = Shelf::in_home(home.unwrap_or(&config.state_dir));
         Self {
-            bin_dir: config.programs.bin_dir.clone(),
+            chosen: Vec::from_iter(
+                [shelf.current()]
+                    .into_iter()
+                    .chain(config.programs.bin_dir.clone()),
+            ),
             path: std::env::split_paths(&path)
                 .filter(|folder| folder.is_absolute())
                 .chain(borrowed.map(|borrowed| borrowed.from.clone()))
@@ -92,16 +100,22 @@ impl Search {
         Self { installed, ..self }
     }
 
-    /// Leaves out `binDir` and the folders on `PATH`, unless they are allowed.
+    /// The same search, with this shelf in place of the state directory's.
+    pub fn with_shelf(mut self, shelf: &Shelf) -> Self {
+        self.chosen[0] = shelf.current();
+        self
+    }
+
+    /// Leaves out the shelf, `binDir` and the folders on `PATH`, unless they are allowed.
     pub fn only_in(mut self, is_allowed: impl Fn(&Path) -> bool) -> Self {
-        self.bin_dir = self.bin_dir.filter(|folder| is_allowed(folder));
+        self.chosen.retain(|folder| is_allowed(folder));
         self.path.retain(|folder| is_allowed(folder));
         self
     }
 
     /// The folders, in the search order.
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.bin_dir
+        self.chosen
             .iter()
             .chain(&self.path)
             .chain([&self.installed])
@@ -147,7 +161,7 @@ impl Search {
         Err(passed_over.into_error(VersionNeed::Any.describe(tool)))
     }
 
-    /// A server that meets `need`. Only one in `binDir` is taken as a wish to upgrade; elsewhere the
+    /// A server that meets `need`. Only a chosen one is taken as a wish to upgrade; elsewhere the
     /// minor version in use wins over the search order.
     pub fn fitting(
         &self,
@@ -171,7 +185,7 @@ impl Search {
             return Ok(found);
         }
         ensure!(
-            found.path.parent() != self.bin_dir.as_deref(),
+            !self.is_chosen(&found.path),
             "replace the one in programs.binDir"
         );
         let find = || self.choose(tool, need, &version_of).ok().filter(is_sound);
@@ -189,7 +203,7 @@ impl Search {
         let (mut second_best, mut last_resort) = (None, None);
         let mut passed_over = PassedOver::default();
         for path in self.candidates(tool.name()) {
-            let chosen_by_hand = path.parent() == self.bin_dir.as_deref();
+            let chosen_by_hand = self.is_chosen(&path);
             let version = match version_of(&path) {
                 Ok(version) => version,
                 Err(error) => {
@@ -215,6 +229,10 @@ impl Search {
         second_best
             .or(last_resort)
             .ok_or_else(|| passed_over.into_error(need.describe(tool)))
+    }
+
+    fn is_chosen(&self, program: &Path) -> bool {
+        self.chosen.iter().any(|it| program.parent() == Some(it))
     }
 
     pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
@@ -259,7 +277,7 @@ mod tests {
 
     fn search(root: &Path, may_install: bool) -> Search {
         Search {
-            bin_dir: Some(root.join("own")),
+            chosen: vec![root.join("own")],
             path: vec![root.join("path")],
             installed: root.join("bin"),
             may_install,

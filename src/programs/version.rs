@@ -20,13 +20,26 @@ impl Version {
         })
     }
 
+    pub fn of_trueup() -> Self {
+        Self::first_in(env!("CARGO_PKG_VERSION")).unwrap_or(Self(0, 0, 0))
+    }
+
+    /// Such as `1.34`.
+    pub fn minor(self) -> String {
+        format!("{}.{}", self.0, self.1)
+    }
+
+    pub fn next_minor(self) -> Self {
+        Self(self.0, self.1.saturating_add(1), 0)
+    }
+
     pub fn same_minor(self, other: Self) -> bool {
         (self.0, self.1) == (other.0, other.1)
     }
 
     /// Both etcd and Kubernetes upgrade one minor version at a time, and never downgrade.
     pub fn can_follow(self, earlier: Self) -> bool {
-        self.same_minor(earlier) || self.same_minor(Self(earlier.0, earlier.1.saturating_add(1), 0))
+        self.same_minor(earlier) || self.same_minor(earlier.next_minor())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::tz::{Offset, TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +66,15 @@ impl Window {
     fn length(&self) -> i64 {
         let length = self.to.seconds() - self.from.seconds();
         if length > 0 { length } else { length + DAY }
+    }
+}
+
+impl LocalTime {
+    pub fn of(unix_seconds: u64, zone: &TimeZone) -> Self {
+        let seconds = unix_seconds as i64;
+        let offset =
+            jiff::Timestamp::from_second(seconds).map_or(Offset::UTC, |it| zone.to_offset(it));
+        Self(seconds + i64::from(offset.seconds()))
     }
 }
 

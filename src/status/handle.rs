@@ -3,7 +3,7 @@
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::protocol::{Reply, Request};
-use super::report::Summary;
+use super::report::{Status, Summary};
 
 /// A request, and where its reply goes.
 pub type PendingRequest = (Request, oneshot::Sender<Reply>);
@@ -38,6 +38,14 @@ impl Handle {
         reply.unwrap_or_else(|| {
             Reply::Refused("the daemon is stopping or restarting; try again".into())
         })
+    }
+
+    /// `None` while the daemon stops.
+    pub async fn status(&self) -> Option<Status> {
+        match self.ask(Request::Status).await {
+            Reply::Status(status) => Some(*status),
+            _ => None,
+        }
     }
 
     async fn call(&self, request: Request) -> Option<Reply> {

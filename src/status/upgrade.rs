@@ -50,11 +50,14 @@ impl UpgradeState {
 }
 
 impl UpgradeStatus {
+    pub fn heading(&self) -> String {
+        format!("the upgrade to {} {}", self.to, self.state.in_words())
+    }
+
     pub fn sentence(&self) -> String {
-        let (to, state) = (&self.to, self.state.in_words());
         match &self.reason {
-            Some(reason) => format!("the upgrade to {to} {state}: {reason}"),
-            None => format!("the upgrade to {to} {state}"),
+            Some(reason) => format!("{}: {reason}", self.heading()),
+            None => self.heading(),
         }
     }
 

@@ -22,4 +22,4 @@ mod worker;
 
 pub use file::{File, refuse_newer_formats};
 pub use handle::Store;
-pub use offline::{history, recent_revisions, revision, saved_status};
+pub use offline::{history, recent_revisions, revision, revisions, saved_status};

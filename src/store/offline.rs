@@ -1,7 +1,7 @@
 //! Reads the store when no daemon answers. It takes no lock and changes nothing.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::Context;
@@ -67,6 +67,20 @@ pub fn recent_revisions(
         }
     }
     Ok(recent)
+}
+
+/// One revision of each of these stacks, as far as it is stored.
+pub fn revisions(
+    state_dir: &Path,
+    numbers: &BTreeMap<String, u32>,
+) -> anyhow::Result<Vec<(String, Revision)>> {
+    let Some(cipher) = Cipher::load(state_dir)? else {
+        return Ok(Vec::new());
+    };
+    let mut revisions = Revisions::open(state_dir, cipher, OnDamage::Skip)?;
+    let load =
+        |(stack, number): (&String, &u32)| Some((stack.clone(), revisions.load(stack, *number)?));
+    Ok(numbers.iter().filter_map(load).collect())
 }
 
 pub fn revision(state_dir: &Path, stack: &str, number: u32) -> anyhow::Result<Revision> {

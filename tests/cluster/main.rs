@@ -66,4 +66,5 @@ mod terminal;
 mod token_invalidator;
 mod tutorial;
 mod unserved;
+mod upgrades;
 mod whole_box;

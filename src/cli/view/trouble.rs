@@ -4,7 +4,9 @@ use super::causes::{self, Severity};
 use super::page::{Page, count, some_of};
 use super::problems::{self, Entry};
 use crate::cli::output::Tone;
-use crate::status::{Notice, PendingDeletion, ServiceState, SourceStatus, Status, word};
+use crate::status::{
+    CauseKind, Notice, PendingDeletion, ServiceState, SourceStatus, Status, UpgradeStatus, word,
+};
 
 /// Where a status comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +37,7 @@ pub fn entries(page: &Page, status: &Status, freshness: Freshness) -> Vec<Entry>
         status.sources.iter().partition(|it| it.revision.is_some());
     entries.extend(unfetched.into_iter().filter_map(failed_fetch));
     entries.extend(notices(true));
+    entries.extend(status.upgrade.as_ref().and_then(upgrade));
     entries.extend(grave.into_iter().map(|(_, entry)| entry));
     entries.extend(fetched.into_iter().filter_map(failed_fetch));
     if let Some(pause) = &status.paused {
@@ -57,6 +60,17 @@ fn no_daemon() -> Entry {
         remedy: Some("To see why, run: systemctl status trueup".into()),
         ..Entry::new(Tone::Bad, "down", heading)
     }
+}
+
+fn upgrade(upgrade: &UpgradeStatus) -> Option<Entry> {
+    let has_failed = upgrade.kind_of_cause()? != CauseKind::Waiting;
+    let tone = if has_failed { Tone::Bad } else { Tone::Caution };
+    let remedy = "It is tried again once the programs, or the flag or stack at fault, have changed";
+    Some(Entry {
+        cause: upgrade.reason.clone(),
+        remedy: has_failed.then(|| remedy.into()),
+        ..Entry::new(tone, "upgrade", upgrade.heading())
+    })
 }
 
 fn failed_fetch(source: &SourceStatus) -> Option<Entry> {

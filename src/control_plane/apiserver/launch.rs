@@ -53,6 +53,9 @@ impl Launch {
         layout: &Layout,
         version: Version,
     ) -> anyhow::Result<Vec<String>> {
+        let emulated = flag_value(&self.extra_args, "emulated-version");
+        let emulated = emulated.map(|it| format!("v{}", it.trim_start_matches("kube=")));
+        let version = (emulated.as_deref().and_then(Version::first_in)).unwrap_or(version);
         let mut flags = Flags::default();
         add_serving_flags(&mut flags, config);
         add_storage_flags(&mut flags, config, layout, version);

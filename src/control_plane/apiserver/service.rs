@@ -43,6 +43,7 @@ async fn start(plane: &Arc<Plane>) -> anyhow::Result<Serving<'_>> {
     let mut data_replaced = plane.watch_data_replaced();
     let mut edits = plane.watch_config();
     let config = edits.borrow_and_update().clone();
+    plane.require_data_that_fits().await?;
     let program = plane.program(Tool::Apiserver).await?;
     let certificates = credentials::for_apiserver(&config);
     let renewal = plane.ensure_certificates(certificates).await?;
@@ -54,6 +55,8 @@ async fn start(plane: &Arc<Plane>) -> anyhow::Result<Serving<'_>> {
     let (child, running) =
         start_first_that_works(plane, &config, &program, &configured, last_good.as_ref()).await?;
     plane.record_version(Tool::Apiserver, &program).await;
+    let (layout, board) = (plane.layout.clone(), plane.board.clone());
+    blocking(move || etcd::way_back::end_upgrade(&layout, &board)).await;
     if configured.as_ref() == Ok(&running) && last_good.as_ref() != Some(&running) {
         save_last_good(plane, running.clone()).await;
     }
@@ -195,10 +198,11 @@ async fn server_spec(
         let launch = launch.clone();
         let config = config.clone();
         let layout = plane.layout.clone();
-        let version = program.version;
+        let version = plane.emulated().unwrap_or(program.version);
         move || launch.prepare(&config, &layout, version)
     };
-    let args = blocking(prepare).await?;
+    let mut args = blocking(prepare).await?;
+    args.extend(plane.emulation_flag());
     let probe = readiness::probe(plane.layout.admin_kubeconfig()).await?;
     let mut command = Tool::Apiserver.command(&program.path, &args);
     if config.node.enabled {

@@ -132,7 +132,7 @@ impl CandidateDir {
     /// Fills it with all of etcd's present files.
     pub async fn copy_all(&self) -> anyhow::Result<()> {
         let [from, to] = [&self.layout.etcd_data(), &self.path].map(|data| data.join("member"));
-        blocking(move || copy_tree(&from, &to))
+        blocking(move || room::copy_without_zeros(&from, &to))
             .await
             .context("cannot copy etcd's data")
     }
@@ -216,19 +216,6 @@ async fn restorer(config: &Config, etcd: &FoundProgram) -> anyhow::Result<PathBu
         }
     })
     .await
-}
-
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    if !from.is_dir() {
-        fs::copy(from, to)?;
-        return Ok(());
-    }
-    create_private_dir(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        copy_tree(&entry.path(), &to.join(entry.file_name()))?;
-    }
-    Ok(())
 }
 
 fn candidate_folder(layout: &Layout) -> PathBuf {

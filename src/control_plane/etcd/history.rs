@@ -50,7 +50,7 @@ impl Reached {
     }
 }
 
-/// The last repair. It is kept, since a node may restart many times before anybody looks at it.
+/// The last repair, or return to the data before an upgrade. It is kept, since a node may restart many times before anybody looks at it.
 #[derive(Serialize, Deserialize)]
 pub struct Repaired {
     pub time: Timestamp,
@@ -78,7 +78,7 @@ impl Repaired {
         };
         let kept = layout.root().join(repaired.kept);
         let remedy = format!(
-            "the damaged files are kept in {}; remove that to end this notice",
+            "the files that it replaced are kept in {}; remove that to end this notice",
             kept.display()
         );
         let diagnostic = Diagnostic::new(repaired.message).with_remedy(remedy);

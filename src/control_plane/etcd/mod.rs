@@ -25,9 +25,10 @@ mod source;
 mod stopped;
 mod upkeep;
 mod values;
+pub mod way_back;
 
 pub use attempts::RepairAttempts;
-pub use candidate::CandidateDir;
+pub use candidate::{CandidateDir, Rejection};
 pub use client::{CLIENT_URL, EtcdClient};
 pub use history::refuse_newer;
 pub use position::EtcdPosition;

@@ -39,6 +39,8 @@ pub async fn run(
 
 async fn start<'a>(plane: &'a Plane, repairs: &RepairAttempts) -> anyhow::Result<Serving<'a>> {
     let config = plane.config();
+    let mut programs_changed = plane.watch_programs();
+    plane.fit_data_to_programs().await?;
     let program = plane.program(Tool::Etcd).await?;
     let age = prepare_directory(&plane.layout).await?;
     let RunningEtcd { child, client, .. } =
@@ -62,6 +64,7 @@ async fn start<'a>(plane: &'a Plane, repairs: &RepairAttempts) -> anyhow::Result
         });
         tokio::select! {
             () = edited => "its settings changed",
+            _ = programs_changed.changed() => "the programs have changed",
             () = durability::until_replaceable(plane, &program) => "there is a better version now",
             never = upkeep::run(plane, &client, age) => match never {},
             never = end_repair_notice(plane) => match never {},

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::node::{self, Owner, Programs, Trust};
 use crate::supervise;
+use crate::upgrade::launcher::{self, launched};
 
 const RESTART_DELAY: Duration = Duration::from_millis(500);
 
@@ -27,13 +28,13 @@ pub struct DaemonChild {
 }
 
 impl DaemonChild {
-    pub fn new(config: &Config, user: Option<Owner>, args: Vec<OsString>) -> anyhow::Result<Self> {
-        Ok(Self {
+    pub fn new(config: &Config, user: Option<Owner>, args: Vec<OsString>) -> Self {
+        Self {
             config: config.clone(),
-            program: std::env::current_exe().context("cannot find this program's own file")?,
+            program: launched().package.clone(),
             args,
             user,
-        })
+        }
     }
 
     /// A daemon that is killed or crashes is started again. One that gives up, as a first start may, has said why, and
@@ -87,6 +88,7 @@ impl DaemonChild {
         // Another user has other defaults. In a group of its own, Ctrl-C does not stop it out of turn.
         command
             .args(&self.args)
+            .env_remove(launcher::VARIABLE)
             .env("TRUEUP_CONFIG", &self.config.file)
             .env("TRUEUP_STATE_DIR", &self.config.state_dir)
             .process_group(0);

@@ -13,25 +13,28 @@ use super::config::RootConfig;
 use super::fitness::Fitness;
 use crate::backup;
 use crate::config::{Config, ConfigFlags};
-use crate::daemon::runtime::{block_on, stop_on_signal};
+use crate::daemon::runtime::{Ending, block_on, stop_on_signal};
 use crate::diagnostic::Diagnostic;
 use crate::file_events::PathWatcher;
 use crate::node::{self, Credentials, Inputs, Owner, Trust};
 use crate::panics::blocking;
 use crate::status::{Board, Notice};
 use crate::supervise::Manager;
+use crate::upgrade::root::NodeShelf;
 
 const CONFIG_NOTICE: &str = "node-config";
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 
 /// Returns once a signal has stopped every service. The pods go on.
-pub fn run(flags: ConfigFlags, accepted: RootConfig) -> anyhow::Result<()> {
+pub fn run(flags: ConfigFlags, accepted: RootConfig) -> anyhow::Result<Ending> {
     let (config, trust) = (accepted.config().clone(), Trust::RootOnly);
+    let shelf = NodeShelf::open(&config, trust);
     let fitness = Fitness::at_start(&config, trust)?;
     accepted.remember();
-    block_on(async { serve(fitness, &flags, config, trust, &stop_on_signal()?).await })?;
-    log_stop();
-    Ok(())
+    block_on(async {
+        let stop = stop_on_signal()?;
+        serve_with(shelf, fitness, &flags, config, trust, &stop).await
+    })
 }
 
 /// Works as [`run`], with a daemon that gets `args`. That runs as the owner of the state directory, if there is one yet.
@@ -39,7 +42,7 @@ pub fn run_with_daemon(
     flags: ConfigFlags,
     config: &Config,
     args: Vec<OsString>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Ending> {
     let user = Owner::other_than_root(&config.state_dir);
     let trust = match user {
         Some(_) => Trust::RootOnly,
@@ -47,15 +50,16 @@ pub fn run_with_daemon(
     };
     let accepted = RootConfig::read(&flags, trust).map_err(node::Unfit)?;
     let config = accepted.config().clone();
+    let shelf = NodeShelf::open(&config, trust);
     let fitness = Fitness::at_start(&config, trust)?;
     accepted.remember();
-    let daemon = DaemonChild::new(&config, user, args)?;
+    let daemon = DaemonChild::new(&config, user, args);
     block_on(async {
         let stop = stop_on_signal()?;
         let node_stopped = CancellationToken::new();
         let node = async {
             let _tell = node_stopped.drop_guard_ref();
-            serve(fitness, &flags, config, trust, &stop).await
+            serve_with(shelf, fitness, &flags, config, trust, &stop).await
         };
         let daemon = async {
             let _tell = stop.drop_guard_ref();
@@ -63,15 +67,38 @@ pub fn run_with_daemon(
         };
         let (node, daemon) = tokio::join!(node, daemon);
         daemon.and(node)
-    })?;
-    log_stop();
-    Ok(())
+    })
 }
 
-fn log_stop() {
-    tracing::info!(
-        "the node has stopped, and its pods keep running; `trueup node reset` ends them"
-    );
+/// Serves until a signal comes, or the daemon orders other programs.
+async fn serve_with(
+    shelf: NodeShelf,
+    fitness: Fitness,
+    flags: &ConfigFlags,
+    config: Config,
+    trust: Trust,
+    signalled: &CancellationToken,
+) -> anyhow::Result<Ending> {
+    let (stop, own_flags) = (signalled.child_token(), flags.clone());
+    let is_upgrade = shelf.has_changed();
+    let keys = move || Some(RootConfig::read(&own_flags, trust).ok()?.config().clone());
+    let outdated = async {
+        let _stop = stop.drop_guard_ref();
+        stop.run_until_cancelled(shelf.until_outdated(keys)).await
+    };
+    let serving = async {
+        let _stop = stop.drop_guard_ref();
+        serve(fitness, flags, config, trust, is_upgrade, &stop).await
+    };
+    let (outdated, outcome) = tokio::join!(outdated, serving);
+    outcome?;
+    let ending = Ending::of(outdated.is_some(), signalled);
+    if ending == Ending::Stop {
+        tracing::info!(
+            "the node has stopped, and its pods keep running; `trueup node reset` ends them"
+        );
+    }
+    Ok(ending)
 }
 
 async fn serve(
@@ -79,6 +106,7 @@ async fn serve(
     flags: &ConfigFlags,
     config: Config,
     trust: Trust,
+    is_upgrade: bool,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
     let Some((machine, config)) = fitness.until_fit(flags, config, trust, stop).await? else {
@@ -89,6 +117,7 @@ async fn serve(
         return Ok(());
     };
     let mut inputs = blocking(move || Inputs::read(config, credentials, trust)).await;
+    inputs.is_upgrade = is_upgrade;
     let board = Board::default();
     loop {
         note_name(inputs.config()).await;

@@ -192,9 +192,7 @@ fn local_seconds(time: Timestamp, zone: &TimeZone) -> u64 {
 }
 
 fn local(time: Timestamp, zone: &TimeZone) -> LocalTime {
-    let seconds = time.0 as i64;
-    let offset = jiff::Timestamp::from_second(seconds).map_or(Offset::UTC, |it| zone.to_offset(it));
-    LocalTime(seconds + i64::from(offset.seconds()))
+    LocalTime::of(time.0, zone)
 }
 
 fn next_opening(windows: &[Window], now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {

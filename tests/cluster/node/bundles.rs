@@ -1,7 +1,7 @@
 //! A bundle on a node with no network.
 
 use super::{CTR, await_page, service, web_server, workload};
-use crate::support::{BUSYBOX, DAEMON_USER, TestHost};
+use crate::support::{BUSYBOX, TestHost};
 
 const IMAGE: &str = "localhost/till:1";
 
@@ -9,11 +9,7 @@ const IMAGE: &str = "localhost/till:1";
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn a_bundle_with_an_image_ends_in_a_running_pod_and_an_older_one_is_refused() {
     let host = TestHost::boot();
-    // OpenSSH's programs work only for a user who has a name, as the packages give the daemon's.
-    host.sh(&format!(
-        "echo daemon-user:x:{DAEMON_USER}:{DAEMON_USER}::/nonexistent:/bin/false >>/etc/passwd"
-    ))
-    .succeeds();
+    host.name_daemon_user();
     host.start();
     let node = &host.sandbox;
     let root = node.root.display();

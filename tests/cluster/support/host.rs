@@ -26,6 +26,7 @@ use std::thread;
 use rustix::process::{Pid, kill_process};
 use serde_json::json;
 
+use super::programs::link_or_copy;
 use super::{Daemon, Disk, Output, Sandbox, Signal, eventually, programs};
 
 /// It is on every node: `sh`, `sleep`, `httpd`, `wget`, `nslookup` and the like.
@@ -120,6 +121,12 @@ impl TestHost {
         host.relay_apiserver();
         host.power_on();
         host
+    }
+
+    /// OpenSSH's programs work only for a user who has a name, as the packages give the daemon's.
+    pub fn name_daemon_user(&self) {
+        let entry = format!("trueup:x:{DAEMON_USER}:{DAEMON_USER}::/nonexistent:/bin/false");
+        self.sh(&format!("echo {entry} >>/etc/passwd")).succeeds();
     }
 
     /// Starts the daemon and the node, and waits until the Node is Ready.
@@ -439,13 +446,6 @@ fn thaw(cgroup: &Path) {
         } else if inner.path().is_dir() {
             thaw(&inner.path());
         }
-    }
-}
-
-fn link_or_copy(from: &Path, to: &Path) {
-    let from = from.canonicalize().unwrap();
-    if fs::hard_link(&from, to).is_err() {
-        Output::of(Command::new("cp").arg(from).arg(to)).succeeds();
     }
 }
 

@@ -29,6 +29,7 @@ mod neighbour;
 mod network;
 pub mod objects;
 mod output;
+pub mod program_sets;
 pub mod programs;
 mod sandbox;
 mod scratch;

@@ -79,12 +79,24 @@ fn has_outdated_etcd() -> bool {
 
 /// The folder of conda-forge's etcd 3.4.16, which upgraded boxes may still have.
 pub fn etcd_3_4() -> PathBuf {
+    from_conda_forge("etcd", "3.4.16")
+}
+
+/// The folder of that package's programs.
+pub fn from_conda_forge(package: &str, version: &str) -> PathBuf {
     let _lock = lock_cache();
-    let prefix = cache().join("etcd-3.4");
-    if !prefix.join("bin/etcd").exists() {
-        install_from_conda_forge(&prefix, &["etcd=3.4.16"]);
+    let prefix = cache().join(format!("{package}-{version}"));
+    if !prefix.join("bin").exists() {
+        install_from_conda_forge(&prefix, &[&format!("{package}={version}")]);
     }
     prefix.join("bin")
+}
+
+pub fn link_or_copy(from: &Path, to: &Path) {
+    let from = from.canonicalize().unwrap();
+    if fs::hard_link(&from, to).is_err() {
+        Output::of(Command::new("cp").arg(from).arg(to)).succeeds();
+    }
 }
 
 /// A `PATH` on which `trueup setup` finds the means to install, and nothing else.

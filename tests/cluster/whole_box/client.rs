@@ -22,6 +22,8 @@ struct Ledger {
     acknowledged: BTreeSet<u64>,
     pages: BTreeSet<String>,
     is_power_cut: bool,
+    sent: u64,
+    lost: u64,
 }
 
 impl Client {
@@ -90,6 +92,12 @@ impl Client {
         self.ledger().acknowledged.clone()
     }
 
+    /// How many of its steady requests were sent, and how many of those failed.
+    pub fn requests(&self) -> (u64, u64) {
+        let ledger = self.ledger();
+        (ledger.sent, ledger.lost)
+    }
+
     pub fn pages_seen(&self) -> BTreeSet<String> {
         self.ledger().pages.clone()
     }
@@ -108,7 +116,11 @@ fn repeat<T: 'static>(client: Weak<Client>, request: fn(&Client) -> io::Result<T
     thread::spawn(move || {
         while let Some(client) = client.upgrade() {
             // Requests fail while the box is down. The judge says when they must not.
-            let _ = request(&client);
+            let is_lost = request(&client).is_err();
+            let mut ledger = client.ledger();
+            ledger.sent += 1;
+            ledger.lost += u64::from(is_lost);
+            drop(ledger);
             drop(client);
             thread::sleep(PACE);
         }

@@ -6,13 +6,13 @@
 //!
 //! To add a fault, write a function in `faults`, and give it a row in `faults::ALL`.
 
-mod client;
+pub mod client;
 mod faults;
 mod journal;
 mod judge;
 mod neighbours;
 mod office;
-mod shop;
+pub mod shop;
 mod site;
 mod units;
 mod verdicts;

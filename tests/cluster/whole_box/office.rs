@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::shop::{self, Release};
 use crate::support::far_registry::{FarRegistry, Link};
 use crate::support::objects::config_maps;
+use crate::support::program_sets::{ProgramSet, flags};
 use crate::support::upstream::Publisher;
 use crate::support::{Daemon, Neighbour, Sandbox};
 
@@ -23,6 +24,8 @@ pub struct Office {
     /// What each release that was signed has the page say.
     signed_pages: BTreeSet<String>,
     registry: FarRegistry,
+    /// The flags for the stick's programs.
+    programs: String,
     _git_server: Daemon,
 }
 
@@ -46,12 +49,13 @@ impl Office {
         let verify = json!({"allowedSigners": signers});
         node.configure(json!({"sources": [
             {"name": "fleet", "git": {"url": url, "branch": "main"}, "verify": verify, "interval": "2s"},
-            {"name": "stick", "bundle": {"path": stick}, "verify": verify, "interval": "2s"},
+            {"name": "stick", "bundle": {"path": stick}, "verify": verify, "interval": "2s", "upgrades": true},
         ]}));
         let mut office = Self {
             _git_server: Daemon::spawn(git_server, &node.root.join("git.log")),
             registry: FarRegistry::start(node, neighbour, false),
             publisher,
+            programs: String::new(),
             release: Release::default(),
             signed_pages: BTreeSet::new(),
         };
@@ -86,12 +90,19 @@ impl Office {
         self.release.is_pulled = false;
         let number = self.release.image;
         shop::write_image(&self.publisher.home.join("shop.tar"), number, mebibytes);
+        let programs = &self.programs;
         self.publisher.sh(&format!(
             "mkdir -p stick files; map stick {number} >files/stick.yaml
-             trueup bundle create --dir files --image shop.tar --serial {number} --sign-key key site.tar
+             trueup bundle create --dir files --image shop.tar{programs} --serial {number} --sign-key key site.tar
              chmod a+r site.tar; mv site.tar stick"
         ));
         number
+    }
+
+    /// They are on each stick from now on.
+    pub fn send_programs(&mut self, set: &ProgramSet) {
+        self.programs = flags(&[set]);
+        self.send_new_image(1);
     }
 
     /// Puts the next image in the registry, and gives its number.

@@ -13,7 +13,8 @@ use super::neighbours::Neighbours;
 use super::office::Office;
 use super::units::Unit;
 use super::verdicts::{METRICS_PORT, Verdicts};
-use crate::support::{DAEMON_USER, Hardware, Neighbour, Signal, TestHost, eventually_within};
+use crate::support::program_sets::{KUBERNETES, OLDER, OLDEST, PINNED, ProgramSet};
+use crate::support::{Hardware, Neighbour, Signal, TestHost, eventually_within};
 
 const HARDWARE: Hardware = Hardware {
     disk_mib: 1024,
@@ -40,6 +41,9 @@ pub struct Site {
     pub is_sound: bool,
     /// The Leases that the apiserver has acknowledged since etcd's data was last damaged or replaced.
     pub acknowledged_objects: Vec<String>,
+    /// The version in force, and how many upgrades were sent.
+    pub kubernetes: &'static str,
+    pub upgrades: usize,
     with_the_burst: VecDeque<Ending>,
     with_the_judgement: Vec<Ending>,
     daemon: Option<Unit>,
@@ -51,11 +55,13 @@ impl Site {
     /// A new box, with both units started.
     pub fn install(seed: u64) -> Self {
         let host = TestHost::boot_with(HARDWARE);
-        // OpenSSH's programs work only for a user who has a name, as the packages give the daemon's.
-        host.sh(&format!(
-            "echo trueup:x:{DAEMON_USER}:{DAEMON_USER}::/nonexistent:/bin/false >>/etc/passwd"
-        ))
-        .succeeds();
+        host.name_daemon_user();
+        let wanted = std::env::var("TRUEUP_TEST_KUBERNETES").unwrap_or(PINNED.into());
+        let mut versions = [OLDEST, OLDER, PINNED].into_iter();
+        let kubernetes = versions
+            .find(|it| it.starts_with(&wanted))
+            .expect("1.32, 1.33 or 1.34");
+        ProgramSet::new(&host.sandbox, "bin").with_kubernetes(kubernetes, &KUBERNETES);
         host.sandbox.configure(json!({"prune": {"delay": "2s"}, "metrics": {"listen": format!("0.0.0.0:{METRICS_PORT}")}}));
         let neighbour = Arc::new(Neighbour::of(&host).serving());
         let plant = Neighbour::on_second_network(&host).serving();
@@ -70,6 +76,8 @@ impl Site {
             lost_config_copy: false,
             is_sound: true,
             acknowledged_objects: Vec::new(),
+            kubernetes,
+            upgrades: 0,
             with_the_burst: VecDeque::new(),
             with_the_judgement: Vec::new(),
             daemon: None,

@@ -12,7 +12,7 @@ use tar::{Builder, EntryType, Header};
 
 use super::format::{self, blob_path};
 use super::selection::{refuse_private_key, select};
-use super::signature;
+use super::{program_blobs, signature};
 use crate::disk::{checksum_of, commit_draft};
 use crate::oci::{Descriptor, Manifest};
 use crate::sources::remote::tree::Tree;
@@ -21,6 +21,8 @@ use crate::sources::remote::unpack::{decompressed, unpack};
 pub struct Recipe<'a> {
     pub directory: &'a Path,
     pub images: &'a [PathBuf],
+    /// Folders of programs.
+    pub programs: &'a [PathBuf],
     pub serial: u64,
     /// The only source that may take it.
     pub source: Option<&'a str>,
@@ -28,8 +30,8 @@ pub struct Recipe<'a> {
 }
 
 /// A blob, and where its bytes are.
-struct Blob {
-    descriptor: Descriptor,
+pub(super) struct Blob {
+    pub descriptor: Descriptor,
     content: File,
 }
 
@@ -42,6 +44,7 @@ pub fn create(recipe: &Recipe, path: &Path) -> anyhow::Result<()> {
         blobs
             .push(image_blob(image).with_context(|| format!("cannot bundle {}", image.display()))?);
     }
+    blobs.extend(program_blobs::pack(recipe.programs)?);
     let config = Blob::of_bytes("application/vnd.oci.empty.v1+json", b"{}")?;
     let manifest = Manifest {
         schema_version: 2,
@@ -107,7 +110,7 @@ fn write(path: &Path, index: &[u8], signature: &[u8], blobs: Vec<Blob>) -> io::R
 }
 
 impl Blob {
-    fn new(media_type: &str, mut content: File) -> io::Result<Self> {
+    pub fn new(media_type: &str, mut content: File) -> io::Result<Self> {
         content.rewind()?;
         let descriptor = Descriptor {
             media_type: media_type.into(),
@@ -190,7 +193,7 @@ fn add(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> anyhow::R
     Ok(())
 }
 
-fn append_file(
+pub(super) fn append_file(
     archive: &mut Builder<impl Write>,
     name: impl AsRef<Path>,
     size: u64,

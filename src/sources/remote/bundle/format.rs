@@ -15,6 +15,12 @@ pub const SOURCE: &str = "trueup.bundle.source";
 // The types of the layers.
 pub const FILES: &str = "application/vnd.trueup.files.v1.tar+gzip";
 pub const IMAGE: &str = "application/vnd.trueup.image-archive.v1.tar";
+pub const PROGRAM: &str = "application/vnd.trueup.program.v1+gzip";
+
+// The annotations of a program. They speak of the file once it is unpacked.
+pub const PROGRAM_DIGEST: &str = "trueup.program.digest";
+pub const PROGRAM_SIZE: &str = "trueup.program.size";
+pub const PROGRAM_VERSION: &str = "trueup.program.version";
 
 pub fn blob_path(digest: Checksum) -> String {
     format!("blobs/sha256/{}", digest.hex())

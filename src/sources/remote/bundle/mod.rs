@@ -1,11 +1,13 @@
-//! Offline bundles: manifests and images in one signed file. A bundle's revision is its serial.
+//! Offline bundles: manifests, images and programs in one signed file. A bundle's revision is its serial.
 //!
 //! It is an OCI image layout in a tar archive. `index.json` has the serial and names one manifest, whose layers are
-//! the files and the image archives. `index.json.sig` is an SSH signature of the index, and so of all the rest.
+//! the files, the image archives and the programs. `index.json.sig` is an SSH signature of the index, and so of all the rest.
 
 mod create;
 mod format;
 mod images;
+mod program_blobs;
+mod programs;
 mod reader;
 mod selection;
 mod server;
@@ -14,6 +16,7 @@ mod source;
 
 pub use create::{Recipe, create};
 pub use images::imported_images;
+pub use programs::{ProgramOffer, prove};
 pub use reader::{Contents, verify};
 pub(super) use server::from_server;
 pub(super) use source::{from_stick, restore, trust};

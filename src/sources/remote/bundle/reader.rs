@@ -7,11 +7,14 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::create::append_file;
 use super::format::{self, blob_path};
+use super::programs::offered;
 use super::signature::{self, Signer};
 use crate::disk::checksum_of;
 use crate::object::Checksum;
 use crate::oci::{Descriptor, Manifest};
+use crate::programs::Offered;
 use crate::sources::remote::tree::Tree;
 use crate::sources::remote::unpack::unpack;
 use crate::transfer::{Failure, OrFail};
@@ -41,6 +44,7 @@ pub struct Signed {
     pub source: Option<String>,
     pub files: Descriptor,
     pub images: Vec<Descriptor>,
+    pub programs: Vec<Descriptor>,
 }
 
 /// What `bundle verify` lists.
@@ -55,6 +59,7 @@ pub struct Contents {
     pub signer: Option<String>,
     pub files: Vec<String>,
     pub images: Vec<ImageArchive>,
+    pub programs: Vec<Offered>,
 }
 
 #[derive(Serialize)]
@@ -87,7 +92,11 @@ pub fn verify(path: &Path, allowed_signers: &[&Path]) -> Result<Contents, Failur
             size: image.size,
         });
     }
+    for program in &signed.programs {
+        bundle.copy(program, &mut io::sink())?;
+    }
     Ok(Contents {
+        programs: signed.programs.iter().filter_map(offered).collect(),
         serial: signed.serial,
         source: signed.source,
         key: signed.signer.key,
@@ -154,6 +163,7 @@ impl<R: Read + Seek> Bundle<R> {
             source: annotation(format::SOURCE).cloned(),
             files: of_type(format::FILES).next().ok_or_else(not_a_bundle)?,
             images: of_type(format::IMAGE).collect(),
+            programs: of_type(format::PROGRAM).collect(),
         })
     }
 
@@ -161,6 +171,24 @@ impl<R: Read + Seek> Bundle<R> {
     pub fn proof(&mut self) -> Result<String, Failure> {
         let signature = self.document(format::SIGNATURE)?;
         Ok(signature::proof(&self.index, &signature))
+    }
+
+    /// A bundle of only the index, its signature and its manifest. It is enough for [`Self::authenticate`].
+    pub fn signed_documents(&mut self) -> Result<Vec<u8>, Failure> {
+        let manifests = Manifest::parse(&self.index)?.manifests;
+        let manifest = blob_path(manifests.first().ok_or_else(not_a_bundle)?.digest);
+        let mut archive = tar::Builder::new(Vec::new());
+        for name in [format::INDEX, format::SIGNATURE, &manifest] {
+            let bytes = self.document(name)?;
+            append_file(&mut archive, name, bytes.len() as u64, &bytes[..])
+                .map_err(|_| incomplete())?;
+        }
+        archive.into_inner().map_err(|_| incomplete())
+    }
+
+    /// For a caller that checks what it unpacks.
+    pub fn unchecked(&mut self, blob: &Descriptor) -> Result<impl Read, Failure> {
+        self.part(&blob_path(blob.digest), blob.size)
     }
 
     /// What was written must not be used if this fails.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::images::{ImageFolder, are_imported};
 use super::reader::{Bundle, Signed};
-use super::signature;
+use super::{programs, signature};
 use crate::disk;
 use crate::object::Checksum;
 use crate::oci::Descriptor;
@@ -62,7 +62,9 @@ pub fn from_stick(fetch: &Fetch, path: &Path) -> Result<(), Failure> {
 /// Whether the box has all of the bundle whose index has this digest.
 pub(super) fn is_taken(fetch: &Fetch, index: Checksum) -> bool {
     let has_images = |about: &About| are_imported(fetch.config, &about.images);
-    fetch.has(&index.to_string()) && fetch.current().is_some_and(has_images)
+    fetch.has(&index.to_string())
+        && fetch.current().is_some_and(has_images)
+        && programs::are_taken(fetch, index)
 }
 
 pub(super) fn take(
@@ -77,7 +79,8 @@ pub(super) fn take(
     let signed = bundle.authenticate(&signers(fetch))?;
     let mut accepted = accept(fetch, &signed, offer, bundle.proof()?)?;
 
-    carrier.keep_only(&Vec::from_iter(signed.images.iter().chain([&signed.files])));
+    let blobs = signed.images.iter().chain(&signed.programs);
+    carrier.keep_only(&Vec::from_iter(blobs.chain([&signed.files])));
     fetch.ask_for_room(signed.files.size)?;
     let scratch = Scratch::new(fetch.work_dir().join("scratch"))?;
     let files = scratch.path().join("files");
@@ -102,6 +105,12 @@ pub(super) fn take(
                 .map(|it| (image.digest, it)),
         );
     }
+    // The files land without the programs too: they may be what frees the room.
+    let mut programs_taken = Ok(());
+    if fetch.source.upgrades {
+        programs::note_offer(fetch, &mut bundle, &signed)?;
+        programs_taken = programs::take(fetch, &mut bundle, &signed, carrier);
+    }
     let images = ImageFolder::lock(fetch.config);
     images.deliver(&signed.images, |image, draft| {
         match downloads.remove(&image.digest) {
@@ -115,7 +124,8 @@ pub(super) fn take(
     accepted.images = digests;
     fetch.land(accepted, fill)?;
     images.sweep(&[]);
-    fs::rename(&files, fetch.work_dir().join(FILES)).at(&files)
+    fs::rename(&files, fetch.work_dir().join(FILES)).at(&files)?;
+    programs_taken
 }
 
 /// Writes the snapshot again from the archive that is kept.

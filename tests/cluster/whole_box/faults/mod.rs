@@ -8,6 +8,7 @@ mod etcd;
 mod greed;
 mod machine;
 mod network;
+mod upgrades;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -44,6 +45,7 @@ static ALL: &[Fault] = &[
     fault("power-cut-in-writes", etcd::cut_power_in_writes, &[Offline]),
     fault("power-cut-in-backup", backups::cut_power_in_backup, &[Offline]),
     fault("power-cut-in-restore", backups::cut_power_in_restore, &[Offline]),
+    fault("power-cut-in-upgrade", upgrades::cut_power_in_upgrade, &[]),
     fault("reboot", machine::reboot, &[Offline]),
     fault("kill-trueup", machine::kill_trueup, &[Offline, Bystanders]),
     fault("kill-program", machine::kill_program, &[Offline, Bystanders]),

@@ -7,9 +7,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
 
+use super::catalog::Tool;
+use super::search::{FoundProgram, Search, VersionNeed};
+use super::version::Version;
 use crate::config::Config;
 use crate::disk::{Format, Layout, ReadError, create_private_dir};
-use crate::programs::{FoundProgram, Search, Tool, Version, VersionNeed};
 
 /// Versions by program name.
 pub type Versions = BTreeMap<String, Version>;
@@ -29,7 +31,7 @@ type FileStamp = (u64, i64, i64);
 type Answers = BTreeMap<PathBuf, (FileStamp, Version)>;
 
 /// Installs whichever of the servers that `config` needs are missing, or have a weakness.
-pub fn install(config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
+pub fn install_servers(config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
     let programs = ServerPrograms::open(&Layout::new(&config.state_dir))?;
     if config.control_plane.etcd.servers.is_empty() {
         let sound = programs.find_sound(config, Tool::Etcd);
@@ -44,6 +46,8 @@ pub struct ServerPrograms {
     answers_file: PathBuf,
     writers: Mutex<Versions>,
     answers: Mutex<Answers>,
+    /// The version that the Kubernetes servers are to behave as, if it is not their own.
+    emulated: Option<Version>,
 }
 
 impl ServerPrograms {
@@ -63,7 +67,26 @@ impl ServerPrograms {
             answers_file,
             writers: Mutex::new(writers),
             answers: Mutex::new(answers),
+            emulated: None,
         })
+    }
+
+    pub fn emulating(self, emulated: Option<Version>) -> Self {
+        Self { emulated, ..self }
+    }
+
+    pub fn emulated(&self) -> Option<Version> {
+        self.emulated
+    }
+
+    pub fn writers(&self) -> Versions {
+        locked(&self.writers).clone()
+    }
+
+    /// An apiserver that emulates a version stores nothing that this version could not read.
+    pub fn as_writer(&self, tool: Tool, version: Version) -> Version {
+        let emulated = self.emulated.filter(|_| tool == Tool::Apiserver);
+        emulated.unwrap_or(version)
     }
 
     /// The same, for data that other versions wrote.
@@ -76,17 +99,8 @@ impl ServerPrograms {
 
     /// Every server that `config` turns on.
     pub fn require(&self, config: &Config) -> anyhow::Result<Vec<(Tool, PathBuf)>> {
-        let plane = &config.control_plane;
-        let wanted = [
-            (Tool::Etcd, plane.etcd.servers.is_empty()),
-            (Tool::Apiserver, true),
-            (Tool::ControllerManager, plane.controller_manager.enabled),
-            (Tool::Scheduler, plane.scheduler.enabled),
-        ];
-        let tools: Vec<Tool> = wanted
-            .into_iter()
-            .filter_map(|(tool, wanted)| wanted.then_some(tool))
-            .collect();
+        let is_server = |tool: &Tool| tool.serves(config) && !tool.is_for_root();
+        let tools: Vec<Tool> = Tool::all().filter(is_server).collect();
         // Ask the likely copies for their versions all at once; `find` then has the answers.
         let search = Search::of(config);
         std::thread::scope(|scope| {
@@ -127,9 +141,15 @@ impl ServerPrograms {
 
     /// Makes `version` the writer.
     pub fn record(&self, tool: Tool, version: Version) -> anyhow::Result<()> {
+        let mut next = self.writers();
+        next.insert(tool.name().into(), self.as_writer(tool, version));
+        self.record_all(&next)
+    }
+
+    pub fn record_all(&self, next: &Versions) -> anyhow::Result<()> {
         let mut writers = locked(&self.writers);
-        let earlier = writers.insert(tool.name().into(), version);
-        if earlier == Some(version) && self.writers_file.exists() {
+        let earlier = std::mem::replace(&mut *writers, next.clone());
+        if earlier == *next && self.writers_file.exists() {
             return Ok(());
         }
         if let Some(folder) = self.writers_file.parent() {
