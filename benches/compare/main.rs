@@ -20,6 +20,7 @@ mod snapshots;
 mod sources;
 #[path = "../../tests/cluster/support/mod.rs"]
 mod support;
+mod way_back;
 mod workload;
 
 use std::path::PathBuf;
@@ -70,6 +71,8 @@ enum Scenario {
     Images,
     /// As root: a backup of a busy volume of as many MB as each of --sizes, beside restic alone
     Backup,
+    /// As root: the way back from a failed upgrade of Kubernetes, beside a plain restart
+    WayBack,
     /// Memory, open files and threads over --duration of edits, removals and drift
     Churn,
     /// Traffic and memory of a source with nothing new; needs root, sshd and docker-registry
@@ -162,6 +165,7 @@ fn main() {
                 Scenario::PowerCut => power_cut::run(&report),
                 Scenario::Policies => policies::run(&report, options.sizes[0] as usize),
                 Scenario::Images => images::run(&report, options.image_size),
+                Scenario::WayBack => way_back::run(&report),
                 Scenario::Churn => churn::run(&report, options.duration, round as u64),
                 _ => {}
             }

@@ -1,12 +1,11 @@
 //! What the control plane's services share.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
 
 use super::credentials;
-use super::etcd::way_back::Move;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::disk::Layout;
@@ -25,7 +24,7 @@ pub struct Plane {
     undecodable: watch::Sender<Option<String>>,
     programs_changed: watch::Sender<()>,
     /// The data could not be copied, and the new programs run all the same.
-    lacks_way_back: AtomicBool,
+    pub lacks_way_back: AtomicBool,
 }
 
 impl Plane {
@@ -82,47 +81,13 @@ impl Plane {
         Some(format!("--emulated-version={}", self.emulated()?.minor()))
     }
 
-    async fn due_move(&self) -> Option<Move> {
-        let (config, layout, programs) =
-            (self.config(), self.layout.clone(), self.programs.clone());
-        let due = blocking(move || Move::due(&config, &layout, &programs)).await;
-        let is_waived = self.lacks_way_back.load(Ordering::Relaxed);
-        due.filter(|due| !(is_waived && matches!(due, Move::Keep(_))))
+    pub fn programs(&self) -> Arc<ServerPrograms> {
+        self.programs.clone()
     }
 
-    /// Gets the data ready for the programs that are there now. Call it while etcd is down.
-    pub async fn fit_data_to_programs(&self) -> anyhow::Result<()> {
-        let Some(due) = self.due_move().await else {
-            return Ok(());
-        };
-        let goes_back = matches!(due, Move::GoBack);
-        let (layout, programs, board) = (
-            self.layout.clone(),
-            self.programs.clone(),
-            self.board.clone(),
-        );
-        let made = blocking(move || due.make(&layout, &programs, &board)).await;
-        match made {
-            Ok(()) if goes_back => self.announce_data_replaced(),
-            // The old programs may be gone, and with no apiserver no commit could free any room.
-            Err(error) if !goes_back => {
-                self.lacks_way_back.store(true, Ordering::Relaxed);
-                let warning = Diagnostic::new(format!("this upgrade has no way back: {error:#}"));
-                self.board
-                    .notice("way-back", Some(Notice::warning(warning)));
-            }
-            made => made?,
-        }
-        Ok(())
-    }
-
-    /// Fails, and has etcd restarted, if a program was exchanged for another minor version while etcd ran.
-    pub async fn require_data_that_fits(&self) -> anyhow::Result<()> {
-        if self.due_move().await.is_some() {
-            self.programs_changed.send_replace(());
-            anyhow::bail!("the programs are of another minor version now, so etcd restarts first");
-        }
-        Ok(())
+    /// Tells etcd that a program was exchanged for another minor version.
+    pub fn announce_programs_changed(&self) {
+        self.programs_changed.send_replace(());
     }
 
     pub fn watch_programs(&self) -> watch::Receiver<()> {

@@ -1,6 +1,7 @@
 //! A box's trouble as one list, for those who look at many boxes.
 
 use super::report::{Cause, CauseKind, ServiceState, StackState, StackStatus, Status};
+use super::upgrade::{UpgradeState, UpgradeStatus};
 use crate::diagnostic::Diagnostic;
 
 impl Cause {
@@ -90,6 +91,19 @@ impl Status {
     pub fn with_worst_problem(mut self) -> Self {
         self.problem = self.causes().into_iter().next();
         self
+    }
+}
+
+impl UpgradeStatus {
+    /// `None` if it is no trouble, or no longer.
+    pub fn kind_of_cause(&self) -> Option<CauseKind> {
+        let kind = match self.state {
+            UpgradeState::Done => return None,
+            UpgradeState::Waiting | UpgradeState::Trying => CauseKind::Waiting,
+            UpgradeState::Refused => CauseKind::Failed,
+            UpgradeState::RolledBack => CauseKind::Rollback,
+        };
+        self.outstanding.then_some(kind)
     }
 }
 

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::report::CauseKind;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UpgradeStatus {
     pub state: UpgradeState,
@@ -59,16 +57,5 @@ impl UpgradeStatus {
             Some(reason) => format!("{}: {reason}", self.heading()),
             None => self.heading(),
         }
-    }
-
-    /// `None` if it is no trouble, or no longer.
-    pub fn kind_of_cause(&self) -> Option<CauseKind> {
-        let kind = match self.state {
-            UpgradeState::Done => return None,
-            UpgradeState::Waiting | UpgradeState::Trying => CauseKind::Waiting,
-            UpgradeState::Refused => CauseKind::Failed,
-            UpgradeState::RolledBack => CauseKind::Rollback,
-        };
-        self.outstanding.then_some(kind)
     }
 }

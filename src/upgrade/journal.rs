@@ -116,6 +116,11 @@ impl Step {
         format!("{} {}", self.family.name(), self.to)
     }
 
+    /// It brings the servers back that the data needs. Nothing runs, so there is nothing to wait for or to rehearse.
+    pub fn is_rescue(&self) -> bool {
+        self.family.writes_data() && self.from.is_none()
+    }
+
     /// Whether the programs before it could not open what it writes.
     pub fn changes_data(&self) -> bool {
         self.family.writes_data() && self.from.is_some_and(|from| !from.same_minor(self.to))

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use super::journal::{Delivered, Programs, Step};
 use super::launcher::{FileMark, launched};
 use crate::config::Config;
+use crate::disk::Layout;
 use crate::host;
-use crate::programs::{self, Family, Offered, Shelf, Standing, Tool, Version};
+use crate::programs::{self, Family, Offered, ServerPrograms, Shelf, Standing, Tool, Version};
 use crate::sources::bundle::ProgramOffer;
 use crate::supervise::flag_value;
 
@@ -23,6 +24,8 @@ pub struct Refusal {
 #[derive(Default)]
 struct Facts {
     present: Option<Version>,
+    /// The version that wrote the box's data.
+    writer: Option<Version>,
     /// What the offer has that the box does not run.
     new: Vec<(Tool, Delivered)>,
     /// The highest version among the rest of the offer.
@@ -90,8 +93,10 @@ fn facts(
     config: &Config,
 ) -> Result<Facts, String> {
     let serving = family.members().iter().filter(|it| it.serves(config));
+    let servers = ServerPrograms::open(&Layout::new(&config.state_dir));
     let mut facts = Facts {
         present,
+        writer: servers.ok().and_then(|it| it.writers().remove(family.leader().name())),
         serving: serving.copied().collect(),
         ..Facts::default()
     };
@@ -171,9 +176,13 @@ fn walk(family: Family, facts: &Facts) -> Result<Vec<Step>, String> {
         )));
     };
     let name = family.name();
-    let present = facts
-        .present
-        .ok_or_else(|| format!("the box has no {name} that runs, to upgrade from"))?;
+    let Some(present) = facts.present else {
+        // The box has lost the programs of its data. With those back, the next plan goes on.
+        let writer = facts.writer.unwrap_or(goal);
+        let rescue = step(None, pick(facts, |it| it.same_minor(writer)));
+        let lack = || format!("the box has no {name} for its data, which needs {}; add that with --programs", writer.minor());
+        return Ok(vec![rescue.ok_or_else(lack)?]);
+    };
     if goal.same_minor(present) {
         let programs = pick(facts, |it| it.same_minor(goal) && is_due(it));
         return Ok(Vec::from_iter(step(Some(present), programs)));
@@ -233,6 +242,7 @@ mod tests {
         let mut facts = Facts {
             present: Version::first_in(present),
             kept: Version::first_in(kept),
+            writer: Some(Version(1, 33, 4)),
             serving: vec![Tool::Apiserver, Tool::Kubelet],
             ..Facts::default()
         };
@@ -284,7 +294,7 @@ mod tests {
             ("1.34.3", "", "1.33.4", "cannot go back"),
             ("1.34.3", "1.33.4", "", "cannot go back"),
             ("1.34.3", "", "2.0.0", "another major version"),
-            ("", "", "1.34.3", "no Kubernetes that runs"),
+            ("", "", "1.34.3", "for its data, which needs 1.33"),
         ] {
             let refusal = planned(present, kept, offered).unwrap_err();
             assert!(refusal.contains(expected), "{refusal}");

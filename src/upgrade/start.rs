@@ -1,5 +1,6 @@
 //! What a daemon does about its programs before any service runs. Everything here blocks.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::journal::{Choice, Delivered, Failure, Journal, Stage};
@@ -8,7 +9,7 @@ use super::plan::packaged;
 use super::{rehearsal, trial};
 use crate::config::Config;
 use crate::control_plane::way_back;
-use crate::disk::{Layout, ReadError};
+use crate::disk::{Layout, ReadError, children};
 use crate::programs::{Shelf, Tool, Version, outcome};
 use crate::status::{Board, Regression, UpgradeState};
 
@@ -56,6 +57,10 @@ fn follow(
     shelf: &Shelf,
     board: &Board,
 ) -> anyhow::Result<Start> {
+    if journal == Journal::default() && children(shelf.current()).next().is_some() {
+        // Both copies are lost, so the bundles have to be looked at again.
+        shelf.set_settled(&BTreeSet::new())?;
+    }
     // The power may have gone between the journal and the launch file.
     let needs_restart = journal.choice(shelf).launch.write(shelf.folder())?;
     if !needs_restart {
@@ -146,7 +151,7 @@ fn drop_replaced(journal: &mut Journal, config: &Config, shelf: &Shelf) {
         if is_passed_over {
             // So that the bundle's is fetched and tried again.
             shelf.drop_if_damaged(name, program.digest);
-            let _ = shelf.set_settled(&Default::default());
+            let _ = shelf.set_settled(&BTreeSet::new());
         }
         !is_passed_over
     });

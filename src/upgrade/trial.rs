@@ -46,7 +46,7 @@ impl Trial {
                 .any(|it| flag_value(flags, it).is_some())
         });
         Self {
-            stage: if step.family.writes_data() {
+            stage: if step.family.writes_data() && !step.is_rescue() {
                 Stage::Rehearsal
             } else {
                 Stage::Daemon

@@ -45,6 +45,9 @@ pub fn reason(
     is_let_in: bool,
     steadiness: &mut Steadiness,
 ) -> Option<String> {
+    if step.is_rescue() {
+        return None;
+    }
     let now = LocalTime::of(Timestamp::now().0, &host::time_zone());
     let windows = config.windows.iter();
     if status.paused.is_some() {

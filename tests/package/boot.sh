@@ -1,17 +1,17 @@
 #!/bin/sh
-# Boots a Debian guest with no network in QEMU, and has it run guest.sh or guest-node.sh on a .deb: the one check
+# Boots a Debian guest with no network in QEMU, and has it run one of the guest scripts on a .deb: the one check
 # of the units under a real systemd. It takes minutes, so CI leaves it out.
 # Needs root on amd64, debootstrap, e2fsprogs, qemu-system-x86, and on PATH the programs that it copies.
 set -eu
 
-[ $# -ge 2 ] || { echo "usage: $0 PACKAGE.deb WORK-DIR [guest-node.sh]   (the guest's files are kept there)" >&2 && exit 2; }
+[ $# -ge 2 ] || { echo "usage: $0 PACKAGE.deb WORK-DIR [guest-node.sh|guest-upgrade.sh]   (the guest's files are kept there)" >&2 && exit 2; }
 here=$(cd "$(dirname "$0")" && pwd)
 deb=$1 work=$2 script=${3:-guest.sh}
 guest=$work/root
 
 if [ ! -e "$guest/vmlinuz" ]; then
     for_node=containerd,runc,containernetworking-plugins,catatonit,iptables,nftables,iproute2,busybox
-    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,udev,linux-image-cloud-amd64,$for_node bookworm "$guest"
+    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,udev,openssh-client,linux-image-cloud-amd64,$for_node bookworm "$guest"
 fi
 
 rm -rf "${guest:?}/check"

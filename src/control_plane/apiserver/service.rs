@@ -43,7 +43,7 @@ async fn start(plane: &Arc<Plane>) -> anyhow::Result<Serving<'_>> {
     let mut data_replaced = plane.watch_data_replaced();
     let mut edits = plane.watch_config();
     let config = edits.borrow_and_update().clone();
-    plane.require_data_that_fits().await?;
+    etcd::require_data_that_fits(plane).await?;
     let program = plane.program(Tool::Apiserver).await?;
     let certificates = credentials::for_apiserver(&config);
     let renewal = plane.ensure_certificates(certificates).await?;

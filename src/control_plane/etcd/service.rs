@@ -14,7 +14,7 @@ use super::history::{Reached, Repaired};
 use super::repair::{Inspection, Repair};
 use super::server::{self, EtcdStartError, RunningEtcd};
 use super::upkeep::{self, DataAge};
-use super::{durability, first_start, values};
+use super::{durability, first_start, fit, values};
 use crate::config::Config;
 use crate::control_plane::plane::Plane;
 use crate::disk::Layout;
@@ -40,7 +40,7 @@ pub async fn run(
 async fn start<'a>(plane: &'a Plane, repairs: &RepairAttempts) -> anyhow::Result<Serving<'a>> {
     let config = plane.config();
     let mut programs_changed = plane.watch_programs();
-    plane.fit_data_to_programs().await?;
+    fit::make_data_fit(plane).await?;
     let program = plane.program(Tool::Etcd).await?;
     let age = prepare_directory(&plane.layout).await?;
     let RunningEtcd { child, client, .. } =

@@ -72,7 +72,10 @@ fn kubernetes(version: &str, name: &str) -> PathBuf {
             .into_iter()
             .find(|it| it.ends_with(name))
             .unwrap(),
-        _ => programs::from_conda_forge("kubernetes-server", version).join(name),
+        _ if SERVERS.contains(&name) => {
+            programs::from_conda_forge("kubernetes-server", version).join(name)
+        }
+        _ => programs::from_conda_forge("kubernetes-node", version).join(name),
     }
 }
 

@@ -129,7 +129,7 @@ fn what_would_fail_is_refused_and_goes_out_once_its_cause_is_mended() {
     office.hears("done", "");
     daemon.stop();
     fs::write(node.state_dir.join("programs/journal"), "").unwrap();
-    let _daemon = node.start();
+    let daemon = node.start();
     assert_eq!(served_version(&node), PINNED);
     let shelved = fs::read_dir(node.state_dir.join("programs/store")).unwrap();
     assert_eq!(
@@ -137,4 +137,14 @@ fn what_would_fail_is_refused_and_goes_out_once_its_cause_is_mended() {
         SERVERS.len() + 1,
         "more than the servers and their proof is kept"
     );
+
+    // With both gone, the packaged servers are too old for the data, and the bundle brings the right ones back.
+    office.ship(&[&next]);
+    office.hears("done", "");
+    daemon.stop();
+    for file in ["journal", "journal.copy"] {
+        fs::write(node.state_dir.join("programs").join(file), "").unwrap();
+    }
+    let _daemon = node.start();
+    assert_eq!(served_version(&node), PINNED);
 }

@@ -10,10 +10,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header};
 
+use super::blob::Blob;
 use super::format::{self, blob_path};
 use super::selection::{refuse_private_key, select};
 use super::{program_blobs, signature};
-use crate::disk::{checksum_of, commit_draft};
+use crate::disk::commit_draft;
 use crate::oci::{Descriptor, Manifest};
 use crate::sources::remote::tree::Tree;
 use crate::sources::remote::unpack::{decompressed, unpack};
@@ -27,12 +28,6 @@ pub struct Recipe<'a> {
     /// The only source that may take it.
     pub source: Option<&'a str>,
     pub sign_key: &'a Path,
-}
-
-/// A blob, and where its bytes are.
-pub(super) struct Blob {
-    pub descriptor: Descriptor,
-    content: File,
 }
 
 /// The file appears whole or not at all.
@@ -107,29 +102,6 @@ fn write(path: &Path, index: &[u8], signature: &[u8], blobs: Vec<Blob>) -> io::R
         )?;
     }
     archive.finish()
-}
-
-impl Blob {
-    pub fn new(media_type: &str, mut content: File) -> io::Result<Self> {
-        content.rewind()?;
-        let descriptor = Descriptor {
-            media_type: media_type.into(),
-            digest: checksum_of(&content)?,
-            size: content.metadata()?.len(),
-            platform: None,
-            annotations: BTreeMap::new(),
-        };
-        Ok(Self {
-            descriptor,
-            content,
-        })
-    }
-
-    fn of_bytes(media_type: &str, bytes: &[u8]) -> io::Result<Self> {
-        let mut content = tempfile::tempfile()?;
-        content.write_all(bytes)?;
-        Self::new(media_type, content)
-    }
 }
 
 /// What a node could not import is better found here than in a shop.

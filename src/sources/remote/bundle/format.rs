@@ -1,6 +1,8 @@
 //! The names in a bundle. Released bundles have them, so they never change.
 
 use crate::object::Checksum;
+use crate::oci::Descriptor;
+use crate::programs::{Offered, Version};
 
 pub const VERSION: &str = "1";
 
@@ -24,4 +26,15 @@ pub const PROGRAM_VERSION: &str = "trueup.program.version";
 
 pub fn blob_path(digest: Checksum) -> String {
     format!("blobs/sha256/{}", digest.hex())
+}
+
+/// What the descriptor of a program says.
+pub fn offered(blob: &Descriptor) -> Option<Offered> {
+    Some(Offered {
+        name: blob.annotation(Descriptor::TITLE)?.into(),
+        digest: Checksum::parse(blob.annotation(PROGRAM_DIGEST)?)?,
+        size: blob.annotation(PROGRAM_SIZE)?.parse().ok()?,
+        architecture: blob.platform.as_ref().map(|it| it.architecture.clone()),
+        version: (blob.annotation(PROGRAM_VERSION)).and_then(Version::first_in),
+    })
 }

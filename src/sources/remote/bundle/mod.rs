@@ -3,6 +3,8 @@
 //! It is an OCI image layout in a tar archive. `index.json` has the serial and names one manifest, whose layers are
 //! the files, the image archives and the programs. `index.json.sig` is an SSH signature of the index, and so of all the rest.
 
+mod blob;
+mod carrier;
 mod create;
 mod format;
 mod images;

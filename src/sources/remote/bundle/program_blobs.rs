@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::create::Blob;
+use super::blob::Blob;
 use super::format;
 use crate::disk::checksum_of;
 use crate::oci::{Descriptor, Platform};

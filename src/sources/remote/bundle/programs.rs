@@ -7,14 +7,14 @@ use std::path::Path;
 use flate2::read::GzDecoder;
 use serde::{Deserialize, Serialize};
 
-use super::format;
+use super::carrier::Carrier;
+use super::format::offered;
 use super::reader::{Bundle, Signed};
-use super::source::Carrier;
 use crate::config::{Config, Source};
 use crate::disk::Format;
 use crate::object::Checksum;
 use crate::oci::Descriptor;
-use crate::programs::{self, Offered, Shelf, Version};
+use crate::programs::{self, Offered, Shelf};
 use crate::sources::remote::fetch::Fetch;
 use crate::sources::snapshots::{Snapshots, keys_checksum};
 use crate::transfer::{Failure, OrFail};
@@ -156,14 +156,4 @@ pub fn prove(proof: &[u8], config: &Config) -> Result<Proven, Failure> {
         }
     }
     Err(failure)
-}
-
-pub(super) fn offered(blob: &Descriptor) -> Option<Offered> {
-    Some(Offered {
-        name: blob.annotation(Descriptor::TITLE)?.into(),
-        digest: Checksum::parse(blob.annotation(format::PROGRAM_DIGEST)?)?,
-        size: blob.annotation(format::PROGRAM_SIZE)?.parse().ok()?,
-        architecture: blob.platform.as_ref().map(|it| it.architecture.clone()),
-        version: (blob.annotation(format::PROGRAM_VERSION)).and_then(Version::first_in),
-    })
 }

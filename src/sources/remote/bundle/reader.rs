@@ -8,8 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::create::append_file;
-use super::format::{self, blob_path};
-use super::programs::offered;
+use super::format::{self, blob_path, offered};
 use super::signature::{self, Signer};
 use crate::disk::checksum_of;
 use crate::object::Checksum;

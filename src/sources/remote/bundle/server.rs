@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{Cursor, Read, Seek};
 use std::path::PathBuf;
 
+use super::carrier::{Carrier, Stick};
 use super::reader::Bundle;
-use super::source::{Carrier, Stick, is_taken, take};
+use super::source::{is_taken, take};
 use crate::config::{BundleSource, HttpUrl};
 use crate::disk::{Format, children};
 use crate::object::Checksum;

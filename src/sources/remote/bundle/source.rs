@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Seek};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::carrier::{Carrier, Stick};
 use super::images::{ImageFolder, are_imported};
 use super::reader::{Bundle, Signed};
 use super::{programs, signature};
 use crate::disk;
 use crate::object::Checksum;
-use crate::oci::Descriptor;
 use crate::sources::remote::fetch::{Accepted, Fetch, Fill, Order, Scratch};
 use crate::sources::remote::unpack::unpack_file;
 use crate::sources::snapshots::{About, Mark, Reached, Signer, Trust};
@@ -18,30 +18,6 @@ use crate::transfer::{Failure, OrFail};
 
 /// The current bundle's archive of files stays on the box, since the stick does not.
 const FILES: &str = "files";
-
-/// Where a bundle's blobs come from.
-pub(super) trait Carrier {
-    /// Drops what has arrived of any others.
-    fn keep_only(&self, _: &[&Descriptor]) {}
-
-    fn arrived(&self, _: &Descriptor) -> u64 {
-        0
-    }
-
-    /// The blob as a checked file of its own. `None` if it is to be copied from the bundle.
-    fn download(
-        &self,
-        _: &Bundle<impl Read + Seek>,
-        _: &Descriptor,
-    ) -> Result<Option<PathBuf>, Failure> {
-        Ok(None)
-    }
-}
-
-/// The whole bundle is at hand.
-pub(super) struct Stick;
-
-impl Carrier for Stick {}
 
 pub fn from_stick(fetch: &Fetch, path: &Path) -> Result<(), Failure> {
     match path.metadata() {
