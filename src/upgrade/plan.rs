@@ -96,7 +96,9 @@ fn facts(
     let servers = ServerPrograms::open(&Layout::new(&config.state_dir));
     let mut facts = Facts {
         present,
-        writer: servers.ok().and_then(|it| it.writers().remove(family.leader().name())),
+        writer: servers
+            .ok()
+            .and_then(|it| it.writers().remove(family.leader().name())),
         serving: serving.copied().collect(),
         ..Facts::default()
     };
@@ -180,7 +182,12 @@ fn walk(family: Family, facts: &Facts) -> Result<Vec<Step>, String> {
         // The box has lost the programs of its data. With those back, the next plan goes on.
         let writer = facts.writer.unwrap_or(goal);
         let rescue = step(None, pick(facts, |it| it.same_minor(writer)));
-        let lack = || format!("the box has no {name} for its data, which needs {}; add that with --programs", writer.minor());
+        let lack = || {
+            format!(
+                "the box has no {name} for its data, which needs {}; add that with --programs",
+                writer.minor()
+            )
+        };
         return Ok(vec![rescue.ok_or_else(lack)?]);
     };
     if goal.same_minor(present) {

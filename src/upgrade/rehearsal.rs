@@ -94,7 +94,9 @@ pub async fn run(
         restored => restored?,
     };
     // With no note of the versions that wrote it, the copy gets no way back of its own.
-    let writers = Layout::new(&copy.state_dir).etcd_data().join(Layout::VERSIONS);
+    let writers = Layout::new(&copy.state_dir)
+        .etcd_data()
+        .join(Layout::VERSIONS);
     blocking(move || fs::remove_file(writers)).await?;
 
     let (config, board) = (watch::Sender::new(Arc::new(copy.clone())), Board::default());
