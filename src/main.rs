@@ -35,6 +35,7 @@ mod reconcile;
 mod render;
 #[cfg(test)]
 mod rooms;
+mod shipping;
 mod sources;
 mod stack;
 mod status;

@@ -61,6 +61,9 @@ async fn post_labels(config: Arc<Config>, board: &Board) {
         let (mut labels, mut warning) = (BTreeMap::new(), None);
         for (name, value) in &config.report.labels {
             match variables.expand(value) {
+                Ok(_) if variables.is_secret_in(value) => {
+                    drop(labels.insert(name.clone(), crate::object::MASK.into()))
+                }
                 Ok(value) => drop(labels.insert(name.clone(), value)),
                 Err(error) => {
                     let message = format!("`report.labels.{name}` is left out: {}", error.message);

@@ -40,6 +40,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
         timeout: args.timeout,
     };
     let outcome = context.as_daemons_user(usable.config(), || {
+        // The servers cannot read the files that root has unpacked.
+        let usable = usable.with_stored_layers().unwrap_or(usable.clone());
         daemon::apply(&usable, options, progress_bar()?)
     })?;
     let exit = CommandExit::success_if(outcome.converged);

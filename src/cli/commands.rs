@@ -40,6 +40,7 @@ commands! {
     Rollback => rollback,
     Kubeconfig => kubeconfig,
     Config => config,
+    Enroll => enroll,
     Setup => setup,
     Node => node,
     Bundle => bundle,

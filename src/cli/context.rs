@@ -8,6 +8,9 @@ use crate::config::{Config, ConfigFlags, Usable, likely_state_dir};
 use crate::diagnostic::Diagnostic;
 use crate::disk::Owner;
 use crate::supervise;
+use crate::daemon::node::RootConfig;
+use crate::node::Trust;
+use crate::shipping::Checkout;
 
 #[derive(clap::Args)]
 pub struct GlobalArgs {
@@ -70,8 +73,12 @@ impl Context {
     /// The config for commands that only look at this node, and are needed most when something is wrong with it. After
     /// a bad edit they say so, and go on with the config that the daemon still runs on.
     pub fn running_config(&self) -> Result<Config, BadConfig> {
-        let rejected = match self.config() {
-            Ok(config) => return Ok(config),
+        Ok(self.running_usable()?.config().clone())
+    }
+
+    pub fn running_usable(&self) -> Result<Usable, BadConfig> {
+        let rejected = match self.usable_config() {
+            Ok(usable) => return Ok(usable),
             Err(rejected) => rejected,
         };
         let Some(accepted) = Usable::last_accepted(&self.flags) else {
@@ -81,7 +88,7 @@ impl Context {
             tracing::warn!("{error}");
         }
         tracing::warn!("the config is not valid, so the last one that trueup ran on is used");
-        Ok(accepted.config().clone())
+        Ok(self.with_roots_layers(accepted))
     }
 
     /// The daemon's user, if this process is root and that is another. The config is asked last, since it may be the
@@ -107,6 +114,36 @@ impl Context {
         if let Some(doubt) = usable.doubt() {
             tracing::warn!("{doubt}");
         }
-        Ok(usable)
+        Ok(self.with_roots_layers(usable))
+    }
+
+    /// Adds the config in the folders of `--dir`.
+    pub fn checkout(&self, usable: Usable, may_skip: bool) -> anyhow::Result<Checkout> {
+        let config = usable.config();
+        let user = self.daemons_user(config).filter(|_| config.directories_overridden);
+        Ok(supervise::act_as(user, || Checkout::read(usable, may_skip))?)
+    }
+
+    /// The same for a command that cannot go on without it.
+    pub fn whole_checkout(&self, usable: Usable) -> anyhow::Result<Checkout> {
+        let checkout = self.checkout(usable, false)?;
+        match checkout.errors.is_empty() {
+            true => Ok(checkout),
+            false => Err(BadConfig(checkout.errors).into()),
+        }
+    }
+
+    /// Root takes nothing of a source's config on the word of the daemon's user, in a command either.
+    fn with_roots_layers(&self, usable: Usable) -> Usable {
+        if usable.own().configuring_sources().next().is_none() || !usable.distrusts_book() {
+            return usable;
+        }
+        let as_root = RootConfig::read(&self.flags, Trust::RootOnly);
+        let layered = as_root.and_then(|root| usable.with_layers(root.layers()));
+        layered.unwrap_or_else(|errors| {
+            let error = errors.into_iter().next().unwrap_or_default();
+            tracing::warn!("the config from the sources is left out: {error}");
+            usable
+        })
     }
 }

@@ -37,7 +37,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
 }
 
 fn compare(args: &Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let config = args.vars.added_to(context.running_config()?);
+    let checkout = context.whole_checkout(context.running_usable()?)?;
+    let config = args.vars.added_to(&checkout);
     let report = context.as_daemons_user(&config, || {
         block_on(diff::against_cluster(config.clone(), args.stack.as_deref()))
     })?;

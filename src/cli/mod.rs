@@ -21,6 +21,7 @@ mod config;
 mod context;
 mod diagnostics;
 mod diff;
+mod enroll;
 mod exit;
 mod fleet;
 #[cfg(test)]

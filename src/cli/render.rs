@@ -33,7 +33,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
-    let config = args.vars.added_to(context.config()?);
+    let checkout = context.whole_checkout(context.usable_config()?)?;
+    let config = args.vars.added_to(&checkout);
     let desired = context.as_daemons_user(&config, || Ok(check::read_offline(&config)))?;
     let resolved = &desired.resolved;
     let is_chosen = |stack: &str| args.stack.as_ref().is_none_or(|chosen| chosen == stack);

@@ -1,6 +1,7 @@
 //! `--var`, for the commands that read the files themselves.
 
 use crate::config::{Config, is_variable_name};
+use crate::shipping::Checkout;
 
 #[derive(clap::Args)]
 pub struct VarArgs {
@@ -16,8 +17,16 @@ struct Assignment {
 }
 
 impl VarArgs {
-    pub fn added_to(&self, mut config: Config) -> Config {
-        for Assignment { name, value } in self.assignments.iter().cloned() {
+    pub fn pairs(&self) -> impl Iterator<Item = (String, String)> {
+        let assignments = self.assignments.iter().cloned();
+        assignments.map(|Assignment { name, value }| (name, value))
+    }
+
+    /// The config of the checkout, which has to outlive its use.
+    pub fn added_to(&self, checkout: &Checkout) -> Config {
+        let mut config = checkout.usable.config().clone();
+        for (name, value) in self.pairs() {
+            config.shipped.decrypted.remove(&format!("/vars/{name}"));
             config.vars.insert(name, value);
         }
         config

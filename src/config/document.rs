@@ -13,7 +13,7 @@ use super::{backup, rules, yaml};
 use crate::diagnostic::Diagnostic;
 use crate::diagnostic::suggest::unknown_key;
 
-const PATH_KEYS: &[&str] = &[
+pub const PATH_KEYS: &[&str] = &[
     "directories",
     "stateDir",
     "kubeconfig",

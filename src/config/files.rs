@@ -79,6 +79,11 @@ impl ConfigFiles {
     }
 }
 
+/// The main config file, which need not exist.
+pub fn main_file(flags: &ConfigFlags) -> Result<PathBuf, Diagnostic> {
+    Ok(ConfigFiles::read(flags, &Environment::of_process())?.0.main)
+}
+
 pub fn drop_in_folder(file: &Path) -> PathBuf {
     file.with_file_name("config.d")
 }

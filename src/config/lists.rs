@@ -14,7 +14,7 @@ use crate::diagnostic::Diagnostic;
 use crate::stack::Window;
 
 /// The keys of an entry, at any depth, that name files.
-const FILE_KEYS: [&str; 9] = [
+pub const FILE_KEYS: [&str; 9] = [
     "sshKeyFile",
     "knownHostsFile",
     "credentialsFile",

@@ -1,15 +1,17 @@
 //! Lays the config files, the environment and the flags over the defaults.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::document::ConfigFile;
 use super::files::ConfigFiles;
 use super::flags::ConfigFlags;
 use super::locations::{Environment, absolute};
 use super::settings::Config;
+use super::shipped::{self, Layers, Shipped, Unpacked};
 use super::{node, rules};
 use crate::diagnostic::Diagnostic;
 
@@ -17,6 +19,10 @@ use crate::diagnostic::Diagnostic;
 pub struct Gathered {
     pub config: Config,
     pub errors: Vec<Diagnostic>,
+    /// The labels of the sources' files that it names, each with the key that does.
+    pub labels: BTreeMap<String, &'static str>,
+    /// The entries of `sources`, with labels for those files.
+    pub entries: Vec<Value>,
 }
 
 /// What these files come to, or every error in them. Files that they name are not opened.
@@ -25,7 +31,7 @@ pub fn config(
     flags: &ConfigFlags,
     environment: &Environment,
 ) -> Result<Config, Vec<Diagnostic>> {
-    let Gathered { config, errors } =
+    let Gathered { config, errors, .. } =
         gather(files, flags, environment).map_err(|error| vec![error])?;
     if errors.is_empty() {
         Ok(config)
@@ -40,6 +46,17 @@ pub fn gather(
     flags: &ConfigFlags,
     environment: &Environment,
 ) -> Result<Gathered, Diagnostic> {
+    let (layers, unpacked) = (Layers::default(), Unpacked::at("/".as_ref()));
+    gather_with(files, &layers, &unpacked, flags, environment)
+}
+
+pub fn gather_with(
+    files: &ConfigFiles,
+    layers: &Layers,
+    unpacked: &Unpacked,
+    flags: &ConfigFlags,
+    environment: &Environment,
+) -> Result<Gathered, Diagnostic> {
     let schema = Config::schema();
     let mut errors = Vec::new();
     let mut merged = Map::new();
@@ -48,11 +65,18 @@ pub fn gather(
         merge(&mut merged, document.settings(&schema, &mut errors));
         errors[first..].sort_by_key(|error| (error.line, error.column));
     }
-    let merged = Value::Object(merged);
+    let decrypted = shipped::lay_over(&mut merged, layers, &schema, &mut errors);
+    let mut merged = Value::Object(merged);
+    let entries = merged["sources"].as_array().cloned().unwrap_or_default();
+    let labels = shipped::resolve_labels(&mut merged, layers, unpacked);
     let is_unset = |pointer: &str| merged.pointer(pointer).is_none();
     let mut config = Config::deserialize(&merged)
         .map_err(|error| Diagnostic::new(error.to_string()).in_file(&files.main))?;
     config.file = files.main.clone();
+    config.shipped = Shipped {
+        checksum: layers.checksum(),
+        decrypted,
+    };
 
     if !environment.root && !files.main.starts_with("/etc") {
         if is_unset("/directories")
@@ -82,9 +106,21 @@ pub fn gather(
     let is_remote = flags.kubeconfig.is_some() && !flags.node;
     let node_errors = (!is_remote).then(|| node::check(&config));
     for (key, error) in [rules::check_whole(&config), node_errors.unwrap_or_default()].concat() {
-        errors.push(at_strongest_setting(error, key, files));
+        errors.push(at_strongest_setting(error, key, &in_order(files, layers)));
     }
-    Ok(Gathered { config, errors })
+    Ok(Gathered {
+        config,
+        errors,
+        labels,
+        entries,
+    })
+}
+
+/// The box's own files and the layers' documents, from weakest to strongest.
+pub fn in_order(files: &ConfigFiles, layers: &Layers) -> Vec<ConfigFile> {
+    let shipped = layers.iter().flat_map(|layer| &layer.documents);
+    let own = files.documents.iter().cloned();
+    own.chain(shipped.map(|document| document.file())).collect()
 }
 
 fn apply_flags(
@@ -110,8 +146,8 @@ fn apply_flags(
 }
 
 /// Places `error` in the last file that sets `key`, if any does.
-fn at_strongest_setting(error: Diagnostic, key: &[&str], files: &ConfigFiles) -> Diagnostic {
-    let strongest_first = files.documents.iter().rev();
+pub fn at_strongest_setting(error: Diagnostic, key: &[&str], files: &[ConfigFile]) -> Diagnostic {
+    let strongest_first = files.iter().rev();
     strongest_first
         .map(|document| document.at_key(error.clone(), key))
         .find(|placed| placed.line.is_some())
@@ -119,7 +155,7 @@ fn at_strongest_setting(error: Diagnostic, key: &[&str], files: &ConfigFiles) ->
 }
 
 /// Maps merge, anything else replaces, and null brings the default back.
-fn merge(base: &mut Map<String, Value>, stronger: Map<String, Value>) {
+pub fn merge(base: &mut Map<String, Value>, stronger: Map<String, Value>) {
     for (key, value) in stronger {
         match value {
             Value::Null => {

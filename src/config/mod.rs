@@ -1,4 +1,5 @@
-//! The daemon's settings: defaults, then files, then the environment, then flags.
+//! The daemon's settings: defaults, then files, then the layers that sources have [`shipped`], then the environment,
+//! then flags.
 //!
 //! - The *files* are the main config file and its *drop-ins* in `config.d`. A later one wins.
 //! - The *accepted* config is the text of the files that `run` or `apply` last worked with.
@@ -15,6 +16,7 @@ mod document;
 mod duration;
 mod files;
 mod flags;
+mod layered;
 mod lists;
 mod load;
 mod locations;
@@ -26,6 +28,7 @@ mod past;
 mod reload;
 mod rules;
 mod settings;
+pub mod shipped;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -36,7 +39,9 @@ mod versions;
 mod yaml;
 
 pub use cidr::Cidr;
+pub use files::main_file;
 pub use flags::ConfigFlags;
+pub use layered::Draft;
 pub use locations::cache_dir;
 pub use node_name::NodeName;
 pub use on_disk::{FilesStamp, vars_on_disk};

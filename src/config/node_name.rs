@@ -69,7 +69,8 @@ impl NodeName {
         &self.0
     }
 
-    fn read(folder: &Path) -> Option<Self> {
+    /// The name in a folder's note.
+    pub fn read(folder: &Path) -> Option<Self> {
         Self::new(&NOTE.read_json::<String>(&folder.join(NOTE.name)).ok()??)
     }
 }

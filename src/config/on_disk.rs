@@ -35,7 +35,7 @@ impl FilesStamp {
     }
 }
 
-/// The `vars` that a reload would bring. `None` if it would fail.
+/// The `vars` that a reload would bring. `None` if it would fail, or they are unknown.
 pub fn vars_on_disk(config: &Config) -> Option<BTreeMap<String, String>> {
     // A pipe can be read only once, and may never end.
     if files_of(config).any(|path| path.exists() && !path.is_file()) {
@@ -48,7 +48,9 @@ pub fn vars_on_disk(config: &Config) -> Option<BTreeMap<String, String>> {
     let environment = Environment::of_process();
     let (files, unreadable) = ConfigFiles::read(&flags, &environment).ok()?;
     let edited = load::config(&files, &flags, &environment).ok()?;
-    unreadable.is_empty().then_some(edited.vars)
+    // With a layer over them, the files do not tell.
+    let stand_alone = config.shipped == edited.shipped;
+    (unreadable.is_empty() && stand_alone).then_some(edited.vars)
 }
 
 fn files_of(config: &Config) -> impl Iterator<Item = PathBuf> {

@@ -78,6 +78,8 @@ sections! {
         /// The throwaway apiserver of `check --server`, which takes the cluster's place.
         #[serde(skip)]
         stand_in_kubeconfig: Option<PathBuf> = None,
+        #[serde(skip)]
+        shipped: super::shipped::Shipped = super::shipped::Shipped::default(),
         /// The main config file, which need not exist.
         #[serde(skip)]
         file: PathBuf = super::locations::SYSTEM_CONFIG.into(),

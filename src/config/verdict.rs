@@ -12,14 +12,20 @@ use super::loss::{self, Blank};
 use super::node_name::NodeName;
 use super::past::EarlierUse;
 use super::settings::Config;
+use super::shipped::{Book, Layers};
 use crate::diagnostic::Diagnostic;
 use crate::disk::ReadError;
 
 /// A config to work with, and the text that it came from.
 #[derive(Clone)]
 pub struct Usable {
-    config: Config,
-    accepted: Accepted,
+    pub(super) config: Config,
+    /// The config with no layer.
+    pub(super) own: Config,
+    pub(super) layers: Layers,
+    pub(super) accepted: Accepted,
+    pub(super) flags: ConfigFlags,
+    pub(super) environment: Environment,
     doubt: Option<Diagnostic>,
     /// A flag or the environment names the state directory, so no loss can hide it.
     state_dir_is_given: bool,
@@ -42,30 +48,48 @@ impl From<Vec<Diagnostic>> for RejectedConfig {
 }
 
 impl Usable {
-    /// Reads the files, and compares them with the copy in the state directory. Writes nothing.
+    /// Reads the files, compares them with the copy in the state directory, and adds the layers in force. It writes
+    /// nothing but those layers' files.
     pub fn read(flags: &ConfigFlags) -> Result<Self, RejectedConfig> {
         let environment = &Environment::of_process();
-        match (ConfigLoader { flags, environment }).read(None) {
-            Ok(usable) => Ok(usable.with_kept_name()),
-            Err(mut rejected) => {
-                rejected.last_good = rejected
-                    .last_good
-                    .map(|usable| Box::new(usable.with_kept_name()));
-                Err(rejected)
-            }
-        }
+        let mut rejected = match (ConfigLoader { flags, environment }).read(None) {
+            Ok(usable) => match usable.clone().with_kept_name().with_stored_layers() {
+                Ok(usable) => return Ok(usable),
+                Err(diagnostics) => RejectedConfig {
+                    diagnostics,
+                    last_good: Some(Box::new(Self::last_accepted(flags).unwrap_or(usable))),
+                },
+            },
+            Err(rejected) => rejected,
+        };
+        rejected.last_good = (rejected.last_good).map(|usable| Box::new(usable.into_last_run()));
+        Err(rejected)
     }
 
     /// Reads as `read` does, but compares with this config, which a full disk may have kept from being saved.
     pub fn reread(&self, flags: &ConfigFlags) -> Result<Self, RejectedConfig> {
         let environment = &Environment::of_process();
-        let mut edited = ConfigLoader { flags, environment }.read(Some(self.accepted.clone()))?;
-        edited.config.node.kept_name = self.config.node.kept_name.clone();
-        Ok(edited)
+        let edited = ConfigLoader { flags, environment }.read(Some(self.accepted.clone()))?;
+        Ok(edited
+            .named(self.own.node.kept_name.clone())
+            .with_layers(&self.layers)?)
     }
 
-    fn with_kept_name(mut self) -> Self {
-        self.config.node.kept_name = NodeName::to_keep(&self.config);
+    fn with_kept_name(self) -> Self {
+        let name = NodeName::to_keep(&self.config);
+        self.named(name)
+    }
+
+    /// Layers that do not fit are left out, since a box must start.
+    fn into_last_run(self) -> Self {
+        let usable = self.with_kept_name();
+        usable.with_stored_layers().unwrap_or(usable)
+    }
+
+    /// With the name that the node keeps to.
+    pub fn named(mut self, name: Option<NodeName>) -> Self {
+        self.own.node.kept_name = name.clone();
+        self.config.node.kept_name = name;
         self
     }
 
@@ -75,7 +99,7 @@ impl Usable {
         let (files, _) = ConfigFiles::read(flags, environment).ok()?;
         let accepted = Accepted::read(&likely_state_dir(flags)?, &files.main)?;
         let usable = ConfigLoader { flags, environment }.usable(accepted).ok()?;
-        Some(usable.with_kept_name())
+        Some(usable.into_last_run())
     }
 
     /// Reads as `read` does, for a process that must not rely on the state directory. It compares with the copy in
@@ -119,6 +143,7 @@ impl Usable {
     /// release's copy.
     pub fn begin_using(&self) -> Result<(), ReadError> {
         NodeName::refuse_newer(&self.config.state_dir)?;
+        Book::refuse_newer(&Book::folder_in(&self.config.state_dir))?;
         Accepted::check_stored(&self.config.state_dir)?;
         if let Err(diagnostic) = self.remember() {
             tracing::warn!("{diagnostic}");
@@ -204,7 +229,7 @@ impl ConfigLoader<'_> {
     fn read(&self, running: Option<Accepted>) -> Result<Usable, RejectedConfig> {
         let (files, mut losses) =
             ConfigFiles::read(self.flags, self.environment).map_err(|error| vec![error])?;
-        let Gathered { config, errors } =
+        let Gathered { config, errors, .. } =
             load::gather(&files, self.flags, self.environment).map_err(|error| vec![error])?;
         let state_dir = self
             .earlier_state_dir(&files)
@@ -285,7 +310,11 @@ impl ConfigLoader<'_> {
             config.prune.enabled = false;
         }
         Ok(Usable {
+            own: config.clone(),
             config,
+            layers: Layers::default(),
+            flags: self.flags.clone(),
+            environment: self.environment.clone(),
             accepted,
             doubt,
             state_dir_is_given: self.state_dir_is_given(),

@@ -8,11 +8,13 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::{self, systemd};
+use crate::config::shipped::Layers;
 use crate::config::{Config, ConfigFlags, Usable};
 use crate::diagnostic::Diagnostic;
 use crate::file_events::PathWatcher;
 use crate::object::Checksum;
 use crate::panics;
+use crate::shipping::{self, Courier};
 use crate::status::{Board, Handle, Notice, Request};
 use crate::supervise::Service;
 
@@ -24,6 +26,7 @@ pub struct Reloader {
     /// Locked for the whole of a reload, so that a hung disk ties up one thread and no more.
     running: Arc<Mutex<RunningConfig>>,
     config: watch::Receiver<Arc<Config>>,
+    usable: watch::Receiver<Arc<Usable>>,
     /// Outlives an attempt, so that a SIGHUP between two attempts is not lost.
     hangup: Mutex<Signal>,
 }
@@ -38,6 +41,7 @@ impl Reloader {
     pub fn new(running: RunningConfig, hangup: Signal) -> Self {
         Self {
             config: running.subscribe(),
+            usable: running.for_courier.subscribe(),
             running: Arc::new(Mutex::new(running)),
             hangup: Mutex::new(hangup),
         }
@@ -54,6 +58,19 @@ impl Reloader {
                 Ok(())
             }
         })
+    }
+
+    /// The service that takes the config from sources, and has it put in force here.
+    pub fn courier_service(&self, courier: Courier, reconciler: Handle) -> Service {
+        let running = self.running.clone();
+        let apply: shipping::Apply = Arc::new(move |layers| {
+            let running = running.clone();
+            Box::pin(async move {
+                let mut running = running.lock_owned().await;
+                panics::blocking(move || running.apply(&layers)).await
+            })
+        });
+        courier.service(self.usable.clone(), apply, reconciler)
     }
 
     pub fn on_request(self: &Arc<Self>) -> admin::Reload {
@@ -120,6 +137,7 @@ pub struct RunningConfig {
     /// The checksums of the files that the config names, as they were when it was last sent.
     named_files: Vec<Option<Checksum>>,
     sender: watch::Sender<Arc<Config>>,
+    for_courier: watch::Sender<Arc<Usable>>,
     board: Board,
 }
 
@@ -130,10 +148,12 @@ impl RunningConfig {
             flags,
             named_files: named_files(usable.config()),
             sender: watch::Sender::new(Arc::new(usable.config().clone())),
+            for_courier: watch::Sender::new(Arc::new(usable.clone())),
             usable,
             board,
         };
         running.post(errors);
+        running.post_age_keys();
         running
     }
 
@@ -164,6 +184,24 @@ impl RunningConfig {
         reloaded
     }
 
+    /// It goes by the own files that were last accepted, so that a bad edit of those stops no undoing.
+    fn apply(&mut self, layers: &Layers) -> Result<(), Vec<Diagnostic>> {
+        self.usable = self.usable.with_layers(layers)?;
+        self.send_if_changed();
+        Ok(())
+    }
+
+    fn post_age_keys(&self) {
+        let outcome = shipping::age_recipients(self.usable.config());
+        let error = outcome
+            .as_ref()
+            .err()
+            .map(|it| Diagnostic::new(format!("{it:#}")));
+        self.board.notice("age-key", error.map(Notice::warning));
+        self.board
+            .edit(|posted| posted.age_recipients = outcome.unwrap_or_default());
+    }
+
     fn read_edit(&self) -> Result<Usable, Vec<Diagnostic>> {
         panics::fail_point("config");
         let edited = self
@@ -179,7 +217,11 @@ impl RunningConfig {
     }
 
     fn send_if_changed(&mut self) -> Reloaded {
-        let config = self.usable.config();
+        self.post_age_keys();
+        let (config, earlier) = (self.usable.config(), self.for_courier.borrow().clone());
+        if config != earlier.config() || self.usable.own() != earlier.own() {
+            self.for_courier.send_replace(Arc::new(self.usable.clone()));
+        }
         let named_files = named_files(config);
         if *config == **self.sender.borrow() && named_files == self.named_files {
             return Reloaded::Unchanged;

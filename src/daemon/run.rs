@@ -14,6 +14,7 @@ use super::state_dir;
 use crate::config::{Config, ConfigFlags, Usable};
 use crate::diagnostic::Diagnostic;
 use crate::reconcile::Reconciler;
+use crate::shipping::Courier;
 use crate::status::{Board, Posted, Summary};
 use crate::supervise::Manager;
 use crate::{panics, upgrade};
@@ -30,12 +31,13 @@ pub fn run(
     let _lock = state_dir::claim(&usable)?;
     log_directories(usable.config());
     let board = Board::default();
+    let (courier, usable) = Courier::open(usable, board.clone());
     let programs = upgrade::Start::settle(usable.config(), &board)?;
     if programs.needs_restart {
         return Ok(Ending::Restart);
     }
     let running = RunningConfig::new(flags, usable, config_errors, board.clone());
-    let ending = block_on(serve(running, board, programs, on_started))?;
+    let ending = block_on(serve(running, courier, board, programs, on_started))?;
     tracing::info!("stopped");
     Ok(ending)
 }
@@ -55,6 +57,7 @@ fn log_directories(config: &Config) {
 
 async fn serve(
     running: RunningConfig,
+    courier: Courier,
     board: Board,
     programs: upgrade::Start,
     on_started: impl FnOnce(&Config),
@@ -65,6 +68,7 @@ async fn serve(
     let started = CancellationToken::new();
     let (shared, mode) = open(
         running,
+        courier,
         board,
         hangup,
         started.clone(),
@@ -110,6 +114,7 @@ async fn serve(
 /// Reads the state directory. No service runs yet, so this holds up nothing.
 fn open(
     running: RunningConfig,
+    courier: Courier,
     board: Board,
     hangup: Signal,
     started: CancellationToken,
@@ -128,6 +133,7 @@ fn open(
         reconciler: Box::new(reconciler),
         handle,
         reloader: Arc::new(Reloader::new(running, hangup)),
+        courier: Box::new(courier),
         started,
         programs,
         restart,

@@ -13,6 +13,7 @@ use crate::admission::{self, Lifetime};
 use crate::config::Config;
 use crate::control_plane::{self, APISERVER, ETCD};
 use crate::reconcile::Reconciler;
+use crate::shipping::Courier;
 use crate::status::{Board, Handle, Summary};
 use crate::supervise::Service;
 use crate::upgrade;
@@ -31,6 +32,7 @@ pub enum RunMode {
         reconciler: Box<Reconciler>,
         handle: Handle,
         reloader: Arc<Reloader>,
+        courier: Box<Courier>,
         /// Cancelled once the daemon has started.
         started: CancellationToken,
         programs: upgrade::Start,
@@ -96,6 +98,7 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
             reconciler,
             handle,
             reloader,
+            courier,
             started,
             programs,
             restart,
@@ -114,6 +117,9 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
             )
             .required_for_ready(),
             admin::report::service(config.clone(), board.clone(), handle.clone()),
+            reloader
+                .courier_service(*courier, handle.clone())
+                .unlisted(),
             reloader.service(handle.clone(), started.clone()).unlisted(),
             upgrade::service(
                 programs,

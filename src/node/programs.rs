@@ -78,6 +78,10 @@ pub fn install(config: &Config) -> anyhow::Result<BTreeMap<&'static str, PathBuf
     if config.backup.repository.is_some() {
         found.insert(Tool::Restic.name(), programs.tool(Tool::Restic)?);
     }
+    // Root decrypts a source's config itself, and may not run the daemon's copy.
+    if config.configuring_sources().next().is_some() {
+        found.insert(Tool::Sops.name(), programs.tool(Tool::Sops)?);
+    }
     for (name, _) in PACKAGED {
         found.extend(programs.first(name).map(|path| (name, path)));
     }

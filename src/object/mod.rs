@@ -29,6 +29,6 @@ pub use id::{GroupKind, ObjectId, ObjectRef};
 pub use image_name::ImageName;
 pub use manifest::Object;
 pub use mask::{MASK, mask};
-pub use private_values::PrivateValues;
+pub use private_values::{PrivateValues, conceal, mask_concealed};
 pub use scope::Scopes;
 pub use text_fields::{TextField, text_fields};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::{PoisonError, RwLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -13,6 +14,25 @@ const TELLING_LENGTH: usize = 4;
 /// A set of secret values. It has no `Debug`. Case is ignored, since a value may end up in a name in lower case.
 #[derive(Default)]
 pub struct PrivateValues(BTreeSet<String>);
+
+/// What the config has brought encrypted. Any program may quote its flags and addresses, so the whole process hides them.
+static CONCEALED: RwLock<PrivateValues> = RwLock::new(PrivateValues(BTreeSet::new()));
+
+/// Keeps the values out of the log and the status from now on.
+pub fn conceal(values: PrivateValues) {
+    let concealed = CONCEALED.write();
+    concealed
+        .unwrap_or_else(PoisonError::into_inner)
+        .extend(values);
+}
+
+/// Masks what [`conceal`] was given.
+pub fn mask_concealed(text: &mut String) {
+    let values = CONCEALED.read().unwrap_or_else(PoisonError::into_inner);
+    if !values.0.is_empty() {
+        *text = values.masked(text);
+    }
+}
 
 impl PrivateValues {
     /// Adds a value, each of its lines, and the forms that it takes in base64 and between quotes.

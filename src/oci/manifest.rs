@@ -45,6 +45,25 @@ impl Manifest {
             .map_err(|error| Failure::refused(format!("it is no OCI manifest: {error}")))
     }
 
+    /// The manifest of an artifact, for which an index of that one manifest may stand. `text_of` checks digests.
+    pub fn of_artifact(
+        digest: Checksum,
+        mut text_of: impl FnMut(Checksum) -> Result<Vec<u8>, Failure>,
+    ) -> Result<Self, Failure> {
+        let mut outer = Self::parse(&text_of(digest)?)?;
+        if outer.manifests.is_empty() {
+            return Ok(outer);
+        }
+        let entry = outer.only_entry().ok_or_else(|| {
+            Failure::refused(format!(
+                "{digest} is an index of several manifests; give one of them a tag of its own"
+            ))
+        })?;
+        let mut manifest = Self::parse(&text_of(entry.digest)?)?;
+        manifest.annotations.append(&mut outer.annotations);
+        Ok(manifest)
+    }
+
     /// OCI's first version left the type out.
     pub fn stated_or_evident_type(&self) -> &str {
         match self.media_type.as_str() {

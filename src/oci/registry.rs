@@ -115,18 +115,7 @@ impl Registry {
 
     /// The manifest of an artifact or a chart, for which an index of that one manifest may stand.
     pub fn artifact(&mut self, digest: Checksum) -> Result<Manifest, Failure> {
-        let mut outer = self.manifest(digest)?;
-        if outer.manifests.is_empty() {
-            return Ok(outer);
-        }
-        let entry = outer.only_entry().ok_or_else(|| {
-            Failure::refused(format!(
-                "{digest} is an index of several manifests; give one of them a tag of its own"
-            ))
-        })?;
-        let mut manifest = self.manifest(entry.digest)?;
-        manifest.annotations.append(&mut outer.annotations);
-        Ok(manifest)
+        Manifest::of_artifact(digest, |digest| self.manifest_text(digest))
     }
 
     /// `None` if the registry does not have it.

@@ -50,6 +50,7 @@ fn status(name: &str, board: &Board, notice: &Notice) -> Status {
         services: posted.services,
         checksums: posted.checksums,
         labels: posted.labels,
+        age_recipients: posted.age_recipients,
         backup: posted.backup.or(posted.node.backup),
         upgrade: posted.upgrade,
         ..Status::default()

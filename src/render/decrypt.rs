@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use super::encryption::SopsFormat;
 use super::error::RenderError;
@@ -10,9 +12,9 @@ use super::input::Input;
 use super::stage::Stage;
 use crate::diagnostic::Diagnostic;
 use crate::host;
-use crate::object::text::decode;
+use crate::object::text::{MAX_FILE_BYTES, decode};
 use crate::programs::Tool;
-use crate::supervise::Ended;
+use crate::supervise::{self, Ended, RunLimits};
 
 const STAGED: &str = ".encrypted";
 
@@ -73,10 +75,44 @@ fn decrypt(
     }
     if !ended.status.success() {
         return Err(RenderError::permanent(
-            explain(&ended, &text, key).in_file(path),
+            explain(&ended, &text, &format!("in {}", key.display())).in_file(path),
         ));
     }
     Ok(ended.stdout)
+}
+
+/// Decrypts one file that belongs to no stack, with this `sops` and any of the age keys in `keys`. The error has no file.
+pub fn decrypt_alone(
+    sops: &Path,
+    keys: &str,
+    format: SopsFormat,
+    text: &str,
+) -> Result<Vec<u8>, Diagnostic> {
+    let cannot_run = |cause: String| Diagnostic::new(format!("sops cannot decrypt it: {cause}"));
+    let folder = tempfile::tempdir().map_err(|error| cannot_run(error.to_string()))?;
+    let staged = folder.path().join(STAGED);
+    std::fs::write(&staged, text).map_err(|error| cannot_run(error.to_string()))?;
+    let mut command = supervise::command(sops);
+    command
+        .env_clear()
+        .env("HOME", folder.path())
+        .env("SOPS_AGE_KEY", keys)
+        .env("SOPS_DISABLE_VERSION_CHECK", "1")
+        .args(["--config", "/dev/null", "--decrypt"])
+        .args(["--input-type", format.name()])
+        .args(["--output-type", format.name()])
+        .arg(staged);
+    let limits = RunLimits {
+        time: Duration::from_secs(60),
+        stdout_bytes: MAX_FILE_BYTES,
+        cancelled: &AtomicBool::new(false),
+    };
+    let ended = supervise::run_to_end(&mut command, &limits);
+    let ended = ended.map_err(|cause| cannot_run(format!("it {cause}")))?;
+    match ended.status.success() {
+        true => Ok(ended.stdout),
+        false => Err(explain(&ended, text, "of this box")),
+    }
 }
 
 fn readable_key<'a>(stage: &Stage<'a>, path: &str) -> Result<&'a Path, RenderError> {
@@ -99,13 +135,13 @@ fn readable_key<'a>(stage: &Stage<'a>, path: &str) -> Result<&'a Path, RenderErr
 }
 
 /// The stderr of sops can quote the file or the key, so none of it is passed on.
-fn explain(ended: &Ended, text: &str, key: &Path) -> Diagnostic {
+fn explain(ended: &Ended, text: &str, whose: &str) -> Diagnostic {
     const TAMPERED: [&str; 3] = ["MAC mismatch", "decrypting tree", "Cannot decrypt MAC"];
     let stderr = ended.said();
     if let Some(why) = without_age(text).filter(|_| has_no_key(ended)) {
         why
     } else if has_no_key(ended) {
-        Diagnostic::new(format!("no age key in {} can decrypt it", key.display()))
+        Diagnostic::new(format!("no age key {whose} can decrypt it"))
             .with_remedy("encrypt it for this node's key")
     } else if TAMPERED.iter().any(|sign| stderr.contains(sign)) {
         Diagnostic::new("it was changed after it was encrypted")

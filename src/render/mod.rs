@@ -40,6 +40,7 @@ mod variables_file;
 
 pub use cache::RenderCache;
 pub use context::ClusterAccess;
+pub use decrypt::decrypt_alone;
 pub use encryption::SopsFormat;
 pub use files::{
     FileContent, Listing, OpenFile, PathFilter, PathKind, ReadFailure, StackFiles, WalkEntry,

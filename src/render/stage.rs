@@ -17,6 +17,7 @@ use super::error::RenderError;
 use super::input::InputKind;
 use super::redact::{self, Provenance};
 use super::spec::RenderSpec;
+use crate::disk::in_memory;
 use crate::object::text::{MAX_FILE_BYTES, decode};
 use crate::programs::{self, Tool};
 use crate::supervise::{self, Ended, RunLimits};
@@ -181,17 +182,6 @@ impl<'a> Stage<'a> {
         }
         provenance
     }
-}
-
-fn in_memory() -> impl Iterator<Item = PathBuf> {
-    const TMPFS: u32 = 0x0102_1994;
-    let named = ["RUNTIME_DIRECTORY", "XDG_RUNTIME_DIR"]
-        .into_iter()
-        .filter_map(std::env::var_os)
-        .map(PathBuf::from);
-    let places = named.chain(["/dev/shm", "/run", "/tmp"].map(PathBuf::from));
-    places
-        .filter(|place| rustix::fs::statfs(place).is_ok_and(|system| system.f_type as u32 == TMPFS))
 }
 
 /// Removes the stages of processes that were killed. Another's are closed to us, and stay.

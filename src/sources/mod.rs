@@ -31,5 +31,5 @@ pub use local::{objects_beside_errors, private_inputs, skipped_variables, variab
 pub use merge::{
     ClusterUse, Sources, read_once, read_once_as_ordered, refuse_newer_formats, stack_names,
 };
-pub use order::{directory_paths, replaced_paths};
-pub use remote::bundle;
+pub use order::{directory_paths, expanded_path, replaced_paths};
+pub use remote::{bundle, fetch_once, proof};

@@ -133,24 +133,27 @@ pub fn refuse_missing_paths(
 
 /// The source's `paths`, from the top of its snapshot. Never empty.
 pub fn expanded_paths(source: &Source, config: &Config) -> Result<Vec<PathBuf>, Diagnostic> {
-    let variables = Variables::of(config, []);
-    let expand = |typed: &String| {
-        let refuse = |cause: &str| {
-            Diagnostic::new(format!("source {}: in `{typed}`, {cause}", source.name))
-                .in_file(&config.file)
-                .with_remedy("set the variable in the config's `vars`")
-        };
-        let path = variables
-            .expand(typed.trim_end_matches('/'))
-            .map_err(|error| refuse(&error.message))?;
-        // With no SITE, `sites/${SITE}` would take in every site.
-        if path.split('/').any(|part| matches!(part, "" | "..")) {
-            return Err(refuse("a variable is empty, or leads out of the source"));
-        }
-        Ok(path.split('/').filter(|part| *part != ".").collect())
-    };
     if source.paths.is_empty() {
         return Ok(vec![PathBuf::new()]);
     }
+    let variables = Variables::of(config, []);
+    let expand = |typed: &String| {
+        expanded_path(typed, &variables).map_err(|cause| {
+            Diagnostic::new(format!("source {}: in `{typed}`, {cause}", source.name))
+                .in_file(&config.file)
+                .with_remedy("set the variable in the config's `vars`")
+        })
+    };
     source.paths.iter().map(expand).collect()
+}
+
+/// One entry of `paths`, from the top of its snapshot.
+pub fn expanded_path(typed: &str, variables: &Variables) -> Result<PathBuf, String> {
+    let path = variables.expand(typed.trim_end_matches('/'));
+    let path = path.map_err(|error| error.message.to_string())?;
+    // With no SITE, `sites/${SITE}` would take in every site.
+    if path.split('/').any(|part| matches!(part, "" | "..")) {
+        return Err("a variable is empty, or leads out of the source".into());
+    }
+    Ok(path.split('/').filter(|part| *part != ".").collect())
 }

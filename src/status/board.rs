@@ -16,6 +16,9 @@ use super::upgrade::UpgradeStatus;
 use crate::object::Checksum;
 use crate::stack::SourceRevision;
 
+/// In [`Posted::considered`], the service that takes the config from sources.
+pub const CONFIG_POSTER: &str = "config";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Posted {
     pub services: Vec<ServiceStatus>,
@@ -34,6 +37,10 @@ pub struct Posted {
     /// By poster and source, the revision that the poster has acted on. While a source is at another, the box is not
     /// converged: that revision may bring a config or programs that are yet to fail.
     pub considered: BTreeMap<&'static str, BTreeMap<String, Option<String>>>,
+    /// The checksum of the config's layers that go with the revisions that [`CONFIG_POSTER`] has considered.
+    pub shipped_config: Checksum,
+    /// The public halves of the age keys in use.
+    pub age_recipients: Vec<String>,
     /// How often `sync --now` has let in what waits for a window.
     pub windows_skipped: u64,
     pub node: NodeReport,
@@ -55,6 +62,14 @@ pub struct NodeReport {
     /// `None` while it cannot answer orders.
     pub images: Option<Arc<ImageStates>>,
     pub backup: Option<BackupStatus>,
+    pub shipped_config: Option<ConfigAnswer>,
+}
+
+/// What root has made of the latest config that the daemon has handed over.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConfigAnswer {
+    pub step: u64,
+    pub refusal: Option<String>,
 }
 
 impl NodeReport {

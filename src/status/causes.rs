@@ -89,6 +89,16 @@ impl Status {
     }
 
     pub fn with_worst_problem(mut self) -> Self {
+        let notices = self.notices.iter_mut().map(|it| &mut it.diagnostic.message);
+        let services = self.services.iter_mut().flat_map(|it| &mut it.message);
+        let sources = self.sources.iter_mut().flat_map(|it| &mut it.error);
+        for message in notices
+            .chain(services)
+            .chain(sources)
+            .chain(&mut self.apiserver.message)
+        {
+            crate::object::mask_concealed(message);
+        }
         self.problem = self.causes().into_iter().next();
         self
     }

@@ -29,6 +29,9 @@ pub struct Status {
     pub problem: Option<Cause>,
     /// The config's `report.labels`.
     pub labels: BTreeMap<String, String>,
+    /// The public halves of the keys in `sops.ageKeyFile`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub age_recipients: Vec<String>,
     /// Of trueup and each program in use.
     pub versions: BTreeMap<String, String>,
     pub machine: MachineStatus,

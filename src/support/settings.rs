@@ -11,7 +11,7 @@ pub fn without_secrets(config: &Config) -> anyhow::Result<Value> {
     for value in config.vars.values_mut() {
         *value = MASK.into();
     }
-    let mut config = serde_json::to_value(config)?;
+    let mut config = config.shown();
     take_extra_args(&mut config);
     Ok(config)
 }
@@ -41,8 +41,8 @@ fn take_extra_args(section: &mut Value) -> Vec<String> {
 
 /// The parts of its URLs and flags that can carry a token. A message may repeat those too.
 pub fn secrets(config: &Config) -> PrivateValues {
+    let mut secrets = config.decrypted_values();
     let mut config = serde_json::to_value(config).unwrap_or_default();
-    let mut secrets = PrivateValues::default();
     add_credentials(&config, &mut secrets);
     // To mask each `true` and `10` would leave no log readable.
     for value in take_extra_args(&mut config)

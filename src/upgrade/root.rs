@@ -218,7 +218,7 @@ impl NodeShelf {
         let mut proof = Vec::new();
         let file = open(ProgramOffer::PROOF, ordered.proof).context("it has no signature")?;
         file.take(LARGEST_PROOF).read_to_end(&mut proof)?;
-        let proven = bundle::prove(&proof, keys)?;
+        let proven = bundle::prove_programs(&proof, keys)?;
 
         let mut programs = proven.programs.iter();
         let signed =

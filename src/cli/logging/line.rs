@@ -26,9 +26,11 @@ impl LogLine {
 
 impl Visit for LogLine {
     fn record_str(&mut self, field: &Field, value: &str) {
+        let mut value = value.to_owned();
+        crate::object::mask_concealed(&mut value);
         match field.name() {
-            "message" => self.message = value.into(),
-            name => self.fields.push((name, value.into())),
+            "message" => self.message = value,
+            name => self.fields.push((name, value)),
         }
     }
 

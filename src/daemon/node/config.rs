@@ -1,16 +1,21 @@
-//! The config as root reads it: from files that only root can change, and never from the daemon's copy.
+//! The config as root reads it: from files that only root can change, and never from the daemon's copy. Of a
+//! source's config it has only what it has verified itself.
 
 use std::path::{Path, PathBuf};
 
+use crate::config::shipped::Layers;
 use crate::config::{Config, ConfigFlags, Node, Usable, likely_state_dir};
 use crate::diagnostic::Diagnostic;
 use crate::disk::create_private_dir;
 use crate::node::{self, Trust};
+use crate::shipping::{Handover, RootLayers, follow_as_root};
+use crate::status::ConfigAnswer;
 
 pub struct RootConfig {
     usable: Usable,
     /// What is wrong with the files, if anything is. The config is then the last accepted one.
     rejection: Option<Diagnostic>,
+    answer: Option<ConfigAnswer>,
     copy_folder: PathBuf,
 }
 
@@ -37,7 +42,24 @@ impl RootConfig {
                     None => return Err(rejected.diagnostics),
                 },
             };
+        let (layered, answer) = match trust {
+            Trust::Anything => {
+                // In this order, the layers are at least as new as the step.
+                let answer = Handover::read_as_root(&usable.own().state_dir)
+                    .and_then(|it| it.answer(Ok(())));
+                (usable.with_stored_layers(), answer)
+            }
+            Trust::RootOnly => {
+                let RootLayers { layers, answer } = follow_as_root(&usable);
+                (usable.with_layers(&layers), answer)
+            }
+        };
+        let (usable, rejection) = match layered {
+            Ok(layered) => (layered, rejection),
+            Err(errors) => (usable, rejection.or(errors.into_iter().next())),
+        };
         Ok(Self {
+            answer,
             usable,
             rejection,
             copy_folder,
@@ -46,6 +68,15 @@ impl RootConfig {
 
     pub fn config(&self) -> &Config {
         self.usable.config()
+    }
+
+    pub fn layers(&self) -> &Layers {
+        self.usable.layers()
+    }
+
+    /// For the daemon, which waits for it in a config's trial.
+    pub fn answer(&self) -> Option<&ConfigAnswer> {
+        self.answer.as_ref()
     }
 
     pub fn rejection(&self) -> Option<&Diagnostic> {

@@ -18,6 +18,7 @@ use crate::diagnostic::Diagnostic;
 use crate::file_events::PathWatcher;
 use crate::node::{self, Credentials, Inputs, Owner, Trust};
 use crate::panics::blocking;
+use crate::shipping::Handover;
 use crate::status::{Board, Notice};
 use crate::supervise::Manager;
 use crate::upgrade::root::NodeShelf;
@@ -182,7 +183,9 @@ async fn until_outdated(
 ) -> Inputs {
     let mut watcher = PathWatcher::new();
     loop {
-        watcher.follow(running.watched_paths());
+        let mut paths = running.watched_paths();
+        paths.push(Handover::file(&running.config().state_dir));
+        watcher.follow(paths);
         let (config, flags, board) = (running.config().clone(), flags.clone(), board.clone());
         let fresh = blocking(move || reread(config, &flags, trust, &board)).await;
         if let Some(fresh) = fresh {
@@ -198,30 +201,37 @@ async fn until_outdated(
 
 /// A config that cannot be taken leaves the running one in force. `None` while a certificate is missing.
 fn reread(running: Config, flags: &ConfigFlags, trust: Trust, board: &Board) -> Option<Inputs> {
-    let config = match take_edit(&running, flags, trust) {
-        Ok(edited) => {
-            board.notice(CONFIG_NOTICE, None);
-            edited
-        }
-        Err(mut error) => {
-            error.message = format!("the node runs with its earlier config: {}", error.message);
-            board.notice(CONFIG_NOTICE, Some(Notice::warning(error)));
-            running
-        }
-    };
+    let (config, problem) = take_edit(running, flags, trust, board);
+    let notice = problem.map(|mut error| {
+        error.message = format!("the node runs with its earlier config: {}", error.message);
+        Notice::warning(error)
+    });
+    board.notice(CONFIG_NOTICE, notice);
     let credentials = Credentials::read(&config.state_dir).ok()?;
     Some(Inputs::read(config, credentials, trust))
 }
 
-fn take_edit(running: &Config, flags: &ConfigFlags, trust: Trust) -> Result<Config, Diagnostic> {
-    let first = |errors: Vec<Diagnostic>| errors.into_iter().next().unwrap_or_default();
-    let edited = RootConfig::read(flags, trust).map_err(first)?;
-    if let Some(rejection) = edited.rejection() {
-        return Err(rejection.clone());
+/// After a bad edit of the box's own files, a source's config is still taken and undone, over the last good ones.
+fn take_edit(
+    running: Config,
+    flags: &ConfigFlags,
+    trust: Trust,
+    board: &Board,
+) -> (Config, Option<Diagnostic>) {
+    let edited = match RootConfig::read(flags, trust) {
+        Ok(edited) => edited,
+        Err(errors) => return (running, errors.into_iter().next()),
+    };
+    let mut problem = edited.rejection().cloned();
+    if problem.is_none() {
+        edited.remember();
     }
-    edited.remember();
-    match running.needs_restart(edited.config()).pop() {
-        Some(error) => Err(error.with_remedy("restart trueup and trueup-node, or undo the edit")),
-        None => Ok(edited.config().clone()),
+    if let Some(error) = running.needs_restart(edited.config()).pop() {
+        let remedy = "restart trueup and trueup-node, or undo the edit";
+        return (running, Some(error.with_remedy(remedy)));
     }
+    let answer = edited.answer().cloned();
+    problem = problem.or_else(|| answer.clone()?.refusal.map(Diagnostic::new));
+    board.edit(|posted| posted.node.shipped_config = answer);
+    (edited.config().clone(), problem)
 }

@@ -739,6 +739,7 @@ impl Engine {
             healthy: summary.healthy,
             running: summary.running,
             labels: posted.labels,
+            age_recipients: posted.age_recipients,
             versions,
             machine: machine::status(&self.config, posted.node.volumes),
             apiserver,

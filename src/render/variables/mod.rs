@@ -47,7 +47,12 @@ impl Variables {
         let mut facts = BTreeMap::from(facts);
         facts.retain(|_, value| !value.is_empty());
         let of_files = files.into_iter().fold(facts.into(), Self::below);
-        of_files.below(config.vars.clone().into())
+        let decrypted = config.shipped.decrypted.iter();
+        let secret = decrypted.filter_map(|pointer| pointer.strip_prefix("/vars/"));
+        of_files.below(Self {
+            secret: secret.map(String::from).collect(),
+            ..config.vars.clone().into()
+        })
     }
 
     /// These variables, with `stronger` laid over them.

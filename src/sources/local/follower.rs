@@ -253,7 +253,9 @@ impl DirectoryFollower {
     }
 
     fn take_batch(&mut self) -> Option<SourceBatch> {
-        if self.settling == Settling::Unsettled || self.config_lag.is_behind(&self.done.config) {
+        if self.settling == Settling::Unsettled
+            || self.config_lag.is_behind(&self.done.config, &self.board)
+        {
             return None;
         }
         let updates = self
@@ -282,6 +284,7 @@ impl DirectoryFollower {
             || old.kubeconfig != new.kubeconfig;
         let files_changed = old.directories != new.directories
             || old.vars != new.vars
+            || old.shipped.decrypted != new.shipped.decrypted
             || old.sources != new.sources;
         let charts_asked = orders.chart_fetches != self.done.chart_fetches
             || old.helm_repositories != new.helm_repositories;

@@ -294,6 +294,24 @@ impl FetcherThread {
     }
 }
 
+/// One try, beside the source's own fetcher, for whoever has to know how it ends. Blocks.
+pub fn fetch_once(
+    config: Arc<Config>,
+    source: Source,
+    cancellation: Cancellation,
+) -> Result<(), Failure> {
+    let mut thread = FetcherThread {
+        config,
+        source,
+        board: Board::default(),
+        is_unreadable: Arc::default(),
+        check_due: Instant::now() + CHECK_INTERVAL,
+        last_refusal: LastRefusal::default(),
+        cancellation,
+    };
+    thread.try_with(ask_server)
+}
+
 fn ask_server(fetch: &Fetch, kind: SourceKind) -> Result<(), Failure> {
     let outcome = match kind {
         SourceKind::Git(source) => git::fetch(fetch, source),

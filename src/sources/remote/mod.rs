@@ -18,6 +18,7 @@ mod fetch;
 mod fetchers;
 mod git;
 pub(super) mod oci;
+pub mod proof;
 mod refusal;
 mod review;
 #[cfg(test)]
@@ -25,7 +26,7 @@ mod tests;
 mod tree;
 mod unpack;
 
-pub use fetchers::Fetchers;
+pub use fetchers::{Fetchers, fetch_once};
 pub use tree::MAX_BYTES;
 #[cfg(any(test, fuzzing))]
 pub use {tree::Tree, unpack::unpack};

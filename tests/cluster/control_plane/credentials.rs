@@ -20,7 +20,7 @@ pub fn print_kubeconfig(sandbox: &Sandbox, name: &str) -> PathBuf {
 }
 
 #[track_caller]
-fn await_answer(kubeconfig: &Path, code: u16) {
+pub fn await_answer(kubeconfig: &Path, code: u16) {
     eventually(&format!("{kubeconfig:?} gets {code}"), || {
         let answer = Api::connect(kubeconfig).send("GET", "/api/v1/namespaces", &Value::Null);
         (answer.code == code).then_some(()).ok_or(answer.code)

@@ -3,6 +3,7 @@
 mod archives;
 mod bundles;
 mod charts;
+mod config;
 mod damage;
 mod fence;
 mod git;

@@ -10,7 +10,7 @@ use crate::support::upstream::Publisher;
 use crate::support::web::{Web, WebReply};
 
 /// Signs with flags under which cosign asks no public service.
-const SIGN: &str =
+pub const SIGN: &str =
     "cosign sign -y --use-signing-config=false --tlog-upload=false --allow-http-registry";
 
 fn push_with_flux(publisher: &Publisher, reference: &str, value: &str) -> String {

@@ -48,7 +48,7 @@ impl Office {
         );
         let verify = json!({"allowedSigners": signers});
         node.configure(json!({"sources": [
-            {"name": "fleet", "git": {"url": url, "branch": "main"}, "verify": verify, "interval": "2s"},
+            {"name": "fleet", "git": {"url": url, "branch": "main"}, "verify": verify, "interval": "2s", "configures": true},
             {"name": "stick", "bundle": {"path": stick}, "verify": verify, "interval": "2s", "upgrades": true},
         ]}));
         let mut office = Self {
@@ -138,6 +138,10 @@ impl Office {
 
     pub fn write_file(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.publisher.home.join("work").join(name), content).unwrap();
+    }
+
+    pub fn read_file(&self, name: &str) -> Vec<u8> {
+        fs::read(self.publisher.home.join("work").join(name)).unwrap()
     }
 
     /// Signs and pushes the checkout. This also takes back what [`Self::push_forgery`] pushed.

@@ -10,6 +10,7 @@ mod format;
 mod images;
 mod program_blobs;
 mod programs;
+mod proof;
 mod reader;
 mod selection;
 mod server;
@@ -18,7 +19,8 @@ mod source;
 
 pub use create::{Recipe, create};
 pub use images::imported_images;
-pub use programs::{ProgramOffer, prove};
+pub use programs::{ProgramOffer, prove_programs};
+pub(super) use proof::prove;
 pub use reader::{Contents, verify};
 pub(super) use server::from_server;
 pub(super) use source::{from_stick, restore, trust};

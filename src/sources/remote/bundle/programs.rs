@@ -138,7 +138,7 @@ pub(super) fn take(
 }
 
 /// Checks a proof against the keys of each source that may upgrade the box.
-pub fn prove(proof: &[u8], config: &Config) -> Result<Proven, Failure> {
+pub fn prove_programs(proof: &[u8], config: &Config) -> Result<Proven, Failure> {
     let mut failure = Failure::refused("no source in the node's config has `upgrades`");
     for source in config.sources.iter().filter(|source| source.upgrades) {
         let keys: Vec<_> = source.verify.files().map(AsRef::as_ref).collect();

@@ -66,6 +66,7 @@ pub(super) fn take(
     }
     let fill: Fill = &|tree| unpack_file(&files, tree);
     fetch.check(fill)?;
+    super::proof::stage(fetch, &mut bundle, &signed, &files)?;
 
     let digests: Vec<_> = signed.images.iter().map(|image| image.digest).collect();
     let images = ImageFolder::lock(fetch.config);

@@ -1,14 +1,17 @@
 //! A branch, tag or commit of a git repository. Its revision is the commit.
 
+mod objects;
 mod program;
 mod repository;
 mod signature;
 
 use std::path::PathBuf;
 
+pub use self::objects::Objects;
 use self::program::Git;
 use self::repository::Repository;
 use self::signature::Verifier;
+pub use self::signature::gpg_keys;
 use super::fetch::{Accepted, Fetch, Order};
 use super::unpack::unpack_file;
 use crate::config::{GitSource, RefName};
@@ -167,18 +170,11 @@ fn verify(
 ) -> Result<Accepted, Failure> {
     let verifier = Verifier::prepare(fetch, repository.git())?;
     let signature = verifier.require(offer, commit, wanted.tag.as_deref())?;
-    let identity = (
-        &source.url,
-        &source.branch,
-        &source.tag,
-        &source.semver,
-        &source.commit,
-    );
     let offered = Reached {
         revision: commit.into(),
         offer: offer.into(),
         mark: Mark {
-            source_identity: Checksum::of(serde_json::json!(identity).to_string()),
+            source_identity: identity(source),
             // Anyone who may push can put a tag of any version on a signed commit.
             version: source.semver.as_ref().and(signature.tag),
             created: signature.date,
@@ -203,6 +199,19 @@ fn verify(
         explain: &|reached, why| explain(wanted, commit, reached, why),
     };
     fetch.advance(offered, &order)
+}
+
+/// What a mark counts for.
+pub fn identity(source: &GitSource) -> Checksum {
+    let GitSource {
+        url,
+        branch,
+        tag,
+        semver,
+        commit,
+        ..
+    } = source;
+    Checksum::of(serde_json::json!((url, branch, tag, semver, commit)).to_string())
 }
 
 fn explain(wanted: &Wanted, commit: &str, reached: &Reached, why: Backwards) -> (String, String) {

@@ -149,13 +149,18 @@ fn date(object: &str, start: &str) -> Option<i64> {
     header(object, start)?.rsplit(' ').nth(1)?.parse().ok()
 }
 
-fn import_gpg_keys(git: &Git, keyring: &Path) -> Result<(), Failure> {
+/// The keyring as gpg takes it.
+pub fn gpg_keys(keyring: &Path) -> Result<Vec<u8>, Failure> {
     let bytes = fs::read(keyring).at(keyring)?;
     // An export with armour is text, and one without is not.
     let armored = decode(&bytes)
         .ok()
         .filter(|text| text.contains("-----BEGIN PGP"));
-    git.write("keyring", &armored.map_or(bytes, String::into_bytes))?;
+    Ok(armored.map_or(bytes, String::into_bytes))
+}
+
+fn import_gpg_keys(git: &Git, keyring: &Path) -> Result<(), Failure> {
+    git.write("keyring", &gpg_keys(keyring)?)?;
     let ended = git.run_command(git.command("gpg").args(["--quiet", "--import", "keyring"]))?;
     if ended.status.success() {
         return Ok(());

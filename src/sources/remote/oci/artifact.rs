@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::cosign::{self, Keys};
+use super::cosign::{self, Keys, SignedDocument};
 use crate::config::{OciSource, OciUrl};
 use crate::disk::{self, Format};
 use crate::object::Checksum;
@@ -55,8 +55,15 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
         return Ok(());
     }
     let manifest = registry.artifact(digest)?;
+    let mut signatures = Vec::new();
     let accepted = if fetch.source.verify.is_on() {
-        verify(fetch, source, registry, digest, &manifest)?
+        verify(
+            fetch,
+            source,
+            registry,
+            (digest, &manifest),
+            &mut signatures,
+        )?
     } else {
         Accepted {
             offer: digest.to_string(),
@@ -68,8 +75,10 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
     let offer = digest.to_string();
     fetch.repeat_refusal(&offer)?;
     let folder = fetch.work_dir().join(LAYERS);
-    let landed = download(fetch, registry, layers, &folder)
-        .and_then(|files| fetch.land(accepted, &|tree| add_layers(tree, layers, &files)));
+    let landed = download(fetch, registry, layers, &folder).and_then(|files| {
+        super::proof::stage(fetch, registry, digest, &signatures, (layers, &files))?;
+        fetch.land(accepted, &|tree| add_layers(tree, layers, &files))
+    });
     if let Err(failure) = &landed
         && failure.is_refusal()
     {
@@ -118,21 +127,19 @@ fn verify(
     fetch: &Fetch,
     source: &OciSource,
     registry: &mut Registry,
-    digest: Checksum,
-    manifest: &Manifest,
+    (digest, manifest): (Checksum, &Manifest),
+    signatures: &mut Vec<SignedDocument>,
 ) -> Result<Accepted, Failure> {
     let keys = Keys::read(&fetch.source.verify.cosign_keys)?;
-    let signature = cosign::verify(registry, &keys, digest, &repositories(fetch, source))?;
-    let created = manifest.annotations.get(CREATED);
-    let created = created.and_then(|text| text.parse::<k8s_openapi::jiff::Timestamp>().ok());
-    let identity = (&source.url, &source.tag, &source.semver, &source.digest);
+    let repositories = repositories(fetch, source);
+    let signature = cosign::verify(registry, &keys, digest, &repositories, signatures)?;
     let offered = Reached {
         revision: digest.to_string(),
         offer: digest.to_string(),
         mark: Mark {
-            source_identity: Checksum::of(serde_json::json!(identity).to_string()),
+            source_identity: identity(source),
             serial: signature.serial,
-            created: created.map(|time| time.as_second()),
+            created: created(manifest),
             signer: Some(Signer {
                 key: signature.key.to_string(),
                 proof: signature.repository.unwrap_or_default(),
@@ -161,8 +168,19 @@ fn verify(
     fetch.advance(offered, &order)
 }
 
+/// What a mark counts for.
+pub fn identity(source: &OciSource) -> Checksum {
+    let identity = (&source.url, &source.tag, &source.semver, &source.digest);
+    Checksum::of(serde_json::json!(identity).to_string())
+}
+
+pub(super) fn created(manifest: &Manifest) -> Option<i64> {
+    let time: k8s_openapi::jiff::Timestamp = manifest.annotations.get(CREATED)?.parse().ok()?;
+    Some(time.as_second())
+}
+
 /// The layers that hold the files. As in Flux, only the first of Flux's own layers is read.
-fn content_layers(manifest: &Manifest) -> Result<&[Descriptor], Failure> {
+pub(super) fn content_layers(manifest: &Manifest) -> Result<&[Descriptor], Failure> {
     let is_of_flux = |layer: &&Descriptor| layer.media_type.starts_with(FLUX_CONTENT);
     let layers = match manifest.layers.iter().find(is_of_flux) {
         Some(layer) => std::slice::from_ref(layer),
@@ -219,7 +237,11 @@ fn download(
     Ok(files)
 }
 
-fn add_layers(tree: &mut Tree, layers: &[Descriptor], files: &[PathBuf]) -> Result<(), Failure> {
+pub(super) fn add_layers(
+    tree: &mut Tree,
+    layers: &[Descriptor],
+    files: &[PathBuf],
+) -> Result<(), Failure> {
     for (layer, file) in layers.iter().zip(files) {
         add_layer(tree, layer, file, layers.len() == 1)?;
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ring::signature::{self as ring_signature, UnparsedPublicKey, VerificationAlgorithm};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
@@ -45,6 +46,25 @@ pub struct Signature {
     pub repository: Option<String>,
     /// The checksum of the key that made it.
     pub key: Checksum,
+}
+
+/// A signature as a registry holds it. Its field names are stored.
+#[derive(Serialize, Deserialize)]
+pub struct SignedDocument {
+    /// A Sigstore bundle, or the older form's payload, in base64.
+    blob: String,
+    /// That of the older form.
+    signature: Option<String>,
+}
+
+impl SignedDocument {
+    pub fn check(&self, keys: &Keys, digest: Checksum) -> Option<Signature> {
+        let blob = BASE64_STANDARD.decode(&self.blob).ok()?;
+        match &self.signature {
+            Some(signature) => keys.check_legacy(&blob, signature, digest),
+            None => keys.check_bundle(&blob, digest),
+        }
+    }
 }
 
 impl Keys {
@@ -166,17 +186,28 @@ fn repository_of(reference: &str) -> (String, &str) {
 
 /// Any one valid signature suffices, if it counts for one of `repositories`. Of several, the one with the highest
 /// serial is taken. One that cannot be had is passed over, since anyone who may push can add such a one.
+/// Each valid one is added to `valid`.
 pub fn verify(
     registry: &mut Registry,
     keys: &Keys,
     digest: Checksum,
     repositories: &[&OciUrl],
+    valid: &mut Vec<SignedDocument>,
 ) -> Result<Signature, Failure> {
+    let mut check = |blob: Vec<u8>, signature: Option<&str>| {
+        let document = SignedDocument {
+            blob: BASE64_STANDARD.encode(blob),
+            signature: signature.map(Into::into),
+        };
+        document
+            .check(keys, digest)
+            .inspect(|_| valid.push(document))
+    };
     let tag = format!("manifests/sha256-{}", digest.hex());
     let mut found = Vec::new();
     for layer in bundle_layers(registry, digest, &tag)? {
         let bundle = registry.small_blob(&layer);
-        found.push(bundle.map(|bundle| keys.check_bundle(&bundle, digest)));
+        found.push(bundle.map(|bundle| check(bundle, None)));
     }
     let legacy = registry
         .manifest_at(&format!("{tag}.sig"))?
@@ -185,13 +216,13 @@ pub fn verify(
     for layer in layers.take(MAX_SIGNATURES) {
         if let Some(signature) = layer.annotation(LEGACY_SIGNATURE) {
             let payload = registry.small_blob(layer);
-            found.push(payload.map(|payload| keys.check_legacy(&payload, signature, digest)));
+            found.push(payload.map(|payload| check(payload, Some(signature))));
         }
     }
     choose(found, digest, repositories)
 }
 
-fn choose(
+pub(super) fn choose(
     found: Vec<Result<Option<Signature>, Failure>>,
     digest: Checksum,
     repositories: &[&OciUrl],

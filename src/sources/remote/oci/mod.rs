@@ -2,5 +2,7 @@
 
 mod artifact;
 pub mod cosign;
+mod proof;
 
-pub use artifact::{fetch, restore, trust};
+pub use artifact::{fetch, identity, restore, trust};
+pub(super) use proof::prove;

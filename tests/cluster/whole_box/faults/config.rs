@@ -1,11 +1,15 @@
-//! Mistakes in the box's config.
+//! Mistakes in the box's config, and configs that come from the office.
 
 use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::aim;
 use super::machine::kill_trueup;
+use crate::support::eventually;
 use crate::whole_box::site::Site;
 
 const DROP_IN: &str = "config.d/site.yaml";
@@ -39,4 +43,45 @@ pub fn spoil(site: &mut Site, rng: &mut Rng) {
 fn fix(site: &mut Site) {
     let _ = fs::remove_file(site.host.sandbox.root.join(DROP_IN));
     site.host.sandbox.configure(json!({}));
+}
+
+/// Ships a config that cuts the box off, and then a good one, and cuts the power in each one's trial. The second reaches
+/// the box only if the first was undone.
+pub fn ship(site: &mut Site, rng: &mut Rng) {
+    let flag = format!("--max-pods={}", rng.u32(50..100));
+    let good = json!({"node": {"extraArgs": {"kubelet": [flag]}}, "vars": {"DRAW": rng.u32(..)}});
+    let mut bad = good.clone();
+    bad["sources"] = site.host.sandbox.config()["sources"].take();
+    bad["sources"][0]["git"]["branch"] = "nowhere".into();
+    for (config, span_in_ms) in [(bad, 3000), (good, 12_000)] {
+        let log = site.host.sandbox.log_file.clone();
+        let trials = || {
+            fs::read_to_string(&log)
+                .unwrap_or_default()
+                .matches("trying the config")
+                .count()
+        };
+        let before = trials();
+        site.office.write_file("_config.yaml", config.to_string());
+        site.office.commit();
+        let has_begun = aim(90, || trials() > before);
+        let delay = Duration::from_millis(rng.u64(..span_in_ms));
+        site.journal.detail(format!(
+            "a trial has begun: {has_begun}; the cut comes {delay:?} later"
+        ));
+        sleep(delay);
+        site.cut_power();
+        site.boot();
+    }
+    site.when_judged(|site| {
+        // A later fault of this burst may have shipped another.
+        let shipped: Value =
+            serde_json::from_slice(&site.office.read_file("_config.yaml")).unwrap();
+        let flag = shipped["node"]["extraArgs"]["kubelet"][0].as_str().unwrap();
+        eventually("the kubelet has the flag that was shipped", || {
+            let line =
+                fs::read_to_string(format!("/proc/{}/cmdline", site.host.pid_of("kubelet")?));
+            line.ok().filter(|line| line.contains(flag))
+        });
+    });
 }

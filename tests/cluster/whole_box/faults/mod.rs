@@ -74,6 +74,7 @@ static ALL: &[Fault] = &[
     fault("greedy-processes", greed::leak_processes, &[Bystanders]),
     fault("large-image", commits::send_large_image, &[]),
     fault("bad-config", config::spoil, &[Offline, Bystanders]),
+    fault("shipped-config", config::ship, &[]),
     fault("bad-commit", commits::break_page, &[Bystanders]),
     fault("forged-commit", commits::forge, &[Bystanders]),
 ];

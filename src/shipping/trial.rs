@@ -1,0 +1,155 @@
+//! Judges a layer that has been put in force.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::notes::{Retry, Trial};
+use crate::config::{Config, SourceKind};
+use crate::panics::blocking;
+use crate::sources::fetch_once;
+use crate::status::{
+    Baseline, Board, Handle, Posted, Reply, Request, ServiceState, StackState, Status, TRIAL_LIMIT,
+};
+use crate::transfer::{Cancellation, Failure};
+
+const FETCH_TRIES: u32 = 3;
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+/// A box that does not run by then will not, and a new config may be its cure.
+const TIME_TO_BOOT: Duration = Duration::from_secs(120);
+
+pub enum Verdict {
+    Passed,
+    /// The fault may be the link's.
+    CutOff(Failure),
+    Failed(String, Retry),
+}
+
+/// What there is to lose. Right after a start or an undoing that would be nothing, so this waits for the box to come up. A new box
+/// has no stacks yet to wait for.
+pub async fn prepare(
+    reconciler: &Handle,
+    config: &Config,
+    disturbed: Instant,
+    is_first: bool,
+) -> Trial {
+    loop {
+        let status = status(reconciler).await;
+        let mut services = status.services.iter().filter(|it| it.name != "reconciler");
+        let has_node = status.services.iter().any(|it| it.name == "kubelet");
+        let is_up = services.all(|it| it.state == ServiceState::Ready)
+            && status.apiserver.reachable
+            && has_node == config.node.enabled
+            && (is_first || status.running || has_come_to_rest(&status));
+        if is_up || disturbed.elapsed() > TIME_TO_BOOT {
+            return Trial {
+                baseline: Baseline::of(&status),
+                inputs: status.inputs,
+                awaits_root: has_node,
+                ..Trial::default()
+            };
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+fn has_come_to_rest(status: &Status) -> bool {
+    let mut states = status.stacks.iter().map(|stack| stack.state);
+    !status.stacks.is_empty()
+        && !states.any(|it| matches!(it, StackState::Progressing | StackState::Waiting))
+}
+
+pub struct Judge<'a> {
+    pub trial: &'a Trial,
+    pub step: u64,
+    pub source: &'a str,
+    /// With the layer, and without it.
+    pub configs: [Arc<Config>; 2],
+    pub board: &'a Board,
+    pub reconciler: &'a Handle,
+}
+
+impl Judge<'_> {
+    pub async fn verdict(&self) -> Verdict {
+        if let Err(failure) = self.can_fetch().await {
+            return Verdict::CutOff(failure);
+        }
+        if let Err(verdict) = self.root_takes_it().await {
+            return verdict;
+        }
+        let Err(regression) = self.trial.baseline.judge(self.reconciler).await else {
+            return Verdict::Passed;
+        };
+        let inputs = status(self.reconciler).await.inputs;
+        let retry = match regression.stack.is_some() && inputs != self.trial.inputs {
+            true => Retry::WithNextRevision,
+            false => Retry::Never,
+        };
+        Verdict::Failed(regression.message, retry)
+    }
+
+    async fn can_fetch(&self) -> Result<(), Failure> {
+        // A fetch takes an absent stick for one that is not plugged in.
+        let [stick, earlier] =
+            self.configs
+                .each_ref()
+                .map(|config| match config.source(self.source)?.kind()? {
+                    SourceKind::Bundle(bundle) => bundle.path.clone(),
+                    _ => None,
+                });
+        if let Some(stick) = stick.filter(|it| Some(it) != earlier.as_ref() && !it.is_file()) {
+            let stick = stick.display();
+            return Err(Failure::refused(format!("there is no bundle at {stick}")));
+        }
+        for _ in 1..FETCH_TRIES {
+            match fetch(&self.configs[0], self.source).await {
+                Err(failure) if !failure.is_refusal() => sleep(BETWEEN_TRIES).await,
+                outcome => return outcome,
+            }
+        }
+        fetch(&self.configs[0], self.source).await
+    }
+
+    async fn root_takes_it(&self) -> Result<(), Verdict> {
+        if !self.trial.awaits_root {
+            return Ok(());
+        }
+        let answer = |posted: &Posted| {
+            let answer = posted.node.shipped_config.clone();
+            answer.filter(|it| it.step == self.step)
+        };
+        let mut posted = self.board.subscribe();
+        let answered = timeout(TRIAL_LIMIT, posted.wait_for(|it| answer(it).is_some())).await;
+        let cause = match answered.ok().and_then(|posted| answer(&*posted.ok()?)) {
+            Some(answer) => match answer.refusal {
+                Some(refusal) => format!("the node refuses it: {refusal}"),
+                None => return Ok(()),
+            },
+            None => "the node has not taken it".into(),
+        };
+        Err(Verdict::Failed(cause, Retry::WithNextRevision))
+    }
+}
+
+/// Dropping the future ends the fetch.
+pub async fn fetch(config: &Arc<Config>, source: &str) -> Result<(), Failure> {
+    struct CancelOnDrop(Cancellation);
+    impl Drop for CancelOnDrop {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+    let source = config.source(source).cloned();
+    let source = source.ok_or_else(|| Failure::refused("the config has no such source"))?;
+    let guard = CancelOnDrop(Cancellation::default());
+    let (config, cancellation) = (config.clone(), guard.0.clone());
+    blocking(move || fetch_once(config, source, cancellation)).await
+}
+
+async fn status(reconciler: &Handle) -> Status {
+    match timeout(TIME_TO_BOOT, reconciler.ask(Request::Status)).await {
+        Ok(Reply::Status(status)) => *status,
+        _ => Status::default(),
+    }
+}
