@@ -196,6 +196,25 @@ impl ConfigFile {
     }
 }
 
+/// Maps merge, anything else replaces, and null brings the default back.
+pub fn merge(base: &mut Map<String, Value>, stronger: Map<String, Value>) {
+    for (key, value) in stronger {
+        match value {
+            Value::Null => {
+                base.remove(&key);
+            }
+            Value::Object(inner) => {
+                if let Value::Object(below) = base.entry(key).or_insert_with(|| Map::new().into()) {
+                    merge(below, inner);
+                }
+            }
+            value => {
+                base.insert(key, value);
+            }
+        }
+    }
+}
+
 /// The path that a value of this key is, if it is one.
 fn path_in<'a>(key: &str, value: &'a Value) -> Result<Option<&'a str>, Diagnostic> {
     Ok(match (key, value.as_str()) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::document::ConfigFile;
+use super::document::{ConfigFile, merge};
 use super::files::ConfigFiles;
 use super::flags::ConfigFlags;
 use super::locations::{Environment, absolute};
@@ -152,25 +152,6 @@ pub fn at_strongest_setting(error: Diagnostic, key: &[&str], files: &[ConfigFile
         .map(|document| document.at_key(error.clone(), key))
         .find(|placed| placed.line.is_some())
         .unwrap_or(error)
-}
-
-/// Maps merge, anything else replaces, and null brings the default back.
-pub fn merge(base: &mut Map<String, Value>, stronger: Map<String, Value>) {
-    for (key, value) in stronger {
-        match value {
-            Value::Null => {
-                base.remove(&key);
-            }
-            Value::Object(inner) => {
-                if let Value::Object(below) = base.entry(key).or_insert_with(|| Map::new().into()) {
-                    merge(below, inner);
-                }
-            }
-            value => {
-                base.insert(key, value);
-            }
-        }
-    }
 }
 
 /// A directory that is listed twice counts where it is listed last, since later layers win.

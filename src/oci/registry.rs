@@ -105,10 +105,6 @@ impl Registry {
         }
     }
 
-    pub fn manifest(&mut self, digest: Checksum) -> Result<Manifest, Failure> {
-        Manifest::parse(&self.manifest_text(digest)?)
-    }
-
     pub fn manifest_text(&mut self, digest: Checksum) -> Result<Vec<u8>, Failure> {
         self.get_checked("manifests", digest)
     }

@@ -49,7 +49,9 @@ impl Reader<'_> {
             ..Layer::default()
         };
         let mut reading = self.settle(&blank).map_err(|error| vec![error])?;
-        ring::decide(self.in_force, &reading, &mut blank).map_err(|error| vec![error])?;
+        let is_named = reading.layer.sets_sources();
+        ring::decide(self.in_force, &reading.draft.config, is_named, &mut blank)
+            .map_err(|error| vec![error])?;
         if blank.ring.pin.is_some() {
             reading = self.settle(&blank).map_err(|error| vec![error])?;
         }

@@ -3,18 +3,23 @@
 
 use std::path::Path;
 
-use super::reader::Reading;
-use crate::config::Usable;
 use crate::config::shipped::{Address, Layer, Pin};
+use crate::config::{Config, Usable};
 use crate::diagnostic::Diagnostic;
 
 /// Where the labels of a pin's files lead, since the ring may have other files under their names.
 const KEPT: &str = ".kept";
 
-/// Fills in the ring of `blank`, and the files of its pin. `unpinned` is the revision as it reads with none.
-pub fn decide(in_force: &Usable, unpinned: &Reading, blank: &mut Layer) -> Result<(), Diagnostic> {
-    let [here, wanted] = [in_force.config(), &unpinned.draft.config]
-        .map(|config| config.source(&blank.source).map(Address::of));
+/// Fills in the ring of `blank`, and the files of its pin. `unpinned` is what the revision comes to with none, and
+/// `is_named` tells whether it sets `sources` itself.
+pub fn decide(
+    in_force: &Usable,
+    unpinned: &Config,
+    is_named: bool,
+    blank: &mut Layer,
+) -> Result<(), Diagnostic> {
+    let [here, wanted] =
+        [in_force.config(), unpinned].map(|config| config.source(&blank.source).map(Address::of));
     let (Some(here), Some(wanted)) = (here, wanted) else {
         return Ok(());
     };
@@ -24,7 +29,6 @@ pub fn decide(in_force: &Usable, unpinned: &Reading, blank: &mut Layer) -> Resul
     }
     let earlier = in_force.layers().of(&blank.source);
     let earlier = earlier.map(|layer| layer.ring.clone()).unwrap_or_default();
-    let is_named = unpinned.layer.sets_sources();
     let has_just_come = earlier.read_at != here;
     let stays = match &earlier.pin {
         _ if has_just_come => !is_named || earlier.left.contains(&wanted),

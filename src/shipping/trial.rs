@@ -11,6 +11,7 @@ use crate::panics::blocking;
 use crate::sources::fetch_once;
 use crate::status::{
     Baseline, Board, Handle, Posted, Reply, Request, ServiceState, StackState, Status, TRIAL_LIMIT,
+    UpgradeState,
 };
 use crate::transfer::{Cancellation, Failure};
 
@@ -42,7 +43,10 @@ pub async fn prepare(
             && status.apiserver.reachable
             && has_node == config.node.enabled
             && (is_first || status.running || has_come_to_rest(&status));
-        if is_up || disturbed.elapsed() > TIME_TO_BOOT {
+        // Two trials at once would blame each other.
+        let is_upgrading =
+            (status.upgrade.as_ref()).is_some_and(|it| it.state == UpgradeState::Trying);
+        if !is_upgrading && (is_up || disturbed.elapsed() > TIME_TO_BOOT) {
             return Trial {
                 baseline: Baseline::of(&status),
                 inputs: status.inputs,

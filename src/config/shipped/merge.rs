@@ -7,9 +7,8 @@ use serde_json::{Map, Value};
 use super::layer::{Layer, Layers, Pin};
 use super::rules::refuse_fixed_keys;
 use super::unpacked::Unpacked;
-use crate::config::document::PATH_KEYS;
+use crate::config::document::{PATH_KEYS, merge};
 use crate::config::lists::FILE_KEYS;
-use crate::config::load::merge;
 use crate::diagnostic::Diagnostic;
 
 /// The keys by which git and OCI pick a revision.

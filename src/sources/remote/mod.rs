@@ -18,6 +18,7 @@ mod fetch;
 mod fetchers;
 mod git;
 pub(super) mod oci;
+mod parts;
 pub mod proof;
 mod refusal;
 mod review;

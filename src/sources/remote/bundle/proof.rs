@@ -6,7 +6,7 @@ use std::path::Path;
 use super::reader::{Bundle, Signed};
 use crate::config::Source;
 use crate::sources::remote::fetch::Fetch;
-use crate::sources::remote::proof::{self, Floor, Parts, forged};
+use crate::sources::remote::parts::{self, Floor, Parts, forged};
 use crate::sources::remote::tree::Tree;
 use crate::sources::remote::unpack::unpack_file;
 use crate::transfer::Failure;
@@ -25,7 +25,7 @@ pub(super) fn stage(
     }
     let documents = [(HEAD.into(), bundle.signed_documents()?)];
     let offer = bundle.digest().to_string();
-    proof::stage(fetch, &offer, &documents, &[(signed.files.digest, files)])
+    parts::stage(fetch, &offer, &documents, &[(signed.files.digest, files)])
 }
 
 pub fn prove(

@@ -76,7 +76,7 @@ fn fetch_from(fetch: &Fetch, source: &OciSource, registry: &mut Registry) -> Res
     fetch.repeat_refusal(&offer)?;
     let folder = fetch.work_dir().join(LAYERS);
     let landed = download(fetch, registry, layers, &folder).and_then(|files| {
-        super::proof::stage(fetch, registry, digest, &signatures, (layers, &files))?;
+        super::staging::stage(fetch, registry, digest, &signatures, (layers, &files))?;
         fetch.land(accepted, &|tree| add_layers(tree, layers, &files))
     });
     if let Err(failure) = &landed

@@ -3,6 +3,7 @@
 mod artifact;
 pub mod cosign;
 mod proof;
+mod staging;
 
 pub use artifact::{fetch, identity, restore, trust};
 pub(super) use proof::prove;

@@ -1,40 +1,16 @@
 //! An artifact's proof: its signatures, its manifests and its layers.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::artifact::{add_layers, content_layers, created};
 use super::cosign::{self, Keys, SignedDocument};
+use super::staging::SIGNATURES;
 use crate::config::{OciSource, Source};
 use crate::object::Checksum;
-use crate::oci::{Descriptor, Manifest, Registry};
-use crate::sources::remote::fetch::Fetch;
-use crate::sources::remote::proof::{self, Floor, Parts, forged};
+use crate::oci::Manifest;
+use crate::sources::remote::parts::{Floor, Parts, forged};
 use crate::sources::remote::tree::Tree;
 use crate::transfer::Failure;
-
-const SIGNATURES: &str = "signatures";
-
-pub(super) fn stage(
-    fetch: &Fetch,
-    registry: &mut Registry,
-    digest: Checksum,
-    signatures: &[SignedDocument],
-    (layers, files): (&[Descriptor], &[PathBuf]),
-) -> Result<(), Failure> {
-    if !fetch.source.configures {
-        return Ok(());
-    }
-    let signatures = serde_json::json!(signatures).to_string();
-    let mut documents = vec![(SIGNATURES.into(), signatures.into_bytes())];
-    Manifest::of_artifact(digest, |digest| {
-        let text = registry.manifest_text(digest)?;
-        documents.push((digest.hex(), text.clone()));
-        Ok(text)
-    })?;
-    let digests = layers.iter().map(|layer| layer.digest);
-    let blobs: Vec<_> = digests.zip(files.iter().map(AsRef::as_ref)).collect();
-    proof::stage(fetch, &digest.to_string(), &documents, &blobs)
-}
 
 pub fn prove(
     source: &Source,

@@ -6,8 +6,8 @@ use std::path::Path;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
 use super::git_signature::{Signed, header};
-use super::{Floor, Parts, forged};
 use crate::config::{GitSource, Source, is_commit_id};
+use crate::sources::remote::parts::{Floor, Parts, forged};
 use crate::transfer::Failure;
 
 /// Each is a part, and the dates of two commits nearly always tell their order.

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{SEAL, config_of, fleet, notice, settles_at, write};
+use super::{config_of, fleet, notice, settles_at, write};
 use crate::fleet::oci::SIGN;
 use crate::support::upstream::Publisher;
 use crate::support::{DAEMON_USER, Sandbox, Signal, TestHost, eventually};
 
 #[test]
-#[ignore = "needs root and an isolated host"]
+#[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn the_node_follows_a_signed_config_and_its_undoing_and_nothing_else_of_the_daemons() {
     let host = TestHost::boot();
     let node = &host.sandbox;
@@ -111,11 +111,11 @@ impl Pair {
         }
     }
 
-    /// A script that writes a release into the working directory. The config is encrypted, and behind a link.
+    /// A script that writes a release into the working directory. The config is partly encrypted, and behind a link.
     fn release(&self, number: u32) -> String {
         format!(
-            "{SEAL}; mkdir -p _real; map a 1 > a.yaml; echo 'backup: {{keep: {number}}}' > _real/c.yaml
-             seal {} _real/c.yaml; ln -sf _real/c.yaml _config.yaml",
+            "mkdir -p _real; map a 1 > a.yaml; echo '{{backup: {{keep: {number}}}, vars: {{A: b}}}}' > _real/c.yaml
+             sops encrypt --age {} --encrypted-regex vars --in-place _real/c.yaml; ln -sf _real/c.yaml _config.yaml",
             self.recipient
         )
     }
