@@ -39,11 +39,12 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<CommandExit> {
     let checkout = context.checkout(context.usable_config()?, args.skip_encrypted)?;
     let mut config = args.vars.added_to(&checkout);
     config.sops.skip_without_key = args.skip_encrypted;
-    let mut report = context.as_daemons_user(&config, || match (args.server, args.allow_missing) {
-        (true, true) => check::with_server(&config, Missing::IsAllowed),
-        (true, false) => check::with_server(&config, Missing::IsError),
-        (false, _) => Ok(CheckReport::of(&config, &check::read_offline(&config))),
-    })?;
+    let mut report =
+        context.as_daemons_user(&config, || match (args.server, args.allow_missing) {
+            (true, true) => check::with_server(&config, Missing::IsAllowed),
+            (true, false) => check::with_server(&config, Missing::IsError),
+            (false, _) => Ok(CheckReport::of(&config, &check::read_offline(&config))),
+        })?;
     report.errors.splice(..0, checkout.errors.iter().cloned());
     report.skipped.extend(checkout.skipped.iter().cloned());
     let passes = report.errors.is_empty() && (report.warnings.is_empty() || !args.strict);

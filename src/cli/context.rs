@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use super::logging;
 use super::output::OutputFormat;
 use crate::config::{Config, ConfigFlags, Usable, likely_state_dir};
+use crate::daemon::node::RootConfig;
 use crate::diagnostic::Diagnostic;
 use crate::disk::Owner;
-use crate::supervise;
-use crate::daemon::node::RootConfig;
 use crate::node::Trust;
 use crate::shipping::Checkout;
+use crate::supervise;
 
 #[derive(clap::Args)]
 pub struct GlobalArgs {
@@ -120,8 +120,12 @@ impl Context {
     /// Adds the config in the folders of `--dir`.
     pub fn checkout(&self, usable: Usable, may_skip: bool) -> anyhow::Result<Checkout> {
         let config = usable.config();
-        let user = self.daemons_user(config).filter(|_| config.directories_overridden);
-        Ok(supervise::act_as(user, || Checkout::read(usable, may_skip))?)
+        let user = self
+            .daemons_user(config)
+            .filter(|_| config.directories_overridden);
+        Ok(supervise::act_as(user, || {
+            Checkout::read(usable, may_skip)
+        })?)
     }
 
     /// The same for a command that cannot go on without it.
