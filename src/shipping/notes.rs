@@ -1,7 +1,7 @@
 //! What the daemon's book holds besides the layers, and its changes from one state to the next. The field names here
 //! are stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
@@ -36,6 +36,8 @@ pub struct Occasion {
 #[serde(rename_all = "camelCase", default)]
 pub struct Trial {
     pub baseline: Baseline,
+    /// The keys of the notices that kept the box from converging before it.
+    pub blocked: BTreeSet<String>,
     /// The status's `inputs` before it.
     pub inputs: Checksum,
     pub own: Checksum,

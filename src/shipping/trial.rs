@@ -1,5 +1,6 @@
 //! Judges a layer that has been put in force.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,9 @@ use crate::status::{
 };
 use crate::transfer::{Cancellation, Failure};
 
+/// The key of the notice that tells how a source's config fares.
+pub const NOTICE: &str = "shipped-config";
+const TIME_TO_CLEAR: Duration = Duration::from_secs(10);
 const FETCH_TRIES: u32 = 3;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 /// A box that does not run by then will not, and a new config may be its cure.
@@ -83,7 +87,7 @@ impl Judge<'_> {
             return verdict;
         }
         let Err(regression) = self.trial.baseline.judge(self.reconciler).await else {
-            return Verdict::Passed;
+            return self.is_taken_by_all().await;
         };
         let inputs = status(self.reconciler).await.inputs;
         let retry = match regression.stack.is_some() && inputs != self.trial.inputs {
@@ -91,6 +95,21 @@ impl Judge<'_> {
             false => Retry::Never,
         };
         Verdict::Failed(regression.message, retry)
+    }
+
+    /// A server that does not start with its new settings goes on with the last ones, and only a notice tells.
+    async fn is_taken_by_all(&self) -> Verdict {
+        let deadline = Instant::now() + TIME_TO_CLEAR;
+        loop {
+            let mut blockers = blockers(self.board).into_iter();
+            match blockers.find(|(key, _)| !self.trial.blocked.contains(key)) {
+                None => return Verdict::Passed,
+                Some((_, cause)) if Instant::now() >= deadline => {
+                    return Verdict::Failed(cause, Retry::Never);
+                }
+                Some(_) => sleep(BETWEEN_TRIES).await,
+            }
+        }
     }
 
     async fn can_fetch(&self) -> Result<(), Failure> {
@@ -134,6 +153,15 @@ impl Judge<'_> {
         };
         Err(Verdict::Failed(cause, Retry::WithNextRevision))
     }
+}
+
+/// The messages of the services' notices that keep the box from converging, by key. Those of the config itself are left out.
+pub fn blockers(board: &Board) -> BTreeMap<String, String> {
+    let notices = board.subscribe().borrow().notices.clone().into_iter();
+    let blocking = notices.filter(|(key, it)| it.blocking && ![NOTICE, "config"].contains(key));
+    blocking
+        .map(|(key, it)| (key.into(), it.diagnostic.message))
+        .collect()
 }
 
 /// Dropping the future ends the fetch.

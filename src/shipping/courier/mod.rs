@@ -134,6 +134,10 @@ impl Courier {
             let config = usable.config();
             let sources = config.followed_sources().iter().filter(|it| it.configures);
             let links: Vec<_> = sources.map(|it| Offered::link(config, it)).collect();
+            // A folder that the first fetch makes just as the watch begins would hide the link.
+            for folder in links.iter().filter_map(|link| link.parent()) {
+                let _ = disk::create_private_dir(folder);
+            }
             if !links.is_empty() {
                 watcher.get_or_insert_with(PathWatcher::new).follow(links);
             }
@@ -252,6 +256,7 @@ impl Courier {
             .await;
         }
         trial.own = occasion.own;
+        trial.blocked = trial::blockers(&daemon.board).into_keys().collect();
         notes::begin_trial(&mut self.book, layer, candidate.step, trial);
         if !candidate.changes_config {
             notes::keep_trial(&mut self.book);

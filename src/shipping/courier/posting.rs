@@ -6,10 +6,10 @@ use crate::config::Usable;
 use crate::config::shipped::Layer;
 use crate::diagnostic::Diagnostic;
 use crate::shipping::notes::{DaemonBook, Retry};
+use crate::shipping::trial::NOTICE;
 use crate::sources::proof::Offered;
 use crate::status::{Board, CONFIG_POSTER, Notice};
 
-const NOTICE: &str = "shipped-config";
 const RING_NOTICE: &str = "shipped-ring";
 
 pub struct Poster {

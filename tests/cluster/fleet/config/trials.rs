@@ -98,7 +98,7 @@ fn a_config_that_cuts_off_or_stops_the_box_is_undone_and_a_dead_link_only_delays
 
     ship(json!({"controlPlane": {"extraArgs": {"apiserver": ["--no-such-flag=1"]}}}));
     node.fetch();
-    notice(&node, "was undone, since kube-apiserver fails");
+    notice(&node, "was undone, since kube-apiserver does not start");
     node.run(&["status", "--running", "--wait", "90s"])
         .succeeds();
 
