@@ -85,6 +85,19 @@ pub fn blobs(programs: &Programs) -> anyhow::Result<BTreeSet<Checksum>> {
     Ok(listed.lines().filter_map(Checksum::parse).collect())
 }
 
+/// If the blob lies in containerd's folder already, containerd reads and writes none of it. Nothing holds it afterwards,
+/// so the next collection of garbage takes it.
+pub fn add_blob(programs: &Programs, digest: Checksum, file: File) -> anyhow::Result<()> {
+    let size = format!("--expected-size={}", file.metadata()?.len());
+    let (expected, name) = (
+        format!("--expected-digest={digest}"),
+        format!("trueup-{}", digest.hex()),
+    );
+    let mut ingest = ctr_command(programs, &["content", "ingest", &size, &expected, &name])?;
+    supervise::output(ingest.stdin(file), IMPORT_LIMIT)?;
+    Ok(())
+}
+
 /// containerd calls a layer a committed snapshot.
 pub fn layer_keys(programs: &Programs) -> anyhow::Result<BTreeSet<String>> {
     let table = ctr(programs, &["snapshots", "list"])?;
