@@ -54,11 +54,13 @@ pub fn run(report: &Report, megabytes: usize) {
             );
             (time, output)
         };
-        case.time(
-            "backup",
-            "restic",
-            timed(&format!("{RESTIC} backup {VOLUME}")).0,
-        );
+        let alone = timed(&format!("{RESTIC} backup {VOLUME}")).0;
+        case.time("backup", "restic", alone);
+        // trueup ends each backup with this second run, which takes its time even when there is nothing to remove.
+        let start = Instant::now();
+        host.sh(&format!("{RESTIC} forget --keep-last 7 --prune"))
+            .succeeds();
+        case.time("backup", "restic, with forget", alone + start.elapsed());
         let (time, saved) = timed("trueup backup --repository -o json");
         case.time("backup", "trueup", time);
         let frozen = saved.json()["frozenSeconds"].as_f64().unwrap();

@@ -13,6 +13,7 @@
 mod contents;
 mod control_plane;
 mod credentials;
+mod gate;
 mod progress;
 mod record;
 mod restic;

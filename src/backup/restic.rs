@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 
 use super::credentials::Credentials;
+use super::gate::Gate;
 use super::site::Site;
 use crate::disk::{sync, write_atomic};
 use crate::node::Programs;
@@ -106,16 +107,51 @@ impl<'a> Restic<'a> {
         self.run(command.arg("--no-lock").args(args), watch)
     }
 
-    /// Runs it in `folder`, and clears a stale lock that is in its way.
-    pub fn write(&self, folder: &Path, args: &[String], watch: Watch) -> anyhow::Result<String> {
+    pub fn write(&self, args: &[String], watch: Watch) -> anyhow::Result<String> {
+        let run = |mut command: Command, watch: Watch| {
+            self.run(command.args(args).current_dir(self.site.folder()), watch)
+        };
+        self.with_lock(run, watch)
+    }
+
+    /// Saves files of `folder`. restic starts while `prepare` runs, and reads none until that has returned. Each try
+    /// calls it.
+    pub fn back_up(
+        &self,
+        folder: &Path,
+        args: &[String],
+        prepare: &dyn Fn() -> anyhow::Result<()>,
+        watch: Watch,
+    ) -> anyhow::Result<String> {
+        let run = |mut command: Command, watch: Watch| {
+            let (gate, input) = Gate::new()?;
+            let mut gate = Some(gate);
+            command.args(["backup", Gate::OPTION]).args(args);
+            self.run(command.stdin(input).current_dir(folder), &mut |bytes| {
+                if let Some(gate) = gate.take() {
+                    prepare()?;
+                    gate.open();
+                }
+                watch(bytes)
+            })
+        };
+        self.with_lock(run, watch)
+    }
+
+    /// Clears a stale lock that is in the way.
+    fn with_lock(
+        &self,
+        run: impl Fn(Command, Watch) -> anyhow::Result<String>,
+        watch: Watch,
+    ) -> anyhow::Result<String> {
         let running = self.site.folder().join(RUNNING);
         let is_clear = !running.exists() || self.run(&mut self.unlock_after_kill()?, watch).is_ok();
         write_atomic(&running, b"")?;
         let restic = || supervise::command(&self.program);
-        let mut outcome = self.run(restic().args(args).current_dir(folder), watch);
+        let mut outcome = run(restic(), watch);
         if failure(&outcome).is_some_and(Failure::is_locked_out) {
             self.run(restic().arg("unlock"), watch)?;
-            outcome = self.run(restic().args(args).current_dir(folder), watch);
+            outcome = run(restic(), watch);
         }
         let has_unlocked = outcome.is_ok() || failure(&outcome).is_some_and(|it| it.code.is_some());
         if is_clear && has_unlocked {
@@ -149,6 +185,7 @@ impl<'a> Restic<'a> {
         let (sender, lines) = mpsc::channel();
         forward(child.0.stdout.take(), Line::Printed, sender.clone());
         forward(child.0.stderr.take(), Line::Said, sender);
+        watch(None)?;
         let mut output = Output::new();
         loop {
             match lines.recv_timeout(LOOK_INTERVAL) {

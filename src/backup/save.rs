@@ -1,5 +1,6 @@
 //! One backup, from the copies to the removal of old ones.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -138,26 +139,26 @@ impl<'a> Backup<'a> {
         // First, so that no claim in it is younger than the copies.
         let archive = create_private_file(&scratch.join(CONTROL_PLANE))?;
         PlaneChild::new(&self.site.config, self.site.trust)?.save_plain(archive, self.progress)?;
-        let copying = |done, all| self.progress.tell("copying the volumes", Some((done, all)));
-        let take = |store| Moment::take(store, &scratch.join(VOLUMES), &copying);
-        let moment = self.site.volumes.as_ref().map(take).transpose()?;
+        let plan = |store| Moment::plan(store, &scratch.join(VOLUMES));
+        let mut moment = self.site.volumes.as_ref().map(plan).transpose()?;
         let inventory = moment.as_ref().map(|it| &it.inventory);
         let contents = Contents {
             volumes: inventory.cloned(),
         };
         Contents::FORMAT.write_json(&scratch.join(Contents::FORMAT.name), &contents)?;
         let lacking = inventory.map(|it| it.lacking()).unwrap_or_default();
+        let volumes = inventory.map(|it| it.names()).unwrap_or_default();
 
         let args = self.arguments(time, moment.is_some(), !lacking.is_empty())?;
-        let mut uploaded = self.upload(scratch, &args, moment.as_ref());
+        let mut uploaded = self.upload(scratch, &args, moment.as_mut());
         if failure(&uploaded).is_some_and(|it| it.lacks_repository()) {
             self.create_repository()?;
-            uploaded = self.upload(scratch, &args, moment.as_ref());
+            uploaded = self.upload(scratch, &args, moment.as_mut());
         }
         Ok(Saved {
             snapshot: uploaded?,
             time,
-            volumes: inventory.map(|it| it.names()).unwrap_or_default(),
+            volumes,
             lacking,
             frozen: moment.as_ref().map(|it| it.frozen).unwrap_or_default(),
             is_new_repository: self.is_new_repository,
@@ -177,7 +178,7 @@ impl<'a> Backup<'a> {
         let time = format!("--time={}", time.trim_end_matches('Z').replace('T', " "));
         let host = format!("--host={}", self.site.config.node.node_name());
         // A copy can have the inode, the size and the times of yesterday's, so restic has to read every file.
-        let mut args = vec!["backup", "--json", "--force", &self.tags, &time, &host];
+        let mut args = vec!["--json", "--force", &self.tags, &time, &host];
         args.extend(
             is_partial
                 .then_some(["--tag", PARTIAL_TAG])
@@ -194,14 +195,22 @@ impl<'a> Backup<'a> {
         &self,
         scratch: &Path,
         args: &[String],
-        moment: Option<&Moment>,
+        moment: Option<&mut Moment>,
     ) -> anyhow::Result<String> {
-        let require_moment = || match moment.and_then(Moment::spoiled) {
+        let copying = |done, all| self.progress.tell("copying the volumes", Some((done, all)));
+        let moment = RefCell::new(moment);
+        let take = || {
+            moment
+                .borrow_mut()
+                .iter_mut()
+                .try_for_each(|it| it.take(&copying))
+        };
+        let require_moment = || match moment.borrow().as_deref().and_then(Moment::spoiled) {
             Some(volume) => Err(anyhow::Error::new(Spoiled(volume.into()))),
             None => Ok(()),
         };
         let mut next_look = Instant::now();
-        let outcome = self.restic.write(scratch, args, &mut |bytes| {
+        let outcome = self.restic.back_up(scratch, args, &take, &mut |bytes| {
             if next_look <= Instant::now() {
                 let began = Instant::now();
                 require_moment()?;
@@ -247,7 +256,7 @@ impl<'a> Backup<'a> {
             .map(Into::into)
             .collect();
         let mut watch = |_| self.progress.tell(what, None);
-        let outcome = self.restic.write(self.site.folder(), &args, &mut watch);
+        let outcome = self.restic.write(&args, &mut watch);
         outcome.map(drop)
     }
 }

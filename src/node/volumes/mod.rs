@@ -11,6 +11,7 @@
 //!
 //! Whoever can write to the apiserver chooses the names here, so a folder is only ever one name in our own.
 
+mod copier;
 mod folders;
 mod freezer;
 mod ledger;

@@ -37,16 +37,18 @@ pub struct Moment {
     /// The longest time for which a pod was frozen.
     pub frozen: Duration,
     replicas: BTreeMap<String, Replica>,
+    data_dir: DataDir,
+    into: PathBuf,
+    /// The volumes that have yet to be copied.
+    names: BTreeSet<String>,
+    /// A file that was last written before this is linked.
+    cold: i64,
+    to_copy: u64,
 }
 
 impl Moment {
-    /// Puts each volume's folder into `into`. `progress` gets the bytes that were read and those to be copied, and can
-    /// end the work.
-    pub fn take(
-        store: &VolumeStore,
-        into: &Path,
-        progress: &dyn Fn(u64, u64) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Self> {
+    /// Lists the volumes, and makes sure that there is room for their copies in `into`.
+    pub fn plan(store: &VolumeStore, into: &Path) -> anyhow::Result<Self> {
         let (data_dir, root) = (store.data_dir(), store.data_dir().volumes());
         let ledger = Ledger::read(data_dir)?;
         let names = folders::list(&root)?.unwrap_or_default();
@@ -54,27 +56,46 @@ impl Moment {
         let weights: BTreeMap<_, _> = names.iter().map(weigh).collect();
         fs::create_dir(into)?;
         let (cold, to_copy) = choose_cold(&weights, Allowance(into).total(0)?)?;
-        let mut read = 0;
-        let mut step = |bytes| {
-            read += bytes;
-            progress(read.min(to_copy), to_copy)
-        };
-        let (mut replicas, mut frozen) = (BTreeMap::new(), Duration::ZERO);
-        let pods_of_each = names.iter().map(|it| (it.clone(), pods_of(data_dir, it)));
-        for names in groups(pods_of_each) {
-            let replica = |name: &String| Replica::new(root.join(name), into.join(name));
-            let mut group: Vec<_> = names.iter().map(replica).collect();
-            let ages = copy_live(&root, &mut group, cold, &mut step)?;
-            let pods = || names.iter().flat_map(|it| pods_of(data_dir, it)).collect();
-            frozen = frozen.max(copy_frozen(pods, &mut group, ages, &mut step)?);
-            replicas.extend(names.into_iter().zip(group));
-        }
         let sizes = weights.into_iter().map(|(name, it)| (name, it.total));
         Ok(Self {
             inventory: Inventory::new(data_dir, ledger, sizes.collect()),
-            frozen,
-            replicas,
+            frozen: Duration::ZERO,
+            replicas: BTreeMap::new(),
+            data_dir: data_dir.clone(),
+            into: into.into(),
+            names,
+            cold,
+            to_copy,
         })
+    }
+
+    /// Copies each volume's folder that has not been copied yet. `progress` gets the bytes that were read and those to
+    /// be copied, and can end the work.
+    pub fn take(
+        &mut self,
+        progress: &dyn Fn(u64, u64) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (data_dir, root) = (&self.data_dir, self.data_dir.volumes());
+        let mut read = 0;
+        let mut step = |bytes| {
+            read += bytes;
+            progress(read.min(self.to_copy), self.to_copy)
+        };
+        let pods_of_each = self
+            .names
+            .iter()
+            .map(|it| (it.clone(), pods_of(data_dir, it)));
+        for names in groups(pods_of_each) {
+            let replica = |name: &String| Replica::new(root.join(name), self.into.join(name));
+            let mut group: Vec<_> = names.iter().map(replica).collect();
+            let ages = copy_live(&root, &mut group, self.cold, &mut step)?;
+            let pods = || names.iter().flat_map(|it| pods_of(data_dir, it)).collect();
+            let frozen = copy_frozen(pods, &mut group, ages, &mut step)?;
+            self.frozen = self.frozen.max(frozen);
+            self.names.retain(|it| !names.contains(it));
+            self.replicas.extend(names.into_iter().zip(group));
+        }
+        Ok(())
     }
 
     /// The folder of a volume in which a linked file has been written to since, so that the moment is lost.

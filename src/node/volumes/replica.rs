@@ -9,18 +9,15 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rustix::fs::{self as at, AtFlags, CWD, FileType, Mode, OFlags, Timespec, XattrFlags};
 
+use super::copier::{Copier, Job};
 use crate::disk::Allowance;
 
-/// It stays in the processor's cache between the read and the comparison.
-const BLOCK: usize = 128 << 10;
-/// Room is asked for in steps of this many bytes.
-const ROOM_STEP: u64 = 4 << 20;
 /// The kernel's limit for the names of a file's extended attributes, and for each value.
 const LONGEST_ATTRIBUTE: usize = 64 << 10;
 
@@ -91,17 +88,17 @@ impl Replica {
         ages: Ages,
         step: &mut dyn FnMut(u64) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let mut pass = Pass {
-            ages,
-            step,
-            room: Allowance(self.path.parent().unwrap_or(&self.path)),
-            granted: 0,
-            first_names: HashMap::new(),
-            blocks: [vec![0; BLOCK], vec![0; BLOCK]],
-        };
-        let root = handle(CWD, self.volume.as_os_str())
-            .map_err(anyhow::Error::from)
-            .and_then(|source| pass.entry(&source, &self.path, self.root.take()));
+        let room = Allowance(self.path.parent().unwrap_or(&self.path));
+        let root = Copier::run(room, |copier| {
+            let mut pass = Pass {
+                ages,
+                step,
+                copier,
+                first_names: HashMap::new(),
+            };
+            let source = handle(CWD, self.volume.as_os_str())?;
+            pass.entry(&source, &self.path, self.root.take())
+        });
         let volume = self.volume.display();
         self.root = Some(root.with_context(|| format!("cannot copy {volume}"))?);
         Ok(())
@@ -150,13 +147,9 @@ impl Entry {
 struct Pass<'a> {
     ages: Ages,
     step: &'a mut dyn FnMut(u64) -> anyhow::Result<()>,
-    room: Allowance<'a>,
-    /// The bytes that may be written before room is asked for again.
-    granted: u64,
+    copier: Copier,
     /// Where the copy is of each file that has several names.
     first_names: HashMap<(u64, u64), PathBuf>,
-    /// Of the volume, and of the replica.
-    blocks: [Vec<u8>; 2],
 }
 
 impl Pass<'_> {
@@ -229,48 +222,27 @@ impl Pass<'_> {
             matches!(held.kind, Kind::Copy { is_settled: true }) && held.stamp == stamp
         });
         if !is_current {
-            self.copy_content(File::open(path_of(source))?, found.len(), to)?;
-            copy_properties(source, found, to)?;
+            self.copy(source, found, to)?;
         }
         Ok(Kind::Copy {
             is_settled: found.ctime() < self.ages.settled,
         })
     }
 
-    /// Writes only the blocks that differ, so a sparse file stays sparse and a second pass writes little.
-    fn copy_content(&mut self, source: File, length: u64, to: &Path) -> anyhow::Result<()> {
+    fn copy(&mut self, source: &File, found: &Metadata, to: &Path) -> anyhow::Result<()> {
         let mut options = File::options();
         let copy = options.read(true).write(true).create(true).open(to)?;
         let earlier_length = copy.metadata()?.len();
-        copy.set_len(length)?;
-        let mut offset = 0;
-        while offset < length {
-            let [new, old] = &mut self.blocks;
-            let size = source.read_at(
-                &mut new[..(length - offset).min(BLOCK as u64) as usize],
-                offset,
-            )?;
-            if size == 0 {
-                // The pod has cut it short since, which the next pass will see.
-                break;
-            }
-            let (new, old, size) = (&new[..size], &mut old[..size], size as u64);
-            match offset < earlier_length {
-                true => copy.read_exact_at(old, offset)?,
-                false => old.fill(0),
-            }
-            if new != &*old {
-                if self.granted < size {
-                    self.room.ask(0, ROOM_STEP)?;
-                    self.granted = ROOM_STEP;
-                }
-                self.granted -= size;
-                copy.write_all_at(new, offset)?;
-            }
-            offset += size;
-            (self.step)(size)?;
-        }
-        Ok(())
+        copy.set_len(found.len())?;
+        let (handle, properties, to) = (source.try_clone()?, found.clone(), to.to_owned());
+        let job = Job {
+            source: File::open(path_of(source))?,
+            copy,
+            length: found.len(),
+            earlier_length,
+            finish: Box::new(move || copy_properties(&handle, &properties, &to)),
+        };
+        self.copier.add(job, self.step)
     }
 }
 
@@ -395,7 +367,7 @@ mod tests {
     fn each_pass_leaves_it_equal_to_the_volume() {
         let (_root, volume, mut replica) = volume_and_replica();
         for change in [
-            "mkdir -p a/b; seq 99999 >a/b/big; echo x >c; ln c d; ln -s /etc e; mkfifo f; touch empty",
+            "mkdir -p a/b; seq 999999 >a/b/big; echo x >c; ln c d; ln -s /etc e; mkfifo f; touch empty",
             // The same size, and the same time of its last write.
             "touch -r a/b/big empty; printf z 1<>a/b/big; touch -r empty a/b/big",
             "truncate -s 200000 a/b/big; truncate -s 9M a/b/big; chmod 2750 a; chmod 640 c",

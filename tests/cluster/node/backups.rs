@@ -187,6 +187,8 @@ fn a_backup_leaves_no_pod_frozen_and_takes_nothing_from_the_daemon() {
     the_freezer_works_in_cgroup_v2(&host);
     declare(&host, "db", &[database()]);
     host.start();
+    trueup(&host, "backup --repository").succeeds();
+    let snapshots = || host.sh("ls repository/snapshots").succeeds().stdout;
     // To read its holes takes long enough for the test to act in a freeze.
     in_pod(&host, "db-0", "truncate -s 1G /data/large");
     let pod = host.path("/sys/fs/cgroup/freezer/kubepods/besteffort");
@@ -210,6 +212,7 @@ fn a_backup_leaves_no_pod_frozen_and_takes_nothing_from_the_daemon() {
             send("trueup node", Signal::STOP);
         }
         host.sh(&format!("touch {VOLUMES}/*/large")).succeeds();
+        let before = snapshots();
         let command = Daemon::spawn(host.command(backup.split(' ')), &host.sandbox.log_file);
         // On a busy machine, a search for the process can outlast the freeze.
         let pid = eventually("the backup runs", || host.pid_of(backup));
@@ -232,6 +235,7 @@ fn a_backup_leaves_no_pod_frozen_and_takes_nothing_from_the_daemon() {
         let is_spoiled = !signals.contains(&(backup, Signal::CONT));
         if is_spoiled {
             assert!(!command.wait().success(), "{signals:?}");
+            assert_eq!(snapshots(), before, "restic did not wait for the copy");
         } else {
             // The pod stays frozen without the freezer, so the copy is good, if it ends before the next heartbeat.
             command.wait();
