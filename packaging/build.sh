@@ -112,7 +112,7 @@ lay_out() {
     generate usr/share/zsh/vendor-completions/_trueup completions zsh
     generate usr/share/fish/vendor_completions.d/trueup.fish completions fish
     put "$root/LICENSE" usr/share/doc/trueup/copyright
-    for page in "$root"/docs/*.md; do put "$page" "usr/share/doc/trueup/${page##*/}"; done
+    for page in "$root"/docs/*.md "$root"/docs/*/*.md; do put "$page" "usr/share/doc/trueup/${page#"$root"/docs/}"; done
     # Not under doc, which small images leave out.
     put "$root/systemd/attach.conf" usr/share/trueup/attach.conf
     put "$root/config/alerts.yaml" usr/share/trueup/alerts.yaml

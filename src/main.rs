@@ -1,5 +1,5 @@
 //! trueup keeps a Kubernetes cluster equal to a directory of manifests.
-//! `docs/architecture.md` maps the modules.
+//! `docs/contributing/architecture.md` maps the modules.
 
 // libFuzzer brings its own `main`.
 #![cfg_attr(fuzzing, no_main, allow(dead_code))]

@@ -1,4 +1,4 @@
-//! Tests of the code's own structure. A **room** is a top-level module; `docs/architecture.md` gives each its job.
+//! Tests of the code's own structure. A **room** is a top-level module; `docs/contributing/architecture.md` gives each its job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -302,7 +302,9 @@ fn may_import(room: &str) -> Vec<&'static str> {
         return BASICS[..place].to_vec();
     }
     let Some((_, others)) = ROOMS.iter().find(|(name, _)| *name == room) else {
-        panic!("`{room}` is a new room: give it a row in `ROOMS`, and one in docs/architecture.md");
+        panic!(
+            "`{room}` is a new room: give it a row in `ROOMS`, and one in docs/contributing/architecture.md"
+        );
     };
     [BASICS, others].concat()
 }
@@ -334,13 +336,13 @@ fn a_room_comes_after_those_that_it_imports() {
 
 #[test]
 fn the_manual_lists_every_room() {
-    let manual = include_str!("../docs/architecture.md");
+    let manual = include_str!("../docs/contributing/architecture.md");
     for room in modules().keys().filter(|path| path.len() == 1) {
         let name = format!("`{}`", room[0]);
         let has_row = |line: &str| line.starts_with("| `") && line.contains(&name);
         assert!(
             manual.lines().any(has_row),
-            "docs/architecture.md lacks {name}"
+            "docs/contributing/architecture.md lacks {name}"
         );
     }
 }

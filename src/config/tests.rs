@@ -399,7 +399,7 @@ fn the_manual_lists_every_key_with_its_default() {
             None => vec![(prefix[1..].into(), value.clone())],
         }
     }
-    let manual = include_str!("../../docs/config.md")
+    let manual = include_str!("../../docs/reference/config.md")
         .split_once("\n## Keys\n")
         .unwrap()
         .1;

@@ -102,7 +102,10 @@ fn the_shipped_config_file_shows_every_key_with_its_default() {
 
 #[test]
 fn the_manual_names_every_command_and_flag() {
-    let (sandbox, manual) = (Sandbox::offline(), include_str!("../../docs/commands.md"));
+    let (sandbox, manual) = (
+        Sandbox::offline(),
+        include_str!("../../docs/reference/commands.md"),
+    );
     let help = sandbox.run(&["--help"]).stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let commands: Vec<_> = listed
@@ -113,7 +116,7 @@ fn the_manual_names_every_command_and_flag() {
     for command in commands.into_iter().filter(|command| *command != "help") {
         assert!(
             manual.contains(&format!("`{command}")),
-            "docs/commands.md lacks {command}"
+            "docs/reference/commands.md lacks {command}"
         );
         let help = sandbox.run(&[command, "--help"]).stdout;
         for flag in help
@@ -122,7 +125,7 @@ fn the_manual_names_every_command_and_flag() {
         {
             assert!(
                 !flag.starts_with("--") || manual.contains(flag),
-                "docs/commands.md lacks {command} {flag}"
+                "docs/reference/commands.md lacks {command} {flag}"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! The fault test: random changes, with `kill -9` among them. `docs/testing.md` says how to run it long.
+//! The fault test: random changes, with `kill -9` among them. `docs/contributing/testing.md` says how to run it long.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;

@@ -1,4 +1,4 @@
-//! The steps of docs/migrating.md, on the layouts and field managers that the other tools leave.
+//! The steps of docs/reference/migrating.md, on the layouts and field managers that the other tools leave.
 
 use serde_json::json;
 

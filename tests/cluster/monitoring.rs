@@ -66,7 +66,7 @@ fn metrics_follow_the_status_and_name_no_stack() {
             .map(String::from)
             .collect()
     };
-    let manual = include_str!("../../docs/monitoring.md");
+    let manual = include_str!("../../docs/reference/monitoring.md");
     let samples: Vec<_> = metrics
         .lines()
         .filter(|line| line.starts_with("trueup_"))
@@ -74,7 +74,7 @@ fn metrics_follow_the_status_and_name_no_stack() {
         .collect();
     assert!(
         samples.iter().all(|name| words(manual).contains(name)),
-        "docs/monitoring.md lacks a metric"
+        "docs/reference/monitoring.md lacks a metric"
     );
     for name in words(&std::fs::read_to_string(ALERTS).unwrap()) {
         assert!(

@@ -1,4 +1,4 @@
-//! Decides when something that the files no longer declare may go. `docs/safety.md` numbers the rules.
+//! Decides when something that the files no longer declare may go. `docs/reference/safety.md` numbers the rules.
 //!
 //! - A **removal** is an object, or an upper directory's override or cover, that no file declares any more.
 //! - A **cover** is a mask or a replacement of a whole stack in a lower directory.

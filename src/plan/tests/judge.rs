@@ -1,6 +1,6 @@
 //! Says whether each write and delete was allowed, and whether what should be gone is gone.
 //!
-//! It is `docs/safety.md` as code. It knows the history of files, commands and time, and what an audit log
+//! It is `docs/reference/safety.md` as code. It knows the history of files, commands and time, and what an audit log
 //! would show, and it uses nothing of the daemon's. Where the manual leaves room, as in just when a loss
 //! is noticed, it accepts both outcomes.
 

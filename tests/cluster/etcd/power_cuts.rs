@@ -1,5 +1,5 @@
 //! Power cuts under load. The judge is a list of what the apiserver acknowledged, and its audit log.
-//! `docs/testing.md` says how to run it long.
+//! `docs/contributing/testing.md` says how to run it long.
 
 use std::collections::BTreeMap;
 use std::fs;

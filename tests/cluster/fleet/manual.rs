@@ -1,4 +1,4 @@
-//! Runs the commands and configs of `docs/fleet.md`, with three daemons, sshd and a Pushgateway.
+//! Runs the commands and configs of `docs/reference/fleet.md`, with three daemons, sshd and a Pushgateway.
 
 use std::fs;
 
@@ -11,7 +11,7 @@ const URL: &str = "git@git.example.com:shops/fleet.git";
 const SITES: [&str; 3] = ["berlin", "oslo", "porto"];
 
 fn blocks(language: &str) -> Vec<&'static str> {
-    let fenced = include_str!("../../../docs/fleet.md")
+    let fenced = include_str!("../../../docs/reference/fleet.md")
         .split("```")
         .skip(1)
         .step_by(2);

@@ -9,7 +9,7 @@ use crate::support::{BUSYBOX, Signal, TestHost, eventually};
 
 /// The code blocks of that section, in order.
 fn steps() -> Vec<String> {
-    let manual = include_str!("../../../docs/control-plane.md");
+    let manual = include_str!("../../../docs/reference/control-plane.md");
     let (_, section) = manual.split_once("\n## Joining a kubelet\n").unwrap();
     let blocks = section.split("```").skip(1).step_by(2);
     let unindent = |block: &str| {

@@ -128,7 +128,7 @@ fn await_failed_mount(host: &TestHost) {
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn a_volume_of_k3s_is_taken_over_and_a_claim_can_grow() {
     let host = TestHost::boot();
-    let (_, steps) = include_str!("../../../docs/migrating.md")
+    let (_, steps) = include_str!("../../../docs/reference/migrating.md")
         .split_once("### On to trueup's own node")
         .unwrap();
     let block = |language: &str| {

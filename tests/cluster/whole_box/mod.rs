@@ -1,4 +1,4 @@
-//! Seeded faults against a whole box, judged from outside. `docs/testing.md` says how to run it.
+//! Seeded faults against a whole box, judged from outside. `docs/contributing/testing.md` says how to run it.
 //!
 //! The **site** is the box with all that is around it. Head **office** signs what the box should run, which is the
 //! **shop**: a page and a database. A **client** on a neighbouring host uses both. Faults come in **bursts**, and after

@@ -130,7 +130,7 @@ fn save(fixture: &Path) {
     ));
 }
 
-/// `docs/testing.md` says how to add a release's box.
+/// `docs/contributing/testing.md` says how to add a release's box.
 #[test]
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn the_boxes_of_all_releases_open_whole() {
