@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use super::client::Client;
-use super::faults::{Burst, Theme};
+use super::faults::Theme;
 use super::site::Site;
 use crate::support::{eventually, eventually_within, setting};
 
@@ -28,11 +28,11 @@ impl Judge {
         }
     }
 
-    pub fn after(&mut self, burst: &Burst, site: &mut Site) {
+    pub fn after(&mut self, theme: Theme, site: &mut Site) {
         wait("the page answers", || site.client.page());
         no_write_is_lost(&site.client);
         site.journal.note("the shop answers, with its data");
-        match burst.theme {
+        match theme {
             Theme::Bystanders => assert_eq!(
                 wait("the shop answers", || site.client.starts()),
                 self.starts,
@@ -100,7 +100,7 @@ fn no_write_is_lost(client: &Client) {
 }
 
 #[track_caller]
-fn wait<T>(what: &str, request: impl FnMut() -> io::Result<T>) -> T {
+pub fn wait<T>(what: &str, request: impl FnMut() -> io::Result<T>) -> T {
     let patience = Duration::from_secs(setting("TRUEUP_TEST_PATIENCE", 240));
     eventually_within(patience, what, request)
 }

@@ -4,6 +4,8 @@
 //! **shop**: a page and a database. A **client** on a neighbouring host uses both. Faults come in **bursts**, and after
 //! each burst the **judge** waits for the shop to work again. Faults may know trueup's files, but the judge does not.
 //!
+//! The **year** is a second script for the same cast, with a calendar in place of the bursts.
+//!
 //! To add a fault, write a function in `faults`, and give it a row in `faults::ALL`.
 
 pub mod client;
@@ -16,6 +18,7 @@ pub mod shop;
 mod site;
 mod units;
 mod verdicts;
+mod year;
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -25,12 +28,20 @@ use fastrand::Rng;
 use self::faults::{Burst, Deck};
 use self::judge::Judge;
 use self::site::Site;
+use crate::support::program_sets::PINNED;
 use crate::support::setting;
 
 #[test]
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn the_box_comes_back_by_itself_with_its_data() {
     let seed = setting("TRUEUP_TEST_SEED", 1);
+    match setting("TRUEUP_TEST_DAYS", 0) {
+        0 => play_bursts(seed),
+        days => year::live(seed, days as usize),
+    }
+}
+
+fn play_bursts(seed: u64) {
     let mut left = setting("TRUEUP_TEST_FAULTS", 20) as usize;
     let longest_burst = setting("TRUEUP_TEST_BURST", 10) as usize;
     let mut deck = Deck::new(
@@ -38,7 +49,9 @@ fn the_box_comes_back_by_itself_with_its_data() {
         std::env::var("TRUEUP_TEST_KINDS").ok(),
     );
 
-    let mut site = Site::install(seed);
+    let kubernetes = std::env::var("TRUEUP_TEST_KUBERNETES").unwrap_or(PINNED.into());
+    let mut site = Site::install(seed, &kubernetes);
+    site.start_units();
     // This backup is older than the database's claim.
     faults::back_up(&mut site);
     let mut judge = Judge::at_opening(&mut site);
@@ -46,7 +59,7 @@ fn the_box_comes_back_by_itself_with_its_data() {
         let burst = deck.deal(longest_burst, left);
         left -= burst.faults.len();
         play(&mut site, &burst);
-        judge.after(&burst, &mut site);
+        judge.after(burst.theme, &mut site);
         site.end_lasting_faults();
         if burst.ends_in_backup {
             faults::back_up(&mut site);

@@ -136,6 +136,12 @@ impl Office {
         self.write_file(&format!("{stack}.yaml"), documents.collect::<String>());
     }
 
+    /// Runs a script in the folder that has the checkout `work`, and the signing keys `key` and `stranger`.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.publisher.sh(script)
+    }
+
     pub fn write_file(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.publisher.home.join("work").join(name), content).unwrap();
     }

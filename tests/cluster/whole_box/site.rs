@@ -52,20 +52,19 @@ pub struct Site {
 }
 
 impl Site {
-    /// A new box, with both units started.
-    pub fn install(seed: u64) -> Self {
+    /// A new box, on that version of Kubernetes. Neither unit is started.
+    pub fn install(seed: u64, kubernetes: &str) -> Self {
         let host = TestHost::boot_with(HARDWARE);
         host.name_daemon_user();
-        let wanted = std::env::var("TRUEUP_TEST_KUBERNETES").unwrap_or(PINNED.into());
         let mut versions = [OLDEST, OLDER, PINNED].into_iter();
         let kubernetes = versions
-            .find(|it| it.starts_with(&wanted))
+            .find(|it| it.starts_with(kubernetes))
             .expect("1.32, 1.33 or 1.34");
         ProgramSet::new(&host.sandbox, "bin").with_kubernetes(kubernetes, &KUBERNETES);
         host.sandbox.configure(json!({"prune": {"delay": "2s"}, "metrics": {"listen": format!("0.0.0.0:{METRICS_PORT}")}}));
         let neighbour = Arc::new(Neighbour::of(&host).serving());
         let plant = Neighbour::on_second_network(&host).serving();
-        let mut site = Self {
+        Self {
             journal: Journal::new(seed, &host.sandbox.log_file),
             client: Client::start(neighbour.clone()),
             verdicts: Verdicts::start(neighbour.clone()),
@@ -83,9 +82,7 @@ impl Site {
             daemon: None,
             node: None,
             host,
-        };
-        site.start_units();
-        site
+        }
     }
 
     /// The disk can be changed until [`Self::boot`].

@@ -8,7 +8,7 @@ mod etcd;
 mod greed;
 mod machine;
 mod network;
-mod upgrades;
+pub mod upgrades;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -88,6 +88,10 @@ const fn fault(
 }
 
 impl Fault {
+    pub fn named(name: &str) -> &'static Self {
+        ALL.iter().find(|fault| fault.name == name).expect(name)
+    }
+
     fn suits(&self, theme: Theme) -> bool {
         theme == Anything || self.themes.contains(&theme)
     }

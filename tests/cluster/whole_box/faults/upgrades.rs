@@ -12,8 +12,11 @@ use crate::support::program_sets::{KUBERNETES, OLDER, OLDEST, PINNED, ProgramSet
 use crate::support::{eventually_within, programs};
 use crate::whole_box::site::Site;
 
+/// The scripts that stand for the programs are padded to this size, so that one which is left on the disk shows.
+pub const PROGRAM_BYTES: usize = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+pub enum Kind {
     BadKubelet,
     /// It fails only once it has opened the real data as its own version.
     BadApiserver,
@@ -38,11 +41,11 @@ const ROTATION: [(Kind, &[&str]); 4] = [
     ),
 ];
 
-/// A box that `TRUEUP_TEST_KUBERNETES` has started on an earlier version gets the next one, and any other a new build.
-pub fn cut_power_in_upgrade(site: &mut Site, rng: &mut Rng) {
+/// Gives the next bundle's programs, and their version of Kubernetes. A box that has an earlier version gets the next
+/// one, and any other a new build.
+pub fn next_programs(site: &mut Site, kind: Kind) -> (ProgramSet, &'static str) {
     let number = site.upgrades;
     site.upgrades += 1;
-    let (kind, moments) = ROTATION[number % ROTATION.len()];
     let version = if site.kubernetes == OLDEST {
         OLDER
     } else {
@@ -50,7 +53,7 @@ pub fn cut_power_in_upgrade(site: &mut Site, rng: &mut Rng) {
     };
     let (set, build) = (
         ProgramSet::new(&site.host.sandbox, &format!("build-{number}")),
-        format!(": {number}"),
+        format!(": {number} # {}", "-".repeat(PROGRAM_BYTES)),
     );
     let fail = "echo 'Error: built wrongly' >&2; exit 1";
     let kubernetes = |set: ProgramSet| {
@@ -70,6 +73,12 @@ pub fn cut_power_in_upgrade(site: &mut Site, rng: &mut Rng) {
             .with_file("trueup", programs::trueup())
             .wrapping(&["trueup"], &build),
     };
+    (set, version)
+}
+
+pub fn cut_power_in_upgrade(site: &mut Site, rng: &mut Rng) {
+    let (kind, moments) = ROTATION[site.upgrades % ROTATION.len()];
+    let (set, version) = next_programs(site, kind);
     let mut seen = site.host.sandbox.log().len();
     site.office.send_programs(&set);
 
