@@ -1,4 +1,4 @@
-//! Each of etcd's files is emptied, zeroed and removed in turn. `docs/reference/control-plane.md` says how to run it all.
+//! Each of etcd's files is emptied, zeroed and removed in turn. `docs/contributing/testing.md` says how to run it all.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -9,13 +9,13 @@ mod fence;
 mod git;
 mod hangs;
 mod leaks;
-mod manual;
 mod oci;
 mod paths;
 mod report;
 mod room;
 mod signatures;
 mod snapshots;
+mod three_shops;
 mod variables;
 mod windows;
 

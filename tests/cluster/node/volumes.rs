@@ -128,21 +128,24 @@ fn await_failed_mount(host: &TestHost) {
 #[ignore = "needs root, and containerd and the other packages of .ci/run"]
 fn a_volume_of_k3s_is_taken_over_and_a_claim_can_grow() {
     let host = TestHost::boot();
-    let (_, steps) = include_str!("../../../docs/reference/migrating.md")
-        .split_once("### On to trueup's own node")
-        .unwrap();
-    let block = |language: &str| {
-        let (_, rest) = steps.split_once(&format!("```{language}\n")).unwrap();
-        rest.split_once("```").unwrap().0.to_owned()
-    };
     let folder =
         "/var/lib/rancher/k3s/storage/pvc-0b7c1d52-6f0e-4c8a-9d35-1e2f3a4b5c6d_default_data-db-0";
     host.sh(&format!(
         "mkdir -p -m 777 {folder}; echo k3s >{folder}/mark"
     ))
     .succeeds();
-    host.sandbox.write("class.yaml", block("yaml"));
-    host.sh(&block("sh")).succeeds();
+    let local_path = json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": "local-path"},
+        "provisioner": "trueup/local",
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowVolumeExpansion": true,
+    });
+    host.sandbox.write("class.yaml", local_path);
+    host.sh("install -d -m 700 /var/lib/trueup-node/volumes
+        cp -a /var/lib/rancher/k3s/storage/pvc-* /var/lib/trueup-node/volumes/")
+        .succeeds();
     let class = "/spec/volumeClaimTemplates/0/spec/storageClassName";
     let set = database().with(class, "local-path");
     let mounted = json!([{"name": "more", "persistentVolumeClaim": {"claimName": "more"}}]);

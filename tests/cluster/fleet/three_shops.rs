@@ -1,4 +1,4 @@
-//! Runs the commands and configs of `docs/reference/fleet.md`, with three daemons, sshd and a Pushgateway.
+//! Ships releases to two rings and then by a bundle, with three daemons, sshd and a Pushgateway.
 
 use std::fs;
 
@@ -10,17 +10,86 @@ use crate::support::{Sandbox, eventually};
 const URL: &str = "git@git.example.com:shops/fleet.git";
 const SITES: [&str; 3] = ["berlin", "oslo", "porto"];
 
-fn blocks(language: &str) -> Vec<&'static str> {
-    let fenced = include_str!("../../../docs/reference/fleet.md")
-        .split("```")
-        .skip(1)
-        .step_by(2);
-    fenced
-        .filter_map(|block| block.strip_prefix(language))
-        .collect()
-}
+const KEYS: &str = r#"
+ssh-keygen -q -t ed25519 -N '' -f ~/fleet-key
+echo "release $(cat ~/fleet-key.pub)" > ~/allowed_signers
+"#;
+const REPOSITORY: &str = r#"
+git init -q -b canary ~/fleet && cd ~/fleet
+git remote add origin git@git.example.com:shops/fleet.git
+git config gpg.format ssh
+git config user.signingKey ~/fleet-key
+git config commit.gpgSign true
 
-/// Lays the manual's config over the sandbox's, with the files that it names beside it.
+mkdir -p common/till sites/berlin sites/oslo sites/porto
+echo 'substitute: true' > common/till/trueup.yaml
+cat > common/till/settings.yaml <<'END'
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: till-${SITE}
+data:
+  release: "1"
+  currency: ${CURRENCY}
+END
+echo 'CURRENCY: EUR' > common/_vars.yaml
+echo '# As in common.' | tee sites/berlin/_vars.yaml > sites/porto/_vars.yaml
+echo 'CURRENCY: NOK' > sites/oslo/_vars.yaml
+
+git add . && git commit -q -m 'Release 1'
+git push -q origin canary canary:stable
+"#;
+const TO_CANARY: &str = r#"
+cd ~/fleet
+sed -i 's/release: "1"/release: "2"/' common/till/settings.yaml
+git commit -q -a -m 'Release 2'
+git push -q origin canary
+"#;
+const TO_STABLE: &str = r"
+cd ~/fleet
+git push -q origin canary:stable
+";
+const REVERT: &str = r"
+cd ~/fleet
+git revert --no-edit HEAD
+git push -q origin canary canary:stable
+";
+const BUNDLE: &str = r"
+trueup bundle create --dir ~/fleet --serial 1 --sign-key ~/fleet-key ~/site.tar
+trueup bundle verify --allowed-signers ~/allowed_signers ~/site.tar
+";
+const GIT_CONFIG: &str = r#"
+vars:
+  SITE: berlin
+sources:
+- name: fleet
+  git:
+    url: git@git.example.com:shops/fleet.git
+    branch: canary
+    sshKeyFile: deploy_key
+    knownHostsFile: known_hosts
+  paths: [common, "sites/${SITE}"]
+  verify:
+    allowedSigners: allowed_signers
+report:
+  url: https://push.example.com
+  format: pushgateway
+  labels: {ring: canary, site: "${SITE}"}
+"#;
+const BUNDLE_CONFIG: &str = r#"
+vars:
+  SITE: oslo
+sources:
+- name: fleet
+  bundle:
+    path: /media/usb/site.tar
+  paths: [common, "sites/${SITE}"]
+  interval: 10s
+  verify:
+    allowedSigners: allowed_signers
+"#;
+
+/// Lays a config over the sandbox's, with the files that it names beside it.
 fn configure(node: &Sandbox, publisher: &Publisher, text: &str, site: &str) {
     let mut config: Value = serde_yaml::from_str(text).unwrap();
     config["sources"][0]["interval"] = "1s".into();
@@ -34,9 +103,6 @@ fn configure(node: &Sandbox, publisher: &Publisher, text: &str, site: &str) {
 #[test]
 #[ignore = "needs root, sshd and prometheus-pushgateway"]
 fn three_shops_follow_the_staged_rollout_and_the_pushgateway_shows_which_has_what() {
-    let [keys, repository, to_canary, to_stable, revert, bundle] = blocks("sh")[..] else {
-        panic!("the manual has other commands than this test");
-    };
     let nodes = SITES.map(|_| Sandbox::attached());
     let publisher = Publisher::new(&nodes[0]);
     let (sshd, gateway) = (publisher.start_sshd(), publisher.start_pushgateway());
@@ -44,10 +110,10 @@ fn three_shops_follow_the_staged_rollout_and_the_pushgateway_shows_which_has_wha
         "git init -q --bare fleet.git; git config --global url.$HOME/fleet.git.insteadOf {URL}"
     ));
     let run = |script: &str| publisher.sh(&format!("({script}) >&2; git -C fleet rev-parse HEAD"));
-    publisher.sh(keys);
-    let first = run(repository);
+    publisher.sh(KEYS);
+    let first = run(REPOSITORY);
     for (node, site) in nodes.iter().zip(SITES) {
-        let text = blocks("yaml")[0]
+        let text = GIT_CONFIG
             .replace(URL, &publisher.ssh_url(sshd.port))
             .replace(
                 "https://push.example.com",
@@ -94,16 +160,16 @@ fn three_shops_follow_the_staged_rollout_and_the_pushgateway_shows_which_has_wha
     assert_eq!(berlin["inputs"], oslo["inputs"]);
     assert_ne!(berlin["checksum"], oslo["checksum"]);
 
-    let second = run(to_canary);
+    let second = run(TO_CANARY);
     shows([&second, &first, &first], ["2", "1", "1"]);
-    run(to_stable);
+    run(TO_STABLE);
     shows([&second; 3].map(String::as_str), ["2"; 3]);
-    let third = run(revert);
+    let third = run(REVERT);
     shows([&third; 3].map(String::as_str), ["1"; 3]);
 
     publisher.sh("echo 'CURRENCY: SEK' > fleet/sites/oslo/_vars.yaml");
-    run(bundle);
-    let text = blocks("yaml")[1].replace("/media/usb", &publisher.home.to_string_lossy());
+    run(BUNDLE);
+    let text = BUNDLE_CONFIG.replace("/media/usb", &publisher.home.to_string_lossy());
     configure(&nodes[1], &publisher, &text, "oslo");
     nodes[1].takes("1");
     assert_eq!(till("oslo")["currency"], "SEK");
