@@ -135,7 +135,7 @@ fn open(
         reloader: Arc::new(Reloader::new(running, hangup)),
         courier: Box::new(courier),
         started,
-        programs,
+        programs: Box::new(programs),
         restart,
     };
     (shared, mode)

@@ -35,7 +35,7 @@ pub enum RunMode {
         courier: Box<Courier>,
         /// Cancelled once the daemon has started.
         started: CancellationToken,
-        programs: upgrade::Start,
+        programs: Box<upgrade::Start>,
         /// Cancelled to have the daemon start again, with other programs.
         restart: CancellationToken,
     },
@@ -122,7 +122,7 @@ pub fn list(shared: &Shared, mode: RunMode) -> Vec<Service> {
                 .unlisted(),
             reloader.service(handle.clone(), started.clone()).unlisted(),
             upgrade::service(
-                programs,
+                *programs,
                 config.clone(),
                 board.clone(),
                 handle.clone(),

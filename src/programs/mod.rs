@@ -30,7 +30,7 @@ pub use answers::version_of;
 pub use catalog::Tool;
 pub use family::Family;
 pub use install::is_intact;
-pub use offer::{Offered, Standing, in_use, lacking, offer_id};
+pub use offer::{Offered, Standing, are_settled, in_use, lacking, offer_id};
 pub use search::{FoundProgram, Search, find};
 pub use servers::{ServerPrograms, Versions, WRITERS, install_servers};
 pub use shelf::{ProgramSet, Shelf};

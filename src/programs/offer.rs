@@ -91,10 +91,23 @@ pub fn offer_id(programs: &[Offered], config: &Config) -> Checksum {
     id
 }
 
+/// Whether the box has had all of them in force. That holds no longer once it has lost a server that they could
+/// bring back, as when the operating system had overtaken them and is rolled back.
+pub fn are_settled(programs: &[Offered], config: &Config) -> bool {
+    let is_lost = |tool: Tool| {
+        let family = tool.family();
+        let holds_data = family.writes_data() && tool == family.leader() && tool.serves(config);
+        holds_data && path_in_use(config, tool).is_none()
+    };
+    let settled = Shelf::in_home(&config.state_dir).settled();
+    settled.contains(&offer_id(programs, config))
+        && !programs.iter().filter_map(Offered::tool).any(is_lost)
+}
+
 /// Those that the box needs, and has yet to put on its shelf.
 pub fn lacking<'a>(programs: &'a [Offered], config: &Config) -> Vec<&'a Offered> {
     let shelf = Shelf::in_home(&config.state_dir);
-    if shelf.settled().contains(&offer_id(programs, config)) {
+    if are_settled(programs, config) {
         return Vec::new();
     }
     let is_lacking =

@@ -235,6 +235,12 @@ impl Search {
         self.chosen.iter().any(|it| program.parent() == Some(it))
     }
 
+    /// Even if it is damaged.
+    pub fn first_file(&self, name: &str) -> Option<PathBuf> {
+        let mut files = self.folders().map(|folder| folder.join(name));
+        files.find(|file| file.symlink_metadata().is_ok())
+    }
+
     pub fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
         self.folders()
             .map(move |folder| folder.join(name))

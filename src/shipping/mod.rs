@@ -5,7 +5,8 @@
 //!   still works. A layer that has failed leaves a **setback**, which says when it may be tried again.
 //! - A **step** is a layer that was kept or is on trial, with the proof of its revision. The **handover** lists them.
 //! - **Root** reads each step from its proof as the daemon did, under keys of its own, and keeps a book of its own.
-//!   All that the daemon's user can do to it is to hold steps back.
+//!   The daemon's user can hold steps back. It can also pass off a later revision of another ring that the same keys
+//!   have signed, since git signs no branch's name.
 //!
 //! The same revision, own files and earlier layer always give the same layer, so root and the daemon agree.
 

@@ -43,9 +43,9 @@ struct Tried {
     floor: Floor,
 }
 
-#[derive(Default)]
 pub struct RootLayers {
-    pub layers: Layers,
+    /// `None` if root's book cannot be opened.
+    pub layers: Option<Layers>,
     /// For the last step of the handover.
     pub answer: Option<ConfigAnswer>,
 }
@@ -57,7 +57,10 @@ pub fn follow_as_root(own: &Usable) -> RootLayers {
     let handover = Handover::read_as_root(state_dir);
     let has_steps = handover.as_ref().is_some_and(|it| it.last_number > 0);
     if !has_steps && !Book::exists_in(&folder) {
-        return RootLayers::default();
+        return RootLayers {
+            layers: Some(Layers::default()),
+            answer: None,
+        };
     }
     let mut handover = handover.unwrap_or_default();
     let _lock = match lock(data_dir, &folder) {
@@ -65,7 +68,7 @@ pub fn follow_as_root(own: &Usable) -> RootLayers {
         Err(error) => {
             return RootLayers {
                 answer: handover.answer(Err(error)),
-                ..RootLayers::default()
+                layers: None,
             };
         }
     };
@@ -91,7 +94,7 @@ pub fn follow_as_root(own: &Usable) -> RootLayers {
         Unpacked::sweep(state_dir, &layers);
     }
     RootLayers {
-        layers,
+        layers: Some(layers),
         answer: handover.answer(outcome),
     }
 }

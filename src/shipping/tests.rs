@@ -78,7 +78,7 @@ fn the_folders_that_count_follow_the_variables_and_paths_that_they_set() {
         ("sites/oslo/", "vars: {OSLO: o}"),
         ("sites/bergen/", "vars: {BERGEN: b}"),
     );
-    let table: [(String, &[(&str, &str)], &str); 5] = [
+    let table: [(String, &[_], &str); 5] = [
         (
             sources("", SITES),
             &[("common/", "vars: {SITE: oslo, OSLO: c}"), oslo],

@@ -8,18 +8,16 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::notes::{Retry, Trial};
 use crate::config::{Config, SourceKind};
-use crate::panics::blocking;
-use crate::sources::fetch_once;
+use crate::sources::probe;
 use crate::status::{
-    Baseline, Board, Handle, Posted, Reply, Request, ServiceState, StackState, Status, TRIAL_LIMIT,
-    UpgradeState,
+    Baseline, Board, BoxChange, Handle, Posted, Reply, Request, ServiceState, StackState, Status,
+    TRIAL_LIMIT,
 };
-use crate::transfer::{Cancellation, Failure};
+use crate::transfer::Failure;
 
 /// The key of the notice that tells how a source's config fares.
 pub const NOTICE: &str = "shipped-config";
 const TIME_TO_CLEAR: Duration = Duration::from_secs(10);
-const FETCH_TRIES: u32 = 3;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 /// A box that does not run by then will not, and a new config may be its cure.
 const TIME_TO_BOOT: Duration = Duration::from_secs(120);
@@ -35,6 +33,7 @@ pub enum Verdict {
 /// has no stacks yet to wait for.
 pub async fn prepare(
     reconciler: &Handle,
+    board: &Board,
     config: &Config,
     disturbed: Instant,
     is_first: bool,
@@ -47,10 +46,7 @@ pub async fn prepare(
             && status.apiserver.reachable
             && has_node == config.node.enabled
             && (is_first || status.running || has_come_to_rest(&status));
-        // Two trials at once would blame each other.
-        let is_upgrading =
-            (status.upgrade.as_ref()).is_some_and(|it| it.state == UpgradeState::Trying);
-        if !is_upgrading && (is_up || disturbed.elapsed() > TIME_TO_BOOT) {
+        if (is_up || disturbed.elapsed() > TIME_TO_BOOT) && board.begin_trial(BoxChange::Config) {
             return Trial {
                 baseline: Baseline::of(&status),
                 inputs: status.inputs,
@@ -125,13 +121,7 @@ impl Judge<'_> {
             let stick = stick.display();
             return Err(Failure::refused(format!("there is no bundle at {stick}")));
         }
-        for _ in 1..FETCH_TRIES {
-            match fetch(&self.configs[0], self.source).await {
-                Err(failure) if !failure.is_refusal() => sleep(BETWEEN_TRIES).await,
-                outcome => return outcome,
-            }
-        }
-        fetch(&self.configs[0], self.source).await
+        probe::fetch_patiently(&self.configs[0], self.source).await
     }
 
     async fn root_takes_it(&self) -> Result<(), Verdict> {
@@ -162,21 +152,6 @@ pub fn blockers(board: &Board) -> BTreeMap<String, String> {
     blocking
         .map(|(key, it)| (key.into(), it.diagnostic.message))
         .collect()
-}
-
-/// Dropping the future ends the fetch.
-pub async fn fetch(config: &Arc<Config>, source: &str) -> Result<(), Failure> {
-    struct CancelOnDrop(Cancellation);
-    impl Drop for CancelOnDrop {
-        fn drop(&mut self) {
-            self.0.cancel();
-        }
-    }
-    let source = config.source(source).cloned();
-    let source = source.ok_or_else(|| Failure::refused("the config has no such source"))?;
-    let guard = CancelOnDrop(Cancellation::default());
-    let (config, cancellation) = (config.clone(), guard.0.clone());
-    blocking(move || fetch_once(config, source, cancellation)).await
 }
 
 async fn status(reconciler: &Handle) -> Status {

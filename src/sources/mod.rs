@@ -32,4 +32,4 @@ pub use merge::{
     ClusterUse, Sources, read_once, read_once_as_ordered, refuse_newer_formats, stack_names,
 };
 pub use order::{directory_paths, expanded_path, replaced_paths};
-pub use remote::{bundle, fetch_once, proof};
+pub use remote::{bundle, probe, proof};

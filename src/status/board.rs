@@ -19,6 +19,13 @@ use crate::stack::SourceRevision;
 /// In [`Posted::considered`], the service that takes the config from sources.
 pub const CONFIG_POSTER: &str = "config";
 
+/// What a trial of the box itself judges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BoxChange {
+    Config,
+    Programs,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Posted {
     pub services: Vec<ServiceStatus>,
@@ -34,6 +41,7 @@ pub struct Posted {
     pub labels: BTreeMap<String, String>,
     pub backup: Option<BackupStatus>,
     pub upgrade: Option<UpgradeStatus>,
+    pub on_trial: Option<BoxChange>,
     /// By poster and source, the revision that the poster has acted on. While a source is at another, the box is not
     /// converged: that revision may bring a config or programs that are yet to fail.
     pub considered: BTreeMap<&'static str, BTreeMap<String, Option<String>>>,
@@ -107,6 +115,21 @@ impl Board {
         });
     }
 
+    /// Gives `false` while the other change is on trial, since two trials at once would blame each other.
+    pub fn begin_trial(&self, change: BoxChange) -> bool {
+        let mut has_begun = false;
+        self.edit(|posted| has_begun = *posted.on_trial.get_or_insert(change) == change);
+        has_begun
+    }
+
+    pub fn end_trial(&self, change: BoxChange) {
+        self.edit(|posted| posted.on_trial = posted.on_trial.filter(|it| *it != change));
+    }
+
+    pub fn is_on_trial(&self, change: BoxChange) -> bool {
+        self.0.borrow().on_trial == Some(change)
+    }
+
     pub fn version(&self, program: &str, version: impl ToString) {
         self.edit(|posted| {
             posted.versions.insert(program.into(), version.to_string());
@@ -138,5 +161,21 @@ impl Board {
 
     pub fn subscribe(&self) -> watch::Receiver<Posted> {
         self.0.subscribe()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_change_is_on_trial_at_a_time() {
+        let board = Board::default();
+        assert!(board.begin_trial(BoxChange::Config));
+        board.end_trial(BoxChange::Programs);
+        assert!(!board.begin_trial(BoxChange::Programs));
+        assert!(board.begin_trial(BoxChange::Config));
+        board.end_trial(BoxChange::Config);
+        assert!(board.begin_trial(BoxChange::Programs));
     }
 }

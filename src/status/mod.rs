@@ -26,7 +26,7 @@ mod upgrade;
 pub use admission::WorkloadWarning;
 pub use backup::BackupStatus;
 pub use baseline::{Baseline, Regression, TRIAL_LIMIT};
-pub use board::{Board, CONFIG_POSTER, ConfigAnswer, NodeReport, Posted};
+pub use board::{Board, BoxChange, CONFIG_POSTER, ConfigAnswer, NodeReport, Posted};
 pub use handle::{Handle, PendingRequest};
 pub use images::{
     ImageFetch, ImageOrder, ImageOrders, ImageState, ImageStates, Progress, PullPolicy,

@@ -10,6 +10,7 @@ use super::order::{Order, Ordered};
 use crate::disk::{Format, ReadError};
 use crate::object::Checksum;
 use crate::programs::{Family, ProgramSet, Shelf, Tool, Version};
+use crate::sources::bundle::ProgramOffer;
 use crate::status::{Baseline, Regression, Timestamp, UpgradeState};
 
 const FORMAT: Format = Format {
@@ -75,6 +76,11 @@ pub struct Trial {
     pub stacks: BTreeMap<String, u32>,
     /// How often the daemon has started since the trial began.
     pub starts: u32,
+    /// The same step has failed before.
+    pub is_repeat: bool,
+    /// The sources that could be fetched, and whether any had configured the box.
+    pub fetched: Vec<String>,
+    pub was_configured: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,7 +94,8 @@ pub enum Stage {
     GoingBack,
 }
 
-/// A step that is not tried again until something that may be to blame has changed.
+/// A step that is not tried again until something that may be to blame has changed. Since the machine may have been
+/// at fault, it gets a second try with the next bundle.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failure {
@@ -99,6 +106,10 @@ pub struct Failure {
     /// The revision of the stack that failed, and the checksum of all files.
     pub stack_revision: Option<u32>,
     pub inputs: Option<Checksum>,
+    /// The proof of its bundle. `None` after the second try.
+    pub first_with: Option<Checksum>,
+    /// When it failed, if the link or the power may be to blame. The second try then waits for no bundle.
+    pub in_doubt_since: Option<Timestamp>,
 }
 
 /// All that a daemon takes from the journal at its start, and cannot change while it runs.
@@ -114,6 +125,11 @@ pub struct Choice {
 impl Step {
     pub fn name(&self) -> String {
         format!("{} {}", self.family.name(), self.to)
+    }
+
+    /// That of its bundle.
+    pub fn proof(&self) -> Option<Checksum> {
+        self.programs.values().next().map(|program| program.proof)
     }
 
     /// It brings the servers back that the data needs. Nothing runs, so there is nothing to wait for or to rehearse.
@@ -218,6 +234,15 @@ impl Journal {
         let on_trial = self.trial.iter().flat_map(|it| it.step.programs.values());
         let programs = self.in_force.values().chain(on_trial);
         programs.flat_map(|it| [it.digest, it.proof]).collect()
+    }
+
+    /// Root may have to copy a program in force again, when its first bundle's key or serial no longer counts.
+    pub fn renew_proofs(&mut self, offer: &ProgramOffer) {
+        for program in self.in_force.values_mut() {
+            if offer.programs.iter().any(|it| it.digest == program.digest) {
+                program.proof = offer.proof;
+            }
+        }
     }
 
     /// Ends the trial with its programs in force.

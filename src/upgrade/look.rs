@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::LATER;
 use super::journal::{Journal, Step, Walk};
 use super::plan::{self, Refusal};
 use super::waiting::{self, Steadiness};
+use super::{LATER, is_recent};
 use crate::config::{Config, Source};
 use crate::object::Checksum;
-use crate::programs::{Family, Shelf, offer_id, outcome};
+use crate::programs::{Family, Shelf, are_settled, offer_id, outcome};
 use crate::sources::bundle::ProgramOffer;
-use crate::status::{Board, Status, Timestamp, UpgradeState, UpgradeStatus};
+use crate::status::{Board, BoxChange, Status, UpgradeState, UpgradeStatus};
 
 pub struct Look {
     pub journal: Journal,
@@ -32,7 +32,7 @@ pub struct Memory {
 
 /// It is kept for a while, since a program may have taken minutes not to answer.
 struct Planned {
-    offer: Checksum,
+    proof: Checksum,
     config: Arc<Config>,
     time: Instant,
     steps: Result<Vec<Step>, Refusal>,
@@ -62,11 +62,15 @@ impl Look {
                 continue;
             };
             let id = offer_id(&offer.programs, &config);
-            if offer.programs.is_empty() || self.shelf.settled().contains(&id) {
+            if self.shelf.has(ProgramOffer::PROOF, offer.proof) {
+                self.journal.renew_proofs(&offer);
+            }
+            if offer.programs.is_empty() || are_settled(&offer.programs, &config) {
                 continue;
             }
             if is_let_in {
                 self.journal.let_in = Some(id);
+                (self.journal.failure, self.journal.put_off) = (None, None);
             }
             match self.follow(source, &offer, id) {
                 Some(next) => return Ok(next),
@@ -106,7 +110,7 @@ impl Look {
             );
             return Some(Next::Wait);
         }
-        let steps = match self.plan(offer, id) {
+        let steps = match self.plan(offer) {
             Ok(steps) => steps,
             Err(Refusal { from, to, reason }) => {
                 self.post(UpgradeState::Refused, from, to, Some(reason));
@@ -139,27 +143,28 @@ impl Look {
                 Next::Rest
             });
         }
-        let is_recent = |time: &Timestamp| (*time..time.after(LATER)).contains(&Timestamp::now());
-        self.journal.put_off.take_if(|(time, _)| !is_recent(time));
+        self.journal.put_off.take_if(|(time, _)| !is_recent(*time));
         let put_off = self.journal.put_off.clone().map(|(_, why)| why);
         let is_let_in = self.journal.let_in == Some(id);
         let steadiness = &mut self.memory.steadiness;
         match put_off.or_else(|| waiting::reason(step, config, status, is_let_in, steadiness)) {
-            None => Some(Next::Begin(step.clone())),
+            None if self.board.begin_trial(BoxChange::Programs) => Some(Next::Begin(step.clone())),
             reason => {
-                self.post(UpgradeState::Waiting, from, to, reason);
+                let reason = reason.unwrap_or("a new config is on trial".into());
+                self.post(UpgradeState::Waiting, from, to, Some(reason));
                 Some(Next::Wait)
             }
         }
     }
 
-    fn plan(&mut self, offer: &ProgramOffer, id: Checksum) -> Result<Vec<Step>, Refusal> {
+    fn plan(&mut self, offer: &ProgramOffer) -> Result<Vec<Step>, Refusal> {
         let config = &self.config;
-        let is_stale =
-            |it: &mut Planned| it.offer != id || it.config != *config || it.time.elapsed() > LATER;
+        let is_stale = |it: &mut Planned| {
+            it.proof != offer.proof || it.config != *config || it.time.elapsed() > LATER
+        };
         self.memory.plan.take_if(is_stale);
         let planned = self.memory.plan.get_or_insert_with(|| Planned {
-            offer: id,
+            proof: offer.proof,
             config: config.clone(),
             steps: plan::of(offer, config),
             time: Instant::now(),
@@ -197,10 +202,10 @@ impl Look {
     }
 
     fn sweep(&self, sources: &[&Source]) {
-        let (mut needed, settled) = (self.journal.needs(), self.shelf.settled());
-        for (id, offer) in self.offers(sources) {
+        let mut needed = self.journal.needs();
+        for (_, offer) in self.offers(sources) {
             needed.insert(offer.proof);
-            if !settled.contains(&id) {
+            if !are_settled(&offer.programs, &self.config) {
                 needed.extend(offer.programs.iter().map(|program| program.digest));
             }
         }

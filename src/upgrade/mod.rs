@@ -22,6 +22,8 @@ mod waiting;
 
 use std::time::Duration;
 
+use crate::status::Timestamp;
+
 pub use start::Start;
 pub use upgrader::service;
 
@@ -29,3 +31,8 @@ pub use upgrader::service;
 const CHECK_DELAY: Duration = Duration::from_secs(60);
 /// How long after an error, or a plan that was refused, the same is tried again.
 const LATER: Duration = Duration::from_secs(900);
+
+/// Whether it is not yet [`LATER`]. A clock that was set back does not make that last longer.
+fn is_recent(time: Timestamp) -> bool {
+    (time..time.after(LATER)).contains(&Timestamp::now())
+}

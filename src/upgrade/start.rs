@@ -6,12 +6,13 @@ use std::path::Path;
 use super::journal::{Choice, Delivered, Failure, Journal, Stage};
 use super::launcher::{self, FileMark, launched};
 use super::plan::packaged;
-use super::{rehearsal, trial};
+use super::rehearsal;
+use super::trial::{self, Setback};
 use crate::config::Config;
 use crate::control_plane::way_back;
 use crate::disk::{Layout, ReadError, children};
 use crate::programs::{Shelf, Tool, Version, outcome};
-use crate::status::{Board, Regression, UpgradeState};
+use crate::status::{Board, BoxChange, Regression, UpgradeState};
 
 /// A trial has four of its own. Programs that bring the machine down never get to fail in another way.
 const MOST_STARTS: u32 = 12;
@@ -20,6 +21,8 @@ const MOST_STARTS: u32 = 12;
 pub struct Start {
     /// `None` if the journal could not be followed.
     pub(super) choice: Option<Choice>,
+    /// Whether the disk has the journal that the choice follows from.
+    pub(super) is_stored: bool,
     /// The launcher has started another release than the journal asks for.
     pub needs_restart: bool,
 }
@@ -40,6 +43,7 @@ impl Start {
             tracing::warn!("the programs from bundles cannot be put in force: {error:#}");
             Self {
                 choice: None,
+                is_stored: false,
                 needs_restart: false,
             }
         }))
@@ -68,9 +72,16 @@ fn follow(
         go_back_if_due(&mut journal, config)?;
         drop_replaced(&mut journal, config, shelf);
     }
-    journal.save(shelf)?;
     let choice = journal.choice(shelf);
-    choice.launch.write(shelf.folder())?;
+    // On a full disk the servers must still emulate, and those that have failed must still go.
+    let stored = journal
+        .save(shelf)
+        .and_then(|()| Ok(choice.launch.write(shelf.folder())?));
+    if let Err(error) = &stored {
+        tracing::warn!("the upgrade cannot go on: {error:#}");
+    } else if journal.trial.is_some() {
+        board.begin_trial(BoxChange::Programs);
+    }
     shelf.link(&choice.programs, &shelf.current())?;
     if !choice.is_rehearsing {
         rehearsal::clear(config);
@@ -78,6 +89,7 @@ fn follow(
     trial::post(&journal, config, board);
     Ok(Start {
         choice: Some(choice),
+        is_stored: stored.is_ok(),
         needs_restart,
     })
 }
@@ -92,17 +104,15 @@ fn judge_start(journal: &mut Journal, config: &Config) {
     };
     trial.starts += 1;
     let tries_trueup = trial.step.programs.contains_key(Tool::Trueup.name());
-    let why = if tries_trueup && !launched().is_on_trial() {
-        launched()
-            .failure
-            .clone()
-            .unwrap_or("the package has not started it".into())
+    let setback = if tries_trueup && !launched().is_on_trial() {
+        let why = launched().failure.as_deref();
+        Regression::of_box(why.unwrap_or("the package has not started it")).into()
     } else if trial.starts > MOST_STARTS {
-        format!("the box has restarted {MOST_STARTS} times")
+        Setback::in_doubt(format!("the box has restarted {MOST_STARTS} times"))
     } else {
         return;
     };
-    let failure = Failure::of(trial, config, Regression::of_box(why), None);
+    let failure = Failure::of(trial, config, setback, None);
     journal.fail(failure);
 }
 

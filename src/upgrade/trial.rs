@@ -8,15 +8,16 @@ use tokio::time::{sleep, timeout};
 
 use super::journal::{Failure, Journal, Stage, Step, Trial, digests};
 use super::order::Answer;
-use super::rehearsal;
+use super::{is_recent, rehearsal};
 use crate::config::Config;
 use crate::control_plane::way_back;
 use crate::disk::Layout;
 use crate::object::Checksum;
 use crate::panics::blocking;
 use crate::programs::{Family, Tool, Version, outcome};
+use crate::sources::probe;
 use crate::status::{
-    Baseline, Board, Handle, Regression, StackState, Status, TRIAL_LIMIT, UpgradeState,
+    Baseline, Board, Handle, Regression, StackState, Status, TRIAL_LIMIT, Timestamp, UpgradeState,
     UpgradeStatus,
 };
 use crate::supervise::flag_value;
@@ -26,8 +27,34 @@ const MEMORY_FOR_TWO: u64 = 1 << 30;
 /// The first whose three servers can all emulate.
 const FIRST_TO_EMULATE: Version = Version(1, 32, 0);
 
+/// Why a stage has failed.
+pub struct Setback {
+    regression: Regression,
+    /// The link, the power or the node's process may be to blame, and not the programs.
+    is_in_doubt: bool,
+}
+
+impl Setback {
+    pub fn in_doubt(cause: String) -> Self {
+        Self {
+            regression: Regression::of_box(cause),
+            is_in_doubt: true,
+        }
+    }
+}
+
+impl From<Regression> for Setback {
+    fn from(regression: Regression) -> Self {
+        Self {
+            regression,
+            is_in_doubt: false,
+        }
+    }
+}
+
 impl Trial {
-    pub fn of(step: Step, config: &Config, status: &Status) -> Self {
+    pub fn of(step: Step, earlier: Option<Failure>, config: &Config, status: &Status) -> Self {
+        let fetched = status.sources.iter().filter(|it| it.error.is_none());
         let ready = status
             .stacks
             .iter()
@@ -58,6 +85,9 @@ impl Trial {
             baseline: Baseline::of(status),
             stacks: ready.map(|it| (it.name.to_string(), it.revision)).collect(),
             starts: 0,
+            is_repeat: earlier.is_some_and(|it| it.tried == tried(&step, config)),
+            fetched: fetched.map(|it| it.name.clone()).collect(),
+            was_configured: is_configured(config),
             step,
         }
     }
@@ -101,15 +131,29 @@ impl Trial {
         }
         Ok(())
     }
+
+    /// A release that cannot follow the sources could never be replaced.
+    async fn require_sources(&self, config: &Arc<Config>) -> Result<(), Setback> {
+        if self.was_configured && !is_configured(config) {
+            return Err(Regression::of_box("the config from the sources does not fit it").into());
+        }
+        for source in self.fetched.iter().filter(|it| config.source(it).is_some()) {
+            if let Err(failure) = probe::fetch_patiently(config, source).await {
+                let cause = format!("the source {source} cannot be fetched: {failure}");
+                return Err(Setback::in_doubt(cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_configured(config: &Config) -> bool {
+    config.shipped.checksum != Checksum::default()
 }
 
 impl Failure {
-    pub fn of(
-        trial: &Trial,
-        config: &Config,
-        regression: Regression,
-        status: Option<&Status>,
-    ) -> Self {
+    pub fn of(trial: &Trial, config: &Config, setback: Setback, status: Option<&Status>) -> Self {
+        let regression = setback.regression;
         Self {
             state: match trial.stage {
                 Stage::Rehearsal => UpgradeState::Refused,
@@ -118,6 +162,8 @@ impl Failure {
             tried: tried(&trial.step, config),
             stack_revision: status.and_then(|status| revision_of(&regression, status)),
             inputs: status.map(|status| status.inputs),
+            first_with: trial.step.proof().filter(|_| !trial.is_repeat),
+            in_doubt_since: setback.is_in_doubt.then(Timestamp::now),
             regression,
         }
     }
@@ -127,7 +173,10 @@ impl Failure {
         let has_new_stack = self.regression.stack.is_some()
             && self.inputs != Some(status.inputs)
             && self.stack_revision != revision_of(&self.regression, status);
-        self.tried == tried(step, config) && !has_new_stack
+        let is_second_try_due = self.first_with.is_some()
+            && (self.first_with != step.proof()
+                || self.in_doubt_since.is_some_and(|time| !is_recent(time)));
+        self.tried == tried(step, config) && !has_new_stack && !is_second_try_due
     }
 }
 
@@ -164,7 +213,7 @@ pub async fn play_stage(
             let verdict = rehearsal::run(config, journal, &trial).await;
             let config = config.clone();
             blocking(move || rehearsal::clear(&config)).await;
-            verdict?
+            verdict?.map_err(Setback::from)
         }
         // Only the node runs it.
         Stage::Daemon if trial.step.family == Family::CoreDns => Ok(()),
@@ -173,9 +222,9 @@ pub async fn play_stage(
     match (verdict, trial.next_stage(config)) {
         (Ok(()), Some(stage)) => journal.trial = Some(Trial { stage, ..trial }),
         (Ok(()), None) => journal.commit(),
-        (Err(regression), _) => {
+        (Err(setback), _) => {
             let status = reconciler.status().await;
-            journal.fail(Failure::of(&trial, config, regression, status.as_ref()));
+            journal.fail(Failure::of(&trial, config, setback, status.as_ref()));
         }
     }
     Ok(())
@@ -186,8 +235,8 @@ async fn judge(
     trial: &Trial,
     config: &Arc<Config>,
     reconciler: &Handle,
-) -> Result<(), Regression> {
-    let node_fails = |why: &str| Regression::of_box(format!("the node fails: {why}"));
+) -> Result<(), Setback> {
+    let node_fails = |why: &str| Setback::in_doubt(format!("the node fails: {why}"));
     let order = (trial.stage == Stage::Node).then(|| journal.order().id());
     if let Some(order) = order {
         let answered = timeout(TRIAL_LIMIT, await_answer(order, config, |_| true)).await;
@@ -199,7 +248,11 @@ async fn judge(
         verdict = trial.baseline.judge(reconciler) => verdict?,
         answer = refused, if order.is_some() => return Err(node_fails(&answer.refusal.unwrap_or_default())),
     }
-    trial.require_versions(config, &reconciler.status().await.unwrap_or_default())
+    trial.require_versions(config, &reconciler.status().await.unwrap_or_default())?;
+    if trial.step.family == Family::Trueup && trial.stage == Stage::Daemon {
+        trial.require_sources(config).await?;
+    }
+    Ok(())
 }
 
 async fn await_answer(

@@ -18,7 +18,7 @@ use crate::diagnostic::Diagnostic;
 use crate::object::Checksum;
 use crate::panics::blocking;
 use crate::programs::Shelf;
-use crate::status::{Board, Handle, Notice, Request, Status, Summary};
+use crate::status::{Board, BoxChange, Handle, Notice, Request, Status, Summary};
 use crate::supervise::{Ready, Service};
 
 const NAME: &str = "upgrade";
@@ -37,7 +37,7 @@ pub fn service(
     Service::new(NAME, move |ready, stop| {
         let upgrader = Upgrader {
             shelf: Shelf::in_home(&config.borrow().state_dir),
-            started_with: start.choice.clone(),
+            started_with: start.choice.clone().filter(|_| start.is_stored),
             config: config.clone(),
             board: board.clone(),
             reconciler: reconciler.clone(),
@@ -108,6 +108,9 @@ impl Upgrader {
         let mut journal = blocking(move || Journal::read(&shelf)).await?;
         loop {
             let config = self.config.borrow_and_update().clone();
+            if journal.trial.is_none() {
+                self.board.end_trial(BoxChange::Programs);
+            }
             self.publish(&journal, &config).await?;
             if journal.choice(&self.shelf) != started_with {
                 return Ok(());
@@ -234,8 +237,8 @@ impl Upgrader {
         config: &Arc<Config>,
         status: &Status,
     ) {
-        journal.failure = None;
-        let trial = journal.trial.insert(Trial::of(step, config, status));
+        let trial = Trial::of(step, journal.failure.take(), config, status);
+        let trial = journal.trial.insert(trial);
         if trial.stage != Stage::Rehearsal {
             return;
         }

@@ -6,7 +6,7 @@ use super::way_back::Move;
 use crate::control_plane::plane::Plane;
 use crate::diagnostic::Diagnostic;
 use crate::panics::blocking;
-use crate::status::Notice;
+use crate::status::{BoxChange, Notice};
 
 async fn due_move(plane: &Plane) -> Option<Move> {
     let (config, layout, programs) = (plane.config(), plane.layout.clone(), plane.programs());
@@ -24,8 +24,8 @@ pub async fn make_data_fit(plane: &Plane) -> anyhow::Result<()> {
     let (layout, programs, board) = (plane.layout.clone(), plane.programs(), plane.board.clone());
     match blocking(move || due.make(&layout, &programs, &board)).await {
         Ok(()) if goes_back => plane.announce_data_replaced(),
-        // The old programs may be gone, and with no apiserver no commit could free any room.
-        Err(error) if !goes_back => {
+        // The old programs may be gone, and with no apiserver no commit could free any room. A trial still has them.
+        Err(error) if !goes_back && !plane.board.is_on_trial(BoxChange::Programs) => {
             plane.lacks_way_back.store(true, Ordering::Relaxed);
             let warning = Diagnostic::new(format!("this upgrade has no way back: {error:#}"));
             plane

@@ -12,7 +12,7 @@ use super::history::Repaired;
 use super::{room, snapshots};
 use crate::config::Config;
 use crate::disk::{Layout, children, create_private_dir, numbered_aside, sync};
-use crate::programs::{ServerPrograms, Tool, Version, Versions, WRITERS, outcome};
+use crate::programs::{Search, ServerPrograms, Tool, Version, Versions, WRITERS, outcome};
 use crate::status::{Board, Timestamp, UpgradeState, UpgradeStatus};
 
 const WRITING: [Tool; 2] = [Tool::Etcd, Tool::Apiserver];
@@ -47,7 +47,7 @@ impl Move {
         let (mut next, mut is_newer) = (writers.clone(), false);
         for tool in WRITING {
             let Ok(found) = programs.find(config, tool) else {
-                return fits_the_copy(config, layout).then_some(Self::GoBack);
+                return has_returned(config, layout, tool).then_some(Self::GoBack);
             };
             let version = programs.as_writer(tool, found.version);
             // What trueup has installed itself does not go with the operating system.
@@ -120,13 +120,19 @@ fn differing(versions: &Versions, others: &Versions) -> String {
     Vec::from_iter(named).join(", ")
 }
 
-fn fits_the_copy(config: &Config, layout: &Layout) -> bool {
+/// Whether the program of the copy stands where `tool` is looked for first. An old one behind a damaged one is no rollback.
+fn has_returned(config: &Config, layout: &Layout, tool: Tool) -> bool {
     let mut config = config.clone();
     config.programs.install = false;
     let fits = || {
         let writers = writers_of(&copy_folder(layout))?;
+        let first = Search::of(&config).first_file(tool.name())?;
+        let is_back = tool
+            .ask_version(&first)
+            .ok()?
+            .same_minor(*writers.get(tool.name())?);
         let programs = ServerPrograms::open(layout).ok()?.for_data_of(writers);
-        Some(WRITING.iter().all(|it| programs.find(&config, *it).is_ok()))
+        Some(is_back && WRITING.iter().all(|it| programs.find(&config, *it).is_ok()))
     };
     fits() == Some(true)
 }

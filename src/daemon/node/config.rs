@@ -16,6 +16,8 @@ pub struct RootConfig {
     /// What is wrong with the files, if anything is. The config is then the last accepted one.
     rejection: Option<Diagnostic>,
     answer: Option<ConfigAnswer>,
+    /// Whether it has all that the sources have set.
+    is_whole: bool,
     copy_folder: PathBuf,
 }
 
@@ -42,6 +44,7 @@ impl RootConfig {
                     None => return Err(rejected.diagnostics),
                 },
             };
+        let mut is_whole = true;
         let (layered, answer) = match trust {
             Trust::Anything => {
                 // In this order, the layers are at least as new as the step.
@@ -51,15 +54,18 @@ impl RootConfig {
             }
             Trust::RootOnly => {
                 let RootLayers { layers, answer } = follow_as_root(&usable);
-                (usable.with_layers(&layers), answer)
+                is_whole = layers.is_some();
+                (usable.with_layers(&layers.unwrap_or_default()), answer)
             }
         };
+        is_whole &= layered.is_ok();
         let (usable, rejection) = match layered {
             Ok(layered) => (layered, rejection),
             Err(errors) => (usable, rejection.or(errors.into_iter().next())),
         };
         Ok(Self {
             answer,
+            is_whole,
             usable,
             rejection,
             copy_folder,
@@ -68,6 +74,11 @@ impl RootConfig {
 
     pub fn config(&self) -> &Config {
         self.usable.config()
+    }
+
+    /// The config whose keys count. The box's own files alone may name a key that a source has withdrawn.
+    pub fn keys(&self) -> Option<Config> {
+        self.is_whole.then(|| self.config().clone())
     }
 
     pub fn layers(&self) -> &Layers {

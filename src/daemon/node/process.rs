@@ -82,7 +82,7 @@ async fn serve_with(
 ) -> anyhow::Result<Ending> {
     let (stop, own_flags) = (signalled.child_token(), flags.clone());
     let is_upgrade = shelf.has_changed();
-    let keys = move || Some(RootConfig::read(&own_flags, trust).ok()?.config().clone());
+    let keys = move || RootConfig::read(&own_flags, trust).ok()?.keys();
     let outdated = async {
         let _stop = stop.drop_guard_ref();
         stop.run_until_cancelled(shelf.until_outdated(keys)).await

@@ -22,7 +22,7 @@ use crate::disk;
 use crate::file_events::PathWatcher;
 use crate::panics::blocking;
 use crate::sources::proof::Offered;
-use crate::status::{Board, Handle};
+use crate::status::{Board, BoxChange, Handle};
 use crate::supervise::Service;
 use crate::timing::doubling;
 
@@ -85,6 +85,9 @@ impl Courier {
                 notes::undo_trial(&mut book, &cause, Retry::WithNextRevision);
             }
         }
+        if book.on_trial.is_some() {
+            board.begin_trial(BoxChange::Config);
+        }
         let usable = (usable.with_layers(&book.in_force())).unwrap_or(usable);
         let mut courier = Self {
             book,
@@ -96,7 +99,9 @@ impl Courier {
         };
         courier.is_saved = save(&courier.book, &usable).is_ok();
         courier.poster.start(&usable, &courier.book);
-        courier.poster.notices(&courier.book, &courier.refusals);
+        courier
+            .poster
+            .notices(&usable, &courier.book, &courier.refusals);
         (courier, usable)
     }
 
@@ -191,8 +196,9 @@ impl Courier {
                 }
             }
             if self.book.on_trial.is_none() {
-                self.poster.notices(&self.book, &self.refusals);
+                daemon.board.end_trial(BoxChange::Config);
                 let usable = daemon.usable();
+                self.poster.notices(&usable, &self.book, &self.refusals);
                 self.poster.considered(&usable, revisions);
                 let state_dir = usable.own().state_dir.clone();
                 if Book::exists_in(&Book::folder_in(&state_dir)) {
@@ -249,6 +255,7 @@ impl Courier {
             }
             trial = trial::prepare(
                 &daemon.reconciler,
+                &daemon.board,
                 usable.config(),
                 self.disturbed,
                 is_first,

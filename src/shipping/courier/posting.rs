@@ -68,12 +68,24 @@ impl Poster {
         self.considered(usable, revisions.collect());
     }
 
-    pub fn notices(&self, book: &DaemonBook, refusals: &BTreeMap<String, Vec<Diagnostic>>) {
+    pub fn notices(
+        &self,
+        usable: &Usable,
+        book: &DaemonBook,
+        refusals: &BTreeMap<String, Vec<Diagnostic>>,
+    ) {
         let lost = (self.has_lost_book && book.kept.is_empty()).then(|| {
             Diagnostic::new("both copies of the config from the sources are damaged, so the box runs on its own files")
                 .with_remedy("if a key was changed since it was set up, give the box the present one")
         });
-        let problem = refusal(refusals).or_else(|| setback(book)).or(lost);
+        let unfit = (usable.layers().is_empty() && !book.kept.is_empty()).then(|| {
+            Diagnostic::new("the config from the sources does not fit this release, so the box runs on its own files")
+                .with_remedy("install the release that it was written for")
+        });
+        let problem = refusal(refusals)
+            .or_else(|| setback(book))
+            .or(lost)
+            .or(unfit);
         if book.on_trial.is_none() {
             self.board.notice(NOTICE, problem.map(Notice::blocking));
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::{Courier, Daemon};
 use crate::config::shipped::Layer;
 use crate::shipping::notes::{self, Retry};
-use crate::shipping::trial::{self, Judge, Verdict};
+use crate::shipping::trial::{Judge, Verdict};
+use crate::sources::probe;
 use crate::status::Request;
 use crate::transfer::Failure;
 
@@ -95,7 +96,7 @@ impl Courier {
     /// Tries a fetch with the config in force, and shows how it has ended.
     pub(super) async fn link_is_down(&self, daemon: &Daemon, source: &str) -> bool {
         let config = Arc::new(daemon.usable().config().clone());
-        let failure = trial::fetch(&config, source).await.err();
+        let failure = probe::fetch(&config, source).await.err();
         daemon.board.edit(|posted| {
             match &failure {
                 Some(failure) => posted

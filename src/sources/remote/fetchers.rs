@@ -295,7 +295,7 @@ impl FetcherThread {
 }
 
 /// One try, beside the source's own fetcher, for whoever has to know how it ends. Blocks.
-pub fn fetch_once(
+pub(super) fn fetch_once(
     config: Arc<Config>,
     source: Source,
     cancellation: Cancellation,

@@ -19,6 +19,7 @@ mod fetchers;
 mod git;
 pub(super) mod oci;
 mod parts;
+pub mod probe;
 pub mod proof;
 mod refusal;
 mod review;
@@ -27,7 +28,7 @@ mod tests;
 mod tree;
 mod unpack;
 
-pub use fetchers::{Fetchers, fetch_once};
+pub use fetchers::Fetchers;
 pub use tree::MAX_BYTES;
 #[cfg(any(test, fuzzing))]
 pub use {tree::Tree, unpack::unpack};

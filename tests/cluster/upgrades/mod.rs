@@ -71,7 +71,8 @@ impl<'a> Office<'a> {
         eventually_within(limit, &what, || {
             let status = live_status(self.node).ok_or(Value::Null)?;
             let upgrade = &status["upgrade"];
-            let is_current = status["sources"][0]["revision"] == self.serial.get().to_string();
+            let serial = self.serial.get().to_string();
+            let is_current = status["sources"][0]["revision"] == serial;
             let has_reason = upgrade["reason"]
                 .as_str()
                 .unwrap_or_default()

@@ -113,7 +113,13 @@ fn the_way_back_keeps_every_volume_and_root_runs_only_what_it_has_checked() {
         told.display()
     );
     let late = next("late").wrapping(&SERVERS[..1], &fault);
-    office.ship(&[&late]);
+    // A second bundle with the same programs takes the first one's signature off the shelf.
+    node.run(&["pause"]).succeeds();
+    for _ in 0..2 {
+        office.ship(&[&late]);
+        office.hears("waiting", "paused");
+    }
+    node.run(&["resume"]).succeeds();
     office.hears("trying", "runs on the node");
     eventually("the servers no longer emulate", || {
         let processes = host.processes();

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use super::served_version;
 use super::servers::box_at;
+use super::{live_status, served_version};
 use crate::support::objects::config_map;
-use crate::support::program_sets::{OLDER, PINNED, SERVERS};
-use crate::support::{Signal, eventually, mentions, programs};
+use crate::support::program_sets::{OLDER, PINNED, ProgramSet, SERVERS};
+use crate::support::{Daemon, Signal, eventually, mentions, programs};
 
 #[test]
 #[ignore = "slow: runs several versions of Kubernetes"]
@@ -31,6 +31,25 @@ fn the_data_goes_back_when_the_earlier_programs_return() {
     node.write("site.yaml", node.config_map("site", "2"));
     node.api().await_value("site", "2");
     daemon.kill();
+
+    // An old apiserver that lies about behind a damaged one is no rollback.
+    let installed = node.state_dir.join("bin");
+    fs::create_dir_all(&installed).unwrap();
+    let old = ProgramSet::new(&node, "old")
+        .with_kubernetes(OLDER, &SERVERS)
+        .with_file("etcd", &earlier_etcd);
+    for name in SERVERS.into_iter().chain(["etcd"]) {
+        programs::link_or_copy(&old.folder.join(name), &installed.join(name));
+    }
+    fs::remove_file(own.folder.join("kube-apiserver")).unwrap();
+    fs::write(own.folder.join("kube-apiserver"), "").unwrap();
+    let daemon = Daemon::spawn(node.command(["run"]), &node.root.join("damaged.log"));
+    eventually("it misses its apiserver", || {
+        live_status(&node).is_some_and(|it| mentions(&it["services"], "written by kube-apiserver"))
+    });
+    daemon.kill();
+    assert!(node.state_dir.join("etcd/before-upgrade").exists());
+    fs::remove_dir_all(installed).unwrap();
 
     let own = own
         .with_kubernetes(OLDER, &SERVERS)

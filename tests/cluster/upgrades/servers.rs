@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Office, served_version};
 use crate::support::objects::{Manifest, object};
 use crate::support::program_sets::{OLDER, OLDEST, PINNED, ProgramSet, SERVERS};
-use crate::support::{Sandbox, each, mentions, programs};
+use crate::support::{Sandbox, each, eventually, mentions, programs};
 
 /// Kubernetes 1.34 knows neither.
 const GONE_GATE: &str = "--feature-gates=PodDisruptionConditions=true";
@@ -31,7 +31,7 @@ fn servers(node: &Sandbox, name: &str, version: &str) -> ProgramSet {
 #[test]
 #[ignore = "slow: runs several versions of Kubernetes"]
 fn what_would_fail_is_refused_and_goes_out_once_its_cause_is_mended() {
-    let (node, _) = box_at(OLDER);
+    let (node, packaged) = box_at(OLDER);
     let runtime_config = format!("--runtime-config={GONE_API}=true");
     let set_flags = |flags: &[&str]| {
         node.configure(json!({"controlPlane": {"extraArgs": {"apiserver": flags}}}));
@@ -113,9 +113,14 @@ fn what_would_fail_is_refused_and_goes_out_once_its_cause_is_mended() {
     node.status_when("the stack is mended", |it| {
         each(&it["stacks"]).any(|it| it["name"] == "rules" && it["revision"] == 2)
     });
+    eventually("the next bundle gives it a second try", || {
+        rehearsals() == 4
+    });
+    office.hears("refused", "unrecognized feature gate");
+    office.ship(&[&next]);
     office.hears("refused", "unrecognized feature gate");
     node.give_every_chance();
-    assert_eq!(rehearsals(), 3, "what has failed was tried again unchanged");
+    assert_eq!(rehearsals(), 4, "what has failed twice was tried again");
 
     set_flags(&[]);
     office.hears("done", "");
@@ -145,6 +150,23 @@ fn what_would_fail_is_refused_and_goes_out_once_its_cause_is_mended() {
     for file in ["journal", "journal.copy"] {
         fs::write(node.state_dir.join("programs").join(file), "").unwrap();
     }
+    let daemon = node.start();
+    assert_eq!(served_version(&node), PINNED);
+    office.hears("done", "");
+    daemon.stop();
+
+    // So does it when the operating system has overtaken it, and is then rolled back.
+    let packaged = packaged.with_kubernetes(PINNED, &SERVERS);
+    let daemon = node.start();
+    node.converge();
+    assert!(
+        !node
+            .state_dir
+            .join("programs/current/kube-apiserver")
+            .exists()
+    );
+    daemon.stop();
+    packaged.with_kubernetes(OLDER, &SERVERS);
     let _daemon = node.start();
     assert_eq!(served_version(&node), PINNED);
 }

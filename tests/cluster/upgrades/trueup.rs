@@ -4,8 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use serde_json::json;
+
 use super::{Office, live_status};
 use crate::support::program_sets::ProgramSet;
+use crate::support::upstream::Publisher;
 use crate::support::{Output, Sandbox, Signal, eventually, programs};
 
 /// Another build, as far as its checksum goes.
@@ -19,10 +22,15 @@ pub fn build(node: &Sandbox, name: &str) -> ProgramSet {
 
 #[test]
 #[ignore = "slow: waits for a release that hangs"]
-fn a_release_that_crashes_or_hangs_is_undone_and_a_later_package_takes_over_again() {
+fn a_release_that_crashes_hangs_or_cannot_fetch_is_undone_and_a_later_package_takes_over_again() {
     let mut node = Sandbox::attached();
     node.binary = build(&node, "package").folder.join("trueup");
     let office = Office::of(&node);
+    let repository = Publisher::with_repository(&node);
+    repository.commit("map other 1 >other.yaml");
+    let git =
+        json!({"name": "git", "git": {"url": repository.home.join("fleet.git"), "branch": "main"}});
+    node.configure(json!({"sources": [node.config()["sources"][0], git]}));
     let mut daemon = node.start();
     node.converge();
     let pid = daemon.pid();
@@ -36,6 +44,11 @@ fn a_release_that_crashes_or_hangs_is_undone_and_a_later_package_takes_over_agai
     };
     office.ship(&[&faulty("crashing", "exit 101")]);
     office.hears_of_failure("rolledBack", "it ended with exit status: 101");
+    assert!(runs(pid, &node.binary));
+
+    // It runs every stack, but no commit could reach it.
+    office.ship(&[&faulty("cut-off", "export PATH=/nowhere")]);
+    office.hears_of_failure("rolledBack", "the source git cannot be fetched");
     assert!(runs(pid, &node.binary));
 
     let good = build(&node, "good");
