@@ -65,7 +65,8 @@ fn no_daemon() -> Entry {
 fn upgrade(upgrade: &UpgradeStatus) -> Option<Entry> {
     let has_failed = upgrade.kind_of_cause()? != CauseKind::Waiting;
     let tone = if has_failed { Tone::Bad } else { Tone::Caution };
-    let remedy = "It is tried again once the programs, or the flag or stack at fault, have changed";
+    let remedy =
+        "Change the programs, or the flag or stack at fault; `trueup sync --now` tries it again";
     Some(Entry {
         cause: upgrade.reason.clone(),
         remedy: has_failed.then(|| remedy.into()),

@@ -1,5 +1,6 @@
 //! Programs from bundles and from the operating system, with real servers of three minor versions.
 
+mod earlier_release;
 mod node;
 mod packaged;
 mod servers;

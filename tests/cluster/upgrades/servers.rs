@@ -49,7 +49,10 @@ fn what_would_fail_is_refused_and_goes_out_once_its_cause_is_mended() {
     let daemon = node.start();
     assert!(node.converge()["upgrade"].is_null());
     let apiserver = daemon.child_pid("kube-apiserver");
-    let next = servers(&node, "next", PINNED);
+    // The log folds lines that repeat, so the apiserver counts its own starts.
+    let tally = node.root.join("starts");
+    let count = format!("echo >>{}", tally.display());
+    let next = servers(&node, "next", PINNED).wrapping(&SERVERS[..1], &count);
 
     office.publisher.ssh_key("stranger");
     for (serial, key, why) in [
@@ -107,20 +110,22 @@ fn what_would_fail_is_refused_and_goes_out_once_its_cause_is_mended() {
         "unrecognized feature gate: PodDisruptionConditions",
     );
     assert_eq!(served_version(&node), OLDER);
-    let rehearsals = || node.log().matches("is rehearsed").count();
+    let starts = || fs::read(&tally).unwrap().len();
+    let after_first_try = starts();
     office.write("rules", &[policy("admissionregistration.k8s.io/v1")]);
     office.ship(&[&next]);
     node.status_when("the stack is mended", |it| {
         each(&it["stacks"]).any(|it| it["name"] == "rules" && it["revision"] == 2)
     });
     eventually("the next bundle gives it a second try", || {
-        rehearsals() == 4
+        starts() > after_first_try
     });
     office.hears("refused", "unrecognized feature gate");
+    let after_second_try = starts();
     office.ship(&[&next]);
     office.hears("refused", "unrecognized feature gate");
     node.give_every_chance();
-    assert_eq!(rehearsals(), 4, "what has failed twice was tried again");
+    assert_eq!(starts(), after_second_try, "it was tried a third time");
 
     set_flags(&[]);
     office.hears("done", "");
