@@ -33,7 +33,8 @@ const ROOMS: &[(&str, &[&str])] = &[
     ("oci", &["config", "transfer"]),
     ("programs", &["config", "supervise", "transfer"]),
     ("components", &["config"]),
-    ("render", &["config", "programs", "supervise"]),
+    ("client", &[]),
+    ("render", &["client", "config", "programs", "supervise"]),
     (
         "sources",
         &[
@@ -48,7 +49,6 @@ const ROOMS: &[(&str, &[&str])] = &[
         ],
     ),
     ("import", &["config", "programs", "render", "supervise"]),
-    ("client", &[]),
     ("cluster", &["client", "plan"]),
     (
         "reconcile",

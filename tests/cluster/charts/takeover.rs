@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{JobRunner, configure, helm, jobs_created, with_chart};
 use crate::support::objects::{CONTAINER, Manifest, config_map, deployment, job};
+use crate::support::{Sandbox, bare_cluster};
 
 #[test]
 fn a_release_of_helms_is_taken_over_as_an_upgrade_and_outlasts_helms_record() {
@@ -46,6 +47,40 @@ fn a_release_of_helms_is_taken_over_as_an_upgrade_and_outlasts_helms_record() {
     api.await_field("ConfigMap/mode", "/data/v", "true-4");
     assert_eq!(jobs_created(&node), ["migrate"; 2]);
     assert_eq!(what_must_stay(), before);
+}
+
+#[test]
+fn helms_record_counts_wherever_it_is_kept_but_only_for_a_release_that_is_installed_in_this_namespace()
+ {
+    let (node, other) = (
+        Sandbox::attached_to(bare_cluster()),
+        Sandbox::attached_to(bare_cluster()),
+    );
+    let [moved, uninstalled, namesake] = ["moved", "uninstalled", "namesake"];
+    for name in [moved, uninstalled, namesake] {
+        for owner in [&node, &other] {
+            let chart = json!({"apiVersion": "v2", "name": name, "version": "1.0.0"});
+            owner.write(format!("{name}/Chart.yaml"), chart);
+            let revision = config_map(name, "{{ .Release.Revision }}");
+            owner.write(format!("{name}/templates/map.yaml"), revision);
+            owner.write(format!("{name}/trueup.yaml"), "namespace: @NS@");
+        }
+    }
+    for (owner, name) in [(&node, moved), (&node, uninstalled), (&other, namesake)] {
+        helm(owner, &["install", name, &format!("./{name}")]).succeeds();
+    }
+    helm(&node, &["uninstall", uninstalled, "--keep-history"]).succeeds();
+    // Flux keeps it beside the HelmRelease.
+    let record = "Secret/sh.helm.release.v1.moved.v1";
+    let mut secret = node.api().object(record);
+    secret["metadata"] =
+        json!({"name": secret["metadata"]["name"], "labels": secret["metadata"]["labels"]});
+    other.api().create(&secret);
+    node.api().delete(record);
+
+    let _daemon = node.launch();
+    let revisions = [moved, uninstalled, namesake].map(|name| node.api().value(name));
+    assert_eq!(revisions, ["2", "1", "1"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@
 //! | `staged` | where they lie on the stage |
 //! | `recipe` | the job, from an order to an output |
 //! | `program` | the runs of `helm` |
+//! | `installed` | Helm's own record of a release |
 //! | `values` | variables in values files |
 //! | `set` | `helm.set`, as flags |
 //! | `patches` | `helm.patches`, through kustomize |
@@ -18,6 +19,7 @@ mod chart_files;
 mod format_1;
 mod gather;
 mod hooks;
+mod installed;
 mod output;
 mod patches;
 mod program;

@@ -29,15 +29,6 @@ pub struct Helm<'a> {
     pub stage: &'a Stage<'a>,
 }
 
-/// A row of `helm list`.
-#[derive(Deserialize)]
-struct ListedRelease {
-    name: String,
-    namespace: String,
-    revision: String,
-    status: String,
-}
-
 /// What `helm upgrade` prints.
 #[derive(Deserialize)]
 struct UpgradedRelease {
@@ -54,34 +45,6 @@ struct RenderedHook {
 }
 
 impl Helm<'_> {
-    /// The last revision in Helm's own record. Flux may keep that in another namespace than the release's.
-    pub fn installed_revision(&self) -> Result<Option<u32>, RenderError> {
-        let namespace = &self.stage.spec.options.namespace;
-        for scope in [
-            "--all-namespaces".to_owned(),
-            format!("--namespace={namespace}"),
-        ] {
-            let mut list = self.on_cluster("list")?;
-            list.args(["--output=json", &scope]);
-            list.arg(format!("--selector=name={}", self.staged.release));
-            let ended = self.stage.run(&mut list)?;
-            // Whoever may not read Secrets there cannot have installed it with Helm.
-            if !ended.status.success() && ended.said().contains("is forbidden") {
-                continue;
-            }
-            let listed: Vec<ListedRelease> = self.json(&self.text(ended)?)?;
-            let installed = listed.iter().filter(|release| {
-                release.name == self.staged.release
-                    && release.namespace == *namespace
-                    && release.status != "uninstalled"
-            });
-            return Ok(installed
-                .filter_map(|release| release.revision.parse().ok())
-                .max());
-        }
-        Ok(None)
-    }
-
     /// Renders with the cluster's `.Capabilities`, and with `lookup`.
     pub fn render(&self, revision: u32) -> Result<String, RenderError> {
         if revision <= 1 {
@@ -112,7 +75,7 @@ impl Helm<'_> {
 
     /// Renders as an install. `apis` are added to Helm's built-in `.Capabilities`.
     pub fn render_offline(&self, apis: &[String]) -> Result<String, RenderError> {
-        let mut command = self.stage.command(Tool::Helm)?;
+        let mut command = self.command()?;
         command.args(["template", "--include-crds"]);
         let assumed = &self.stage.context.config.assumed_apis;
         command.args(
@@ -128,7 +91,7 @@ impl Helm<'_> {
         if !self.may_have_crds() {
             return None;
         }
-        let mut show = self.stage.command(Tool::Helm).ok()?;
+        let mut show = self.command().ok()?;
         show.args(["show", "crds"])
             .arg(self.stage.path(self.staged.chart));
         self.text(self.stage.run(&mut show).ok()?).ok()
@@ -149,7 +112,8 @@ impl Helm<'_> {
         history: &serde_json::Value,
     ) -> Result<String, RenderError> {
         self.stage.write(HISTORY, history.to_string().as_bytes())?;
-        let mut command = self.on_cluster(verb)?;
+        let mut command = self.command()?;
+        kubeconfig::pass_to(command.arg(verb), self.stage)?;
         command
             .env("HELM_DRIVER", "memory")
             .env("HELM_MEMORY_DRIVER_DATA", HISTORY)
@@ -158,9 +122,11 @@ impl Helm<'_> {
         self.run_on_chart(command)
     }
 
-    fn on_cluster(&self, verb: &str) -> Result<Command, RenderError> {
+    /// Go collects garbage several times while Helm starts, which takes a fifth of the time of a small render. With
+    /// these settings it first does so at 16 MB, and as often as it must to keep a large render within the limit.
+    fn command(&self) -> Result<Command, RenderError> {
         let mut command = self.stage.command(Tool::Helm)?;
-        kubeconfig::pass_to(command.arg(verb), self.stage)?;
+        command.env("GOGC", "400").env("GOMEMLIMIT", "128MiB");
         Ok(command)
     }
 

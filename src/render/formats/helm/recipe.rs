@@ -3,7 +3,7 @@
 use super::output::{self, ChartOutput};
 use super::program::Helm;
 use super::staged::{INLINE_VALUES, StagedChart};
-use super::{patches, values};
+use super::{installed, patches, values};
 use crate::object::Checksum;
 use crate::render::cache::{ProgramOutput, RenderedAs};
 use crate::render::ciphertext::{self, AllowedCiphertext};
@@ -72,7 +72,9 @@ fn render_for_cluster(
 ) -> Result<(String, RenderedAs), RenderError> {
     let revision = match order.revision {
         NextRevision::Known(revision) => revision,
-        NextRevision::AfterHelm => helm.installed_revision()?.map_or(1, |last| last + 1),
+        NextRevision::AfterHelm => {
+            installed::revision(helm.stage, &helm.staged.release)?.map_or(1, |last| last + 1)
+        }
         NextRevision::AfterLastRender => last_rendered(helm.stage).map_or(1, |last| last + 1),
     };
     let rendered_as = |own_crds| RenderedAs { revision, own_crds };
