@@ -14,7 +14,7 @@ use crate::workload::{Layout, Workload, config_map};
 use crate::{Options, Scenario};
 
 /// The pause between samples, so that each meets a daemon at rest.
-const REST: Duration = Duration::from_millis(150);
+pub const REST: Duration = Duration::from_millis(150);
 
 pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, round: usize) {
     use Scenario::{Burst, Create, Idle, React, Render, Restart};
@@ -49,7 +49,7 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
         let mut sandbox = cluster.sandbox();
         sandbox.binary = binary.canonicalize().expect("--earlier names a file");
         let workload = Workload::config_maps(sandbox, size, layout);
-        earlier_release(case, workload, options.wants(React));
+        earlier_release(case, workload, options);
     }
     if options.wants(Restart) {
         running = restart(case, running, &ours, &theirs);
@@ -63,7 +63,7 @@ pub fn run(options: &Options, report: &Report, size: usize, layout: Layout, roun
     }
 }
 
-fn earlier_release(case: &Case, mut workload: Workload, reacts: bool) {
+fn earlier_release(case: &Case, mut workload: Workload, options: &Options) {
     const WHO: &str = "earlier release";
     let (running, time) = Running::converged(&workload.sandbox);
     case.time("create", WHO, time);
@@ -71,8 +71,14 @@ fn earlier_release(case: &Case, mut workload: Workload, reacts: bool) {
     workload.verify();
     let resident = running.process().resident_bytes();
     case.add("resident memory", WHO, Unit::Bytes, resident);
-    if reacts {
+    if options.wants(Scenario::React) {
         react(case, WHO, &mut workload);
+    }
+    if options.wants(Scenario::Restart) {
+        running.daemon.stop();
+        let (_running, time) = Running::converged(&workload.sandbox);
+        case.time("nothing changed", WHO, time);
+        workload.verify();
     }
 }
 
@@ -119,7 +125,7 @@ fn react_with_kubectl(case: &Case, theirs: &mut Workload) {
     theirs.verify();
 }
 
-fn changes(api: &Api, object: &Value) -> impl Iterator<Item = Value> + use<> {
+pub fn changes(api: &Api, object: &Value) -> impl Iterator<Item = Value> + use<> {
     let mut changes = api.watch(&api.path_of(object));
     changes.next().expect("the object as it is");
     changes

@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::fs;
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -19,9 +20,36 @@ const CONNECTIONS: usize = 16;
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// Whose turn it is at a piece of work.
+pub enum Turn {
+    Release {
+        who: &'static str,
+        binary: PathBuf,
+    },
+    /// The program that a user would otherwise run.
+    Peer,
+}
+
+impl Turn {
+    pub fn who<'a>(&self, peer: &'a str) -> &'a str {
+        match self {
+            Self::Release { who, .. } => who,
+            Self::Peer => peer,
+        }
+    }
+
+    pub fn sandbox(&self, cluster: &Cluster) -> Sandbox {
+        let mut sandbox = cluster.sandbox();
+        if let Self::Release { binary, .. } = self {
+            sandbox.binary = binary.clone();
+        }
+        sandbox
+    }
+}
+
 /// An empty cluster whose first-use costs are paid.
 pub struct Cluster {
-    _daemon: Daemon,
+    daemon: Daemon,
     pub host: Sandbox,
 }
 
@@ -35,10 +63,13 @@ impl Cluster {
                 .map(|index| config_map(&host, &format!("warm-{index}"), index))
                 .collect::<Vec<_>>(),
         );
-        Self {
-            _daemon: daemon,
-            host,
-        }
+        Self { daemon, host }
+    }
+
+    /// Of the apiserver and etcd.
+    pub fn cpu_time(&self) -> Duration {
+        let of = |server| Process(self.daemon.child_pid(server).unwrap()).cpu_time();
+        of("kube-apiserver") + of("etcd")
     }
 
     /// A sandbox with trueup's default settings.
@@ -205,19 +236,42 @@ pub fn kubectl_apply(sandbox: &Sandbox) -> Command {
 }
 
 pub fn kubectl(sandbox: &Sandbox, path: &Path) -> Duration {
+    timed(
+        kubectl_apply(sandbox)
+            .args(["--recursive", "--filename"])
+            .arg(path),
+    )
+}
+
+/// Runs a command that must succeed.
+pub fn timed(command: &mut Command) -> Duration {
     let start = Instant::now();
-    let output = kubectl_apply(sandbox)
-        .args(["--recursive", "--filename"])
-        .arg(path)
-        .output()
-        .unwrap();
+    let output = command.output().unwrap();
     let time = start.elapsed();
     assert!(
         output.status.success(),
-        "kubectl failed: {}",
-        String::from_utf8_lossy(&output.stderr)
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
     time
+}
+
+/// Works through the names two at a time, as `xargs -P2` does, and as trueup renders.
+pub fn on_two_lanes<T>(
+    names: impl Iterator<Item = String> + Send,
+    work: impl Fn(&str) -> T + Sync,
+) {
+    let names = Mutex::new(names);
+    let next = || names.lock().unwrap().next();
+    let lane = || {
+        while let Some(name) = next() {
+            work(&name);
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(lane);
+        lane();
+    });
 }
 
 /// The requests are made ready first, and ask for the shortest answer.

@@ -4,6 +4,8 @@
 mod admission;
 mod backup;
 mod churn;
+mod commands;
+mod commits;
 mod config_maps;
 mod contenders;
 mod fleet;
@@ -13,6 +15,7 @@ mod pods;
 mod policies;
 mod power_cut;
 mod process;
+mod rendered;
 mod report;
 mod sets;
 mod shapes;
@@ -23,11 +26,12 @@ mod support;
 mod way_back;
 mod workload;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
+use self::contenders::Turn;
 use self::report::{Report, Unit};
 use self::workload::Layout;
 
@@ -49,6 +53,22 @@ enum Scenario {
     Corpus,
     /// `trueup render`, with no cluster; try --sizes 10000,100000
     Render,
+    /// As many small charts as --sizes, from cold and from a saved values file, beside Helm
+    Charts,
+    /// The chart of --chart from cold, beside `helm install`
+    LargeChart,
+    /// As many kustomize stacks as --sizes, beside `kubectl apply -k`
+    Kustomize,
+    /// As many encrypted files as --sizes, beside `sops decrypt` and kubectl
+    Sops,
+    /// `check --server` and `diff` of as many apps as --sizes, beside kubectl's dry run and diff
+    CheckAndDiff,
+    /// `import flux` of as many Kustomizations as --sizes
+    Import,
+    /// `bundle create` and `verify` with as many apps and MB of image as --sizes, beside tar and ssh-keygen
+    Bundle,
+    /// As root: a signed commit until its pod is ready, and one with as many pods as --sizes, beside a scripted node
+    Commit,
     /// Many kinds, shared objects, long chains and large charts, each at two sizes; and a webhook that hangs
     Shapes,
     /// The embedded control plane's start, beside the same programs started by hand
@@ -57,6 +77,8 @@ enum Scenario {
     Node,
     /// As root: a node with two pods, from its start until one answers and then idle, beside a scripted node
     Pods,
+    /// As root: the small node of `pods` alone, which has a NetworkPolicy and sends reports
+    SmallNode,
     /// As root: the CPU time and wake-ups of a node with two pods over --duration, beside --earlier
     IdleNode,
     /// As root: `trueup fleet` with as many reports as --sizes; needs prometheus-pushgateway
@@ -96,7 +118,7 @@ struct Options {
         default_value = "create,react,restart,mixed,corpus,render,start,binary"
     )]
     scenarios: Vec<Scenario>,
-    /// Numbers of ConfigMaps of 1 KB
+    /// Numbers of ConfigMaps of 1 KB, or of what a scenario names
     #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = clap::value_parser!(u32).range(20..))]
     sizes: Vec<u32>,
     #[arg(long, value_delimiter = ',', default_value = "files,one-file,stacks")]
@@ -109,10 +131,16 @@ struct Options {
     /// In MB
     #[arg(long, default_value_t = 500)]
     image_size: usize,
+    /// A chart's folder or archive. It must need no pod to be installed, so turn its hooks off
+    #[arg(long, value_name = "PATH")]
+    chart: Option<PathBuf>,
+    /// Values for --chart
+    #[arg(long, value_name = "FILE")]
+    values: Option<PathBuf>,
     /// The binary to measure, in place of the one that cargo built
     #[arg(long, value_name = "FILE")]
     trueup: Option<PathBuf>,
-    /// Another release's binary, which takes its turn in create, react and idle-node
+    /// Another release's binary, which takes its turn in create, react, restart, pods, idle-node, and from charts to commit
     #[arg(long, value_name = "FILE")]
     earlier: Option<PathBuf>,
     /// Cargo passes this.
@@ -124,6 +152,19 @@ impl Options {
     fn wants(&self, scenario: Scenario) -> bool {
         self.scenarios.contains(&scenario)
     }
+
+    /// Who goes first changes with the round.
+    fn turns(&self, round: usize) -> Vec<Turn> {
+        let release = |who, binary: &Path| Turn::Release {
+            who,
+            binary: binary.canonicalize().expect("a binary is a file"),
+        };
+        let mut turns = vec![release("trueup", support::programs::trueup()), Turn::Peer];
+        turns.extend(self.earlier.iter().map(|it| release("earlier release", it)));
+        let first = round % turns.len();
+        turns.rotate_left(first);
+        turns
+    }
 }
 
 fn main() {
@@ -134,17 +175,26 @@ fn main() {
     // It prints when dropped, so a failed check still leaves the figures before it.
     let report = Report::default();
     for round in 0..options.rounds {
-        for &size in &options.sizes {
-            if options.wants(Scenario::Admission) {
-                admission::run(&report, size as usize);
-            }
-            if options.wants(Scenario::Backup) {
-                backup::run(&report, size as usize);
+        let turns = options.turns(round);
+        for size in options.sizes.iter().map(|size| *size as usize) {
+            for scenario in &options.scenarios {
+                match scenario {
+                    Scenario::Admission => admission::run(&report, size),
+                    Scenario::Backup => backup::run(&report, size),
+                    Scenario::Charts => rendered::charts(&report, &turns, size),
+                    Scenario::Kustomize => rendered::kustomizations(&report, &turns, size),
+                    Scenario::Sops => rendered::encrypted_files(&report, &turns, size),
+                    Scenario::CheckAndDiff => commands::check_and_diff(&report, &turns, size),
+                    Scenario::Import => commands::import(&report, &turns, size),
+                    Scenario::Bundle => commands::bundle(&report, &turns, size),
+                    Scenario::Commit => commits::run(&report, &turns, size),
+                    _ => {}
+                }
             }
             for &layout in &options.layouts {
-                config_maps::run(&options, &report, size as usize, layout, round);
+                config_maps::run(&options, &report, size, layout, round);
                 if options.wants(Scenario::Snapshot) {
-                    snapshots::run(&report, size as usize, layout);
+                    snapshots::run(&report, size, layout);
                 }
             }
         }
@@ -152,14 +202,18 @@ fn main() {
             match scenario {
                 Scenario::Mixed => sets::mixed(&report, round),
                 Scenario::Corpus => sets::corpus(&report, round),
+                Scenario::LargeChart => {
+                    let chart = options.chart.as_ref().expect("large-chart needs --chart");
+                    let chart = chart.canonicalize().expect("--chart names a chart");
+                    rendered::large_chart(&report, &turns, &chart, options.values.as_deref());
+                }
                 Scenario::Shapes => shapes::run(&report),
                 Scenario::Sources => sources::run(&report),
                 Scenario::Start => node::start(&report),
                 Scenario::Node => node::footprint(&report, options.duration),
-                Scenario::Pods => pods::run(&report, options.duration),
-                Scenario::IdleNode => {
-                    pods::run_idle(&report, options.duration, options.earlier.as_deref())
-                }
+                Scenario::Pods => pods::run(&report, options.duration, &turns),
+                Scenario::SmallNode => drop(pods::run_small(&report, options.duration)),
+                Scenario::IdleNode => pods::run_idle(&report, options.duration, &turns),
                 Scenario::Fleet => fleet::run(&report, &options.sizes),
                 Scenario::Confined => pods::run_in_little_memory(&report, options.duration),
                 Scenario::PowerCut => power_cut::run(&report),

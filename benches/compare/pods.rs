@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::contenders::poll;
+use crate::contenders::{Turn, poll};
 use crate::process::Process;
 use crate::report::{Report, Unit};
-use crate::support::{TestHost, each};
+use crate::support::programs::link_or_copy;
+use crate::support::web::{Web, WebReply};
+use crate::support::{Sandbox, TestHost, each};
 
 const SCRIPT: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/benches/compare/scripted-node.sh"
 );
+const SMALL: &str = "trueup, small";
 const IMAGES: &str = "/var/lib/trueup-node/images";
 /// A Service leads only to pods that are Ready.
 const UNTIL_IT_ANSWERS: &str =
@@ -46,49 +50,99 @@ kind: Service
 metadata: {name: web}
 spec: {clusterIP: 10.96.0.80, selector: {app: web}, ports: [{port: 80}]}
 ";
+const POLICY: &str = "
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: web}
+spec: {podSelector: {matchLabels: {app: web}}, ingress: [{ports: [{port: 80}]}]}
+";
 
-pub fn run(report: &Report, duration: Duration) {
-    let images = tempfile::tempdir().unwrap();
-    let images = images.path().display();
+impl Turn {
+    /// A host for this release, or for the scripted node.
+    pub fn boot(&self) -> TestHost {
+        let host = TestHost::boot();
+        match self {
+            Self::Release { binary, .. } => {
+                // The present one is a hard link to the build.
+                let place = host.sandbox.root.join("bin/trueup");
+                fs::remove_file(&place).unwrap();
+                link_or_copy(binary, &place);
+            }
+            Self::Peer => {
+                LazyLock::force(&BUILT_IN_IMAGES);
+                let plane = json!({"bindAddress": "0.0.0.0", "subjectAltNames": ["10.44.0.1"]});
+                host.sandbox
+                    .configure(json!({"node": null, "controlPlane": plane}));
+            }
+        }
+        host
+    }
 
-    let mut host = TestHost::boot();
-    measure(report, "trueup", &mut host, duration, TestHost::start_node);
-    host.sh(&format!("cp {IMAGES}/*.tar {images}")).succeeds();
-    drop(host);
+    pub fn start_node(&self, host: &TestHost) {
+        match self {
+            Self::Release { .. } => host.start_node(),
+            Self::Peer => {
+                let mut script = host.command([SCRIPT]);
+                script.args([&host.sandbox.state_dir, &BUILT_IN_IMAGES.root]);
+                host.spawn(script);
+            }
+        }
+    }
+}
 
-    let mut host = small_host();
-    measure(
-        report,
-        "trueup, small",
-        &mut host,
-        duration,
-        TestHost::start_node,
-    );
-    drop(host);
+/// Its root holds the archives that trueup's node makes, for the scripted one to import.
+static BUILT_IN_IMAGES: LazyLock<Sandbox> = LazyLock::new(|| {
+    let (host, keeper) = (TestHost::boot(), Sandbox::offline());
+    host.start();
+    let copy = format!("cp {IMAGES}/*.tar {}", keeper.root.display());
+    host.sh(&copy).succeeds();
+    keeper
+});
 
-    let mut host = TestHost::boot();
-    let plane = json!({"bindAddress": "0.0.0.0", "subjectAltNames": ["10.44.0.1"]});
+pub fn run(report: &Report, duration: Duration, turns: &[Turn]) {
+    for turn in turns {
+        let (who, mut host) = (turn.who("scripted"), turn.boot());
+        let start_node = |host: &TestHost| turn.start_node(host);
+        measure(report, who, &host, duration, start_node);
+        host.reboot();
+        boot(report, who, &host, "reboot", start_node);
+    }
+    let mut host = run_small(report, duration);
+    host.reboot();
+    boot(report, SMALL, &host, "reboot", TestHost::start_node);
+}
+
+/// A small node that enforces a policy and sends reports.
+pub fn run_small(report: &Report, duration: Duration) -> TestHost {
+    let host = small_host();
+    let centre = host.network().within(Web::http);
+    centre.answer(|_| WebReply::status(204));
     host.sandbox
-        .configure(json!({"node": null, "controlPlane": plane}));
-    measure(report, "scripted", &mut host, duration, |host| {
-        let state_dir = host.sandbox.state_dir.display().to_string();
-        host.spawn(host.command([SCRIPT, &state_dir, &images.to_string()]));
+        .configure(json!({"report": {"url": centre.url}}));
+    host.sandbox.write("policy.yaml", POLICY);
+    measure(report, SMALL, &host, duration, TestHost::start_node);
+
+    assert!(!centre.requests().is_empty(), "no report was sent");
+    let pods = host.sandbox.api().list("Pod");
+    let [(_, client), (address, server)] = [&pods[0], &pods[1]].map(|pod| {
+        host.pod_network(&format!(
+            "default/{}",
+            pod["metadata"]["name"].as_str().unwrap()
+        ))
     });
+    let [open, closed] = [80, 81].map(|port| SocketAddr::from((address, port)));
+    let _listener = server.within(|| TcpListener::bind(closed).unwrap());
+    assert_eq!(client.reaches(&[open, closed]), [open]);
+    host
 }
 
 /// All the host's processes outside containers, while nothing happens.
-pub fn run_idle(report: &Report, duration: Duration, earlier: Option<&Path>) {
-    let binaries = [("trueup", None)]
-        .into_iter()
-        .chain(earlier.map(|it| ("earlier release", Some(it))));
-    for (who, binary) in binaries {
-        let host = TestHost::boot();
-        if let Some(binary) = binary {
-            // The present one is a hard link to the build.
-            let place = host.sandbox.root.join("bin/trueup");
-            fs::remove_file(&place).unwrap();
-            fs::copy(binary, place).unwrap();
-        }
+pub fn run_idle(report: &Report, duration: Duration, turns: &[Turn]) {
+    for turn in turns {
+        let Turn::Release { who, .. } = turn else {
+            continue;
+        };
+        let host = turn.boot();
         host.sandbox.write("web.yaml", WORKLOAD);
         host.start();
         host.sh(UNTIL_IT_ANSWERS).succeeds();
@@ -127,7 +181,7 @@ pub fn run_idle(report: &Report, duration: Duration, earlier: Option<&Path>) {
 
 /// A small node in a cgroup of 512 MiB, whose pods are replaced every minute.
 pub fn run_in_little_memory(report: &Report, duration: Duration) {
-    let (case, who) = (report.case("two pods in 512 MiB"), "trueup, small");
+    let (case, who) = (report.case("two pods in 512 MiB"), SMALL);
     let host = small_host();
     host.sh(CONFINE).succeeds();
     let kills_before = kernel_count("oom_kill");
@@ -194,31 +248,32 @@ fn small_host() -> TestHost {
     host
 }
 
+fn boot(report: &Report, who: &str, host: &TestHost, which: &str, start_node: impl Fn(&TestHost)) {
+    let (case, start) = (report.case("two pods"), Instant::now());
+    start_node(host);
+    host.start_daemon();
+    poll("the apiserver is ready", || {
+        host.sandbox.kubeconfig.exists() && host.sandbox.api().is_ready()
+    });
+    case.time(
+        &format!("{which} to a ready apiserver"),
+        who,
+        start.elapsed(),
+    );
+    host.sh(UNTIL_IT_ANSWERS).succeeds().says("hello");
+    case.time(&format!("{which} to a ready pod"), who, start.elapsed());
+}
+
 fn measure(
     report: &Report,
     who: &str,
-    host: &mut TestHost,
+    host: &TestHost,
     duration: Duration,
     start_node: impl Fn(&TestHost),
 ) {
     let case = report.case("two pods");
-    let boot = |host: &TestHost, which: &str| {
-        let start = Instant::now();
-        start_node(host);
-        host.start_daemon();
-        poll("the apiserver is ready", || {
-            host.sandbox.kubeconfig.exists() && host.sandbox.api().is_ready()
-        });
-        case.time(
-            &format!("{which} to a ready apiserver"),
-            who,
-            start.elapsed(),
-        );
-        host.sh(UNTIL_IT_ANSWERS).succeeds().says("hello");
-        case.time(&format!("{which} to a ready pod"), who, start.elapsed());
-    };
     host.sandbox.write("web.yaml", WORKLOAD);
-    boot(host, "first boot");
+    boot(report, who, host, "first boot", start_node);
 
     sleep(duration / 2);
     // Some, such as iptables, last for a moment. Their time then passes to their parent.
@@ -242,7 +297,4 @@ fn measure(
         .filter_map(Process::anonymous_bytes_if_running)
         .sum();
     case.add("pods: anonymous memory", who, Unit::Bytes, anonymous);
-
-    host.reboot();
-    boot(host, "reboot");
 }

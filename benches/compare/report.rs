@@ -109,6 +109,9 @@ impl Row {
                 self.median() / row.median()
             )),
             (false, _) if row.size == self.size => Some(match row.median() / self.median() {
+                share if !matches!(self.unit, Unit::Seconds) => {
+                    format!("trueup's is {share:.2}× this")
+                }
                 share if share < 1.0 => format!("trueup is {:.2}× as fast", 1.0 / share),
                 share => format!("trueup takes {share:.2}× as long"),
             }),

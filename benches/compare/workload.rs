@@ -100,35 +100,39 @@ impl Workload {
         }
     }
 
-    /// Asserts that every field of every object is live.
     pub fn verify(&self) {
-        let (api, mut lists) = (self.sandbox.api(), HashMap::new());
-        for wanted in &self.objects {
-            let path = api.path_of(wanted);
-            let (collection, name) = path.rsplit_once('/').unwrap();
-            let live: &HashMap<_, _> = lists.entry(collection.to_owned()).or_insert_with(|| {
-                let named = |object: Value| {
-                    (
-                        object["metadata"]["name"].as_str().unwrap().to_owned(),
-                        object,
-                    )
-                };
-                api.list(collection).into_iter().map(named).collect()
-            });
-            let live = live
-                .get(name)
-                .unwrap_or_else(|| panic!("{path} is missing"));
-            // The items of a list carry no type.
-            let mut fields = wanted
-                .as_object()
-                .unwrap()
-                .iter()
-                .filter(|(key, _)| !["apiVersion", "kind"].contains(&key.as_str()));
-            assert!(
-                fields.all(|(key, value)| holds(&live[key], value)),
-                "{path} differs: {live}"
-            );
-        }
+        verify(&self.sandbox, &self.objects);
+    }
+}
+
+/// Asserts that every field of every object is live.
+pub fn verify(sandbox: &Sandbox, objects: &[Value]) {
+    let (api, mut lists) = (sandbox.api(), HashMap::new());
+    for wanted in objects {
+        let path = api.path_of(wanted);
+        let (collection, name) = path.rsplit_once('/').unwrap();
+        let live: &HashMap<_, _> = lists.entry(collection.to_owned()).or_insert_with(|| {
+            let named = |object: Value| {
+                (
+                    object["metadata"]["name"].as_str().unwrap().to_owned(),
+                    object,
+                )
+            };
+            api.list(collection).into_iter().map(named).collect()
+        });
+        let live = live
+            .get(name)
+            .unwrap_or_else(|| panic!("{path} is missing"));
+        // The items of a list carry no type.
+        let mut fields = wanted
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(key, _)| !["apiVersion", "kind"].contains(&key.as_str()));
+        assert!(
+            fields.all(|(key, value)| holds(&live[key], value)),
+            "{path} differs: {live}"
+        );
     }
 }
 
