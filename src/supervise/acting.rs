@@ -7,7 +7,6 @@
 use std::io;
 
 use rustix::fs::{Gid, Uid};
-use rustix::process::{getpid, getsid};
 use rustix::thread::{
     CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs, set_thread_groups,
     set_thread_res_gid, set_thread_res_uid,
@@ -26,7 +25,7 @@ pub fn act_as<T: Send>(user: Option<Owner>, work: impl FnOnce() -> T + Send) -> 
         return Ok(work());
     };
     // The leader of a session would hang up on itself, and no shell reads the terminal after it.
-    if getsid(None)? != getpid() {
+    if !leads_its_session() {
         super::command::leave_terminal();
     }
     let as_user = || {
@@ -40,6 +39,13 @@ pub fn act_as<T: Send>(user: Option<Owner>, work: impl FnOnce() -> T + Send) -> 
         let thread = builder.spawn_scoped(scope, as_user)?;
         thread.join().unwrap_or_else(|_| panics::pass_on())
     })
+}
+
+/// Under `nsenter` the leader is in another PID namespace, and its id is 0, which rustix's `getsid` cannot return.
+#[expect(unsafe_code)]
+fn leads_its_session() -> bool {
+    // SAFETY: neither call takes a pointer or changes anything.
+    unsafe { libc::getsid(0) == libc::getpid() }
 }
 
 fn give_up_root(user: Owner) -> rustix::io::Result<()> {
