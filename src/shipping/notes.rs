@@ -8,8 +8,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::handover::{Handover, Step};
-use crate::config::Config;
-use crate::config::shipped::{Book, Layer};
+use crate::config::shipped::{Address, Book, Layer};
+use crate::config::{Config, Source};
 use crate::diagnostic::Diagnostic;
 use crate::object::Checksum;
 use crate::status::Baseline;
@@ -25,10 +25,13 @@ pub struct Notes {
     pub settled: BTreeMap<String, Occasion>,
 }
 
-/// A layer follows from a revision and the box's own files.
+/// A layer follows from a revision, the ring in which it is read, and the box's own files.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Occasion {
     pub revision: String,
+    /// A box that moves to a ring with the same revision has to read it there too, to know that it has arrived.
+    pub address: Address,
     pub own: Checksum,
 }
 
@@ -72,9 +75,10 @@ pub enum Retry {
 pub type DaemonBook = Book<Notes>;
 
 impl Occasion {
-    pub fn new(revision: &str, own: &Config) -> Self {
+    pub fn new(revision: &str, source: &Source, own: &Config) -> Self {
         Self {
             revision: revision.into(),
+            address: Address::of(source),
             own: Checksum::of(serde_json::json!([own, own.node.node_name()]).to_string()),
         }
     }
@@ -141,6 +145,7 @@ fn end_trial(book: &mut DaemonBook) -> Option<(Layer, Step, Occasion)> {
     let (layer, step) = layer.zip(step)?;
     let occasion = Occasion {
         revision: layer.revision.clone(),
+        address: layer.ring.read_at,
         own: std::mem::take(&mut book.notes.trial).own,
     };
     Some((layer, step, occasion))

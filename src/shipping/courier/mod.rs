@@ -212,7 +212,7 @@ impl Courier {
     /// Keeps the revision's layer, refuses it, or begins its trial.
     async fn consider(&mut self, daemon: &Daemon, source: &Source, offered: Offered) {
         let (usable, name) = (daemon.usable(), &source.name);
-        let occasion = Occasion::new(&offered.revision, usable.own());
+        let occasion = Occasion::new(&offered.revision, source, usable.own());
         let setback = self.book.notes.setbacks.get(name);
         let awaits_link = setback.is_some_and(|it| it.retry == Retry::WithLink);
         if self.book.notes.settled.get(name) == Some(&occasion) {
