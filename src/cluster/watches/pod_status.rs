@@ -257,7 +257,8 @@ impl Pod {
                 reason
             }
             .into(),
-            message: said(message).or_else(|| said(&start_error?.message)),
+            message: said(runtimes_cause(message))
+                .or_else(|| said(runtimes_cause(&start_error?.message))),
             container: Some(ContainerTrouble {
                 name: container.name.as_str().into(),
                 image: declared
@@ -273,6 +274,17 @@ impl Pod {
             }),
         })
     }
+}
+
+/// containerd, its shim and runc each put their own step before the cause, which a report then has no room for.
+fn runtimes_cause(message: &str) -> &str {
+    let steps = [
+        ", stderr: ",
+        "error during container init: ",
+        "unable to start container process: ",
+    ];
+    let cause = steps.iter().find_map(|step| message.split_once(step));
+    cause.map_or(message, |(_, cause)| cause.trim_end_matches(": unknown"))
 }
 
 fn said(message: &str) -> Option<Box<str>> {
