@@ -25,6 +25,7 @@ mod helm;
 mod hook_stamp;
 mod import;
 mod in_use;
+mod jobs;
 mod kills;
 mod kinds;
 mod kustomize;

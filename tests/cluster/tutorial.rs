@@ -29,20 +29,22 @@ fn steps() -> Vec<Step> {
     steps
 }
 
-/// Every command must succeed, unless its comment says that it exits 1.
+/// Under `set -e`, every command must succeed, unless its comment says that it exits 1.
+pub fn with_exit_checks(commands: &str) -> String {
+    commands.replace("# exits 1", "&& exit 9 || [ $? = 1 ]")
+}
+
 fn script(steps: &[Step]) -> String {
     let mut script = "set -e\ntrap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n".to_owned();
     for step in steps {
-        script += &step
-            .commands
-            .replace("# exits 1", "&& exit 9 || [ $? = 1 ]");
+        script += &with_exit_checks(step.commands);
         script += &format!("printf -- '{END_OF_STEP}'\n");
     }
     script.replace("16443", &free_port().to_string())
 }
 
 /// `...` stands for any text.
-fn fits(printed: &str, shown: &str) -> bool {
+pub fn fits(printed: &str, shown: &str) -> bool {
     let parts: Vec<_> = shown.split("...").collect();
     let mut rest = printed;
     for part in &parts {
