@@ -81,8 +81,13 @@ impl Cgroup {
         });
         Some(Memory {
             held: self.number(usage)?.saturating_sub(cached_files.sum()),
-            limit: self.number(self.memory_limit())?,
+            limit: self.limit()?,
         })
+    }
+
+    /// The bytes of memory that it may hold. `None` if the cgroup does not exist.
+    pub fn limit(&self) -> Option<u64> {
+        self.number(self.memory_limit())
     }
 
     pub fn limit_memory(&self, bytes: u64) -> io::Result<()> {

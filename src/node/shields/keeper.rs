@@ -23,12 +23,33 @@ const BRISK_PAUSE: Duration = Duration::from_millis(100);
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
 /// How long the pause stays brisk after a pod lacked its ceiling. systemd may wipe that as the first containers start.
 const BRISK_SPAN: Duration = Duration::from_secs(10);
+/// Before `IDLE_PAUSE` is over, all pods are read again only once their memory has moved by this part of what is free.
+const NOTABLE_PART: u64 = 32;
+
+/// The last look at every pod. It reads five files for each, which is too much for every `BRISK_PAUSE` while a hundred
+/// pods start.
+#[derive(Clone, Copy)]
+struct Survey {
+    at: Instant,
+    share: Memory,
+}
+
+impl Survey {
+    fn still_holds(&self, share: Memory, now: Instant) -> bool {
+        let free = share.limit.saturating_sub(share.held);
+        now < self.at + IDLE_PAUSE
+            && share.limit == self.share.limit
+            && share.held.abs_diff(self.share.held) < free / NOTABLE_PART
+    }
+}
 
 #[derive(Default)]
 struct Look {
     /// A pod has no cgroup yet, or had no ceiling.
     is_unsettled: bool,
-    problems: Vec<Diagnostic>,
+    /// `None` if only the pods that lack a ceiling were read.
+    problems: Option<Vec<Diagnostic>>,
+    survey: Option<Survey>,
 }
 
 pub async fn run(round: Arc<Round>, ready: Ready) -> anyhow::Result<Infallible> {
@@ -41,11 +62,15 @@ async fn follow(round: &Round, connection: Connection) -> anyhow::Result<Infalli
     let mut mirror = Mirror::<Pod>::new(connection, Query::all("/api/v1/pods").with_fields(active));
     mirror.changed().await?;
     let mut brisk_until = Instant::now();
+    let mut survey = None;
     loop {
         let pods: Vec<_> = mirror.objects().values().cloned().collect();
         let has_pods = !pods.is_empty();
-        let look = blocking(move || look_at(&pods)).await;
-        round.report(NAME, &look.problems);
+        let look = blocking(move || look_at(&pods, survey.filter(|_| has_pods))).await;
+        survey = look.survey;
+        if let Some(problems) = &look.problems {
+            round.report(NAME, problems);
+        }
         if look.is_unsettled {
             brisk_until = Instant::now() + BRISK_SPAN;
         }
@@ -62,12 +87,18 @@ async fn follow(round: &Round, connection: Connection) -> anyhow::Result<Infalli
 }
 
 /// Blocks.
-fn look_at(pods: &[Pod]) -> Look {
+fn look_at(pods: &[Pod], last: Option<Survey>) -> Look {
     let mut look = Look::default();
     let share = Cgroup::share();
-    let all = share.memory();
+    let (all, now) = (share.memory(), Instant::now());
+    let valid = last.filter(|last| all.is_some_and(|all| last.still_holds(all, now)));
+    let mut found = Vec::new();
     for pod in pods {
         let cgroup = pod.cgroup(&share);
+        let is_within = |limit| pod.has_memory_limit() || all.is_some_and(|all| limit <= all.limit);
+        if valid.is_some() && cgroup.limit().is_some_and(is_within) {
+            continue;
+        }
         let Some((all, own)) = all.zip(cgroup.memory()) else {
             look.is_unsettled = true;
             continue;
@@ -82,12 +113,13 @@ fn look_at(pods: &[Pod]) -> Look {
             }
             problems.extend(too_much_memory(Memory { limit, ..own }));
         }
-        look.problems
-            .extend(problems.into_iter().map(|problem| Diagnostic {
-                object: Some(pod.id().to_string()),
-                ..problem
-            }));
+        found.extend(problems.into_iter().map(|problem| Diagnostic {
+            object: Some(pod.id().to_string()),
+            ..problem
+        }));
     }
+    look.problems = valid.is_none().then_some(found);
+    look.survey = valid.or(all.map(|share| Survey { at: now, share }));
     look
 }
 
@@ -112,4 +144,35 @@ fn too_much_memory(memory: Memory) -> Option<Diagnostic> {
         Diagnostic::new(format!("it has no memory limit, and holds about all that the other pods can spare, which is {limit}"))
             .with_remedy("look for a leak or a full emptyDir in memory; or give it the request or limit that it needs")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_pod_is_read_again_after_a_pause_and_as_soon_as_memory_moves() {
+        let share = |held: u64| Memory {
+            held: held << 20,
+            limit: 800 << 20,
+        };
+        for (before, after, millis, holds) in [
+            (100, 110, 100, true),
+            (100, 110, 2000, false),
+            (100, 150, 100, false),
+            (150, 100, 100, false),
+            (700, 710, 100, false),
+        ] {
+            let survey = Survey {
+                at: Instant::now(),
+                share: share(before),
+            };
+            let now = survey.at + Duration::from_millis(millis);
+            assert_eq!(
+                survey.still_holds(share(after), now),
+                holds,
+                "{before} to {after}"
+            );
+        }
+    }
 }
