@@ -229,6 +229,12 @@ impl Journal {
         }
     }
 
+    pub fn has_in_force(&self, step: &Step) -> bool {
+        let in_force = digests(&self.in_force);
+        let mut programs = step.programs.iter();
+        programs.all(|(name, it)| in_force.get(name) == Some(&it.digest))
+    }
+
     /// All that has to stay on the shelf for it.
     pub fn needs(&self) -> BTreeSet<Checksum> {
         let on_trial = self.trial.iter().flat_map(|it| it.step.programs.values());

@@ -110,13 +110,16 @@ impl Look {
             );
             return Some(Next::Wait);
         }
-        let steps = match self.plan(offer) {
+        let mut steps = match self.plan(offer) {
             Ok(steps) => steps,
             Err(Refusal { from, to, reason }) => {
                 self.post(UpgradeState::Refused, from, to, Some(reason));
                 return Some(Next::Rest);
             }
         };
+        // The plan goes by the files that run. Those of a step that has passed may be others, as when a script starts
+        // the real program, and the same step would then restart the box for ever.
+        steps.retain(|step| !self.journal.has_in_force(step));
         let step = steps.first()?;
         self.journal.walk.take_if(|walk| walk.offer != id);
         let (from, to) = plan::describe(&steps);

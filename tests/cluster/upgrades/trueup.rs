@@ -38,16 +38,16 @@ fn a_release_that_crashes_hangs_or_cannot_fetch_is_undone_and_a_later_package_ta
         fs::read(format!("/proc/{pid}/exe")).ok() == fs::read(program).ok()
     };
 
-    let faulty = |name, fault| {
+    let wrapped = |name, first| {
         let set = ProgramSet::new(&node, name).with_file("trueup", programs::trueup());
-        set.wrapping(&["trueup"], fault)
+        set.wrapping(&["trueup"], first)
     };
-    office.ship(&[&faulty("crashing", "exit 101")]);
+    office.ship(&[&wrapped("crashing", "exit 101")]);
     office.hears_of_failure("rolledBack", "it ended with exit status: 101");
     assert!(runs(pid, &node.binary));
 
     // It runs every stack, but no commit could reach it.
-    office.ship(&[&faulty("cut-off", "export PATH=/nowhere")]);
+    office.ship(&[&wrapped("cut-off", "export PATH=/nowhere")]);
     office.hears_of_failure("rolledBack", "the source git cannot be fetched");
     assert!(runs(pid, &node.binary));
 
@@ -66,7 +66,7 @@ fn a_release_that_crashes_hangs_or_cannot_fetch_is_undone_and_a_later_package_ta
     node.converge();
     assert!(runs(daemon.pid(), &release));
 
-    office.ship(&[&faulty("hanging", "sleep 3600")]);
+    office.ship(&[&wrapped("hanging", "sleep 3600")]);
     office.hears_of_failure("rolledBack", "it hung for 45s");
     assert!(
         runs(daemon.pid(), &release),
@@ -90,4 +90,8 @@ fn a_release_that_crashes_hangs_or_cannot_fetch_is_undone_and_a_later_package_ta
     node.converge();
     node.give_every_chance();
     assert!(runs(daemon.pid(), &node.binary));
+
+    // The file that runs is then not the bundle's, and yet one trial is enough.
+    office.ship(&[&wrapped("script", ":")]);
+    office.hears("done", "");
 }
