@@ -155,6 +155,10 @@ impl Office {
         self.publisher.commit_with(&signed_with("key"), ":");
     }
 
+    pub fn last_commit(&self) -> String {
+        self.publisher.sh("git -C work rev-parse HEAD")
+    }
+
     /// Pushes the checkout's changes unsigned, or under a key that the box does not know, and then drops them.
     pub fn push_forgery(&self, is_signed: bool) {
         let flags = if is_signed {

@@ -54,17 +54,11 @@ pub fn ship(site: &mut Site, rng: &mut Rng) {
     bad["sources"] = site.host.sandbox.config()["sources"].take();
     bad["sources"][0]["git"]["branch"] = "nowhere".into();
     for (config, span_in_ms) in [(bad, 3000), (good, 12_000)] {
-        let log = site.host.sandbox.log_file.clone();
-        let trials = || {
-            fs::read_to_string(&log)
-                .unwrap_or_default()
-                .matches("trying the config")
-                .count()
-        };
-        let before = trials();
         site.office.write_file("_config.yaml", config.to_string());
         site.office.commit();
-        let has_begun = aim(90, || trials() > before);
+        // The trial that the last cut has interrupted begins again too.
+        let line = format!("trying the config of {}", site.office.last_commit());
+        let has_begun = aim(90, || site.host.sandbox.log().contains(&line));
         let delay = Duration::from_millis(rng.u64(..span_in_ms));
         site.journal.detail(format!(
             "a trial has begun: {has_begun}; the cut comes {delay:?} later"

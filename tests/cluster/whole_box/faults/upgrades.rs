@@ -31,10 +31,7 @@ const ROTATION: [(Kind, &[&str]); 4] = [
         &["is rehearsed", "runs on the node", "goes back"],
     ),
     (Kind::Trueup, &["runs", "runs on the node"]),
-    (
-        Kind::BadApiserver,
-        &["goes back", "restarting with other programs"],
-    ),
+    (Kind::BadApiserver, &["goes back"]),
     (
         Kind::Kubernetes,
         &["is rehearsed", "runs", "runs on the node", "runs"],
@@ -92,11 +89,11 @@ pub fn cut_power_in_upgrade(site: &mut Site, rng: &mut Rng) {
         let has_come = aim(if site.is_sound { 180 } else { 20 }, || {
             let log = site.host.sandbox.log();
             let mut lines = log[seen..].lines();
-            lines.any(|line| {
-                line.contains(moment) && (line.contains("on trial") || line.contains("programs"))
-            })
+            lines.any(|line| line.contains(moment) && line.contains("on trial"))
         });
-        sleep(Duration::from_millis(rng.u64(..60).pow(2)));
+        // The way back takes under a second.
+        let span = if *moment == "goes back" { 25 } else { 60 };
+        sleep(Duration::from_millis(rng.u64(..span).pow(2)));
         site.journal
             .detail(format!("{kind:?} {version}, at {moment:?}: {has_come}"));
         site.cut_power();

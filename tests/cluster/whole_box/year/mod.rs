@@ -198,7 +198,7 @@ fn status(site: &Site) -> Value {
 /// What the office waits for between two steps: the box is healthy at the last commit, so no trial is open.
 #[track_caller]
 fn await_health(site: &Site) {
-    let commit = site.office.sh("git -C work rev-parse HEAD");
+    let commit = site.office.last_commit();
     wait("the box is healthy at the last commit", || {
         let status = status(site);
         match status["healthy"] == true && status["sources"][0]["revision"] == commit {
