@@ -144,6 +144,11 @@ impl<'a> Stage<'a> {
         }
     }
 
+    /// The text with no secret value of the stack's.
+    pub fn redacted(&self, text: &str) -> String {
+        redact::redact(text, &self.provenance())
+    }
+
     /// The program's standard error on one line, with the real paths and no secret value.
     pub fn redacted_stderr(&self, ended: &Ended) -> String {
         self.redacted_stderr_about(ended, &[])

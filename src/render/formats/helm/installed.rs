@@ -29,7 +29,7 @@ struct Info {
 pub fn revision(stage: &Stage, release: &str) -> Result<Option<u32>, RenderError> {
     let unreadable = |cause: String| {
         let message = format!("cannot find out whether Helm has installed {release}: {cause}");
-        RenderError::Transient(stage.spec.error(message))
+        RenderError::Transient(stage.spec.error(stage.redacted(&message)))
     };
     let namespace = &stage.spec.options.namespace;
     let runtime = tokio::runtime::Builder::new_current_thread()
