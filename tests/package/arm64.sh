@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds trueup for arm64 on an x86-64 machine, and tests it under QEMU's user mode. The programs that trueup starts,
 # such as the apiserver, are this machine's own. Needs what `packaging/build.sh --arch arm64` needs, and Linux 6.7.
-# Arguments choose among the steps `package`, `unit` and `converge`. It takes 20 minutes, so CI leaves it out.
+# Arguments choose among the steps `package`, `unit` and `converge`. It takes an hour, so CI leaves it out.
 set -eu
 cd "$(dirname "$0")/../.."
 
