@@ -248,16 +248,6 @@ fn named_files(config: &Config) -> Vec<Option<Checksum>> {
 }
 
 fn rejection(errors: &[Diagnostic]) -> Option<Diagnostic> {
-    let (first, others) = errors.split_first()?;
-    let mut message = format!(
-        "the config edit was rejected, and the running config is kept: {}",
-        first.message
-    );
-    if !others.is_empty() {
-        message += &format!(" (and {} more)", others.len());
-    }
-    Some(Diagnostic {
-        message,
-        ..first.clone()
-    })
+    let outcome = "the config edit was rejected, and the running config is kept";
+    Diagnostic::summing_up(outcome, errors)
 }

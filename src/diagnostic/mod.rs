@@ -100,6 +100,19 @@ impl Diagnostic {
         }
     }
 
+    /// The first of the errors, with `outcome` before its message and a count of the others after it.
+    pub fn summing_up(outcome: &str, errors: &[Self]) -> Option<Self> {
+        let (first, others) = errors.split_first()?;
+        let mut message = format!("{outcome}: {}", first.message);
+        if !others.is_empty() {
+            message += &format!(" (and {} more)", others.len());
+        }
+        Some(Self {
+            message,
+            ..first.clone()
+        })
+    }
+
     /// The place as `file:line:column`, as far as it is known.
     pub fn place(&self) -> Option<String> {
         let file = self.file.as_ref()?;

@@ -180,7 +180,10 @@ impl Look {
         if let Some(Walk { from, to, .. }) = self.journal.walk.take_if(|walk| walk.offer == id) {
             self.post(UpgradeState::Done, from, to, None);
         }
-        let offered: BTreeSet<_> = self.offers(sources).map(|(id, _)| id).collect();
+        let offered: BTreeSet<_> = self
+            .offers(sources)
+            .map(|it| offer_id(&it.programs, &self.config))
+            .collect();
         let mut settled = &self.shelf.settled() & &offered;
         settled.insert(id);
         self.shelf.set_settled(&settled)?;
@@ -197,16 +200,14 @@ impl Look {
         outcome::post(&self.config.state_dir, &self.board, status);
     }
 
-    fn offers(&self, sources: &[&Source]) -> impl Iterator<Item = (Checksum, ProgramOffer)> {
-        let offers = sources
-            .iter()
-            .filter_map(|it| ProgramOffer::latest(&self.config, it));
-        offers.map(|offer| (offer_id(&offer.programs, &self.config), offer))
+    fn offers(&self, sources: &[&Source]) -> impl Iterator<Item = ProgramOffer> {
+        let sources = sources.iter();
+        sources.filter_map(|it| ProgramOffer::latest(&self.config, it))
     }
 
     fn sweep(&self, sources: &[&Source]) {
         let mut needed = self.journal.needs();
-        for (_, offer) in self.offers(sources) {
+        for offer in self.offers(sources) {
             needed.insert(offer.proof);
             if !are_settled(&offer.programs, &self.config) {
                 needed.extend(offer.programs.iter().map(|program| program.digest));

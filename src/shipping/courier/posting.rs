@@ -96,18 +96,8 @@ impl Poster {
 
 fn refusal(refusals: &BTreeMap<String, Vec<Diagnostic>>) -> Option<Diagnostic> {
     let (source, errors) = refusals.first_key_value()?;
-    let (first, others) = errors.split_first()?;
-    let mut message = format!(
-        "source {source}: its config was refused, and the running one is kept: {}",
-        first.message
-    );
-    if !others.is_empty() {
-        message += &format!(" (and {} more)", others.len());
-    }
-    Some(Diagnostic {
-        message,
-        ..first.clone()
-    })
+    let outcome = format!("source {source}: its config was refused, and the running one is kept");
+    Diagnostic::summing_up(&outcome, errors)
 }
 
 fn setback(book: &DaemonBook) -> Option<Diagnostic> {
